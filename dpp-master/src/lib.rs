@@ -1,0 +1,1 @@
+//! Plans splits and leases them to workers.

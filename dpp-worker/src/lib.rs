@@ -1,0 +1,1 @@
+//! Turns blocks of the table into tensors.

@@ -1,0 +1,1 @@
+//! Events and files in, table commits out.

@@ -1,0 +1,1 @@
+//! Headrace's gRPC services and connection set-up.

@@ -1,0 +1,1 @@
+//! Strict reading of config and job files.

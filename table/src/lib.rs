@@ -1,0 +1,1 @@
+//! Encrypted Parquet files under a commit log.

@@ -1,0 +1,1 @@
+//! Headrace's Loader and Producer for Rust.

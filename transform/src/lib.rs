@@ -1,0 +1,1 @@
+//! Jobs, filters, feature operators and the batch layout.
