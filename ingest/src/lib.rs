@@ -1,1 +1,7 @@
 //! Events and files in, table commits out.
+
+mod config;
+pub mod decode;
+pub mod files;
+
+pub use config::{Combine, IngestConfig, JoinConfig, KafkaConfig, OutcomeConfig};

@@ -1,0 +1,1 @@
+//! Untrusted bytes in, rows of the table's schema out.

@@ -1,0 +1,1 @@
+//! Files in: `import`, `send` and the rejects store.
