@@ -1,1 +1,67 @@
 //! Encrypted Parquet files under a commit log.
+//!
+//! A writer stages a file, then publishes it with a commit that also records the offsets and
+//! sequences it covers. The commit gives each row a permanent [`Position`] within a [`Block`].
+//! Readers fetch and decode blocks, a few columns at a time. `docs/table.md` gives the formats.
+//!
+//! ```
+//! # use std::sync::Arc;
+//! # use arrow_array::{Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
+//! # use headrace_table::*;
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let mut config = TableConfig::new("clicks");
+//! config.resolve(folder.path());
+//! let keys = Arc::new(Keys::create(&config.keys)?);
+//! let schema = Schema::from_columns([("user".into(), "int64".parse()?)]);
+//! let table = Table::create(&config, schema.clone(), &keys).await?;
+//!
+//! let rows = RecordBatch::try_new(schema.to_arrow_stored(), vec![
+//!     Arc::new(Int64Array::from(vec![42])),
+//!     Arc::new(TimestampMicrosecondArray::from(vec![table.now().0]).with_timezone("UTC")),
+//!     Arc::new(StringArray::from(vec!["web-1"])),
+//! ])?;
+//! let file = table.write_file(&keys, &schema, vec![rows]).await?;
+//! table.commit(vec![file], Progress::default()).await?;
+//!
+//! let block = table.block_at(Position(0)).await?.unwrap();
+//! let columns = [schema.column_id("user").unwrap(), ColumnId::POSITION];
+//! let fetched = BlockReader::new(table, keys).fetch(&block, &schema, &columns).await?;
+//! assert_eq!(fetched.decode(&columns)?.num_rows(), 1);
+//! # Ok(())
+//! # }
+//! ```
+
+mod block;
+mod config;
+mod cut;
+mod encoding;
+mod environment;
+mod error;
+mod file;
+mod ids;
+mod keys;
+mod log;
+mod progress;
+mod range_set;
+mod reader;
+mod schema;
+mod store;
+mod sweep;
+mod table;
+mod writer;
+
+use block::DataFile;
+pub use block::{Block, BlockSummary, MAX_BLOCK_BYTES, MAX_BLOCK_ROWS, StagedFile};
+pub use config::TableConfig;
+pub use environment::{Environment, Host, sabotaged};
+pub use error::{Result, TableError};
+pub use ids::{BlockId, ColumnId, CommitNumber, Position, TableId, Timestamp};
+pub use keys::Keys;
+pub use log::{Commit, Head};
+pub use progress::{ClaimKey, Progress, Source};
+pub use range_set::RangeSet;
+pub use reader::{BlockReader, FetchedBlock};
+pub use schema::{Column, ColumnType, MAX_COLUMNS, Schema, SchemaChange, ValueType};
+pub use table::Table;

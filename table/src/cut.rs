@@ -1,0 +1,78 @@
+//! Cuts a writer's batches into blocks, each as full as the limits allow.
+
+use std::ops::Range;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, RecordBatch};
+use arrow_schema::DataType;
+
+use crate::{MAX_BLOCK_BYTES, MAX_BLOCK_ROWS};
+
+/// One block's rows, as slices of the batches.
+#[derive(Default)]
+pub(crate) struct Cut {
+    pub parts: Vec<RecordBatch>,
+    pub rows: usize,
+    pub decoded_bytes: usize,
+}
+
+pub(crate) fn cut_into_blocks(batches: &[RecordBatch]) -> Vec<Cut> {
+    let mut blocks = Vec::new();
+    let mut block = Cut::default();
+    for batch in batches {
+        let mut start = 0;
+        while start < batch.num_rows() {
+            let rows = block.room_for(batch, start);
+            if rows == 0 {
+                blocks.push(std::mem::take(&mut block));
+                continue;
+            }
+            block.parts.push(batch.slice(start, rows));
+            block.rows += rows;
+            block.decoded_bytes += batch_bytes(batch, start..start + rows);
+            start += rows;
+        }
+    }
+    blocks.extend((block.rows > 0).then_some(block));
+    blocks
+}
+
+impl Cut {
+    /// How many of `batch`'s rows from `start` fit. An empty block takes one row of any size.
+    fn room_for(&self, batch: &RecordBatch, start: usize) -> usize {
+        let fit =
+            |rows| self.decoded_bytes + batch_bytes(batch, start..start + rows) <= MAX_BLOCK_BYTES;
+        let mut most = (batch.num_rows() - start).min(MAX_BLOCK_ROWS - self.rows);
+        if fit(most) {
+            return most;
+        }
+        let mut least = usize::from(self.rows == 0);
+        while least < most {
+            let middle = (least + most).div_ceil(2);
+            if fit(middle) {
+                least = middle;
+            } else {
+                most = middle - 1;
+            }
+        }
+        least
+    }
+}
+
+fn batch_bytes(batch: &RecordBatch, rows: Range<usize>) -> usize {
+    let columns = batch.columns().iter();
+    columns.map(|array| array_bytes(array, rows.clone())).sum()
+}
+
+fn array_bytes(array: &dyn Array, rows: Range<usize>) -> usize {
+    let covered = |offsets: &[i32]| offsets[rows.start] as usize..offsets[rows.end] as usize;
+    let offset_bytes = rows.len() * size_of::<i32>();
+    match array.data_type() {
+        DataType::Utf8 => offset_bytes + covered(array.as_string::<i32>().value_offsets()).len(),
+        DataType::List(_) => {
+            let lists = array.as_list::<i32>();
+            offset_bytes + array_bytes(lists.values(), covered(lists.value_offsets()))
+        }
+        fixed => rows.len() * fixed.primitive_width().unwrap_or(1),
+    }
+}

@@ -1,0 +1,155 @@
+//! Reads a column's pages straight into Arrow's validity, offsets and dictionary keys.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{
+    Float32Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType, UInt64Type,
+};
+use arrow_array::{ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, new_null_array};
+use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
+use parquet::basic::Encoding;
+
+use super::bits::Input;
+use super::levels::{Lists, read_validity};
+use super::spread::{Word, spread_portable};
+use super::{Malformed, Pages, Parsed, delta, dictionary};
+use crate::{ColumnType, ValueType};
+
+/// Decodes `rows` rows that were written as `stored`, for a reader whose schema says `wanted`.
+pub(crate) fn decode_column(
+    pages: &Pages<&[u8]>,
+    rows: usize,
+    stored: ColumnType,
+    wanted: ColumnType,
+) -> Parsed<ArrayRef> {
+    let mut input = Input(pages.data.bytes);
+    let types = (stored.value_type(), wanted.value_type());
+    if stored.is_list() {
+        let mut lists = Lists::read(&mut input, rows, pages.data.count)?;
+        let nulls = lists.item_nulls.take();
+        let items = read_slots(pages, input, lists.items(), nulls, types)?;
+        Ok(Arc::new(lists.filled_with(items)))
+    } else {
+        let nulls = read_validity(&mut input, rows)?;
+        read_slots(pages, input, rows, nulls, types)
+    }
+}
+
+/// Reads the values after the levels into `len` slots.
+fn read_slots(
+    pages: &Pages<&[u8]>,
+    input: Input,
+    len: usize,
+    nulls: Option<NullBuffer>,
+    (stored, wanted): (ValueType, ValueType),
+) -> Parsed<ArrayRef> {
+    let count = len - nulls.as_ref().map_or(0, NullBuffer::null_count);
+    if count == 0 {
+        return Ok(new_null_array(&wanted.to_arrow(), len));
+    }
+    let Some(page) = &pages.dictionary else {
+        let values = Values {
+            input,
+            encoding: pages.data.encoding,
+            count,
+            nulls,
+        };
+        return Ok(convert(values.read(stored)?, stored, wanted));
+    };
+    let entries = Values {
+        input: Input(page.bytes),
+        encoding: page.encoding,
+        count: page.count,
+        nulls: None,
+    };
+    let entries = convert(entries.read(stored)?, stored, wanted);
+    dictionary::read_keys(input, count, nulls, entries)
+}
+
+/// `count` encoded values, and the slots to put them in.
+struct Values<'a> {
+    input: Input<'a>,
+    encoding: Encoding,
+    count: usize,
+    nulls: Option<NullBuffer>,
+}
+
+impl Values<'_> {
+    fn read(self, ty: ValueType) -> Parsed<ArrayRef> {
+        Ok(match ty {
+            ValueType::Bool => Arc::new(self.booleans()?),
+            ValueType::Int32 => Arc::new(self.numbers::<Int32Type, u32>()?),
+            ValueType::Int64 => Arc::new(self.numbers::<Int64Type, u64>()?),
+            ValueType::UInt64 => Arc::new(self.numbers::<UInt64Type, u64>()?),
+            ValueType::Float32 => Arc::new(self.numbers::<Float32Type, u32>()?),
+            ValueType::Float64 => Arc::new(self.numbers::<Float64Type, u64>()?),
+            ValueType::Timestamp => {
+                Arc::new((self.numbers::<TimestampMicrosecondType, u64>()?).with_timezone("UTC"))
+            }
+            ValueType::String if self.nulls.is_none() => {
+                Arc::new(dictionary::read_strings(self.input, self.count)?)
+            }
+            ValueType::String => return Err(Malformed("strings have no dictionary")),
+        })
+    }
+
+    fn numbers<T: ArrowPrimitiveType, W: Word>(mut self) -> Parsed<PrimitiveArray<T>> {
+        let mut words = match self.encoding {
+            Encoding::PLAIN => W::read_all(self.input.take(self.count * size_of::<W>())?),
+            Encoding::DELTA_BINARY_PACKED => delta::decode(self.input, self.count)?,
+            _ => return Err(Malformed("a page has an unknown encoding")),
+        };
+        if let Some(nulls) = &self.nulls {
+            words = W::spread(words, nulls);
+        }
+        Ok(PrimitiveArray::new(
+            Buffer::from_vec(words).into(),
+            self.nulls,
+        ))
+    }
+
+    fn booleans(mut self) -> Parsed<BooleanArray> {
+        let bytes = self.input.take(self.count.div_ceil(8))?;
+        let mut bits = BooleanBuffer::new(Buffer::from(bytes), 0, self.count);
+        if let Some(nulls) = &self.nulls {
+            bits = spread_portable(&Vec::from_iter(&bits), nulls).into();
+        }
+        Ok(BooleanArray::new(bits, self.nulls))
+    }
+}
+
+/// Bridges a widening that happened between the file's schema and the reader's, in either order.
+/// Values that do not fit a reader's older, narrower type stay wide.
+fn convert(values: ArrayRef, stored: ValueType, wanted: ValueType) -> ArrayRef {
+    use ValueType::{Float32, Float64, Int32, Int64};
+    match (stored, wanted) {
+        (Int32, Int64) => Arc::new(cast::<Int32Type, Int64Type>(&values, i64::from)),
+        (Float32, Float64) => Arc::new(cast::<Float32Type, Float64Type>(&values, f64::from)),
+        (Int64, Int32) if all::<Int64Type>(&values, |n| i32::try_from(n).is_ok()) => {
+            Arc::new(cast::<Int64Type, Int32Type>(&values, |n| n as i32))
+        }
+        (Float64, Float32)
+            if all::<Float64Type>(&values, |x| x.is_nan() || f64::from(x as f32) == x) =>
+        {
+            Arc::new(cast::<Float64Type, Float32Type>(&values, |x| x as f32))
+        }
+        _ => values,
+    }
+}
+
+fn cast<From: ArrowPrimitiveType, To: ArrowPrimitiveType>(
+    values: &ArrayRef,
+    convert: impl Fn(From::Native) -> To::Native,
+) -> PrimitiveArray<To> {
+    values.as_primitive::<From>().unary(convert)
+}
+
+fn all<T: ArrowPrimitiveType>(values: &ArrayRef, test: impl Fn(T::Native) -> bool) -> bool {
+    values
+        .as_primitive::<T>()
+        .values()
+        .iter()
+        .copied()
+        .all(test)
+}

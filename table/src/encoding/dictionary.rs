@@ -1,0 +1,160 @@
+//! Dictionaries: a page of distinct values, in order of first use, and an index for each value.
+
+use std::sync::Arc;
+
+use arrow_array::types::Int32Type;
+use arrow_array::{Array, ArrayRef, DictionaryArray, Int32Array, StringArray};
+use arrow_buffer::{Buffer, NullBuffer, OffsetBuffer};
+use foldhash::{HashMap, HashMapExt};
+
+use super::bits::{Input, Run, pack, packed_header, push_varint, unpack, width_of, word_at};
+use super::spread::{PADDING, Word};
+use super::{Malformed, Parsed};
+
+/// Past this, a reader's table of per-entry results no longer fits in cache.
+const MAX_NUMBER_ENTRIES: usize = 1 << 16;
+/// A dictionary of numbers pays only if its entries are used this often on average.
+const MIN_USES: usize = 3;
+/// Numbers that hardly repeat among this many will not repeat enough later.
+const TRIAL: usize = 1024;
+
+pub(super) struct Dictionary {
+    pub entries: usize,
+    /// The entries, PLAIN-encoded.
+    pub page: Vec<u8>,
+    indices: Vec<u32>,
+}
+
+impl Dictionary {
+    /// `None` if `values` repeat too little. Each is stored as its low `size` bytes.
+    pub fn of_numbers(values: &[i64], size: usize) -> Option<Self> {
+        let limit = MAX_NUMBER_ENTRIES.min(values.len() / MIN_USES);
+        let mut known = HashMap::with_capacity(TRIAL);
+        let mut page = Vec::new();
+        let mut indices = Vec::with_capacity(values.len());
+        for chunk in values.chunks(TRIAL) {
+            indices.extend(chunk.iter().map(|&value| {
+                let next = known.len() as u32;
+                *known.entry(value).or_insert_with(|| {
+                    page.extend_from_slice(&value.to_le_bytes()[..size]);
+                    next
+                })
+            }));
+            if known.len() > limit.min(indices.len() - indices.len() / 32) {
+                return None;
+            }
+        }
+        let entries = known.len();
+        Some(Self {
+            entries,
+            page,
+            indices,
+        })
+    }
+
+    /// Covers the strings that are not null.
+    pub fn of_strings(strings: &StringArray) -> Self {
+        let (offsets, text) = (strings.value_offsets(), strings.value_data());
+        // Most ids are short enough to be compared as two words, without following a pointer.
+        let mut short: HashMap<(u64, u64), u32> = HashMap::with_capacity(TRIAL);
+        let mut long: HashMap<&[u8], u32> = HashMap::new();
+        let (mut page, mut entries) = (Vec::new(), 0);
+        let index_of = |row: usize| {
+            let (start, end) = (offsets[row] as usize, offsets[row + 1] as usize);
+            let add = || {
+                page.extend(((end - start) as u32).to_le_bytes());
+                page.extend_from_slice(&text[start..end]);
+                entries += 1;
+                entries - 1
+            };
+            match short_key(text, start, end - start) {
+                Some(key) => *short.entry(key).or_insert_with(add),
+                None => *long.entry(&text[start..end]).or_insert_with(add),
+            }
+        };
+        let mut indices = Vec::with_capacity(strings.len() - strings.null_count());
+        match strings.nulls() {
+            Some(nulls) => indices.extend(nulls.valid_indices().map(index_of)),
+            None => indices.extend((0..strings.len()).map(index_of)),
+        }
+        Self {
+            entries: entries as usize,
+            page,
+            indices,
+        }
+    }
+
+    pub fn write_indices(&self, out: &mut Vec<u8>) {
+        let width = width_of(self.entries as u64 - 1).max(1);
+        out.push(width as u8);
+        if self.entries == 1 {
+            Run::Uniform(0).write(out, self.indices.len());
+        } else {
+            push_varint(out, packed_header(self.indices.len()));
+            pack(out, &self.indices, width);
+        }
+    }
+}
+
+/// A string of up to 15 bytes, and its length.
+#[inline]
+fn short_key(text: &[u8], start: usize, len: usize) -> Option<(u64, u64)> {
+    if len > 15 {
+        return None;
+    }
+    let bytes = u128::from(word_at(text, start)) | u128::from(word_at(text, start + 8)) << 64;
+    let key = bytes & ((1 << (8 * len)) - 1);
+    Some((key as u64, (key >> 64) as u64 | (len as u64) << 56))
+}
+
+/// Reads `count` indices into `entries` and gives them their slots. A null's key is 0.
+pub(super) fn read_keys(
+    mut input: Input,
+    count: usize,
+    nulls: Option<NullBuffer>,
+    entries: ArrayRef,
+) -> Parsed<ArrayRef> {
+    let width = input.byte()?.into();
+    let mut keys = Vec::with_capacity(count + PADDING);
+    let max = match Run::read(&mut input, width, count)? {
+        Run::Packed(packed) => unpack(&mut keys, packed, width, count),
+        Run::Uniform(key) => {
+            keys.resize(count, key.into());
+            key.into()
+        }
+    };
+    if max as usize >= entries.len().min(i32::MAX as usize) {
+        return Err(Malformed("an index is past its dictionary"));
+    }
+    if let Some(nulls) = &nulls {
+        keys = u32::spread(keys, nulls);
+    }
+    let keys = Int32Array::new(Buffer::from_vec(keys).into(), nulls);
+    #[allow(unsafe_code)]
+    // SAFETY: no key exceeds `max`, which is within `entries`. `try_new` would check each again.
+    let array = unsafe { DictionaryArray::<Int32Type>::new_unchecked(keys, entries) };
+    Ok(Arc::new(array))
+}
+
+pub(super) fn read_strings(mut input: Input, count: usize) -> Parsed<StringArray> {
+    const COPIED_AT_ONCE: usize = 16;
+    let text_len = input.0.len().checked_sub(count.saturating_mul(4));
+    let text_len = text_len.ok_or(Malformed("it ends early"))?;
+    let mut text = Vec::with_capacity(text_len + COPIED_AT_ONCE);
+    let mut offsets = Vec::with_capacity(count + 1);
+    offsets.push(0);
+    for _ in 0..count {
+        let from_here = input.0;
+        let string = input.length_prefixed()?;
+        let end = text.len() + string.len();
+        // A copy of fixed size, cut back, is much faster than one of the exact size.
+        match from_here[4..].first_chunk::<COPIED_AT_ONCE>() {
+            Some(chunk) if string.len() <= COPIED_AT_ONCE => text.extend_from_slice(chunk),
+            _ => text.extend_from_slice(string),
+        }
+        text.truncate(end);
+        offsets.push(end as i32);
+    }
+    StringArray::try_new(OffsetBuffer::new(offsets.into()), text.into(), None)
+        .map_err(|_| Malformed("a string is not UTF-8"))
+}

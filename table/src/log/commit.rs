@@ -1,0 +1,116 @@
+//! One commit: its place in the log and the changes it makes, all or none.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::index::PageRef;
+use super::{Head, record};
+use crate::{
+    Block, BlockId, CommitNumber, Environment, Position, Progress, Result, Schema, StagedFile,
+    TableId, Timestamp,
+};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Commit {
+    pub number: CommitNumber,
+    /// Lets a writer recognise its own commit after a write that reported failure.
+    pub id: Uuid,
+    /// The previous commit's id.
+    pub(crate) parent: Uuid,
+    pub time: Timestamp,
+    pub first_block: BlockId,
+    pub first_position: Position,
+    pub schema_version: u32,
+
+    /// Only in commit 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) table: Option<Identity>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Arc<Schema>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<StagedFile>,
+    #[serde(default, skip_serializing_if = "Progress::is_empty")]
+    pub progress: Progress,
+    /// When `progress.claims` are forgotten. It is stored so that replay needs no config.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) claims_expire: Option<Timestamp>,
+    /// From here on, files begun before this time are refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cutoff: Option<Timestamp>,
+    /// Index pages, already written, that now list the oldest blocks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) index_pages: Vec<PageRef>,
+}
+
+/// What is fixed when a table is created.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub id: TableId,
+    pub name: String,
+    pub event_time: Option<String>,
+    /// The keys' public ids, to tell a wrong key file from damage.
+    pub identity_key: String,
+    pub master_key: String,
+}
+
+impl Commit {
+    /// The positions of the rows that this commit added.
+    pub fn positions(&self) -> Range<Position> {
+        let rows: u64 = self.files.iter().map(StagedFile::rows).sum();
+        self.first_position..Position(self.first_position.0 + rows)
+    }
+
+    /// The table's head just after this commit.
+    pub fn head(&self) -> Head {
+        let blocks: usize = self.files.iter().map(|file| file.blocks.len()).sum();
+        Head {
+            commit: self.number,
+            time: self.time,
+            next_block: BlockId(self.first_block.0 + blocks as u64),
+            next_position: self.positions().end,
+            schema_version: self.schema_version,
+        }
+    }
+
+    pub(crate) fn blocks(&self) -> Vec<Block> {
+        let mut blocks: Vec<Block> = Vec::new();
+        for staged in &self.files {
+            for (row_group, summary) in (0..).zip(&staged.blocks) {
+                blocks.push(Block {
+                    id: BlockId(self.first_block.0 + blocks.len() as u64),
+                    first: blocks.last().map_or(self.first_position, Block::end),
+                    rows: summary.rows,
+                    commit_time: self.time,
+                    decoded_bytes: summary.decoded_bytes,
+                    accept_times: summary.accept_times,
+                    event_times: summary.event_times,
+                    file: staged.file.clone(),
+                    row_group,
+                });
+            }
+        }
+        blocks
+    }
+}
+
+impl CommitNumber {
+    pub(crate) fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+
+    pub(crate) fn path(self) -> String {
+        format!("log/{:020}.json", self.0)
+    }
+}
+
+pub(crate) async fn read_commit(env: &Environment, number: CommitNumber) -> Result<Option<Commit>> {
+    match record::read::<Commit>(env, &number.path()).await? {
+        Some(commit) if commit.number != number => {
+            Err(env.damaged(&number.path(), format!("it holds commit {}", commit.number)))
+        }
+        found => Ok(found),
+    }
+}

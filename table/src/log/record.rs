@@ -1,0 +1,47 @@
+//! How the log stores a record: JSON, wrapped with a format number and a checksum.
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{Environment, Result, TableError};
+
+const FORMAT: u32 = 1;
+
+#[derive(Deserialize)]
+struct Versioned {
+    format: u32,
+}
+
+#[derive(Deserialize)]
+struct Record<'a> {
+    checksum: &'a str,
+    #[serde(borrow)]
+    body: &'a RawValue,
+}
+
+pub(super) fn encode(body: &impl Serialize) -> Bytes {
+    let body = serde_json::to_string(body).expect("log records have string keys");
+    let checksum = checksum(&body);
+    format!("{{\"format\":{FORMAT},\"checksum\":\"{checksum}\",\"body\":{body}}}\n").into()
+}
+
+pub(super) async fn read<T: DeserializeOwned>(env: &Environment, path: &str) -> Result<Option<T>> {
+    let Some(bytes) = env.get(path).await? else {
+        return Ok(None);
+    };
+    let damaged = |error: serde_json::Error| env.damaged(path, error);
+    let Versioned { format } = serde_json::from_slice(&bytes).map_err(damaged)?;
+    TableError::check_format(env.locate(path), format, FORMAT)?;
+    let record: Record = serde_json::from_slice(&bytes).map_err(damaged)?;
+    if record.checksum != checksum(record.body.get()) {
+        return Err(env.damaged(path, "its checksum does not match"));
+    }
+    serde_json::from_str(record.body.get()).map_err(damaged)
+}
+
+fn checksum(body: &str) -> String {
+    format!("{:016x}", xxh3_64(body.as_bytes()))
+}

@@ -1,0 +1,277 @@
+//! Reads blocks in two steps, so that I/O and CPU work can run on different threads: `fetch`
+//! brings the sealed chunks of the wanted columns, and `decode` turns any of them into Arrow.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow_schema::Field;
+use bytes::Bytes;
+use foldhash::HashMap;
+use lru::LruCache;
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+use crate::encoding::{Malformed, Pages, Parsed, decode_column};
+use crate::file::{ChunkPlace, Footer, open_chunk};
+use crate::{
+    Block, Column, ColumnId, ColumnType, DataFile, Keys, Position, Result, Schema, Table,
+    TableError,
+};
+
+const FOOTER_CACHE_BYTES: u64 = 16 << 20;
+/// A parsed footer takes less than its stored size, plus this for its key schedule.
+const FOOTER_OVERHEAD_BYTES: u64 = 1024;
+/// A footer larger than this is parsed off the async threads.
+const INLINE_FOOTER_BYTES: u64 = 64 << 10;
+/// Chunks this close together are read as one: the bytes between cost less than a request.
+const MAX_READ_GAP: u64 = 8 << 10;
+
+/// Clones share one cache of footers.
+#[derive(Clone)]
+pub struct BlockReader {
+    table: Table,
+    keys: Arc<Keys>,
+    footers: Arc<Mutex<FooterCache>>,
+}
+
+impl BlockReader {
+    pub fn new(table: Table, keys: Arc<Keys>) -> Self {
+        let footers = FooterCache {
+            entries: LruCache::unbounded(),
+            bytes: 0,
+        };
+        Self {
+            table,
+            keys,
+            footers: Arc::new(Mutex::new(footers)),
+        }
+    }
+
+    /// Reads `columns` of `block`, to be decoded with the names and types they have in `schema`.
+    pub async fn fetch(
+        &self,
+        block: &Block,
+        schema: &Schema,
+        columns: &[ColumnId],
+    ) -> Result<FetchedBlock> {
+        let (env, file) = (self.table.env(), &block.file);
+        let mut bytes_read = 0;
+        let cell = self.footers.lock().cell_for(file);
+        let footer = cell.get_or_try_init(|| {
+            bytes_read += file.footer_bytes;
+            self.read_footer(file.clone())
+        });
+        let footer = footer.await?.clone();
+        let group = (footer.groups.get(usize::from(block.row_group)))
+            .filter(|group| group.rows == i64::from(block.rows))
+            .ok_or_else(|| env.damaged(&file.path, "its rows are not those in the log"))?;
+
+        let layout_of = |id| {
+            let &(index, ty) = footer.columns.get(id)?;
+            Some((index, ty, group.chunks.get(usize::from(index))?))
+        };
+        let wanted = columns.iter().filter_map(layout_of);
+        let reads = coalesce(wanted.map(|(_, _, chunk)| chunk.range.clone()).collect());
+        let parts = match reads.is_empty() {
+            true => Vec::new(),
+            false => env.get_ranges(&file.path, file.bytes, &reads).await?,
+        };
+        bytes_read += parts.iter().map(|part| part.len() as u64).sum::<u64>();
+
+        let mut fetched = HashMap::default();
+        for id in columns {
+            let chunk = layout_of(id).map(|(index, ty, layout)| Chunk {
+                sealed: slice_of(&layout.range, &reads, &parts),
+                has_dictionary: layout.has_dictionary,
+                place: ChunkPlace {
+                    row_group: block.row_group,
+                    column: index,
+                },
+                ty,
+            });
+            let column = readable_column(schema, *id, chunk.as_ref())?;
+            fetched.insert(*id, (column.clone(), chunk));
+        }
+        Ok(FetchedBlock {
+            first: block.first,
+            rows: block.rows as usize,
+            shown_as: env.locate(&file.path),
+            footer,
+            columns: fetched,
+            bytes_read,
+        })
+    }
+
+    async fn read_footer(&self, file: Arc<DataFile>) -> Result<Arc<Footer>> {
+        self.table.check_keys(&self.keys)?;
+        let env = self.table.env();
+        let range = [file.footer_range()];
+        let bytes = env.get_ranges(&file.path, file.bytes, &range).await?;
+        let inline = file.footer_bytes <= INLINE_FOOTER_BYTES;
+        let (shown_as, table, keys) = (env.locate(&file.path), self.table.id(), self.keys.clone());
+        let parse = move || Footer::read(&bytes[0], &file, &shown_as, table, &keys).map(Arc::new);
+        if inline {
+            parse()
+        } else {
+            env.compute(parse).await
+        }
+    }
+}
+
+fn readable_column<'a>(
+    schema: &'a Schema,
+    id: ColumnId,
+    chunk: Option<&Chunk>,
+) -> Result<&'a Column> {
+    let readable = |column: &&Column| {
+        let wanted = column.ty;
+        chunk.is_none_or(|&Chunk { ty, .. }| {
+            ty == wanted || ty.widens_to(wanted) || wanted.widens_to(ty)
+        })
+    };
+    schema.column(id).filter(readable).ok_or_else(|| {
+        let version = schema.version;
+        TableError::Invalid(format!(
+            "column {id} of schema {version} is not this table's"
+        ))
+    })
+}
+
+fn coalesce(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|next, read| {
+        let near = next.start <= read.end + MAX_READ_GAP;
+        if near {
+            read.end = read.end.max(next.end);
+        }
+        near
+    });
+    ranges
+}
+
+/// The bytes at `range`, from the `parts` that `reads` brought.
+fn slice_of(range: &Range<u64>, reads: &[Range<u64>], parts: &[Bytes]) -> Bytes {
+    let index = reads.partition_point(|read| read.start <= range.start) - 1;
+    let start = reads[index].start;
+    parts[index].slice((range.start - start) as usize..(range.end - start) as usize)
+}
+
+/// Holds cells, so that blocks of one file that are fetched together read its footer once.
+struct FooterCache {
+    entries: LruCache<Arc<DataFile>, Arc<OnceCell<Arc<Footer>>>>,
+    bytes: u64,
+}
+
+impl FooterCache {
+    fn cell_for(&mut self, file: &Arc<DataFile>) -> Arc<OnceCell<Arc<Footer>>> {
+        if let Some(cell) = self.entries.get(file) {
+            return cell.clone();
+        }
+        let weight = |file: &DataFile| file.footer_bytes + FOOTER_OVERHEAD_BYTES;
+        self.bytes += weight(file);
+        while self.bytes > FOOTER_CACHE_BYTES
+            && let Some((oldest, _)) = self.entries.pop_lru()
+        {
+            self.bytes -= weight(&oldest);
+        }
+        self.entries
+            .get_or_insert(file.clone(), Arc::default)
+            .clone()
+    }
+}
+
+struct Chunk {
+    sealed: Bytes,
+    has_dictionary: bool,
+    place: ChunkPlace,
+    ty: ColumnType,
+}
+
+/// Some columns of a block, still sealed.
+pub struct FetchedBlock {
+    first: Position,
+    rows: usize,
+    shown_as: String,
+    footer: Arc<Footer>,
+    /// A column has no chunk if the file was written before it was added or after it was retired.
+    columns: HashMap<ColumnId, (Column, Option<Chunk>)>,
+    bytes_read: u64,
+}
+
+impl FetchedBlock {
+    /// What the fetch read from the store, the footer included unless it was cached.
+    pub fn bytes_read(&self) -> u64 {
+        self.bytes_read
+    }
+
+    /// Decodes any of the fetched columns, in the order given.
+    ///
+    /// A column, or its items, may come as `Dictionary(Int32, _)` whose entries are distinct, not
+    /// null and all used, and whose null slots have key 0. A column that the file lacks is null.
+    /// A column widened after the reader's schema stays wide if a value needs it.
+    pub fn decode(&self, columns: &[ColumnId]) -> Result<RecordBatch> {
+        let (mut fields, mut arrays) = (Vec::new(), Vec::new());
+        for id in columns {
+            let not_fetched = || TableError::Invalid(format!("column {id} was not fetched"));
+            let (column, chunk) = self.columns.get(id).ok_or_else(not_fetched)?;
+            let array = self.decode_one(column, chunk.as_ref())?;
+            fields.push(Field::new(&column.name, array.data_type().clone(), true));
+            arrays.push(array);
+        }
+        let schema = Arc::new(arrow_schema::Schema::new(fields));
+        let options = RecordBatchOptions::new().with_row_count(Some(self.rows));
+        RecordBatch::try_new_with_options(schema, arrays, &options)
+            .map_err(|error| TableError::damaged(&self.shown_as, error))
+    }
+
+    /// Authenticates and decompresses every fetched page without decoding it, and returns their
+    /// total size. No reader of these files can do less.
+    pub fn open_pages(&self) -> Result<usize> {
+        let size = |pages: &Pages<&[u8]>| {
+            Ok(pages.data.bytes.len() + pages.dictionary.as_ref().map_or(0, |p| p.bytes.len()))
+        };
+        let stored = self.columns.values();
+        let stored = stored.filter_map(|(column, chunk)| Some((column, chunk.as_ref()?)));
+        stored
+            .map(|(column, chunk)| self.open(column, chunk, size))
+            .sum()
+    }
+
+    fn decode_one(&self, column: &Column, chunk: Option<&Chunk>) -> Result<ArrayRef> {
+        match chunk {
+            Some(chunk) => self.open(column, chunk, |pages| {
+                decode_column(pages, self.rows, chunk.ty, column.ty)
+            }),
+            None if column.id == ColumnId::POSITION => {
+                let first = self.first.0 as i64;
+                Ok(Arc::new(Int64Array::from_iter_values(
+                    first..first + self.rows as i64,
+                )))
+            }
+            None => Ok(new_null_array(&column.ty.to_arrow(), self.rows)),
+        }
+    }
+
+    fn open<T>(
+        &self,
+        column: &Column,
+        chunk: &Chunk,
+        read: impl FnOnce(&Pages<&[u8]>) -> Parsed<T>,
+    ) -> Result<T> {
+        let cipher = &self.footer.cipher;
+        open_chunk(
+            &chunk.sealed,
+            chunk.has_dictionary,
+            cipher,
+            chunk.place,
+            read,
+        )
+        .map_err(|Malformed(reason)| {
+            TableError::damaged(
+                &self.shown_as,
+                format!("column {:?}: {reason}", column.name),
+            )
+        })
+    }
+}

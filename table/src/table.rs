@@ -1,0 +1,316 @@
+//! The handle on a table: opening it, following its log, and the side objects next to it.
+//!
+//! A handle holds no keys. It shows the table as of its last refresh or commit.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::{RwLock, RwLockReadGuard};
+use tokio::sync::{Mutex, MutexGuard, watch};
+use uuid::Uuid;
+
+use crate::log::{Identity, PageCache, State, create_commit, load_state, read_commit};
+use crate::{
+    ClaimKey, Commit, CommitNumber, Environment, Head, Keys, RangeSet, Result, Schema, Source,
+    TableConfig, TableError, TableId, Timestamp,
+};
+
+/// Clones share one view of the log.
+#[derive(Clone)]
+pub struct Table(Arc<Shared>);
+
+struct Shared {
+    env: Environment,
+    identity: Identity,
+    dedupe_window: Duration,
+    state: RwLock<State>,
+    head: watch::Sender<Head>,
+    pages: PageCache,
+    writing: Mutex<()>,
+    swept_until: Mutex<Timestamp>,
+}
+
+impl Table {
+    /// Creates an empty table in the config's store, which must not hold one.
+    pub async fn create(config: &TableConfig, schema: Schema, keys: &Keys) -> Result<Self> {
+        schema.validate(config.event_time.as_deref())?;
+        Self::create_in(Environment::for_config(config, true)?, config, schema, keys).await
+    }
+
+    pub async fn open(config: &TableConfig) -> Result<Self> {
+        Self::open_in(Environment::for_config(config, false)?, config).await
+    }
+
+    pub async fn create_in(
+        env: Environment,
+        config: &TableConfig,
+        schema: Schema,
+        keys: &Keys,
+    ) -> Result<Self> {
+        schema.validate(config.event_time.as_deref())?;
+        let commit = Commit {
+            id: Uuid::from_u128(env.host.unique_id()),
+            time: env.host.now(),
+            table: Some(Identity {
+                id: TableId(Uuid::from_u128(env.host.unique_id())),
+                name: config.name.clone(),
+                event_time: config.event_time.clone(),
+                identity_key: keys.identity_id(),
+                master_key: keys.current_id(),
+            }),
+            schema: Some(Arc::new(Schema {
+                version: 0,
+                ..schema
+            })),
+            ..Commit::default()
+        };
+        if load_state(&env).await?.is_some() || !create_commit(&env, &commit).await? {
+            let store = config.store.display().to_string();
+            return Err(TableError::TableExists { store });
+        }
+        let state = State::created_by(&commit).expect("the commit has a table and a schema");
+        Ok(Self::new(env, config, state))
+    }
+
+    pub async fn open_in(env: Environment, config: &TableConfig) -> Result<Self> {
+        let store = config.store.display().to_string();
+        let Some(state) = load_state(&env).await? else {
+            return Err(TableError::NoTable { store });
+        };
+        if state.table.name != config.name {
+            return Err(TableError::Invalid(format!(
+                "{store} holds the table {:?}, not {:?}; correct `name` or `store`",
+                state.table.name, config.name
+            )));
+        }
+        let table = Self::new(env, config, state);
+        // A lost commit would look like the end of the log, and a writer would fork it there.
+        let next = table.refresh().await?.commit.next();
+        if table.env().get(&next.next().path()).await?.is_some()
+            && table.refresh().await?.commit < next
+        {
+            return Err(table.env().damaged(&next.path(), "it is missing"));
+        }
+        Ok(table)
+    }
+
+    fn new(env: Environment, config: &TableConfig, state: State) -> Self {
+        Self(Arc::new(Shared {
+            env,
+            identity: state.table.clone(),
+            dedupe_window: config.dedupe_window.0,
+            head: watch::Sender::new(state.head),
+            state: RwLock::new(state),
+            pages: PageCache::default(),
+            writing: Mutex::default(),
+            swept_until: Mutex::default(),
+        }))
+    }
+
+    pub fn id(&self) -> TableId {
+        self.0.identity.id
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0.identity.name
+    }
+
+    /// The column named by `event_time` when the table was created.
+    pub fn event_time_column(&self) -> Option<&str> {
+        self.0.identity.event_time.as_deref()
+    }
+
+    /// The clock that commit times come from.
+    pub fn now(&self) -> Timestamp {
+        self.env().host.now()
+    }
+
+    /// Refuses keys that are not this table's.
+    pub fn check_keys(&self, keys: &Keys) -> Result<()> {
+        let table = &self.0.identity;
+        if keys.identity_id() == table.identity_key && keys.has_master(&table.master_key) {
+            return Ok(());
+        }
+        Err(TableError::Keys(format!(
+            "wrong key: {} does not hold the keys of the table {:?}; point `keys` at the file \
+             that `headrace init` made for it, which has master key {}",
+            keys.origin(),
+            table.name,
+            table.master_key
+        )))
+    }
+
+    pub fn head(&self) -> Head {
+        self.state().head
+    }
+
+    /// Reads the commits that others have made since. With none, it costs one failed read.
+    pub async fn refresh(&self) -> Result<Head> {
+        loop {
+            let next = self.head().commit.next();
+            match read_commit(self.env(), next).await? {
+                Some(commit) => self.advance(&commit)?,
+                None => return Ok(self.head()),
+            }
+        }
+    }
+
+    /// Follows the head as this handle and its clones refresh and commit.
+    pub fn watch(&self) -> watch::Receiver<Head> {
+        self.0.head.subscribe()
+    }
+
+    pub fn schema(&self) -> Arc<Schema> {
+        self.state().schema().clone()
+    }
+
+    /// `None` for a version that this handle has not seen: refresh and ask again.
+    pub fn schema_at(&self, version: u32) -> Option<Arc<Schema>> {
+        self.state().schemas.get(version as usize).cloned()
+    }
+
+    /// The next offset to read from `source`, if any commit has named it.
+    pub fn offset(&self, source: &str) -> Option<u64> {
+        Some(self.state().sources.get(source)?.offset)
+    }
+
+    pub fn sources(&self) -> BTreeMap<String, Source> {
+        self.state().sources.clone()
+    }
+
+    /// The numbers that the table holds under `key`, permanent or not yet expired.
+    pub fn claimed(&self, key: impl Into<ClaimKey>) -> RangeSet {
+        self.state().claims.get(key.into())
+    }
+
+    pub fn is_claimed(&self, key: impl Into<ClaimKey>, number: u64) -> bool {
+        self.state().claims.contains(key.into(), number)
+    }
+
+    /// The parts of `numbers` that the table does not hold under `key`, in order.
+    pub fn unclaimed(&self, key: impl Into<ClaimKey>, numbers: Range<u64>) -> Vec<Range<u64>> {
+        self.state().claims.missing(key.into(), numbers)
+    }
+
+    /// The commits in `range`, as far as the head.
+    pub async fn commits(&self, range: Range<CommitNumber>) -> Result<Vec<Commit>> {
+        let end = range.end.min(self.head().commit.next());
+        let mut commits = Vec::new();
+        for number in (range.start.0..end.0).map(CommitNumber) {
+            let missing = || self.env().damaged(&number.path(), "it is missing");
+            commits.push(read_commit(self.env(), number).await?.ok_or_else(missing)?);
+        }
+        Ok(commits)
+    }
+
+    /// Applies `commit` unless a concurrent refresh already has.
+    pub(crate) fn advance(&self, commit: &Commit) -> Result<()> {
+        let mut state = self.0.state.write();
+        if commit.number != state.head.commit.next() {
+            return Ok(());
+        }
+        if commit.parent != state.head_id {
+            return Err(self.replaced(state.head.commit));
+        }
+        state.apply(commit);
+        let head = state.head;
+        drop(state);
+        // Not under the state's lock: a watcher may ask for the state while it borrows the head.
+        self.0.head.send_if_modified(|watched| {
+            let newer = head.commit > watched.commit;
+            if newer {
+                *watched = head;
+            }
+            newer
+        });
+        Ok(())
+    }
+
+    pub(crate) fn replaced(&self, number: CommitNumber) -> TableError {
+        TableError::Invalid(format!(
+            "the log does not continue from {} as it was read: the table was deleted, replaced \
+             or partly restored. Restart this process",
+            self.env().locate(&number.path())
+        ))
+    }
+
+    pub(crate) fn env(&self) -> &Environment {
+        &self.0.env
+    }
+
+    pub(crate) fn state(&self) -> RwLockReadGuard<'_, State> {
+        self.0.state.read()
+    }
+
+    pub(crate) fn page_cache(&self) -> &PageCache {
+        &self.0.pages
+    }
+
+    pub(crate) fn dedupe_window(&self) -> Duration {
+        self.0.dedupe_window
+    }
+
+    /// Spares this handle's own writers from racing each other.
+    pub(crate) async fn writers_turn(&self) -> MutexGuard<'_, ()> {
+        self.0.writing.lock().await
+    }
+
+    /// The cutoff of this handle's last complete sweep.
+    pub(crate) async fn swept_until(&self) -> MutexGuard<'_, Timestamp> {
+        self.0.swept_until.lock().await
+    }
+}
+
+/// Side objects lie beside the log but are no part of it: rejects, artifacts, jobs' positions.
+/// They are stored as given, so seal any that hold values.
+impl Table {
+    pub async fn put_side(&self, path: &str, bytes: Bytes) -> Result<()> {
+        self.env().put(&side_path(path)?, bytes).await
+    }
+
+    /// Writes only if nothing is at `path`, and says whether it did.
+    pub async fn create_side(&self, path: &str, bytes: Bytes) -> Result<bool> {
+        self.env().create(&side_path(path)?, bytes).await
+    }
+
+    pub async fn get_side(&self, path: &str) -> Result<Option<Bytes>> {
+        self.env().get(&side_path(path)?).await
+    }
+
+    /// The full paths of the side objects under the folder `prefix`, sorted.
+    pub async fn list_side(&self, prefix: &str) -> Result<Vec<String>> {
+        let folder = side_path(prefix.trim_end_matches('/'))?;
+        let paths = self.env().list(&folder).await?;
+        let inner = paths.iter().filter_map(|path| path.strip_prefix("side/"));
+        Ok(inner.map(String::from).collect())
+    }
+
+    /// Deleting what is not there succeeds.
+    pub async fn delete_side(&self, path: &str) -> Result<()> {
+        self.env().delete(&side_path(path)?).await
+    }
+}
+
+/// Allows only names that every store keeps as they are. Hash or hex-encode users' text.
+fn side_path(path: &str) -> Result<String> {
+    let plain = |part: &str| {
+        !matches!(part, "" | "." | "..")
+            && (part.bytes()).all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+    };
+    if path.split('/').all(plain) {
+        return Ok(format!("side/{path}"));
+    }
+    Err(TableError::Invalid(format!(
+        "{path:?} cannot name a side object; use letters, digits, '-', '_' and '.' between slashes"
+    )))
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Table({:?}, {})", self.name(), self.id())
+    }
+}

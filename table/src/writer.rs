@@ -1,0 +1,163 @@
+//! Stages a file: rows in, one encrypted Parquet object out, with columns encoded in parallel.
+
+use std::error::Error;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::TimestampMicrosecondType;
+use arrow_array::{Array, RecordBatch};
+use arrow_select::concat::concat;
+use bytes::Bytes;
+use object_store::PutPayload;
+use rayon::prelude::*;
+
+use crate::cut::{Cut, cut_into_blocks};
+use crate::encoding::encode_column;
+use crate::file::{ChunkPlace, FileKey, RowGroup, assemble, seal_chunk};
+use crate::sweep::data_path;
+use crate::{BlockSummary, Column, Keys, Result, Schema, StagedFile, Table, TableError, Timestamp};
+
+/// Parquet's encryption numbers row groups with 15 bits.
+const MAX_BLOCKS_PER_FILE: usize = i16::MAX as usize;
+
+type Failure = Box<dyn Error + Send + Sync>;
+
+impl Table {
+    /// Writes `batches`, which have the columns of [`Schema::to_arrow_stored`], to a new file.
+    ///
+    /// `schema` may be any version of the table's. With no rows, nothing is written, and
+    /// committing the result adds nothing.
+    pub async fn write_file(
+        &self,
+        keys: &Keys,
+        schema: &Schema,
+        batches: Vec<RecordBatch>,
+    ) -> Result<StagedFile> {
+        self.check_keys(keys)?;
+        let schema = self.known_schema(schema).await?;
+        for batch in &batches {
+            check_batch(batch, &schema)?;
+        }
+        let env = self.env();
+        // A writer whose clock is behind the sweeper's must still be able to commit.
+        let begun = self.now().max(self.state().cutoff);
+        let path = data_path(begun, env.host.unique_id());
+        let file = NewFile {
+            key: FileKey::generate(keys, self.id(), &path),
+            event_time: (schema.columns.iter())
+                .position(|column| Some(&*column.name) == self.event_time_column()),
+            path,
+            schema,
+            begun,
+        };
+        let encoded = env.compute(move || file.encode(&batches)).await;
+        let (staged, parts) = encoded
+            .map_err(|error| TableError::Invalid(format!("cannot encode the rows: {error}")))?;
+        if !staged.blocks.is_empty() {
+            env.put(staged.path(), PutPayload::from_iter(parts)).await?;
+        }
+        Ok(staged)
+    }
+
+    async fn known_schema(&self, schema: &Schema) -> Result<Arc<Schema>> {
+        if schema.version > self.head().schema_version {
+            self.refresh().await?;
+        }
+        let known = self.schema_at(schema.version);
+        known.filter(|known| **known == *schema).ok_or_else(|| {
+            TableError::Invalid("the rows' schema is not one of this table's versions".into())
+        })
+    }
+}
+
+fn check_batch(batch: &RecordBatch, schema: &Schema) -> Result<()> {
+    let invalid = |reason: String| Err(TableError::Invalid(format!("cannot write rows {reason}")));
+    let (found, needed) = (batch.num_columns(), schema.stored_columns().count());
+    if found != needed {
+        return invalid(format!("of {found} columns where {needed} are stored"));
+    }
+    for (field, column) in batch
+        .schema_ref()
+        .fields()
+        .iter()
+        .zip(schema.stored_columns())
+    {
+        if *field.name() != column.name || !field.data_type().equals_datatype(&column.ty.to_arrow())
+        {
+            return invalid(format!(
+                "with {:?} ({}) in the place of {:?} ({})",
+                field.name(),
+                field.data_type(),
+                column.name,
+                column.ty
+            ));
+        }
+    }
+    Ok(())
+}
+
+struct NewFile {
+    path: String,
+    key: FileKey,
+    schema: Arc<Schema>,
+    event_time: Option<usize>,
+    begun: Timestamp,
+}
+
+impl NewFile {
+    fn encode(self, batches: &[RecordBatch]) -> Result<(StagedFile, Vec<Bytes>), Failure> {
+        let cuts = cut_into_blocks(batches);
+        if cuts.len() > MAX_BLOCKS_PER_FILE {
+            return Err(format!("a file holds at most {MAX_BLOCKS_PER_FILE} blocks").into());
+        }
+        let blocks = cuts.iter().map(|cut| self.summarise(cut));
+        let blocks = blocks.collect::<Result<_, _>>()?;
+        let groups = cuts.par_iter().enumerate();
+        let groups = groups.map(|(index, cut)| self.encode_block(cut, index as u16));
+        let groups = groups.collect::<Result<_, _>>()?;
+        let (parts, file) = assemble(self.path, &self.schema, groups, &self.key)?;
+        let staged = StagedFile {
+            file: Arc::new(file),
+            begun: self.begun,
+            schema_version: self.schema.version,
+            blocks,
+        };
+        Ok((staged, parts))
+    }
+
+    fn encode_block(&self, cut: &Cut, row_group: u16) -> Result<RowGroup, Failure> {
+        let columns: Vec<&Column> = self.schema.stored_columns().collect();
+        let chunks = columns.par_iter().enumerate().map(|(index, column)| {
+            let parts: Vec<&dyn Array> = cut.parts.iter().map(|p| &**p.column(index)).collect();
+            let pages = encode_column(&concat(&parts)?, column.ty)?;
+            let place = ChunkPlace {
+                row_group,
+                column: index as u16,
+            };
+            Ok(seal_chunk(&pages, &self.key.cipher, place)?)
+        });
+        Ok(RowGroup {
+            rows: cut.rows,
+            chunks: chunks.collect::<Result<_, Failure>>()?,
+        })
+    }
+
+    fn summarise(&self, cut: &Cut) -> Result<BlockSummary, Failure> {
+        let accept_time = self.schema.columns.len();
+        Ok(BlockSummary {
+            rows: cut.rows as u32,
+            decoded_bytes: cut.decoded_bytes as u64,
+            accept_times: time_range(cut, accept_time).ok_or("they have no accept time")?,
+            event_times: self.event_time.and_then(|column| time_range(cut, column)),
+        })
+    }
+}
+
+fn time_range(cut: &Cut, column: usize) -> Option<(Timestamp, Timestamp)> {
+    let parts = cut.parts.iter().map(|part| part.column(column));
+    let times = parts.flat_map(|array| array.as_primitive::<TimestampMicrosecondType>());
+    (times
+        .flatten()
+        .map(|time| (Timestamp(time), Timestamp(time))))
+    .reduce(|(min, max), (time, _)| (min.min(time), max.max(time)))
+}
