@@ -1,0 +1,1 @@
+"""What surrounds Headrace in tests, demos and benchmarks. None of it ships with the product."""

@@ -1,0 +1,126 @@
+"""A real Apache Kafka broker: one KRaft node on free loopback ports.
+
+`python -m testbed.kafka -- COMMAND` runs a command with HEADRACE_TEST_KAFKA set to a fresh
+broker's address, and removes the broker afterwards.
+"""
+
+import argparse
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from testbed.checkout import cached
+from testbed.process import Process, free_port, unwind_on_sigterm
+
+ADDRESS_VARIABLE = "HEADRACE_TEST_KAFKA"
+POM = Path(__file__).with_name("kafka.pom.xml")
+
+# A small heap and only the quick compiler: the broker shares two cores with what it serves.
+JAVA = ["java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
+
+SINGLE_NODE = {
+    "process.roles": "broker,controller",
+    "node.id": "1",
+    "controller.listener.names": "CONTROLLER",
+    "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT",
+    "offsets.topic.replication.factor": "1",
+    "offsets.topic.num.partitions": "1",
+    "transaction.state.log.replication.factor": "1",
+    "transaction.state.log.min.isr": "1",
+    "transaction.state.log.num.partitions": "1",
+    "group.initial.rebalance.delay.ms": "0",
+    # Production clusters seldom allow it, so Headrace must not come to rely on it.
+    "auto.create.topics.enable": "false",
+    # After kill -9, the broker cannot register again until its old session has expired.
+    "broker.session.timeout.ms": "2000",
+    "broker.heartbeat.interval.ms": "300",
+    "log.cleaner.dedupe.buffer.size": str(8 << 20),
+    "log.initial.task.delay.ms": "500",
+    "log.retention.check.interval.ms": "1000",
+}
+
+
+def fetch_jars() -> Path:
+    """The folder of the broker's jars, fetched from Maven Central on first use."""
+
+    def fetch(folder: Path) -> None:
+        if not shutil.which("mvn"):
+            raise RuntimeError("Kafka needs Maven and Java 17: run scripts/system-packages kafka")
+        print("Fetching Apache Kafka", file=sys.stderr)
+        goal = ["dependency:copy-dependencies", f"-DoutputDirectory={folder}"]
+        subprocess.run(["mvn", "--batch-mode", "--quiet", "--file", POM, *goal], check=True)
+
+    return cached(f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}", fetch)
+
+
+class Broker(Process):
+    """A formatted broker. After `kill` or `stop`, `start` brings it back with its data and port."""
+
+    def __init__(self, folder: Path, settings: Mapping[str, str] | None = None) -> None:
+        self.address = f"127.0.0.1:{free_port()}"
+        controller = f"127.0.0.1:{free_port()}"
+        properties = {
+            **SINGLE_NODE,
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
+            "advertised.listeners": f"PLAINTEXT://{self.address}",
+            "controller.quorum.voters": f"1@{controller}",
+            "log.dirs": str(folder / "data"),
+            **(settings or {}),
+        }
+        folder.mkdir(parents=True, exist_ok=True)
+        config = folder / "server.properties"
+        config.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
+
+        java = [*JAVA, "-cp", f"{fetch_jars()}/*"]
+        cluster = uuid.uuid4().hex[:21] + "A"  # 16 bytes in base64, never starting with a dash
+        storage_tool = [*java, "kafka.tools.StorageTool", "format", "-t", cluster, "-c", config]
+        formatter = Process("Kafka's storage tool", storage_tool, folder / "format.log")
+        formatter.spawn()
+        if formatter.wait(120) != 0:
+            raise RuntimeError(f"could not format Kafka's folder:\n{formatter.log_tail()}")
+
+        super().__init__("kafka", [*java, "kafka.Kafka", config], folder / "kafka.log")
+        self._log_start = 0
+
+    def spawn(self) -> None:
+        self._log_start = self.log.stat().st_size if self.log.exists() else 0
+        super().spawn()
+
+    def ready(self) -> bool:
+        # The port opens well before the broker answers on it.
+        with self.log.open("rb") as log:
+            log.seek(self._log_start)
+            return b"Kafka Server started" in log.read()
+
+
+@contextmanager
+def running_broker(settings: Mapping[str, str] | None = None) -> Iterator[Broker]:
+    """A started broker in a temporary folder; both are gone when the block ends."""
+    with tempfile.TemporaryDirectory(prefix="headrace-kafka-") as folder:
+        broker = Broker(Path(folder), settings)
+        try:
+            broker.start()
+            yield broker
+        finally:
+            broker.kill()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m testbed.kafka", description=__doc__)
+    parser.add_argument("command", nargs="+")
+    command = parser.parse_args().command
+    unwind_on_sigterm()
+    with running_broker() as broker:
+        environment = {**os.environ, ADDRESS_VARIABLE: broker.address}
+        return subprocess.run(command, env=environment).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main())
