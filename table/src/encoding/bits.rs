@@ -50,6 +50,14 @@ pub(crate) fn push_zigzag(out: &mut Vec<u8>, value: i64) {
     push_varint(out, (value << 1 ^ value >> 63) as u64);
 }
 
+/// Appends the low `size` bytes, four or eight, of each number.
+pub(super) fn write_plain(out: &mut Vec<u8>, numbers: &[i64], size: usize) {
+    match size {
+        4 => out.extend(numbers.iter().flat_map(|&n| (n as u32).to_le_bytes())),
+        _ => out.extend(numbers.iter().flat_map(|n| n.to_le_bytes())),
+    }
+}
+
 /// One run of Parquet's RLE and bit-packing hybrid.
 #[derive(Clone, Copy)]
 pub(super) enum Run<'a> {

@@ -1,13 +1,17 @@
 //! Dictionaries: a page of distinct values, in order of first use, and an index for each value.
 
+use std::hash::Hash;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::types::Int32Type;
 use arrow_array::{Array, ArrayRef, DictionaryArray, Int32Array, StringArray};
 use arrow_buffer::{Buffer, NullBuffer, OffsetBuffer};
-use foldhash::{HashMap, HashMapExt};
 
-use super::bits::{Input, Run, pack, packed_header, push_varint, unpack, width_of, word_at};
+use super::bits::{
+    Input, Run, pack, packed_header, push_varint, unpack, width_of, word_at, write_plain,
+};
+use super::interner::Interner;
 use super::spread::{PADDING, Word};
 use super::{Malformed, Parsed};
 
@@ -17,6 +21,7 @@ const MAX_NUMBER_ENTRIES: usize = 1 << 16;
 const MIN_USES: usize = 3;
 /// Numbers that hardly repeat among this many will not repeat enough later.
 const TRIAL: usize = 1024;
+const SHORT_STRING: usize = 15;
 
 pub(super) struct Dictionary {
     pub entries: usize,
@@ -29,24 +34,18 @@ impl Dictionary {
     /// `None` if `values` repeat too little. Each is stored as its low `size` bytes.
     pub fn of_numbers(values: &[i64], size: usize) -> Option<Self> {
         let limit = MAX_NUMBER_ENTRIES.min(values.len() / MIN_USES);
-        let mut known = HashMap::with_capacity(TRIAL);
-        let mut page = Vec::new();
+        let mut known = Interner::new();
         let mut indices = Vec::with_capacity(values.len());
         for chunk in values.chunks(TRIAL) {
-            indices.extend(chunk.iter().map(|&value| {
-                let next = known.len() as u32;
-                *known.entry(value).or_insert_with(|| {
-                    page.extend_from_slice(&value.to_le_bytes()[..size]);
-                    next
-                })
-            }));
-            if known.len() > limit.min(indices.len() - indices.len() / 32) {
+            indices.extend(chunk.iter().map(|&value| known.index_of(value)));
+            if known.keys().len() > limit.min(indices.len() - indices.len() / 32) {
                 return None;
             }
         }
-        let entries = known.len();
+        let mut page = Vec::new();
+        write_plain(&mut page, known.keys(), size);
         Some(Self {
-            entries,
+            entries: known.keys().len(),
             page,
             indices,
         })
@@ -55,30 +54,33 @@ impl Dictionary {
     /// Covers the strings that are not null.
     pub fn of_strings(strings: &StringArray) -> Self {
         let (offsets, text) = (strings.value_offsets(), strings.value_data());
+        let span = |row: usize| offsets[row] as usize..offsets[row + 1] as usize;
         // Most ids are short enough to be compared as two words, without following a pointer.
-        let mut short: HashMap<(u64, u64), u32> = HashMap::with_capacity(TRIAL);
-        let mut long: HashMap<&[u8], u32> = HashMap::new();
-        let (mut page, mut entries) = (Vec::new(), 0);
-        let index_of = |row: usize| {
-            let (start, end) = (offsets[row] as usize, offsets[row + 1] as usize);
-            let add = || {
-                page.extend(((end - start) as u32).to_le_bytes());
-                page.extend_from_slice(&text[start..end]);
-                entries += 1;
-                entries - 1
-            };
-            match short_key(text, start, end - start) {
-                Some(key) => *short.entry(key).or_insert_with(add),
-                None => *long.entry(&text[start..end]).or_insert_with(add),
-            }
+        if strings.offsets().lengths().fold(0, usize::max) <= SHORT_STRING {
+            Self::of_strings_by(strings, |row| short_key(text, span(row)))
+        } else {
+            Self::of_strings_by(strings, |row| &text[span(row)])
+        }
+    }
+
+    fn of_strings_by<K: Hash + Eq + Copy>(strings: &StringArray, key: impl Fn(usize) -> K) -> Self {
+        let (mut known, mut page) = (Interner::new(), Vec::new());
+        // Each row's number gives way to its index.
+        let mut indices: Vec<u32> = match strings.nulls() {
+            Some(nulls) => nulls.inner().set_indices_u32().collect(),
+            None => (0..strings.len() as u32).collect(),
         };
-        let mut indices = Vec::with_capacity(strings.len() - strings.null_count());
-        match strings.nulls() {
-            Some(nulls) => indices.extend(nulls.valid_indices().map(index_of)),
-            None => indices.extend((0..strings.len()).map(index_of)),
+        for slot in &mut indices {
+            let (row, entries) = (*slot as usize, known.keys().len());
+            *slot = known.index_of(key(row));
+            if *slot as usize == entries {
+                let string = strings.value(row).as_bytes();
+                page.extend((string.len() as u32).to_le_bytes());
+                page.extend_from_slice(string);
+            }
         }
         Self {
-            entries: entries as usize,
+            entries: known.keys().len(),
             page,
             indices,
         }
@@ -96,15 +98,14 @@ impl Dictionary {
     }
 }
 
-/// A string of up to 15 bytes, and its length.
+/// A short string's bytes, and its length.
 #[inline]
-fn short_key(text: &[u8], start: usize, len: usize) -> Option<(u64, u64)> {
-    if len > 15 {
-        return None;
-    }
-    let bytes = u128::from(word_at(text, start)) | u128::from(word_at(text, start + 8)) << 64;
-    let key = bytes & ((1 << (8 * len)) - 1);
-    Some((key as u64, (key >> 64) as u64 | (len as u64) << 56))
+fn short_key(text: &[u8], span: Range<usize>) -> (u64, u64) {
+    let low_bytes = |count: usize| u64::MAX.unbounded_shr(64 - 8 * count as u32);
+    let len = span.end - span.start;
+    let head = word_at(text, span.start) & low_bytes(len.min(8));
+    let tail = word_at(text, span.start + 8) & low_bytes(len.saturating_sub(8));
+    (head, tail | (len as u64) << 56)
 }
 
 /// Reads `count` indices into `entries` and gives them their slots. A null's key is 0.

@@ -13,6 +13,7 @@ use arrow_schema::ArrowError;
 use arrow_select::filter::filter;
 use parquet::basic::Encoding;
 
+use super::bits::write_plain;
 use super::dictionary::Dictionary;
 use super::{Page, Pages, delta, levels};
 use crate::{ColumnType, ValueType};
@@ -86,10 +87,7 @@ fn write_values(out: &mut Vec<u8>, values: &ArrayRef, ty: ValueType) -> Written 
         out.extend(deltas);
         return (Encoding::DELTA_BINARY_PACKED, None);
     }
-    match size {
-        4 => out.extend(numbers.iter().flat_map(|&n| (n as u32).to_le_bytes())),
-        _ => out.extend(numbers.iter().flat_map(|n| n.to_le_bytes())),
-    }
+    write_plain(out, &numbers, size);
     (Encoding::PLAIN, None)
 }
 

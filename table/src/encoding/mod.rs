@@ -11,6 +11,7 @@ mod decode;
 mod delta;
 mod dictionary;
 mod encode;
+mod interner;
 mod levels;
 mod spread;
 

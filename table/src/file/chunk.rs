@@ -4,18 +4,12 @@ use std::cell::RefCell;
 use std::io;
 
 use parquet::basic::{Encoding, PageType};
-use zstd::bulk::{Compressor, Decompressor};
+use zstd::bulk::Decompressor;
 
 use super::cipher::{ChunkPlace, FileCipher, MODULE_OVERHEAD, Module};
+use super::compress::compress;
 use super::thrift::{Struct, Value};
 use crate::encoding::{Input, Malformed, Page, Pages, Parsed};
-
-const THOROUGH_LEVEL: i32 = 1;
-/// Finds long repeats only, and so decompresses as fast as a copy.
-const LIGHT_LEVEL: i32 = -64;
-/// Bit-packed pages often shrink a little at a high cost to every reader. The thorough level is
-/// kept only where it leaves at most this many sixteenths of the page.
-const WORTHWHILE_SIXTEENTHS: usize = 9;
 
 /// A thread keeps its buffers for the next chunk unless they have grown past this.
 const KEPT_BUFFER_BYTES: usize = 8 << 20;
@@ -116,21 +110,6 @@ fn seal_page(
     cipher.seal(out, header_module, &header);
     cipher.seal(out, page_module, &compressed);
     Ok(header.len() + MODULE_OVERHEAD + page.bytes.len())
-}
-
-fn compress(page: &[u8]) -> io::Result<Vec<u8>> {
-    thread_local! {
-        static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default();
-    }
-    COMPRESSOR.with_borrow_mut(|compressor| {
-        compressor.set_compression_level(THOROUGH_LEVEL)?;
-        let thorough = compressor.compress(page)?;
-        if thorough.len() * 16 <= page.len() * WORTHWHILE_SIXTEENTHS {
-            return Ok(thorough);
-        }
-        compressor.set_compression_level(LIGHT_LEVEL)?;
-        compressor.compress(page)
-    })
 }
 
 #[derive(Default)]

@@ -6,6 +6,7 @@
 
 mod chunk;
 mod cipher;
+mod compress;
 mod footer;
 mod parquet_schema;
 mod thrift;
