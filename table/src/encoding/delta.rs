@@ -72,9 +72,12 @@ pub(super) fn decode<W: Word>(mut input: Input, count: usize) -> Parsed<Vec<W>> 
 }
 
 fn add_up<W: Word>(values: &mut Vec<W>, mut last: i64, min: i64, above_min: &[u32]) -> i64 {
-    values.extend(above_min.iter().map(|&above| {
+    // Through `extend`, the running sum would live in memory rather than in a register.
+    let start = values.len();
+    values.resize(start + above_min.len(), W::default());
+    for (value, &above) in values[start..].iter_mut().zip(above_min) {
         last = last.wrapping_add(min.wrapping_add(above.into()));
-        W::truncate(last)
-    }));
+        *value = W::truncate(last);
+    }
     last
 }

@@ -121,13 +121,17 @@ impl Lists {
     fn defined_by(mut offsets: Vec<i32>, definitions: &[u8], count: usize) -> Parsed<Self> {
         let definition = |level: usize| definitions[level / 4] >> (level % 4 * 2) & 3;
         let rows = offsets.len() - 1;
-        let mut valid = vec![0u64; rows.div_ceil(64)];
+        let mut valid = Vec::with_capacity(rows.div_ceil(64));
         let (mut start, mut items) = (0, 0);
-        for (row, offset) in offsets[1..].iter_mut().enumerate() {
-            let first = definition(start as usize);
-            valid[row / 64] |= u64::from(first != NULL_LIST) << (row % 64);
-            items += (*offset - start) * i32::from(first >= NULL_ITEM);
-            start = std::mem::replace(offset, items);
+        for ends in offsets[1..].chunks_mut(64) {
+            let mut word = 0;
+            for (row, end) in ends.iter_mut().enumerate() {
+                let first = definition(start as usize);
+                word |= u64::from(first != NULL_LIST) << row;
+                items += (*end - start) * i32::from(first >= NULL_ITEM);
+                start = std::mem::replace(end, items);
+            }
+            valid.push(word);
         }
         let nulls = NullBuffer::from(BooleanBuffer::new(Buffer::from_vec(valid), 0, rows));
 
