@@ -2,9 +2,10 @@
 
 use std::num::NonZero;
 use std::panic::{self, AssertUnwindSafe};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::{fs, io};
 
 use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
@@ -71,7 +72,7 @@ impl Environment {
             TableError::Invalid(format!("cannot use {store} as the table's folder: {error}"))
         };
         if create {
-            std::fs::create_dir_all(folder).map_err(|error| unusable(&error))?;
+            create_folder(folder).map_err(|error| unusable(&error))?;
         } else if !folder.exists() {
             return Err(TableError::NoTable { store });
         }
@@ -94,6 +95,12 @@ impl Environment {
         let outcome = receiver.await.expect("a host runs the work it is given");
         outcome.unwrap_or_else(|panic| panic::resume_unwind(panic))
     }
+}
+
+/// The store syncs what is inside the folder, but not the folder's own entry.
+fn create_folder(folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    fs::File::open(folder.join(".."))?.sync_all()
 }
 
 struct SystemHost;

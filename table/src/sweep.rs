@@ -71,7 +71,7 @@ impl Table {
     }
 
     /// Takes out the files that hold a block from `from` on, and returns where the search ended.
-    async fn remove_committed(
+    pub(crate) async fn remove_committed(
         &self,
         paths: &mut BTreeSet<String>,
         from: BlockId,

@@ -21,7 +21,7 @@ pub(crate) struct PageRef {
     pub(super) first_block: BlockId,
     pub(super) end_block: BlockId,
     end_position: Position,
-    last_time: Timestamp,
+    pub(super) last_time: Timestamp,
 }
 
 impl PageRef {

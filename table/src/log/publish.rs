@@ -7,7 +7,9 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::{Commit, Head, State, claims, read_commit, record};
-use crate::{Environment, Progress, Result, Schema, SchemaChange, StagedFile, Table, sabotaged};
+use crate::{
+    BlockId, Environment, Progress, Result, Schema, SchemaChange, StagedFile, Table, sabotaged,
+};
 
 const PUT_ATTEMPTS: u32 = 4;
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(20);
@@ -20,6 +22,9 @@ impl Table {
     /// same call, which succeeds if the files are already in.
     pub async fn commit(&self, mut files: Vec<StagedFile>, progress: Progress) -> Result<Head> {
         files.retain(|file| !file.blocks.is_empty());
+        if self.has_indexed(&files).await? {
+            return Ok(self.head());
+        }
         self.publish(|state, mut commit| {
             if !files.is_empty() && files.iter().all(|file| state.has_recent_file(file)) {
                 return Ok(None);
@@ -39,6 +44,21 @@ impl Table {
             Ok(Some(commit))
         })
         .await
+    }
+
+    /// Whether an earlier try landed so long ago that the files' blocks have left memory.
+    async fn has_indexed(&self, files: &[StagedFile]) -> Result<bool> {
+        let Some(first) = files.first() else {
+            return Ok(false);
+        };
+        self.refresh().await?;
+        let newest_indexed = self.state().pages.last().map(|page| page.last_time);
+        if newest_indexed < Some(first.begun) {
+            return Ok(false);
+        }
+        let mut paths = files.iter().map(|file| file.path().into()).collect();
+        self.remove_committed(&mut paths, BlockId(0)).await?;
+        Ok(paths.is_empty())
     }
 
     /// Makes the table's columns those of `wanted`, matched by name, and returns what changed.

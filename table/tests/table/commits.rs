@@ -186,6 +186,19 @@ async fn a_long_log_is_searched_through_pages_and_opened_from_a_checkpoint() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_file_is_committed_once_however_late_the_call_is_repeated() {
+    let fixture = Fixture::simulated().await;
+    let file = fixture.append_numbers(&[0]).await;
+    for n in 1..20 {
+        fixture.append_numbers(&[n]).await;
+        let again = fixture
+            .table
+            .commit(vec![file.clone()], Progress::default());
+        assert_eq!(again.await.unwrap().next_position, Position(n as u64 + 1));
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn writers_that_race_on_a_folder_all_land_once() {
     let fixture = Arc::new(Fixture::on_disk(schema(&[("n", "int64")])).await);
