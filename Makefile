@@ -1,0 +1,56 @@
+# Every target installs what it lacks. Compiled dependencies, Python packages and services live in
+# HEADRACE_CACHE, which checkouts share, so a fresh clone builds only Headrace's own crates.
+
+export HEADRACE_CACHE ?= $(HOME)/.cache/headrace
+
+PYTHON := .venv/bin/python
+# One profile and the whole workspace every time, so that dependencies are built once.
+CARGO := scripts/with-build-cache cargo
+EVERYTHING := --release --workspace --locked
+
+.PHONY: help setup demo test lint bench chaos chaos-sabotage
+.NOTPARALLEL:
+
+help: ## list these targets
+	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' Makefile | expand -t 16
+
+setup: ## build .venv/bin/headrace and the Python package
+	@scripts/system-packages build
+	@scripts/python-packages base
+	@scripts/with-build-cache scripts/install-native
+
+demo: setup ## stream simulated clicks into a training DLRM
+	@scripts/python-packages torch
+	@$(PYTHON) -m testbed.demo $(ARGS)
+
+test: setup ## run every Rust and Python test, with a real Kafka broker
+	@scripts/system-packages kafka
+	@scripts/python-packages torch test
+	$(CARGO) test $(EVERYTHING) --no-run
+	$(PYTHON) -m testbed.kafka -- $(CARGO) test $(EVERYTHING)
+	$(PYTHON) -m pytest $(ARGS)
+
+lint: ## rustfmt, clippy, ruff and mypy
+	@scripts/system-packages build
+	@scripts/python-packages base torch test
+	cargo fmt --all --check
+	$(CARGO) clippy $(EVERYTHING) --all-targets --features headrace/sabotage -- -D warnings
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy
+
+bench: setup ## measure Headrace beside its peers; ARGS=--help lists the parts
+	@scripts/python-packages test bench
+	@$(PYTHON) -m testbed.bench $(ARGS)
+
+chaos: setup ## inject 200 faults under load, then audit every row
+	@scripts/system-packages kafka
+	@scripts/python-packages test
+	@$(PYTHON) -m testbed.chaos $(ARGS)
+
+chaos-sabotage: setup ## show that the audit fails once dedupe or fencing is off
+	@scripts/system-packages kafka
+	@scripts/python-packages test
+	@scripts/with-build-cache scripts/install-native sabotage
+	@$(PYTHON) -m testbed.chaos --sabotage dedupe --faults 40 $(ARGS)
+	@$(PYTHON) -m testbed.chaos --sabotage fencing --faults 40 $(ARGS)
