@@ -1,1 +1,107 @@
-//! Untrusted bytes in, rows of the table's schema out.
+//! Turns bytes from outside into Arrow batches of exactly the table's schema.
+//!
+//! `send`, `import` and the ingest service all decode here, so a value means the same on every path.
+//!
+//! - Every input row is kept or rejected, and a bad row never costs its neighbours.
+//! - Text bound for a string column is never altered. No number is wrapped or cut short.
+//! - What could be read in two ways is rejected, with the flag that settles it.
+//! - A row's number depends on the input alone, not on the schema, so a claim on it stays valid.
+//! - Memory is bounded by the limits below, whatever the input.
+
+mod arrow;
+mod column;
+mod compression;
+mod delimited;
+mod encoding;
+mod error;
+mod json;
+mod names;
+mod options;
+mod rows;
+mod text;
+mod value;
+mod window;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use arrow_array::RecordBatch;
+
+pub use arrow::{arrow_ipc, conform};
+pub use error::DecodeError;
+pub use options::{DecimalMark, Options, TimeFormat};
+pub use text::{Form, TextReader, json};
+
+/// The most bytes in a request, after decompression.
+pub const MAX_REQUEST_BYTES: usize = 64 << 20;
+/// The most bytes in a row.
+pub const MAX_ROW_BYTES: usize = 1 << 20;
+/// The most items in a list.
+pub const MAX_LIST_ITEMS: usize = 65_536;
+/// The most columns in a header or an Arrow schema.
+pub const MAX_COLUMNS: usize = 10_000;
+/// The most levels of nesting in JSON.
+pub const MAX_DEPTH: usize = 64;
+/// The most memory that a request's rows may take. Missing columns are filled with nulls, so a
+/// small request can stand for a large batch.
+const MAX_DECODED_BYTES: usize = 4 * MAX_REQUEST_BYTES;
+/// The most bad rows in a request. Each costs far more memory than its text.
+const MAX_REQUEST_REJECTS: usize = 100_000;
+
+/// The good rows of some input, and the bad ones.
+#[derive(Debug, Clone)]
+pub struct Decoded {
+    /// The good rows, in input order, with exactly the schema that was asked for.
+    pub batch: RecordBatch,
+    /// The good rows' numbers in the input, from 0: ascending, one for each row of `batch`.
+    pub numbers: Vec<Range<u64>>,
+    pub rejected: Vec<Rejected>,
+    /// Fields that match no column, and how many values each had.
+    pub unknown_fields: BTreeMap<String, u64>,
+}
+
+/// A row that does not fit the table.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rejected {
+    /// The row's number in the input, from 0, as in [`Decoded::numbers`].
+    pub row: u64,
+    /// Where a person finds it, from 1: its line, or its place in Arrow data or a one-line array.
+    pub line: u64,
+    /// The column at fault, if the fault lies in one.
+    pub column: Option<String>,
+    /// The cause and the remedy.
+    pub reason: String,
+    /// The row as it came; Arrow rows are written as JSON. Empty if it was too large to keep.
+    pub raw: Vec<u8>,
+}
+
+impl Rejected {
+    /// Rejects a row of a decoded batch, for a reason of the caller's.
+    pub fn from_batch(
+        batch: &RecordBatch,
+        row: usize,
+        column: Option<String>,
+        reason: String,
+    ) -> Self {
+        let names = batch
+            .schema_ref()
+            .fields()
+            .iter()
+            .map(|field| field.name().as_str());
+        Self {
+            row: row as u64,
+            line: row as u64 + 1,
+            column,
+            reason,
+            raw: arrow::row_as_json(names.zip(batch.columns()), row),
+        }
+    }
+}
+
+/// Adds `number` to ascending ranges.
+pub(crate) fn push_number(ranges: &mut Vec<Range<u64>>, number: u64) {
+    match ranges.last_mut() {
+        Some(last) if last.end == number => last.end += 1,
+        _ => ranges.push(number..number + 1),
+    }
+}

@@ -1,0 +1,154 @@
+//! Decodes an Arrow IPC stream from a producer that is not trusted.
+//!
+//! `arrow-ipc` validates arrays, but believes the lengths that a message declares. They are checked
+//! here first, so that a forged one cannot make it allocate or index out of bounds.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use arrow_array::RecordBatch;
+use arrow_buffer::Buffer;
+use arrow_ipc::reader::StreamDecoder;
+use arrow_schema::{ArrowError, SchemaRef};
+use bytes::Bytes;
+
+use super::conform::Conformer;
+use crate::decode::{
+    DecodeError, Decoded, MAX_DECODED_BYTES, MAX_REQUEST_BYTES, MAX_REQUEST_REJECTS, Options,
+    push_number,
+};
+
+/// Decodes all the batches of a stream into one, as [`conform`](super::conform()) does each.
+pub fn arrow_ipc(bytes: Bytes, schema: &SchemaRef) -> Result<Decoded, DecodeError> {
+    if bytes.len() > MAX_REQUEST_BYTES {
+        return Err(DecodeError::request_too_large());
+    }
+    check_lengths(&bytes)?;
+    catch_unwind(AssertUnwindSafe(|| decode_stream(bytes.into(), schema)))
+        .unwrap_or_else(|_| Err(invalid("its arrays do not match its schema")))
+}
+
+fn invalid(cause: impl std::fmt::Display) -> DecodeError {
+    DecodeError::Malformed(format!(
+        "not a valid Arrow IPC stream: {cause}; write it with an Arrow stream writer"
+    ))
+}
+
+fn decode_stream(mut stream: Buffer, schema: &SchemaRef) -> Result<Decoded, DecodeError> {
+    let mut all = Decoded {
+        batch: RecordBatch::new_empty(schema.clone()),
+        numbers: Vec::new(),
+        rejected: Vec::new(),
+        unknown_fields: Default::default(),
+    };
+    let mut decoder = StreamDecoder::new();
+    let (mut conformer, mut batches) = (None, Vec::new());
+    let (mut first_row, mut budget) = (0, MAX_DECODED_BYTES);
+    while let Some(batch) = decoder.decode(&mut stream).map_err(invalid)? {
+        let conformer = match &mut conformer {
+            Some(conformer) => conformer,
+            none => none.insert(Conformer::new(
+                batch.schema_ref().fields(),
+                schema,
+                &Options::default(),
+            )?),
+        };
+        // Even an empty array takes memory.
+        budget = budget.saturating_sub(256 * schema.fields().len());
+        if budget == 0 {
+            return Err(DecodeError::too_many_values());
+        }
+        let part = conformer.conform_within(&batch, &mut budget)?;
+        for number in part.numbers.into_iter().flatten() {
+            push_number(&mut all.numbers, first_row + number);
+        }
+        for mut rejected in part.rejected {
+            rejected.row += first_row;
+            rejected.line += first_row;
+            all.rejected.push(rejected);
+        }
+        if all.rejected.len() > MAX_REQUEST_REJECTS {
+            return Err(DecodeError::too_many_rejects(&all.rejected[0]));
+        }
+        for (name, count) in part.unknown_fields {
+            *all.unknown_fields.entry(name).or_default() += count;
+        }
+        batches.push(part.batch);
+        first_row += batch.num_rows() as u64;
+    }
+    decoder.finish().map_err(invalid)?;
+    if decoder.schema().is_none() {
+        return Err(invalid("it has no schema"));
+    }
+    all.batch = concatenate(schema, batches).map_err(invalid)?;
+    Ok(all)
+}
+
+fn concatenate(schema: &SchemaRef, batches: Vec<RecordBatch>) -> Result<RecordBatch, ArrowError> {
+    match <[_; 1]>::try_from(batches) {
+        Ok([only]) => Ok(only),
+        Err(batches) => arrow_select::concat::concat_batches(schema, &batches),
+    }
+}
+
+/// Walks the stream's messages without decoding their bodies.
+fn check_lengths(mut rest: &[u8]) -> Result<(), DecodeError> {
+    let cut_short = || invalid("it is cut short");
+    if rest.starts_with(b"ARROW1") {
+        return Err(invalid("it is in the file format"));
+    }
+    while !rest.is_empty() {
+        rest = rest.strip_prefix(&[0xff; 4]).unwrap_or(rest);
+        let (length, after) = rest.split_first_chunk().ok_or_else(cut_short)?;
+        let length = u32::from_le_bytes(*length) as usize;
+        if length == 0 {
+            break;
+        }
+        let (header, after) = after.split_at_checked(length).ok_or_else(cut_short)?;
+        let message =
+            arrow_ipc::root_as_message(header).map_err(|_| invalid("a header is damaged"))?;
+        let body = usize::try_from(message.bodyLength()).map_err(|_| cut_short())?;
+        rest = after.get(body..).ok_or_else(cut_short)?;
+        let dictionary = message
+            .header_as_dictionary_batch()
+            .and_then(|batch| batch.data());
+        if let Some(batch) = message.header_as_record_batch().or(dictionary) {
+            check_batch(batch, message.bodyLength())?;
+        }
+    }
+    Ok(())
+}
+
+fn check_batch(batch: arrow_ipc::RecordBatch, body: i64) -> Result<(), DecodeError> {
+    if batch.compression().is_some() {
+        return Err(DecodeError::Malformed(
+            "the Arrow stream has compressed buffers; write it with no compression".into(),
+        ));
+    }
+    // Buffers that overlap could be copied many times over.
+    let mut unused = body;
+    for buffer in batch.buffers().into_iter().flatten() {
+        let (offset, length) = (buffer.offset(), buffer.length());
+        if !(0..=unused).contains(&length) || !(0..=body - length).contains(&offset) {
+            return Err(invalid("a buffer lies outside its message"));
+        }
+        unused -= length;
+    }
+    // An array of nulls has a length and no bytes.
+    let nodes = batch.nodes().into_iter().flatten();
+    for (length, nulls) in nodes
+        .map(|node| (node.length(), node.null_count()))
+        .chain([(batch.length(), 0)])
+    {
+        if !(0..=length).contains(&nulls) {
+            return Err(invalid("an array's length is impossible"));
+        } else if length > MAX_REQUEST_BYTES as i64 {
+            return Err(DecodeError::too_many_values());
+        }
+    }
+    let mut counts = batch.variadicBufferCounts().into_iter().flatten();
+    let buffers = batch.buffers().map_or(0, |buffers| buffers.len() as i64);
+    if counts.any(|count| !(0..=buffers).contains(&count)) {
+        return Err(invalid("it counts buffers that it does not have"));
+    }
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! Measures what a column's rows will take once decoded. Dictionaries and views can name one long
+//! value many times, so an array's own size says little.
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef};
+use arrow_schema::DataType;
+
+use crate::decode::MAX_REQUEST_BYTES;
+
+/// Adds each row's bytes of text and list items to `sizes`, and returns their sum.
+/// `None` if there are too many items even to measure.
+pub(super) fn row_sizes(array: &ArrayRef, sizes: &mut [usize]) -> Option<usize> {
+    fn add(sizes: &mut [usize], lengths: impl Iterator<Item = usize>) -> Option<usize> {
+        let mut total = 0;
+        for (size, length) in sizes.iter_mut().zip(lengths) {
+            *size += length;
+            total += length;
+        }
+        Some(total)
+    }
+    match array.data_type() {
+        DataType::Utf8 => add(sizes, array.as_string::<i32>().offsets().lengths()),
+        DataType::LargeUtf8 => add(sizes, array.as_string::<i64>().offsets().lengths()),
+        DataType::Utf8View => add(sizes, array.as_string_view().lengths().map(|n| n as usize)),
+        DataType::Binary => add(sizes, array.as_binary::<i32>().offsets().lengths()),
+        DataType::LargeBinary => add(sizes, array.as_binary::<i64>().offsets().lengths()),
+        DataType::BinaryView => add(sizes, array.as_binary_view().lengths().map(|n| n as usize)),
+        DataType::FixedSizeBinary(width) => add(sizes, std::iter::repeat(*width as usize)),
+        DataType::Dictionary(..) => {
+            let dictionary = array.as_any_dictionary();
+            if dictionary.values().is_empty() {
+                return Some(0);
+            }
+            let values = sizes_of(dictionary.values())?;
+            let keys = dictionary.normalized_keys().into_iter().enumerate();
+            add(
+                sizes,
+                keys.map(|(row, key)| if array.is_null(row) { 0 } else { values[key] }),
+            )
+        }
+        DataType::List(item) => {
+            let lists = array.as_list::<i32>();
+            let width = item.data_type().primitive_width().unwrap_or(4);
+            if item.data_type().is_primitive() {
+                return add(
+                    sizes,
+                    lists.offsets().lengths().map(|length| length * width),
+                );
+            }
+            let items = sizes_of(lists.values())?;
+            let ranges = lists
+                .offsets()
+                .windows(2)
+                .map(|pair| pair[0] as usize..pair[1] as usize);
+            add(
+                sizes,
+                ranges.map(|range| items[range].iter().map(|size| size + width).sum()),
+            )
+        }
+        _ => Some(0),
+    }
+}
+
+fn sizes_of(array: &ArrayRef) -> Option<Vec<usize>> {
+    if array.len() > MAX_REQUEST_BYTES / 4 {
+        return None;
+    }
+    let mut sizes = vec![0; array.len()];
+    row_sizes(array, &mut sizes)?;
+    Some(sizes)
+}

@@ -1,0 +1,294 @@
+//! Tells a file's delimiter and header from its first records, with the table's columns as a guide.
+
+use arrow_schema::{Schema, SchemaRef};
+
+use super::sample::{Sample, SampleRecord};
+use super::{Dialect, survey};
+use crate::decode::column::Column;
+use crate::decode::names::{Names, some_of};
+use crate::decode::value::{self, Cell, Spelling};
+use crate::decode::{DecodeError, MAX_COLUMNS, Options};
+
+/// How many records choose the delimiter, and how far down the header may be.
+const RECORDS_COMPARED: usize = 50;
+/// How many records show how values are spelled.
+const RECORDS_SURVEYED: usize = 5_000;
+
+pub(in crate::decode) struct Detected {
+    pub(in crate::decode) dialect: Dialect,
+    pub(in crate::decode) spelling: Spelling,
+    /// The bytes, the lines and the row numbers that come before the data.
+    pub(in crate::decode) preamble: (usize, u64, u64),
+    /// What was assumed, where the user may want to know.
+    pub(in crate::decode) notes: Vec<String>,
+}
+
+/// Detects the form of the file that starts with `head`.
+pub(in crate::decode) fn detect(
+    head: &[u8],
+    schema: &SchemaRef,
+    options: &Options,
+) -> Result<Detected, DecodeError> {
+    let names = Names::of(schema);
+    let table_order = || {
+        schema
+            .fields()
+            .iter()
+            .map(|field| field.name().clone())
+            .collect()
+    };
+    let positional: Vec<String> = options.columns.clone().unwrap_or_else(table_order);
+    let sample = best_sample(head, &names, positional.len(), options)?;
+    let header = find_header(&sample, schema, &names, &positional)?;
+
+    let mut notes = Vec::new();
+    let cell_names = match header.map(|header| &sample.records[header]) {
+        Some(record) => {
+            let written = header_names(record);
+            let all_known = written
+                .iter()
+                .all(|name| names.find_loosely(name).is_some());
+            if options.columns.is_some() && !all_known {
+                notes.push(format!(
+                    "took line {} for a header, and used --columns instead",
+                    record.line
+                ));
+                check_width(&sample, &positional, options)?;
+                positional
+            } else if matches(record, &names) == 0 {
+                return Err(foreign_header(record, schema));
+            } else {
+                written
+            }
+        }
+        None => check_width(&sample, &positional, options).map(|()| positional)?,
+    };
+    if let Some(header @ 1..) = header {
+        notes.push(format!(
+            "skipped what stands above the header on line {}",
+            sample.records[header].line
+        ));
+    }
+
+    let first_row = header.map_or(0, |header| header + 1);
+    let (bytes, lines) = header.map_or((0, 0), |header| sample.records[header].end);
+    let data = &sample.records[first_row..];
+    let targets = names.assign(&cell_names)?;
+    let spelling = survey::survey(
+        data,
+        &targets,
+        schema,
+        &sample.delimiter,
+        options,
+        &mut notes,
+    )?;
+    let is_mostly_quoted = 2 * data.iter().filter(|record| record.all_quoted).count() > data.len();
+    let dialect = Dialect {
+        always_quoted: is_mostly_quoted && cell_names.len() > 1,
+        delimiter: sample.delimiter,
+        padded: sample.padded,
+        names: cell_names,
+    };
+    Ok(Detected {
+        dialect,
+        spelling,
+        preamble: (bytes, lines, first_row as u64),
+        notes,
+    })
+}
+
+/// Splits `head` by the delimiter that reveals most column names, or else the most regular table.
+pub(super) fn best_sample(
+    head: &[u8],
+    names: &Names,
+    expected_width: usize,
+    options: &Options,
+) -> Result<Sample, DecodeError> {
+    let candidates = match &options.delimiter {
+        Some(delimiter) if !delimiter.is_empty() => vec![delimiter.clone()],
+        _ => candidates(head),
+    };
+    let merit = |sample: &Sample| {
+        let (width, records) = sample.usual_width();
+        let named = sample
+            .records
+            .iter()
+            .map(|record| matches(record, names))
+            .max()
+            .unwrap_or(0);
+        let is_table = width > 1 && 2 * records > sample.records.len();
+        // Any sentence has spaces, so they count only where they give just what is expected.
+        let is_plausible =
+            sample.delimiter != " " || (is_table && (named > 1 || width == expected_width));
+        let regular = if width > 1 { records } else { 0 };
+        (
+            is_plausible,
+            named,
+            width == expected_width,
+            regular,
+            sample.delimiter.len(),
+        )
+    };
+    let samples = candidates
+        .iter()
+        .map(|delimiter| Sample::take(head, delimiter, false, RECORDS_COMPARED));
+    // Among equals the first candidate wins.
+    let best = samples
+        .rev()
+        .max_by_key(merit)
+        .expect("there is always a candidate");
+    let widest = best.records.first().map_or(0, |record| record.cells.len());
+    if widest > MAX_COLUMNS {
+        return Err(DecodeError::too_many_columns(widest));
+    }
+    let (width, _) = best.usual_width();
+    let second_cells = best.records.iter().filter_map(|record| record.cells.get(1));
+    let mut second_cells = second_cells.filter(|cell| !cell.is_empty()).peekable();
+    let padded = width > 1
+        && second_cells.peek().is_some()
+        && second_cells.all(|cell| cell.starts_with(' '));
+    Ok(Sample::take(
+        head,
+        &best.delimiter,
+        padded,
+        RECORDS_SURVEYED,
+    ))
+}
+
+/// The usual delimiters, and any run of punctuation near the top that could be a longer one.
+fn candidates(head: &[u8]) -> Vec<String> {
+    let mut candidates = [",", "\t", ";", "|", "\u{1}", " "]
+        .map(String::from)
+        .to_vec();
+    let top = &head[..head.len().min(2048)];
+    if memchr::memmem::find(top, b" | ").is_some() {
+        candidates.push(" | ".into());
+    }
+    for run in top.split(|byte| !b":|~^#;*@$%!<>=".contains(byte)) {
+        let run = String::from_utf8_lossy(run).into_owned();
+        let is_empty_cells = run.bytes().all(|byte| byte == b';');
+        if (2..=5).contains(&run.len()) && !is_empty_cells && !candidates.contains(&run) {
+            candidates.push(run);
+        }
+    }
+    candidates.truncate(16);
+    candidates
+}
+
+fn matches(record: &SampleRecord, names: &Names) -> usize {
+    let mut columns: Vec<_> = record
+        .cells
+        .iter()
+        .filter_map(|cell| names.find_loosely(cell))
+        .collect();
+    columns.sort_unstable();
+    columns.dedup();
+    columns.len()
+}
+
+/// Whether a cell could be a column's name rather than a number, a date or a hex id.
+pub(super) fn is_word(cell: &str) -> bool {
+    let cell = cell.trim();
+    let is_hex = cell.len() >= 8 && cell.bytes().all(|byte| byte.is_ascii_hexdigit());
+    cell.starts_with(|c: char| c.is_alphabetic() || c == '_') && !is_hex && !value::is_null(cell)
+}
+
+/// The place of the header among the sample's records, if there is one.
+fn find_header(
+    sample: &Sample,
+    schema: &Schema,
+    names: &Names,
+    positional: &[String],
+) -> Result<Option<usize>, DecodeError> {
+    let targets = names.assign(positional)?;
+    let fails_as_data = |record: &SampleRecord| {
+        record.cells.iter().zip(&targets).any(|(cell, target)| {
+            let column = target.and_then(|column| Column::new(schema.field(column)).ok());
+            let cell = Cell::Text(cell.as_bytes());
+            column.is_some_and(|mut column| column.push(cell, &Spelling::default()).is_err())
+        })
+    };
+    let is_wordy = |record: &SampleRecord| {
+        let words = record.cells.iter().filter(|cell| is_word(cell)).count();
+        words > 0
+            && record
+                .cells
+                .iter()
+                .filter(|cell| !cell.trim().is_empty())
+                .count()
+                == words
+    };
+    let top = || sample.records.iter().take(RECORDS_COMPARED).enumerate();
+    let (width, _) = sample.usual_width();
+    let first = top().find(|(_, record)| record.cells.len() >= width && !record.is_empty());
+
+    let named = top()
+        .rev()
+        .map(|(place, record)| (place, record, matches(record, names)));
+    if let Some((place, record, count @ 1..)) = named.max_by_key(|&(_, _, count)| count) {
+        // A value may happen to be a column's name, as the event type "click" is.
+        let follows_data = top().take(place).any(|(_, above)| {
+            above.cells.len() == positional.len() && above.used_width() > 1 && !fails_as_data(above)
+        });
+        let is_data = record.cells.len() == positional.len() && !fails_as_data(record);
+        let is_clear = count > 1 && 2 * count > record.used_width();
+        let is_only_name = place == 0 && count == record.used_width();
+        let is_likely = !follows_data && !is_data && (count > 1 || is_wordy(record));
+        if is_clear || is_only_name || is_likely {
+            return Ok(Some(place));
+        }
+    }
+    let is_header =
+        |record| is_wordy(record) && (fails_as_data(record) || width != positional.len());
+    Ok(first
+        .filter(|(_, record)| is_header(record))
+        .map(|(place, _)| place))
+}
+
+/// A header's names. A cell with none is called by its place, such as `column_1`.
+pub(super) fn header_names(header: &SampleRecord) -> Vec<String> {
+    let name = |(place, cell): (usize, &String)| match cell.trim() {
+        "" => format!("column_{}", place + 1),
+        name => name.to_owned(),
+    };
+    header.cells.iter().enumerate().map(name).collect()
+}
+
+fn foreign_header(header: &SampleRecord, schema: &Schema) -> DecodeError {
+    DecodeError::Malformed(format!(
+        "line {}: the header ({}) names none of the table's columns ({}); \
+         rename them, give each cell's column with --columns, or pass --delimiter",
+        header.line,
+        some_of(header.cells.iter().map(String::as_str)),
+        some_of(schema.fields().iter().map(|field| field.name().as_str())),
+    ))
+}
+
+/// Without a header, cells can only be matched by place, so their number must be right.
+fn check_width(
+    sample: &Sample,
+    positional: &[String],
+    options: &Options,
+) -> Result<(), DecodeError> {
+    let expected = positional.len();
+    let fits =
+        |record: &SampleRecord| (record.used_width()..=record.cells.len()).contains(&expected);
+    let mut records = sample
+        .records
+        .iter()
+        .filter(|record| !record.is_empty())
+        .peekable();
+    if records.peek().is_none() || records.any(fits) {
+        return Ok(());
+    }
+    let (width, _) = sample.usual_width();
+    let wanted = match options.columns {
+        Some(_) => format!("--columns names {expected}"),
+        None => format!("it has no header, and the table has {expected} columns"),
+    };
+    Err(DecodeError::Malformed(format!(
+        "split at {:?}, its rows have {width} cells, but {wanted}; \
+         name each cell with --columns a,b,c, or pass --delimiter",
+        sample.delimiter
+    )))
+}

@@ -1,0 +1,216 @@
+//! CSV, TSV and other delimited text: reads records into columns, once the dialect is known.
+//!
+//! Every line that is not blank has a row number, titles and the header too, so numbers do not
+//! shift if the header is told differently on a second run.
+
+mod detect;
+mod sample;
+mod split;
+mod survey;
+
+use std::collections::BTreeMap;
+
+use arrow_schema::Schema;
+use serde::{Deserialize, Serialize};
+
+pub(super) use detect::detect;
+
+use super::names::Names;
+use super::rows::{Fault, Rows};
+use super::value::Cell;
+use super::window::Window;
+use super::{DecodeError, MAX_ROW_BYTES};
+use split::{Quoting, Record, Span, split};
+
+/// How a file lays out its cells.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Dialect {
+    pub(super) delimiter: String,
+    /// Whether a space follows each delimiter.
+    padded: bool,
+    /// Whether every cell is quoted. Then `""` is the only way to write null.
+    always_quoted: bool,
+    /// The name of each cell of a record.
+    pub(super) names: Vec<String>,
+}
+
+pub(super) struct RowParser {
+    dialect: Dialect,
+    /// The column that each cell goes to.
+    targets: Vec<Option<usize>>,
+    /// The columns that no cell goes to.
+    absent: Vec<usize>,
+    /// For each cell with no column, how many values it had.
+    unknown_values: Vec<u64>,
+    cells: Vec<Span>,
+}
+
+impl RowParser {
+    pub(super) fn new(dialect: Dialect, schema: &Schema) -> Result<Self, DecodeError> {
+        if dialect.delimiter.is_empty() || dialect.delimiter.contains(['"', '\n', '\r']) {
+            return Err(DecodeError::Malformed(
+                "--delimiter cannot be empty, or hold a quote or a line end".into(),
+            ));
+        }
+        let targets = Names::of(schema).assign(&dialect.names)?;
+        let mut is_absent = vec![true; schema.fields().len()];
+        for &column in targets.iter().flatten() {
+            is_absent[column] = false;
+        }
+        Ok(Self {
+            absent: (0..is_absent.len())
+                .filter(|&column| is_absent[column])
+                .collect(),
+            unknown_values: vec![0; targets.len()],
+            cells: Vec::new(),
+            targets,
+            dialect,
+        })
+    }
+
+    pub(super) fn absent_columns(&self) -> &[usize] {
+        &self.absent
+    }
+
+    /// Reads a record into `rows`. Returns false at the end of the input.
+    #[inline]
+    pub(super) fn read_row(
+        &mut self,
+        window: &mut Window,
+        rows: &mut Rows,
+    ) -> Result<bool, DecodeError> {
+        let line = window.line();
+        let text = window.ahead()?;
+        if text.is_empty() {
+            return Ok(false);
+        }
+        let record = self.split(text);
+        if record.length > MAX_ROW_BYTES {
+            rows.end(Err(Fault::too_long()), line, &[]);
+            // A quoted cell that closes within sight is passed over whole.
+            let is_whole = record.length < text.len();
+            if is_whole {
+                window.advance(record.consumed, record.lines)
+            } else {
+                window.skip_line()?
+            }
+            return Ok(true);
+        }
+        let raw = &text[..record.length];
+        if record.well_quoted
+            && self
+                .cells
+                .iter()
+                .all(|cell| cell.raw(raw).trim_ascii().is_empty())
+            && self.is_filler(raw)
+        {
+            rows.number += u64::from(!raw.trim_ascii().is_empty());
+        } else {
+            let outcome = self.fill(record, raw, rows);
+            if outcome.is_err() && self.repeats_header(raw) {
+                rows.undo();
+                rows.number += 1;
+            } else {
+                rows.end(outcome, line, raw);
+            }
+        }
+        window.advance(record.consumed, record.lines);
+        Ok(true)
+    }
+
+    /// Fills every column of `rows` from `text`, which must be one record.
+    pub(super) fn parse(&mut self, text: &[u8], rows: &mut Rows) -> Result<(), Box<Fault>> {
+        let record = self.split(text);
+        if record.consumed < text.len() {
+            return Err(Fault::of_row(
+                "the row goes on past a line end; quote the cell that holds it",
+            ));
+        }
+        self.fill(record, text, rows)
+    }
+
+    #[inline]
+    fn split(&mut self, text: &[u8]) -> Record {
+        split(
+            text,
+            self.dialect.delimiter.as_bytes(),
+            self.dialect.padded,
+            &mut self.cells,
+        )
+    }
+
+    /// Spreadsheets write empty rows as bare delimiters. `""` alone is a row of a one-column file.
+    fn is_filler(&self, raw: &[u8]) -> bool {
+        self.targets.len() > 1 || !raw.contains(&b'"')
+    }
+
+    /// Joining files leaves their headers among the rows.
+    fn repeats_header(&self, raw: &[u8]) -> bool {
+        let cells = self.cells.iter().map(|cell| cell.text(raw));
+        self.cells.len() == self.targets.len()
+            && cells.zip(&self.dialect.names).all(|(cell, name)| {
+                cell.trim_start_matches('\u{feff}').trim() == name || cell.is_empty()
+            })
+    }
+
+    #[inline]
+    fn fill(&mut self, record: Record, raw: &[u8], rows: &mut Rows) -> Result<(), Box<Fault>> {
+        if self.cells.len() != self.targets.len() {
+            self.check_shape(record, raw)?;
+        }
+        if simdutf8::basic::from_utf8(raw).is_err() {
+            return Err(Fault::not_utf8());
+        }
+        for (place, (span, target)) in self.cells.iter().zip(&self.targets).enumerate() {
+            let text = span.raw(raw);
+            let Some(column) = *target else {
+                self.unknown_values[place] += u64::from(!text.is_empty());
+                continue;
+            };
+            let unescaped;
+            let cell = match span.quoting {
+                Quoting::None if text.is_empty() => Cell::Null,
+                Quoting::Quoted if text.is_empty() && self.dialect.always_quoted => Cell::Null,
+                Quoting::None | Quoting::Quoted => Cell::Text(text),
+                Quoting::Escaped => {
+                    unescaped = span.text(raw);
+                    Cell::Text(unescaped.as_bytes())
+                }
+            };
+            if let Err(misfit) = rows.columns[column].push(cell, &rows.spelling) {
+                return Err(rows.misfit(column, misfit, &cell.show()));
+            }
+        }
+        for &column in &self.absent {
+            rows.columns[column].push_null();
+        }
+        Ok(())
+    }
+
+    /// Extra cells are forgiven if they are empty. Missing ones may mean a line cut short.
+    #[cold]
+    fn check_shape(&self, record: Record, raw: &[u8]) -> Result<(), Box<Fault>> {
+        let (found, expected) = (self.cells.len(), self.targets.len());
+        if !record.well_quoted {
+            return Err(Fault::of_row(
+                "a quoted cell is not closed where it ends; close it, and double any quote inside it",
+            ));
+        }
+        let remedy = match self.cells.get(expected..) {
+            Some(extra) if extra.iter().all(|cell| cell.raw(raw).is_empty()) => return Ok(()),
+            Some(_) => "put quotes around a value that holds the delimiter",
+            None => "give every column a cell, empty for null",
+        };
+        let cells = if found == 1 { "cell" } else { "cells" };
+        Err(Fault::of_row(format!(
+            "the row has {found} {cells}, not {expected}; {remedy}"
+        )))
+    }
+
+    /// The cells that matched no column since the last call, with their counts of values.
+    pub(super) fn take_unknown_fields(&mut self) -> BTreeMap<String, u64> {
+        let counts = self.unknown_values.iter_mut().map(std::mem::take);
+        let named = self.dialect.names.iter().cloned().zip(counts);
+        named.filter(|&(_, count)| count > 0).collect()
+    }
+}

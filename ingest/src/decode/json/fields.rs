@@ -1,0 +1,163 @@
+//! The tree of field names met so far, each resolved to its column once.
+//!
+//! Producers write their fields in the same order row after row. So each field remembers which
+//! came next, and a name is usually recognised by one comparison, with no hashing.
+
+use std::collections::BTreeMap;
+
+use arrow_schema::Schema;
+use foldhash::HashMap;
+
+use super::scan::{Scanned, Scanner};
+use crate::decode::MAX_COLUMNS;
+use crate::decode::names::Names;
+use crate::decode::rows::Fault;
+
+/// Stands for the row itself.
+pub(super) const ROOT: usize = 0;
+/// Stands for every unknown field that there is no room to remember.
+const OTHERS: usize = 1;
+const MAX_UNKNOWN_FIELDS: usize = 1_000;
+const MAX_UNKNOWN_NAME_BYTES: usize = 256;
+/// Letter case gives a column's name any number of spellings.
+const MAX_FIELDS: usize = 4 * MAX_COLUMNS;
+
+#[derive(Default)]
+pub(super) struct Field {
+    /// `"name":`, if the name needs no escapes.
+    token: Option<Box<[u8]>>,
+    /// The dotted name.
+    pub(super) path: String,
+    pub(super) column: Option<usize>,
+    /// The columns whose names start with this field's and a dot.
+    pub(super) inner_columns: Box<[usize]>,
+    pub(super) unknown_values: u64,
+    children: HashMap<Box<[u8]>, usize>,
+    first_child: usize,
+    next_sibling: usize,
+}
+
+pub(super) struct Fields {
+    names: Names,
+    /// For each lower-case prefix that a dot follows, the columns whose names start with it.
+    by_prefix: HashMap<String, Vec<usize>>,
+    pub(super) all: Vec<Field>,
+    unknown: usize,
+}
+
+impl Fields {
+    pub(super) fn new(schema: &Schema) -> Self {
+        let mut by_prefix = HashMap::<_, Vec<_>>::default();
+        for (column, field) in schema.fields().iter().enumerate() {
+            let name = field.name().to_lowercase();
+            for (dot, _) in name.match_indices('.') {
+                by_prefix
+                    .entry(name[..dot].to_owned())
+                    .or_default()
+                    .push(column);
+            }
+        }
+        let others = Field {
+            path: "(other fields)".into(),
+            ..Field::default()
+        };
+        Self {
+            names: Names::of(schema),
+            by_prefix,
+            all: vec![Field::default(), others],
+            unknown: 0,
+        }
+    }
+
+    pub(super) fn has_inner_columns(&self) -> bool {
+        !self.by_prefix.is_empty()
+    }
+
+    /// Takes the name of a member of `parent`. `previous` is the member before it, if any.
+    #[inline(always)]
+    pub(super) fn take_name(
+        &mut self,
+        scanner: &mut Scanner,
+        parent: usize,
+        previous: Option<usize>,
+    ) -> Scanned<usize> {
+        let likely = match previous {
+            Some(previous) => self.all[previous].next_sibling,
+            None => self.all[parent].first_child,
+        };
+        match &self.all[likely].token {
+            Some(token) if scanner.take_exactly(token) => Ok(likely),
+            _ => self.take_unexpected_name(scanner, parent, previous),
+        }
+    }
+
+    #[inline(never)]
+    fn take_unexpected_name(
+        &mut self,
+        scanner: &mut Scanner,
+        parent: usize,
+        previous: Option<usize>,
+    ) -> Scanned<usize> {
+        let mut scratch = Vec::new();
+        let name = scanner.key(&mut scratch)?;
+        let field = match self.all[parent].children.get(name) {
+            Some(&field) => field,
+            None => self.add(parent, name)?,
+        };
+        match previous {
+            // It is shared among parents, so it must not predict a child of any one.
+            Some(OTHERS) => {}
+            Some(previous) => self.all[previous].next_sibling = field,
+            None => self.all[parent].first_child = field,
+        }
+        Ok(field)
+    }
+
+    fn add(&mut self, parent: usize, name: &[u8]) -> Scanned<usize> {
+        let text = String::from_utf8_lossy(name);
+        let path = match parent {
+            ROOT => text.into_owned(),
+            _ => format!("{}.{text}", self.all[parent].path),
+        };
+        let column = self
+            .names
+            .find(&path)
+            .filter(|_| path.trim().len() == path.len());
+        let inner_columns = self
+            .by_prefix
+            .get(&path.to_lowercase())
+            .cloned()
+            .unwrap_or_default();
+        if column.is_none() && inner_columns.is_empty() {
+            if self.unknown == MAX_UNKNOWN_FIELDS || path.len() > MAX_UNKNOWN_NAME_BYTES {
+                return Ok(OTHERS);
+            }
+            self.unknown += 1;
+        } else if self.all.len() >= MAX_FIELDS {
+            return Err(Fault::of_row(
+                "column names are spelled in too many ways; use the table's",
+            ));
+        }
+        let is_plain = !name.iter().any(|byte| matches!(byte, b'"' | b'\\'));
+        let field = self.all.len();
+        self.all.push(Field {
+            token: is_plain.then(|| [b"\"", name, b"\":"].concat().into()),
+            path,
+            column,
+            inner_columns: inner_columns.into(),
+            ..Field::default()
+        });
+        self.all[parent].children.insert(name.into(), field);
+        Ok(field)
+    }
+
+    /// The fields that matched no column since the last call, with their counts.
+    pub(super) fn take_unknown(&mut self) -> BTreeMap<String, u64> {
+        let mut unknown = BTreeMap::new();
+        for field in self.all.iter_mut().filter(|field| field.unknown_values > 0) {
+            *unknown.entry(field.path.clone()).or_default() +=
+                std::mem::take(&mut field.unknown_values);
+        }
+        unknown
+    }
+}

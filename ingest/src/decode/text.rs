@@ -1,0 +1,210 @@
+//! The way in for text: a request's body, or a file read a batch at a time.
+
+use std::io::{self, Read};
+
+use arrow_schema::SchemaRef;
+use serde::{Deserialize, Serialize};
+
+use super::compression::Compression;
+use super::delimited::{self, Dialect};
+use super::json::{self, Framing};
+use super::names::some_of;
+use super::rows::{Fault, Rows};
+use super::value::Spelling;
+use super::window::Window;
+use super::{
+    DecodeError, Decoded, MAX_DECODED_BYTES, MAX_REQUEST_BYTES, MAX_REQUEST_REJECTS, MAX_ROW_BYTES,
+    Options,
+};
+
+/// Decodes a request of JSON Lines or a JSON array, plain or under gzip or zstd.
+///
+/// ```
+/// use std::sync::Arc;
+/// use arrow_schema::{DataType, Field, Schema};
+/// use headrace_ingest::decode::{self, Options};
+///
+/// let schema = Arc::new(Schema::new(vec![Field::new("clicks", DataType::Int32, true)]));
+/// let body = b"{\"clicks\": 2}\n{\"clicks\": 2.5}\n{\"Clicks\": \"3\"}\n";
+/// let decoded = decode::json(body, &schema, &Options::default())?;
+/// assert_eq!(decoded.batch.num_rows(), 2);
+/// assert_eq!(decoded.rejected[0].line, 2);
+/// # Ok::<(), decode::DecodeError>(())
+/// ```
+pub fn json(bytes: &[u8], schema: &SchemaRef, options: &Options) -> Result<Decoded, DecodeError> {
+    // Measuring first refuses a bomb before any of it is held.
+    let compression = Compression::of(bytes);
+    let length = match compression {
+        Compression::None => bytes.len() as u64,
+        _ => io::copy(
+            &mut compression.undo(bytes)?.take(MAX_REQUEST_BYTES as u64 + 1),
+            &mut io::sink(),
+        )?,
+    };
+    if length > MAX_REQUEST_BYTES as u64 {
+        return Err(DecodeError::request_too_large());
+    }
+    // A reply has no place to say that Latin-1 was guessed, so it is not.
+    let encoding = options.encoding.as_deref().unwrap_or("utf-8");
+    let mut window = Window::new(compression.undo(bytes)?, Some(encoding))?;
+    let mut framing = Framing::of(window.ahead()?);
+    let mut parser = json::RowParser::new(schema);
+    let mut rows = Rows::new(schema, Spelling::default().overridden_by(options))?;
+    while framing.read_row(&mut window, &mut parser, &mut rows)? {
+        if rows.weight() > MAX_DECODED_BYTES {
+            return Err(DecodeError::too_many_values());
+        } else if rows.rejected().len() > MAX_REQUEST_REJECTS {
+            return Err(DecodeError::too_many_rejects(&rows.rejected()[0]));
+        }
+    }
+    Ok(rows.finish(parser.take_unknown_fields()))
+}
+
+/// How an input writes its rows: all that is needed to read one of them again, on its own.
+/// The default is JSON.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Form {
+    dialect: Option<Dialect>,
+    spelling: Spelling,
+}
+
+impl Form {
+    /// The form of JSON whose values are spelled as `options` say.
+    pub fn json(options: &Options) -> Self {
+        Self {
+            dialect: None,
+            spelling: Spelling::default().overridden_by(options),
+        }
+    }
+
+    /// Decodes rows that were set aside, each given with its number and line. Numbers must ascend.
+    pub fn reread<'r>(
+        &self,
+        set_aside: impl IntoIterator<Item = (u64, u64, &'r [u8])>,
+        schema: &SchemaRef,
+        options: &Options,
+    ) -> Result<Decoded, DecodeError> {
+        let mut rows = Rows::new(schema, self.spelling.clone().overridden_by(options))?;
+        let mut parser = self.parser(schema, Framing::Lines)?;
+        for (number, line, raw) in set_aside {
+            rows.number = number;
+            let outcome = match &mut parser {
+                _ if raw.is_empty() || raw.len() > MAX_ROW_BYTES => Err(Fault::too_long()),
+                Parser::Json(_, parser) => parser.parse(raw, &mut rows),
+                Parser::Delimited(parser) => parser.parse(raw, &mut rows),
+            };
+            rows.end(outcome, line, raw);
+        }
+        Ok(parser.finish(&mut rows))
+    }
+
+    fn parser(&self, schema: &SchemaRef, framing: Framing) -> Result<Parser, DecodeError> {
+        Ok(match self.dialect.clone() {
+            Some(dialect) => Parser::Delimited(delimited::RowParser::new(dialect, schema)?),
+            None => Parser::Json(framing, json::RowParser::new(schema)),
+        })
+    }
+}
+
+enum Parser {
+    Json(Framing, json::RowParser),
+    Delimited(delimited::RowParser),
+}
+
+impl Parser {
+    fn finish(&mut self, rows: &mut Rows) -> Decoded {
+        rows.finish(match self {
+            Self::Json(_, parser) => parser.take_unknown_fields(),
+            Self::Delimited(parser) => parser.take_unknown_fields(),
+        })
+    }
+}
+
+/// Reads JSON or delimited text of any length in bounded memory. Its form is told from its content.
+pub struct TextReader<'a> {
+    window: Window<'a>,
+    form: Form,
+    parser: Parser,
+    rows: Rows,
+    notes: Vec<String>,
+}
+
+impl<'a> TextReader<'a> {
+    /// `source` must already be decompressed.
+    pub fn new(
+        source: impl Read + Send + 'a,
+        schema: &SchemaRef,
+        options: &Options,
+    ) -> Result<Self, DecodeError> {
+        let mut window = Window::new(Box::new(source), options.encoding.as_deref())?;
+        let head = window.ahead()?;
+        if json::is_json(head) {
+            let form = Form::json(options);
+            let parser = form.parser(schema, Framing::of(head))?;
+            let rows = Rows::new(schema, form.spelling.clone())?;
+            return Ok(Self {
+                window,
+                form,
+                parser,
+                rows,
+                notes: Vec::new(),
+            });
+        }
+        let detected = delimited::detect(head, schema, options)?;
+        let form = Form {
+            dialect: Some(detected.dialect),
+            spelling: detected.spelling,
+        };
+        let parser = form.parser(schema, Framing::Lines)?;
+        let mut rows = Rows::new(schema, form.spelling.clone())?;
+        let (bytes, lines, numbers) = detected.preamble;
+        window.advance(bytes, lines);
+        rows.number = numbers;
+        let mut notes = detected.notes;
+        if let Parser::Delimited(parser) = &parser {
+            notes.extend(absent_note(parser.absent_columns(), schema));
+        }
+        Ok(Self {
+            window,
+            form,
+            parser,
+            rows,
+            notes,
+        })
+    }
+
+    pub fn form(&self) -> &Form {
+        &self.form
+    }
+
+    /// What has been assumed about the text so far, where the user may want to know.
+    pub fn notes(&self) -> Vec<String> {
+        let latin1 = "read as Latin-1, since it is not UTF-8; --encoding overrides that";
+        let latin1 = self.window.guessed_latin1().then(|| latin1.to_owned());
+        self.notes.iter().cloned().chain(latin1).collect()
+    }
+
+    /// The next rows, which take about `bytes` of memory, or `None` at the end.
+    pub fn next_batch(&mut self, bytes: usize) -> Result<Option<Decoded>, DecodeError> {
+        let (window, rows) = (&mut self.window, &mut self.rows);
+        let mut more = true;
+        while more && rows.weight() < bytes.clamp(1, MAX_DECODED_BYTES) {
+            more = match &mut self.parser {
+                Parser::Json(framing, parser) => framing.read_row(window, parser, rows)?,
+                Parser::Delimited(parser) => parser.read_row(window, rows)?,
+            };
+        }
+        Ok((rows.weight() > 0).then(|| self.parser.finish(rows)))
+    }
+}
+
+/// Says which columns a file leaves null.
+pub(crate) fn absent_note(columns: &[usize], schema: &SchemaRef) -> Option<String> {
+    let names = some_of(
+        columns
+            .iter()
+            .map(|&column| schema.field(column).name().as_str()),
+    );
+    (!columns.is_empty())
+        .then(|| format!("these columns are not in the file, and will be null: {names}"))
+}

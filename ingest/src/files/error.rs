@@ -1,0 +1,32 @@
+//! What stops a file from loading. Bad rows do not: they are rejected one by one.
+
+use headrace_table::TableError;
+
+use crate::decode::DecodeError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum FileError {
+    /// Fix the file or the flags. Other files can still be loaded.
+    #[error(transparent)]
+    Decode(#[from] DecodeError),
+    /// Likewise.
+    #[error("{0}")]
+    Input(String),
+    /// The ingest service refused the rows, or stayed out of reach.
+    #[error("{0}")]
+    Service(String),
+    #[error(transparent)]
+    Table(#[from] TableError),
+}
+
+impl FileError {
+    /// Whether the same call may succeed later.
+    pub fn is_retryable(&self) -> bool {
+        matches!(self, Self::Table(error) if error.is_retryable())
+    }
+
+    /// Whether the fault lies in one file, rather than where its rows were going.
+    pub fn is_in_file(&self) -> bool {
+        matches!(self, Self::Decode(_) | Self::Input(_))
+    }
+}

@@ -1,0 +1,135 @@
+//! The stored form of some bad rows from one origin. `send` reports its own in the same form.
+
+use headrace_table::{TableError, Timestamp};
+use prost::Message;
+
+use crate::decode::{Form, Rejected};
+use crate::files::{Origin, Stream};
+
+const FORMAT: u8 = 1;
+
+#[derive(Debug, Clone)]
+pub(in crate::files) struct Record {
+    pub(in crate::files) origin: Origin,
+    pub(in crate::files) stream: Stream,
+    pub(in crate::files) form: Form,
+    /// When the store took it.
+    pub(in crate::files) time: Timestamp,
+    /// Ascending by row number.
+    pub(in crate::files) rows: Vec<Rejected>,
+}
+
+/// Protobuf, after one byte of format.
+#[derive(Message)]
+struct StoredRecord {
+    #[prost(bytes, tag = 1)]
+    origin_id: Vec<u8>,
+    #[prost(string, tag = 2)]
+    origin_name: String,
+    #[prost(uint32, tag = 3)]
+    stream: u32,
+    #[prost(string, tag = 4)]
+    form_json: String,
+    #[prost(int64, tag = 5)]
+    time: i64,
+    #[prost(message, repeated, tag = 6)]
+    rows: Vec<StoredRow>,
+}
+
+#[derive(Message)]
+struct StoredRow {
+    #[prost(uint64, tag = 1)]
+    row: u64,
+    #[prost(uint64, tag = 2)]
+    line: u64,
+    #[prost(string, optional, tag = 3)]
+    column: Option<String>,
+    #[prost(string, tag = 4)]
+    reason: String,
+    #[prost(bytes, tag = 5)]
+    raw: Vec<u8>,
+}
+
+impl Record {
+    pub(in crate::files) fn encode(self) -> Vec<u8> {
+        let rows = self.rows.into_iter().map(
+            |Rejected {
+                 row,
+                 line,
+                 column,
+                 reason,
+                 raw,
+             }| {
+                StoredRow {
+                    row,
+                    line,
+                    column,
+                    reason,
+                    raw,
+                }
+            },
+        );
+        let stored = StoredRecord {
+            origin_id: self.origin.id.into(),
+            origin_name: self.origin.name,
+            stream: self.stream as u32,
+            form_json: serde_json::to_string(&self.form).expect("a form is plain data"),
+            time: self.time.0,
+            rows: rows.collect(),
+        };
+        [&[FORMAT], &stored.encode_to_vec()[..]].concat()
+    }
+
+    /// `what` names the bytes in an error.
+    pub(super) fn decode(bytes: &[u8], what: &str) -> Result<Self, TableError> {
+        match bytes.split_first() {
+            Some((&FORMAT, message)) => Self::from_message(message),
+            Some((&found, _)) if found > FORMAT => {
+                let (found, supported) = (found.into(), FORMAT.into());
+                return Err(TableError::NewerFormat {
+                    what: what.into(),
+                    found,
+                    supported,
+                });
+            }
+            _ => None,
+        }
+        .ok_or_else(|| {
+            TableError::Invalid(format!("{what} is not a valid record of rejected rows"))
+        })
+    }
+
+    fn from_message(message: &[u8]) -> Option<Self> {
+        let stored = StoredRecord::decode(message).ok()?;
+        let rows = stored.rows.into_iter().map(
+            |StoredRow {
+                 row,
+                 line,
+                 column,
+                 reason,
+                 raw,
+             }| {
+                Rejected {
+                    row,
+                    line,
+                    column,
+                    reason,
+                    raw,
+                }
+            },
+        );
+        let record = Self {
+            origin: Origin {
+                id: stored.origin_id.try_into().ok()?,
+                name: stored.origin_name,
+            },
+            stream: *[Stream::Rows, Stream::Events, Stream::Outcomes]
+                .get(stored.stream as usize)?,
+            form: serde_json::from_str(&stored.form_json).ok()?,
+            time: Timestamp(stored.time),
+            rows: rows.collect(),
+        };
+        let ascends = record.rows.is_sorted_by(|one, next| one.row < next.row);
+        (ascends && record.rows.last()?.row < u64::MAX).then_some(record)
+    }
+}
