@@ -41,6 +41,7 @@ lint: ## rustfmt, clippy, ruff and mypy
 
 bench: setup ## measure Headrace beside its peers; ARGS=--help lists the parts
 	@scripts/python-packages test bench
+	@scripts/with-build-cache scripts/install-native floor
 	@$(PYTHON) -m testbed.bench $(ARGS)
 
 chaos: setup ## inject 200 faults under load, then audit every row

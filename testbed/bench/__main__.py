@@ -1,0 +1,53 @@
+"""Runs the benchmark's parts and prints their tables."""
+
+import argparse
+from collections.abc import Callable
+
+from testbed.bench import accelerator, importing, ingesting, report
+from testbed.bench.reading import TITLES, Reading
+from testbed.bench.workloads import WORKLOADS
+from testbed.process import unwind_on_sigterm
+
+PARTS = ["in-process", "remote", "threads", "accelerator", "import", "ingest"]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m testbed.bench", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(PARTS)}; by default all")
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--contenders", nargs="+", choices=TITLES, default=list(TITLES))
+    parser.add_argument("--passes", type=int, default=3, help="timed passes; the best counts")
+    parser.add_argument("--update-docs", action="store_true", help="rewrite docs/performance.md")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no part is named {', '.join(unknown)}: choose from {', '.join(PARTS)}")
+    if arguments.passes < 1:
+        parser.error("--passes must be at least 1")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    unwind_on_sigterm()
+    reading = Reading(arguments.contenders, arguments.passes)
+    workloads = [WORKLOADS[name] for name in arguments.workloads]
+    measures: dict[str, Callable[[], str]] = {
+        "machine": report.machine,
+        "in-process": lambda: reading.in_process(workloads),
+        "remote": reading.remote,
+        "threads": reading.threads,
+        "accelerator": accelerator.measure,
+        "import": lambda: importing.measure(arguments.passes),
+        "ingest": ingesting.measure,
+    }
+    for part in ["machine", *(arguments.parts or PARTS)]:
+        text = measures[part]()
+        print(f"\n## {part}\n\n{text}\n", flush=True)
+        if arguments.update_docs:
+            report.update_page(part, text)
+    if arguments.update_docs and reading.rates:
+        report.draw_chart(reading.rates)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,156 @@
+"""The three workloads: their rows, and the features that every contender must make of them."""
+
+import hashlib
+import shutil
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from testbed import criteo, traffic
+from testbed.bench import wide_table
+from testbed.checkout import BINARY, CACHE, ROOT, cached
+from testbed.project import Project
+
+BATCH_SIZE = 8192
+BUCKETS = 1_000_003
+BORDERS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0)
+LABEL = "click"
+# Rows stay where this column is zero or more.
+FILTER_COLUMN = "I2"
+# Raise this when the generated rows change, so that cached ones are not used.
+DATA_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Dense features are log1p(max(x, 0)), then list lengths. Sparse ones are hashed ids, hashed
+    lists, hashed crosses of two ids, then bucketized numbers. Nulls give 0 or no id."""
+
+    name: str
+    title: str
+    rows: int
+    rows_a_file: int
+    columns: dict[str, str]
+    draw: Callable[[int, int], pa.RecordBatch]
+    numbers: tuple[str, ...]
+    ids: tuple[str, ...] = ()
+    lists: tuple[str, ...] = ()
+    lengths: tuple[str, ...] = ()
+    crosses: tuple[tuple[str, str], ...] = ()
+    bucketized: tuple[str, ...] = ()
+
+    @property
+    def columns_read(self) -> list[str]:
+        return [LABEL, *self.numbers, *self.ids, *self.lists]
+
+    def job(self, salt: int = 0) -> dict[str, Any]:
+        """The Headrace job. A new salt keeps workers from answering with results they still hold."""
+        hashed = {"op": "hash", "buckets": BUCKETS, "salt": salt}
+        dense: list[dict[str, Any]] = [
+            {"columns": self.numbers, "ops": [{"op": "clamp", "min": 0}, {"op": "log1p"}]}
+        ]
+        dense += [
+            {"name": f"{name}_length", "columns": [name], "ops": [{"op": "length"}]}
+            for name in self.lengths
+        ]
+        sparse: list[dict[str, Any]] = [{"columns": self.ids + self.lists, "ops": [hashed]}]
+        sparse += [
+            {"name": f"{a}_x_{b}", "columns": [a], "ops": [{"op": "cross", "with": [b]}, hashed]}
+            for a, b in self.crosses
+        ]
+        bucketize = {"op": "bucketize", "borders": BORDERS}
+        sparse += [
+            {"name": f"{name}_bucket", "columns": [name], "ops": [bucketize]}
+            for name in self.bucketized
+        ]
+        return {
+            "name": self.name,
+            "batch_size": BATCH_SIZE,
+            "id_type": "int32",
+            "filter": f"{FILTER_COLUMN} >= 0",
+            "labels": [{"columns": [LABEL]}],
+            "dense": dense,
+            "sparse": sparse,
+        }
+
+    def config(self) -> dict[str, Any]:
+        return {"table": {"name": self.name.replace("-", "_")}, "columns": self.columns}
+
+    def plain_files(self) -> list[Path]:
+        """The rows as unencrypted zstd Parquet, generated on first use."""
+
+        def generate(folder: Path) -> None:
+            print(f"Generating the {self.name} rows in {folder}", file=sys.stderr)
+            for number in range(self.rows // self.rows_a_file):
+                rows = pa.table(self.draw(number, self.rows_a_file))
+                pq.write_table(rows, folder / f"{number:03}.parquet", compression="zstd")
+
+        folder = cached(f"bench/{self.name}-{self.rows}-v{DATA_VERSION}", generate)
+        return sorted(folder.glob("*.parquet"))
+
+    def project(self, *, reimport: bool = True) -> Project:
+        """The rows as a Headrace table, imported again whenever the binary has changed."""
+        checkout = hashlib.sha256(bytes(ROOT)).hexdigest()[:8]
+        folder = CACHE / "bench" / f"{self.name}-{self.rows}-v{DATA_VERSION}-table-{checkout}"
+        stamp = folder / "imported-by"
+        with BINARY.open("rb") as binary:
+            build = hashlib.file_digest(binary, "sha256").hexdigest()
+        if not stamp.exists() or (reimport and stamp.read_text() != build):
+            files = self.plain_files()
+            print(f"Importing the {self.name} rows into {folder}", file=sys.stderr)
+            shutil.rmtree(folder, ignore_errors=True)
+            project = Project(folder, self.config())
+            project.write("job.toml", self.job())
+            project.run("init")
+            project.run("import", *files, timeout=900)
+            stamp.write_text(build)
+        return Project(folder)
+
+
+CRITEO = Workload(
+    name="criteo",
+    title="Criteo-shaped",
+    rows=1 << 21,
+    rows_a_file=1 << 18,
+    columns=traffic.COLUMNS,
+    draw=lambda seed, rows: traffic.Traffic(seed).rows(rows),
+    numbers=tuple(criteo.COUNTS),
+    ids=tuple(criteo.IDS),
+)
+
+MULTI_HOT = Workload(
+    name="multi-hot",
+    title="MLPerf multi-hot",
+    rows=1 << 18,
+    rows_a_file=1 << 15,
+    columns=traffic.MULTI_HOT_COLUMNS,
+    draw=lambda seed, rows: traffic.Traffic(seed).rows(rows, multi_hot=True),
+    numbers=tuple(criteo.COUNTS),
+    lists=tuple(criteo.IDS),
+)
+
+_numbers, _ids, _lists = (
+    tuple(names[1::10]) for names in (wide_table.NUMBERS, wide_table.IDS, wide_table.LISTS)
+)
+WIDE = Workload(
+    name="wide",
+    title="Wide",
+    rows=1 << 17,
+    rows_a_file=1 << 15,
+    columns=wide_table.COLUMNS,
+    draw=lambda seed, rows: wide_table.draw(np.random.default_rng(seed), rows),
+    numbers=_numbers,
+    ids=_ids,
+    lists=_lists,
+    lengths=_lists[:5],
+    crosses=tuple(zip(_ids[:10], _ids[10:20], strict=True)),
+    bucketized=_numbers[1:6],
+)
+
+WORKLOADS = {workload.name: workload for workload in (CRITEO, MULTI_HOT, WIDE)}
