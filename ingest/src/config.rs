@@ -1,7 +1,8 @@
 //! The `[ingest]`, `[kafka]` and `[join]` sections of `headrace.toml`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -9,6 +10,8 @@ use headrace_settings::{Size, Span};
 use headrace_table::ColumnType;
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer};
+
+use crate::PipelineError;
 
 /// The `[ingest]` section: local disk and memory of the ingest and compactor roles.
 #[derive(Clone, Debug, Deserialize)]
@@ -49,14 +52,95 @@ pub struct KafkaConfig {
     pub topic: String,
     /// Used only if the topic has to be created.
     #[serde(default = "default_partitions")]
-    pub partitions: u16,
+    pub partitions: NonZero<u16>,
     /// Passed to librdkafka as they are.
     #[serde(default, deserialize_with = "values_as_text")]
     pub options: BTreeMap<String, String>,
+    /// Topics that others write, which the compactor reads too.
+    #[serde(default)]
+    pub sources: Vec<SourceConfig>,
 }
 
-fn default_partitions() -> u16 {
-    4
+/// One of `[[kafka.sources]]`.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SourceConfig {
+    pub topic: String,
+    #[serde(default)]
+    pub format: SourceFormat,
+    /// The address of the schema registry, for Avro. It may hold `user:password@`.
+    pub schema_registry: Option<String>,
+    #[serde(default)]
+    pub holds: SourceRows,
+    /// Applies only until the table has first read the topic.
+    #[serde(default)]
+    pub start: SourceStart,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "snake_case")]
+pub enum SourceFormat {
+    /// One object a record.
+    #[default]
+    Json,
+    /// In Confluent's framing.
+    Avro,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "snake_case")]
+pub enum SourceRows {
+    #[default]
+    Events,
+    Outcomes,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "snake_case")]
+pub enum SourceStart {
+    #[default]
+    Earliest,
+    Latest,
+}
+
+fn default_partitions() -> NonZero<u16> {
+    const { NonZero::new(4).unwrap() }
+}
+
+impl KafkaConfig {
+    pub(crate) fn check(&self) -> Result<(), PipelineError> {
+        let invalid = |fault: String| Err(PipelineError::Invalid(format!("[kafka] {fault}")));
+        if self.brokers.trim().is_empty() {
+            return invalid("brokers is empty; give host:port".into());
+        }
+        let mut seen = BTreeSet::new();
+        for topic in (self.sources.iter().map(|source| &source.topic)).chain([&self.topic]) {
+            let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+            if !(1..=249).contains(&topic.len()) || !topic.chars().all(allowed) {
+                return invalid(format!(
+                    "{topic:?} is not a topic name; use up to 249 letters, digits, '.', '_' or '-'"
+                ));
+            }
+            if !seen.insert(topic) {
+                return invalid(format!(
+                    "names the topic {topic:?} twice; `topic` is Headrace's own, and each of \
+                     [[kafka.sources]] must be another"
+                ));
+            }
+        }
+        let is_url = |url: &String| url.starts_with("http://") || url.starts_with("https://");
+        let lacks_registry = |source: &&SourceConfig| {
+            source.format == SourceFormat::Avro
+                && !source.schema_registry.as_ref().is_some_and(is_url)
+        };
+        match self.sources.iter().find(lacks_registry) {
+            Some(source) => invalid(format!(
+                "the source {:?} is Avro, so it needs schema_registry = \"http://host:port\"",
+                source.topic
+            )),
+            None => Ok(()),
+        }
+    }
 }
 
 /// Options can hold passwords, so only their names are shown.
@@ -101,7 +185,7 @@ pub struct JoinConfig {
     pub outcomes: IndexMap<String, OutcomeConfig>,
     /// How many ways keys are split. Fixed for the life of the table.
     #[serde(default = "default_shards")]
-    pub shards: u16,
+    pub shards: NonZero<u8>,
     /// How long a silent ingest node may hold the join back.
     #[serde(default = "default_max_stall")]
     pub max_stall: Span,
@@ -110,8 +194,8 @@ pub struct JoinConfig {
     pub state: PathBuf,
 }
 
-fn default_shards() -> u16 {
-    4
+fn default_shards() -> NonZero<u8> {
+    const { NonZero::new(4).unwrap() }
 }
 
 fn default_max_stall() -> Span {

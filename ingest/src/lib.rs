@@ -1,7 +1,32 @@
 //! Events and files in, table commits out.
+//!
+//! ```text
+//! service ─► spool ─┬─► relay ─► Kafka ─┬─► compactor (dedupe, join) ─► table
+//!                   └───── embedded ────┘       ▲                         ▲
+//!                                        others' topics            files::import
+//! ```
+//!
+//! [`Pipeline`] starts the two roles. [`decode`] turns outside bytes into rows on every path.
 
+mod budget;
+mod compactor;
 mod config;
 pub mod decode;
+mod entry;
+mod error;
 pub mod files;
+mod join;
+mod kafka;
+mod log;
+mod pipeline;
+mod service;
+mod shape;
+mod spool;
+mod topics;
 
-pub use config::{Combine, IngestConfig, JoinConfig, KafkaConfig, OutcomeConfig};
+pub use config::{
+    Combine, IngestConfig, JoinConfig, KafkaConfig, OutcomeConfig, SourceConfig, SourceFormat,
+    SourceRows, SourceStart,
+};
+pub use error::PipelineError;
+pub use pipeline::{Pipeline, RoleTask};

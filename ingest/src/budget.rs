@@ -1,0 +1,37 @@
+//! How `[ingest].memory` is shared out. The shares add up to less than the whole even where one
+//! process runs both roles, because encoding and decoding need working room of their own.
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Budget {
+    /// Request bodies that are being read or wait their turn.
+    pub bodies: usize,
+    /// Requests between decoding and their fsync.
+    pub decoding: usize,
+    /// The spool's RocksDB.
+    pub spool: usize,
+    /// Records that Kafka has not yet acknowledged.
+    pub relay: usize,
+    /// Records fetched from Kafka ahead of the compactor.
+    pub fetched: usize,
+    /// Decoded rows that wait for the next commit.
+    pub rows: usize,
+    /// The join's RocksDB.
+    pub join: usize,
+}
+
+impl Budget {
+    pub const SMALLEST: u64 = 32 << 20;
+
+    pub fn new(total: u64) -> Self {
+        let share = |divisor: u64| usize::try_from(total / divisor).unwrap_or(usize::MAX);
+        Self {
+            bodies: share(8),
+            decoding: share(4),
+            spool: share(16),
+            relay: share(32),
+            fetched: share(16),
+            rows: share(8),
+            join: share(8),
+        }
+    }
+}

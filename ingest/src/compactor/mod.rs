@@ -1,0 +1,100 @@
+//! The compactor: records in, table commits out, each row once.
+//!
+//! It keeps nothing that the table and the log cannot give back. So there is one way to recover,
+//! whether from a crash, a lost disk or a rival: start a new [`Session`] from the table's last
+//! commit. Two compactors are safe, because each commit carries the offsets and claims that it
+//! covers and the table refuses the second one.
+
+mod dedupe;
+mod draft;
+mod gap;
+mod metrics;
+mod schedule;
+mod screen;
+mod session;
+#[cfg(test)]
+mod simulation;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use headrace_table::{Keys, Table, TableError};
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::draft::Draft;
+pub(crate) use self::gap::accept_gap;
+pub(crate) use self::metrics::Metrics;
+pub(crate) use self::screen::Arrival;
+use self::session::Session;
+use crate::JoinConfig;
+use crate::budget::Budget;
+use crate::error::{PipelineError, Result};
+use crate::log::Log;
+use crate::topics::Topics;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+
+pub(crate) struct Compactor {
+    pub table: Table,
+    pub keys: Arc<Keys>,
+    pub log: Arc<dyn Log>,
+    /// Topics that others write.
+    pub topics: Option<Topics>,
+    pub join: Option<JoinConfig>,
+    pub commit_interval: Duration,
+    /// How long a file may go uncommitted before it is swept, and how often to look.
+    pub orphan_age: Duration,
+    pub budget: Budget,
+    pub metrics: Metrics,
+}
+
+impl Compactor {
+    /// Runs until the log ends or `stop` is cancelled, then commits what it has read.
+    pub async fn run(&self, stop: &CancellationToken) -> Result<()> {
+        tokio::select! {
+            biased;
+            outcome = self.run_sessions(stop) => outcome,
+            never = self.sweep_orphans() => match never {},
+        }
+    }
+
+    async fn run_sessions(&self, stop: &CancellationToken) -> Result<()> {
+        loop {
+            let outcome = async { Session::begin(self, stop).await?.run().await };
+            match outcome.await {
+                Err(PipelineError::Table(TableError::Conflict(reason))) => {
+                    self.metrics.conflicts.inc();
+                    tracing::warn!("another writer came first ({reason}); reading on from there");
+                }
+                Err(error) if error.is_retryable() => tracing::warn!("{error}"),
+                done => return done,
+            }
+            let pause = tokio::time::sleep(RETRY_PAUSE);
+            if stop.run_until_cancelled(pause).await.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The first sweep comes soon, since it is crashes that leave orphans.
+    async fn sweep_orphans(&self) -> std::convert::Infallible {
+        tokio::time::sleep(self.orphan_age / 100).await;
+        loop {
+            match self.table.sweep(self.orphan_age).await {
+                Ok(files) => _ = self.metrics.swept_files.inc_by(files as u64),
+                Err(error) => tracing::warn!("cannot sweep orphan files: {error}"),
+            }
+            tokio::time::sleep(self.orphan_age).await;
+        }
+    }
+}
+
+/// Runs work that computes or blocks, while Tokio moves its other tasks to another thread.
+/// A simulation has only one thread, and must keep it to be repeatable.
+pub(crate) fn blocking<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::current().runtime_flavor() {
+        RuntimeFlavor::MultiThread => tokio::task::block_in_place(work),
+        _ => work(),
+    }
+}

@@ -1,0 +1,391 @@
+//! One unbroken stretch of reading and committing, from the table's last commit on.
+//!
+//! A committed offset never passes a record whose rows are not in the table: neither a part of an
+//! unfinished entry nor anything that the join still holds.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use headrace_table::{Progress, StagedFile};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::dedupe::Dedupe;
+use super::schedule::Schedule;
+use super::screen::Screen;
+use super::{Arrival, Compactor, Draft, RETRY_PAUSE, blocking, gap};
+use crate::entry::{Assembler, Body, Header, Kind, PackedRows, Record};
+use crate::error::{PipelineError, Result};
+use crate::join::Join;
+use crate::log::{Delivery, Offsets};
+use crate::topics::TopicRead;
+
+/// An ingest node that lost its disk mid-entry must not pin its partition's offset for good.
+const UNFINISHED_ENTRY_PATIENCE: Duration = Duration::from_secs(6 * 3600);
+
+#[derive(Default)]
+struct Cursor {
+    next: u64,
+    parts: Assembler,
+}
+
+enum Input {
+    Records(Vec<Delivery>),
+    Topic(TopicRead),
+    /// Of the log.
+    End,
+}
+
+/// An entry that is whole and authentic.
+struct Opened {
+    /// Of its earliest part.
+    offset: u64,
+    header: Header,
+    body: Body,
+}
+
+pub(super) struct Session<'a> {
+    compactor: &'a Compactor,
+    stop: &'a CancellationToken,
+    /// The table's offsets, as this session last knew them.
+    committed: Offsets,
+    cursors: BTreeMap<Arc<str>, Cursor>,
+    screen: Screen<'a>,
+    join: Option<Join>,
+    draft: Draft,
+    schedule: Schedule,
+    warned_of_strays: bool,
+}
+
+impl<'a> Session<'a> {
+    pub async fn begin(compactor: &'a Compactor, stop: &'a CancellationToken) -> Result<Self> {
+        let table = &compactor.table;
+        table.refresh().await?;
+        let sources = table.sources();
+        let join = compactor.join.as_ref();
+        let join = join.map(|config| blocking(|| Join::resume(compactor, config, &sources)));
+        Ok(Self {
+            compactor,
+            stop,
+            screen: Screen {
+                keys: &compactor.keys,
+                metrics: &compactor.metrics,
+                dedupe: Dedupe::new(table.clone()),
+                gap_accepted: gap::accepted_at(&sources),
+            },
+            committed: Offsets::from_iter(sources.into_iter().map(|(name, s)| (name, s.offset))),
+            cursors: BTreeMap::new(),
+            join: join.transpose()?,
+            draft: Draft::default(),
+            schedule: Schedule::new(compactor.commit_interval, Instant::now()),
+            warned_of_strays: false,
+        })
+    }
+
+    pub async fn run(mut self) -> Result<()> {
+        let outcome = self.read_and_commit().await;
+        // What came before a gap is whole, and may be gone from Kafka by the next start.
+        if matches!(outcome, Ok(()) | Err(PipelineError::Gap(_))) {
+            self.commit().await?;
+        }
+        outcome
+    }
+
+    async fn read_and_commit(&mut self) -> Result<()> {
+        let mut inputs = self.inputs();
+        loop {
+            let commit_due = self.schedule.due(self.draft.has_rows());
+            let wake = (self.join.as_ref()).map_or(commit_due, |join| commit_due.min(join.due()));
+            tokio::select! {
+                biased;
+                () = self.stop.cancelled() => return Ok(()),
+                input = inputs.try_next() => match input? {
+                    Some(Input::Records(records)) => self.take_records(records).await?,
+                    Some(Input::Topic(read)) => self.take_rows(read)?,
+                    Some(Input::End) | None => return Ok(()),
+                },
+                () = tokio::time::sleep_until(wake) => {}
+            }
+            self.release_joined().await?;
+            if self.is_full() || Instant::now() >= self.schedule.due(self.draft.has_rows()) {
+                self.commit().await?;
+            }
+        }
+    }
+
+    /// The log and others' topics, in turn.
+    fn inputs(&self) -> BoxStream<'static, Result<Input>> {
+        let own = self.compactor.log.read(&self.committed);
+        let own = own
+            .map_ok(Input::Records)
+            .chain(stream::iter([Ok(Input::End)]));
+        match &self.compactor.topics {
+            None => own.boxed(),
+            Some(topics) => {
+                stream::select(own, topics.read(&self.committed).map_ok(Input::Topic)).boxed()
+            }
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        self.draft.bytes >= self.compactor.budget.rows
+    }
+
+    async fn take_records(&mut self, records: Vec<Delivery>) -> Result<()> {
+        let mut records = records.into_iter();
+        loop {
+            if let Some((delivery, entry)) = blocking(|| self.take_until_pause(&mut records))? {
+                persist(self.stop, || self.compactor.table.refresh()).await?;
+                blocking(|| self.take_entry(&delivery, Some(entry)))?;
+            } else if records.len() == 0 {
+                return Ok(());
+            } else {
+                self.commit().await?;
+            }
+        }
+    }
+
+    /// Stops when the draft is full, which compression hides until a record is opened, or at an
+    /// entry whose schema this process has not yet seen, which it returns.
+    fn take_until_pause(
+        &mut self,
+        records: &mut impl Iterator<Item = Delivery>,
+    ) -> Result<Option<(Delivery, Opened)>> {
+        let known = self.compactor.table.head().schema_version;
+        let is_newer = |rows: &PackedRows| rows.schema_version > known;
+        while !self.is_full()
+            && let Some(delivery) = records.next()
+        {
+            match self.open(&delivery)? {
+                Some(entry) if entry.body.rows.as_ref().is_some_and(is_newer) => {
+                    return Ok(Some((delivery, entry)));
+                }
+                entry => self.take_entry(&delivery, entry)?,
+            }
+        }
+        Ok(None)
+    }
+
+    /// The entry that this record completes, if any.
+    fn open(&mut self, delivery: &Delivery) -> Result<Option<Opened>> {
+        let Compactor { table, keys, .. } = self.compactor;
+        let record = Record::parse(delivery.bytes.clone())?;
+        let Some(record) = record.filter(|record| record.header.table == table.id()) else {
+            self.skip(delivery, "this table's ingest service did not write it");
+            return Ok(None);
+        };
+        if !record.is_whole() && self.screen.is_repeat(&record.header) {
+            return Ok(None);
+        }
+        let parts = &mut self.cursor(&delivery.source).parts;
+        let Some((offset, entry)) = parts.add(delivery.offset, record, table.now()) else {
+            return Ok(None);
+        };
+        // If a damaged entry was ours and no good copy follows, the next one reveals the gap.
+        let Ok(body) = entry.open(keys) else {
+            self.skip(delivery, "it was altered, or sealed with other keys");
+            return Ok(None);
+        };
+        let header = entry.header;
+        Ok(Some(Opened {
+            offset,
+            header,
+            body,
+        }))
+    }
+
+    fn take_entry(&mut self, delivery: &Delivery, entry: Option<Opened>) -> Result<()> {
+        if let Some(Opened {
+            offset,
+            header,
+            body,
+        }) = entry
+        {
+            let (is_repeat, farewell) = (self.screen.is_repeat(&header), body.farewell);
+            if is_repeat {
+                self.compactor.metrics.repeated_entries.inc();
+            } else {
+                // Should this entry reveal a gap, the last commit must not pass its earlier parts.
+                self.cursor(&delivery.source).next = offset;
+                let arrival = self.screen.entry(&header, body)?;
+                self.route(&delivery.source, offset, arrival)?;
+            }
+            if let Some(join) = &mut self.join {
+                join.watermarks.heard(&header, farewell, is_repeat);
+            }
+        }
+        self.cursor(&delivery.source).next = delivery.offset + 1;
+        Ok(())
+    }
+
+    fn take_rows(&mut self, read: TopicRead) -> Result<()> {
+        for mut piece in read.pieces {
+            let mut arrival = Arrival {
+                time: piece.time,
+                kind: Some(read.kind),
+                run: None,
+                rows: None,
+                claims: Vec::new(),
+            };
+            let covered = Some(piece.offsets.clone());
+            let new = (self.screen).claim(&mut arrival, piece.claim_key, covered, true);
+            if let Some(rows) = piece.rows.take() {
+                let rows = self
+                    .screen
+                    .keep(rows, piece.row_offsets.into_iter(), &new)?;
+                arrival.rows = Some(rows).filter(|rows| rows.len() > 0);
+            }
+            blocking(|| self.route(&piece.source, piece.offsets.start, arrival))?;
+            self.cursor(&piece.source).next = piece.offsets.end;
+        }
+        if let Some(join) = &mut self.join {
+            join.watermarks
+                .heard_topic(&read.topic, read.complete_through);
+        }
+        Ok(())
+    }
+
+    fn route(&mut self, source: &Arc<str>, offset: u64, mut arrival: Arrival) -> Result<()> {
+        // Claims with no rows wait their turn too, so that the table's ranges stay few.
+        let waits =
+            arrival.kind.is_some() && (arrival.rows.is_some() || !arrival.claims.is_empty());
+        if let Some(join) = self.join.as_mut().filter(|_| waits) {
+            return join.hold(source, offset, arrival);
+        }
+        // Only a [join] section that was removed leaves outcomes with nothing to join them.
+        if let Some(outcomes) = arrival.rows.take_if(|rows| rows.kind == Kind::Outcomes) {
+            let unmatched = &self.compactor.metrics.unmatched_outcomes;
+            unmatched.inc_by(outcomes.len() as u64);
+        }
+        self.draft.add(arrival);
+        Ok(())
+    }
+
+    async fn release_joined(&mut self) -> Result<()> {
+        let Some(join) = self.join.as_mut().filter(|j| Instant::now() >= j.due()) else {
+            return Ok(());
+        };
+        let read = Self::read_through(&self.cursors);
+        join.release(&read, &mut self.draft).await
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        let Compactor { table, metrics, .. } = self.compactor;
+        let (began, had_rows) = (Instant::now(), self.draft.has_rows());
+        self.abandon_unfinished();
+        let mut draft = std::mem::take(&mut self.draft);
+        let safe = self.record_offsets(&mut draft.progress);
+        if let Some(join) = &mut self.join {
+            let read = Self::read_through(&self.cursors);
+            join.record(read, &safe, &mut draft.progress);
+        }
+
+        let files = self.write_file(&mut draft).await?;
+        let progress = draft.progress;
+        persist(self.stop, || table.commit(files.clone(), progress.clone())).await?;
+
+        (metrics.committed_rows).inc_by(files.iter().map(StagedFile::rows).sum());
+        for (key, numbers) in progress.claims.iter().chain(&progress.permanent_claims) {
+            self.screen.dedupe.committed(*key, numbers);
+        }
+        let moved = progress.offsets.into_iter();
+        (self.committed).extend(moved.map(|(source, offsets)| (source, offsets.end)));
+        for (source, offset) in safe {
+            self.compactor.log.release(&source, offset);
+        }
+        if let Some(join) = &mut self.join {
+            join.committed().await;
+        }
+        self.schedule.committed(began, had_rows);
+        Ok(())
+    }
+
+    async fn write_file(&self, draft: &mut Draft) -> Result<Vec<StagedFile>> {
+        let Compactor { table, keys, .. } = self.compactor;
+        if !draft.has_rows() {
+            return Ok(Vec::new());
+        }
+        let schema = table.schema();
+        let batches = blocking(|| draft.take_batches(table, &schema))?;
+        let file = persist(self.stop, || {
+            table.write_file(keys, &schema, batches.clone())
+        })
+        .await?;
+        Ok(vec![file])
+    }
+
+    /// Returns, for each source, the offset below which every record is done with.
+    fn record_offsets(&self, progress: &mut Progress) -> Offsets {
+        let mut safe = Offsets::new();
+        for (source, cursor) in &self.cursors {
+            let held = self.join.as_ref().and_then(|join| join.first_held(source));
+            let needed = [held, cursor.parts.first_offset()].into_iter().flatten();
+            let offset = needed.fold(cursor.next, u64::min);
+            let from = self.committed.get(&**source).copied();
+            if from < Some(offset) {
+                (progress.offsets).insert(source.to_string(), from.unwrap_or(0)..offset);
+            }
+            safe.insert(source.to_string(), offset);
+        }
+        safe
+    }
+
+    fn read_through(cursors: &BTreeMap<Arc<str>, Cursor>) -> Offsets {
+        let cursors = cursors.iter();
+        Offsets::from_iter(cursors.map(|(source, cursor)| (source.to_string(), cursor.next)))
+    }
+
+    fn cursor(&mut self, source: &Arc<str>) -> &mut Cursor {
+        self.cursors.entry(Arc::clone(source)).or_default()
+    }
+
+    fn abandon_unfinished(&mut self) {
+        let now = self.compactor.table.now();
+        let cutoff = now.saturating_sub(UNFINISHED_ENTRY_PATIENCE);
+        for cursor in self.cursors.values_mut() {
+            for header in cursor.parts.abandon_before(cutoff) {
+                self.compactor.metrics.unusable_records.inc();
+                tracing::error!(
+                    "spool {} sent only some parts of the entry that it accepted at {}; start its \
+                     ingest node to have it sent again",
+                    header.spool,
+                    header.stamp.time
+                );
+            }
+        }
+    }
+
+    fn skip(&mut self, delivery: &Delivery, reason: &str) {
+        self.compactor.metrics.unusable_records.inc();
+        if !std::mem::replace(&mut self.warned_of_strays, true) {
+            let (offset, source) = (delivery.offset, &delivery.source);
+            tracing::error!(
+                "skipped record {offset} of {source}: {reason}; \
+                 headrace_compactor_records_unusable_total counts any more"
+            );
+        }
+    }
+}
+
+/// Retries while the store fails. A new session would do as well, but would read everything again.
+async fn persist<T, Attempt: Future<Output = headrace_table::Result<T>>>(
+    stop: &CancellationToken,
+    attempt: impl Fn() -> Attempt,
+) -> Result<T> {
+    let mut failures = 0_u32;
+    loop {
+        match attempt().await {
+            Err(error) if error.is_retryable() && !stop.is_cancelled() => {
+                failures += 1;
+                if failures.is_power_of_two() {
+                    tracing::warn!("{error}; trying again");
+                }
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+            outcome => return Ok(outcome?),
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! Two compactors, the commit log and two ingest nodes under seeded faults, in simulated time.
+//!
+//! Senders work through a script while faults strike. Then the faults stop, and the table must come
+//! to hold each row once. `HEADRACE_SEED=N` replays one run.
+
+mod faults;
+mod script;
+mod upstream;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use futures::StreamExt;
+use futures::future::join_all;
+use headrace_table::{BlockId, BlockReader, Environment, Keys, Schema, Table, TableConfig};
+use object_store::ObjectStore;
+use object_store::memory::InMemory;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use self::faults::{Dice, FaultyStore};
+use self::script::Script;
+use self::upstream::{Node, Topic};
+use super::{Compactor, Metrics};
+use crate::JoinConfig;
+use crate::budget::Budget;
+use crate::shape::Shape;
+
+const COMMIT_INTERVAL: Duration = Duration::from_millis(200);
+
+struct World {
+    dice: Arc<Dice>,
+    store: Arc<InMemory>,
+    env: Environment,
+    /// Reached without faults.
+    table: Table,
+    keys: Arc<Keys>,
+    join: Option<JoinConfig>,
+    shape: Shape,
+    topic: Topic,
+    nodes: [Node; 2],
+    metrics: Metrics,
+}
+
+/// What a run came to.
+#[derive(Debug, PartialEq)]
+struct Outcome {
+    /// Each row's id and clicks, in the table's order.
+    rows: Vec<(i64, Option<i64>)>,
+    commits: u64,
+    conflicts: u64,
+    crashes: BTreeSet<String>,
+}
+
+impl World {
+    async fn new(seed: u64, join: Option<JoinConfig>) -> Self {
+        let (dice, store) = (Dice::new(seed), Arc::new(InMemory::new()));
+        let env = Environment::simulated(store.clone(), seed);
+        let keys = Arc::new(Keys::generate());
+        let columns = ["id", "clicks"].map(|name| (name.into(), "int64".parse().unwrap()));
+        let (config, schema) = (TableConfig::new("sim"), Schema::from_columns(columns));
+        let table = Table::create_in(env.clone(), &config, schema, &keys);
+        let table = table.await.unwrap();
+        let shards = join.as_ref().map(|join| join.shards);
+        Self {
+            nodes: [0, 1].map(|index| Node::new(index, &table, &keys, shards)),
+            shape: Shape::new(table.schema(), join.as_ref()).unwrap(),
+            topic: Topic::new(&dice),
+            metrics: Metrics::default(),
+            dice,
+            store,
+            env,
+            table,
+            keys,
+            join,
+        }
+    }
+
+    async fn run(&self) -> Outcome {
+        join_all(self.nodes.iter().map(Node::begin_run)).await;
+        let script = Script::new(self);
+        let foreground = async {
+            script.play().await;
+            self.dice.stop_faults();
+            while self.table.refresh().await.unwrap().next_position.0 < script.rows() {
+                sleep(COMMIT_INTERVAL).await;
+            }
+            // Time for any repeat to follow.
+            sleep(Duration::from_secs(4)).await;
+        };
+        tokio::select! {
+            biased;
+            done = tokio::time::timeout(Duration::from_secs(60), foreground) => {
+                done.expect("rows are still missing long after the faults stopped");
+            }
+            _ = join_all([0, 1].map(|_| self.keep_compacting())) => {}
+            _ = join_all(self.nodes.iter().map(|node| node.relay(&self.topic))) => {}
+            () = self.send_watermarks() => {}
+        }
+        let outcome = Outcome {
+            rows: self.read_table().await,
+            commits: self.table.head().commit.0,
+            conflicts: self.metrics.conflicts.get(),
+            crashes: self.dice.crashes.lock().clone(),
+        };
+        script.audit(&outcome.rows);
+        self.check_orphans_are_swept().await;
+        outcome
+    }
+
+    async fn keep_compacting(&self) {
+        loop {
+            let crashed = CancellationToken::new();
+            let mut env = self.env.clone();
+            env.store = Arc::new(FaultyStore {
+                inner: Arc::clone(&self.store),
+                dice: Arc::clone(&self.dice),
+                crashed: crashed.clone(),
+            });
+            tokio::select! {
+                biased;
+                () = crashed.cancelled() => {}
+                () = self.compact(env) => {}
+            }
+            self.dice.pause(0..300).await;
+        }
+    }
+
+    async fn compact(&self, env: Environment) {
+        let table = match Table::open_in(env, &TableConfig::new("sim")).await {
+            Err(error) if error.is_retryable() => return,
+            opened => opened.unwrap(),
+        };
+        let compactor = Compactor {
+            table,
+            keys: Arc::clone(&self.keys),
+            log: Arc::new(self.topic.clone()),
+            topics: None,
+            join: self.join.clone(),
+            commit_interval: COMMIT_INTERVAL,
+            // Short enough to sweep the file of a writer that was only paused.
+            orphan_age: Duration::from_millis(700),
+            budget: Budget {
+                rows: self.dice.roll(500..8_000) as usize,
+                ..Budget::new(Budget::SMALLEST)
+            },
+            metrics: self.metrics.clone(),
+        };
+        compactor.run(&CancellationToken::new()).await.unwrap();
+    }
+
+    async fn send_watermarks(&self) {
+        loop {
+            sleep(COMMIT_INTERVAL).await;
+            if self.join.is_some() {
+                self.nodes
+                    .iter()
+                    .for_each(|node| _ = node.append_watermark());
+            }
+        }
+    }
+
+    async fn read_table(&self) -> Vec<(i64, Option<i64>)> {
+        self.table.refresh().await.unwrap();
+        let reader = BlockReader::new(self.table.clone(), Arc::clone(&self.keys));
+        let schema = self.table.schema();
+        let columns = Vec::from_iter(schema.columns.iter().map(|column| column.id));
+        let mut rows = Vec::new();
+        for block in self.table.blocks(BlockId(0), 100_000).await.unwrap() {
+            let fetched = reader.fetch(&block, &schema, &columns).await.unwrap();
+            let batch = fetched.decode(&columns).unwrap();
+            let [ids, clicks] = [0, 1].map(|index| {
+                let plain = arrow_cast::cast(batch.column(index), &arrow_schema::DataType::Int64);
+                Vec::from_iter(plain.unwrap().as_primitive::<Int64Type>())
+            });
+            rows.extend(ids.into_iter().flatten().zip(clicks));
+        }
+        rows
+    }
+
+    async fn check_orphans_are_swept(&self) {
+        let blocks = self.table.blocks(BlockId(0), 100_000).await.unwrap();
+        let committed = BTreeSet::from_iter(blocks.iter().map(|block| block.file().to_owned()));
+        self.table.sweep(Duration::ZERO).await.unwrap();
+        let stored = self.store.list(Some(&"data".into()));
+        let stored = stored.map(|file| file.unwrap().location.to_string());
+        assert_eq!(stored.collect::<BTreeSet<_>>().await, committed);
+    }
+}
+
+fn simulate(seed: u64, join: Option<&JoinConfig>) -> Outcome {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+    let run = async { World::new(seed, join.cloned()).await.run().await };
+    panic::catch_unwind(AssertUnwindSafe(|| runtime.block_on(run)))
+        .unwrap_or_else(|_| panic!("the simulation failed; replay it with HEADRACE_SEED={seed}"))
+}
+
+/// Runs the seeds, and fails unless they reached both sides of each of the durable `writes`.
+fn simulate_all(seeds: Range<u64>, join: Option<&JoinConfig>, writes: &[&str]) {
+    if let Ok(seed) = std::env::var("HEADRACE_SEED") {
+        simulate(seed.parse().unwrap(), join);
+        return;
+    }
+    let outcomes = Vec::from_iter(seeds.map(|seed| simulate(seed, join)));
+    assert!(outcomes.iter().any(|outcome| outcome.conflicts > 0));
+    let sides = writes
+        .iter()
+        .flat_map(|w| [format!("before {w}"), format!("after {w}")]);
+    let relay = ["before a part is delivered", "before the spool is trimmed"];
+    for point in sides.chain(relay.map(String::from)) {
+        let reached = outcomes.iter().any(|run| run.crashes.contains(&point));
+        assert!(reached, "no seed crashed {point}");
+    }
+}
+
+#[test]
+fn every_row_lands_once_and_in_order() {
+    let writes = [
+        "put data",
+        "put log",
+        "put index",
+        "put checkpoints",
+        "delete data",
+    ];
+    simulate_all(0..300, None, &writes);
+}
+
+#[test]
+fn every_event_gets_each_of_its_outcomes_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let section = r#"
+        key = "id"
+        window = "1s"
+        shards = 2
+        outcomes.clicks = { type = "int64", default = 0, combine = "sum" }
+    "#;
+    let mut join: JoinConfig = headrace_settings::parse_toml(section, "[join]").unwrap();
+    join.resolve(folder.path());
+    simulate_all(0..12, Some(&join), &["put data", "put log"]);
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 0..5 {
+        assert_eq!(simulate(seed, None), simulate(seed, None));
+    }
+}

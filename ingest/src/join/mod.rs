@@ -1,0 +1,204 @@
+//! The join of events with outcomes that arrive later.
+//!
+//! Nothing leaves it before the [`Watermarks`] show that every outcome it could meet has been
+//! read. Its state is rebuilt at every start by reading the log again, from the offset of the
+//! oldest record held, so a lost disk is no different from a restart.
+
+mod checkpoint;
+mod key;
+mod matcher;
+mod roster;
+mod rules;
+mod state;
+mod value;
+mod watermarks;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use headrace_table::{Progress, Source, Timestamp};
+use tokio::time::Instant;
+
+use self::checkpoint::Checkpoint;
+pub(crate) use self::checkpoint::forget_what_was_read;
+pub(crate) use self::key::JoinKey;
+use self::matcher::Matcher;
+pub(crate) use self::roster::Run;
+use self::rules::Rule;
+pub(crate) use self::rules::check;
+use self::state::State;
+use self::watermarks::Watermarks;
+use crate::JoinConfig;
+use crate::compactor::{Arrival, Compactor, Draft, blocking};
+use crate::error::{PipelineError, Result};
+use crate::log::Offsets;
+use crate::shape::Shapes;
+
+/// A window is tracked in about this many stretches, whatever it holds.
+const STRETCHES_PER_WINDOW: u32 = 1_000;
+
+/// Records of one source from `offset` on, up to the next stretch, all due by `due`.
+struct Stretch {
+    offset: u64,
+    due: Timestamp,
+}
+
+pub(crate) struct Join {
+    pub watermarks: Watermarks,
+    config: JoinConfig,
+    shapes: Shapes,
+    matcher: Matcher,
+    checkpoint: Checkpoint,
+    held: BTreeMap<Arc<str>, VecDeque<Stretch>>,
+    /// The runs that were announced at the last look.
+    roster: Vec<Run>,
+    interval: Duration,
+    draft_bytes: usize,
+    last_release: Instant,
+    next_release: Instant,
+}
+
+impl Join {
+    pub fn resume(
+        compactor: &Compactor,
+        config: &JoinConfig,
+        sources: &BTreeMap<String, Source>,
+    ) -> Result<Self> {
+        let checkpoint = Checkpoint::load(sources)?;
+        let topics = compactor.topics.as_ref();
+        let covered = |s: &str| compactor.log.covers(s) || topics.is_some_and(|t| t.covers(s));
+        if let Some(source) = checkpoint.read_through.keys().find(|s| !covered(s)) {
+            return Err(PipelineError::Gap(format!(
+                "the join holds rows from {source}, which this process does not read: a spool was \
+                 lost, [kafka] was changed, or two ingest nodes share a join without Kafka"
+            )));
+        }
+        compactor.metrics.waiting_events.set(0);
+        let keys = Arc::clone(&compactor.keys);
+        let topics = topics.into_iter().flat_map(|topics| topics.names());
+        Ok(Self {
+            watermarks: Watermarks::new(checkpoint.lanes.clone(), topics),
+            config: config.clone(),
+            shapes: Shapes::new(&compactor.table, Some(config))?,
+            matcher: Matcher {
+                table: compactor.table.clone(),
+                state: State::create(&config.state, Arc::clone(&keys), compactor.budget.join)?,
+                keys,
+                window: config.window.0,
+                rules: Rule::all(config)?,
+                metrics: compactor.metrics.clone(),
+                resumed_at: checkpoint.emitted_through,
+                serial: 0,
+                earliest_due: Timestamp(i64::MAX),
+            },
+            checkpoint,
+            held: BTreeMap::new(),
+            roster: Vec::new(),
+            interval: compactor.commit_interval,
+            draft_bytes: compactor.budget.rows,
+            last_release: Instant::now(),
+            next_release: Instant::now(),
+        })
+    }
+
+    /// Keeps an arrival, read at `offset` of `source`, until it is due.
+    pub fn hold(&mut self, source: &Arc<str>, offset: u64, arrival: Arrival) -> Result<()> {
+        let due = self.matcher.hold(&*self.shapes.current()?, arrival)?;
+        let stretches = self.held.entry(Arc::clone(source)).or_default();
+        if stretches.back().is_none_or(|last| due > last.due) {
+            let due = due.saturating_add(self.config.window.0 / STRETCHES_PER_WINDOW);
+            stretches.push_back(Stretch { offset, due });
+        }
+        // An entry in parts can begin ahead of others that were complete before it.
+        let later = stretches
+            .iter_mut()
+            .rev()
+            .take_while(|s| s.offset >= offset);
+        later.for_each(|stretch| stretch.offset = offset);
+        Ok(())
+    }
+
+    /// The offset from which `source` must be read to get back all that is held.
+    pub fn first_held(&self, source: &str) -> Option<u64> {
+        Some(self.held.get(source)?.front()?.offset)
+    }
+
+    /// When [`Self::release`] should next be called.
+    pub fn due(&self) -> Instant {
+        self.next_release
+    }
+
+    /// Moves events whose windows have closed into `draft`. `read` is how far each source is read.
+    pub async fn release(&mut self, read: &Offsets, draft: &mut Draft) -> Result<()> {
+        let began = Instant::now();
+        let listened = (began - self.last_release).min(2 * self.interval);
+        (self.last_release, self.next_release) = (began, began + self.interval);
+        let behind = |(source, offset)| read.get(source) < Some(offset);
+        if self.checkpoint.read_through.iter().any(behind) {
+            return Ok(());
+        }
+        let Some(watermark) = self.find_watermark(listened).await? else {
+            return Ok(());
+        };
+        let shape = self.shapes.current()?;
+        let through =
+            blocking(|| (self.matcher).release(&shape, watermark, draft, self.draft_bytes))?;
+        if through < watermark {
+            self.next_release = began;
+        }
+        for stretches in self.held.values_mut() {
+            while stretches
+                .pop_front_if(|first| first.due <= through)
+                .is_some()
+            {}
+        }
+        let expired = through.saturating_sub(self.config.window.0.saturating_mul(2));
+        self.watermarks.forget_closed(expired, &self.roster);
+        self.checkpoint.emitted_through = through;
+        Ok(())
+    }
+
+    /// `None` while the store fails, since the roster must be read first.
+    async fn find_watermark(&mut self, listened: Duration) -> Result<Option<Timestamp>> {
+        let Matcher { table, metrics, .. } = &self.matcher;
+        let now = table.now();
+        self.roster = match Run::list(table).await {
+            Err(error) if error.is_retryable() => return Ok(None),
+            listed => listed?,
+        };
+        for run in &self.roster {
+            self.watermarks.expect(run, self.config.shards.get());
+        }
+        for silent in self.watermarks.listened(listened, self.config.max_stall.0) {
+            metrics.stalls_given_up.inc();
+            tracing::error!(
+                "the join has heard nothing from {silent} for max_stall and goes on without it; \
+                 outcomes held up there will miss their events"
+            );
+        }
+        let watermark = self.watermarks.watermark(now);
+        (metrics.join_lag_seconds).set(now.since(watermark).as_secs() as i64);
+        Ok(Some(watermark))
+    }
+
+    /// Adds the join's checkpoint to a commit that moves the sources to `replay_from`.
+    pub fn record(&mut self, read: Offsets, replay_from: &Offsets, progress: &mut Progress) {
+        let read_through = &mut self.checkpoint.read_through;
+        for (source, offset) in read {
+            let known = read_through.entry(source).or_default();
+            *known = offset.max(*known);
+        }
+        read_through.retain(|source, offset| replay_from.get(source) < Some(offset));
+        self.checkpoint.lanes = self.watermarks.lanes();
+        self.checkpoint.record(progress);
+    }
+
+    /// Follows each commit that [`Self::record`] added to.
+    pub async fn committed(&mut self) {
+        for run in &self.roster {
+            // One that stays is listed again, and withdrawn after the next commit.
+            _ = run.withdraw(&self.matcher.table).await;
+        }
+    }
+}

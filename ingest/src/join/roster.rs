@@ -1,0 +1,62 @@
+//! How the join learns of an ingest node whose entries have not reached it.
+//!
+//! A node announces each run beside the table's log before it acknowledges anything. Otherwise a
+//! new node with a stalled relay would be invisible, and its clicks would become negatives. The
+//! compactor removes an announcement once a commit has recorded it.
+
+use bytes::Bytes;
+use headrace_table::{Table, Timestamp};
+
+use crate::entry::{RunId, SpoolId};
+use crate::error::{PipelineError, Result};
+
+const FOLDER: &str = "join/runs";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Run {
+    pub spool: SpoolId,
+    pub id: RunId,
+    /// The time of its first entry.
+    pub since: Timestamp,
+}
+
+impl Run {
+    pub async fn announce(&self, table: &Table) -> Result<()> {
+        Ok(table.put_side(&self.path(), Bytes::new()).await?)
+    }
+
+    pub(super) async fn withdraw(&self, table: &Table) -> Result<()> {
+        Ok(table.delete_side(&self.path()).await?)
+    }
+
+    pub(super) async fn list(table: &Table) -> Result<Vec<Self>> {
+        let read = |path: String| {
+            Self::parse(&path).ok_or_else(|| {
+                PipelineError::Damaged(format!(
+                    "{path} in the table's store is not in a format that this Headrace reads; \
+                     upgrade it, or delete that file if Headrace did not write it"
+                ))
+            })
+        };
+        table
+            .list_side(FOLDER)
+            .await?
+            .into_iter()
+            .map(read)
+            .collect()
+    }
+
+    /// The name holds everything, so one listing reads the whole roster.
+    fn path(&self) -> String {
+        format!("{FOLDER}/v1_{}_{}_{}", self.spool, self.id.0, self.since.0)
+    }
+
+    fn parse(path: &str) -> Option<Self> {
+        let mut fields = path.rsplit_once("/v1_")?.1.split('_');
+        Some(Self {
+            spool: SpoolId(fields.next()?.parse().ok()?),
+            id: RunId(fields.next()?.parse().ok()?),
+            since: Timestamp(fields.next()?.parse().ok()?),
+        })
+    }
+}

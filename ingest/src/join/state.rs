@@ -1,0 +1,261 @@
+//! The join's RocksDB: a queue in order of due time, and outcomes by key.
+//!
+//! It is scratch space, with no write-ahead log, and starts empty every time. Values are sealed,
+//! and keys hold only times and keyed hashes.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use headrace_table::{Keys, Timestamp};
+use rocksdb::{
+    BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, DBRawIterator, Options,
+    ReadOptions, SliceTransform, WriteBatch,
+};
+use uuid::Uuid;
+
+use super::key::JoinKey;
+use crate::error::{PipelineError, Result};
+
+const OUTCOMES: &str = "outcomes";
+const PURPOSE: &str = "join state";
+const FOLDER_PREFIX: &str = "scratch-";
+
+/// An item's place in the queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Ticket {
+    pub due: Timestamp,
+    /// Of items due together, events go first.
+    pub is_outcomes: bool,
+    /// Shared by the shards of one request, which are then neighbours.
+    pub request: u64,
+    pub serial: u64,
+}
+
+impl Ticket {
+    fn encode(self) -> Vec<u8> {
+        let (request, serial) = (self.request.to_be_bytes(), self.serial.to_be_bytes());
+        let kind = [self.is_outcomes.into()];
+        [&sortable(self.due)[..], &kind, &request, &serial].concat()
+    }
+
+    fn decode(mut key: &[u8]) -> Self {
+        use bytes::Buf;
+        Self {
+            due: Timestamp(key.get_i64()),
+            is_outcomes: key.get_u8() == 1,
+            request: key.get_u64(),
+            serial: key.get_u64(),
+        }
+    }
+}
+
+/// One row of outcomes. Those of a key sort in the order they were accepted.
+#[derive(Clone, Copy)]
+pub(super) struct OutcomeId {
+    pub key: JoinKey,
+    pub time: Timestamp,
+    pub serial: u64,
+}
+
+impl OutcomeId {
+    fn encode(self) -> Vec<u8> {
+        let serial = self.serial.to_be_bytes();
+        [&self.key.0[..], &sortable(self.time), &serial].concat()
+    }
+}
+
+fn sortable(time: Timestamp) -> [u8; 8] {
+    time.0.max(0).to_be_bytes()
+}
+
+pub(super) struct State {
+    db: DB,
+    keys: Arc<Keys>,
+    /// Dropped after `db`.
+    scratch: Scratch,
+}
+
+impl State {
+    /// Makes a folder of its own in `parent`, since a paused compactor may still hold its last.
+    pub fn create(parent: &Path, keys: Arc<Keys>, memory: usize) -> Result<Self> {
+        std::fs::create_dir_all(parent).map_err(|error| failure(parent, error))?;
+        remove_abandoned(parent);
+        let scratch = Scratch(parent.join(format!("{FOLDER_PREFIX}{}", Uuid::new_v4())));
+
+        let mut tables = BlockBasedOptions::default();
+        tables.set_block_cache(&Cache::new_lru_cache(memory / 2));
+        tables.set_cache_index_and_filter_blocks(true);
+        let mut options = Options::default();
+        options.create_if_missing(true);
+        options.create_missing_column_families(true);
+        options.set_compression_type(DBCompressionType::None);
+        options.set_write_buffer_size(memory / 8);
+        // Small files have small filters, which the cache can swap cheaply.
+        options.set_target_file_size_base(16 << 20);
+        options.set_max_open_files(256);
+        options.set_keep_log_file_num(1);
+        options.set_max_log_file_size(1 << 20);
+
+        let mut queue = options.clone();
+        queue.set_block_based_table_factory(&tables);
+        queue.set_enable_blob_files(true);
+        queue.set_min_blob_size(4096);
+        let mut outcomes = options.clone();
+        tables.set_bloom_filter(10.0, false);
+        tables.set_whole_key_filtering(false);
+        outcomes.set_block_based_table_factory(&tables);
+        outcomes.set_prefix_extractor(SliceTransform::create_fixed_prefix(size_of::<JoinKey>()));
+        outcomes.set_memtable_prefix_bloom_ratio(0.05);
+
+        let families = [("default", queue), (OUTCOMES, outcomes)];
+        let db = DB::open_cf_with_opts(&options, &scratch.0, families);
+        let db = db.map_err(|error| failure(parent, error))?;
+        Ok(Self { db, keys, scratch })
+    }
+
+    pub fn changes(&self) -> Changes<'_> {
+        Changes {
+            state: self,
+            batch: WriteBatch::default(),
+        }
+    }
+
+    /// The queue's items that are due at `from` or later, and by `through`.
+    pub fn due(
+        &self,
+        from: Timestamp,
+        through: Timestamp,
+    ) -> impl Iterator<Item = Result<(Ticket, Vec<u8>)>> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_range(sortable(from)..sortable(Timestamp(through.0 + 1)));
+        options.fill_cache(false);
+        let items = self.db.iterator_opt(rocksdb::IteratorMode::Start, options);
+        items.map(|item| {
+            let (key, sealed) = item.map_err(|error| self.failure(error))?;
+            let item = self.keys.open(PURPOSE, &key, &sealed)?;
+            Ok((Ticket::decode(&key), item))
+        })
+    }
+
+    pub fn finder(&self) -> Finder<'_> {
+        let mut options = ReadOptions::default();
+        options.set_prefix_same_as_start(true);
+        Finder {
+            cursor: self.db.raw_iterator_cf_opt(self.outcomes(), options),
+            state: self,
+        }
+    }
+
+    pub fn was_matched(&self, outcome: OutcomeId) -> Result<bool> {
+        let stored = self.db.get_pinned_cf(self.outcomes(), outcome.encode());
+        let stored = stored.map_err(|error| self.failure(error))?;
+        Ok(stored.is_some_and(|stored| stored.first() == Some(&MATCHED)))
+    }
+
+    fn outcomes(&self) -> &ColumnFamily {
+        (self.db.cf_handle(OUTCOMES)).expect("opened with the database")
+    }
+
+    fn failure(&self, error: rocksdb::Error) -> PipelineError {
+        failure(&self.scratch.0, error)
+    }
+}
+
+/// The byte ahead of an outcome's sealed values.
+const UNMATCHED: u8 = 0;
+const MATCHED: u8 = 1;
+
+pub(super) struct Changes<'a> {
+    state: &'a State,
+    batch: WriteBatch,
+}
+
+impl Changes<'_> {
+    pub fn enqueue(&mut self, ticket: Ticket, item: &[u8]) {
+        let key = ticket.encode();
+        let sealed = self.state.keys.seal(PURPOSE, &key, item);
+        self.batch.put(key, sealed);
+    }
+
+    pub fn dequeue(&mut self, ticket: Ticket) {
+        self.batch.delete(ticket.encode());
+    }
+
+    pub fn add_outcome(&mut self, outcome: OutcomeId, values: &[u8]) {
+        let key = outcome.encode();
+        let stored = [
+            &[UNMATCHED],
+            &self.state.keys.seal(PURPOSE, &key, values)[..],
+        ]
+        .concat();
+        self.batch.put_cf(self.state.outcomes(), key, stored);
+    }
+
+    pub fn remove_outcome(&mut self, outcome: OutcomeId) {
+        (self.batch).delete_cf(self.state.outcomes(), outcome.encode());
+    }
+
+    pub fn apply(self) -> Result<()> {
+        let written = self.state.db.write_without_wal(self.batch);
+        written.map_err(|error| self.state.failure(error))
+    }
+}
+
+pub(super) struct Finder<'a> {
+    state: &'a State,
+    cursor: DBRawIterator<'a>,
+}
+
+impl Finder<'_> {
+    /// Visits the values of the key's outcomes within `times`, oldest first, and marks them matched.
+    pub fn visit(
+        &mut self,
+        key: JoinKey,
+        times: std::ops::RangeInclusive<Timestamp>,
+        changes: &mut Changes<'_>,
+        mut visit: impl FnMut(&[u8]),
+    ) -> Result<()> {
+        let bound = |&time: &Timestamp, serial| OutcomeId { key, time, serial }.encode();
+        let last = bound(times.end(), u64::MAX);
+        self.cursor.seek(bound(times.start(), 0));
+        while let Some((id, [mark, sealed @ ..])) = self.cursor.item()
+            && id <= last.as_slice()
+        {
+            visit(&self.state.keys.open(PURPOSE, id, sealed)?);
+            if *mark == UNMATCHED {
+                let marked = [&[MATCHED], sealed].concat();
+                changes.batch.put_cf(self.state.outcomes(), id, marked);
+            }
+            self.cursor.next();
+        }
+        (self.cursor.status()).map_err(|error| self.state.failure(error))
+    }
+}
+
+struct Scratch(PathBuf);
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        _ = std::fs::remove_dir_all(&self.0);
+    }
+}
+
+/// RocksDB refuses to destroy a database that a living process has open.
+fn remove_abandoned(parent: &Path) {
+    for entry in std::fs::read_dir(parent).into_iter().flatten().flatten() {
+        if entry
+            .file_name()
+            .to_string_lossy()
+            .starts_with(FOLDER_PREFIX)
+        {
+            _ = DB::destroy(&Options::default(), entry.path());
+        }
+    }
+}
+
+fn failure(folder: &Path, error: impl std::fmt::Display) -> PipelineError {
+    let folder = folder.display();
+    PipelineError::Unavailable(format!(
+        "cannot keep the join's state in {folder}: {error}; check its disk, or set [join] state"
+    ))
+}

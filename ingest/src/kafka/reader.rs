@@ -1,0 +1,294 @@
+//! Reads every partition of one topic, committed records only, from the offsets in the table.
+//!
+//! It waits for brokers and for the topic, and takes up partitions as they are added. An offset
+//! that Kafka does not hold is a [`PipelineError::Gap`], never a reason to jump.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
+use headrace_table::Timestamp;
+use rdkafka::consumer::{Consumer, StreamConsumer};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::message::{BorrowedMessage, OwnedMessage};
+use rdkafka::types::RDKafkaErrorCode;
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use super::{Background, Extent, Reporter, Surveyor, connect, is_source_of, source_name};
+use crate::KafkaConfig;
+use crate::error::{PipelineError, Result};
+use crate::log::{Offsets, READ_BYTES};
+
+const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
+const SURVEY_RETRY: Duration = Duration::from_millis(200);
+const READ_RECORDS: usize = 10_000;
+
+/// Where to start a partition that the table has never read.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum FirstOffset {
+    /// Anything already deleted is a gap.
+    Zero,
+    Earliest,
+    /// Unless the partition was added after the table began reading the topic.
+    Latest,
+}
+
+pub(crate) enum Fetched {
+    Records(Vec<(Arc<str>, OwnedMessage)>),
+    /// Comes before a partition's first record, and then about once a second.
+    Surveyed {
+        as_of: Timestamp,
+        partitions: Vec<Reached>,
+    },
+}
+
+pub(crate) struct Reached {
+    pub source: Arc<str>,
+    /// The next offset, past any transaction markers.
+    pub offset: u64,
+    /// Whether everything that the partition held at the survey has been read.
+    pub caught_up: bool,
+}
+
+struct Partition {
+    source: Arc<str>,
+    next: u64,
+}
+
+pub(crate) struct TopicReader {
+    topic: String,
+    consumer: Background<StreamConsumer<Reporter>>,
+    surveyor: Surveyor,
+    survey: BoxFuture<'static, (Timestamp, Result<Vec<Extent>>)>,
+    committed: Offsets,
+    first: FirstOffset,
+    partitions: BTreeMap<i32, Partition>,
+}
+
+impl TopicReader {
+    pub fn read(
+        config: &KafkaConfig,
+        topic: &str,
+        offsets: &Offsets,
+        first: FirstOffset,
+        memory: usize,
+    ) -> BoxStream<'static, Result<Fetched>> {
+        match Self::new(config, topic, offsets, first, memory) {
+            Err(error) => futures::stream::iter([Err(error)]).boxed(),
+            Ok(reader) => futures::stream::try_unfold(reader, |mut reader| async move {
+                Ok(Some((reader.next().await?, reader)))
+            })
+            .boxed(),
+        }
+    }
+
+    fn new(
+        config: &KafkaConfig,
+        topic: &str,
+        offsets: &Offsets,
+        first: FirstOffset,
+        memory: usize,
+    ) -> Result<Self> {
+        // The queue can overshoot its limit by one fetch.
+        let queue_kib = (memory / 2 / 1024).clamp(1024, 1 << 20).to_string();
+        let fetch_bytes = (memory / 4).clamp(1 << 20, 1 << 28).to_string();
+        let defaults = [
+            // librdkafka wants a group, though this consumer never joins it.
+            ("group.id", "headrace"),
+            ("queued.max.messages.kbytes", &queue_kib),
+            ("queued.min.messages", "20000"),
+            ("fetch.max.bytes", &fetch_bytes),
+            ("fetch.wait.max.ms", "100"),
+            ("fetch.queue.backoff.ms", "10"),
+            ("fetch.error.backoff.ms", "100"),
+        ];
+        let required = [
+            ("enable.auto.commit", "false"),
+            ("auto.offset.reset", "error"),
+            ("isolation.level", "read_committed"),
+        ];
+        let known = offsets.keys().any(|source| is_source_of(topic, source));
+        let surveyor = Surveyor::new(config, topic)?;
+        Ok(Self {
+            topic: topic.into(),
+            consumer: Background::new(connect(config, &defaults, &required)?),
+            survey: survey_after(&surveyor, Duration::ZERO),
+            surveyor,
+            committed: offsets.clone(),
+            first: match first {
+                FirstOffset::Latest if known => FirstOffset::Earliest,
+                other => other,
+            },
+            partitions: BTreeMap::new(),
+        })
+    }
+
+    async fn next(&mut self) -> Result<Fetched> {
+        loop {
+            let first = tokio::select! {
+                biased;
+                (as_of, extents) = &mut self.survey => match self.surveyed(as_of, extents)? {
+                    Some(report) => return Ok(report),
+                    None => continue,
+                },
+                first = self.consumer.recv().map(detach) => first,
+            };
+            let (mut records, mut bytes) = (Vec::new(), 0);
+            let mut ready = Some(first);
+            while let Some(received) = ready {
+                match received {
+                    Ok(record) => {
+                        bytes += record.payload().map_or(0, <[u8]>::len);
+                        records.extend(self.note(record));
+                    }
+                    Err(error) => self.judge(error).await?,
+                }
+                let full = bytes >= READ_BYTES || records.len() >= READ_RECORDS;
+                ready = (!full)
+                    .then(|| self.consumer.recv().map(detach).now_or_never())
+                    .flatten();
+            }
+            if !records.is_empty() {
+                return Ok(Fetched::Records(records));
+            }
+        }
+    }
+
+    fn note(&mut self, record: OwnedMessage) -> Option<(Arc<str>, OwnedMessage)> {
+        let partition = self.partitions.get_mut(&record.partition())?;
+        partition.next = record.offset() as u64 + 1;
+        Some((Arc::clone(&partition.source), record))
+    }
+
+    /// Passes over errors that librdkafka will retry.
+    async fn judge(&mut self, error: KafkaError) -> Result<()> {
+        use RDKafkaErrorCode::{AutoOffsetReset, LogTruncation, OffsetOutOfRange};
+        match error {
+            KafkaError::MessageConsumption(AutoOffsetReset | OffsetOutOfRange | LogTruncation)
+            | KafkaError::MessageConsumptionFatal(_) => {
+                for extent in self.surveyor.survey().await? {
+                    if let Some(partition) = self.partitions.get(&extent.partition) {
+                        self.check_holds(&extent, partition.next)?;
+                    }
+                }
+                let topic = &self.topic;
+                Err(PipelineError::Unavailable(format!(
+                    "cannot read on in topic {topic:?}: {error}"
+                )))
+            }
+            other => {
+                self.consumer.context().warn(other);
+                Ok(())
+            }
+        }
+    }
+
+    fn surveyed(
+        &mut self,
+        as_of: Timestamp,
+        found: Result<Vec<Extent>>,
+    ) -> Result<Option<Fetched>> {
+        self.survey = survey_after(&self.surveyor, SURVEY_RETRY);
+        let extents = match found {
+            Ok(extents) if !extents.is_empty() => extents,
+            Ok(_) => {
+                let trouble = format!("waiting for topic {:?} to be created", self.topic);
+                self.consumer.context().warn(trouble);
+                return Ok(None);
+            }
+            Err(error) => {
+                self.consumer.context().warn(error);
+                return Ok(None);
+            }
+        };
+        self.survey = survey_after(&self.surveyor, SURVEY_INTERVAL);
+        self.assign_new(&extents)?;
+        self.pass_markers();
+        let partitions = extents.iter().map(|extent| {
+            let partition = &self.partitions[&extent.partition];
+            Reached {
+                source: Arc::clone(&partition.source),
+                offset: partition.next,
+                caught_up: partition.next >= extent.offsets.end,
+            }
+        });
+        let partitions = partitions.collect();
+        Ok(Some(Fetched::Surveyed { as_of, partitions }))
+    }
+
+    fn assign_new(&mut self, extents: &[Extent]) -> Result<()> {
+        let refused = |error| PipelineError::Unavailable(format!("Kafka: {error}"));
+        let mut added = TopicPartitionList::new();
+        for extent in extents {
+            if self.partitions.contains_key(&extent.partition) {
+                continue;
+            }
+            let source = source_name(&self.topic, extent.partition);
+            let next = (self.committed.get(&source).copied()).unwrap_or(match self.first {
+                FirstOffset::Zero => 0,
+                FirstOffset::Earliest => extent.offsets.start,
+                FirstOffset::Latest => extent.offsets.end,
+            });
+            self.check_holds(extent, next)?;
+            added
+                .add_partition_offset(&self.topic, extent.partition, Offset::Offset(next as i64))
+                .map_err(refused)?;
+            let source = source.into();
+            (self.partitions).insert(extent.partition, Partition { source, next });
+        }
+        if self.first == FirstOffset::Latest {
+            self.first = FirstOffset::Earliest;
+        }
+        if added.count() > 0 {
+            self.consumer.incremental_assign(&added).map_err(refused)?;
+        }
+        Ok(())
+    }
+
+    /// Transaction markers take up offsets but are never delivered.
+    fn pass_markers(&mut self) {
+        for element in self.consumer.position().unwrap_or_default().elements() {
+            let partition = self.partitions.get_mut(&element.partition());
+            if let (Some(partition), Offset::Offset(offset)) = (partition, element.offset()) {
+                partition.next = partition.next.max(offset as u64);
+            }
+        }
+    }
+
+    fn check_holds(&self, extent: &Extent, next: u64) -> Result<()> {
+        let (start, end) = (extent.offsets.start, extent.offsets.end);
+        let place = format!("partition {} of topic {:?}", extent.partition, self.topic);
+        if next < start {
+            return Err(PipelineError::Gap(format!(
+                "offsets {next} to {} of {place} were deleted before they reached the table, \
+                 most likely by the topic's retention",
+                start - 1
+            )));
+        }
+        if next > end {
+            return Err(PipelineError::Gap(format!(
+                "{place} ends at offset {end}, but the table has read it up to {next}: the topic \
+                 was recreated or truncated, and what it held beyond that point is gone"
+            )));
+        }
+        Ok(())
+    }
+}
+
+fn detach(received: KafkaResult<BorrowedMessage<'_>>) -> KafkaResult<OwnedMessage> {
+    received.map(|record| record.detach())
+}
+
+fn survey_after(
+    surveyor: &Surveyor,
+    pause: Duration,
+) -> BoxFuture<'static, (Timestamp, Result<Vec<Extent>>)> {
+    let (surveyor, due) = (surveyor.clone(), tokio::time::Instant::now() + pause);
+    Box::pin(async move {
+        tokio::time::sleep_until(due).await;
+        (Timestamp::now(), surveyor.survey().await)
+    })
+}

@@ -1,0 +1,202 @@
+//! Moves spool entries to Kafka, and deletes them once every in-sync replica has them.
+//!
+//! A lane's entries must first appear in order. So a lane stays on one partition, records are
+//! retried without limit, and any other failure starts a new producer at the oldest entry held.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::FuturesOrdered;
+use futures::{FutureExt, StreamExt};
+use prometheus_client::metrics::counter::Counter;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
+use rdkafka::types::RDKafkaErrorCode;
+
+use super::{Background, REQUEST_TIMEOUT, Reporter, Surveyor, connect};
+use crate::KafkaConfig;
+use crate::entry::{Header, MAX_PART_BYTES, Record};
+use crate::error::{PipelineError, Result};
+use crate::log::READ_BYTES;
+use crate::spool::Spool;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// What librdkafka and the relay keep for a record, beside its bytes.
+const RECORD_OVERHEAD: usize = 512;
+
+type Producer = Background<FutureProducer<Reporter>>;
+
+pub(crate) struct Relay {
+    config: KafkaConfig,
+    spool: Arc<Spool>,
+    /// Whether entries are split into a join's shards.
+    sharded: bool,
+    memory: usize,
+    relayed_bytes: Counter,
+    surveyor: Surveyor,
+    reporter: Reporter,
+}
+
+impl Relay {
+    /// Checks the options, but does not wait for Kafka.
+    pub fn new(
+        config: &KafkaConfig,
+        spool: Arc<Spool>,
+        sharded: bool,
+        memory: usize,
+        relayed_bytes: Counter,
+    ) -> Result<Self> {
+        let relay = Self {
+            config: config.clone(),
+            spool,
+            sharded,
+            memory,
+            relayed_bytes,
+            surveyor: Surveyor::new(config, &config.topic)?,
+            reporter: Reporter::default(),
+        };
+        relay.producer()?;
+        Ok(relay)
+    }
+
+    /// Returns once the spool is finished and Kafka has all of it.
+    pub async fn run(self) -> Result<()> {
+        loop {
+            match self.relay().await {
+                Err(error) if error.is_retryable() => self.reporter.warn(error),
+                done => return done,
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    async fn relay(&self) -> Result<()> {
+        let partitions = self.spool.partitions(self.count_partitions().await?);
+        let producer = self.producer()?;
+        let mut unconfirmed = FuturesOrdered::new();
+        let (mut next, mut bytes_out, mut finished) = (0, 0, false);
+        let mut reading = self.spool.read(next, READ_BYTES).boxed();
+        loop {
+            tokio::select! {
+                biased;
+                Some(confirmed) = unconfirmed.next() => {
+                    let (through, bytes) = confirmed?;
+                    self.spool.release(through);
+                    bytes_out -= bytes;
+                }
+                entries = &mut reading, if !finished && bytes_out < self.memory => {
+                    let entries = entries?;
+                    finished = entries.is_empty();
+                    let (mut deliveries, mut bytes) = (Vec::new(), 0);
+                    for (offset, entry) in entries {
+                        next = offset + 1;
+                        bytes += entry.len() + RECORD_OVERHEAD;
+                        self.send(&producer, entry, partitions, &mut deliveries)?;
+                    }
+                    bytes_out += bytes;
+                    unconfirmed.push_back(self.confirm(deliveries, next, bytes));
+                    reading = self.spool.read(next, READ_BYTES).boxed();
+                }
+                else => return Ok(()),
+            }
+        }
+    }
+
+    fn send(
+        &self,
+        producer: &Producer,
+        entry: bytes::Bytes,
+        partitions: u32,
+        deliveries: &mut Vec<(usize, DeliveryFuture)>,
+    ) -> Result<()> {
+        let entry = Record::parse(entry)?.ok_or_else(|| {
+            PipelineError::Damaged("the spool holds something that is not an entry".into())
+        })?;
+        let partition = self.partition(&entry.header, partitions);
+        for part in entry.split(MAX_PART_BYTES) {
+            let payload = part.encode();
+            let record = FutureRecord::<(), _>::to(&self.config.topic);
+            let queued = producer.send_result(record.partition(partition).payload(&payload));
+            let delivery = queued.map_err(|(error, _)| self.failed(error))?;
+            deliveries.push((payload.len(), delivery));
+        }
+        Ok(())
+    }
+
+    /// A shard's entries from all nodes meet in one partition. Unsharded nodes spread out.
+    fn partition(&self, header: &Header, partitions: u32) -> i32 {
+        let lane = match self.sharded {
+            true => u128::from(header.shard),
+            false => header.spool.0.as_u128(),
+        };
+        (lane % u128::from(partitions)) as i32
+    }
+
+    async fn confirm(
+        &self,
+        deliveries: Vec<(usize, DeliveryFuture)>,
+        through: u64,
+        bytes: usize,
+    ) -> Result<(u64, usize)> {
+        for (length, delivery) in deliveries {
+            let report = delivery.await.map_err(|error| self.failed(error))?;
+            report.map_err(|(error, _)| self.failed(error))?;
+            self.relayed_bytes.inc_by(length as u64);
+        }
+        Ok((through, bytes))
+    }
+
+    fn producer(&self) -> Result<Producer> {
+        let defaults = [
+            ("linger.ms", "2"),
+            ("topic.metadata.propagation.max.ms", "3000"),
+        ];
+        let required = [
+            ("acks", "all"),
+            ("enable.idempotence", "true"),
+            ("enable.gapless.guarantee", "true"),
+            ("max.in.flight.requests.per.connection", "1"),
+            ("message.timeout.ms", "0"),
+            // The relay bounds the queue itself, in bytes.
+            ("queue.buffering.max.messages", "0"),
+        ];
+        connect(&self.config, &defaults, &required).map(Background::new)
+    }
+
+    /// Creates the topic if it is absent.
+    async fn count_partitions(&self) -> Result<u32> {
+        let mut found = self.surveyor.survey().await?;
+        if found.is_empty() {
+            self.create_topic().await?;
+        }
+        while found.is_empty() {
+            tokio::time::sleep(RETRY_PAUSE).await;
+            found = self.surveyor.survey().await?;
+        }
+        Ok(found.len() as u32)
+    }
+
+    async fn create_topic(&self) -> Result<()> {
+        const BROKERS_DEFAULT: TopicReplication<'_> = TopicReplication::Fixed(-1);
+        let admin: Background<AdminClient<_>> = Background::new(connect(&self.config, &[], &[])?);
+        let partitions = self.config.partitions.get().into();
+        let topic = NewTopic::new(&self.config.topic, partitions, BROKERS_DEFAULT);
+        let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
+        let outcomes = admin.create_topics([&topic], &options).await;
+        for outcome in outcomes.map_err(|error| self.failed(error))? {
+            match outcome {
+                Ok(topic) => tracing::info!("created the Kafka topic {topic:?}"),
+                Err((_, RDKafkaErrorCode::TopicAlreadyExists)) => {}
+                Err((_, code)) => return Err(self.failed(format!("it cannot be created: {code}"))),
+            }
+        }
+        Ok(())
+    }
+
+    fn failed(&self, cause: impl std::fmt::Display) -> PipelineError {
+        PipelineError::Unavailable(format!(
+            "cannot write to topic {:?}: {cause}; rows stay in the spool meanwhile",
+            self.config.topic
+        ))
+    }
+}

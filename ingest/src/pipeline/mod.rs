@@ -1,0 +1,223 @@
+//! Wires the parts into the two roles: an ingest node, and a compactor.
+
+#[cfg(test)]
+mod suite;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use headrace_table::{Keys, Table};
+use prometheus_client::registry::Registry;
+use tokio_util::sync::CancellationToken;
+
+use crate::budget::Budget;
+use crate::compactor::{self, Compactor, blocking};
+use crate::error::{PipelineError, Result};
+use crate::kafka::{KafkaLog, Relay};
+use crate::log::{Log, SpoolLog};
+use crate::service::{self, Intake};
+use crate::spool::{Spool, SpoolOptions};
+use crate::topics::Topics;
+use crate::{IngestConfig, JoinConfig, KafkaConfig, join};
+
+/// How long a stopping node keeps emptying its spool. What is left waits for its next start.
+const DRAIN_TIME: Duration = Duration::from_secs(5);
+const ORPHAN_AGE: Duration = Duration::from_secs(600);
+const SCHEMA_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A role's work. It ends soon after the role's token is cancelled, or sooner with an error.
+pub type RoleTask = BoxFuture<'static, Result<()>>;
+
+/// One table's pipeline, as its config describes it.
+#[derive(Clone)]
+pub struct Pipeline {
+    pub table: Table,
+    pub keys: Arc<Keys>,
+    pub commit_interval: Duration,
+    pub ingest: IngestConfig,
+    pub kafka: Option<KafkaConfig>,
+    pub join: Option<JoinConfig>,
+}
+
+impl Pipeline {
+    /// Opens the spool, and returns the service's routes and the work behind them: the relay, or
+    /// without Kafka a compactor that reads the spool.
+    pub async fn start_ingest(
+        &self,
+        registry: &mut Registry,
+        stop: CancellationToken,
+    ) -> Result<(axum::Router, RoleTask)> {
+        let budget = self.check().await?;
+        let metrics = service::Metrics::registered(registry);
+        let options = SpoolOptions {
+            folder: self.ingest.spool.clone(),
+            table: self.table.id(),
+            limit: self.ingest.spool_limit.0,
+            memory: budget.spool,
+            held_bytes: metrics.spool_bytes.clone(),
+        };
+        let spool = Arc::new(blocking(|| Spool::open(options, Arc::clone(&self.keys)))?);
+
+        let out_of_time = CancellationToken::new();
+        let emptying = if let Some(kafka) = &self.kafka {
+            let (sharded, relayed) = (self.join.is_some(), metrics.relayed_bytes.clone());
+            let relay = Relay::new(kafka, Arc::clone(&spool), sharded, budget.relay, relayed)?;
+            let relaying = out_of_time.clone().run_until_cancelled_owned(relay.run());
+            relaying.map(|ended| ended.unwrap_or(Ok(()))).boxed()
+        } else {
+            let log = Arc::new(SpoolLog::new(Arc::clone(&spool)));
+            self.compact(log, budget, registry, out_of_time.clone())?
+        };
+
+        let join = self.join.as_ref();
+        let intake = Intake::new(&self.table, &self.keys, &spool, join, budget, metrics)?;
+        if join.is_some() {
+            let since = intake.append_watermark(false).await?;
+            let (spool, id) = (spool.id, spool.run);
+            join::Run { spool, id, since }.announce(&self.table).await?;
+        }
+        let node = IngestNode {
+            pipeline: self.clone(),
+            intake: Arc::new(intake),
+            spool,
+        };
+        let routes = node.intake.routes();
+        Ok((routes, node.run(emptying, stop, out_of_time).boxed()))
+    }
+
+    /// The compactor for a pipeline with Kafka. Without Kafka, the ingest node has its own.
+    pub async fn start_compactor(
+        &self,
+        registry: &mut Registry,
+        stop: CancellationToken,
+    ) -> Result<RoleTask> {
+        let config = self.kafka.clone().ok_or_else(|| {
+            PipelineError::Invalid(
+                "there is no separate compactor without a [kafka] section: only one process can \
+                 open the spool, so `headrace ingest` and `headrace serve` compact it themselves"
+                    .into(),
+            )
+        })?;
+        let budget = self.check().await?;
+        let memory = budget.fetched / (1 + config.sources.len());
+        self.compact(
+            Arc::new(KafkaLog { config, memory }),
+            budget,
+            registry,
+            stop,
+        )
+    }
+
+    /// Writes off what a [`PipelineError::Gap`] found missing, so that the compactor can go on.
+    /// Returns a line for each thing that it did.
+    pub async fn accept_gap(&self) -> Result<Vec<String>> {
+        compactor::accept_gap(&self.table, self.kafka.as_ref()).await
+    }
+
+    fn compact(
+        &self,
+        log: Arc<dyn Log>,
+        budget: Budget,
+        registry: &mut Registry,
+        stop: CancellationToken,
+    ) -> Result<RoleTask> {
+        let metrics = compactor::Metrics::registered(registry);
+        let compactor = Compactor {
+            table: self.table.clone(),
+            keys: Arc::clone(&self.keys),
+            log,
+            topics: Topics::new(self, budget, &metrics)?,
+            join: self.join.clone(),
+            commit_interval: self.commit_interval,
+            orphan_age: ORPHAN_AGE,
+            budget,
+            metrics,
+        };
+        Ok(on_own_task(async move { compactor.run(&stop).await }))
+    }
+
+    async fn check(&self) -> Result<Budget> {
+        let invalid = |fault: String| Err(PipelineError::Invalid(fault));
+        if self.ingest.memory.0 < Budget::SMALLEST {
+            let smallest = Budget::SMALLEST >> 20;
+            return invalid(format!("[ingest] memory must be \"{smallest}MiB\" or more"));
+        }
+        if self.commit_interval.is_zero() {
+            return invalid("[table] commit_interval is zero; try \"100ms\"".into());
+        }
+        if let Some(kafka) = &self.kafka {
+            kafka.check()?;
+        }
+        if let Some(join) = &self.join {
+            join::check(&self.table, join).await?;
+        }
+        Ok(Budget::new(self.ingest.memory.0))
+    }
+}
+
+/// The compactor blocks its task at times, which must not delay watermarks.
+fn on_own_task(work: impl Future<Output = Result<()>> + Send + 'static) -> RoleTask {
+    Box::pin(async move {
+        let task = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(work));
+        (task.await).unwrap_or_else(|error| match error.try_into_panic() {
+            Ok(panic) => std::panic::resume_unwind(panic),
+            Err(_cancelled) => Ok(()),
+        })
+    })
+}
+
+struct IngestNode {
+    pipeline: Pipeline,
+    intake: Arc<Intake>,
+    spool: Arc<Spool>,
+}
+
+impl IngestNode {
+    /// `emptying` ends once the spool is finished and read, or when `out_of_time` is cancelled.
+    async fn run(
+        self,
+        emptying: RoleTask,
+        stop: CancellationToken,
+        out_of_time: CancellationToken,
+    ) -> Result<()> {
+        let serving = async {
+            let chores = futures::future::join(self.follow_schema(), self.send_watermarks());
+            stop.run_until_cancelled(chores).await;
+            self.intake.close().await;
+            if self.pipeline.join.is_some() {
+                // If this fails, the join waits for the node's next run instead.
+                _ = self.intake.append_watermark(true).await;
+            }
+            self.spool.finish();
+            tokio::time::sleep(DRAIN_TIME).await;
+            tracing::warn!("stopping with rows in the spool; they go on at this node's next start");
+            out_of_time.cancel();
+            std::future::pending().await
+        };
+        tokio::select! {
+            outcome = emptying => outcome,
+            never = serving => never,
+        }
+    }
+
+    /// While the store fails, requests are held to the last known schema.
+    async fn follow_schema(&self) {
+        loop {
+            tokio::time::sleep(SCHEMA_CHECK_INTERVAL).await;
+            _ = self.pipeline.table.refresh().await;
+        }
+    }
+
+    /// Tells the join, even when idle, that no row from before now is still to come.
+    async fn send_watermarks(&self) {
+        let Some(join) = &self.pipeline.join else {
+            return;
+        };
+        loop {
+            tokio::time::sleep(self.pipeline.commit_interval.min(join.max_stall.0 / 4)).await;
+            _ = self.intake.append_watermark(false).await;
+        }
+    }
+}

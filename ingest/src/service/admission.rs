@@ -1,0 +1,145 @@
+//! Makes a request wait for its share of memory before its body is read.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, BodyDataStream};
+use axum::extract::{Request, State};
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use axum::middleware::Next;
+use axum::response::Response;
+use bytes::Bytes;
+use futures::StreamExt;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+use super::{Intake, grpc, http};
+use crate::decode::MAX_REQUEST_BYTES;
+use crate::error::{PipelineError, Result};
+
+/// Room for a gRPC message's other fields beside the largest payload.
+pub(super) const MAX_MESSAGE_BYTES: usize = MAX_REQUEST_BYTES + (1 << 20);
+const GRPC_PREFIX_BYTES: usize = 5;
+/// A body of unknown length is read this far on trust, and beyond that counts as the largest.
+const UNDECLARED_BYTES: usize = 256 << 10;
+/// The least that a request costs: its task, its buffers and its columns.
+const SMALLEST_SHARE: usize = 16 << 10;
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+/// A sender that stalls mid-body must not keep its share from the others.
+const LONGEST_SILENCE: Duration = Duration::from_secs(5);
+
+/// A number of bytes, lent out first come, first served.
+pub(super) struct Allowance {
+    kibibytes: Arc<Semaphore>,
+    total: u32,
+}
+
+impl Allowance {
+    pub fn new(bytes: usize) -> Self {
+        let total = u32::try_from(bytes >> 10).unwrap_or(u32::MAX);
+        Self {
+            kibibytes: Arc::new(Semaphore::new(total as usize)),
+            total,
+        }
+    }
+
+    /// A request larger than the whole allowance runs alone.
+    pub async fn take(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        let wanted = ((bytes.max(SMALLEST_SHARE) >> 10) as u32).min(self.total);
+        let share = Arc::clone(&self.kibibytes).acquire_many_owned(wanted);
+        let share = timeout(LONGEST_WAIT, share).await.ok().and_then(Result::ok);
+        share.ok_or_else(|| {
+            PipelineError::Busy("this ingest node has more requests than it can take; retry".into())
+        })
+    }
+}
+
+pub(super) async fn admit(
+    State(intake): State<Arc<Intake>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let (head, body) = request.into_parts();
+    let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
+    let is_grpc = header(CONTENT_TYPE).is_some_and(|kind| kind.starts_with("application/grpc"));
+    let upload = Upload {
+        chunks: body.into_data_stream(),
+        received: Vec::new(),
+        ended: false,
+    };
+    let declared = header(CONTENT_LENGTH).and_then(|length| length.parse().ok());
+    match upload.read(&intake.bodies, declared, is_grpc).await {
+        Ok((body, _share)) => next.run(Request::from_parts(head, Body::from(body))).await,
+        Err(error) if is_grpc => grpc::refusal(&intake, error).into_http(),
+        Err(error) => http::refusal(&intake, error),
+    }
+}
+
+struct Upload {
+    chunks: BodyDataStream,
+    received: Vec<u8>,
+    ended: bool,
+}
+
+impl Upload {
+    async fn read(
+        mut self,
+        allowance: &Allowance,
+        mut declared: Option<usize>,
+        is_grpc: bool,
+    ) -> Result<(Bytes, OwnedSemaphorePermit)> {
+        if is_grpc {
+            self.read_past(GRPC_PREFIX_BYTES - 1).await?;
+            let prefix = self.received.first_chunk::<GRPC_PREFIX_BYTES>();
+            let length = prefix.map_or(0, |[_, length @ ..]| u32::from_be_bytes(*length));
+            declared = Some(GRPC_PREFIX_BYTES + length as usize);
+        } else if declared.is_none() {
+            self.read_past(UNDECLARED_BYTES).await?;
+            declared = self.ended.then_some(self.received.len());
+        }
+        let limit = if is_grpc {
+            MAX_MESSAGE_BYTES
+        } else {
+            MAX_REQUEST_BYTES
+        };
+        let length = declared.unwrap_or(limit);
+        if length > limit {
+            return Err(self.too_large());
+        }
+        let share = allowance.take(length).await?;
+        let missing = declared.unwrap_or(0).saturating_sub(self.received.len());
+        self.received.reserve_exact(missing);
+        self.read_past(length).await?;
+        if self.received.len() > length {
+            return Err(self.too_large());
+        }
+        Ok((self.received.into(), share))
+    }
+
+    /// Reads until it has more than `length` bytes, or the body ends.
+    async fn read_past(&mut self, length: usize) -> Result<()> {
+        while !self.ended && self.received.len() <= length {
+            match timeout(LONGEST_SILENCE, self.chunks.next()).await {
+                Ok(Some(Ok(chunk))) => self.received.extend_from_slice(&chunk),
+                Ok(None) => self.ended = true,
+                Ok(Some(Err(_))) | Err(_) => {
+                    let cause = "the request's body stopped before its end; send it again";
+                    return Err(PipelineError::Unavailable(cause.into()));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Many clients see a refusal only if they can finish sending, so the rest is read and dropped.
+    fn too_large(self) -> PipelineError {
+        let rest = self
+            .chunks
+            .take_while(|chunk| std::future::ready(chunk.is_ok()));
+        tokio::spawn(timeout(LONGEST_SILENCE, rest.count()));
+        PipelineError::TooLarge(format!(
+            "the request is larger than the limit of {} MiB; send fewer rows at a time",
+            MAX_REQUEST_BYTES >> 20
+        ))
+    }
+}

@@ -1,0 +1,76 @@
+//! An ingest node's counters. They start at zero with the process.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use super::request::Receipt;
+use crate::entry::Kind;
+use crate::error::PipelineError;
+
+type CounterBy = Family<[(&'static str, &'static str); 1], Counter>;
+
+#[derive(Clone, Default)]
+pub(crate) struct Metrics {
+    accepted: CounterBy,
+    rejected: CounterBy,
+    refused: CounterBy,
+    unknown_values: Counter,
+    warned_of_unknown: Arc<AtomicBool>,
+    pub spool_bytes: Gauge,
+    pub relayed_bytes: Counter,
+}
+
+impl Metrics {
+    pub fn registered(registry: &mut Registry) -> Self {
+        let metrics = Self::default();
+        let registry = registry.sub_registry_with_prefix("headrace_ingest");
+        let help = "Rows acknowledged, repeats included";
+        registry.register("rows_accepted", help, metrics.accepted.clone());
+        let help = "Rows that did not fit the table and were kept as rejects";
+        registry.register("rows_rejected", help, metrics.rejected.clone());
+        let help = "Requests of which nothing was kept";
+        registry.register("requests_refused", help, metrics.refused.clone());
+        let help = "Values dropped because they name no column";
+        registry.register("unknown_fields", help, metrics.unknown_values.clone());
+        let help = "Bytes that are acknowledged and have no other copy yet";
+        registry.register("spool_bytes", help, metrics.spool_bytes.clone());
+        let help = "Bytes that Kafka has acknowledged";
+        registry.register("relayed_bytes", help, metrics.relayed_bytes.clone());
+        for kind in [Kind::Events, Kind::Outcomes] {
+            for family in [&metrics.accepted, &metrics.rejected] {
+                family.get_or_create_owned(&[("kind", kind.name())]);
+            }
+        }
+        metrics
+    }
+
+    pub(super) fn count(&self, kind: Kind, receipt: &Receipt) {
+        let kind = [("kind", kind.name())];
+        self.accepted.get_or_create(&kind).inc_by(receipt.accepted);
+        (self.rejected.get_or_create(&kind)).inc_by(receipt.rejected_count);
+        self.unknown_values.inc_by(receipt.unknown_values);
+        if let Some(name) = receipt.unknown_fields.first()
+            && !self.warned_of_unknown.swap(true, Ordering::Relaxed)
+        {
+            tracing::warn!(
+                "a sender has fields that the table lacks, such as {name:?}, and they are not \
+                 kept; headrace_ingest_unknown_fields_total counts them from here on"
+            );
+        }
+    }
+
+    pub(super) fn count_refusal(&self, error: &PipelineError) {
+        let reason = match error {
+            PipelineError::Invalid(_) => "invalid",
+            PipelineError::TooLarge(_) => "too_large",
+            PipelineError::Busy(_) => "busy",
+            _ => "unavailable",
+        };
+        self.refused.get_or_create(&[("reason", reason)]).inc();
+    }
+}

@@ -1,0 +1,214 @@
+//! One request, from its payload to the bodies of its spool entries.
+
+use std::collections::BTreeMap;
+use std::num::NonZero;
+use std::ops::Range;
+
+use bytes::Bytes;
+use headrace_table::Keys;
+use serde::Serialize;
+
+use crate::decode::{self, MAX_REQUEST_BYTES, Rejected};
+use crate::entry::{Body, FileRows, Identity, Kind, Rows};
+use crate::error::{PipelineError, Result};
+use crate::files;
+use crate::join::JoinKey;
+use crate::shape::Shape;
+
+const MAX_NAME_BYTES: usize = 256;
+/// The most rejected rows, and the most unknown fields, that a reply lists.
+const MAX_LISTED: usize = 1_000;
+/// A decoded batch, its Arrow stream, and that stream compressed and sealed.
+const WORKING_BYTES_PER_BYTE: usize = 4;
+
+pub(crate) struct Request {
+    pub kind: Kind,
+    pub payload: Payload,
+    /// Becomes the rows' `_producer`. May be empty.
+    pub producer: String,
+    pub numbering: Numbering,
+}
+
+pub(crate) enum Payload {
+    Arrow(Bytes),
+    Json(Bytes),
+}
+
+pub(crate) enum Numbering {
+    None,
+    Sequence(u64),
+    File {
+        hash: [u8; 32],
+        rows: Vec<Range<u64>>,
+    },
+}
+
+pub(crate) struct Prepared {
+    pub schema_version: u32,
+    /// One for each shard, with rows or without: a lane and a producer's sequence have no holes.
+    pub bodies: Vec<Body>,
+    pub accepted: u64,
+    pub rejected: Vec<Rejected>,
+    unknown_fields: BTreeMap<String, u64>,
+}
+
+impl Prepared {
+    pub fn is_clean(&self) -> bool {
+        self.rejected.is_empty() && self.unknown_fields.is_empty()
+    }
+}
+
+impl Request {
+    pub fn check(&self) -> Result<()> {
+        let ascend = |rows: &[Range<u64>]| {
+            rows.iter().all(|range| range.start <= range.end)
+                && rows.windows(2).all(|pair| pair[0].end <= pair[1].start)
+        };
+        let fault = match &self.numbering {
+            _ if self.producer.len() > MAX_NAME_BYTES => {
+                format!("the producer's id is longer than {MAX_NAME_BYTES} bytes; shorten it")
+            }
+            Numbering::Sequence(_) if self.producer.is_empty() => {
+                "a sequence means nothing without a producer id; give both".into()
+            }
+            Numbering::Sequence(u64::MAX) => format!("a sequence must be below {}", u64::MAX),
+            Numbering::File { rows, .. } if !ascend(rows) => {
+                "a file's row ranges must ascend and not overlap".into()
+            }
+            _ => return Ok(()),
+        };
+        Err(PipelineError::Invalid(fault))
+    }
+
+    /// About how much memory [`Self::prepare`] will need.
+    pub fn working_bytes(&self) -> usize {
+        const GZIP: &[u8] = &[0x1f, 0x8b];
+        const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
+        match &self.payload {
+            Payload::Json(bytes) if bytes.starts_with(GZIP) || bytes.starts_with(ZSTD) => {
+                MAX_REQUEST_BYTES
+            }
+            Payload::Json(bytes) | Payload::Arrow(bytes) => WORKING_BYTES_PER_BYTE * bytes.len(),
+        }
+    }
+
+    pub fn prepare(
+        &self,
+        shape: &Shape,
+        shards: Option<NonZero<u8>>,
+        keys: &Keys,
+    ) -> Result<Prepared> {
+        let schema = shape.of(self.kind)?;
+        let decoded = match &self.payload {
+            Payload::Arrow(bytes) => decode::arrow_ipc(bytes.clone(), schema)?,
+            Payload::Json(bytes) => decode::json(bytes, schema, &decode::Options::default())?,
+        };
+        let file_numbers = self.file_numbers(&decoded)?;
+        let rows = Rows {
+            kind: self.kind,
+            schema_version: shape.schema.version,
+            producer: self.producer.clone(),
+            batch: decoded.batch,
+            places: Vec::new(),
+        };
+        let body = |rows: &Rows, indexes: &mut dyn Iterator<Item = u32>| {
+            let identity = match &self.numbering {
+                Numbering::None => None,
+                Numbering::Sequence(sequence) => Some(Identity::Sequence(*sequence)),
+                Numbering::File { hash, .. } => Some(Identity::File(FileRows::new(
+                    files::claim_key(keys, hash),
+                    indexes.map(|index| file_numbers[index as usize]),
+                ))),
+            };
+            Ok(Body {
+                rows: Some(rows.pack()?),
+                identity,
+                farewell: false,
+            })
+        };
+        let bodies = match shards.filter(|shards| shards.get() > 1) {
+            None => vec![body(&rows, &mut (0..rows.len() as u32))?],
+            Some(shards) => (split(&rows, shape, shards, keys).into_iter())
+                .map(|indexes| body(&rows.take(indexes.clone())?, &mut indexes.into_iter()))
+                .collect::<Result<_>>()?,
+        };
+        Ok(Prepared {
+            schema_version: rows.schema_version,
+            bodies,
+            accepted: rows.len() as u64,
+            rejected: decoded.rejected,
+            unknown_fields: decoded.unknown_fields,
+        })
+    }
+
+    /// The good rows' numbers in their file. A rejected row's is not claimed, so it can come again.
+    fn file_numbers(&self, decoded: &decode::Decoded) -> Result<Vec<u64>> {
+        let Numbering::File { rows, .. } = &self.numbering else {
+            return Ok(Vec::new());
+        };
+        let given: u64 = rows.iter().map(|range| range.end - range.start).sum();
+        let sent = decoded.batch.num_rows() + decoded.rejected.len();
+        if given != sent as u64 {
+            return Err(PipelineError::Invalid(format!(
+                "the request has {sent} rows but numbers {given}; give one number for each row"
+            )));
+        }
+        let all: Vec<u64> = rows.iter().cloned().flatten().collect();
+        let good = decoded.numbers.iter().cloned().flatten();
+        Ok(good.map(|row| all[row as usize]).collect())
+    }
+}
+
+/// The indexes of each shard's rows.
+fn split(rows: &Rows, shape: &Shape, shards: NonZero<u8>, keys: &Keys) -> Vec<Vec<u32>> {
+    let columns = shape.key_columns.iter();
+    let columns = columns.filter_map(|column| rows.batch.column_by_name(&column.name).cloned());
+    let mut indexes = vec![Vec::new(); shards.get().into()];
+    for (index, key) in (0..).zip(JoinKey::of_rows(keys, &Vec::from_iter(columns))) {
+        indexes[key.map_or(0, |key| key.shard(shards))].push(index);
+    }
+    indexes
+}
+
+/// The answer to a request, and the body of its HTTP reply.
+#[derive(Serialize)]
+pub(super) struct Receipt {
+    pub accepted: u64,
+    pub rejected: Vec<RejectedRow>,
+    /// Stated only where the list is cut short.
+    #[serde(skip_serializing_if = "fits_list")]
+    pub rejected_count: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unknown_fields: Vec<String>,
+    #[serde(skip)]
+    pub unknown_values: u64,
+}
+
+fn fits_list(count: &u64) -> bool {
+    *count <= MAX_LISTED as u64
+}
+
+#[derive(Serialize)]
+pub(super) struct RejectedRow {
+    pub line: u64,
+    pub column: Option<String>,
+    pub reason: String,
+}
+
+impl Receipt {
+    pub fn of(prepared: &Prepared) -> Self {
+        let listed = prepared.rejected.iter().take(MAX_LISTED);
+        let unknown = &prepared.unknown_fields;
+        Self {
+            accepted: prepared.accepted,
+            rejected: Vec::from_iter(listed.map(|row| RejectedRow {
+                line: row.line,
+                column: row.column.clone(),
+                reason: row.reason.clone(),
+            })),
+            rejected_count: prepared.rejected.len() as u64,
+            unknown_fields: unknown.keys().take(MAX_LISTED).cloned().collect(),
+            unknown_values: unknown.values().sum(),
+        }
+    }
+}

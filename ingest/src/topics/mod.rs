@@ -1,0 +1,324 @@
+//! Reads topics that others write into rows for the compactor.
+//!
+//! A record is known by its offset, and is one row, one reject or a tombstone. Its accept time is
+//! its Kafka timestamp, so a backlog joins as it would have live. Rejects are stored before their
+//! offsets can be committed.
+
+mod avro;
+mod registry;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use headrace_table::{ClaimKey, Keys, Table, Timestamp};
+use rdkafka::Message;
+use rdkafka::message::OwnedMessage;
+
+use self::registry::SchemaRegistry;
+use crate::budget::Budget;
+use crate::compactor::{Metrics, blocking};
+use crate::config::{SourceConfig, SourceFormat, SourceRows, SourceStart};
+use crate::decode::{self, Decoded, Rejected};
+use crate::entry::{Kind, Rows};
+use crate::error::{PipelineError, Result};
+use crate::files::RejectStore;
+use crate::kafka::{Fetched, FirstOffset, Reached, TopicReader, is_source_of};
+use crate::log::Offsets;
+use crate::shape::Shapes;
+use crate::{KafkaConfig, Pipeline};
+
+/// Accept times are rounded up to this many microseconds, so that neighbours share a batch.
+const TIME_STEP: i64 = 100_000;
+
+pub(crate) struct TopicRead {
+    pub topic: Arc<str>,
+    pub kind: Kind,
+    pub pieces: Vec<Piece>,
+    /// No record still to come will have this accept time or an earlier one.
+    pub complete_through: Timestamp,
+}
+
+/// Neighbouring records of one partition, with one accept time.
+pub(crate) struct Piece {
+    pub source: Arc<str>,
+    pub claim_key: ClaimKey,
+    /// Follows the partition's last piece with no hole, whatever transactions left out.
+    pub offsets: Range<u64>,
+    pub time: Timestamp,
+    pub rows: Option<Rows>,
+    pub row_offsets: Vec<u64>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Topics {
+    kafka: KafkaConfig,
+    table: Table,
+    keys: Arc<Keys>,
+    shapes: Arc<Shapes>,
+    memory: usize,
+    metrics: Metrics,
+}
+
+impl Topics {
+    /// `None` if the config names no such topic.
+    pub fn new(pipeline: &Pipeline, budget: Budget, metrics: &Metrics) -> Result<Option<Self>> {
+        let Some(kafka) = pipeline.kafka.as_ref().filter(|k| !k.sources.is_empty()) else {
+            return Ok(None);
+        };
+        let shapes = Shapes::new(&pipeline.table, pipeline.join.as_ref())?;
+        for source in &kafka.sources {
+            shapes.current()?.of(source.holds.into())?;
+        }
+        Ok(Some(Self {
+            kafka: kafka.clone(),
+            table: pipeline.table.clone(),
+            keys: Arc::clone(&pipeline.keys),
+            shapes: Arc::new(shapes),
+            memory: budget.fetched / (1 + kafka.sources.len()),
+            metrics: metrics.clone(),
+        }))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        self.kafka.sources.iter().map(|source| source.topic.clone())
+    }
+
+    pub fn covers(&self, source: &str) -> bool {
+        self.names().any(|topic| is_source_of(&topic, source))
+    }
+
+    pub fn read(&self, offsets: &Offsets) -> BoxStream<'static, Result<TopicRead>> {
+        let streams = self.kafka.sources.iter().map(|source| {
+            let topic = Topic::new(self, source, offsets);
+            futures::stream::try_unfold(topic, |mut topic| async move {
+                Ok(topic.next().await?.map(|read| (read, topic)))
+            })
+            .boxed()
+        });
+        futures::stream::select_all(streams).boxed()
+    }
+}
+
+impl From<SourceRows> for Kind {
+    fn from(rows: SourceRows) -> Self {
+        match rows {
+            SourceRows::Events => Self::Events,
+            SourceRows::Outcomes => Self::Outcomes,
+        }
+    }
+}
+
+struct Partition {
+    claim_key: ClaimKey,
+    next: u64,
+    /// The accept time of the last piece. It never goes back.
+    time: Timestamp,
+}
+
+struct Topic {
+    shared: Topics,
+    name: Arc<str>,
+    kind: Kind,
+    fetched: BoxStream<'static, Result<Fetched>>,
+    /// `None` for JSON.
+    registry: Option<SchemaRegistry>,
+    rejects: RejectStore,
+    partitions: BTreeMap<Arc<str>, Partition>,
+    warned_of_unknown: bool,
+}
+
+impl Topic {
+    fn new(shared: &Topics, source: &SourceConfig, offsets: &Offsets) -> Self {
+        let first = match source.start {
+            SourceStart::Earliest => FirstOffset::Earliest,
+            SourceStart::Latest => FirstOffset::Latest,
+        };
+        let registry = source.schema_registry.as_deref();
+        let registry = registry.filter(|_| source.format == SourceFormat::Avro);
+        Self {
+            shared: shared.clone(),
+            name: source.topic.as_str().into(),
+            kind: source.holds.into(),
+            fetched: TopicReader::read(&shared.kafka, &source.topic, offsets, first, shared.memory),
+            registry: registry.map(SchemaRegistry::new),
+            rejects: RejectStore::new(shared.table.clone(), Arc::clone(&shared.keys)),
+            partitions: BTreeMap::new(),
+            warned_of_unknown: false,
+        }
+    }
+
+    async fn next(&mut self) -> Result<Option<TopicRead>> {
+        let pieces = match self.fetched.next().await.transpose()? {
+            None => return Ok(None),
+            Some(Fetched::Records(records)) => self.decode(records).await?,
+            Some(Fetched::Surveyed { as_of, partitions }) => {
+                let passed = |reached| self.pass_to(reached, as_of);
+                partitions.into_iter().map(passed).collect()
+            }
+        };
+        let earliest = self
+            .partitions
+            .values()
+            .map(|partition| partition.time.0)
+            .min();
+        Ok(Some(TopicRead {
+            topic: Arc::clone(&self.name),
+            kind: self.kind,
+            pieces,
+            complete_through: Timestamp(earliest.unwrap_or(0) - 1),
+        }))
+    }
+
+    /// A quiet partition still moves on: past transaction markers, and in time.
+    fn pass_to(&mut self, reached: Reached, as_of: Timestamp) -> Piece {
+        let Topics { table, keys, .. } = &self.shared;
+        let partition = self.partitions.entry(Arc::clone(&reached.source));
+        let partition = partition.or_insert_with_key(|source| {
+            let salt = table.sources().remove(&**source).and_then(|s| s.note);
+            let name = format!("{source}/{}", salt.unwrap_or_default());
+            Partition {
+                claim_key: keys.keyed_hash("partition", name.as_bytes()).into(),
+                next: reached.offset,
+                time: Timestamp(0),
+            }
+        });
+        let time = if reached.caught_up {
+            as_of
+        } else {
+            partition.time
+        };
+        partition.advance(reached.source, reached.offset, time)
+    }
+
+    async fn decode(&mut self, mut records: Vec<(Arc<str>, OwnedMessage)>) -> Result<Vec<Piece>> {
+        if let Some(registry) = &mut self.registry {
+            let values: Vec<&[u8]> = records.iter().filter_map(|(_, r)| r.payload()).collect();
+            registry.learn(&values).await;
+        }
+        records.sort_by_key(|(_, record)| record.partition());
+        let now = self.shared.table.now();
+        let accept_time = |record: &OwnedMessage| {
+            let millis = record.timestamp().to_millis().filter(|&millis| millis > 0);
+            let micros = millis.map_or(now.0, |millis| millis.saturating_mul(1_000).min(now.0));
+            Timestamp((micros + TIME_STEP - 1) / TIME_STEP * TIME_STEP)
+        };
+
+        let (mut pieces, mut rest) = (Vec::new(), records.as_slice());
+        while let Some((source, first)) = rest.first() {
+            let time = accept_time(first).max(self.partitions[source].time);
+            let belongs = |(s, r): &&(Arc<str>, _)| s == source && accept_time(r) <= time;
+            let neighbours;
+            (neighbours, rest) = rest.split_at(rest.iter().take_while(belongs).count());
+            pieces.push(self.decode_piece(neighbours, time).await?);
+        }
+        Ok(pieces)
+    }
+
+    async fn decode_piece(
+        &mut self,
+        records: &[(Arc<str>, OwnedMessage)],
+        time: Timestamp,
+    ) -> Result<Piece> {
+        let (mut schema_version, mut decoded) = blocking(|| self.decode_rows(records))?;
+        // The topic's writers may know of a schema change before this process does.
+        let is_clean = decoded.rejected.is_empty() && decoded.unknown_fields.is_empty();
+        if !is_clean && self.shared.table.refresh().await?.schema_version != schema_version {
+            (schema_version, decoded) = blocking(|| self.decode_rows(records))?;
+        }
+        self.count(records, &decoded);
+
+        let (source, last) = records.last().expect("a piece has a record");
+        let partition = self.partitions.get_mut(source).expect("surveyed first");
+        let mut piece = partition.advance(Arc::clone(source), last.offset() as u64 + 1, time);
+        // One at a time, so that a record which is read again is still stored once.
+        for rejected in decoded.rejected {
+            let place = Some((&**source, rejected.row));
+            (self
+                .rejects
+                .keep_request(self.kind.into(), place, vec![rejected]))
+            .await?;
+        }
+        piece.row_offsets = decoded.numbers.into_iter().flatten().collect();
+        piece.rows = Some(Rows {
+            kind: self.kind,
+            schema_version,
+            producer: format!("kafka/{}", self.name),
+            batch: decoded.batch,
+            places: Vec::new(),
+        });
+        Ok(piece)
+    }
+
+    /// Rows and rejects are numbered by their offsets.
+    fn decode_rows(&self, records: &[(Arc<str>, OwnedMessage)]) -> Result<(u32, Decoded)> {
+        let (mut objects, mut unreadable) = (Vec::new(), Vec::new());
+        for (_, record) in records {
+            let (Some(value), offset) = (record.payload(), record.offset() as u64) else {
+                continue;
+            };
+            let json = match &self.registry {
+                _ if value.is_empty() => Err("the record is empty".into()),
+                Some(registry) => registry.to_json(value).map(std::borrow::Cow::Owned),
+                None => Ok(without_framing(value).into()),
+            };
+            match json {
+                Ok(json) => objects.push((offset, json)),
+                Err(reason) => unreadable.push(Rejected {
+                    row: offset,
+                    line: offset,
+                    column: None,
+                    reason,
+                    raw: value[..value.len().min(decode::MAX_ROW_BYTES)].to_vec(),
+                }),
+            }
+        }
+        let (shape, options) = (self.shared.shapes.current()?, decode::Options::default());
+        let objects = objects
+            .iter()
+            .map(|(offset, json)| (*offset, *offset, &**json));
+        let decoded = decode::Form::json(&options).reread(objects, shape.of(self.kind)?, &options);
+        let mut decoded = decoded.map_err(PipelineError::from)?;
+        decoded.rejected.append(&mut unreadable);
+        Ok((shape.schema.version, decoded))
+    }
+
+    fn count(&mut self, records: &[(Arc<str>, OwnedMessage)], decoded: &Decoded) {
+        let metrics = &self.shared.metrics;
+        let tombstones = records.iter().filter(|(_, r)| r.payload().is_none());
+        metrics.tombstones.inc_by(tombstones.count() as u64);
+        (metrics.rejected_records).inc_by(decoded.rejected.len() as u64);
+        (metrics.unknown_fields).inc_by(decoded.unknown_fields.values().sum());
+        if let Some(name) = decoded.unknown_fields.keys().next()
+            && !std::mem::replace(&mut self.warned_of_unknown, true)
+        {
+            let topic = &self.name;
+            tracing::warn!("topic {topic:?} has fields that the table lacks, such as {name:?}");
+        }
+    }
+}
+
+impl Partition {
+    /// The piece that reaches `offset`, with no rows yet.
+    fn advance(&mut self, source: Arc<str>, offset: u64, time: Timestamp) -> Piece {
+        self.time = self.time.max(time);
+        Piece {
+            source,
+            claim_key: self.claim_key,
+            offsets: std::mem::replace(&mut self.next, offset)..offset,
+            time: self.time,
+            rows: None,
+            row_offsets: Vec::new(),
+        }
+    }
+}
+
+/// Confluent's JSON Schema serializer puts a zero and a schema id ahead of the text.
+fn without_framing(value: &[u8]) -> &[u8] {
+    match value {
+        [0, _, _, _, _, json @ ..] if !json.is_empty() => json,
+        json => json,
+    }
+}
