@@ -1,0 +1,114 @@
+"""Streams simulated clicks through an embedded Headrace into a DLRM that trains as they arrive."""
+
+import argparse
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+import headrace
+from examples.train_dlrm import score, test_then_train
+from testbed.process import unwind_on_sigterm
+from testbed.project import Project
+from testbed.traffic import COLUMNS, Traffic
+
+SENDS_A_SECOND = 10
+REPORT_SECONDS = 3
+
+CONFIG = {"table": {"name": "clicks", "commit_interval": "200ms"}, "columns": COLUMNS}
+JOB = {
+    "name": "demo",
+    "batch_size": 1024,
+    "follow": True,
+    "max_wait": "500ms",
+    "freshness_sla": "5s",
+    "passthrough": ["_accept_time"],
+    "labels": [{"columns": ["click"]}],
+    "dense": [{"columns": ["I*"], "ops": [{"op": "clamp", "min": 0}, {"op": "log1p"}]}],
+    "sparse": [{"columns": ["C*"], "ops": [{"op": "hash", "buckets": 5003}]}],
+}
+
+
+def produce(url: str, sends: int, rows_a_send: int, stop: threading.Event) -> None:
+    traffic = Traffic()
+    start = time.monotonic()
+    with headrace.Producer(url) as producer:
+        for send in range(sends):
+            if stop.wait(start + send / SENDS_A_SECOND - time.monotonic()):
+                return
+            producer.send(traffic.rows(rows_a_send))
+
+
+def ages(batch: headrace.Batch) -> list[float]:
+    """Seconds since the pipeline accepted each row."""
+    accepted = batch.passthrough["_accept_time"].cast(pa.int64()).to_numpy()
+    return list(time.time() - accepted / 1e6)
+
+
+def report_training(loader: headrace.Loader, total_rows: int) -> None:
+    print("Each batch is scored before the model learns from it. Freshness is the time from")
+    print("a row's acceptance until the model has trained on it.\n")
+    print(f"{'rows':>9} {'rows/s':>7} {'fresh p50':>10} {'fresh p99':>10} {'loss':>7} {'AUC':>7}")
+    rows, last_report = 0, time.monotonic()
+    logits, labels, freshness = [], [], []
+    for batch, batch_logits in test_then_train(loader):
+        rows += len(batch)
+        logits.append(batch_logits)
+        labels.append(torch.from_numpy(batch.labels).flatten())
+        freshness += ages(batch)
+        elapsed = time.monotonic() - last_report
+        if elapsed >= REPORT_SECONDS or rows == total_rows:
+            loss, auc = score(torch.cat(logits), torch.cat(labels))
+            median, tail = np.percentile(freshness, [50, 99])
+            rate = len(freshness) / elapsed
+            print(
+                f"{rows:>9,} {rate:>7,.0f} {median:>8.2f} s {tail:>8.2f} s {loss:>7.4f} {auc:>7.4f}",
+                flush=True,
+            )
+            logits, labels, freshness, last_report = [], [], [], time.monotonic()
+        if rows == total_rows:
+            print(f"\nThe model trained on all {rows:,} rows that were sent.")
+            return
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="make demo ARGS=", description=__doc__)
+    parser.add_argument("--seconds", type=int, default=45, help="how long traffic flows")
+    parser.add_argument("--rate", type=int, default=5000, help="events a second")
+    arguments = parser.parse_args()
+    if arguments.seconds < 1 or arguments.rate < SENDS_A_SECOND:
+        parser.error(f"--seconds must be at least 1, and --rate at least {SENDS_A_SECOND}")
+    sends, rows_a_send = arguments.seconds * SENDS_A_SECOND, arguments.rate // SENDS_A_SECOND
+
+    unwind_on_sigterm()
+    torch.set_num_threads(1)  # the pipeline and the traffic need a core too
+    stop = threading.Event()
+    with (
+        tempfile.TemporaryDirectory(prefix="headrace-demo-") as folder,
+        Project(Path(folder), CONFIG) as project,
+        ThreadPoolExecutor() as background,
+    ):
+        project.run("init")
+        service = project.serve()
+        print(f"Headrace is serving at {service.url}. Ctrl-C stops everything.")
+        with headrace.Loader(service.url, JOB) as loader:
+            sending = background.submit(produce, service.url, sends, rows_a_send, stop)
+            # Without this, a producer that failed would leave the trainer waiting for ever.
+            sending.add_done_callback(lambda done: done.exception() and loader.close())
+            try:
+                report_training(loader, sends * rows_a_send)
+            finally:
+                stop.set()
+            sending.result()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
