@@ -64,7 +64,8 @@ class Broker(Process):
     """A formatted broker. After `kill` or `stop`, `start` brings it back with its data and port."""
 
     def __init__(self, folder: Path, settings: Mapping[str, str] | None = None) -> None:
-        self.address = f"127.0.0.1:{free_port()}"
+        self.port = free_port()
+        self.address = f"127.0.0.1:{self.port}"
         controller = f"127.0.0.1:{free_port()}"
         properties = {
             **SINGLE_NODE,
@@ -80,7 +81,15 @@ class Broker(Process):
 
         java = [*JAVA, "-cp", f"{fetch_jars()}/*"]
         cluster = uuid.uuid4().hex[:21] + "A"  # 16 bytes in base64, never starting with a dash
-        storage_tool = [*java, "kafka.tools.StorageTool", "format", "-t", cluster, "-c", config]
+        storage_tool = [
+            *java,
+            "kafka.tools.StorageTool",
+            "format",
+            "-t",
+            cluster,
+            "-c",
+            str(config),
+        ]
         formatter = Process("Kafka's storage tool", storage_tool, folder / "format.log")
         formatter.spawn()
         if formatter.wait(120) != 0:
