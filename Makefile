@@ -40,14 +40,16 @@ lint: ## rustfmt, clippy, ruff and mypy
 	$(PYTHON) -m mypy
 
 bench: setup ## measure Headrace beside its peers; ARGS=--help lists the parts
+	@scripts/system-packages kafka
 	@scripts/python-packages test bench
 	@scripts/with-build-cache scripts/install-native floor
 	@$(PYTHON) -m testbed.bench $(ARGS)
 
-chaos: setup ## inject 200 faults under load, then audit every row
+chaos: setup ## inject 200 faults under load and audit every row, without and with a join
 	@scripts/system-packages kafka
 	@scripts/python-packages test
 	@$(PYTHON) -m testbed.chaos $(ARGS)
+	@$(PYTHON) -m testbed.chaos --join $(ARGS)
 
 chaos-sabotage: setup ## show that the audit fails once dedupe or fencing is off
 	@scripts/system-packages kafka

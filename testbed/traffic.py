@@ -145,7 +145,7 @@ class Traffic:
         return pa.RecordBatch.from_pydict(columns)
 
     def _draw(self, random: np.random.Generator, rows: int) -> _Features:
-        null_shares = {name: shape.null_share for name, shape in (*COUNTS.items(), *IDS.items())}
+        null_shares = {name: shape.null_share for name, shape in (COUNTS | IDS).items()}
         # In the real log, columns with the same share of nulls are null together.
         masks = {share: random.random(rows) < share for share in sorted(set(null_shares.values()))}
         return _Features(

@@ -3,12 +3,12 @@
 import argparse
 from collections.abc import Callable
 
-from testbed.bench import accelerator, importing, ingesting, report
+from testbed.bench import accelerator, importing, ingesting, memory, report
 from testbed.bench.reading import TITLES, Reading
 from testbed.bench.workloads import WORKLOADS
 from testbed.process import unwind_on_sigterm
 
-PARTS = ["in-process", "remote", "threads", "accelerator", "import", "ingest"]
+PARTS = ["in-process", "remote", "threads", "accelerator", "import", "ingest", "memory"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -39,6 +39,7 @@ def main() -> None:
         "accelerator": accelerator.measure,
         "import": lambda: importing.measure(arguments.passes),
         "ingest": ingesting.measure,
+        "memory": memory.measure,
     }
     for part in ["machine", *(arguments.parts or PARTS)]:
         text = measures[part]()

@@ -79,7 +79,7 @@ def transform(rows: pa.RecordBatch, workload: Workload) -> Chunk:
 
     for name in workload.bucketized:
         numbers = _slots(rows[name])
-        buckets = np.sum([numbers > border for border in BORDERS], axis=0, dtype=np.int8)
+        buckets = np.array([numbers > border for border in BORDERS]).sum(axis=0, dtype=np.int8)
         add_single(buckets, valid(rows[name]))
 
     return chunk

@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import logging
 import os
 import shutil
 import tempfile
@@ -34,7 +35,7 @@ def _local_ray() -> Any:
         num_cpus=len(os.sched_getaffinity(0)),
         object_store_memory=2 << 30,
         include_dashboard=False,
-        logging_level="error",
+        logging_level=logging.ERROR,
         _node_ip_address="127.0.0.1",
         _temp_dir=str(home),
     )
