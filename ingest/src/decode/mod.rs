@@ -14,6 +14,7 @@ mod compression;
 mod delimited;
 mod encoding;
 mod error;
+mod infer;
 mod json;
 mod names;
 mod options;
@@ -29,8 +30,14 @@ use arrow_array::RecordBatch;
 
 pub use arrow::{arrow_ipc, conform};
 pub use error::DecodeError;
+pub use infer::Inferred;
 pub use options::{DecimalMark, Options, TimeFormat};
 pub use text::{Form, TextReader, json};
+
+pub(crate) use arrow::Conformer;
+pub(crate) use compression::Compression;
+pub(crate) use infer::{infer_arrow, infer_text};
+pub(crate) use text::absent_note;
 
 /// The most bytes in a request, after decompression.
 pub const MAX_REQUEST_BYTES: usize = 64 << 20;
@@ -58,6 +65,20 @@ pub struct Decoded {
     pub rejected: Vec<Rejected>,
     /// Fields that match no column, and how many values each had.
     pub unknown_fields: BTreeMap<String, u64>,
+}
+
+impl Decoded {
+    /// The same rows as part of a longer input, in which `first` rows come before them.
+    pub(crate) fn numbered_from(mut self, first: u64) -> Self {
+        for range in &mut self.numbers {
+            *range = first + range.start..first + range.end;
+        }
+        for rejected in &mut self.rejected {
+            rejected.row += first;
+            rejected.line += first;
+        }
+        self
+    }
 }
 
 /// A row that does not fit the table.

@@ -128,6 +128,10 @@ impl Rows {
         }
     }
 
+    pub(super) fn kept(&self) -> usize {
+        self.kept
+    }
+
     /// Roughly the bytes held. Lists of short numbers take a few times more.
     pub(super) fn weight(&self) -> usize {
         self.weight

@@ -184,11 +184,18 @@ impl<'a> TextReader<'a> {
         self.notes.iter().cloned().chain(latin1).collect()
     }
 
-    /// The next rows, which take about `bytes` of memory, or `None` at the end.
-    pub fn next_batch(&mut self, bytes: usize) -> Result<Option<Decoded>, DecodeError> {
+    /// The next rows, or `None` at the end: at most `count` good ones, in about `bytes` of memory.
+    pub fn next_batch(
+        &mut self,
+        count: usize,
+        bytes: usize,
+    ) -> Result<Option<Decoded>, DecodeError> {
         let (window, rows) = (&mut self.window, &mut self.rows);
         let mut more = true;
-        while more && rows.weight() < bytes.clamp(1, MAX_DECODED_BYTES) {
+        while more
+            && rows.kept() < count.max(1)
+            && rows.weight() < bytes.clamp(1, MAX_DECODED_BYTES)
+        {
             more = match &mut self.parser {
                 Parser::Json(framing, parser) => framing.read_row(window, parser, rows)?,
                 Parser::Delimited(parser) => parser.read_row(window, rows)?,

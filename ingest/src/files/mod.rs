@@ -1,12 +1,30 @@
-//! Files in: `import`, `send` and the rejects store.
+//! Files in: straight into the table (`import`) or through an ingest service (`send`).
+//!
+//! A file is known by the hash of its content, and its rows by their numbers. The table claims a
+//! row's number in the commit that adds it, and refuses a second claim. So a row arrives once,
+//! however often and by whichever way its file is loaded. Bad rows go to the [`RejectStore`].
 
+mod content;
+mod destination;
 mod error;
+mod import;
+mod infer;
+mod load;
+mod parquet;
+mod reader;
 mod rejects;
+mod send;
+mod source;
+mod stash;
 
 use headrace_table::Keys;
 
+pub use destination::Destination;
 pub use error::FileError;
-pub use rejects::{Reject, RejectStore};
+pub use infer::infer_columns;
+pub use load::{LoadOptions, Report, load};
+pub use rejects::{Reject, RejectStore, Replay, Replayed};
+pub use source::Source;
 
 /// What a set of rows is, which decides their columns and their way into the table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize)]

@@ -13,7 +13,7 @@ use arrow_array::{
 use arrow_schema::{ArrowError, DataType, Field, Fields, SchemaRef};
 
 use super::cells::{Cells, Family, row_as_json};
-use super::flatten::{Leaf, item_type, leaves};
+use super::flatten::{Leaf, describe, item_type, leaves};
 use super::size::row_sizes;
 use crate::decode::column::Column;
 use crate::decode::names::{Names, some_of};
@@ -121,7 +121,7 @@ impl Conformer {
     }
 
     /// Takes the memory that the rows need out of `budget`, before using it.
-    pub(super) fn conform_within(
+    pub(crate) fn conform_within(
         &self,
         batch: &RecordBatch,
         budget: &mut usize,
@@ -313,7 +313,8 @@ fn check_types(input: &DataType, field: &Field) -> Result<(), DecodeError> {
     Err(DecodeError::Column {
         column: field.name().clone(),
         reason: format!(
-            "values of type {input} cannot be stored as {}; convert the column, or leave it out",
+            "{} cannot be stored as {}; convert the column, or leave it out",
+            describe(input),
             Column::new(field)?.type_name()
         ),
     })

@@ -68,6 +68,18 @@ pub(crate) fn item_type(data_type: &DataType) -> Option<&DataType> {
     }
 }
 
+/// A type in a few words, as a plural. Arrow's own names for nested types fill a screen.
+pub(crate) fn describe(data_type: &DataType) -> String {
+    match (data_type, item_type(data_type)) {
+        (_, Some(item)) => format!("lists of {}", describe(item)),
+        (DataType::Map(..), _) => "maps".into(),
+        (DataType::Struct(_), _) => "structs".into(),
+        (DataType::Union(..), _) => "unions".into(),
+        (DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View, _) => "strings".into(),
+        (other, _) => format!("{other} values"),
+    }
+}
+
 impl Leaf {
     /// This leaf's values within its top-level column. Any kind of list comes out as a `List`.
     pub(super) fn extract(&self, root: &ArrayRef) -> Result<ArrayRef, ArrowError> {

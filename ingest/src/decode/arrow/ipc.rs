@@ -57,15 +57,13 @@ fn decode_stream(mut stream: Buffer, schema: &SchemaRef) -> Result<Decoded, Deco
         if budget == 0 {
             return Err(DecodeError::too_many_values());
         }
-        let part = conformer.conform_within(&batch, &mut budget)?;
+        let part = conformer
+            .conform_within(&batch, &mut budget)?
+            .numbered_from(first_row);
         for number in part.numbers.into_iter().flatten() {
-            push_number(&mut all.numbers, first_row + number);
+            push_number(&mut all.numbers, number);
         }
-        for mut rejected in part.rejected {
-            rejected.row += first_row;
-            rejected.line += first_row;
-            all.rejected.push(rejected);
-        }
+        all.rejected.extend(part.rejected);
         if all.rejected.len() > MAX_REQUEST_REJECTS {
             return Err(DecodeError::too_many_rejects(&all.rejected[0]));
         }

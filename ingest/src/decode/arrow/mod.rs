@@ -6,6 +6,8 @@ mod flatten;
 mod ipc;
 mod size;
 
-pub(super) use cells::row_as_json;
+pub(super) use cells::{Family, row_as_json};
+pub(crate) use conform::Conformer;
 pub use conform::conform;
+pub(super) use flatten::{describe, item_type, leaves};
 pub use ipc::arrow_ipc;

@@ -4,6 +4,7 @@
 //! shift if the header is told differently on a second run.
 
 mod detect;
+mod guess;
 mod sample;
 mod split;
 mod survey;
@@ -14,6 +15,7 @@ use arrow_schema::Schema;
 use serde::{Deserialize, Serialize};
 
 pub(super) use detect::detect;
+pub(super) use guess::Unlabelled;
 
 use super::names::Names;
 use super::rows::{Fault, Rows};

@@ -6,6 +6,7 @@
 //! been tidied away yet.
 
 mod record;
+mod replay;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -15,6 +16,7 @@ use headrace_table::{Keys, RangeSet, Table, Timestamp};
 use serde::Serialize;
 
 pub(super) use record::Record;
+pub use replay::{Replay, Replayed};
 
 use super::{FileError, Origin, Stream, claim_key, fresh_id};
 use crate::decode::{Form, Rejected};
@@ -86,14 +88,8 @@ impl RejectStore {
                 }
             }
         };
-        self.keep(Record {
-            origin,
-            stream,
-            form: Form::default(),
-            time: self.table.now(),
-            rows,
-        })
-        .await
+        self.keep(Record::new(origin, stream, Form::default(), rows))
+            .await
     }
 
     /// Keeps the bad rows of a request that carried the rows `numbers` of a file.
@@ -111,14 +107,8 @@ impl RejectStore {
             id: content_hash,
             name: name.into(),
         };
-        self.keep(Record {
-            origin,
-            stream,
-            form: Form::default(),
-            time: self.table.now(),
-            rows,
-        })
-        .await
+        self.keep(Record::new(origin, stream, Form::default(), rows))
+            .await
     }
 
     /// Keeps the rows that `send` rejected on its own side.

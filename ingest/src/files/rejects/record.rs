@@ -51,6 +51,21 @@ struct StoredRow {
 }
 
 impl Record {
+    pub(in crate::files) fn new(
+        origin: Origin,
+        stream: Stream,
+        form: Form,
+        rows: Vec<Rejected>,
+    ) -> Self {
+        Self {
+            origin,
+            stream,
+            form,
+            time: Timestamp(0),
+            rows,
+        }
+    }
+
     pub(in crate::files) fn encode(self) -> Vec<u8> {
         let rows = self.rows.into_iter().map(
             |Rejected {

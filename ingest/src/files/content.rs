@@ -1,0 +1,173 @@
+//! An input's bytes, fixed at the length they had when it was opened, and readable many times.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::stash::Stash;
+use super::{FileError, Source};
+use crate::decode::{Compression, DecodeError, MAX_REQUEST_BYTES};
+
+/// Real logs shrink 5 to 50 times, and gzip's bombs 1,000 times.
+const MAX_COMPRESSION_RATIO: u64 = 500;
+
+#[derive(Clone)]
+pub(super) struct Content {
+    bytes: Arc<Storage>,
+    length: u64,
+    compression: Compression,
+    is_parquet: bool,
+    /// How far the latest reader has come.
+    reached: Arc<AtomicU64>,
+}
+
+enum Storage {
+    File(File),
+    Stash(Box<Stash>),
+}
+
+impl Content {
+    /// Blocks until a pipe ends.
+    pub(super) fn open(source: &Source) -> Result<Self, FileError> {
+        let cannot_read = |error: io::Error| FileError::Input(format!("cannot read it: {error}"));
+        let stashed = |stash: Stash| (stash.len(), Storage::Stash(stash.into()));
+        let (length, bytes) = match source {
+            Source::Stdin => Stash::fill(io::stdin().lock()).map(stashed),
+            Source::Path(path) => File::open(path).and_then(|file| match file.metadata()? {
+                metadata if metadata.is_file() => Ok((metadata.len(), Storage::File(file))),
+                _ => Stash::fill(file).map(stashed),
+            }),
+        }
+        .map_err(cannot_read)?;
+        let content = Self::recognise(length, bytes)?;
+        if !content.is_parquet || content.compression == Compression::None {
+            return Ok(content);
+        }
+        // Parquet is read out of order, which a compressed stream does not allow.
+        content.hash()?;
+        let (length, bytes) = Stash::fill(content.decompressed()?)
+            .map(stashed)
+            .map_err(cannot_read)?;
+        Ok(Self::recognise(length, bytes)?)
+    }
+
+    fn recognise(length: u64, bytes: Storage) -> Result<Self, DecodeError> {
+        let mut content = Self {
+            bytes: Arc::new(bytes),
+            length,
+            compression: Compression::None,
+            is_parquet: false,
+            reached: Arc::default(),
+        };
+        content.compression = Compression::of(&content.head()?);
+        let head = content.head()?;
+        content.is_parquet =
+            head.starts_with(b"PAR1") && !head.get(4).is_some_and(u8::is_ascii_alphanumeric);
+        let foreign = match &head[..] {
+            [b'P', b'K', 3, 4, ..] => {
+                "a zip archive or a spreadsheet; unpack it, or save it as CSV"
+            }
+            [0xd0, 0xcf, 0x11, 0xe0, ..] => "a spreadsheet; save it as CSV",
+            [b'B', b'Z', b'h', _, 0x31, 0x41, ..] => "under bzip2; pipe it in through `bzip2 -dc`",
+            [0xfd, b'7', b'z', b'X', b'Z', ..] => "under xz; pipe it in through `xz -dc`",
+            [4, 0x22, 0x4d, 0x18, ..] => "under lz4; pipe it in through `lz4 -dc`",
+            [b'P', b'A', b'R', b'E', byte, ..] if !byte.is_ascii_alphabetic() && *byte != b',' => {
+                "encrypted Parquet; write it again without encryption"
+            }
+            [b'O', b'b', b'j', 1, ..] => "Avro; convert it to Parquet or JSON Lines",
+            [b'A', b'R', b'R', b'O', b'W', b'1', 0, ..] | [0xff, 0xff, 0xff, 0xff, ..] => {
+                "Arrow IPC; convert it to Parquet, or send it with a Producer"
+            }
+            _ if head.get(257..262) == Some(b"ustar") && head.contains(&0) => {
+                "a tar archive; unpack it"
+            }
+            _ if Compression::of(&head) != Compression::None => {
+                "compressed twice; decompress it once"
+            }
+            _ => return Ok(content),
+        };
+        Err(DecodeError::Malformed(format!("it is {foreign}")))
+    }
+
+    fn head(&self) -> Result<Vec<u8>, DecodeError> {
+        let mut head = Vec::new();
+        self.decompressed()?.take(512).read_to_end(&mut head)?;
+        Ok(head)
+    }
+
+    pub(super) fn is_parquet(&self) -> bool {
+        self.is_parquet
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.length
+    }
+
+    /// The share of the bytes that the latest reader has passed.
+    pub(super) fn share_read(&self) -> f64 {
+        self.reached.load(Ordering::Relaxed) as f64 / self.length.max(1) as f64
+    }
+
+    pub(super) fn reader_at(&self, offset: u64) -> ContentReader {
+        ContentReader {
+            content: self.clone(),
+            offset,
+            piece: (0, Vec::new()),
+        }
+    }
+
+    pub(super) fn decompressed(&self) -> Result<Box<dyn Read + Send>, DecodeError> {
+        Ok(self.compression.undo(self.reader_at(0))?)
+    }
+
+    /// The hash of the decompressed bytes. Taking it also finds a damaged archive or a
+    /// compression bomb before any row is loaded.
+    pub(super) fn hash(&self) -> Result<[u8; 32], DecodeError> {
+        let mut hasher = blake3::Hasher::new();
+        let mut bytes = self.decompressed()?;
+        let mut piece = vec![0; 256 << 10];
+        loop {
+            match bytes.read(&mut piece)? {
+                0 => return Ok(hasher.finalize().into()),
+                length => hasher.update(&piece[..length]),
+            };
+            let allowed = MAX_COMPRESSION_RATIO * self.reached.load(Ordering::Relaxed);
+            if hasher.count() > allowed.max(MAX_REQUEST_BYTES as u64) {
+                return Err(DecodeError::TooLarge(format!(
+                    "it grows more than the limit of {MAX_COMPRESSION_RATIO} times when \
+                     decompressed, as a compression bomb does; if it is real, decompress it first"
+                )));
+            }
+        }
+    }
+}
+
+pub(super) struct ContentReader {
+    content: Content,
+    offset: u64,
+    /// The stash's piece that was opened last, and where it starts.
+    piece: (u64, Vec<u8>),
+}
+
+impl Read for ContentReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let left = self.content.length.saturating_sub(self.offset);
+        let mut length = left.min(buffer.len() as u64) as usize;
+        match &*self.content.bytes {
+            _ if length == 0 => return Ok(0),
+            Storage::File(file) => file.read_exact_at(&mut buffer[..length], self.offset)?,
+            Storage::Stash(stash) => {
+                if self.offset >= self.piece.0 + self.piece.1.len() as u64 {
+                    self.piece = stash.piece_at(self.offset)?;
+                }
+                let mut rest = &self.piece.1[(self.offset - self.piece.0) as usize..];
+                length = rest.read(buffer)?;
+            }
+        }
+        self.offset += length as u64;
+        self.content.reached.store(self.offset, Ordering::Relaxed);
+        Ok(length)
+    }
+}

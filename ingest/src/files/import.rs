@@ -1,0 +1,131 @@
+//! Commits a file's rows straight to the table, together with the claim on their numbers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow_array::{ArrayRef, RecordBatch, StringArray, TimestampMicrosecondArray};
+use arrow_schema::SchemaRef;
+use headrace_table::{Keys, MAX_BLOCK_ROWS, Progress, RangeSet, Schema, Table, TableError};
+
+use super::destination::Numbered;
+use super::reader::BatchSize;
+use super::rejects::Record;
+use super::{FileError, Origin, RejectStore, claim_key};
+
+/// How often to repeat a write after a failure of the store, or a conflict that changed nothing.
+const ATTEMPTS: u32 = 6;
+
+pub(super) struct Importer {
+    table: Table,
+    keys: Arc<Keys>,
+    /// Fixed for the run: a table takes files of any of its schema's versions.
+    schema: Arc<Schema>,
+}
+
+impl Importer {
+    /// A batch becomes a block, where its rows are narrow enough.
+    pub(super) const BATCH: BatchSize = BatchSize {
+        rows: MAX_BLOCK_ROWS,
+        bytes: 24 << 20,
+    };
+    pub(super) const BATCHES_PER_FILE: usize = 4;
+
+    pub(super) fn new(table: Table, keys: Arc<Keys>) -> Self {
+        Self {
+            schema: table.schema(),
+            table,
+            keys,
+        }
+    }
+
+    pub(super) fn schema(&self) -> SchemaRef {
+        self.schema.to_arrow()
+    }
+
+    pub(super) async fn arrived(&self, origin: &Origin) -> Result<RangeSet, FileError> {
+        with_retries(|| self.table.refresh()).await?;
+        Ok(self.table.claimed(claim_key(&self.keys, &origin.id)))
+    }
+
+    pub(super) async fn keep_rejects(&self, record: Record) -> Result<(), FileError> {
+        RejectStore::new(self.table.clone(), self.keys.clone())
+            .keep(record)
+            .await
+    }
+
+    /// Adds those of `rows` that no one else has, and returns how many that was.
+    pub(super) async fn commit(
+        &self,
+        origin: &Origin,
+        mut rows: Vec<Numbered>,
+    ) -> Result<u64, FileError> {
+        let key = claim_key(&self.keys, &origin.id);
+        let mut fruitless = 0;
+        loop {
+            let before: u64 = rows.iter().map(Numbered::len).sum();
+            let arrived = self.table.claimed(key);
+            rows = rows
+                .into_iter()
+                .map(|part| part.without(&arrived))
+                .collect();
+            let mut numbers = RangeSet::default();
+            rows.iter()
+                .flat_map(|part| &part.numbers)
+                .for_each(|range| numbers.insert(range.clone()));
+            let count = numbers.len();
+            if count == 0 {
+                return Ok(0);
+            }
+            fruitless += u32::from(count == before);
+
+            let batches: Vec<_> = rows
+                .iter()
+                .map(|part| self.stamp(&part.batch, origin))
+                .collect();
+            let file = with_retries(|| {
+                self.table
+                    .write_file(&self.keys, &self.schema, batches.clone())
+            })
+            .await?;
+            let mut progress = Progress::default();
+            progress.permanent_claims.insert(key.into(), numbers);
+            match with_retries(|| self.table.commit(vec![file.clone()], progress.clone())).await {
+                // Someone else brought some of these rows in first. The file is left for the sweep.
+                Err(TableError::Conflict(_)) if fruitless < ATTEMPTS => {}
+                outcome => return Ok(outcome.map(|_| count)?),
+            }
+        }
+    }
+
+    /// Appends `_accept_time` and `_producer`.
+    fn stamp(&self, batch: &RecordBatch, origin: &Origin) -> RecordBatch {
+        let rows = batch.num_rows();
+        let times =
+            TimestampMicrosecondArray::from_value(self.table.now().0, rows).with_timezone("UTC");
+        let producers = match origin.name.as_str() {
+            "" => StringArray::new_null(rows),
+            name => StringArray::new_repeated(name, rows),
+        };
+        let stamps: [ArrayRef; 2] = [Arc::new(times), Arc::new(producers)];
+        RecordBatch::try_new(
+            self.schema.to_arrow_stored(),
+            [batch.columns(), &stamps].concat(),
+        )
+        .expect("the rows were decoded to this schema")
+    }
+}
+
+async fn with_retries<T, F>(mut attempt: impl FnMut() -> F) -> Result<T, TableError>
+where
+    F: Future<Output = Result<T, TableError>>,
+{
+    for failures in 1..ATTEMPTS {
+        match attempt().await {
+            Err(error) if error.is_retryable() => {
+                tokio::time::sleep(Duration::from_millis(50 << failures)).await;
+            }
+            outcome => return outcome,
+        }
+    }
+    attempt().await
+}

@@ -1,0 +1,75 @@
+//! Reads a file of any format as batches of the table's schema.
+
+use arrow_schema::SchemaRef;
+
+use super::content::Content;
+use super::parquet::ParquetReader;
+use crate::decode::{DecodeError, Decoded, Form, Options, TextReader};
+
+/// How much to decode at a time.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct BatchSize {
+    pub(super) rows: usize,
+    pub(super) bytes: usize,
+}
+
+pub(super) struct FileReader {
+    content: Content,
+    format: Format,
+    size: BatchSize,
+    form: Form,
+}
+
+enum Format {
+    Text(Box<TextReader<'static>>),
+    Parquet(Box<ParquetReader>),
+}
+
+impl FileReader {
+    pub(super) fn new(
+        content: Content,
+        schema: &SchemaRef,
+        options: &Options,
+        size: BatchSize,
+    ) -> Result<Self, DecodeError> {
+        let (form, format) = if content.is_parquet() {
+            let reader = ParquetReader::new(&content, schema, options, size)?;
+            (Form::json(options), Format::Parquet(reader.into()))
+        } else {
+            let reader = TextReader::new(content.decompressed()?, schema, options)?;
+            (reader.form().clone(), Format::Text(reader.into()))
+        };
+        Ok(Self {
+            content,
+            format,
+            size,
+            form,
+        })
+    }
+
+    pub(super) fn next_batch(&mut self) -> Result<Option<Decoded>, DecodeError> {
+        match &mut self.format {
+            Format::Text(reader) => reader.next_batch(self.size.rows, self.size.bytes),
+            Format::Parquet(reader) => reader.next_batch(),
+        }
+    }
+
+    /// The form in which rejected rows are given.
+    pub(super) fn form(&self) -> &Form {
+        &self.form
+    }
+
+    pub(super) fn notes(&self) -> Vec<String> {
+        match &self.format {
+            Format::Text(reader) => reader.notes(),
+            Format::Parquet(reader) => reader.notes.clone(),
+        }
+    }
+
+    pub(super) fn share_read(&self) -> f64 {
+        match &self.format {
+            Format::Text(_) => self.content.share_read(),
+            Format::Parquet(reader) => reader.share_read(),
+        }
+    }
+}

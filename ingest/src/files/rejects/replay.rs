@@ -1,0 +1,123 @@
+//! Tries rejected rows again, under today's schema, other options, or corrected text.
+//!
+//! Rows are delivered before their record is tidied. A crash in between repeats nothing, because
+//! the table has claimed them.
+
+use std::collections::hash_map::{Entry, HashMap};
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{Pending, Record, RejectStore};
+use crate::decode::Options;
+use crate::files::destination::Numbered;
+use crate::files::{Destination, FileError, Stream};
+
+#[derive(Debug, Clone, Default)]
+pub struct Replay {
+    /// Only the rejects of this file or producer.
+    pub source: Option<String>,
+    pub format: Options,
+    /// Corrected text for some rejects, by their ids.
+    pub fixes: HashMap<String, String>,
+    /// With a join, the ingest service that events and outcomes must pass through, and how long to
+    /// keep trying it. Otherwise they go straight into the table.
+    pub service: Option<(String, Duration)>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Replayed {
+    pub added: u64,
+    pub still_rejected: u64,
+    /// Fixes for rows that are not rejects, or no longer.
+    pub unused_fixes: u64,
+}
+
+impl RejectStore {
+    pub async fn replay(&self, mut replay: Replay) -> Result<Replayed, FileError> {
+        let records = self.survey(replay.source.as_deref()).await?;
+        let mut destinations = HashMap::new();
+        let mut replayed = Replayed::default();
+        for pending in records {
+            let Some(mut record) = self.load(&pending).await? else {
+                continue;
+            };
+            if !record.rows.is_empty() {
+                let destination = match destinations.entry(record.stream) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => {
+                        new.insert(self.destination(record.stream, &replay).await?)
+                    }
+                };
+                self.apply_fixes(&mut record, &mut replay.fixes);
+                try_again(&mut record, destination, &replay.format, &mut replayed).await?;
+            }
+            if record.rows.is_empty() {
+                self.tidy(&pending).await?;
+            } else {
+                self.put(&pending.path, record).await?;
+            }
+        }
+        replayed.unused_fixes = replay.fixes.len() as u64;
+        Ok(replayed)
+    }
+
+    /// Deletes a record, unless it has been replaced: the service may just have refused the same
+    /// rows, and kept them under the same name.
+    async fn tidy(&self, pending: &Pending) -> Result<(), FileError> {
+        if self
+            .get(&pending.path)
+            .await?
+            .is_some_and(|record| record.time == pending.time)
+        {
+            self.table.delete_side(&pending.path).await?;
+        }
+        Ok(())
+    }
+
+    async fn destination(&self, stream: Stream, replay: &Replay) -> Result<Destination, FileError> {
+        match (stream, &replay.service) {
+            (Stream::Events | Stream::Outcomes, Some((url, patience))) => {
+                Destination::service(url, stream, *patience).await
+            }
+            (Stream::Outcomes, None) => Err(FileError::Input(
+                "some rejects are outcomes, but the config has no [join]; restore it, or discard them".into(),
+            )),
+            _ => Ok(Destination::table(self.table.clone(), self.keys.clone())),
+        }
+    }
+
+    fn apply_fixes(&self, record: &mut Record, fixes: &mut HashMap<String, String>) {
+        let prefix = self.id_prefix(&record.origin);
+        for row in &mut record.rows {
+            // A listing shows invalid bytes as U+FFFD. Passed back unchanged, that is no fix.
+            let fix = fixes.remove(&format!("{prefix}{}", row.row));
+            if let Some(fix) = fix.filter(|fix| *fix != String::from_utf8_lossy(&row.raw)) {
+                row.raw = fix.into();
+            }
+        }
+    }
+}
+
+/// Delivers the rows that now fit, and leaves the others in `record` with today's reasons.
+async fn try_again(
+    record: &mut Record,
+    destination: &Destination,
+    options: &Options,
+    replayed: &mut Replayed,
+) -> Result<(), FileError> {
+    let rows = record
+        .rows
+        .iter()
+        .map(|row| (row.row, row.line, &row.raw[..]));
+    let decoded = record.form.reread(rows, &destination.schema(), options)?;
+    let good = Numbered {
+        batch: decoded.batch,
+        numbers: decoded.numbers,
+    };
+    let delivered = destination.deliver(&record.origin, vec![good]).await?;
+    record.rows = decoded.rejected;
+    replayed.added += delivered.added;
+    replayed.still_rejected += record.rows.len() as u64 + delivered.refused;
+    Ok(())
+}

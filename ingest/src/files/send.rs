@@ -1,0 +1,235 @@
+//! Sends a file's rows to an ingest service as Arrow, one request at a time so that they keep
+//! their order. Every request names its rows, so repeating one is always safe.
+
+use std::time::Duration;
+
+use arrow_array::RecordBatch;
+use arrow_ipc::writer::StreamWriter;
+use arrow_schema::{ArrowError, SchemaRef};
+use bytes::Bytes;
+use headrace_proto::v1::ingest_client::IngestClient;
+use headrace_proto::v1::send_request::{Identity, Payload};
+use headrace_proto::v1::{
+    ArrivedRequest, DescribeRequest, FileRows, KeepRejectsRequest, RowKind, RowRange, SendRequest,
+};
+use headrace_table::RangeSet;
+use tokio::time::{Instant, sleep, timeout_at};
+use tonic::transport::Channel;
+use tonic::{Code, Response, Status};
+
+use super::destination::{Delivered, Numbered};
+use super::reader::BatchSize;
+use super::rejects::{Record, renumber};
+use super::{FileError, Origin, Stream};
+use crate::decode::{MAX_REQUEST_BYTES, Rejected};
+
+/// How long to wait for a service that has never answered: most likely the address is wrong.
+const FIRST_CONTACT: Duration = Duration::from_secs(5);
+
+pub(super) struct Sender {
+    service: Service,
+    pub(super) schema: SchemaRef,
+    pub(super) stream: Stream,
+    max_request_bytes: usize,
+}
+
+struct Service {
+    url: String,
+    client: IngestClient<Channel>,
+    patience: Duration,
+}
+
+impl Sender {
+    pub(super) const BATCH: BatchSize = BatchSize {
+        rows: 32_768,
+        bytes: 4 << 20,
+    };
+
+    pub(super) async fn connect(
+        url: &str,
+        stream: Stream,
+        patience: Duration,
+    ) -> Result<Self, FileError> {
+        let channel = tonic::transport::Endpoint::from_shared(url.to_owned())
+            .map_err(|error| FileError::Service(error.to_string()))?
+            .connect_lazy();
+        let client = IngestClient::new(channel).max_decoding_message_size(MAX_REQUEST_BYTES);
+        let mut service = Service {
+            url: url.into(),
+            client,
+            patience: patience.min(FIRST_CONTACT),
+        };
+        let table = service
+            .call(async |mut client| client.describe(DescribeRequest {}).await)
+            .await?;
+        service.patience = patience;
+        let schema = match stream {
+            Stream::Outcomes if table.outcomes_schema.is_empty() => {
+                return Err(FileError::Service(format!(
+                    "the table at {url} takes no outcomes; add [join] to its config, or drop --outcomes"
+                )));
+            }
+            Stream::Outcomes => table.outcomes_schema,
+            Stream::Events | Stream::Rows => table.events_schema,
+        };
+        let schema = arrow_ipc::convert::try_schema_from_ipc_buffer(&schema).map_err(|error| {
+            FileError::Service(format!("{url} sent an unreadable schema: {error}"))
+        })?;
+        Ok(Self {
+            service,
+            schema: schema.into(),
+            stream,
+            max_request_bytes: table.max_request_bytes as usize,
+        })
+    }
+
+    pub(super) async fn arrived(&self, origin: &Origin) -> Result<RangeSet, FileError> {
+        let request = ArrivedRequest {
+            content_hash: origin.id.to_vec().into(),
+        };
+        let reply = self
+            .service
+            .call(async |mut client| client.arrived(request.clone()).await)
+            .await?;
+        let mut arrived = RangeSet::default();
+        reply
+            .rows
+            .into_iter()
+            .for_each(|range| arrived.insert(range.start..range.end));
+        Ok(arrived)
+    }
+
+    pub(super) async fn keep_rejects(&self, record: Record) -> Result<(), FileError> {
+        let request = KeepRejectsRequest {
+            report: record.encode().into(),
+        };
+        self.service
+            .call(async |mut client| client.keep_rejects(request.clone()).await)
+            .await?;
+        Ok(())
+    }
+
+    pub(super) async fn send(
+        &self,
+        origin: &Origin,
+        mut parts: Vec<Numbered>,
+    ) -> Result<Delivered, FileError> {
+        let mut delivered = Delivered::default();
+        parts.reverse();
+        while let Some(part) = parts.pop() {
+            let payload =
+                to_ipc(&part.batch).map_err(|error| FileError::Input(error.to_string()))?;
+            if payload.len() > self.max_request_bytes && part.len() > 1 {
+                let (first, second) = part.halve();
+                parts.extend([second, first]);
+            } else if part.len() > 0 {
+                self.send_one(origin, &part, payload, &mut delivered)
+                    .await?;
+            }
+        }
+        Ok(delivered)
+    }
+
+    async fn send_one(
+        &self,
+        origin: &Origin,
+        part: &Numbered,
+        payload: Bytes,
+        delivered: &mut Delivered,
+    ) -> Result<(), FileError> {
+        let kind = if self.stream == Stream::Outcomes {
+            RowKind::Outcomes
+        } else {
+            RowKind::Events
+        };
+        let request = SendRequest {
+            kind: kind.into(),
+            payload: Some(Payload::ArrowIpc(payload)),
+            identity: Some(Identity::File(FileRows {
+                content_hash: origin.id.to_vec().into(),
+                rows: part
+                    .numbers
+                    .iter()
+                    .map(|rows| RowRange {
+                        start: rows.start,
+                        end: rows.end,
+                    })
+                    .collect(),
+                name: origin.name.clone(),
+            })),
+        };
+        let reply = self
+            .service
+            .call(async |mut client| client.send(request.clone()).await)
+            .await?;
+        let refused = reply.rejected.into_iter().map(|row| Rejected {
+            row: row.line.saturating_sub(1),
+            line: row.line,
+            column: Some(row.column).filter(|column| !column.is_empty()),
+            reason: row.reason,
+            raw: Vec::new(),
+        });
+        let mut refused: Vec<_> = refused.collect();
+        renumber(&mut refused, &part.numbers);
+        delivered.added += reply.accepted;
+        delivered.refused += reply.rejected_count;
+        delivered.first_refused.extend(refused);
+        Ok(())
+    }
+}
+
+impl Service {
+    /// Repeats a call until it is answered or refused, or patience runs out.
+    async fn call<T>(
+        &self,
+        attempt: impl AsyncFn(IngestClient<Channel>) -> Result<Response<T>, Status>,
+    ) -> Result<T, FileError> {
+        let url = &self.url;
+        let deadline = Instant::now() + self.patience;
+        let mut pause = Duration::from_millis(50);
+        let mut cause = "it does not answer".to_owned();
+        while let Ok(outcome) = timeout_at(deadline, attempt(self.client.clone())).await {
+            match outcome {
+                Ok(reply) => return Ok(reply.into_inner()),
+                Err(status) if is_passing(&status) => cause = status.message().into(),
+                Err(status) if status.code() == Code::Unimplemented => {
+                    return Err(FileError::Service(format!(
+                        "{url} is not an ingest service; give the address of `headrace serve` or \
+                         `headrace ingest`"
+                    )));
+                }
+                Err(status) => {
+                    return Err(FileError::Service(format!(
+                        "{url} refused: {}",
+                        status.message()
+                    )));
+                }
+            }
+            if Instant::now() + pause >= deadline {
+                break;
+            }
+            sleep(pause).await;
+            pause = (2 * pause).min(Duration::from_secs(1));
+        }
+        Err(FileError::Service(format!(
+            "gave up on {url} after {:?}: {cause}; check that `headrace serve` or `headrace ingest` \
+             runs there, then repeat the command, which adds only what is missing",
+            self.patience
+        )))
+    }
+}
+
+/// A broken connection shows as any of these, depending on when it broke.
+fn is_passing(status: &Status) -> bool {
+    use Code::{Cancelled, DeadlineExceeded, Internal, ResourceExhausted, Unavailable, Unknown};
+    matches!(
+        status.code(),
+        Unavailable | ResourceExhausted | DeadlineExceeded | Cancelled | Unknown | Internal
+    )
+}
+
+fn to_ipc(batch: &RecordBatch) -> Result<Bytes, ArrowError> {
+    let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
+    writer.write(batch)?;
+    writer.into_inner().map(Bytes::from)
+}
