@@ -2,6 +2,9 @@
 
 use super::{Malformed, Parsed};
 
+/// The widest value that, wherever it starts in a byte, lies within one 64-bit word.
+pub(super) const MAX_WIDTH: u32 = 56;
+
 /// Bytes still to be read. Every read is checked.
 pub(crate) struct Input<'a>(pub &'a [u8]);
 
@@ -107,14 +110,14 @@ pub(super) fn width_of(max: u64) -> u32 {
 }
 
 /// Appends `values`, each below `2^width`, with zeros to fill the last group.
-pub(super) fn pack(out: &mut Vec<u8>, values: &[u32], width: u32) {
+pub(super) fn pack(out: &mut Vec<u8>, values: &[impl Into<u64> + Copy], width: u32) {
     let start = out.len();
     let len = packed_len(values.len(), width);
     out.resize(start + len + 8, 0);
     let packed = &mut out[start..];
     let (mut pending, mut pending_bits, mut at) = (0u64, 0, 0);
     for &value in values {
-        pending |= u64::from(value) << pending_bits;
+        pending |= value.into() << pending_bits;
         pending_bits += width;
         packed[at..at + 8].copy_from_slice(&pending.to_le_bytes());
         at += pending_bits as usize / 8;
@@ -135,15 +138,19 @@ pub(super) fn unpack(out: &mut Vec<u32>, packed: &[u8], width: u32, count: usize
 }
 
 pub(super) fn unpack_portable(out: &mut Vec<u32>, packed: &[u8], width: u32, count: usize) -> u32 {
-    let mask = (1u64 << width) - 1;
     let mut max = 0;
     out.extend((0..count).map(|index| {
-        let bit = index * width as usize;
-        let value = (word_at(packed, bit / 8) >> (bit % 8) & mask) as u32;
+        let value = value_at(packed, width, index) as u32;
         max = max.max(value);
         value
     }));
     max
+}
+
+#[inline]
+pub(super) fn value_at(packed: &[u8], width: u32, index: usize) -> u64 {
+    let bit = index * width as usize;
+    word_at(packed, bit / 8) >> (bit % 8) & ((1 << width) - 1)
 }
 
 /// The eight bytes at `at`, with zeros for those past the end.

@@ -13,7 +13,7 @@ use parquet::basic::Encoding;
 use super::bits::Input;
 use super::levels::{Lists, read_validity};
 use super::spread::{Word, spread_portable};
-use super::{Malformed, Pages, Parsed, delta, dictionary};
+use super::{Malformed, Pages, Parsed, delta, dictionary, strings};
 use crate::{ColumnType, ValueType};
 
 /// Decodes `rows` rows that were written as `stored`, for a reader whose schema says `wanted`.
@@ -88,7 +88,7 @@ impl Values<'_> {
                 Arc::new((self.numbers::<TimestampMicrosecondType, u64>()?).with_timezone("UTC"))
             }
             ValueType::String if self.nulls.is_none() => {
-                Arc::new(dictionary::read_strings(self.input, self.count)?)
+                Arc::new(strings::read(self.input, self.count)?)
             }
             ValueType::String => return Err(Malformed("strings have no dictionary")),
         })

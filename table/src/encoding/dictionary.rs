@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow_array::types::Int32Type;
 use arrow_array::{Array, ArrayRef, DictionaryArray, Int32Array, StringArray};
-use arrow_buffer::{Buffer, NullBuffer, OffsetBuffer};
+use arrow_buffer::{Buffer, NullBuffer};
 
 use super::bits::{
     Input, Run, pack, packed_header, push_varint, unpack, width_of, word_at, write_plain,
@@ -135,27 +135,4 @@ pub(super) fn read_keys(
     // SAFETY: no key exceeds `max`, which is within `entries`. `try_new` would check each again.
     let array = unsafe { DictionaryArray::<Int32Type>::new_unchecked(keys, entries) };
     Ok(Arc::new(array))
-}
-
-pub(super) fn read_strings(mut input: Input, count: usize) -> Parsed<StringArray> {
-    const COPIED_AT_ONCE: usize = 16;
-    let text_len = input.0.len().checked_sub(count.saturating_mul(4));
-    let text_len = text_len.ok_or(Malformed("it ends early"))?;
-    let mut text = Vec::with_capacity(text_len + COPIED_AT_ONCE);
-    let mut offsets = Vec::with_capacity(count + 1);
-    offsets.push(0);
-    for _ in 0..count {
-        let from_here = input.0;
-        let string = input.length_prefixed()?;
-        let end = text.len() + string.len();
-        // A copy of fixed size, cut back, is much faster than one of the exact size.
-        match from_here[4..].first_chunk::<COPIED_AT_ONCE>() {
-            Some(chunk) if string.len() <= COPIED_AT_ONCE => text.extend_from_slice(chunk),
-            _ => text.extend_from_slice(string),
-        }
-        text.truncate(end);
-        offsets.push(end as i32);
-    }
-    StringArray::try_new(OffsetBuffer::new(offsets.into()), text.into(), None)
-        .map_err(|_| Malformed("a string is not UTF-8"))
 }

@@ -81,7 +81,7 @@ fn write_values(out: &mut Vec<u8>, values: &ArrayRef, ty: ValueType) -> Written 
         return write_indices(out, dictionary);
     }
     if !matches!(ty, ValueType::Float32 | ValueType::Float64)
-        && let Some(deltas) = delta::encode(&numbers)
+        && let Some(deltas) = delta::encode(&numbers, size)
         && deltas.len() < numbers.len() * size
     {
         out.extend(deltas);

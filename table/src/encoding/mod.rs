@@ -14,6 +14,7 @@ mod encode;
 mod interner;
 mod levels;
 mod spread;
+mod strings;
 
 use parquet::basic::Encoding;
 

@@ -49,14 +49,16 @@ impl Compressor {
     /// Tries the modes on the end of the page, where the values are.
     fn choose(&mut self, page: &[u8]) -> io::Result<Mode> {
         let sample = &page[page.len().saturating_sub(SAMPLE_BYTES)..];
-        let (mut best, mut best_len) = (Mode::Light, sample.len());
-        for mode in [Mode::Huffman, Mode::Full] {
-            let len = self.compress(sample, mode)?.len();
-            if len as f64 <= best_len as f64 * WORTHWHILE {
-                (best, best_len) = (mode, len);
-            }
-        }
-        Ok(best)
+        let pays = |len: usize, cheaper: usize| len as f64 <= cheaper as f64 * WORTHWHILE;
+        let huffman = self.compress(sample, Mode::Huffman)?.len();
+        let full = self.compress(sample, Mode::Full)?.len();
+        Ok(if pays(full, huffman) {
+            Mode::Full
+        } else if pays(huffman, sample.len()) {
+            Mode::Huffman
+        } else {
+            Mode::Light
+        })
     }
 
     fn compress(&mut self, page: &[u8], mode: Mode) -> io::Result<Vec<u8>> {

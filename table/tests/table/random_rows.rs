@@ -48,7 +48,7 @@ fn numbers(rng: &mut StdRng, len: usize) -> Vec<i64> {
         (1 << 31) - 1,
         0x7ff8 << 48,
     ];
-    let (base, bits) = (rng.random::<i64>(), rng.random_range(0..34));
+    let (base, bits) = (rng.random::<i64>(), rng.random_range(0..58));
     let shape = rng.random_range(0..6);
     let number = |index: usize| match shape {
         0 => base,
