@@ -1,1 +1,116 @@
 //! Strict reading of config and job files.
+//!
+//! Every error names the file, and the line or key, and suggests the near miss where there is one.
+
+mod text;
+mod units;
+
+use serde::de::DeserializeOwned;
+
+pub use text::read_text;
+pub use units::{Size, Span};
+
+/// What is wrong with a file of settings, worded for the person who wrote it.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{0}")]
+pub struct SettingsError(String);
+
+/// Reads TOML. `origin` names the text in errors.
+///
+/// ```
+/// #[derive(Debug, serde::Deserialize)]
+/// #[serde(deny_unknown_fields)]
+/// struct Job {
+///     batch_size: u32,
+/// }
+/// let error = headrace_settings::parse_toml::<Job>("\nbatchsize = 8", "job.toml").unwrap_err();
+/// assert_eq!(
+///     error.to_string(),
+///     "job.toml, line 2, at `batchsize`: unknown key `batchsize`; did you mean `batch_size`?"
+/// );
+/// ```
+pub fn parse_toml<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T, SettingsError> {
+    let text = text.trim_start_matches('\u{feff}');
+    let line_of = |error: &toml::de::Error| {
+        let before = text.as_bytes().get(..error.span()?.start)?;
+        Some(before.iter().filter(|&&byte| byte == b'\n').count() + 1)
+    };
+    let document = toml::Deserializer::parse(text).map_err(|error| {
+        let line = line_of(&error);
+        let found = line.and_then(|line| text.lines().nth(line - 1));
+        let hint = if found.is_some_and(|found| found.contains(['“', '”', '‘', '’'])) {
+            "; use straight quotes, not curly ones"
+        } else {
+            ""
+        };
+        let message = format!("not valid TOML: {}{hint}", error.message());
+        describe(origin, line, ".", &message)
+    })?;
+    serde_path_to_error::deserialize(document).map_err(|error| {
+        let (key, error) = (error.path().to_string(), error.inner());
+        describe(origin, line_of(error), &key, error.message())
+    })
+}
+
+/// Reads JSON, such as a job given as a Python dict. `origin` names the text in errors.
+pub fn parse_json<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T, SettingsError> {
+    let mut document = serde_json::Deserializer::from_str(text);
+    serde_path_to_error::deserialize(&mut document).map_err(|error| {
+        // The JSON is generated, so its line and column would mean nothing to the reader.
+        let message = error.inner().to_string();
+        let message = message
+            .rsplit_once(" at line ")
+            .map_or(&*message, |cut| cut.0);
+        describe(origin, None, &error.path().to_string(), message)
+    })
+}
+
+/// The candidate that `name` is most likely a misspelling of.
+pub fn closest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let name = name.to_lowercase();
+    let allowed = (name.chars().count() / 3).max(1);
+    let distance = |candidate: &str| {
+        let candidate = candidate.to_lowercase();
+        let edits = strsim::damerau_levenshtein(&name, &candidate);
+        let cut_short = name.len() >= 4 && candidate.starts_with(&name);
+        (edits <= allowed || cut_short).then_some(edits)
+    };
+    candidates
+        .into_iter()
+        .filter_map(|candidate| Some((distance(candidate)?, candidate)))
+        .min_by_key(|(edits, _)| *edits)
+        .map(|(_, candidate)| candidate)
+}
+
+fn describe(origin: &str, line: Option<usize>, key: &str, message: &str) -> SettingsError {
+    let mut place = origin.to_owned();
+    if let Some(line) = line {
+        place += &format!(", line {line}");
+    }
+    if key != "." {
+        place += &format!(", at `{key}`");
+    }
+    SettingsError(format!("{place}: {}", reword(message)))
+}
+
+/// Turns serde's wording into the user's: keys and values, with a remedy.
+fn reword(message: &str) -> String {
+    if let Some(key) = message.strip_prefix("missing field ") {
+        return format!("{key} is required; add it");
+    }
+    for (prefix, noun) in [("unknown field ", "key"), ("unknown variant ", "value")] {
+        let Some(rest) = message.strip_prefix(prefix) else {
+            continue;
+        };
+        let mut quoted = rest.split('`').skip(1).step_by(2);
+        let name = quoted.next().unwrap_or_default();
+        let known: Vec<&str> = quoted.collect();
+        let remedy = match closest(name, known.iter().copied()) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None if known.is_empty() => "remove it".to_owned(),
+            None => format!("use one of {}", known.join(", ")),
+        };
+        return format!("unknown {noun} `{name}`; {remedy}");
+    }
+    message.to_owned()
+}

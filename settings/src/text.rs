@@ -1,0 +1,29 @@
+//! Reads a settings file as editors save it: UTF-8, or UTF-16 with a byte-order mark.
+
+use std::path::Path;
+
+use crate::SettingsError;
+
+/// The file's text, without its byte-order mark.
+pub fn read_text(path: impl AsRef<Path>) -> Result<String, SettingsError> {
+    let path = path.as_ref();
+    let bytes = std::fs::read(path)
+        .map_err(|error| SettingsError(format!("cannot read {}: {error}", path.display())))?;
+    let text = match bytes.as_slice() {
+        [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    };
+    text.ok_or_else(|| {
+        let path = path.display();
+        SettingsError(format!("{path} is not UTF-8 text; save it as UTF-8"))
+    })
+}
+
+fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
+    let (pairs, []) = bytes.as_chunks::<2>() else {
+        return None;
+    };
+    let units = pairs.iter().map(|pair| unit(*pair));
+    char::decode_utf16(units).collect::<Result<_, _>>().ok()
+}
