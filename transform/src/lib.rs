@@ -1,1 +1,34 @@
 //! Jobs, filters, feature operators and the batch layout.
+//!
+//! This crate is pure: it does no I/O and reads no clock, and its results are the same bits on every
+//! CPU. Rows go through it in this order:
+//!
+//! | Step | Module | Does |
+//! |---|---|---|
+//! | [`Job`] | `job` | parses what the user wrote |
+//! | [`Plan::bind`] | `graph`, `sql`, `ops` | checks it against a schema, and builds a graph of steps |
+//! | [`Plan::select`] | `plan` | filters, samples and orders a block's rows |
+//! | [`Plan::apply`] | `plan`, `series` | computes their [`Tensors`], once for each distinct value |
+//! | [`Batch::assemble`] | `output` | cuts a trainer's batch from tensors, which may have crossed the wire |
+//!
+//! [`Fitter`] learns vocabularies and statistics, and [`Transform`] gives serving the same features.
+
+mod error;
+mod fit;
+mod graph;
+mod job;
+mod ops;
+mod output;
+mod plan;
+mod series;
+mod serving;
+mod simd;
+mod sql;
+mod types;
+
+pub use error::{JobError, TransformError};
+pub use fit::{Artifact, Fitter};
+pub use job::{Bound, IdType, Job};
+pub use output::{Batch, Ids, Layout, SparseFeature, Tensors};
+pub use plan::{Plan, RowCounts, Selection, order_key};
+pub use serving::Transform;

@@ -1,0 +1,320 @@
+//! Builds the graph from a job and a schema: resolves names, checks types, and merges equal steps.
+
+use std::sync::Arc;
+
+use arrow_schema::Schema;
+use foldhash::HashMap;
+
+use super::definitions::{self, Definition};
+use super::{Action, Fingerprint, Graph, Step, StepId};
+use crate::error::unknown_name;
+use crate::job::{Op, Section};
+use crate::sql::{self, Expr};
+use crate::types::{Shape, Type};
+use crate::{Job, JobError, ops};
+
+/// How many features deep a feature may be built.
+const MAX_DEPTH: usize = 64;
+
+/// A feature that goes into batches.
+#[derive(Clone, Debug)]
+pub(crate) struct Feature {
+    pub name: String,
+    /// Its group's key in the job.
+    pub key: String,
+    pub table: Option<String>,
+    pub step: StepId,
+}
+
+/// Where vocabularies' sizes come from.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Sizes {
+    Pinned,
+    /// The job is being fitted; a size that is needed to go on is taken as 1.
+    Pending,
+}
+
+pub(crate) struct Builder<'a> {
+    job: &'a Job,
+    schema: &'a Schema,
+    sizes: Sizes,
+    definitions: Vec<Definition<'a>>,
+    built: Vec<Option<StepId>>,
+    /// The definitions being built, outermost first.
+    building: Vec<usize>,
+    by_fingerprint: HashMap<Fingerprint, StepId>,
+    pub graph: Graph,
+}
+
+impl<'a> Builder<'a> {
+    /// Sections for which `is_optional` holds may name columns that the schema lacks, if unused.
+    pub fn new(
+        job: &'a Job,
+        schema: &'a Schema,
+        sizes: Sizes,
+        is_optional: impl Fn(Section) -> bool,
+    ) -> Result<Self, JobError> {
+        job.check()?;
+        let definitions = definitions::expand(job, schema, is_optional)?;
+        Ok(Self {
+            job,
+            schema,
+            sizes,
+            built: vec![None; definitions.len()],
+            definitions,
+            building: Vec::new(),
+            by_fingerprint: HashMap::default(),
+            graph: Graph::default(),
+        })
+    }
+
+    pub fn section(&mut self, section: Section) -> Result<Vec<Feature>, JobError> {
+        let mut features = Vec::new();
+        for index in 0..self.definitions.len() {
+            if self.definitions[index].section == section {
+                let step = self.definition(index)?;
+                let Definition {
+                    name, key, group, ..
+                } = self.definitions[index].clone();
+                features.push(Feature {
+                    name,
+                    key,
+                    table: group.table.clone(),
+                    step,
+                });
+            }
+        }
+        Ok(features)
+    }
+
+    /// The step for a column, or else for a named feature. `key` is where the job names it.
+    pub fn named(&mut self, name: &str, key: &str) -> Result<StepId, JobError> {
+        if let Some((_, field)) = self.schema.column_with_name(name) {
+            let unusable = || {
+                self.job.error(
+                    key,
+                    format!(
+                        "column `{name}` is {}, which no table holds; cast it",
+                        field.data_type()
+                    ),
+                )
+            };
+            let ty = Type::of(field.data_type()).ok_or_else(unusable)?;
+            return Ok(self.add(
+                Action::Read(name.to_owned()),
+                &format!("column {name}"),
+                Vec::new(),
+                ty,
+                key,
+            ));
+        }
+        let has_name = |&i: &usize| {
+            self.definitions[i].group.name.is_some() && self.definitions[i].name == name
+        };
+        let found: Vec<usize> = (0..self.definitions.len()).filter(has_name).collect();
+        let problem = match found[..] {
+            [] => unknown_name("column or feature", name, &self.names().collect::<Vec<_>>()),
+            [index] if self.building.contains(&index) => {
+                format!("`{name}` is built from itself; build it from columns or other features")
+            }
+            [_] if self.building.len() >= MAX_DEPTH => {
+                format!("features are built more than {MAX_DEPTH} deep; join some of their `ops`")
+            }
+            [index] => return self.definition(index),
+            [a, b, ..] => {
+                let (a, b) = (&self.definitions[a].key, &self.definitions[b].key);
+                format!("both {a} and {b} are named `{name}`; rename one")
+            }
+        };
+        Err(self.job.error(key, problem))
+    }
+
+    /// Parses SQL. Returns the expression, its inputs and its canonical text.
+    pub fn sql(&mut self, text: &str, key: &str) -> Result<(Expr, Vec<StepId>, String), JobError> {
+        // Features are built between parses, not within one, so that their depths do not multiply.
+        let mut steps: HashMap<String, StepId> = HashMap::default();
+        loop {
+            let (mut inputs, mut unbuilt) = (Vec::new(), None);
+            let parsed = sql::parse(text, &mut |written| {
+                let Some(&step) = steps.get(written) else {
+                    unbuilt = Some((written.to_owned(), self.sql_name(written)?));
+                    return Err(String::new());
+                };
+                let index = inputs
+                    .iter()
+                    .position(|&input| input == step)
+                    .unwrap_or(inputs.len());
+                inputs.extend((index == inputs.len()).then_some(step));
+                Ok((index, self.graph.steps[step].ty))
+            });
+            let Some((written, name)) = unbuilt else {
+                let (expr, canonical) = parsed.map_err(|problem| self.job.error(key, problem))?;
+                return Ok((expr, inputs, canonical));
+            };
+            steps.insert(written, self.named(&name, key)?);
+        }
+    }
+
+    /// SQL ignores letter case, unless only that tells two names apart.
+    fn sql_name(&self, written: &str) -> Result<String, String> {
+        if self.names().any(|name| name == written) {
+            return Ok(written.to_owned());
+        }
+        let mut alike: Vec<&str> = self
+            .names()
+            .filter(|name| name.eq_ignore_ascii_case(written))
+            .collect();
+        alike.dedup();
+        match alike[..] {
+            [name] => Ok(name.to_owned()),
+            [a, b, ..] => Err(format!(
+                "`{written}` could be `{a}` or `{b}`; write one exactly"
+            )),
+            [] => {
+                let needs_quotes = |name: &&str| {
+                    name.strip_prefix(written)
+                        .is_some_and(|rest| rest.starts_with(['-', ' ']))
+                };
+                Err(match self.names().find(needs_quotes) {
+                    Some(name) => format!(
+                        "no column is named `{written}`; a name like \"{name}\" needs double quotes"
+                    ),
+                    None => unknown_name("column", written, &self.names().collect::<Vec<_>>()),
+                })
+            }
+        }
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> {
+        let named = self
+            .definitions
+            .iter()
+            .filter(|definition| definition.group.name.is_some());
+        let columns = self
+            .schema
+            .fields()
+            .iter()
+            .map(|field| field.name().as_str());
+        columns.chain(named.map(|definition| definition.name.as_str()))
+    }
+
+    fn definition(&mut self, index: usize) -> Result<StepId, JobError> {
+        if let Some(step) = self.built[index] {
+            return Ok(step);
+        }
+        self.building.push(index);
+        let definition = self.definitions[index].clone();
+        let key = &definition.key;
+        let mut step = match &definition.group.expr {
+            Some(text) => self.expression(text, &format!("{key}.expr"))?,
+            None => self.named(
+                &definition.columns[definition.index],
+                &format!("{key}.columns"),
+            )?,
+        };
+        for (i, op) in definition.group.ops.iter().enumerate() {
+            let key = format!("{key}.ops[{i}] (`{}` of `{}`)", op.name(), definition.name);
+            step = self.operator(op, step, &definition, &key)?;
+        }
+        self.building.pop();
+        self.built[index] = Some(step);
+        Ok(step)
+    }
+
+    fn expression(&mut self, text: &str, key: &str) -> Result<StepId, JobError> {
+        let (expr, inputs, canonical) = self.sql(text, key)?;
+        let (expr, kind) = expr
+            .into_feature()
+            .map_err(|problem| self.job.error(key, problem))?;
+        let ty = Type::new(kind, Shape::Single);
+        Ok(self.add(
+            Action::Evaluate(Arc::new(expr)),
+            &format!("expr {canonical}"),
+            inputs,
+            ty,
+            key,
+        ))
+    }
+
+    fn operator(
+        &mut self,
+        op: &Op,
+        input: StepId,
+        definition: &Definition,
+        key: &str,
+    ) -> Result<StepId, JobError> {
+        let job = self.job;
+        let invalid = |problem: String| job.error(key, problem);
+        let op = op
+            .for_column(&definition.columns, definition.index)
+            .map_err(invalid)?;
+        let mut inputs = vec![input];
+        for name in op.operands() {
+            inputs.push(self.named(name, key)?);
+        }
+        let types: Vec<Type> = inputs
+            .iter()
+            .map(|&input| self.graph.steps[input].ty)
+            .collect();
+        let (operator, mut ty) = ops::bind(&op, types[0], &types[1..]).map_err(invalid)?;
+        let mut what = format!("op {}", op.canonical());
+        if let Some(operator) = operator {
+            return Ok(self.add(Action::Apply(operator), &what, inputs, ty, key));
+        }
+
+        let unfitted = || {
+            invalid(format!(
+                "this has not been fitted; run `headrace fit {}`",
+                job.origin()
+            ))
+        };
+        let pin = job.artifact.as_ref();
+        if self.sizes == Sizes::Pinned && pin.is_none() {
+            return Err(unfitted());
+        }
+        let name = definition.group.table.as_ref().unwrap_or(&definition.name);
+        let vocabulary = matches!(op, Op::Vocabulary { .. }).then(|| name.clone());
+        if vocabulary.is_some() {
+            what = format!("{what} {name}");
+            ty.buckets = Some(match self.sizes {
+                Sizes::Pending => 1,
+                Sizes::Pinned => pin
+                    .and_then(|pin| pin.sizes.get(name).copied())
+                    .filter(|&size| size > 0)
+                    .ok_or_else(unfitted)?,
+            });
+        }
+        Ok(self.add(Action::AwaitFit { op, vocabulary }, &what, inputs, ty, key))
+    }
+
+    /// Finds or adds the step that computes `what` from `inputs`.
+    fn add(
+        &mut self,
+        action: Action,
+        what: &str,
+        inputs: Vec<StepId>,
+        ty: Type,
+        key: &str,
+    ) -> StepId {
+        let steps = &mut self.graph.steps;
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(blake3::hash(what.as_bytes()).as_bytes());
+        for &input in &inputs {
+            hasher.update(&steps[input].fingerprint);
+        }
+        let fingerprint = hasher.finalize().into();
+        *self.by_fingerprint.entry(fingerprint).or_insert_with(|| {
+            let is_fitted = matches!(action, Action::AwaitFit { .. })
+                || inputs.iter().any(|&input| steps[input].is_fitted);
+            steps.push(Step {
+                action,
+                inputs,
+                ty,
+                fingerprint,
+                is_fitted,
+                key: key.to_owned(),
+            });
+            steps.len() - 1
+        })
+    }
+}

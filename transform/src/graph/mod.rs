@@ -1,0 +1,199 @@
+//! A job's features as a graph of steps.
+//!
+//! Two steps that compute the same thing from the same inputs are one step. A step comes after its
+//! inputs, and its series is freed, or handed on to be changed in place, at its last use.
+
+mod build;
+mod definitions;
+pub(crate) mod glob;
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_buffer::BooleanBuffer;
+
+pub(crate) use build::{Builder, Feature, Sizes};
+
+use crate::TransformError;
+use crate::job::Op;
+use crate::ops::Operator;
+use crate::series::Series;
+use crate::sql::Expr;
+use crate::types::Type;
+
+/// A step's place in the graph.
+pub(crate) type StepId = usize;
+
+/// A hash of what a step computes and of all that leads to it. Column types are not part of it.
+pub(crate) type Fingerprint = [u8; 32];
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Graph {
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Step {
+    pub action: Action,
+    pub inputs: Vec<StepId>,
+    pub ty: Type,
+    pub fingerprint: Fingerprint,
+    /// Whether the result depends on the job's artifact.
+    pub is_fitted: bool,
+    /// The job key that first asked for the step, for errors.
+    pub key: String,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Action {
+    Read(String),
+    Evaluate(Arc<Expr>),
+    Apply(Operator),
+    /// Becomes `Apply` when the artifact is loaded. Steps that name one vocabulary share it.
+    AwaitFit {
+        op: Op,
+        vocabulary: Option<String>,
+    },
+}
+
+impl Graph {
+    /// How many times each step's series is used in computing `outputs`.
+    pub fn uses(&self, outputs: &[StepId]) -> Vec<usize> {
+        let mut uses = vec![0; self.steps.len()];
+        for &output in outputs {
+            uses[output] += 1;
+        }
+        for (id, step) in self.steps.iter().enumerate().rev() {
+            if uses[id] > 0 {
+                step.inputs.iter().for_each(|&input| uses[input] += 1);
+            }
+        }
+        uses
+    }
+
+    /// The steps that `outputs` need.
+    pub fn needed(&self, outputs: &[StepId]) -> impl Iterator<Item = &Step> {
+        let steps = self.steps.iter().zip(self.uses(outputs));
+        steps.filter_map(|(step, uses)| (uses > 0).then_some(step))
+    }
+
+    /// The columns that `outputs` need.
+    pub fn columns(&self, outputs: &[StepId]) -> Vec<String> {
+        let column = |step: &Step| match &step.action {
+            Action::Read(name) => Some(name.clone()),
+            _ => None,
+        };
+        self.needed(outputs).filter_map(column).collect()
+    }
+
+    /// Computes `outputs`, and hands each to `take` with its index as soon as it is ready, while it
+    /// is still in cache. Rows that are not among `matters` cannot cause an error.
+    pub fn run(
+        &self,
+        batch: &RecordBatch,
+        matters: &BooleanBuffer,
+        outputs: &[StepId],
+        mut take: impl FnMut(usize, Series),
+    ) -> Result<(), TransformError> {
+        let mut waiting: Vec<usize> = (0..outputs.len()).collect();
+        waiting.sort_by_key(|&index| std::cmp::Reverse(outputs[index]));
+        let mut held = Held {
+            series: vec![None; self.steps.len()],
+            uses: self.uses(outputs),
+        };
+        for (id, step) in self.steps.iter().enumerate() {
+            if held.uses[id] == 0 {
+                continue;
+            }
+            let inputs = step.inputs.iter().map(|&input| held.take(input)).collect();
+            held.series[id] = Some(step.run(inputs, batch, matters)?);
+            while let Some(index) = waiting.pop_if(|index| outputs[*index] == id) {
+                take(index, held.take(id));
+            }
+        }
+        Ok(())
+    }
+
+    /// Computes `outputs`, and returns them in order.
+    pub fn collect(
+        &self,
+        batch: &RecordBatch,
+        matters: &BooleanBuffer,
+        outputs: &[StepId],
+    ) -> Result<Vec<Series>, TransformError> {
+        let mut results = vec![None; outputs.len()];
+        self.run(batch, matters, outputs, |index, series| {
+            results[index] = Some(series)
+        })?;
+        Ok(results.into_iter().flatten().collect())
+    }
+}
+
+struct Held {
+    series: Vec<Option<Series>>,
+    uses: Vec<usize>,
+}
+
+impl Held {
+    fn take(&mut self, id: StepId) -> Series {
+        self.uses[id] -= 1;
+        let series = if self.uses[id] == 0 {
+            self.series[id].take()
+        } else {
+            self.series[id].clone()
+        };
+        series.expect("a step runs before its uses")
+    }
+}
+
+impl Step {
+    fn run(
+        &self,
+        mut inputs: Vec<Series>,
+        batch: &RecordBatch,
+        matters: &BooleanBuffer,
+    ) -> Result<Series, TransformError> {
+        let failed = |problem: String| TransformError::Value(format!("{}: {problem}", self.key));
+        match &self.action {
+            Action::Read(name) => Ok(Series::from_arrow(column(batch, name, self.ty)?)),
+            Action::Evaluate(expr) => expr
+                .evaluate(&inputs, matters)
+                .map_err(|e| failed(e.to_string())),
+            Action::Apply(operator) => operator
+                .run(inputs.remove(0), inputs, matters)
+                .map_err(failed),
+            Action::AwaitFit { .. } => Err(TransformError::Input(format!(
+                "{}: this needs the job's fitted artifact, which was not loaded",
+                self.key
+            ))),
+        }
+    }
+}
+
+/// The column `name`, if it has the type that the job was bound to.
+pub(crate) fn column<'a>(
+    batch: &'a RecordBatch,
+    name: &str,
+    ty: Type,
+) -> Result<&'a ArrayRef, TransformError> {
+    let array = column_named(batch, name)?;
+    if !Type::of(array.data_type()).is_some_and(|found| ty.admits(found)) {
+        let found = array.data_type();
+        return Err(TransformError::Input(format!(
+            "column `{name}` is {found}, but the job was bound to {ty}"
+        )));
+    }
+    Ok(array)
+}
+
+pub(crate) fn column_named<'a>(
+    batch: &'a RecordBatch,
+    name: &str,
+) -> Result<&'a ArrayRef, TransformError> {
+    let missing = || {
+        TransformError::Input(format!(
+            "the rows have no column `{name}`, which the job reads"
+        ))
+    };
+    batch.column_by_name(name).ok_or_else(missing)
+}

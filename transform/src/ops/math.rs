@@ -1,0 +1,103 @@
+//! Logarithm and exponential from additions, multiplications and divisions alone.
+//!
+//! IEEE 754 fixes the result of each, so these give the same bits on every CPU and with every C
+//! library, which the platform's own functions do not. They have no branches or tables, so loops over
+//! them vectorise. They are good to a few float64 ulps. Changing them changes users' features.
+
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+
+const MANTISSA_BITS: u32 = 52;
+const MANTISSA: u64 = (1 << MANTISSA_BITS) - 1;
+const EXPONENT_BIAS: u64 = 1023;
+/// Floats from here to twice this are exactly the integers, so their low bits are one.
+const TWO_TO_52: f64 = (1u64 << MANTISSA_BITS) as f64;
+
+/// Writes a positive, normal `x` as m × 2^k with m from √½ to √2. Returns m and the biased k.
+#[inline(always)]
+fn split(x: f64) -> (f64, u64) {
+    let lowest = FRAC_1_SQRT_2.to_bits();
+    let shifted = x.to_bits().wrapping_add(1f64.to_bits() - lowest);
+    (
+        f64::from_bits((shifted & MANTISSA) + lowest),
+        shifted >> MANTISSA_BITS,
+    )
+}
+
+/// ln((1 + f) × 2^k), by ln(1 + f) = 2 atanh(s) = 2 (s + s³/3 + s⁵/5 + …) with s = f / (2 + f).
+#[inline(always)]
+fn ln_reduced(f: f64, biased_k: u64) -> f64 {
+    let k = f64::from_bits(TWO_TO_52.to_bits() | biased_k) - (TWO_TO_52 + EXPONENT_BIAS as f64);
+    let s = f / (2.0 + f);
+    let z = s * s;
+    let (z2, z4) = (z * z, (z * z) * (z * z));
+    let low = (2.0 / 3.0 + z * (2.0 / 5.0)) + z2 * (2.0 / 7.0 + z * (2.0 / 9.0));
+    let high = (2.0 / 11.0 + z * (2.0 / 13.0)) + z2 * (2.0 / 15.0 + z * (2.0 / 17.0));
+    // 2s = f - sf, which keeps a tiny f exact.
+    k * LN_2 + (f - s * (f - z * (low + z4 * high)))
+}
+
+/// `ordinary` where ln(x) is finite.
+#[inline(always)]
+fn with_ln_limits(x: f64, ordinary: f64) -> f64 {
+    let finite_or_not = if x < f64::INFINITY { ordinary } else { x };
+    let at_or_below_zero = if x == 0.0 {
+        f64::NEG_INFINITY
+    } else {
+        f64::NAN
+    };
+    if x > 0.0 {
+        finite_or_not
+    } else {
+        at_or_below_zero
+    }
+}
+
+#[inline(always)]
+pub(crate) fn ln(x: f64) -> f64 {
+    let is_subnormal = x < f64::MIN_POSITIVE;
+    let (m, k) = split(if is_subnormal { x * TWO_TO_52 } else { x });
+    let scaling = if is_subnormal {
+        f64::from(MANTISSA_BITS) * LN_2
+    } else {
+        0.0
+    };
+    with_ln_limits(x, ln_reduced(m - 1.0, k) - scaling)
+}
+
+/// ln(1 + x)
+#[inline(always)]
+pub(crate) fn ln_1p(x: f64) -> f64 {
+    let sum = 1.0 + x;
+    let (m, k) = split(sum);
+    // Put back what rounding the sum lost, scaled by 2^-k as the sum was.
+    let twice_scale = f64::from_bits((2 * EXPONENT_BIAS + 1).wrapping_sub(k) << MANTISSA_BITS);
+    let lost = (x - (sum - 1.0)) * (0.5 * twice_scale);
+    with_ln_limits(sum, ln_reduced((m - 1.0) + lost, k))
+}
+
+/// e^x - 1, as 2^k (e^r - 1) + (2^k - 1) with r within ±ln(2)/2.
+#[inline(always)]
+pub(crate) fn exp_m1(x: f64) -> f64 {
+    // The high part has 32 significant bits, so its product with k is exact.
+    const LN_2_HIGH: f64 = f64::from_bits(0x3fe6_2e42_fee0_0000);
+    const LN_2_LOW: f64 = f64::from_bits(0x3dea_39ef_3579_3c76);
+    const ROUNDER: f64 = 1.5 * TWO_TO_52;
+    const LARGEST: f64 = 709.0;
+
+    let bounded = if x < -64.0 { -64.0 } else { x };
+    let rounded = bounded * LOG2_E + ROUNDER;
+    let k = rounded - ROUNDER;
+    let r = (bounded - k * LN_2_HIGH) - k * LN_2_LOW;
+    let mut series = 1.0;
+    let mut term = 13.0;
+    while term > 1.0 {
+        series = 1.0 + r * (1.0 / term) * series;
+        term -= 1.0;
+    }
+    let scale = f64::from_bits(rounded.to_bits().wrapping_add(EXPONENT_BIAS) << MANTISSA_BITS);
+    if x > LARGEST {
+        f64::INFINITY
+    } else {
+        scale * (r * series) + (scale - 1.0)
+    }
+}

@@ -1,0 +1,58 @@
+//! One block's finished rows, in the compact form that workers keep and send.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_buffer::ScalarBuffer;
+
+use super::{Layout, SparseColumn};
+
+/// Rows in stream order, with ids as narrow as their buckets allow. Cheap to clone.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tensors {
+    pub(crate) layout: Arc<Layout>,
+    pub(crate) positions: ScalarBuffer<i64>,
+    /// Row-major; a missing label is NaN.
+    pub(crate) labels: ScalarBuffer<f32>,
+    /// Row-major.
+    pub(crate) dense: ScalarBuffer<f32>,
+    /// Empty unless the layout is sampled.
+    pub(crate) sample_weights: ScalarBuffer<f32>,
+    pub(crate) sparse: Arc<[SparseColumn]>,
+    pub(crate) passthrough: RecordBatch,
+    pub(crate) replaced: Vec<(String, u64)>,
+}
+
+impl Tensors {
+    pub fn len(&self) -> usize {
+        self.positions.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.positions.is_empty()
+    }
+
+    pub fn positions(&self) -> &[i64] {
+        &self.positions
+    }
+
+    /// The features in which NaN or infinite results became 0, and how many. The counts cover the
+    /// whole block that [`Plan::apply`](crate::Plan::apply) saw, and survive the wire unchanged.
+    pub fn replaced(&self) -> &[(String, u64)] {
+        &self.replaced
+    }
+
+    /// The memory that the rows take.
+    pub fn byte_size(&self) -> usize {
+        size_of_val(&*self.positions)
+            + size_of_val(&*self.labels)
+            + size_of_val(&*self.dense)
+            + size_of_val(&*self.sample_weights)
+            + self
+                .sparse
+                .iter()
+                .map(SparseColumn::byte_size)
+                .sum::<usize>()
+            + self.passthrough.get_array_memory_size()
+    }
+}

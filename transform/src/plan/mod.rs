@@ -1,0 +1,162 @@
+//! A job bound to a table's schema: a pure function from a block's rows to its tensors.
+//!
+//! A block is done in two calls, so that its other columns need not be decoded if no row survives:
+//! [`Plan::select`] chooses and orders rows, and [`Plan::apply`] computes their features.
+
+mod apply;
+mod bind;
+mod order;
+mod select;
+
+use std::sync::Arc;
+
+use arrow_schema::Schema;
+
+pub(crate) use apply::batch;
+pub use order::order_key;
+pub(crate) use select::positions;
+pub use select::{RowCounts, Selection};
+
+use crate::graph::{Action, Feature, Graph, Sizes, StepId};
+use crate::{Job, JobError, Layout};
+
+/// Everything needed to run a job on rows of one schema.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub(crate) job: Job,
+    pub(crate) graph: Graph,
+    rules: select::Rules,
+    labels: Vec<Feature>,
+    dense: Vec<Feature>,
+    sparse: Vec<Feature>,
+    layout: Arc<Layout>,
+    select_columns: Vec<String>,
+    value_columns: Vec<String>,
+}
+
+impl Plan {
+    /// Checks `job` against `schema`, which has the table's columns and then the system columns.
+    pub fn bind(job: &Job, schema: &Schema) -> Result<Self, JobError> {
+        Self::for_training(job, schema, Sizes::Pinned)
+    }
+
+    /// Loads the artifact that the job pins. A job that has one cannot be run without it.
+    pub fn with_artifact(mut self, artifact: &[u8]) -> Result<Self, JobError> {
+        crate::fit::load(&self.job, &mut self.graph, artifact)?;
+        Ok(self)
+    }
+
+    pub fn layout(&self) -> &Arc<Layout> {
+        &self.layout
+    }
+
+    /// The columns that [`select`](Self::select) reads. `_position` is always among them.
+    pub fn select_columns(&self) -> &[String] {
+        &self.select_columns
+    }
+
+    /// The columns that [`apply`](Self::apply) reads.
+    pub fn value_columns(&self) -> &[String] {
+        &self.value_columns
+    }
+
+    /// False only if the filter passes no row whose time `column` is null or from `min` to `max`
+    /// microseconds. Such a block need not be read: all its rows are filtered out.
+    pub fn may_match(&self, column: &str, min: i64, max: i64) -> bool {
+        let Some(filter) = &self.rules.filter else {
+            return true;
+        };
+        let reads_column = |&step: &StepId| matches!(&self.graph.steps[step].action, Action::Read(name) if name == column);
+        let input = filter.inputs.iter().position(reads_column);
+        input.is_none_or(|input| filter.condition.may_hold(input, &(min..=max)))
+    }
+
+    /// A hash of all that affects a block's tensors. Plans with equal digests can share results.
+    pub fn digest(&self) -> [u8; 32] {
+        let job = &self.job;
+        let fingerprints = |steps: &[StepId]| -> Vec<_> {
+            steps
+                .iter()
+                .map(|&step| hex::encode(self.graph.steps[step].fingerprint))
+                .collect()
+        };
+        let features = [&self.labels, &self.dense, &self.sparse].map(|section| {
+            let names: Vec<_> = section
+                .iter()
+                .map(|feature| (&feature.name, &feature.table))
+                .collect();
+            (names, fingerprints(&steps(section)))
+        });
+        let rule_steps = self.rules.steps();
+        let all_steps = [rule_steps.clone(), self.output_steps()].concat();
+        let mut types: Vec<_> = (self.graph.needed(&all_steps))
+            .map(|step| (hex::encode(step.fingerprint), step.ty.to_string()))
+            .collect();
+        types.sort_unstable();
+        let passthrough: Vec<_> = (self.layout.passthrough.fields().iter())
+            .map(|field| (field.name(), field.data_type().to_string()))
+            .collect();
+        let rows = (
+            self.rules.filter.as_ref().map(|filter| &filter.canonical),
+            fingerprints(&rule_steps),
+            job.shuffle_seed,
+            job.sample,
+            &job.downsample,
+            &job.split,
+        );
+        let everything = (
+            features,
+            types,
+            passthrough,
+            rows,
+            job.id_type,
+            job.artifact(),
+        );
+        blake3::hash(&serde_json::to_vec(&everything).expect("tuples are valid JSON")).into()
+    }
+
+    /// Each label's and feature's name with a hash of how it is computed, in batch order. Cursors
+    /// keep these, so they must not change between releases; nor does widening a column change them.
+    pub fn feature_digests(&self) -> Vec<(String, u32)> {
+        let sections = [
+            ("labels", &self.labels),
+            ("dense", &self.dense),
+            ("sparse", &self.sparse),
+        ];
+        let mut digests = Vec::new();
+        for (section, features) in sections {
+            for feature in features {
+                let step = &self.graph.steps[feature.step];
+                let artifact = self
+                    .job
+                    .artifact()
+                    .filter(|_| step.is_fitted)
+                    .unwrap_or_default();
+                let hash = blake3::Hasher::new()
+                    .update(&step.fingerprint)
+                    .update(artifact.as_bytes())
+                    .finalize();
+                let [a, b, c, d, ..] = *hash.as_bytes();
+                digests.push((
+                    format!("{section}.{}", feature.name),
+                    u32::from_le_bytes([a, b, c, d]),
+                ));
+            }
+        }
+        digests
+    }
+
+    /// The steps that decide which rows are kept.
+    pub(crate) fn selecting_steps(&self) -> Vec<StepId> {
+        self.rules.steps()
+    }
+
+    /// Labels, then dense features, then sparse ones.
+    fn output_steps(&self) -> Vec<StepId> {
+        [steps(&self.labels), steps(&self.dense), steps(&self.sparse)].concat()
+    }
+}
+
+fn steps(features: &[Feature]) -> Vec<StepId> {
+    features.iter().map(|feature| feature.step).collect()
+}

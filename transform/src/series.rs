@@ -1,0 +1,455 @@
+//! A feature's values for every row of a block, between one operator and the next.
+//!
+//! A series has three levels: rows hold items, and items point at values. Operators on values never
+//! touch the levels above, so on a dictionary they see each distinct value once. Operators on lists
+//! rearrange items and never touch values.
+
+use std::ops::Range;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{
+    Float32Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType, UInt64Type,
+};
+use arrow_array::{Array, StringArray};
+use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
+use arrow_schema::DataType;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::simd;
+
+/// Whether ids below `buckets` fit 32 bits, with one value to spare for "absent".
+pub(crate) fn fits_narrow(buckets: u64) -> bool {
+    buckets <= u64::from(u32::MAX)
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Series {
+    /// Each row's items, starting at 0. `None`: one item a row. A null list has no items.
+    pub offsets: Option<ScalarBuffer<i32>>,
+    /// Which lists are null rather than empty. Only SQL tells them apart.
+    pub null_lists: Option<NullBuffer>,
+    /// Each item's place in `values`. `None`: item `i` has value `i`.
+    pub keys: Option<ScalarBuffer<u32>>,
+    pub values: Values,
+    /// Which of `values` are null.
+    pub nulls: Option<NullBuffer>,
+    /// One for each item.
+    pub weights: Option<ScalarBuffer<f32>>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Values {
+    /// Signed integers, booleans and times.
+    Int(ScalarBuffer<i64>),
+    Unsigned(ScalarBuffer<u64>),
+    /// Ids known to be small.
+    Narrow(ScalarBuffer<u32>),
+    Float32(ScalarBuffer<f32>),
+    Float(ScalarBuffer<f64>),
+    Text(Texts),
+}
+
+/// UTF-8 strings, end to end.
+#[derive(Clone, Debug)]
+pub(crate) struct Texts {
+    offsets: ScalarBuffer<i32>,
+    bytes: Buffer,
+}
+
+impl Texts {
+    pub fn get(&self, index: usize) -> &[u8] {
+        &self.bytes[self.offsets[index] as usize..self.offsets[index + 1] as usize]
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        let bytes = self.bytes.as_slice();
+        (self.offsets.windows(2)).map(move |ends| &bytes[ends[0] as usize..ends[1] as usize])
+    }
+}
+
+impl<'a> FromIterator<&'a [u8]> for Texts {
+    fn from_iter<I: IntoIterator<Item = &'a [u8]>>(texts: I) -> Self {
+        let (mut offsets, mut bytes) = (vec![0], Vec::new());
+        for text in texts {
+            bytes.extend_from_slice(text);
+            offsets.push(bytes.len() as i32);
+        }
+        Self {
+            offsets: offsets.into(),
+            bytes: bytes.into(),
+        }
+    }
+}
+
+impl From<&StringArray> for Texts {
+    fn from(array: &StringArray) -> Self {
+        Self {
+            offsets: array.offsets().inner().clone(),
+            bytes: array.values().clone(),
+        }
+    }
+}
+
+/// The buffer's values as a vector, copied only if something else shares them.
+pub(crate) fn owned<T: ArrowNativeType>(buffer: ScalarBuffer<T>) -> Vec<T> {
+    let shared = |buffer: Buffer| buffer.typed_data().to_vec();
+    buffer.into_inner().into_vec().unwrap_or_else(shared)
+}
+
+/// The same bits as another type of the same size.
+pub(crate) fn reinterpret<A: ArrowNativeType, B: ArrowNativeType>(
+    buffer: &ScalarBuffer<A>,
+) -> ScalarBuffer<B> {
+    const { assert!(size_of::<A>() == size_of::<B>()) };
+    buffer.inner().clone().into()
+}
+
+// Binding has checked every operator's input types, so a conversion that makes no sense is a bug.
+impl Values {
+    fn from_arrow(array: &dyn Array) -> Self {
+        match array.data_type() {
+            DataType::Boolean => {
+                Self::Narrow(array.as_boolean().values().iter().map(u32::from).collect())
+            }
+            DataType::Int32 => {
+                Self::Int(simd::map(array.as_primitive::<Int32Type>().values(), i64::from).into())
+            }
+            DataType::Int64 => Self::Int(array.as_primitive::<Int64Type>().values().clone()),
+            DataType::UInt64 => Self::Unsigned(array.as_primitive::<UInt64Type>().values().clone()),
+            DataType::Float32 => {
+                Self::Float32(array.as_primitive::<Float32Type>().values().clone())
+            }
+            DataType::Float64 => Self::Float(array.as_primitive::<Float64Type>().values().clone()),
+            DataType::Timestamp(..) => Self::Int(
+                array
+                    .as_primitive::<TimestampMicrosecondType>()
+                    .values()
+                    .clone(),
+            ),
+            DataType::Utf8 => Self::Text(array.as_string().into()),
+            other => unreachable!("a column of {other} was bound"),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Int(values) => values.len(),
+            Self::Unsigned(values) => values.len(),
+            Self::Narrow(values) => values.len(),
+            Self::Float32(values) => values.len(),
+            Self::Float(values) => values.len(),
+            Self::Text(texts) => texts.offsets.len() - 1,
+        }
+    }
+
+    /// Each value as a 64-bit id: an integer's bits, or a string's XXH3.
+    pub fn ids(&self) -> ScalarBuffer<i64> {
+        match self {
+            Self::Int(values) => values.clone(),
+            Self::Unsigned(values) => reinterpret(values),
+            Self::Narrow(values) => simd::map(values, i64::from).into(),
+            Self::Text(texts) => texts
+                .iter()
+                .map(|text| xxh3_64(text) as i64)
+                .collect::<Vec<_>>()
+                .into(),
+            Self::Float32(_) | Self::Float(_) => unreachable!("floats were bound as ids"),
+        }
+    }
+
+    /// Ids that are known to fit 32 bits.
+    pub fn narrow(&self) -> ScalarBuffer<u32> {
+        match self {
+            Self::Narrow(values) => values.clone(),
+            _ => simd::map(&self.ids(), |id| id as u32).into(),
+        }
+    }
+
+    pub fn into_floats(self) -> Vec<f64> {
+        match self {
+            Self::Int(values) => simd::map(&values, |value| value as f64),
+            Self::Unsigned(values) => simd::map(&values, |value| value as f64),
+            Self::Narrow(values) => simd::map(&values, f64::from),
+            Self::Float32(values) => simd::map(&values, f64::from),
+            Self::Float(values) => owned(values),
+            Self::Text(_) => unreachable!("strings were bound as numbers"),
+        }
+    }
+
+    /// The nearest float32 to each value.
+    pub fn rounded(&self) -> ScalarBuffer<f32> {
+        match self {
+            Self::Int(values) => simd::map(values, |value| value as f32).into(),
+            Self::Unsigned(values) => simd::map(values, |value| value as f32).into(),
+            Self::Narrow(values) => simd::map(values, |value| value as f32).into(),
+            Self::Float32(values) => values.clone(),
+            Self::Float(values) => simd::map(values, |value| value as f32).into(),
+            Self::Text(_) => unreachable!("strings were bound as numbers"),
+        }
+    }
+
+    /// `values` with `filler` in place of each null.
+    pub fn filled<T: ArrowNativeType>(
+        values: ScalarBuffer<T>,
+        nulls: Option<&NullBuffer>,
+        filler: T,
+    ) -> ScalarBuffer<T> {
+        let Some(nulls) = nulls.filter(|nulls| nulls.null_count() > 0) else {
+            return values;
+        };
+        let mut values = owned(values);
+        simd::fill_invalid(&mut values, nulls.inner(), filler);
+        values.into()
+    }
+
+    fn take(&self, indices: &[u32]) -> Self {
+        match self {
+            Self::Int(values) => Self::Int(simd::gather(values, indices).into()),
+            Self::Unsigned(values) => Self::Unsigned(simd::gather(values, indices).into()),
+            Self::Narrow(values) => Self::Narrow(simd::gather(values, indices).into()),
+            Self::Float32(values) => Self::Float32(simd::gather(values, indices).into()),
+            Self::Float(values) => Self::Float(simd::gather(values, indices).into()),
+            Self::Text(texts) => {
+                Self::Text(indices.iter().map(|&i| texts.get(i as usize)).collect())
+            }
+        }
+    }
+
+    /// Adds one value at the end, of no particular content.
+    fn with_spare(self) -> Self {
+        fn longer<T: ArrowNativeType>(values: &[T], last: T) -> ScalarBuffer<T> {
+            [values, &[last]].concat().into()
+        }
+        match self {
+            Self::Int(values) => Self::Int(longer(&values, 0)),
+            Self::Unsigned(values) => Self::Unsigned(longer(&values, 0)),
+            Self::Narrow(values) => Self::Narrow(longer(&values, 0)),
+            Self::Float32(values) => Self::Float32(longer(&values, 0.0)),
+            Self::Float(values) => Self::Float(longer(&values, 0.0)),
+            Self::Text(Texts { offsets, bytes }) => Self::Text(Texts {
+                offsets: longer(&offsets, offsets[offsets.len() - 1]),
+                bytes,
+            }),
+        }
+    }
+}
+
+impl Series {
+    /// One value for each row.
+    pub fn single(values: Values, nulls: Option<NullBuffer>) -> Self {
+        let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
+        Self {
+            offsets: None,
+            null_lists: None,
+            keys: None,
+            values,
+            nulls,
+            weights: None,
+        }
+    }
+
+    /// Lists with no nulls.
+    pub fn lists(offsets: Vec<i32>, values: Values) -> Self {
+        Self {
+            offsets: Some(offsets.into()),
+            ..Self::single(values, None)
+        }
+    }
+
+    /// Reads a column of a table type. It, or its items, may be a dictionary.
+    pub fn from_arrow(array: &dyn Array) -> Self {
+        if let Some(list) = array.as_list_opt::<i32>() {
+            let offsets = list.value_offsets();
+            let (first, last) = (offsets[0], offsets[list.len()]);
+            let items = list.values().slice(first as usize, (last - first) as usize);
+            let offsets = match first {
+                0 => list.offsets().inner().clone(),
+                _ => simd::map(offsets, |offset| offset - first).into(),
+            };
+            let series = Self {
+                offsets: Some(offsets),
+                null_lists: list.nulls().cloned(),
+                ..Self::from_arrow(&items)
+            };
+            // Arrow lets a null list cover items.
+            return match list.nulls() {
+                Some(nulls) if list.offsets().has_non_empty_nulls(Some(nulls)) => {
+                    series.keep_ranges(|row, items| if nulls.is_valid(row) { items } else { 0..0 })
+                }
+                _ => series,
+            };
+        }
+        let Some(dictionary) = array.as_dictionary_opt::<Int32Type>() else {
+            return Self::single(Values::from_arrow(array), array.nulls().cloned());
+        };
+        let distinct = dictionary.values();
+        let series = Self::single(Values::from_arrow(distinct), distinct.nulls().cloned());
+        let keys = reinterpret(dictionary.keys().values());
+        match dictionary.nulls().filter(|nulls| nulls.null_count() > 0) {
+            None => series.with_keys(keys),
+            Some(nulls) => {
+                let (series, null_key) = series.with_null_value();
+                series.with_keys(Values::filled(keys, Some(nulls), null_key))
+            }
+        }
+    }
+
+    /// Adds a null to the values, and returns its place. The caller must then set `keys`.
+    pub fn with_null_value(mut self) -> (Self, u32) {
+        let len = self.values.len();
+        let mut valid = arrow_buffer::BooleanBufferBuilder::new(len + 1);
+        match &self.nulls {
+            Some(nulls) => valid.append_buffer(nulls.inner()),
+            None => valid.append_n(len, true),
+        }
+        valid.append(false);
+        self.nulls = Some(valid.finish().into());
+        self.values = self.values.with_spare();
+        (self, len as u32)
+    }
+
+    /// Points the items at values. A dictionary larger than its use is unpacked.
+    pub fn with_keys(mut self, keys: ScalarBuffer<u32>) -> Self {
+        let is_wasteful = keys.len() < self.values.len();
+        self.keys = Some(keys);
+        if is_wasteful { self.unpacked() } else { self }
+    }
+
+    /// Gives each item a value of its own.
+    pub fn unpacked(mut self) -> Self {
+        self.nulls = self.item_nulls();
+        if let Some(keys) = self.keys.take() {
+            self.values = self.values.take(&keys);
+        }
+        self
+    }
+
+    pub fn rows(&self) -> usize {
+        self.offsets
+            .as_ref()
+            .map_or(self.items(), |offsets| offsets.len() - 1)
+    }
+
+    pub fn items(&self) -> usize {
+        self.keys
+            .as_ref()
+            .map_or(self.values.len(), |keys| keys.len())
+    }
+
+    /// Each row's items, whether or not the rows are lists.
+    pub fn offsets(&self) -> ScalarBuffer<i32> {
+        (self.offsets.clone()).unwrap_or_else(|| Vec::from_iter(0..self.items() as i32 + 1).into())
+    }
+
+    /// Which items are null, if any is.
+    pub fn item_nulls(&self) -> Option<NullBuffer> {
+        let nulls = self.nulls.as_ref()?;
+        let nulls = match &self.keys {
+            Some(keys) => match nulls.null_count() {
+                1 => {
+                    let null = (!nulls.inner()).set_indices_u32().next()?;
+                    simd::test(keys, |key| key != null).into()
+                }
+                _ => simd::test(keys, |key| nulls.is_valid(key as usize)).into(),
+            },
+            None => nulls.clone(),
+        };
+        (nulls.null_count() > 0).then_some(nulls)
+    }
+
+    /// Each item's 64-bit id; a null's is arbitrary.
+    pub fn item_ids(&self) -> ScalarBuffer<i64> {
+        let ids = self.values.ids();
+        match &self.keys {
+            Some(keys) => simd::gather(&ids, keys).into(),
+            None => ids,
+        }
+    }
+
+    /// Each item's number; a null's is arbitrary.
+    pub fn item_floats(&self) -> Vec<f64> {
+        let floats = self.values.clone().into_floats();
+        match &self.keys {
+            Some(keys) => simd::gather(&floats, keys),
+            None => floats,
+        }
+    }
+
+    /// The same rows and items with other values.
+    pub fn map_values(self, map: impl FnOnce(Values) -> Values) -> Self {
+        Self {
+            values: map(self.values),
+            ..self
+        }
+    }
+
+    /// Also makes null each value for which `valid` is false.
+    pub fn null_unless(mut self, valid: BooleanBuffer) -> Self {
+        let nulls = NullBuffer::union(self.nulls.as_ref(), Some(&valid.into()));
+        self.nulls = nulls.filter(|nulls| nulls.null_count() > 0);
+        self
+    }
+
+    /// Treats single values as lists of one.
+    pub fn into_lists(mut self) -> Self {
+        self.offsets = Some(self.offsets());
+        self
+    }
+
+    /// Leaves out null items, which makes lists of single values if there are any.
+    pub fn without_nulls(mut self) -> Self {
+        if let Some(nulls) = self.item_nulls() {
+            self = self.keep_items(|_, item| nulls.is_valid(item));
+        }
+        Self {
+            nulls: None,
+            ..self
+        }
+    }
+
+    /// Keeps the items for which `keep(row, item)` holds. It is asked in order.
+    pub fn keep_items(self, mut keep: impl FnMut(usize, usize) -> bool) -> Self {
+        let (mut offsets, mut items) = (vec![0], Vec::with_capacity(self.items()));
+        for (row, range) in ranges(&self.offsets()).enumerate() {
+            items.extend(
+                range
+                    .filter(|&item| keep(row, item))
+                    .map(|item| item as u32),
+            );
+            offsets.push(items.len() as i32);
+        }
+        self.take_items(offsets, items)
+    }
+
+    /// Keeps `part(row, items)` of each row's items.
+    pub fn keep_ranges(self, part: impl Fn(usize, Range<usize>) -> Range<usize>) -> Self {
+        let mut offsets = Vec::with_capacity(self.rows() + 1);
+        let mut items = Vec::with_capacity(self.items());
+        offsets.push(0);
+        for (row, range) in ranges(&self.offsets()).enumerate() {
+            let kept = part(row, range);
+            items.extend(kept.start as u32..kept.end as u32);
+            offsets.push(items.len() as i32);
+        }
+        self.take_items(offsets, items)
+    }
+
+    fn take_items(mut self, offsets: Vec<i32>, items: Vec<u32>) -> Self {
+        self.offsets = Some(offsets.into());
+        self.weights = self
+            .weights
+            .map(|weights| simd::gather(&weights, &items).into());
+        let keys = match &self.keys {
+            Some(keys) => simd::gather(keys, &items),
+            None => items,
+        };
+        self.with_keys(keys.into())
+    }
+}
+
+/// Each row's items.
+pub(crate) fn ranges(offsets: &[i32]) -> impl ExactSizeIterator<Item = Range<usize>> + '_ {
+    offsets
+        .windows(2)
+        .map(|ends| ends[0] as usize..ends[1] as usize)
+}

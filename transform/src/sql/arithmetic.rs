@@ -1,0 +1,110 @@
+//! Arithmetic on vectors of one type. Integers and decimals are exact, or else overflow.
+
+use arrow_buffer::{BooleanBuffer, NullBuffer};
+
+use super::vector::{Data, Vector};
+use super::{Arithmetic, Overflow, Ty};
+use crate::simd;
+
+pub(super) fn binary(
+    a: &Vector,
+    op: Arithmetic,
+    b: &Vector,
+    ty: Ty,
+    matters: &BooleanBuffer,
+) -> Result<Vector, Overflow> {
+    let mut nulls = NullBuffer::union(a.nulls.as_ref(), b.nulls.as_ref());
+    let zero_divisor_is_null = match op {
+        Arithmetic::WholeDivide => true,
+        Arithmetic::Remainder => !ty.is_float(),
+        _ => false,
+    };
+    if zero_divisor_is_null {
+        nulls = NullBuffer::union(nulls.as_ref(), Some(&non_zero(b).into()));
+    }
+    if let (Data::Float(a), Data::Float(b)) = (&a.data, &b.data) {
+        return Ok(Vector {
+            data: rounded(floats(a, op, b), ty),
+            nulls,
+        });
+    }
+    exact(ty, nulls, matters, |row| {
+        let (a, b) = (a.integer(row), b.integer(row));
+        match op {
+            Arithmetic::Add => a.checked_add(b),
+            Arithmetic::Subtract => a.checked_sub(b),
+            Arithmetic::Multiply => a.checked_mul(b),
+            Arithmetic::Divide | Arithmetic::WholeDivide => a.checked_div(b),
+            Arithmetic::Remainder => a.checked_rem(b),
+        }
+    })
+}
+
+pub(super) fn unary(
+    value: &Vector,
+    ty: Ty,
+    matters: &BooleanBuffer,
+    on_integer: fn(i128) -> Option<i128>,
+    on_float: fn(f64) -> f64,
+) -> Result<Vector, Overflow> {
+    let nulls = value.nulls.clone();
+    match &value.data {
+        Data::Float(values) => Ok(Vector {
+            data: Data::Float(simd::map(values, on_float)),
+            nulls,
+        }),
+        _ => exact(ty, nulls, matters, |row| on_integer(value.integer(row))),
+    }
+}
+
+/// A vector of `ty` from `compute(row)`, which must fit in each row that matters and is not null.
+pub(super) fn exact(
+    ty: Ty,
+    nulls: Option<NullBuffer>,
+    matters: &BooleanBuffer,
+    compute: impl Fn(usize) -> Option<i128>,
+) -> Result<Vector, Overflow> {
+    let mut values = Vec::with_capacity(matters.len());
+    for row in 0..matters.len() {
+        let result = compute(row).filter(|&result| ty.holds(result));
+        if result.is_none() && matters.value(row) && nulls.as_ref().is_none_or(|n| n.is_valid(row))
+        {
+            return Err(Overflow(ty));
+        }
+        values.push(result.unwrap_or(0));
+    }
+    Ok(Vector {
+        data: Vector::integers(ty, values),
+        nulls,
+    })
+}
+
+pub(super) fn non_zero(vector: &Vector) -> BooleanBuffer {
+    match &vector.data {
+        Data::Float(values) => simd::test(values, |value| value != 0.0),
+        _ => BooleanBuffer::collect_bool(vector.len(), |row| vector.integer(row) != 0),
+    }
+}
+
+fn floats(a: &[f64], op: Arithmetic, b: &[f64]) -> Vec<f64> {
+    let mut out = Vec::new();
+    match op {
+        Arithmetic::Add => simd::extend_zip(&mut out, a, b, |a, b| a + b),
+        Arithmetic::Subtract => simd::extend_zip(&mut out, a, b, |a, b| a - b),
+        Arithmetic::Multiply => simd::extend_zip(&mut out, a, b, |a, b| a * b),
+        Arithmetic::Divide | Arithmetic::WholeDivide => {
+            simd::extend_zip(&mut out, a, b, |a, b| a / b)
+        }
+        // A remainder is exact, so every platform gives the same one.
+        Arithmetic::Remainder => simd::extend_zip(&mut out, a, b, |a, b| a % b),
+    }
+    out
+}
+
+/// One operation on float32s, done in float64 and rounded, equals that operation done in float32.
+pub(super) fn rounded(mut values: Vec<f64>, ty: Ty) -> Data {
+    if ty == Ty::Float32 {
+        simd::update(&mut values, |value| f64::from(value as f32));
+    }
+    Data::Float(values)
+}

@@ -1,0 +1,129 @@
+//! The values and types of literals.
+
+use arrow_buffer::BooleanBuffer;
+use jiff::{Timestamp, civil, tz::Offset};
+
+use super::vector::{Data, Vector};
+use super::{Atom, Expr, MAX_DECIMAL_DIGITS, Ty};
+
+const MICROS_PER_SECOND: i64 = 1_000_000;
+
+impl Expr {
+    pub(super) fn literal(value: Vector, ty: Ty) -> Self {
+        Self {
+            atom: Atom::Constant(value),
+            stages: Vec::new(),
+            ty,
+            is_literal: true,
+        }
+    }
+
+    pub(super) fn null() -> Self {
+        Self::literal(Vector::null(Ty::Null), Ty::Null)
+    }
+
+    pub(super) fn bool(value: bool) -> Self {
+        Self::literal(
+            Vector::new(Data::Bool(BooleanBuffer::from(vec![value]))),
+            Ty::Bool,
+        )
+    }
+
+    pub(super) fn float(value: f64) -> Self {
+        Self::literal(Vector::new(Data::Float(vec![value])), Ty::Float64)
+    }
+
+    fn exact(digits: i128, ty: Ty) -> Self {
+        Self::literal(Vector::new(Vector::integers(ty, vec![digits])), ty)
+    }
+
+    /// `1` is the smallest integer type that holds it, `1.0` a decimal, and `1e0` a float64.
+    pub(super) fn number(written: &str) -> Result<Self, String> {
+        let text = written.replace('_', "");
+        if let Ok(value) = text.parse::<i128>() {
+            // DuckDB sizes an int32 by its magnitude.
+            let ty = match value {
+                _ if value.unsigned_abs() <= i32::MAX as u128 => Ty::Int32,
+                _ if Ty::Int64.holds(value) => Ty::Int64,
+                _ => Ty::Int128,
+            };
+            return Ok(Self::exact(value, ty));
+        }
+        if let Some((whole, fraction)) = text.split_once('.')
+            && whole.trim_start_matches('-').len() + fraction.len() <= MAX_DECIMAL_DIGITS as usize
+            && let Ok(digits) = format!("{whole}{fraction}").parse()
+        {
+            return Ok(Self::exact(digits, Ty::Decimal(fraction.len() as u32)));
+        }
+        text.parse()
+            .map(Self::float)
+            .map_err(|_| format!("`{written}` is not a number"))
+    }
+
+    /// A string read as `ty`, as in `ts > '2025-01-31'`.
+    pub(super) fn from_text(written: &str, ty: Ty) -> Result<Self, String> {
+        let text = written.trim();
+        let parsed = match ty {
+            Ty::Time => time(text).map(|micros| Self::exact(micros.into(), ty)),
+            Ty::Interval => interval(text).map(|micros| Self::exact(micros.into(), ty)),
+            Ty::Bool => match text.to_ascii_lowercase().as_str() {
+                "true" | "t" | "1" => Some(Self::bool(true)),
+                "false" | "f" | "0" => Some(Self::bool(false)),
+                _ => None,
+            },
+            Ty::Float32 => text
+                .parse::<f32>()
+                .ok()
+                .and_then(|v| Self::float(v.into()).cast(ty).ok()),
+            Ty::Float64 => text.parse().ok().map(Self::float),
+            _ => Self::number(text).and_then(|number| number.cast(ty)).ok(),
+        };
+        let example = match ty {
+            Ty::Time => "; write one as '2025-01-31' or '2025-01-31 08:00:00+01:00'",
+            Ty::Interval => "; write one as '90 minutes', in units from microseconds to weeks",
+            _ => "",
+        };
+        let mut parsed =
+            parsed.ok_or_else(|| format!("'{written}' is not a valid {ty}{example}"))?;
+        parsed.is_literal = false;
+        Ok(parsed)
+    }
+}
+
+/// A time with no offset is in UTC.
+fn time(text: &str) -> Option<i64> {
+    let text = text.strip_suffix(" UTC").unwrap_or(text);
+    let in_utc = || {
+        Offset::UTC
+            .to_timestamp(text.parse::<civil::DateTime>().ok()?)
+            .ok()
+    };
+    let time = text.parse::<Timestamp>().ok().or_else(in_utc)?;
+    Some(time.as_nanosecond().div_euclid(1000) as i64)
+}
+
+/// Pairs such as `1 hour 30 minutes`.
+fn interval(text: &str) -> Option<i64> {
+    let words: Vec<&str> = text.split_whitespace().collect();
+    let (pairs @ [_, ..], []) = words.as_chunks::<2>() else {
+        return None;
+    };
+    pairs.iter().try_fold(0i64, |total, [count, name]| {
+        total.checked_add(count.parse::<i64>().ok()?.checked_mul(unit(name)?)?)
+    })
+}
+
+/// The microseconds in a unit of fixed length.
+pub(super) fn unit(name: &str) -> Option<i64> {
+    let name = name.to_ascii_lowercase();
+    Some(match name.strip_suffix('s').unwrap_or(&name) {
+        "microsecond" => 1,
+        "millisecond" => 1000,
+        "second" => MICROS_PER_SECOND,
+        "minute" => 60 * MICROS_PER_SECOND,
+        "hour" => 3600 * MICROS_PER_SECOND,
+        "day" => 86_400 * MICROS_PER_SECOND,
+        "week" => 7 * 86_400 * MICROS_PER_SECOND,
+        _ => return None,
+    })
+}

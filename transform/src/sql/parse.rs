@@ -1,0 +1,344 @@
+//! The grammar, by precedence climbing over `sqlparser`'s tokens.
+//!
+//! `sqlparser`'s own parser would build a tree as deep as a chain of `OR`s is long, and dropping
+//! that tree overflows the stack. This one appends stages instead.
+
+use sqlparser::tokenizer::Token;
+
+use super::tokens::Tokens;
+use super::vector::Vector;
+use super::{Arithmetic, Comparison, Expr, Stage, Ty, literal};
+use crate::types::Type;
+
+const MAX_NESTING: usize = 64;
+
+/// Finds a name, and gives its number among the expression's inputs.
+pub(crate) type Resolve<'a> = dyn FnMut(&str) -> Result<(usize, Type), String> + 'a;
+
+/// Parses and types `text`. Also returns its canonical form.
+pub(crate) fn parse(text: &str, resolve: &mut Resolve) -> Result<(Expr, String), String> {
+    let mut parser = Parser {
+        tokens: Tokens::new(text)?,
+        resolve,
+        nesting: 0,
+    };
+    let expr = parser.above(Level::Whole)?;
+    if *parser.tokens.peek(0) != Token::EOF {
+        return Err(parser
+            .tokens
+            .expected("an operator such as AND, or the end"));
+    }
+    Ok((expr, parser.tokens.canonical()))
+}
+
+/// How tightly an operator binds, loosest first.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Level {
+    Whole,
+    Or,
+    And,
+    Not,
+    Is,
+    Comparison,
+    Membership,
+    Sum,
+    Product,
+    Sign,
+    Cast,
+}
+
+struct Parser<'a, 'b> {
+    tokens: Tokens,
+    resolve: &'a mut Resolve<'b>,
+    nesting: usize,
+}
+
+type Parsed = Result<Expr, String>;
+
+fn comparison(token: &Token) -> Option<Comparison> {
+    Some(match token {
+        Token::Eq | Token::DoubleEq => Comparison::Equal,
+        Token::Neq => Comparison::NotEqual,
+        Token::Lt => Comparison::Less,
+        Token::LtEq => Comparison::LessOrEqual,
+        Token::Gt => Comparison::Greater,
+        Token::GtEq => Comparison::GreaterOrEqual,
+        _ => return None,
+    })
+}
+
+fn arithmetic(token: &Token) -> Option<(Arithmetic, Level)> {
+    Some(match token {
+        Token::Plus => (Arithmetic::Add, Level::Sum),
+        Token::Minus => (Arithmetic::Subtract, Level::Sum),
+        Token::Mul => (Arithmetic::Multiply, Level::Product),
+        Token::Div => (Arithmetic::Divide, Level::Product),
+        Token::DuckIntDiv => (Arithmetic::WholeDivide, Level::Product),
+        Token::Mod => (Arithmetic::Remainder, Level::Product),
+        _ => return None,
+    })
+}
+
+impl Parser<'_, '_> {
+    /// An expression whose operators all bind more tightly than `floor`.
+    fn above(&mut self, floor: Level) -> Parsed {
+        let mut left = self.operand()?;
+        while let Some(level) = self.next_level().filter(|&level| level > floor) {
+            left = match level {
+                Level::Is => self.is(left),
+                Level::Membership => self.membership(left),
+                _ => self.binary(left, level),
+            }?;
+        }
+        Ok(left)
+    }
+
+    fn nested(&mut self, floor: Level) -> Parsed {
+        if self.nesting == MAX_NESTING {
+            return Err(format!(
+                "more than {MAX_NESTING} levels of nesting; remove some parentheses"
+            ));
+        }
+        self.nesting += 1;
+        let expr = self.above(floor);
+        self.nesting -= 1;
+        expr
+    }
+
+    fn next_level(&self) -> Option<Level> {
+        let token = self.tokens.peek(0);
+        match self.tokens.keyword(0).as_str() {
+            "OR" => Some(Level::Or),
+            "AND" => Some(Level::And),
+            "IS" => Some(Level::Is),
+            "NOT" | "BETWEEN" | "IN" | "LIKE" | "ILIKE" => Some(Level::Membership),
+            _ if *token == Token::DoubleColon => Some(Level::Cast),
+            _ if comparison(token).is_some() => Some(Level::Comparison),
+            _ => arithmetic(token).map(|(_, level)| level),
+        }
+    }
+
+    fn binary(&mut self, left: Expr, level: Level) -> Parsed {
+        let token = self.tokens.take();
+        if level == Level::Cast {
+            return left.cast(self.type_name()?);
+        }
+        let right = self.above(level)?;
+        match (comparison(&token), arithmetic(&token)) {
+            (Some(_), _) if self.next_level() == Some(Level::Comparison) => {
+                Err("comparisons cannot be chained; join them with AND".into())
+            }
+            (Some(comparison), _) => left.compare(comparison, right),
+            (_, Some((op, _))) => left.arithmetic(op, right),
+            _ if level == Level::And => left.logic(Stage::And, right),
+            _ => left.logic(Stage::Or, right),
+        }
+    }
+
+    fn is(&mut self, left: Expr) -> Parsed {
+        self.tokens.skip(1);
+        let is_negated = self.tokens.accept_keyword("NOT");
+        let test = match self.tokens.keyword(0).as_str() {
+            "NULL" => {
+                self.tokens.skip(1);
+                left.test_null()?
+            }
+            truth @ ("TRUE" | "FALSE") => {
+                self.tokens.skip(1);
+                left.into_condition()?
+                    .distinct_from(Expr::bool(truth == "TRUE"))?
+                    .not()?
+            }
+            "DISTINCT" => {
+                self.tokens.skip(1);
+                self.tokens.expect_keyword("FROM")?;
+                left.distinct_from(self.above(Level::Is)?)?
+            }
+            _ => return Err(self.tokens.expected("NULL, TRUE, FALSE or DISTINCT FROM")),
+        };
+        if is_negated { test.not() } else { Ok(test) }
+    }
+
+    fn membership(&mut self, left: Expr) -> Parsed {
+        let is_negated = self.tokens.accept_keyword("NOT");
+        let ignores_case = self.tokens.accept_keyword("ILIKE");
+        let test = if ignores_case || self.tokens.accept_keyword("LIKE") {
+            let pattern = self.above(Level::Membership)?;
+            left.like(&pattern, self.escape()?, ignores_case)?
+        } else if self.tokens.accept_keyword("IN") {
+            left.among(self.list()?)?
+        } else if self.tokens.accept_keyword("BETWEEN") {
+            let low = self.above(Level::Membership)?;
+            self.tokens.expect_keyword("AND")?;
+            left.between(low, self.above(Level::Membership)?)?
+        } else {
+            return Err(self.tokens.expected("IN, BETWEEN or LIKE"));
+        };
+        if is_negated { test.not() } else { Ok(test) }
+    }
+
+    fn escape(&mut self) -> Result<Option<char>, String> {
+        if !self.tokens.accept_keyword("ESCAPE") {
+            return Ok(None);
+        }
+        match self.tokens.take() {
+            Token::SingleQuotedString(text) if text.chars().count() <= 1 => Ok(text.chars().next()),
+            _ => Err("ESCAPE takes one quoted character".into()),
+        }
+    }
+
+    /// `(a, b, …)`, with one item or more.
+    fn list(&mut self) -> Result<Vec<Expr>, String> {
+        self.tokens.expect(&Token::LParen)?;
+        let mut items = vec![self.nested(Level::Whole)?];
+        while self.tokens.accept(&Token::Comma) && *self.tokens.peek(0) != Token::RParen {
+            items.push(self.nested(Level::Whole)?);
+        }
+        self.tokens.expect(&Token::RParen)?;
+        Ok(items)
+    }
+
+    fn operand(&mut self) -> Parsed {
+        if let Some(literal) = self.literal()? {
+            return Ok(literal);
+        }
+        if self.tokens.accept(&Token::LParen) {
+            let inner = self.nested(Level::Whole)?;
+            return self.tokens.expect(&Token::RParen).map(|()| inner);
+        }
+        if self.tokens.accept(&Token::Minus) {
+            return self.nested(Level::Sign)?.signed(Some(Stage::Negate));
+        }
+        if self.tokens.accept(&Token::Plus) {
+            return self.nested(Level::Sign)?.signed(None);
+        }
+        if self.tokens.accept_keyword("NOT") {
+            return self.nested(Level::Not)?.not();
+        }
+        if self.tokens.accept_keyword("CASE") {
+            return self.case();
+        }
+        let function = self.tokens.keyword(0).to_ascii_lowercase();
+        if !function.is_empty() && *self.tokens.peek(1) == Token::LParen {
+            self.tokens.skip(1);
+            return self.call(&function);
+        }
+        self.name()
+    }
+
+    fn literal(&mut self) -> Result<Option<Expr>, String> {
+        let keyword = self.tokens.keyword(0);
+        let (literal, length) = match (keyword.as_str(), self.tokens.peek(0), self.tokens.peek(1)) {
+            ("NULL", ..) => (Expr::null(), 1),
+            ("TRUE" | "FALSE", ..) => (Expr::bool(keyword == "TRUE"), 1),
+            ("DATE" | "TIMESTAMP" | "TIMESTAMPTZ", _, Token::SingleQuotedString(text)) => {
+                let day = text.trim().split([' ', 'T']).next().unwrap_or_default();
+                (
+                    Expr::from_text(if keyword == "DATE" { day } else { text }, Ty::Time)?,
+                    2,
+                )
+            }
+            ("INTERVAL", _, Token::SingleQuotedString(text) | Token::Number(text, _)) => {
+                let unit = self.tokens.keyword(2);
+                match literal::unit(&unit) {
+                    Some(_) => (Expr::from_text(&format!("{text} {unit}"), Ty::Interval)?, 3),
+                    None => (Expr::from_text(text, Ty::Interval)?, 2),
+                }
+            }
+            (_, Token::SingleQuotedString(text), _) => {
+                (Expr::literal(Vector::text(text), Ty::Text), 1)
+            }
+            (_, Token::Number(text, false), _) => (Expr::number(text)?, 1),
+            (_, Token::Minus, Token::Number(text, false))
+                if *self.tokens.peek(2) != Token::DoubleColon =>
+            {
+                (Expr::number(&format!("-{text}"))?, 2)
+            }
+            _ => return Ok(None),
+        };
+        self.tokens.skip(length);
+        Ok(Some(literal))
+    }
+
+    /// A column or feature. Nested JSON gives columns dotted names, which need no quotes.
+    fn name(&mut self) -> Parsed {
+        let is_operator = matches!(self.tokens.keyword(0).as_str(), "AND" | "OR");
+        let (Token::Word(first), false) = (self.tokens.peek(0).clone(), is_operator) else {
+            return Err(self.tokens.expected("a column or a value"));
+        };
+        self.tokens.skip(1);
+        let mut name = first.value;
+        while let (Token::Period, Token::Word(part)) = (self.tokens.peek(0), self.tokens.peek(1)) {
+            name = format!("{name}.{}", part.value);
+            self.tokens.skip(2);
+        }
+        let (index, ty) = (self.resolve)(&name).map_err(|problem| match first.quote_style {
+            Some(_) => format!("{problem} (a string takes single quotes)"),
+            None => problem,
+        })?;
+        Ok(Expr::input(index, ty))
+    }
+
+    fn call(&mut self, function: &str) -> Parsed {
+        if function == "cast" {
+            self.tokens.skip(1);
+            let value = self.nested(Level::Whole)?;
+            self.tokens.expect_keyword("AS")?;
+            let ty = self.type_name()?;
+            self.tokens.expect(&Token::RParen)?;
+            return value.cast(ty);
+        }
+        if *self.tokens.peek(1) == Token::RParen {
+            return Err(format!(
+                "`{function}()` is not available: a row's result must never change; write its value instead"
+            ));
+        }
+        let mut arguments = self.list()?;
+        Expr::call(function, arguments.remove(0), arguments)
+    }
+
+    fn type_name(&mut self) -> Result<Ty, String> {
+        let ty = match self.tokens.keyword(0).as_str() {
+            "BOOL" | "BOOLEAN" => Ty::Bool,
+            "INT" | "INTEGER" | "INT32" => Ty::Int32,
+            "BIGINT" | "INT64" => Ty::Int64,
+            "FLOAT" | "REAL" => Ty::Float32,
+            "DOUBLE" => Ty::Float64,
+            "TIMESTAMP" | "TIMESTAMPTZ" => Ty::Time,
+            _ => {
+                return Err(self
+                    .tokens
+                    .expected("BOOLEAN, INTEGER, BIGINT, FLOAT, DOUBLE or TIMESTAMP"));
+            }
+        };
+        self.tokens.skip(1);
+        Ok(ty)
+    }
+
+    fn case(&mut self) -> Parsed {
+        // A subject is copied into every branch, so only a name, which cannot grow, may be one.
+        let subject = if self.tokens.keyword(0) == "WHEN" {
+            None
+        } else {
+            Some(self.name()?)
+        };
+        let mut branches = Vec::new();
+        while branches.is_empty() || self.tokens.keyword(0) == "WHEN" {
+            self.tokens.expect_keyword("WHEN")?;
+            let mut when = self.nested(Level::Whole)?;
+            if let Some(subject) = &subject {
+                when = subject.clone().compare(Comparison::Equal, when)?;
+            }
+            self.tokens.expect_keyword("THEN")?;
+            branches.push((when, self.nested(Level::Whole)?));
+        }
+        let has_else = self.tokens.accept_keyword("ELSE");
+        let otherwise = if has_else {
+            self.nested(Level::Whole)?
+        } else {
+            Expr::null()
+        };
+        self.tokens.expect_keyword("END")?;
+        Expr::case(branches, otherwise)
+    }
+}

@@ -1,0 +1,94 @@
+//! Decides from a column's least and greatest value whether a filter can pass any row.
+
+use std::ops::RangeInclusive;
+
+use super::vector::Data;
+use super::{Atom, Comparison, Expr, Stage, Ty};
+
+/// What is known of a value in every row where it is not null.
+#[derive(Clone, Copy)]
+enum Known {
+    Within(i64, i64),
+    Truth {
+        may_be_true: bool,
+        may_be_false: bool,
+    },
+    Nothing,
+}
+
+impl Expr {
+    /// False only if the condition is true for no row whose time `input` is null or within `range`.
+    pub fn may_hold(&self, input: usize, range: &RangeInclusive<i64>) -> bool {
+        self.known(input, range).truth().0
+    }
+
+    fn known(&self, input: usize, range: &RangeInclusive<i64>) -> Known {
+        let mut known = match &self.atom {
+            Atom::Input(index, Ty::Time) if *index == input => {
+                Known::Within(*range.start(), *range.end())
+            }
+            Atom::Constant(value) => match &value.data {
+                Data::Int(values) if !value.is_null(0) => Known::Within(values[0], values[0]),
+                _ => Known::Nothing,
+            },
+            _ => Known::Nothing,
+        };
+        let of = |expr: &Expr| expr.known(input, range);
+        for stage in &self.stages {
+            known = match stage {
+                Stage::Compare(comparison, right) => known.compare(*comparison, of(right)),
+                Stage::Between(low, high) => (known.compare(Comparison::GreaterOrEqual, of(low)))
+                    .and(known.compare(Comparison::LessOrEqual, of(high))),
+                Stage::And(right) => known.and(of(right)),
+                Stage::Or(right) => known.not().and(of(right).not()).not(),
+                Stage::Not => known.not(),
+                _ => Known::Nothing,
+            };
+        }
+        known
+    }
+}
+
+impl Known {
+    fn truth(self) -> (bool, bool) {
+        match self {
+            Self::Truth {
+                may_be_true,
+                may_be_false,
+            } => (may_be_true, may_be_false),
+            _ => (true, true),
+        }
+    }
+
+    fn not(self) -> Self {
+        let (may_be_false, may_be_true) = self.truth();
+        Self::Truth {
+            may_be_true,
+            may_be_false,
+        }
+    }
+
+    fn and(self, other: Self) -> Self {
+        let (a, b) = (self.truth(), other.truth());
+        Self::Truth {
+            may_be_true: a.0 && b.0,
+            may_be_false: a.1 || b.1,
+        }
+    }
+
+    fn compare(self, comparison: Comparison, other: Self) -> Self {
+        use std::cmp::Ordering::{Equal, Greater, Less};
+        let (Self::Within(a_min, a_max), Self::Within(b_min, b_max)) = (self, other) else {
+            return Self::Nothing;
+        };
+        let possible = a_min.cmp(&b_max)..=a_max.cmp(&b_min);
+        let may_be = |wanted| {
+            let mut orders = [Less, Equal, Greater].into_iter();
+            orders.any(|order| possible.contains(&order) && comparison.holds(order) == wanted)
+        };
+        Self::Truth {
+            may_be_true: may_be(true),
+            may_be_false: may_be(false),
+        }
+    }
+}
