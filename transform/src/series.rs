@@ -10,7 +10,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{
     Float32Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType, UInt64Type,
 };
-use arrow_array::{Array, StringArray};
+use arrow_array::{Array, ArrayRef, StringArray};
 use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
 use arrow_schema::DataType;
 use xxhash_rust::xxh3::xxh3_64;
@@ -158,9 +158,9 @@ impl Values {
     }
 
     /// Ids that are known to fit 32 bits.
-    pub fn narrow(&self) -> ScalarBuffer<u32> {
+    pub fn into_narrow(self) -> ScalarBuffer<u32> {
         match self {
-            Self::Narrow(values) => values.clone(),
+            Self::Narrow(values) => values,
             _ => simd::map(&self.ids(), |id| id as u32).into(),
         }
     }
@@ -177,13 +177,13 @@ impl Values {
     }
 
     /// The nearest float32 to each value.
-    pub fn rounded(&self) -> ScalarBuffer<f32> {
+    pub fn into_rounded(self) -> ScalarBuffer<f32> {
         match self {
-            Self::Int(values) => simd::map(values, |value| value as f32).into(),
-            Self::Unsigned(values) => simd::map(values, |value| value as f32).into(),
-            Self::Narrow(values) => simd::map(values, |value| value as f32).into(),
-            Self::Float32(values) => values.clone(),
-            Self::Float(values) => simd::map(values, |value| value as f32).into(),
+            Self::Int(values) => simd::map(&values, |value| value as f32).into(),
+            Self::Unsigned(values) => simd::map(&values, |value| value as f32).into(),
+            Self::Narrow(values) => simd::map(&values, |value| value as f32).into(),
+            Self::Float32(values) => values,
+            Self::Float(values) => simd::map(&values, |value| value as f32).into(),
             Self::Text(_) => unreachable!("strings were bound as numbers"),
         }
     }
@@ -194,12 +194,10 @@ impl Values {
         nulls: Option<&NullBuffer>,
         filler: T,
     ) -> ScalarBuffer<T> {
-        let Some(nulls) = nulls.filter(|nulls| nulls.null_count() > 0) else {
-            return values;
-        };
-        let mut values = owned(values);
-        simd::fill_invalid(&mut values, nulls.inner(), filler);
-        values.into()
+        match nulls.filter(|nulls| nulls.null_count() > 0) {
+            Some(nulls) => simd::fill_invalid(&values, nulls.inner(), filler).into(),
+            None => values,
+        }
     }
 
     fn take(&self, indices: &[u32]) -> Self {
@@ -257,39 +255,42 @@ impl Series {
     }
 
     /// Reads a column of a table type. It, or its items, may be a dictionary.
-    pub fn from_arrow(array: &dyn Array) -> Self {
+    pub fn from_arrow(array: ArrayRef) -> Self {
         if let Some(list) = array.as_list_opt::<i32>() {
-            let offsets = list.value_offsets();
+            let (offsets, null_lists) = (list.offsets().clone(), list.nulls().cloned());
             let (first, last) = (offsets[0], offsets[list.len()]);
             let items = list.values().slice(first as usize, (last - first) as usize);
+            // Arrow lets a null list cover items.
+            let has_hidden_items = offsets.has_non_empty_nulls(null_lists.as_ref());
             let offsets = match first {
-                0 => list.offsets().inner().clone(),
-                _ => simd::map(offsets, |offset| offset - first).into(),
+                0 => offsets.into_inner(),
+                _ => simd::map(&offsets, |offset| offset - first).into(),
             };
             let series = Self {
                 offsets: Some(offsets),
-                null_lists: list.nulls().cloned(),
-                ..Self::from_arrow(&items)
+                null_lists: null_lists.clone(),
+                ..Self::from_arrow(items)
             };
-            // Arrow lets a null list cover items.
-            return match list.nulls() {
-                Some(nulls) if list.offsets().has_non_empty_nulls(Some(nulls)) => {
+            return match null_lists.filter(|_| has_hidden_items) {
+                Some(nulls) => {
                     series.keep_ranges(|row, items| if nulls.is_valid(row) { items } else { 0..0 })
                 }
-                _ => series,
+                None => series,
             };
         }
         let Some(dictionary) = array.as_dictionary_opt::<Int32Type>() else {
-            return Self::single(Values::from_arrow(array), array.nulls().cloned());
+            return Self::single(Values::from_arrow(&array), array.nulls().cloned());
         };
-        let distinct = dictionary.values();
-        let series = Self::single(Values::from_arrow(distinct), distinct.nulls().cloned());
-        let keys = reinterpret(dictionary.keys().values());
-        match dictionary.nulls().filter(|nulls| nulls.null_count() > 0) {
+        let series = Self::from_arrow(dictionary.values().clone());
+        let (keys, nulls) = (
+            reinterpret(dictionary.keys().values()),
+            dictionary.nulls().cloned(),
+        );
+        match nulls.filter(|nulls| nulls.null_count() > 0) {
             None => series.with_keys(keys),
             Some(nulls) => {
                 let (series, null_key) = series.with_null_value();
-                series.with_keys(Values::filled(keys, Some(nulls), null_key))
+                series.with_keys(Values::filled(keys, Some(&nulls), null_key))
             }
         }
     }
@@ -387,12 +388,6 @@ impl Series {
     pub fn null_unless(mut self, valid: BooleanBuffer) -> Self {
         let nulls = NullBuffer::union(self.nulls.as_ref(), Some(&valid.into()));
         self.nulls = nulls.filter(|nulls| nulls.null_count() > 0);
-        self
-    }
-
-    /// Treats single values as lists of one.
-    pub fn into_lists(mut self) -> Self {
-        self.offsets = Some(self.offsets());
         self
     }
 

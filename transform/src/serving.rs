@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
-use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 
 use crate::graph::column_named;
-use crate::plan::batch;
+use crate::plan::{batch, cast_strictly};
 use crate::{Batch, Job, JobError, Layout, Plan, Selection, TransformError};
 
 /// Computes a job's dense and sparse features, bit for bit as workers do.
@@ -128,9 +127,5 @@ fn convert(rows: &RecordBatch, field: &Field) -> Result<ArrayRef, TransformError
     if !is_convertible(&stored_type(given.data_type()), to) {
         return Err(refuse(&"cast it first"));
     }
-    let strict = CastOptions {
-        safe: false,
-        ..CastOptions::default()
-    };
-    cast_with_options(given, to, &strict).map_err(|error| refuse(&error))
+    cast_strictly(&given, to).map_err(|error| refuse(&error))
 }

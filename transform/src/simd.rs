@@ -5,6 +5,9 @@
 //! each loop with its plain twin.
 #![allow(unsafe_code)]
 
+use std::hint::select_unpredictable;
+use std::ops::Range;
+
 use arrow_buffer::BooleanBuffer;
 
 /// Runs `work`, which must be inlined to gain anything, with AVX2 if the CPU has it.
@@ -95,49 +98,144 @@ pub(crate) fn any<T: Copy>(values: &[T], test: impl Fn(T) -> bool) -> bool {
 
 /// `out.extend(values.iter().filter(|v| v != skip).map(f))`, with no branch on the values.
 #[inline]
-pub(crate) fn extend_except<T: Copy>(
+pub(crate) fn extend_except<T>(
     out: &mut Vec<T>,
     values: &[u32],
     skip: u32,
-    f: impl Fn(u32) -> T,
+    f: impl Fn(u32) -> T + Copy,
 ) {
     if !any(values, |value| value == skip) {
         return extend(out, values, f);
     }
-    out.reserve(values.len());
-    let spare = &mut out.spare_capacity_mut()[..values.len()];
-    let mut kept = 0;
-    for &value in values {
-        spare[kept].write(f(value));
-        kept += usize::from(value != skip);
+    let mut kept = [0; 1024];
+    for chunk in values.chunks(kept.len()) {
+        let count = compact(chunk, skip, &mut kept);
+        extend(out, &kept[..count], f);
     }
-    // SAFETY: `kept` moves past a slot only after the slot is written.
-    unsafe { out.set_len(out.len() + kept) };
+}
+
+/// Copies all `values` but `skip` to the front of `out`, and returns how many there are.
+fn compact(values: &[u32], skip: u32, out: &mut [u32]) -> usize {
+    let (mut rest, mut count) = (values, 0);
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("popcnt") {
+        let eights;
+        (eights, rest) = values.as_chunks();
+        // SAFETY: the CPU has both features.
+        count = unsafe { compact_eights(eights, skip, out) };
+    }
+    for &value in rest {
+        out[count] = value;
+        count += usize::from(value != skip);
+    }
+    count
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,popcnt")]
+fn compact_eights(eights: &[[u32; 8]], skip: u32, out: &mut [u32]) -> usize {
+    use std::arch::x86_64::*;
+
+    /// For each mask of lanes to skip, the other lanes in order.
+    static LANES: [[u32; 8]; 256] = {
+        let mut table = [[0; 8]; 256];
+        let mut i = 0;
+        while i < 256 * 8 {
+            let (skipped, lane) = (i / 8, i % 8);
+            table[skipped][(!skipped & ((1 << lane) - 1)).count_ones() as usize] = lane as u32;
+            i += 1;
+        }
+        table
+    };
+
+    let mut count = 0;
+    for &eight in eights {
+        let values: __m256i = bytemuck::cast(eight);
+        let is_skipped = _mm256_cmpeq_epi32(values, _mm256_set1_epi32(skip as i32));
+        let skipped = _mm256_movemask_ps(_mm256_castsi256_ps(is_skipped)) as u8;
+        let packed =
+            _mm256_permutevar8x32_epi32(values, bytemuck::cast(LANES[usize::from(skipped)]));
+        out[count..count + 8].copy_from_slice(&bytemuck::cast::<_, [u32; 8]>(packed));
+        count += skipped.count_zeros() as usize;
+    }
+    count
+}
+
+/// Checking all indices at once, with vectors, frees the loops that use them to be unrolled.
+fn check_indices(indices: &[u32], len: usize) {
+    let greatest = vectorised(
+        #[inline(always)]
+        || {
+            let mut greatest = 0;
+            for &index in indices {
+                greatest = index.max(greatest);
+            }
+            greatest
+        },
+    );
+    assert!(
+        indices.is_empty() || (greatest as usize) < len,
+        "index {greatest} is not below {len}"
+    );
 }
 
 /// `values[i]` for each `i` of `indices`.
 pub(crate) fn gather<T: Copy>(values: &[T], indices: &[u32]) -> Vec<T> {
-    indices.iter().map(|&i| values[i as usize]).collect()
+    gather_runs(values, indices, std::slice::from_ref(&(0..indices.len())))
+}
+
+/// `values[i]` for each `i` of `indices[run]`, for each of `runs`.
+pub(crate) fn gather_runs<T: Copy>(values: &[T], indices: &[u32], runs: &[Range<usize>]) -> Vec<T> {
+    check_indices(indices, values.len());
+    let mut out = Vec::with_capacity(runs.iter().map(Range::len).sum());
+    for run in runs {
+        // SAFETY: every index was checked above.
+        let value = |&i: &u32| unsafe { *values.get_unchecked(i as usize) };
+        out.extend(indices[run.clone()].iter().map(value));
+    }
+    out
 }
 
 /// `values[keys[i]]` for each `i` of `indices`.
 pub(crate) fn gather_twice<T: Copy>(values: &[T], keys: &[u32], indices: &[u32]) -> Vec<T> {
-    (indices.iter())
-        .map(|&i| values[keys[i as usize] as usize])
-        .collect()
+    check_indices(indices, keys.len());
+    check_indices(keys, values.len());
+    // SAFETY: every index and every key was checked above.
+    let value =
+        |&i: &u32| unsafe { *values.get_unchecked(*keys.get_unchecked(i as usize) as usize) };
+    indices.iter().map(value).collect()
 }
 
-/// Puts `filler` wherever `valid` is false.
+/// `values`, with `filler` wherever `valid` is false. Done in place, this would compile to masked
+/// stores, which are very slow on AMD.
 #[inline]
-pub(crate) fn fill_invalid<T: Copy>(values: &mut [T], valid: &BooleanBuffer, filler: T) {
-    let words = valid.bit_chunks();
-    for (chunk, word) in values.chunks_mut(64).zip(words.iter_padded()) {
-        let mut invalid = !word & (u64::MAX >> (64 - chunk.len()));
-        while invalid != 0 {
-            chunk[invalid.trailing_zeros() as usize] = filler;
-            invalid &= invalid - 1;
-        }
-    }
+pub(crate) fn fill_invalid<T: Copy>(values: &[T], valid: &BooleanBuffer, filler: T) -> Vec<T> {
+    assert_eq!(values.len(), valid.len());
+    let mut out = Vec::with_capacity(values.len());
+    let (whole, rest) = values.as_chunks::<64>();
+    let spare = out.spare_capacity_mut().as_chunks_mut::<64>().0;
+    vectorised(
+        #[inline(always)]
+        || {
+            for ((slots, values), word) in spare.iter_mut().zip(whole).zip(valid.bit_chunks()) {
+                for (start, bits) in [(0, word as u32), (32, (word >> 32) as u32)] {
+                    for bit in 0..32 {
+                        let is_valid = bits & (1 << bit) != 0;
+                        slots[start + bit].write(select_unpredictable(
+                            is_valid,
+                            values[start + bit],
+                            filler,
+                        ));
+                    }
+                }
+            }
+        },
+    );
+    // SAFETY: `valid` has a word for each whole chunk, so the loop wrote them all.
+    unsafe { out.set_len(whole.len() * 64) };
+    let rest = rest.iter().zip(out.len()..);
+    out.extend(rest.map(|(&value, i)| if valid.value(i) { value } else { filler }));
+    out
 }
 
 /// `a.iter().zip(b).map(test)` as bits.
@@ -185,4 +283,60 @@ pub(crate) fn update_zip<T: Copy, B: Copy>(values: &mut [T], others: &[B], f: im
             }
         },
     );
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::test_runner::{Config, RngSeed};
+    use proptest::{prop_assert, prop_assert_eq, proptest};
+
+    use super::*;
+    use crate::ops::math;
+
+    #[test]
+    #[should_panic(expected = "index 2 is not below 2")]
+    fn gathering_checks_its_indices() {
+        gather(&[1, 2], &[0, 2]);
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn loops_match_their_plain_twins(a in vec(0..6u32, 0..200), b in vec(0..=u32::MAX, 200), skip in 0..7u32) {
+            let mut out = vec![9];
+            extend_zip(&mut out, &a, &b, |a, b| a ^ b);
+            extend_except(&mut out, &a, skip, |a| a + 1);
+            let zipped = a.iter().zip(&b).map(|(a, b)| a ^ b);
+            let kept = a.iter().filter(|&&a| a != skip).map(|a| a + 1);
+            prop_assert_eq!(out, [9].into_iter().chain(zipped).chain(kept).collect::<Vec<_>>());
+
+            prop_assert!(gather(&b, &a).into_iter().eq(a.iter().map(|&i| b[i as usize])));
+            let keys = [199, 0, 5, 5, 80, 1];
+            prop_assert!(gather_twice(&b, &keys, &a).into_iter().eq(a.iter().map(|&i| b[keys[i as usize] as usize])));
+
+            let valid = test(&a, |a| a != skip);
+            prop_assert!(valid.iter().eq(a.iter().map(|&a| a != skip)));
+            prop_assert_eq!(any(&a, |a| a == skip), a.contains(&skip));
+            let filled = fill_invalid(&a, &valid, 77);
+            prop_assert_eq!(filled, map(&a, |a| if a == skip { 77 } else { a }));
+        }
+
+        #[test]
+        fn vector_and_scalar_mathematics_agree_with_each_other_and_the_platform(bits in vec(0..=u64::MAX, 64), near in vec(-2.0..40.0, 64)) {
+            let x: Vec<f64> = bits.into_iter().map(f64::from_bits).chain(near).collect();
+            let check = |vector: Vec<f64>, scalar: fn(f64) -> f64, platform: fn(f64) -> f64| {
+                for (&x, vector) in x.iter().zip(vector) {
+                    let (scalar, platform) = (std::hint::black_box(scalar)(x), platform(x));
+                    let are_nan = vector.is_nan() && scalar.is_nan() && platform.is_nan();
+                    let is_close = scalar == platform || (scalar / platform - 1.0).abs() < 1e-14;
+                    assert!(are_nan || (vector.to_bits() == scalar.to_bits() && is_close), "{x:e}: {vector:e}, {scalar:e}, {platform:e}");
+                }
+            };
+            check(map(&x, math::ln), math::ln, f64::ln);
+            check(map(&x, math::ln_1p), math::ln_1p, f64::ln_1p);
+            check(map(&x, math::exp_m1), math::exp_m1, f64::exp_m1);
+        }
+    }
 }

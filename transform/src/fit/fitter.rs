@@ -11,7 +11,7 @@ use super::moments::Moments;
 use super::quantiles::Quantiles;
 use super::vocabulary::{BYTES_PER_COUNT, Vocabulary};
 use super::{Request, requests};
-use crate::graph::{Action, Fingerprint, Sizes, StepId};
+use crate::graph::{Action, Fingerprint, Sizes, StepId, column_named};
 use crate::job::Op;
 use crate::ops::hash::mix;
 use crate::series::{Series, ranges};
@@ -91,14 +91,17 @@ impl Fitter {
             .flat_map(|(owner, (request, _))| request.steps.iter().map(move |_| owner))
             .collect();
         let (running, memory) = (&mut self.running, self.memory);
-        self.plan
-            .graph
-            .run(block, &selection.kept, &inputs, |index, series| {
+        self.plan.graph.run(
+            &mut |name| column_named(block, name),
+            &selection.kept,
+            &inputs,
+            |index, series| {
                 running[owners[index]]
                     .1
                     .add(series, &selection.kept, &positions);
                 make_room(running, memory);
-            })?;
+            },
+        )?;
         Ok(selection.len())
     }
 

@@ -27,6 +27,9 @@ pub(crate) type StepId = usize;
 /// A hash of what a step computes and of all that leads to it. Column types are not part of it.
 pub(crate) type Fingerprint = [u8; 32];
 
+/// Gives a block's column by name.
+pub(crate) type Columns<'a> = dyn FnMut(&str) -> Result<ArrayRef, TransformError> + 'a;
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Graph {
     pub steps: Vec<Step>,
@@ -90,7 +93,7 @@ impl Graph {
     /// is still in cache. Rows that are not among `matters` cannot cause an error.
     pub fn run(
         &self,
-        batch: &RecordBatch,
+        columns: &mut Columns,
         matters: &BooleanBuffer,
         outputs: &[StepId],
         mut take: impl FnMut(usize, Series),
@@ -106,7 +109,7 @@ impl Graph {
                 continue;
             }
             let inputs = step.inputs.iter().map(|&input| held.take(input)).collect();
-            held.series[id] = Some(step.run(inputs, batch, matters)?);
+            held.series[id] = Some(step.run(inputs, columns, matters)?);
             while let Some(index) = waiting.pop_if(|index| outputs[*index] == id) {
                 take(index, held.take(id));
             }
@@ -122,9 +125,12 @@ impl Graph {
         outputs: &[StepId],
     ) -> Result<Vec<Series>, TransformError> {
         let mut results = vec![None; outputs.len()];
-        self.run(batch, matters, outputs, |index, series| {
-            results[index] = Some(series)
-        })?;
+        self.run(
+            &mut |name| column_named(batch, name),
+            matters,
+            outputs,
+            |index, series| results[index] = Some(series),
+        )?;
         Ok(results.into_iter().flatten().collect())
     }
 }
@@ -150,12 +156,12 @@ impl Step {
     fn run(
         &self,
         mut inputs: Vec<Series>,
-        batch: &RecordBatch,
+        columns: &mut Columns,
         matters: &BooleanBuffer,
     ) -> Result<Series, TransformError> {
         let failed = |problem: String| TransformError::Value(format!("{}: {problem}", self.key));
         match &self.action {
-            Action::Read(name) => Ok(Series::from_arrow(column(batch, name, self.ty)?)),
+            Action::Read(name) => read(columns(name)?, name, self.ty),
             Action::Evaluate(expr) => expr
                 .evaluate(&inputs, matters)
                 .map_err(|e| failed(e.to_string())),
@@ -170,30 +176,22 @@ impl Step {
     }
 }
 
-/// The column `name`, if it has the type that the job was bound to.
-pub(crate) fn column<'a>(
-    batch: &'a RecordBatch,
-    name: &str,
-    ty: Type,
-) -> Result<&'a ArrayRef, TransformError> {
-    let array = column_named(batch, name)?;
-    if !Type::of(array.data_type()).is_some_and(|found| ty.admits(found)) {
-        let found = array.data_type();
+/// Reads the column `name`, if it has the type that the job was bound to.
+pub(crate) fn read(array: ArrayRef, name: &str, ty: Type) -> Result<Series, TransformError> {
+    let found = array.data_type();
+    if !Type::of(found).is_some_and(|found| ty.admits(found)) {
         return Err(TransformError::Input(format!(
             "column `{name}` is {found}, but the job was bound to {ty}"
         )));
     }
-    Ok(array)
+    Ok(Series::from_arrow(array))
 }
 
-pub(crate) fn column_named<'a>(
-    batch: &'a RecordBatch,
-    name: &str,
-) -> Result<&'a ArrayRef, TransformError> {
+pub(crate) fn column_named(batch: &RecordBatch, name: &str) -> Result<ArrayRef, TransformError> {
     let missing = || {
         TransformError::Input(format!(
             "the rows have no column `{name}`, which the job reads"
         ))
     };
-    batch.column_by_name(name).ok_or_else(missing)
+    batch.column_by_name(name).cloned().ok_or_else(missing)
 }

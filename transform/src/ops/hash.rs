@@ -1,19 +1,38 @@
 //! TorchArrow's `sigrid_hash`, and remainders without a division.
 
-use crate::series::{Values, fits_narrow};
+use crate::series::{Values, fits_narrow, reinterpret};
 use crate::simd;
+
+const K: u64 = 0x9ddf_ea08_eb38_2d69;
+
+/// Ids are hashed this many at a time, in several short loops that stay in the first-level cache. One
+/// long loop would mostly wait, since each step needs the one before.
+const CHUNK: usize = 512;
 
 /// `h` of the job reference: a bijection of `id` for each salt.
 #[inline(always)]
 pub(crate) fn mix(id: u64, salt: u64) -> u64 {
-    const K: u64 = 0x9ddf_ea08_eb38_2d69;
+    finish(add_salt(scramble(id), salt))
+}
+
+#[inline(always)]
+fn scramble(id: u64) -> u64 {
     let mut k = (!id).wrapping_add(id << 21);
     k = (k ^ (k >> 24)).wrapping_mul(265);
     k = (k ^ (k >> 14)).wrapping_mul(21);
     k ^= k >> 28;
-    k = k.wrapping_add(k << 31);
+    k.wrapping_add(k << 31)
+}
+
+#[inline(always)]
+fn add_salt(k: u64, salt: u64) -> u64 {
     let a = (k ^ salt).wrapping_mul(K);
-    let b = (salt ^ a ^ (a >> 47)).wrapping_mul(K);
+    salt ^ a ^ (a >> 47)
+}
+
+#[inline(always)]
+fn finish(salted: u64) -> u64 {
+    let b = salted.wrapping_mul(K);
     (b ^ (b >> 47)).wrapping_mul(K)
 }
 
@@ -48,42 +67,123 @@ impl Modulus {
     }
 }
 
+/// A divisor up to 2^31, in a form that vectorises: AVX2 cannot multiply into 128 bits.
+///
+/// The quotient is estimated in floating point from the value's top 52 bits, and the remainder is
+/// then exact in 32-bit integers. The estimate is off by under 2^13 / divisor before it is rounded, so
+/// a small divisor is first scaled up to 2^15, and that remainder is reduced again.
+#[derive(Clone, Copy)]
+struct NarrowModulus {
+    divisor: u32,
+    scaled: u32,
+}
+
+impl NarrowModulus {
+    const LEAST_SCALED: u32 = 1 << 15;
+
+    fn new(divisor: u64) -> Option<Self> {
+        let divisor = u32::try_from(divisor)
+            .ok()
+            .filter(|&divisor| divisor <= 1 << 31)?;
+        Some(Self {
+            divisor,
+            scaled: Self::LEAST_SCALED.next_multiple_of(divisor),
+        })
+    }
+
+    /// Appends the remainder of each value read as signed; it is never negative.
+    fn extend(self, out: &mut Vec<u32>, values: &[u64]) {
+        /// Adding this to a float leaves the nearest integer in its low bits.
+        const ROUNDER: f64 = (3u64 << 51) as f64;
+        let Self { divisor, scaled } = self;
+        let (start, inverse) = (out.len(), 4096.0 / f64::from(scaled));
+        simd::extend(
+            out,
+            values,
+            #[inline(always)]
+            move |value| {
+                let top_bits = f64::from_bits((value >> 12) ^ ROUNDER.to_bits()) - ROUNDER;
+                let quotient = (top_bits * inverse + ROUNDER).to_bits() as u32;
+                let rest = (value as u32).wrapping_sub(quotient.wrapping_mul(scaled));
+                rest.min(rest.wrapping_add(scaled))
+            },
+        );
+        if scaled != divisor {
+            // Exact, because the remainder and the divisor are both below 2^16.
+            let reciprocal = (1u64 << 32).div_ceil(divisor.into());
+            simd::update(&mut out[start..], move |rest| {
+                rest - ((u64::from(rest) * reciprocal) >> 32) as u32 * divisor
+            });
+        }
+    }
+}
+
 pub(super) fn hash(values: &Values, buckets: u64, salt: u64) -> Values {
-    let modulus = Modulus::new(buckets);
-    reduce(
-        &values.ids(),
-        buckets,
-        #[inline(always)]
-        move |id| modulus.of_signed(mix(id as u64, salt) as i64),
-    )
+    let ids = values.ids();
+    let Some(modulus) = NarrowModulus::new(buckets) else {
+        let modulus = Modulus::new(buckets);
+        return reduce(&ids, buckets, |id| {
+            modulus.of_signed(mix(id as u64, salt) as i64)
+        });
+    };
+    let (mut out, mut hashes) = (Vec::with_capacity(ids.len()), Vec::new());
+    for chunk in ids.chunks(CHUNK) {
+        hashes.clear();
+        simd::extend(&mut hashes, chunk, |id| scramble(id as u64));
+        simd::update(&mut hashes, move |k| add_salt(k, salt));
+        simd::update(&mut hashes, finish);
+        modulus.extend(&mut out, &hashes);
+    }
+    Values::Narrow(out.into())
 }
 
 pub(super) fn modulo(values: &Values, buckets: u64) -> Values {
     let modulus = Modulus::new(buckets);
-    match values {
-        Values::Unsigned(ids) => reduce(ids, buckets, move |id| modulus.of_unsigned(id)),
-        _ => reduce(&values.ids(), buckets, move |id| modulus.of_signed(id)),
+    match (values, NarrowModulus::new(buckets)) {
+        (Values::Unsigned(ids), _) => reduce(ids, buckets, |id| modulus.of_unsigned(id)),
+        (_, None) => reduce(&values.ids(), buckets, |id| modulus.of_signed(id)),
+        (_, Some(modulus)) => {
+            let mut out = Vec::new();
+            modulus.extend(&mut out, &reinterpret(&values.ids()));
+            Values::Narrow(out.into())
+        }
     }
 }
 
-fn reduce<T: Copy>(ids: &[T], buckets: u64, bucket: impl Fn(T) -> u64 + Copy) -> Values {
+fn reduce<T: Copy>(ids: &[T], buckets: u64, bucket: impl Fn(T) -> u64) -> Values {
     if fits_narrow(buckets) {
-        Values::Narrow(
-            simd::map(
-                ids,
-                #[inline(always)]
-                move |id| bucket(id) as u32,
-            )
-            .into(),
-        )
+        Values::Narrow(ids.iter().map(|&id| bucket(id) as u32).collect())
     } else {
-        Values::Int(
-            simd::map(
-                ids,
-                #[inline(always)]
-                move |id| bucket(id) as i64,
-            )
-            .into(),
-        )
+        Values::Int(ids.iter().map(|&id| bucket(id) as i64).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn remainders_are_exact_beside_multiples_and_at_the_extremes() {
+        let powers = (0..63).flat_map(|bits| [(1 << bits) - 1, 1 << bits, (1 << bits) + 1]);
+        let random = (0..300).map(|i| mix(i, 1) >> (1 + i % 63));
+        for divisor in powers.chain(random).filter(|&divisor| divisor > 0) {
+            let signed = divisor as i64;
+            let centres = (0..200)
+                .map(|i| mix(i, divisor) as i64 >> (i % 4 * 16))
+                .chain([0, i64::MIN, i64::MAX]);
+            let offsets = [0, 1, -1, signed / 2, signed / 2 + 1, 4095, -4096];
+            let values: Vec<i64> = centres
+                .flat_map(|centre| {
+                    offsets.map(|offset| (centre / signed * signed).saturating_add(offset))
+                })
+                .collect();
+            let got = modulo(&Values::Int(values.clone().into()), divisor).ids();
+            assert!(
+                got.iter()
+                    .copied()
+                    .eq(values.iter().map(|value| value.rem_euclid(signed))),
+                "{divisor}"
+            );
+        }
     }
 }

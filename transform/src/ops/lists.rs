@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::check_items;
-use crate::output::DenseColumn;
+use crate::output::{Picked, dense};
 use crate::series::{Series, Values, ranges};
 
 /// Cuts each list of more than `n` items down to `part` of them.
@@ -101,7 +101,7 @@ pub(super) fn fixed_length(series: Series, n: usize) -> Result<Series, String> {
 /// A single weight goes to every id of its row, and a list of them goes item by item. A list of the
 /// wrong length gives NaNs, which get counted.
 pub(super) fn attach_weights(series: Series, weights: &Series) -> Series {
-    let given = DenseColumn::new(weights, 1, 0.0).per_item();
+    let given = dense::floats(weights.clone(), 0.0, &Picked::new(None));
     let offsets = series.offsets();
     let mut attached = Vec::with_capacity(series.items());
     for (items, own) in ranges(&offsets).zip(ranges(&weights.offsets())) {

@@ -6,10 +6,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
+use arrow_buffer::ScalarBuffer;
 use arrow_select::concat::concat_batches;
 
 use super::sparse::{ABSENT, StoredIds};
-use super::{Layout, SparseColumn, Tensors};
+use super::{Layout, SparseColumn, Tensors, dense};
 use crate::{IdType, TransformError, simd};
 
 /// One rank's rows for one step. B is `rows`; D, L and F count the layout's dense columns, labels
@@ -59,7 +60,7 @@ impl Batch {
             }
         }
         let rows = parts.iter().map(|(_, range)| range.len()).sum();
-        let labels = join(parts, layout.label_names.len(), |t| &t.labels);
+        let labels = join_matrix(parts, &vec![1; layout.label_names.len()], |t| &t.labels);
         let columns: Vec<_> = (0..layout.sparse.len())
             .flat_map(|f| parts.iter().map(move |(t, range)| (&t.sparse[f], range)))
             .collect();
@@ -74,26 +75,40 @@ impl Batch {
             .collect();
         Ok(Self {
             rows,
-            dense: join(parts, layout.dense_names.len(), |t| &t.dense),
+            dense: join_matrix(parts, &layout.dense_widths, |t| &t.dense),
             label_mask: simd::map(&labels, |label| !label.is_nan()),
             labels,
             values,
             lengths,
             weights: layout.is_weighted().then(|| join_weights(&columns)),
-            sample_weights: layout
-                .sampled
-                .then(|| join(parts, 1, |t| &t.sample_weights)),
-            positions: join(parts, 1, |t| &t.positions),
+            sample_weights: layout.sampled.then(|| join(parts, |t| &t.sample_weights)),
+            positions: join(parts, |t| &t.positions),
             passthrough: concat_batches(&layout.passthrough, &passthrough)?,
         })
     }
 }
 
-fn join<T: Copy>(parts: &[Part], width: usize, array: impl Fn(&Tensors) -> &[T]) -> Vec<T> {
-    let slices: Vec<&[T]> = (parts.iter())
-        .map(|(tensors, rows)| &array(tensors)[rows.start * width..rows.end * width])
-        .collect();
-    slices.concat()
+fn join<T: Copy>(parts: &[Part], array: impl Fn(&Tensors) -> &[T]) -> Vec<T> {
+    let slices = parts
+        .iter()
+        .map(|(tensors, rows)| &array(tensors)[rows.clone()]);
+    slices.collect::<Vec<_>>().concat()
+}
+
+fn join_matrix(
+    parts: &[Part],
+    widths: &[usize],
+    arrays: impl Fn(&Tensors) -> &[ScalarBuffer<f32>],
+) -> Vec<f32> {
+    let rows: usize = parts.iter().map(|(_, rows)| rows.len()).sum();
+    let mut matrix = Vec::with_capacity(rows * widths.iter().sum::<usize>());
+    for (tensors, rows) in parts {
+        let columns: Vec<&[f32]> = (arrays(tensors).iter().zip(widths))
+            .map(|(array, width)| &array[rows.start * width..rows.end * width])
+            .collect();
+        dense::interleave(&mut matrix, &columns, widths, rows.len());
+    }
+    matrix
 }
 
 fn join_ids<T: Copy>(

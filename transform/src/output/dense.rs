@@ -1,105 +1,93 @@
-//! Turns series of numbers into a row-major float32 matrix.
+//! Labels and dense features: float32 columns in tensors, and a row-major matrix in a batch.
 
 use arrow_buffer::ScalarBuffer;
 
-use crate::series::{Series, Values};
+use super::picked::{Picked, take_runs};
+use crate::series::{Series, Values, owned};
 use crate::simd;
 
 /// The matrix is filled a tile at a time, so that each cache line is complete before it is evicted.
 const TILE_BYTES: usize = 16 << 10;
-const MIN_TILE_ROWS: usize = 16;
+const MIN_TILE_ROWS: usize = 32;
 
-/// A feature's float32 values, still dictionary-encoded if its series was.
-pub(crate) struct DenseColumn {
-    values: ScalarBuffer<f32>,
-    keys: Option<ScalarBuffer<u32>>,
-    /// Items in each row.
-    width: usize,
-}
-
-impl DenseColumn {
-    /// Rounds `series`, which has `width` items in every row, and puts `null` for its nulls.
-    pub fn new(series: &Series, width: usize, null: f32) -> Self {
-        Self {
-            values: Values::filled(series.values.rounded(), series.nulls.as_ref(), null),
-            keys: series.keys.clone(),
-            width,
-        }
-    }
-
-    /// Replaces NaN and infinities with 0, and returns how many of them `rows` held.
-    pub fn zero_non_finite(&mut self, rows: Option<&[u32]>, all_rows: usize) -> u64 {
-        if !simd::any(&self.values, |value| !value.is_finite()) {
-            return 0;
-        }
-        let in_row = |row: usize| {
-            let items = row * self.width..(row + 1) * self.width;
-            items.filter(|&item| !self.get(item).is_finite()).count() as u64
-        };
-        let count = match rows {
-            Some(rows) => rows.iter().map(|&row| in_row(row as usize)).sum(),
-            None => (0..all_rows).map(in_row).sum(),
-        };
-        self.values = simd::map(&self.values, |v| if v.is_finite() { v } else { 0.0 }).into();
-        count
-    }
-
-    /// Gives every NaN the same bits: CPUs disagree on the sign of those that they make.
-    pub fn with_one_nan(mut self) -> Self {
-        self.values = simd::map(&self.values, |v| if v.is_nan() { f32::NAN } else { v }).into();
-        self
-    }
-
-    /// The value of each item.
-    pub fn per_item(&self) -> ScalarBuffer<f32> {
-        match &self.keys {
-            Some(keys) => simd::gather(&self.values, keys).into(),
-            None => self.values.clone(),
-        }
-    }
-
-    fn get(&self, item: usize) -> f32 {
-        self.values[self.keys.as_ref().map_or(item, |keys| keys[item] as usize)]
-    }
-
-    /// Writes `rows` into `tile` from column `at` on.
-    fn write(&self, rows: &[u32], tile: &mut [f32], stride: usize, at: usize) {
-        let (values, width) = (&*self.values, self.width);
-        let lines = tile.chunks_exact_mut(stride).zip(rows);
-        match (self.keys.as_deref(), width) {
-            (None, 1) => lines.for_each(|(line, &row)| line[at] = values[row as usize]),
-            (Some(keys), 1) => {
-                lines.for_each(|(line, &row)| line[at] = values[keys[row as usize] as usize]);
-            }
-            (None, _) => lines.for_each(|(line, &row)| {
-                line[at..at + width].copy_from_slice(&values[row as usize * width..][..width]);
-            }),
-            (Some(keys), _) => lines.for_each(|(line, &row)| {
-                let keys = &keys[row as usize * width..][..width];
-                for (cell, &key) in line[at..].iter_mut().zip(keys) {
-                    *cell = values[key as usize];
-                }
-            }),
-        }
+/// The picked rows of `series`, which has the same number of items in every row, with `null` for nulls.
+pub(crate) fn floats(series: Series, null: f32, picked: &Picked) -> ScalarBuffer<f32> {
+    let values = Values::filled(series.values.into_rounded(), series.nulls.as_ref(), null);
+    match series.offsets {
+        None => picked.singles(values, series.keys.as_deref()),
+        Some(offsets) => take_runs(values, series.keys.as_deref(), &picked.lists(offsets).1),
     }
 }
 
-/// Lays `rows` of `columns` side by side.
-pub(crate) fn interleave(columns: &[DenseColumn], rows: &[u32]) -> Vec<f32> {
-    let stride: usize = columns.iter().map(|column| column.width).sum();
-    if stride == 0 {
-        return Vec::new();
+/// A missing label is NaN, and always the same NaN: CPUs disagree on the sign of those that they make.
+pub(crate) fn labels(series: Series, picked: &Picked) -> ScalarBuffer<f32> {
+    let mut labels = owned(floats(series, f32::NAN, picked));
+    simd::update(
+        &mut labels,
+        |label| if label.is_nan() { f32::NAN } else { label },
+    );
+    labels.into()
+}
+
+/// Replaces NaN and infinities with 0, and counts them.
+pub(crate) fn finite(values: ScalarBuffer<f32>) -> (ScalarBuffer<f32>, u64) {
+    if !simd::any(&values, |value| !value.is_finite()) {
+        return (values, 0);
     }
+    let count = values.iter().filter(|value| !value.is_finite()).count() as u64;
+    let mut values = owned(values);
+    simd::update(
+        &mut values,
+        |value| if value.is_finite() { value } else { 0.0 },
+    );
+    (values.into(), count)
+}
+
+/// Appends `rows` rows to `matrix`, with `columns` side by side. Each is `widths` floats a row.
+pub(super) fn interleave(matrix: &mut Vec<f32>, columns: &[&[f32]], widths: &[usize], rows: usize) {
+    if let ([], _) | (_, 0) = (columns, rows) {
+        return;
+    }
+    if let [only] = columns {
+        return matrix.extend_from_slice(only);
+    }
+    let stride: usize = widths.iter().sum();
     let tile_rows = (TILE_BYTES / (stride * size_of::<f32>())).max(MIN_TILE_ROWS);
-    let mut matrix = Vec::with_capacity(rows.len() * stride);
-    for rows in rows.chunks(tile_rows) {
+    for first in (0..rows).step_by(tile_rows) {
         let start = matrix.len();
-        matrix.resize(start + rows.len() * stride, 0.0);
-        let mut at = 0;
-        for column in columns {
-            column.write(rows, &mut matrix[start..], stride, at);
-            at += column.width;
+        matrix.resize(start + tile_rows.min(rows - first) * stride, 0.0);
+        let (mut next, mut at) = (0, 0);
+        while next < columns.len() {
+            let lines = matrix[start..].chunks_exact_mut(stride);
+            let column = |ahead: usize| &columns[next + ahead][first * widths[next]..];
+            let (count, width) = match widths[next..] {
+                // Four at once make one 16-byte store.
+                [1, 1, 1, 1, ..] => {
+                    let fours = column(0)
+                        .iter()
+                        .zip(column(1))
+                        .zip(column(2))
+                        .zip(column(3));
+                    for (line, (((&a, &b), &c), &d)) in lines.zip(fours) {
+                        line[at..at + 4].copy_from_slice(&[a, b, c, d]);
+                    }
+                    (4, 4)
+                }
+                [1, ..] => {
+                    lines
+                        .zip(column(0))
+                        .for_each(|(line, &value)| line[at] = value);
+                    (1, 1)
+                }
+                _ => {
+                    let width = widths[next];
+                    for (line, values) in lines.zip(column(0).chunks_exact(width)) {
+                        line[at..at + width].copy_from_slice(values);
+                    }
+                    (1, width)
+                }
+            };
+            (next, at) = (next + count, at + width);
         }
     }
-    matrix
 }

@@ -15,6 +15,8 @@ pub struct Layout {
     pub passthrough: SchemaRef,
     /// Whether batches have `sample_weights`.
     pub sampled: bool,
+    /// How many of the dense columns each dense feature fills.
+    pub(crate) dense_widths: Vec<usize>,
 }
 
 /// One key of a KeyedJaggedTensor.

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use arrow_buffer::{ArrowNativeType, ScalarBuffer};
+use arrow_buffer::ScalarBuffer;
 
-use super::SparseFeature;
+use super::picked::{Picked, take_runs};
+use super::{SparseFeature, dense};
 use crate::series::{Series, Values};
 use crate::simd;
 use crate::types::Kind;
@@ -28,55 +29,40 @@ pub(crate) struct SparseColumn {
 }
 
 impl SparseColumn {
-    /// Takes `rows` of `series`, or all. Also returns how many NaN or infinite weights became 0.
-    pub fn new(feature: &SparseFeature, series: Series, rows: Option<&[u32]>) -> (Self, u64) {
+    /// Also returns how many NaN or infinite weights became 0.
+    pub fn new(feature: &SparseFeature, series: Series, picked: &Picked) -> (Self, u64) {
         if !feature.is_jagged() {
-            return (Self::one_per_row(&series, rows), 0);
+            let ids = Values::filled(series.values.into_narrow(), series.nulls.as_ref(), ABSENT);
+            let ids = StoredIds::Narrow(picked.singles(ids, series.keys.as_deref()));
+            return (
+                Self {
+                    offsets: None,
+                    ids,
+                    weights: None,
+                },
+                0,
+            );
         }
-        let series = series.into_lists().without_nulls();
-        let all_offsets = series.offsets();
-        let (offsets, runs) = match rows {
-            Some(rows) => item_runs(&all_offsets, rows),
-            None => (all_offsets, std::iter::once(0..series.items()).collect()),
-        };
+        let series = series.without_nulls();
+        let (offsets, runs) = picked.lists(series.offsets());
         let keys = series.keys.as_deref();
         let ids = if feature.is_narrow() {
-            StoredIds::Narrow(take_runs(&series.values.narrow(), keys, &runs))
+            StoredIds::Narrow(take_runs(series.values.into_narrow(), keys, &runs))
         } else {
-            StoredIds::Wide(take_runs(&series.values.ids(), keys, &runs))
+            StoredIds::Wide(take_runs(series.values.ids(), keys, &runs))
         };
-        let mut replaced = 0;
-        let weights = series.weights.as_ref().map(|weights| {
-            let weights = take_runs(weights, None, &runs);
-            replaced = weights.iter().filter(|weight| !weight.is_finite()).count() as u64;
-            simd::map(
-                &weights,
-                |weight| if weight.is_finite() { weight } else { 0.0 },
-            )
-            .into()
-        });
+        let (weights, replaced) = series
+            .weights
+            .map(|weights| dense::finite(take_runs(weights, None, &runs)))
+            .unzip();
         (
             Self {
                 offsets: Some(offsets),
                 ids,
                 weights,
             },
-            replaced,
+            replaced.unwrap_or(0),
         )
-    }
-
-    fn one_per_row(series: &Series, rows: Option<&[u32]>) -> Self {
-        let ids = Values::filled(series.values.narrow(), series.nulls.as_ref(), ABSENT);
-        let ids = match (series.keys.as_deref(), rows) {
-            (None, None) => ids,
-            (Some(index), None) | (None, Some(index)) => simd::gather(&ids, index).into(),
-            (Some(keys), Some(rows)) => simd::gather_twice(&ids, keys, rows).into(),
-        };
-        Self {
-            offsets: None,
-            ids: StoredIds::Narrow(ids),
-            weights: None,
-        }
     }
 
     /// Whether there is an id that `id_type = "int32"` cannot hold.
@@ -132,40 +118,4 @@ impl SparseColumn {
         ids + 4 * self.offsets.as_ref().map_or(0, |offsets| offsets.len())
             + 4 * self.weights.as_ref().map_or(0, |weights| weights.len())
     }
-}
-
-/// The offsets of `rows` once taken, and the runs of items that they cover.
-fn item_runs(offsets: &[i32], rows: &[u32]) -> (ScalarBuffer<i32>, Vec<Range<usize>>) {
-    let mut taken = Vec::with_capacity(rows.len() + 1);
-    let mut runs: Vec<Range<usize>> = Vec::new();
-    let mut total = 0;
-    taken.push(0);
-    for &row in rows {
-        let (start, end) = (offsets[row as usize], offsets[row as usize + 1]);
-        total += end - start;
-        taken.push(total);
-        match runs.last_mut() {
-            Some(run) if run.end == start as usize => run.end = end as usize,
-            _ => runs.push(start as usize..end as usize),
-        }
-    }
-    (taken.into(), runs)
-}
-
-fn take_runs<T: ArrowNativeType>(
-    values: &ScalarBuffer<T>,
-    keys: Option<&[u32]>,
-    runs: &[Range<usize>],
-) -> ScalarBuffer<T> {
-    if keys.is_none() && runs.len() == 1 && runs[0].len() == values.len() {
-        return values.clone();
-    }
-    let mut taken = Vec::with_capacity(runs.iter().map(Range::len).sum());
-    for run in runs {
-        match keys {
-            Some(keys) => taken.extend(keys[run.clone()].iter().map(|&key| values[key as usize])),
-            None => taken.extend_from_slice(&values[run.clone()]),
-        }
-    }
-    taken.into()
 }

@@ -12,10 +12,10 @@ use super::{Layout, SparseColumn};
 pub struct Tensors {
     pub(crate) layout: Arc<Layout>,
     pub(crate) positions: ScalarBuffer<i64>,
-    /// Row-major; a missing label is NaN.
-    pub(crate) labels: ScalarBuffer<f32>,
-    /// Row-major.
-    pub(crate) dense: ScalarBuffer<f32>,
+    /// One array for each label; a missing label is NaN.
+    pub(crate) labels: Arc<[ScalarBuffer<f32>]>,
+    /// One array for each dense feature.
+    pub(crate) dense: Arc<[ScalarBuffer<f32>]>,
     /// Empty unless the layout is sampled.
     pub(crate) sample_weights: ScalarBuffer<f32>,
     pub(crate) sparse: Arc<[SparseColumn]>,
@@ -45,8 +45,7 @@ impl Tensors {
     /// The memory that the rows take.
     pub fn byte_size(&self) -> usize {
         size_of_val(&*self.positions)
-            + size_of_val(&*self.labels)
-            + size_of_val(&*self.dense)
+            + self.len() * size_of::<f32>() * (self.labels.len() + self.layout.dense_names.len())
             + size_of_val(&*self.sample_weights)
             + self
                 .sparse

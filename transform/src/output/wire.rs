@@ -4,7 +4,7 @@
 //!
 //! ```text
 //! magic "HRT", version (1 byte), rows (u32)
-//! positions, labels, dense, sample weights
+//! positions, each label, each dense feature, sample weights
 //! each sparse feature: offsets (if jagged), ids, weights (if weighted)
 //! replaced counts as JSON, then passthrough as an Arrow IPC stream, each after its length (u64)
 //! ```
@@ -53,7 +53,7 @@ impl Tensors {
             .iter()
             .map(|column| column.encoded_size(ranges))
             .sum();
-        let framing = ALIGNMENT * (8 + 4 * self.sparse.len());
+        let framing = ALIGNMENT * (8 + floats + 4 * self.sparse.len());
         let size = rows * (8 + 4 * floats) + sparse + replaced.len() + passthrough.len() + framing;
 
         let mut out = Writer(Vec::with_capacity(size));
@@ -61,8 +61,12 @@ impl Tensors {
         out.0.push(VERSION);
         out.0.extend_from_slice(&(rows as u32).to_le_bytes());
         out.rows(&self.positions, 1, ranges);
-        out.rows(&self.labels, layout.label_names.len(), ranges);
-        out.rows(&self.dense, layout.dense_names.len(), ranges);
+        for label in self.labels.iter() {
+            out.rows(label, 1, ranges);
+        }
+        for (feature, &width) in self.dense.iter().zip(&layout.dense_widths) {
+            out.rows(feature, width, ranges);
+        }
         out.rows(&self.sample_weights, layout.sampled.into(), ranges);
         for column in self.sparse.iter() {
             out.sparse(column, ranges);
@@ -90,8 +94,16 @@ impl Tensors {
         let tensors = Self {
             layout: layout.clone(),
             positions: input.array(rows)?,
-            labels: input.array(rows * layout.label_names.len())?,
-            dense: input.array(rows * layout.dense_names.len())?,
+            labels: layout
+                .label_names
+                .iter()
+                .map(|_| input.array(rows))
+                .collect::<Result<_, _>>()?,
+            dense: layout
+                .dense_widths
+                .iter()
+                .map(|width| input.array(rows * width))
+                .collect::<Result<_, _>>()?,
             sample_weights: input.array(rows * usize::from(layout.sampled))?,
             sparse: (layout.sparse.iter())
                 .map(|feature| input.sparse(feature, rows))

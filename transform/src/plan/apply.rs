@@ -3,14 +3,15 @@
 //! Features are computed for the whole block, on its dictionaries, and rows are picked as the results
 //! are written. Only when few rows are selected is it cheaper to pick them first.
 
-use std::sync::Arc;
-
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
-use arrow_schema::{Field, Schema, SchemaRef};
+use arrow_buffer::{BooleanBuffer, ScalarBuffer};
+use arrow_cast::{CastOptions, cast_with_options};
+use arrow_schema::{ArrowError, DataType, SchemaRef};
 use arrow_select::take::take;
 
 use super::{Plan, Selection};
-use crate::output::{DenseColumn, SparseColumn, interleave};
+use crate::graph::{Columns, column_named};
+use crate::output::{Picked, SparseColumn, dense};
 use crate::{IdType, Tensors, TransformError};
 
 /// Rows are picked first if no more than one in this many is selected.
@@ -24,81 +25,103 @@ impl Plan {
         block: &RecordBatch,
         selection: &Selection,
     ) -> Result<Tensors, TransformError> {
-        if block.num_rows() != selection.kept.len() {
-            let (given, expected) = (block.num_rows(), selection.kept.len());
-            return Err(TransformError::Input(format!(
-                "a selection from {expected} rows does not fit {given} rows"
-            )));
-        }
-        let mut tensors = if selection.len() * PICK_FIRST_BELOW <= block.num_rows() {
-            let columns = self
-                .value_columns
-                .iter()
-                .map(|name| pick(block, name, &selection.rows));
-            let columns = columns.collect::<Result<Vec<_>, _>>()?;
-            let fields = (self.value_columns.iter().zip(&columns))
-                .map(|(name, column)| Field::new(name, column.data_type().clone(), true));
-            let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-            self.compute(
-                &batch(schema, columns, selection.len())?,
-                &Selection::all(selection.len()),
-            )?
-        } else {
-            self.compute(block, selection)?
-        };
-        tensors.positions = selection.positions.clone();
-        tensors.sample_weights = selection.sample_weights.clone();
-        Ok(tensors)
+        self.apply_columns(&mut |name| column_named(block, name), selection)
     }
 
-    fn compute(
+    /// As [`apply`](Self::apply), but asks for each column when it is needed, and lets go of it
+    /// when it is done. Decoding on demand is faster, because a column is used while it is in cache.
+    pub fn apply_with<E: From<TransformError>>(
         &self,
-        block: &RecordBatch,
+        selection: &Selection,
+        mut column: impl FnMut(&str) -> Result<ArrayRef, E>,
+    ) -> Result<Tensors, E> {
+        let mut failure = None;
+        let mut columns = |name: &str| {
+            column(name).map_err(|error| {
+                failure = Some(error);
+                TransformError::Input(format!("column `{name}` could not be read"))
+            })
+        };
+        let result = self.apply_columns(&mut columns, selection);
+        result.map_err(|error| failure.unwrap_or_else(|| error.into()))
+    }
+
+    fn apply_columns(
+        &self,
+        columns: &mut Columns,
         selection: &Selection,
     ) -> Result<Tensors, TransformError> {
-        let is_whole_block = selection.len() == block.num_rows() && !selection.is_shuffled;
-        let rows = (!is_whole_block).then_some(selection.rows.as_slice());
-        let first_sparse = self.labels.len() + self.dense.len();
-        let steps = self.output_steps();
-        let mut floats: Vec<_> = (0..first_sparse).map(|_| None).collect();
-        let mut sparse = vec![None; self.sparse.len()];
-        let mut replaced = vec![0; steps.len()];
+        let block_rows = selection.kept.len();
+        let mut whole = |name: &str| match columns(name)? {
+            column if column.len() == block_rows => Ok(column),
+            column => Err(TransformError::Input(format!(
+                "column `{name}` has {} rows, but the selection is from {block_rows}",
+                column.len()
+            ))),
+        };
+        let rows = UInt32Array::new(selection.rows.clone(), None);
+        let mut picked = |name: &str| Ok(take(&whole(name)?, &rows, None)?);
+        let passthrough = self.passthrough(&mut picked, rows.len())?;
 
-        self.graph
-            .run(block, &selection.kept, &steps, |index, series| {
-                if index < self.labels.len() {
-                    floats[index] = Some(DenseColumn::new(&series, 1, f32::NAN).with_one_nan());
-                } else if index < first_sparse {
-                    let width = self.graph.steps[steps[index]]
-                        .ty
-                        .width()
-                        .expect("binding refuses dense lists");
-                    let column = floats[index].insert(DenseColumn::new(&series, width, 0.0));
-                    replaced[index] = column.zero_non_finite(rows, block.num_rows());
-                } else {
-                    let (column, count) =
-                        SparseColumn::new(&self.layout.sparse[index - first_sparse], series, rows);
-                    (sparse[index - first_sparse], replaced[index]) = (Some(column), count);
-                }
-            })?;
-
-        let floats: Vec<DenseColumn> = floats.into_iter().flatten().collect();
-        let (labels, dense) = floats.split_at(self.labels.len());
-        let sparse: Arc<[SparseColumn]> = sparse.into_iter().flatten().collect();
-        self.check_id_type(&sparse)?;
-        let features = self.labels.iter().chain(&self.dense).chain(&self.sparse);
+        let features = if rows.len() * PICK_FIRST_BELOW <= block_rows {
+            self.features(
+                &mut picked,
+                &BooleanBuffer::new_set(rows.len()),
+                &Picked::new(None),
+            )?
+        } else {
+            let is_whole_block = rows.len() == block_rows && !selection.is_shuffled;
+            self.features(
+                &mut whole,
+                &selection.kept,
+                &Picked::new((!is_whole_block).then_some(&selection.rows)),
+            )?
+        };
+        self.check_id_type(&features.sparse)?;
+        let (labels, dense) = features.floats.split_at(self.labels.len());
+        let names = self.labels.iter().chain(&self.dense).chain(&self.sparse);
         Ok(Tensors {
             layout: self.layout.clone(),
             positions: selection.positions.clone(),
-            labels: interleave(labels, &selection.rows).into(),
-            dense: interleave(dense, &selection.rows).into(),
+            labels: labels.into(),
+            dense: dense.into(),
             sample_weights: selection.sample_weights.clone(),
-            sparse,
-            passthrough: self.passthrough(block, &selection.rows)?,
-            replaced: (features.zip(replaced))
+            sparse: features.sparse.into(),
+            passthrough,
+            replaced: (names.zip(features.replaced))
                 .filter(|(_, count)| *count > 0)
                 .map(|(feature, count)| (feature.name.clone(), count))
                 .collect(),
+        })
+    }
+
+    fn features(
+        &self,
+        columns: &mut Columns,
+        matters: &BooleanBuffer,
+        picked: &Picked,
+    ) -> Result<Features, TransformError> {
+        let steps = self.output_steps();
+        let first_sparse = self.labels.len() + self.dense.len();
+        let mut floats = vec![None; first_sparse];
+        let mut sparse = vec![None; self.sparse.len()];
+        let mut replaced = vec![0; steps.len()];
+        self.graph.run(columns, matters, &steps, |index, series| {
+            if index < self.labels.len() {
+                floats[index] = Some(dense::labels(series, picked));
+            } else if index < first_sparse {
+                let (column, count) = dense::finite(dense::floats(series, 0.0, picked));
+                (floats[index], replaced[index]) = (Some(column), count);
+            } else {
+                let (column, count) =
+                    SparseColumn::new(&self.layout.sparse[index - first_sparse], series, picked);
+                (sparse[index - first_sparse], replaced[index]) = (Some(column), count);
+            }
+        })?;
+        Ok(Features {
+            floats: floats.into_iter().flatten().collect(),
+            sparse: sparse.into_iter().flatten().collect(),
+            replaced,
         })
     }
 
@@ -120,27 +143,43 @@ impl Plan {
     /// Plain arrays, whatever dictionaries the block had.
     fn passthrough(
         &self,
-        block: &RecordBatch,
-        rows: &[u32],
+        picked: &mut Columns,
+        rows: usize,
     ) -> Result<RecordBatch, TransformError> {
         let schema = &self.layout.passthrough;
         let mut columns = Vec::new();
         for field in schema.fields() {
-            columns.push(arrow_cast::cast(
-                &pick(block, field.name(), rows)?,
-                field.data_type(),
-            )?);
+            columns.push(
+                cast_strictly(&picked(field.name())?, field.data_type()).map_err(|error| {
+                    TransformError::Value(format!(
+                        "passthrough: `{}` was widened under the running job; restart it ({error})",
+                        field.name()
+                    ))
+                })?,
+            );
         }
-        batch(schema.clone(), columns, rows.len())
+        batch(schema.clone(), columns, rows)
     }
 }
 
-fn pick(block: &RecordBatch, name: &str, rows: &[u32]) -> Result<ArrayRef, TransformError> {
-    Ok(take(
-        crate::graph::column_named(block, name)?,
-        &UInt32Array::from(rows.to_vec()),
-        None,
-    )?)
+struct Features {
+    /// Labels, then dense features.
+    floats: Vec<ScalarBuffer<f32>>,
+    sparse: Vec<SparseColumn>,
+    /// For each of `floats`, then each of `sparse`.
+    replaced: Vec<u64>,
+}
+
+/// A cast that fails on a value out of range, where Arrow's default would make it null.
+pub(crate) fn cast_strictly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    cast_with_options(
+        array,
+        to,
+        &CastOptions {
+            safe: false,
+            ..CastOptions::default()
+        },
+    )
 }
 
 pub(crate) fn batch(

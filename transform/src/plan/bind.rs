@@ -83,6 +83,10 @@ impl Plan {
         let layout = Layout {
             label_names: label_names(job, &graph, &labels)?,
             dense_names: dense_names(job, &graph, &dense)?,
+            dense_widths: dense
+                .iter()
+                .filter_map(|feature| graph.steps[feature.step].ty.width())
+                .collect(),
             sparse: sparse_features(job, &graph, &sparse)?,
             id_type: job.id_type,
             passthrough: Arc::new(passthrough),

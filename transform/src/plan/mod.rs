@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use arrow_schema::Schema;
 
-pub(crate) use apply::batch;
+pub(crate) use apply::{batch, cast_strictly};
 pub use order::order_key;
 pub(crate) use select::positions;
 pub use select::{RowCounts, Selection};

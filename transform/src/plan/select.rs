@@ -13,8 +13,7 @@ use super::{Plan, order};
 use crate::graph::{self, StepId, glob::POSITION};
 use crate::job::Part;
 use crate::ops::hash::mix;
-use crate::output::DenseColumn;
-use crate::series::Series;
+use crate::output::{Picked, dense};
 use crate::sql::Expr;
 use crate::types::{Kind, Shape, Type};
 use crate::{TransformError, simd};
@@ -53,7 +52,7 @@ pub struct Selection {
     /// One bit for each row of the block.
     pub(crate) kept: BooleanBuffer,
     /// The kept rows, in stream order.
-    pub(super) rows: Vec<u32>,
+    pub(super) rows: ScalarBuffer<u32>,
     pub(super) is_shuffled: bool,
     pub(super) positions: ScalarBuffer<i64>,
     pub(super) sample_weights: ScalarBuffer<f32>,
@@ -130,8 +129,8 @@ fn narrow(kept: &mut BooleanBuffer, pass: &BooleanBuffer) -> u64 {
 }
 
 pub(crate) fn positions(batch: &RecordBatch) -> Result<ScalarBuffer<i64>, TransformError> {
-    let column = graph::column(batch, POSITION, Type::new(Kind::Int64, Shape::Single))?;
-    Ok(Series::from_arrow(column).item_ids())
+    let column = graph::column_named(batch, POSITION)?;
+    Ok(graph::read(column, POSITION, Type::new(Kind::Int64, Shape::Single))?.item_ids())
 }
 
 impl Plan {
@@ -170,8 +169,8 @@ impl Plan {
         }
         let labels = graph.collect(block, &kept, &rules.labels)?;
         let labels: Vec<_> = labels
-            .iter()
-            .map(|label| DenseColumn::new(label, 1, f32::NAN).per_item())
+            .into_iter()
+            .map(|label| dense::labels(label, &Picked::new(None)))
             .collect();
         let present = labels
             .iter()
@@ -212,7 +211,7 @@ impl Plan {
             },
             is_shuffled: job.shuffle_seed.is_some(),
             kept,
-            rows,
+            rows: rows.into(),
             counts,
         })
     }

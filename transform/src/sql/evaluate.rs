@@ -40,19 +40,47 @@ impl Expr {
 }
 
 impl Stage {
+    /// Only this recurses, and it is kept small so that deep nesting takes little stack.
     fn run(
         &self,
         value: Vector,
         inputs: &[Series],
         matters: &BooleanBuffer,
     ) -> Result<Vector, Overflow> {
-        let operand = |expr: &Expr| expr.run(inputs, matters);
-        let operand_unless =
-            |expr: &Expr, settled: &BooleanBuffer| expr.run(inputs, &(matters & &!settled));
+        if let Self::In { constants, others } = self {
+            let mut found = constants.search(&value);
+            for other in others {
+                found = or(
+                    &found,
+                    &value.compare(Comparison::Equal, &other.run(inputs, matters)?),
+                );
+            }
+            return Ok(found);
+        }
+        let unsettled = match self {
+            Self::And(_) => matters & &!&value.is(false),
+            Self::Or(_) => matters & &!&value.is(true),
+            Self::Coalesce(_) => matters & &!&value.valid(),
+            _ => matters.clone(),
+        };
+        let mut operands = Vec::new();
+        for operand in self.operands() {
+            operands.push(operand.run(inputs, &unsettled)?);
+        }
+        self.combine(value, &operands, matters)
+    }
+
+    #[inline(never)]
+    fn combine(
+        &self,
+        value: Vector,
+        operands: &[Vector],
+        matters: &BooleanBuffer,
+    ) -> Result<Vector, Overflow> {
         Ok(match self {
             Self::Cast { from, to } => cast::cast(value, *from, *to, matters)?,
-            Self::Arithmetic(op, ty, right) => {
-                arithmetic::binary(&value, *op, &operand(right)?, *ty, matters)?
+            Self::Arithmetic(op, ty, _) => {
+                arithmetic::binary(&value, *op, &operands[0], *ty, matters)?
             }
             Self::Abs(ty) => arithmetic::unary(&value, *ty, matters, i128::checked_abs, f64::abs)?,
             Self::Negate(ty) => arithmetic::unary(&value, *ty, matters, i128::checked_neg, |x| -x)?,
@@ -60,44 +88,32 @@ impl Stage {
                 data: Data::Int(value.map_texts(characters).into()),
                 ..value
             },
-            Self::Compare(comparison, right) => value.compare(*comparison, &operand(right)?),
-            Self::Between(low, high) => and(
-                &value.compare(Comparison::GreaterOrEqual, &operand(low)?),
-                &value.compare(Comparison::LessOrEqual, &operand(high)?),
+            Self::Compare(comparison, _) => value.compare(*comparison, &operands[0]),
+            Self::Between(..) => and(
+                &value.compare(Comparison::GreaterOrEqual, &operands[0]),
+                &value.compare(Comparison::LessOrEqual, &operands[1]),
             ),
-            Self::In { constants, others } => {
-                let mut found = constants.search(&value);
-                for other in others {
-                    found = or(&found, &value.compare(Comparison::Equal, &operand(other)?));
-                }
-                found
-            }
+            Self::In { .. } => unreachable!("`run` takes its operands one at a time"),
             Self::Like(pattern) => value.test_texts(|text| pattern.matches(text)),
             Self::IsNull => Vector::new(Data::Bool(!&value.valid())),
-            Self::IsDistinctFrom(right) => {
-                let right = operand(right)?;
-                let differs = value.compare(Comparison::NotEqual, &right).is(true);
-                Vector::new(Data::Bool(&differs | &(&value.valid() ^ &right.valid())))
+            Self::IsDistinctFrom(_) => {
+                let differs = value.compare(Comparison::NotEqual, &operands[0]).is(true);
+                Vector::new(Data::Bool(
+                    &differs | &(&value.valid() ^ &operands[0].valid()),
+                ))
             }
             Self::Not => Vector {
                 data: Data::Bool(value.is(false)),
                 ..value
             },
-            Self::And(right) => and(&value, &operand_unless(right, &value.is(false))?),
-            Self::Or(right) => or(&value, &operand_unless(right, &value.is(true))?),
-            Self::Coalesce(right) => {
-                let valid = value.valid();
-                value.or_else(&valid, &operand_unless(right, &valid)?)
-            }
+            Self::And(_) => and(&value, &operands[0]),
+            Self::Or(_) => or(&value, &operands[0]),
+            Self::Coalesce(_) => value.or_else(&value.valid(), &operands[0]),
             Self::NullIf {
-                compared_as,
-                from,
-                other,
+                compared_as, from, ..
             } => {
                 let compared = cast::cast(value.clone(), *from, *compared_as, matters)?;
-                let equal = compared
-                    .compare(Comparison::Equal, &operand(other)?)
-                    .is(true);
+                let equal = compared.compare(Comparison::Equal, &operands[0]).is(true);
                 Vector {
                     nulls: Some(NullBuffer::new(&value.valid() & &!&equal)),
                     ..value

@@ -11,7 +11,7 @@ const MICROS_PER_SECOND: i64 = 1_000_000;
 impl Expr {
     pub(super) fn literal(value: Vector, ty: Ty) -> Self {
         Self {
-            atom: Atom::Constant(value),
+            atom: Atom::Constant(Box::new(value)),
             stages: Vec::new(),
             ty,
             is_literal: true,

@@ -54,7 +54,7 @@ enum Ty {
 enum Atom {
     Input(usize, Ty),
     /// One row.
-    Constant(Vector),
+    Constant(Box<Vector>),
     Case {
         branches: Vec<(Expr, Expr)>,
         otherwise: Box<Expr>,
@@ -75,7 +75,7 @@ enum Stage {
     Compare(Comparison, Expr),
     Between(Expr, Expr),
     In {
-        constants: Set,
+        constants: Box<Set>,
         others: Vec<Expr>,
     },
     Like(Pattern),
@@ -90,6 +90,30 @@ enum Stage {
         from: Ty,
         other: Expr,
     },
+}
+
+impl Stage {
+    fn operands(&self) -> impl Iterator<Item = &Expr> {
+        let (one, more): (Option<&Expr>, &[Expr]) = match self {
+            Self::Arithmetic(_, _, right)
+            | Self::Compare(_, right)
+            | Self::IsDistinctFrom(right)
+            | Self::And(right)
+            | Self::Or(right)
+            | Self::Coalesce(right)
+            | Self::NullIf { other: right, .. } => (Some(right), &[]),
+            Self::Between(low, high) => (Some(low), std::slice::from_ref(high)),
+            Self::In { others, .. } => (None, others),
+            Self::Cast { .. }
+            | Self::Abs(_)
+            | Self::Negate(_)
+            | Self::Length
+            | Self::Like(_)
+            | Self::IsNull
+            | Self::Not => (None, &[]),
+        };
+        one.into_iter().chain(more)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -81,7 +81,7 @@ impl Expr {
         (self.ty, self.is_literal) = (ty, false);
         // An overflow is left for the rows that reach it, of which there may be none.
         if is_constant && let Ok(value) = self.run(&[], &BooleanBuffer::new_set(1)) {
-            (self.atom, self.stages) = (Atom::Constant(value), Vec::new());
+            (self.atom, self.stages) = (Atom::Constant(Box::new(value)), Vec::new());
         }
         Ok(self)
     }
@@ -181,7 +181,7 @@ impl Expr {
 
     pub(super) fn among(self, items: Vec<Self>) -> Built {
         let ty = common_type([&self].into_iter().chain(&items))?;
-        let (mut constants, mut others) = (Set::default(), Vec::new());
+        let (mut constants, mut others) = (Box::<Set>::default(), Vec::new());
         for item in items {
             let item = item.cast(ty)?;
             match item.constant() {
@@ -292,30 +292,6 @@ impl Expr {
             }
             _ => Err(crate::error::unknown_name("function", name, &FUNCTIONS)),
         }
-    }
-}
-
-impl Stage {
-    fn operands(&self) -> impl Iterator<Item = &Expr> {
-        let (one, more): (Option<&Expr>, &[Expr]) = match self {
-            Self::Arithmetic(_, _, right)
-            | Self::Compare(_, right)
-            | Self::IsDistinctFrom(right)
-            | Self::And(right)
-            | Self::Or(right)
-            | Self::Coalesce(right)
-            | Self::NullIf { other: right, .. } => (Some(right), &[]),
-            Self::Between(low, high) => (Some(low), std::slice::from_ref(high)),
-            Self::In { others, .. } => (None, others),
-            Self::Cast { .. }
-            | Self::Abs(_)
-            | Self::Negate(_)
-            | Self::Length
-            | Self::Like(_)
-            | Self::IsNull
-            | Self::Not => (None, &[]),
-        };
-        one.into_iter().chain(more)
     }
 }
 
