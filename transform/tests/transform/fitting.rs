@@ -1,0 +1,208 @@
+//! Fitted operators, against counts and statistics computed plainly.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow_array::{Int64Array, RecordBatch};
+use headrace_transform::{Artifact, Fitter, Job, Plan, Transform};
+use proptest::prelude::*;
+
+use crate::reference::{self, h};
+use crate::table::{self, Row, Value};
+
+const PLENTY: usize = 1 << 30;
+
+/// Also returns the number of passes.
+fn fit(job: &str, blocks: &[RecordBatch], memory: usize) -> (Artifact, usize) {
+    let mut fitter = Fitter::new(&table::job(job), &blocks[0].schema(), memory).unwrap();
+    let mut passes = 0;
+    while !fitter.is_done() {
+        for block in blocks {
+            let indices: Vec<_> = fitter
+                .columns()
+                .iter()
+                .map(|name| block.schema().index_of(name).unwrap())
+                .collect();
+            fitter.add(&block.project(&indices).unwrap()).unwrap();
+        }
+        fitter.end_pass().unwrap();
+        passes += 1;
+    }
+    (fitter.finish(&[7; 32]), passes)
+}
+
+fn pinned(job: &str, artifact: &Artifact) -> Job {
+    let sizes: String = artifact
+        .sizes
+        .iter()
+        .map(|(name, size)| format!("{name} = {size}\n"))
+        .collect();
+    table::job(&format!(
+        "{job}\n[artifact]\nhash = '{}'\n[artifact.sizes]\n{sizes}",
+        artifact.hash
+    ))
+}
+
+fn fitted_plan(job: &str, block: &RecordBatch) -> Plan {
+    let (artifact, _) = fit(job, std::slice::from_ref(block), PLENTY);
+    Plan::bind(&pinned(job, &artifact), &block.schema())
+        .unwrap()
+        .with_artifact(&artifact.bytes)
+        .unwrap()
+}
+
+/// The values of `columns` in the rows that the filter `keep` passes.
+fn kept_values(rows: &[Row], columns: &[&str]) -> Vec<Value> {
+    let kept = || {
+        rows.iter()
+            .filter(|row| row["keep"] == Some(vec![Some(Value::Int(1))]))
+    };
+    let items = columns
+        .iter()
+        .flat_map(|name| kept().flat_map(|row| reference::column(row, name)));
+    items.filter_map(|item| item.value).collect()
+}
+
+fn numbers(values: impl IntoIterator<Item = i64>) -> RecordBatch {
+    table::with_positions(
+        vec![("x", Arc::new(Int64Array::from_iter_values(values)))],
+        0,
+    )
+}
+
+proptest! {
+    #![proptest_config(table::seeded(48))]
+
+    #[test]
+    fn a_shared_vocabulary_matches_its_reference(rows in table::rows(), encodings: u64, min_count in 1..4u64, max_size in 1..40usize, oov in 0..4i64) {
+        let job = format!(
+            "filter = 'keep'\n[[sparse]]\ncolumns = ['text', 'tags']\ntable = 'words'\n\
+             ops = [{{ op = 'vocabulary', min_count = {min_count}, max_size = {max_size}, oov_buckets = {oov} }}]"
+        );
+        let ids: Vec<i64> = kept_values(&rows, &["text", "tags"]).iter().map(|value| reference::id(value) as i64).collect();
+        let mut counts: BTreeMap<i64, u64> = BTreeMap::new();
+        ids.iter().for_each(|&id| *counts.entry(id).or_default() += 1);
+        let mut ranked: Vec<i64> = counts.keys().copied().filter(|id| counts[id] >= min_count).collect();
+        ranked.sort_by_key(|id| Reverse(counts[id]));
+        ranked.truncate(max_size);
+        let expected = ids.iter().filter_map(|id| match ranked.iter().position(|known| known == id) {
+            Some(rank) => Some(oov + rank as i64),
+            None => (h(*id as u64, 0) as i64).checked_rem_euclid(oov),
+        });
+
+        let block = table::block(&rows, encodings);
+        let plan = fitted_plan(&job, &block);
+        prop_assert_eq!(table::ids(&table::run(&plan, &block)), expected.collect::<Vec<_>>());
+        prop_assert_eq!(plan.layout().sparse[1].buckets, Some((oov as u64 + ranked.len() as u64).max(1)));
+    }
+
+    #[test]
+    fn means_and_borders_match_their_references(rows in table::rows(), encodings: u64, quantiles in 2..30usize) {
+        let mut values: Vec<f64> = kept_values(&rows, &["f32"]).iter().map(Value::float).filter(|x| x.is_finite()).collect();
+        prop_assume!(!values.is_empty());
+        values.sort_by(f64::total_cmp);
+        let count = values.len() as f64;
+        let mean = values.iter().sum::<f64>() / count;
+        let std = (values.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / count).sqrt();
+        let border = |i: usize| values[(0..).find(|at| (at + 1) * quantiles >= i * values.len()).unwrap()];
+        let borders: Vec<f64> = (1..quantiles).map(border).collect();
+
+        let job = |normalize: &str, bucketize: &str| format!(
+            "filter = 'keep'\ndense = [{{ columns = ['f32'], ops = [{{ op = 'normalize'{normalize} }}] }}]\n\
+             sparse = [{{ columns = ['f32'], ops = [{{ op = 'bucketize', {bucketize} }}] }}]"
+        );
+        let block = table::block(&rows, encodings);
+        let fitted = table::run(&fitted_plan(&job("", &format!("quantiles = {quantiles}")), &block), &block);
+        let written = job(&format!(", mean = {mean:?}, std = {:?}", if std > 0.0 { std } else { 1.0 }), &format!("borders = {borders:?}"));
+        let expected = table::run(&table::plan(&written, &block.schema()), &block);
+        prop_assert_eq!(fitted.values, expected.values);
+        prop_assert!(fitted.dense.iter().zip(expected.dense).all(|(got, want)| (got - want).abs() <= 1e-5 * want.abs().max(1.0)));
+    }
+}
+
+#[test]
+fn less_memory_takes_more_passes_to_the_same_artifact() {
+    let job = "sparse = [{ columns = ['x'], ops = [{ op = 'vocabulary', min_count = 2, max_size = 3000 }] }]";
+    let block = numbers((0..20_000).map(|i| (h(i, 0) % 9000) as i64));
+    let blocks: Vec<_> = (0..20).map(|i| block.slice(i * 1000, 1000)).collect();
+    let ((roomy, one), (tight, many)) = (fit(job, &blocks, PLENTY), fit(job, &blocks, 64 << 10));
+    assert_eq!(one, 1);
+    assert!(many >= 8, "{many}");
+    assert_eq!((roomy.bytes, roomy.sizes["x"]), (tight.bytes, 3001));
+}
+
+#[test]
+fn sampled_quantiles_are_even() {
+    let block = numbers(0..400_000);
+    let plan = fitted_plan(
+        "sparse = [{ columns = ['x'], ops = [{ op = 'bucketize', quantiles = 10 }] }]",
+        &block,
+    );
+    let mut counts = [0; 10];
+    table::ids(&table::run(&plan, &block))
+        .iter()
+        .for_each(|&id| counts[id as usize] += 1);
+    assert!(
+        counts.iter().all(|count| (39_000..41_000).contains(count)),
+        "{counts:?}"
+    );
+}
+
+#[test]
+fn a_fit_of_a_fit_takes_a_second_pass() {
+    let job = "dense = [{ columns = ['x'], ops = [{ op = 'vocabulary' }, { op = 'normalize' }] }]";
+    let block = numbers([50, 70, 70, 50]);
+    assert_eq!(fit(job, std::slice::from_ref(&block), PLENTY).1, 2);
+    assert_eq!(
+        table::run(&fitted_plan(job, &block), &block).dense,
+        [-1.0, 1.0, 1.0, -1.0]
+    );
+}
+
+#[test]
+fn a_job_runs_only_with_its_own_artifact() {
+    let job = "sparse = [{ columns = ['x'], ops = [{ op = 'vocabulary', min_count = 1 }] }]";
+    let blocks = [numbers([5, 6, 6])];
+    let schema = blocks[0].schema();
+    let ((artifact, _), (other, _)) = (
+        fit(job, &blocks, PLENTY),
+        fit(job, &[numbers([8, 9])], PLENTY),
+    );
+    let error = |job: &Job, bytes: Option<&[u8]>| {
+        Transform::new(job, &schema, bytes).unwrap_err().to_string()
+    };
+    let good = pinned(job, &artifact);
+
+    let served = Transform::new(&good, &schema, Some(&artifact.bytes))
+        .unwrap()
+        .apply(&numbers([6, 5, 7]))
+        .unwrap();
+    assert_eq!(table::ids(&served), [1, 2, 0]);
+    assert!(error(&good, None).contains("--export"));
+    assert!(error(&good, Some(&other.bytes)).contains("artifact.hash"));
+    assert!(
+        error(
+            &pinned(&job.replace("= 1", "= 2"), &artifact),
+            Some(&artifact.bytes)
+        )
+        .contains("changed since")
+    );
+    let resized = Artifact {
+        sizes: [("x".into(), 2)].into(),
+        ..artifact.clone()
+    };
+    assert!(error(&pinned(job, &resized), Some(&artifact.bytes)).contains("has 3 ids"));
+
+    let mut newer = artifact.clone();
+    newer.bytes[7] = 2;
+    newer.hash = blake3::hash(&newer.bytes).to_string();
+    assert!(error(&pinned(job, &newer), Some(&newer.bytes)).contains("artifact format 2"));
+
+    let digests = |artifact| {
+        Plan::bind(&pinned(job, artifact), &schema)
+            .unwrap()
+            .feature_digests()
+    };
+    assert_ne!(digests(&artifact), digests(&other));
+}

@@ -1,0 +1,12 @@
+//! The crate's behaviour, through its public interface.
+
+mod errors;
+mod fitting;
+mod operators;
+mod reference;
+mod rows;
+mod serving;
+mod sql;
+mod stability;
+mod table;
+mod wire;
