@@ -1,1 +1,13 @@
-fn main() {}
+//! Compiles the `.proto` files with `protox`, so that no `protoc` is needed.
+
+const FILES: [&str; 3] = ["ingest.proto", "master.proto", "worker.proto"];
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    for file in FILES {
+        println!("cargo::rerun-if-changed={file}");
+    }
+    tonic_prost_build::configure()
+        .bytes(".")
+        .compile_fds(protox::compile(FILES, ["."])?)?;
+    Ok(())
+}

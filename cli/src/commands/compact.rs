@@ -1,0 +1,29 @@
+//! `headrace compact`: moves events from Kafka into the table.
+
+use std::path::Path;
+
+use anyhow::Result;
+use headrace_ingest::Pipeline;
+
+use crate::config::Config;
+use crate::node::{ListenArgs, Node};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    listen: ListenArgs,
+}
+
+pub async fn run(config: &Path, args: Args) -> Result<()> {
+    let config = Config::load(config)?;
+    let pipeline = super::ingest::pipeline(&config, config.open_table().await?)?;
+    let mut node = Node::bind(&config, &args.listen).await?;
+    start(&mut node, &pipeline).await?;
+    node.run().await
+}
+
+pub async fn start(node: &mut Node, pipeline: &Pipeline) -> Result<()> {
+    let task = pipeline.start_compactor(&mut node.metrics, node.stop.clone()).await?;
+    node.spawn(task);
+    Ok(())
+}

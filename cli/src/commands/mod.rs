@@ -1,0 +1,31 @@
+//! The subcommands, one to a file.
+
+mod compact;
+mod ingest;
+mod init;
+mod serve;
+
+use std::path::Path;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make keys and an empty table
+    Init(init::Args),
+    /// Run every role in one process
+    Serve(serve::Args),
+    /// Run the role that accepts events
+    Ingest(ingest::Args),
+    /// Run the role that moves events from Kafka into the table
+    Compact(compact::Args),
+}
+
+impl Command {
+    pub async fn run(self, config: &Path) -> anyhow::Result<()> {
+        match self {
+            Self::Init(args) => init::run(config, args).await,
+            Self::Serve(args) => serve::run(config, args).await,
+            Self::Ingest(args) => ingest::run(config, args).await,
+            Self::Compact(args) => compact::run(config, args).await,
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! `headrace.toml`: one table and its pipeline.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use headrace_ingest::{IngestConfig, JoinConfig, KafkaConfig};
+use headrace_settings::{parse_toml, read_text};
+use headrace_table::{ColumnType, Keys, Schema, Table, TableConfig};
+use indexmap::IndexMap;
+use serde::Deserialize;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub table: TableConfig,
+    pub columns: IndexMap<String, ColumnType>,
+    #[serde(default)]
+    pub server: ServerConfig,
+    #[serde(default)]
+    pub ingest: IngestConfig,
+    pub kafka: Option<KafkaConfig>,
+    pub join: Option<JoinConfig>,
+    #[serde(skip)]
+    pub path: PathBuf,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ServerConfig {
+    pub listen: String,
+    /// Allows listening beyond loopback, though nothing checks who connects.
+    pub insecure: bool,
+}
+
+impl Default for ServerConfig {
+    fn default() -> Self {
+        Self {
+            listen: "127.0.0.1:7400".to_owned(),
+            insecure: false,
+        }
+    }
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        anyhow::ensure!(
+            path.exists(),
+            "there is no config at {}; name one with --config FILE, or draft one with \
+             `headrace init --from SAMPLE`",
+            path.display()
+        );
+        let origin = path.display().to_string();
+        let mut config: Self = parse_toml(&read_text(path)?, &origin)?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        config.table.resolve(folder);
+        config.ingest.resolve(folder);
+        if let Some(join) = &mut config.join {
+            join.resolve(folder);
+        }
+        config.path = path.to_owned();
+        let event_time = config.table.event_time.as_deref();
+        config.schema().validate(event_time).context(origin)?;
+        Ok(config)
+    }
+
+    /// The columns that the config asks for: `[columns]`, then the join's outcomes.
+    pub fn schema(&self) -> Schema {
+        let columns = self.columns.iter().map(|(name, ty)| (name.clone(), *ty));
+        Schema::from_columns(columns.chain(self.join.iter().flat_map(JoinConfig::columns)))
+    }
+
+    pub async fn open_table(&self) -> Result<Table> {
+        Ok(Table::open(&self.table).await?)
+    }
+
+    /// The keys, checked to be this table's.
+    pub fn load_keys(&self, table: &Table) -> Result<Arc<Keys>> {
+        let keys = Keys::load(&self.table.keys)?;
+        table.check_keys(&keys)?;
+        Ok(Arc::new(keys))
+    }
+}
