@@ -1,23 +1,35 @@
 //! `headrace init`: makes keys and an empty table. It never overwrites anything.
 
-use std::path::Path;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use headrace_table::{Keys, Table, TableError};
 
+use super::draft::draft;
+use super::import::FormatArgs;
 use crate::config::Config;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Draft the config, and a job beside it, from a sample of the data
+    #[arg(long, value_name = "SAMPLE")]
+    from: Option<PathBuf>,
+    #[command(flatten)]
+    format: FormatArgs,
+}
 
-pub async fn run(config: &Path, _args: Args) -> Result<()> {
+pub async fn run(config: &Path, args: Args) -> Result<()> {
+    if let Some(sample) = &args.from {
+        write_draft(config, sample, &args.format)?;
+    }
     let config = Config::load(config)?;
     let (store, key_file) = (config.table.store.display(), config.table.keys.display());
     // Before any keys are made: new ones could not open a table that is already there.
     match Table::open(&config.table).await {
         Ok(table) => {
             config.load_keys(&table)?;
-            println!("The table in {store} and its keys in {key_file} exist. Nothing was changed.");
+            println!("The table in {store} and its keys in {key_file} exist. Neither was changed.");
             return Ok(());
         }
         Err(TableError::NoTable { .. }) => {}
@@ -35,5 +47,29 @@ pub async fn run(config: &Path, _args: Args) -> Result<()> {
     let (name, columns) = (table.name(), table.schema().columns.len());
     println!("Created the table `{name}` in {store}, with {columns} columns.");
     println!("Back up {key_file}: losing the keys loses the data.");
+    Ok(())
+}
+
+fn write_draft(config: &Path, sample: &Path, format: &FormatArgs) -> Result<()> {
+    ensure!(
+        !config.exists(),
+        "{} exists; run `headrace init` without --from to use it, or draft another with --config FILE",
+        config.display()
+    );
+    let draft = draft(sample, format)?;
+    for note in &draft.notes {
+        eprintln!("note: {note}");
+    }
+    let job = config.with_file_name("job.toml");
+    for (path, text) in [(config, &draft.config), (&job, &draft.job)] {
+        if path.exists() {
+            println!("Keeping {}.", path.display());
+            continue;
+        }
+        std::fs::create_dir_all(path.parent().unwrap_or(Path::new("")))
+            .and_then(|()| std::fs::File::create_new(path)?.write_all(text.as_bytes()))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        println!("Drafted {} from {}.", path.display(), sample.display());
+    }
     Ok(())
 }

@@ -1,6 +1,10 @@
 //! The subcommands, one to a file.
 
 mod compact;
+mod draft;
+mod import;
+mod rejects;
+mod send;
 mod ingest;
 mod init;
 mod serve;
@@ -17,6 +21,12 @@ pub enum Command {
     Ingest(ingest::Args),
     /// Run the role that moves events from Kafka into the table
     Compact(compact::Args),
+    /// Send files through a running ingest service
+    Send(send::Args),
+    /// Write files straight into the table
+    Import(import::Args),
+    /// List, replay or discard the rows that were rejected
+    Rejects(rejects::Args),
 }
 
 impl Command {
@@ -26,6 +36,9 @@ impl Command {
             Self::Serve(args) => serve::run(config, args).await,
             Self::Ingest(args) => ingest::run(config, args).await,
             Self::Compact(args) => compact::run(config, args).await,
+            Self::Send(args) => send::run(args).await,
+            Self::Import(args) => import::run(config, args).await,
+            Self::Rejects(args) => rejects::run(config, args).await,
         }
     }
 }

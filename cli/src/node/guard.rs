@@ -16,8 +16,9 @@ pub async fn refuse_other_sites(
     request: Request,
     next: Next,
 ) -> Response {
+    let headers = request.headers();
     let text_of = |name| {
-        let value = request.headers().get(name);
+        let value = headers.get(name);
         value.map(|value| value.to_str().unwrap_or_default())
     };
     let host = text_of(header::HOST);

@@ -12,6 +12,7 @@ use headrace_proto::v1::send_request::{Identity, Payload};
 use headrace_proto::v1::{
     ArrivedRequest, DescribeRequest, FileRows, KeepRejectsRequest, RowKind, RowRange, SendRequest,
 };
+use headrace_proto::{cause_of, is_retryable};
 use headrace_table::RangeSet;
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::transport::Channel;
@@ -50,9 +51,8 @@ impl Sender {
         stream: Stream,
         patience: Duration,
     ) -> Result<Self, FileError> {
-        let channel = tonic::transport::Endpoint::from_shared(url.to_owned())
-            .map_err(|error| FileError::Service(error.to_string()))?
-            .connect_lazy();
+        let channel =
+            headrace_proto::channel(url).map_err(|error| FileError::Service(error.to_string()))?;
         let client = IngestClient::new(channel).max_decoding_message_size(MAX_REQUEST_BYTES);
         let mut service = Service {
             url: url.into(),
@@ -191,7 +191,7 @@ impl Service {
         while let Ok(outcome) = timeout_at(deadline, attempt(self.client.clone())).await {
             match outcome {
                 Ok(reply) => return Ok(reply.into_inner()),
-                Err(status) if is_passing(&status) => cause = status.message().into(),
+                Err(status) if is_retryable(&status) => cause = cause_of(&status),
                 Err(status) if status.code() == Code::Unimplemented => {
                     return Err(FileError::Service(format!(
                         "{url} is not an ingest service; give the address of `headrace serve` or \
@@ -217,15 +217,6 @@ impl Service {
             self.patience
         )))
     }
-}
-
-/// A broken connection shows as any of these, depending on when it broke.
-fn is_passing(status: &Status) -> bool {
-    use Code::{Cancelled, DeadlineExceeded, Internal, ResourceExhausted, Unavailable, Unknown};
-    matches!(
-        status.code(),
-        Unavailable | ResourceExhausted | DeadlineExceeded | Cancelled | Unknown | Internal
-    )
 }
 
 fn to_ipc(batch: &RecordBatch) -> Result<Bytes, ArrowError> {

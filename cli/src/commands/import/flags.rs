@@ -1,0 +1,100 @@
+//! The flags that `import`, `send`, `rejects` and `init` share.
+
+use std::path::PathBuf;
+
+use headrace_ingest::decode::{DecimalMark, Options, TimeFormat};
+use headrace_ingest::files::LoadOptions;
+
+#[derive(clap::Args)]
+pub struct LoadArgs {
+    /// CSV, TSV, JSON Lines or Parquet files, plain or under gzip or zstd; folders; or - for
+    /// standard input
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Add the rows even if the table has had this file before
+    #[arg(long)]
+    again: bool,
+    /// Give up on a file with more bad rows than this
+    #[arg(long, value_name = "ROWS", default_value_t = 100_000)]
+    max_rejects: u64,
+    /// Print the summary as JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    format: FormatArgs,
+}
+
+impl LoadArgs {
+    pub fn options(&self) -> LoadOptions {
+        LoadOptions {
+            format: self.format.options(),
+            again: self.again,
+            max_rejects: self.max_rejects,
+        }
+    }
+}
+
+/// How a file is laid out.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Format (detected unless given)", about = None)]
+pub struct FormatArgs {
+    /// What separates cells, such as ';', '\t' or '::'
+    #[arg(long, value_name = "TEXT", value_parser = separator)]
+    delimiter: Option<String>,
+    /// The cells' columns, for a file with no header [default: the table's order]
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',')]
+    columns: Option<Vec<String>>,
+    /// The text's encoding, such as windows-1251 or shift_jis
+    #[arg(long, value_name = "NAME")]
+    encoding: Option<String>,
+    #[command(flatten)]
+    values: ValueArgs,
+}
+
+impl FormatArgs {
+    pub fn options(&self) -> Options {
+        let trimmed = |names: &Vec<String>| names.iter().map(|name| name.trim().into()).collect();
+        Options {
+            delimiter: self.delimiter.clone(),
+            columns: self.columns.as_ref().map(trimmed),
+            encoding: self.encoding.clone(),
+            ..self.values.options()
+        }
+    }
+}
+
+/// How values are written.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Format (detected unless given)", about = None)]
+pub struct ValueArgs {
+    /// What separates the items of a list in one cell
+    #[arg(long, value_name = "TEXT", value_parser = separator)]
+    list_separator: Option<String>,
+    /// A strftime pattern such as '%d/%m/%Y %H:%M', or unix_s, unix_ms, unix_us, unix_ns or
+    /// spreadsheet
+    #[arg(long, value_name = "FORMAT")]
+    time_format: Option<TimeFormat>,
+    /// point or comma
+    #[arg(long, value_name = "MARK")]
+    decimal_mark: Option<DecimalMark>,
+}
+
+impl ValueArgs {
+    pub fn options(&self) -> Options {
+        Options {
+            list_separator: self.list_separator.clone(),
+            time_format: self.time_format.clone(),
+            decimal_mark: self.decimal_mark,
+            ..Options::default()
+        }
+    }
+}
+
+/// A tab is hard to type in a shell.
+fn separator(text: &str) -> Result<String, &'static str> {
+    match text {
+        "" => Err("it cannot be empty"),
+        "tab" => Ok("\t".into()),
+        _ => Ok(text.replace("\\t", "\t")),
+    }
+}
