@@ -12,11 +12,20 @@ use crate::node::{ListenArgs, Node};
 pub struct Args {
     #[command(flatten)]
     listen: ListenArgs,
+    /// Write off the rows that a stopped compactor found missing, then exit
+    #[arg(long)]
+    accept_gap: bool,
 }
 
 pub async fn run(config: &Path, args: Args) -> Result<()> {
     let config = Config::load(config)?;
     let pipeline = super::ingest::pipeline(&config, config.open_table().await?)?;
+    if args.accept_gap {
+        for line in pipeline.accept_gap().await? {
+            println!("{line}");
+        }
+        return Ok(());
+    }
     let mut node = Node::bind(&config, &args.listen).await?;
     start(&mut node, &pipeline).await?;
     node.run().await
