@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use headrace_settings::Span;
 use serde::Deserialize;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -64,16 +65,4 @@ fn default_commit_interval() -> Span {
 
 fn default_dedupe_window() -> Span {
     Span(Duration::from_secs(7 * 24 * 60 * 60))
-}
-
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Span(pub Duration);
-
-impl TryFrom<String> for Span {
-    type Error = jiff::Error;
-
-    fn try_from(text: String) -> Result<Self, jiff::Error> {
-        text.parse::<jiff::SignedDuration>()?.try_into().map(Self)
-    }
 }

@@ -7,6 +7,8 @@ mod rejects;
 mod send;
 mod ingest;
 mod init;
+mod log;
+mod schema;
 mod serve;
 
 use std::path::Path;
@@ -27,6 +29,10 @@ pub enum Command {
     Import(import::Args),
     /// List, replay or discard the rows that were rejected
     Rejects(rejects::Args),
+    /// List the table's commits
+    Log(log::Args),
+    /// Compare the config's columns with the table's, or change the table's to match
+    Schema(schema::Args),
 }
 
 impl Command {
@@ -39,6 +45,8 @@ impl Command {
             Self::Send(args) => send::run(args).await,
             Self::Import(args) => import::run(config, args).await,
             Self::Rejects(args) => rejects::run(config, args).await,
+            Self::Log(args) => log::run(config, args).await,
+            Self::Schema(args) => schema::run(config, args).await,
         }
     }
 }

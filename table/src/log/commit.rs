@@ -63,6 +63,20 @@ impl Commit {
         self.first_position..Position(self.first_position.0 + rows)
     }
 
+    /// Whether it changes no row, schema or source, and so shows only that time has passed.
+    pub fn is_heartbeat(&self) -> bool {
+        let progress = &self.progress;
+        self.files.is_empty()
+            && self.schema.is_none()
+            && self.cutoff.is_none()
+            && progress
+                .offsets
+                .values()
+                .all(|range| range.start == range.end)
+            && progress.claims.is_empty()
+            && progress.permanent_claims.is_empty()
+    }
+
     /// The table's head just after this commit.
     pub fn head(&self) -> Head {
         let blocks: usize = self.files.iter().map(|file| file.blocks.len()).sum();
