@@ -32,7 +32,9 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
 }
 
 pub async fn start(node: &mut Node, pipeline: &Pipeline) -> Result<()> {
-    let task = pipeline.start_compactor(&mut node.metrics, node.stop.clone()).await?;
+    let task = pipeline
+        .start_compactor(&mut node.metrics, node.stop.clone())
+        .await?;
     node.spawn(task);
     Ok(())
 }

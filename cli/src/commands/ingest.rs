@@ -41,7 +41,9 @@ pub fn pipeline(config: &Config, table: Table) -> Result<Pipeline> {
 }
 
 pub async fn start(node: &mut Node, pipeline: &Pipeline) -> Result<()> {
-    let (routes, task) = pipeline.start_ingest(&mut node.metrics, node.stop.clone()).await?;
+    let (routes, task) = pipeline
+        .start_ingest(&mut node.metrics, node.stop.clone())
+        .await?;
     node.add_routes(routes);
     node.spawn(task);
     Ok(())

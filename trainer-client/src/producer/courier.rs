@@ -1,0 +1,160 @@
+//! The task that turns a producer's queue into requests, and sends each until it is answered.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use headrace_proto::cause_of;
+use headrace_proto::v1::ingest_client::IngestClient;
+use headrace_proto::v1::send_request::{Identity, Payload};
+use headrace_proto::v1::{ProducerSequence, RowKind, SendReply, SendRequest};
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
+use tonic::Status;
+use tonic::transport::Channel;
+use uuid::Uuid;
+
+use super::ledger::Ledger;
+use super::rows::{Piece, REQUEST_BYTES, REQUEST_ROWS};
+
+/// Pings find a dead node sooner. This is for one that is alive but stuck on its disk.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+pub(super) struct Parcel {
+    pub piece: Piece,
+    pub kind: RowKind,
+    /// Which send it belongs to, and the sequence that the caller gave that send.
+    pub numbered: Option<(u64, u64)>,
+    pub first_row: u64,
+    pub _room: Arc<OwnedSemaphorePermit>,
+}
+
+pub(super) struct Courier {
+    id: String,
+    nodes: Vec<(String, IngestClient<Channel>)>,
+    next_event_sequence: u64,
+    next_outcome_sequence: u64,
+    ledger: Arc<Mutex<Ledger>>,
+}
+
+impl Courier {
+    pub fn new(
+        id: String,
+        nodes: Vec<(String, IngestClient<Channel>)>,
+        ledger: &Arc<Mutex<Ledger>>,
+    ) -> Self {
+        // A restarted producer with a stable id must not reuse its last run's numbers, nor the
+        // small ones that a caller may choose. The low half of a UUID has 62 random bits.
+        let first = 1 << 63 | Uuid::new_v4().as_u64_pair().1 & (u64::MAX >> 2);
+        Self {
+            id,
+            nodes,
+            next_event_sequence: first,
+            next_outcome_sequence: first,
+            ledger: Arc::clone(ledger),
+        }
+    }
+
+    pub async fn run(
+        mut self,
+        mut queue: mpsc::UnboundedReceiver<Parcel>,
+        answered: watch::Sender<u64>,
+    ) {
+        let mut left_over = None;
+        loop {
+            let first = match left_over.take() {
+                None => queue.recv().await,
+                some => some,
+            };
+            let Some(first) = first else { return };
+            let (parcels, rows);
+            (parcels, rows, left_over) = self.gather(first, &mut queue);
+            let request = self.request(&parcels);
+            let answer = self.deliver(request).await;
+            (self.ledger.lock()).answered(parcels[0].first_row, rows, answer);
+            let count = parcels.len() as u64;
+            drop(parcels);
+            answered.send_modify(|answered| *answered += count);
+        }
+    }
+
+    /// The parcels of one request, their rows, and the first parcel that could not join them.
+    fn gather(
+        &self,
+        first: Parcel,
+        queue: &mut mpsc::UnboundedReceiver<Parcel>,
+    ) -> (Vec<Parcel>, u64, Option<Parcel>) {
+        // A send is queued under this lock, so once it is free all of `first`'s send is there.
+        drop(self.ledger.lock());
+        let (mut bytes, mut rows) = (first.piece.byte_size(), first.piece.rows);
+        let mut parcels = vec![first];
+        while let Ok(next) = queue.try_recv() {
+            let first = &parcels[0];
+            let alike = (next.kind, next.numbered, &next.piece.schema)
+                == (first.kind, first.numbered, &first.piece.schema);
+            let fits = bytes + next.piece.data.len() <= REQUEST_BYTES
+                && rows + next.piece.rows <= REQUEST_ROWS;
+            if !alike || !(fits || next.numbered.is_some()) {
+                return (parcels, rows, Some(next));
+            }
+            (bytes, rows) = (bytes + next.piece.data.len(), rows + next.piece.rows);
+            parcels.push(next);
+        }
+        (parcels, rows, None)
+    }
+
+    fn request(&mut self, parcels: &[Parcel]) -> SendRequest {
+        let Parcel {
+            piece,
+            kind,
+            numbered,
+            ..
+        } = &parcels[0];
+        let next = match kind {
+            RowKind::Events => &mut self.next_event_sequence,
+            RowKind::Outcomes => &mut self.next_outcome_sequence,
+        };
+        let sequence = match numbered {
+            Some((_, given)) => *given,
+            None => std::mem::replace(next, *next + 1),
+        };
+        let data = parcels.iter().map(|parcel| &parcel.piece.data);
+        let parts: Vec<&[u8]> = piece.schema.iter().chain(data).map(AsRef::as_ref).collect();
+        let id = self.id.clone();
+        SendRequest {
+            kind: (*kind).into(),
+            payload: Some(match piece.schema {
+                Some(_) => Payload::ArrowIpc(parts.concat().into()),
+                None => Payload::Json(parts.concat().into()),
+            }),
+            identity: Some(Identity::Producer(ProducerSequence { id, sequence })),
+        }
+    }
+
+    /// Fails only if a node refuses the request for good. The node that answers stays first.
+    async fn deliver(&mut self, request: SendRequest) -> Result<SendReply, String> {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            for _ in 0..self.nodes.len() {
+                let (address, client) = &mut self.nodes[0];
+                let attempt = tokio::time::timeout(ATTEMPT_TIMEOUT, client.send(request.clone()));
+                let timed_out = |_| Err(Status::deadline_exceeded("it did not answer in time"));
+                let status = match attempt.await.unwrap_or_else(timed_out) {
+                    Ok(reply) => return Ok(reply.into_inner()),
+                    Err(status) => status,
+                };
+                let cause = format!("{address}: {}", cause_of(&status));
+                // Only the rows' own fault is final. A node that is not an ingest node, or is
+                // broken, says nothing about the others or about itself a minute from now.
+                if status.code() == tonic::Code::InvalidArgument {
+                    return Err(cause);
+                }
+                self.ledger.lock().failed(cause);
+                self.nodes.rotate_left(1);
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_PAUSE.min(2 * pause);
+        }
+    }
+}

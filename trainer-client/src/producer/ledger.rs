@@ -1,0 +1,123 @@
+//! What has become of each row that a producer was given.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use headrace_proto::v1::SendReply;
+use serde::Serialize;
+
+use super::ProducerError;
+
+/// The most rejected rows, and the most unknown fields, that a receipt lists.
+const MAX_LISTED: usize = 1_000;
+
+/// Counts of rows since the producer began. Every row is in exactly one of the first five.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct ProducerStats {
+    /// Not yet answered.
+    pub queued: u64,
+    pub accepted: u64,
+    /// Did not fit the table, and are among its rejects.
+    pub rejected: u64,
+    /// In requests that a node refused as a whole.
+    pub refused: u64,
+    /// Dropped by [`super::Producer::try_send`].
+    pub overflowed: u64,
+    /// Attempts that failed and were made again.
+    pub retries: u64,
+}
+
+/// What the nodes answered between two flushes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Receipt {
+    pub accepted: u64,
+    /// The first 1,000.
+    pub rejected: Vec<RejectedRow>,
+    pub rejected_count: u64,
+    pub overflowed: u64,
+    /// Fields that name no column. Their values were not kept.
+    pub unknown_fields: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct RejectedRow {
+    /// Its place, from 0, among all the rows that the producer has queued.
+    pub row: u64,
+    pub column: Option<String>,
+    pub reason: String,
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub stats: ProducerStats,
+    pub receipt: Receipt,
+    /// How many pieces and rows have ever been queued.
+    pub pieces: u64,
+    rows: u64,
+    refusal: Option<(u64, String)>,
+    last_failure: Option<String>,
+}
+
+impl Ledger {
+    /// Returns the place of the piece's first row.
+    pub fn queued(&mut self, rows: u64) -> u64 {
+        self.pieces += 1;
+        self.stats.queued += rows;
+        self.rows += rows;
+        self.rows - rows
+    }
+
+    pub fn overflowed(&mut self, rows: u64) {
+        self.stats.overflowed += rows;
+        self.receipt.overflowed += rows;
+    }
+
+    pub fn failed(&mut self, cause: String) {
+        self.stats.retries += 1;
+        self.last_failure = Some(cause);
+    }
+
+    pub fn answered(&mut self, first_row: u64, rows: u64, answer: Result<SendReply, String>) {
+        self.stats.queued -= rows;
+        self.last_failure = None;
+        let reply = match answer {
+            Ok(reply) => reply,
+            Err(reason) => {
+                self.stats.refused += rows;
+                self.refusal.get_or_insert((0, reason)).0 += rows;
+                return;
+            }
+        };
+        self.stats.accepted += reply.accepted;
+        self.stats.rejected += reply.rejected_count;
+        let receipt = &mut self.receipt;
+        receipt.accepted += reply.accepted;
+        receipt.rejected_count += reply.rejected_count;
+        let rejected = reply.rejected.into_iter().map(|rejected| RejectedRow {
+            row: first_row + rejected.line.saturating_sub(1),
+            column: Some(rejected.column).filter(|column| !column.is_empty()),
+            reason: rejected.reason,
+        });
+        let room = MAX_LISTED - receipt.rejected.len();
+        receipt.rejected.extend(rejected.take(room));
+        let room = MAX_LISTED - receipt.unknown_fields.len();
+        (receipt.unknown_fields).extend(reply.unknown_fields.into_iter().take(room));
+    }
+
+    pub fn take_refusal(&mut self) -> Result<(), ProducerError> {
+        self.refusal.take().map_or(Ok(()), |(rows, reason)| {
+            Err(ProducerError::Invalid(format!(
+                "{rows} rows were refused and not kept: {reason}"
+            )))
+        })
+    }
+
+    pub fn timed_out(&self, waited: Duration) -> ProducerError {
+        let cause = self.last_failure.as_deref().unwrap_or("no answer yet");
+        ProducerError::Timeout(format!(
+            "no ingest node has taken rows for {waited:?}, and {} are still queued ({cause}); \
+             check that `headrace ingest` or `headrace serve` is running there",
+            self.stats.queued
+        ))
+    }
+}
