@@ -2,6 +2,7 @@
 
 mod compact;
 mod draft;
+mod fit;
 mod import;
 mod rejects;
 mod send;
@@ -27,6 +28,8 @@ pub enum Command {
     Send(send::Args),
     /// Write files straight into the table
     Import(import::Args),
+    /// Learn a job's vocabularies, means and quantile borders from the table
+    Fit(fit::Args),
     /// List, replay or discard the rows that were rejected
     Rejects(rejects::Args),
     /// List the table's commits
@@ -44,6 +47,7 @@ impl Command {
             Self::Compact(args) => compact::run(config, args).await,
             Self::Send(args) => send::run(args).await,
             Self::Import(args) => import::run(config, args).await,
+            Self::Fit(args) => fit::run(config, args).await,
             Self::Rejects(args) => rejects::run(config, args).await,
             Self::Log(args) => log::run(config, args).await,
             Self::Schema(args) => schema::run(config, args).await,

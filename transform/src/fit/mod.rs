@@ -6,6 +6,7 @@
 mod artifact;
 mod fitter;
 mod moments;
+mod pin;
 mod quantiles;
 mod vocabulary;
 

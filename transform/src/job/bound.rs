@@ -1,6 +1,7 @@
 //! A job's `start` and `end`.
 
 use std::fmt;
+use std::str::FromStr;
 
 use serde::de::{self, Deserializer, MapAccess, Visitor, value::MapAccessDeserializer};
 use serde::{Deserialize, Serialize, Serializer, ser};
@@ -13,6 +14,19 @@ pub enum Bound {
     Position(u64),
     /// A commit time, in microseconds since the Unix epoch.
     Time(i64),
+}
+
+impl FromStr for Bound {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse() {
+            Ok(position) => Ok(Self::Position(position)),
+            Err(_) => BoundVisitor
+                .visit_str(text)
+                .map_err(|error: de::value::Error| error.to_string()),
+        }
+    }
 }
 
 impl Serialize for Bound {

@@ -193,6 +193,14 @@ impl Job {
         self.artifact.as_ref().map(|pin| pin.hash.as_str())
     }
 
+    /// The number of ids in each vocabulary of that artifact.
+    pub fn vocabulary_sizes(&self) -> BTreeMap<String, u64> {
+        self.artifact
+            .as_ref()
+            .map(|pin| pin.sizes.clone())
+            .unwrap_or_default()
+    }
+
     /// Every group with its key, such as `dense[0]`.
     pub(crate) fn groups(&self) -> impl Iterator<Item = (Section, String, &Group)> {
         [

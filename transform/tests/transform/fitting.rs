@@ -33,15 +33,7 @@ fn fit(job: &str, blocks: &[RecordBatch], memory: usize) -> (Artifact, usize) {
 }
 
 fn pinned(job: &str, artifact: &Artifact) -> Job {
-    let sizes: String = artifact
-        .sizes
-        .iter()
-        .map(|(name, size)| format!("{name} = {size}\n"))
-        .collect();
-    table::job(&format!(
-        "{job}\n[artifact]\nhash = '{}'\n[artifact.sizes]\n{sizes}",
-        artifact.hash
-    ))
+    table::job(&artifact.pin(job, "job.toml").unwrap())
 }
 
 fn fitted_plan(job: &str, block: &RecordBatch) -> Plan {
@@ -205,4 +197,42 @@ fn a_job_runs_only_with_its_own_artifact() {
             .feature_digests()
     };
     assert_ne!(digests(&artifact), digests(&other));
+}
+
+#[test]
+fn pinning_replaces_the_old_pin_and_keeps_the_rest() {
+    let artifact = |digit: &str, name: &str| Artifact {
+        bytes: Vec::new(),
+        hash: digit.repeat(64),
+        sizes: [(name.into(), 3)].into(),
+    };
+    let (old, new) = (artifact("a", "gone"), artifact("b", "user \"id\""));
+    let (head, tail) = (
+        "# Mine\nname = 'ctr'  # too\n",
+        "# Dense\n[[dense]]\ncolumns = ['x']\n",
+    );
+    let expected = new.pin(&format!("{head}{tail}"), "job.toml").unwrap();
+    assert!(expected.starts_with(&format!("{head}{tail}\n[artifact]\nhash = \"bbbb")));
+
+    let repin = |text: String| new.pin(&text, "job.toml").unwrap();
+    assert_eq!(repin(old.pin(&expected, "job.toml").unwrap()), expected);
+    assert_eq!(
+        repin(old.pin(head, "job.toml").unwrap() + tail),
+        expected.replace("# Dense", "\n# Dense")
+    );
+    assert_eq!(
+        repin(format!(
+            "{head}artifact = {{ hash = '{}' }}\n{tail}",
+            old.hash
+        )),
+        expected
+    );
+    assert_eq!(
+        repin(expected.replace('\n', "\r\n")),
+        expected.replace('\n', "\r\n")
+    );
+    let odd = new
+        .pin(&format!("['artifact']\nhash = '{}'", old.hash), "job.toml")
+        .unwrap_err();
+    assert!(odd.to_string().contains(&new.hash), "{odd}");
 }

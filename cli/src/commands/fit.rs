@@ -1,0 +1,227 @@
+//! `headrace fit`: learns a job's vocabularies, means and borders, and pins them in the job.
+//!
+//! The artifact is stored before the job is rewritten, so a job never pins one that is not there.
+
+use std::fs;
+use std::io::Write;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use arrow_array::{RecordBatch, cast::AsArray, types::Int64Type};
+use headrace_settings::{Size, read_text};
+use headrace_table::{BlockId, BlockReader, Keys, Position, Table, Timestamp};
+use headrace_transform::{Artifact, Bound, Fitter, Job, Plan};
+use indicatif::{ProgressBar, ProgressStyle};
+use tempfile::NamedTempFile;
+
+use crate::config::Config;
+
+const SEAL_PURPOSE: &str = "artifact";
+const BLOCKS_PER_LISTING: usize = 1024;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The job file; its [artifact] section is rewritten
+    job: PathBuf,
+    /// Fit on rows from here: "earliest", a position or an RFC 3339 commit time [default: the job's]
+    #[arg(long)]
+    start: Option<Bound>,
+    /// Fit on rows before here [default: the job's]
+    #[arg(long)]
+    end: Option<Bound>,
+    /// Memory for counts and samples; with less, the table is read more times
+    #[arg(long, default_value = "512MiB")]
+    memory: Size,
+    /// Write the artifact, unencrypted, for serving. A job that pins one is not fitted again,
+    /// unless --start or --end is given
+    #[arg(long, value_name = "FILE")]
+    export: Option<PathBuf>,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Default)]
+struct Effort {
+    rows: u64,
+    passes: u32,
+}
+
+pub async fn run(config: &Path, args: Args) -> Result<()> {
+    ensure!(
+        args.memory.0 >= 1 << 20,
+        "--memory is too small; give at least 1MiB"
+    );
+    let config = Config::load(config)?;
+    let table = config.open_table().await?;
+    let keys = config.load_keys(&table)?;
+    let text = read_text(&args.job)?;
+    let job = Job::from_toml(&text, &args.job.display().to_string())?;
+
+    let only_exports = args.export.is_some() && args.start.is_none() && args.end.is_none();
+    let (artifact, effort) = match job.artifact().filter(|_| only_exports) {
+        Some(hash) => (load(&table, &keys, &job, hash).await?, Effort::default()),
+        None => {
+            let (artifact, effort) = fit(&table, &keys, &job, &args).await?;
+            let path = side_path(&artifact.hash);
+            let sealed = keys.seal(SEAL_PURPOSE, path.as_bytes(), &artifact.bytes);
+            table.put_side(&path, sealed.into()).await?;
+            // A fit can be long, so keep any edit that was made meanwhile.
+            let pinned = artifact.pin(&read_text(&args.job)?, job.origin())?;
+            replace(&args.job, pinned.as_bytes())?;
+            (artifact, effort)
+        }
+    };
+    if let Some(path) = &args.export {
+        replace(path, &artifact.bytes)?;
+    }
+    Ok(report(&args, &artifact, &effort)?)
+}
+
+fn side_path(hash: &str) -> String {
+    format!("artifacts/{hash}")
+}
+
+/// The artifact that `job` pins, checked to suit the job as it now is.
+async fn load(table: &Table, keys: &Keys, job: &Job, hash: &str) -> Result<Artifact> {
+    let path = side_path(hash);
+    let sealed = table.get_side(&path).await?.with_context(|| {
+        let origin = job.origin();
+        format!("{origin} pins an artifact that this table lacks; run `headrace fit {origin}`")
+    })?;
+    let bytes = keys.open(SEAL_PURPOSE, path.as_bytes(), &sealed)?;
+    Plan::bind(job, &table.schema().to_arrow_with_system())?.with_artifact(&bytes)?;
+    Ok(Artifact {
+        bytes,
+        hash: hash.to_owned(),
+        sizes: job.vocabulary_sizes(),
+    })
+}
+
+async fn fit(
+    table: &Table,
+    keys: &Arc<Keys>,
+    job: &Job,
+    args: &Args,
+) -> Result<(Artifact, Effort)> {
+    let schema = table.schema();
+    let mut fitter = Fitter::new(job, &schema.to_arrow_with_system(), args.memory.0 as usize)?;
+    let start = position(table, args.start.or(job.start).unwrap_or(Bound::Earliest)).await?;
+    let end = position(table, args.end.or(job.end).unwrap_or(Bound::Latest)).await?;
+    let first = table.block_at(Position(start)).await?.filter(|_| start < end).with_context(|| {
+        format!("there are no rows from position {start} to {end}; add rows, or give --start and --end")
+    })?;
+
+    let reader = BlockReader::new(table.clone(), keys.clone());
+    let style =
+        ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len} rows, {eta} left")?;
+    let progress = ProgressBar::new(end - start).with_style(style);
+    let mut effort = Effort::default();
+    while !fitter.is_done() {
+        effort = Effort {
+            rows: 0,
+            passes: effort.passes + 1,
+        };
+        progress.reset();
+        progress.set_message(format!("Pass {}", effort.passes));
+        let columns: Vec<_> = (fitter.columns().iter())
+            .filter_map(|name| schema.column_id(name))
+            .collect();
+        let mut next = first.id;
+        loop {
+            let mut blocks = table.blocks(next, BLOCKS_PER_LISTING).await?;
+            blocks.retain(|block| block.first.0 < end);
+            let Some(last) = blocks.last() else { break };
+            next = BlockId(last.id.0 + 1);
+            for block in &blocks {
+                let fetched = reader.fetch(block, &schema, &columns).await?;
+                let rows = within(&fetched.decode(&columns)?, start..end);
+                effort.rows += fitter.add(&rows).context(job.origin().to_owned())? as u64;
+                progress.inc(rows.num_rows() as u64);
+            }
+        }
+        ensure!(
+            effort.rows > 0,
+            "{} keeps no row from position {start} to {end}; widen the range or the filter",
+            job.origin()
+        );
+        fitter.end_pass()?;
+    }
+    progress.finish_and_clear();
+    Ok((
+        fitter.finish(&keys.keyed_hash("artifact-salt", b"")),
+        effort,
+    ))
+}
+
+/// The first position at or after `bound`, up to the table's end.
+async fn position(table: &Table, bound: Bound) -> Result<u64> {
+    let end = table.head().next_position.0;
+    Ok(match bound {
+        Bound::Earliest => 0,
+        Bound::Latest => end,
+        Bound::Position(position) => position.min(end),
+        Bound::Time(micros) => table
+            .first_block_since(Timestamp(micros))
+            .await?
+            .map_or(end, |block| block.first.0),
+    })
+}
+
+fn within(rows: &RecordBatch, range: Range<u64>) -> RecordBatch {
+    let positions = rows["_position"].as_primitive::<Int64Type>().values();
+    let [from, to] = [range.start, range.end]
+        .map(|bound| positions.partition_point(|&position| (position as u64) < bound));
+    rows.slice(from, to - from)
+}
+
+/// Replaces a file in one step. It keeps its permissions; a new one is for its owner alone.
+fn replace(path: &Path, contents: &[u8]) -> Result<()> {
+    let write = || -> std::io::Result<()> {
+        let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let existing = fs::metadata(&target).ok();
+        if existing
+            .as_ref()
+            .is_some_and(|existing| !existing.is_file())
+        {
+            return Err(std::io::Error::other("it is not an ordinary file"));
+        }
+        let mut file = NamedTempFile::new_in(target.parent().unwrap_or(&target))?;
+        file.write_all(contents)?;
+        if let Some(existing) = existing {
+            file.as_file().set_permissions(existing.permissions())?;
+        }
+        file.as_file().sync_all()?;
+        file.persist(target)?;
+        Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn report(args: &Args, artifact: &Artifact, effort: &Effort) -> std::io::Result<()> {
+    let mut out = std::io::stdout().lock();
+    let Effort { rows, passes } = effort;
+    if args.json {
+        let report = serde_json::json!({"hash": artifact.hash, "sizes": artifact.sizes, "rows": rows, "passes": passes});
+        return writeln!(out, "{report}");
+    }
+    if *passes > 0 {
+        let plural = if *passes == 1 { "" } else { "es" };
+        writeln!(out, "Fitted on {rows} rows in {passes} pass{plural}.")?;
+    }
+    writeln!(
+        out,
+        "{} pins artifact {}",
+        args.job.display(),
+        artifact.hash
+    )?;
+    for (name, size) in &artifact.sizes {
+        writeln!(out, "  {name}: {size} ids")?;
+    }
+    match &args.export {
+        Some(path) => writeln!(out, "Exported it to {}, unencrypted.", path.display()),
+        None => Ok(()),
+    }
+}
