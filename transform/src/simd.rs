@@ -161,49 +161,72 @@ fn compact_eights(eights: &[[u32; 8]], skip: u32, out: &mut [u32]) -> usize {
     count
 }
 
-/// Checking all indices at once, with vectors, frees the loops that use them to be unrolled.
-fn check_indices(indices: &[u32], len: usize) {
-    let greatest = vectorised(
-        #[inline(always)]
-        || {
-            let mut greatest = 0;
-            for &index in indices {
-                greatest = index.max(greatest);
-            }
-            greatest
-        },
-    );
-    assert!(
-        indices.is_empty() || (greatest as usize) < len,
-        "index {greatest} is not below {len}"
-    );
+/// Indices whose greatest is known. One check then covers them all, which frees the loops that use
+/// them to be unrolled.
+#[derive(Clone, Copy)]
+pub(crate) struct Indices<'a> {
+    indices: &'a [u32],
+    greatest: u32,
+}
+
+impl<'a> Indices<'a> {
+    pub fn new(indices: &'a [u32]) -> Self {
+        let greatest = vectorised(
+            #[inline(always)]
+            || {
+                let mut greatest = 0;
+                for &index in indices {
+                    greatest = index.max(greatest);
+                }
+                greatest
+            },
+        );
+        Self { indices, greatest }
+    }
+
+    pub fn as_slice(self) -> &'a [u32] {
+        self.indices
+    }
+
+    fn check(self, len: usize) {
+        let greatest = self.greatest as usize;
+        assert!(
+            self.indices.is_empty() || greatest < len,
+            "index {greatest} is not below {len}"
+        );
+    }
+
+    /// `values[i]` for each index `i`.
+    pub fn gather<T: Copy>(self, values: &[T]) -> Vec<T> {
+        self.gather_runs(values, std::slice::from_ref(&(0..self.indices.len())))
+    }
+
+    /// `values[i]` for each index `i` within `runs`.
+    pub fn gather_runs<T: Copy>(self, values: &[T], runs: &[Range<usize>]) -> Vec<T> {
+        self.check(values.len());
+        let mut out = Vec::with_capacity(runs.iter().map(Range::len).sum());
+        for run in runs {
+            // SAFETY: every index was checked above.
+            let value = |&i: &u32| unsafe { *values.get_unchecked(i as usize) };
+            out.extend(self.indices[run.clone()].iter().map(value));
+        }
+        out
+    }
+
+    /// `values[keys[i]]` for each index `i`.
+    pub fn gather_twice<T: Copy>(self, values: &[T], keys: &[u32]) -> Vec<T> {
+        self.check(keys.len());
+        Indices::new(keys).check(values.len());
+        // SAFETY: every index and every key was checked above.
+        let value =
+            |&i: &u32| unsafe { *values.get_unchecked(*keys.get_unchecked(i as usize) as usize) };
+        self.indices.iter().map(value).collect()
+    }
 }
 
 /// `values[i]` for each `i` of `indices`.
 pub(crate) fn gather<T: Copy>(values: &[T], indices: &[u32]) -> Vec<T> {
-    gather_runs(values, indices, std::slice::from_ref(&(0..indices.len())))
-}
-
-/// `values[i]` for each `i` of `indices[run]`, for each of `runs`.
-pub(crate) fn gather_runs<T: Copy>(values: &[T], indices: &[u32], runs: &[Range<usize>]) -> Vec<T> {
-    check_indices(indices, values.len());
-    let mut out = Vec::with_capacity(runs.iter().map(Range::len).sum());
-    for run in runs {
-        // SAFETY: every index was checked above.
-        let value = |&i: &u32| unsafe { *values.get_unchecked(i as usize) };
-        out.extend(indices[run.clone()].iter().map(value));
-    }
-    out
-}
-
-/// `values[keys[i]]` for each `i` of `indices`.
-pub(crate) fn gather_twice<T: Copy>(values: &[T], keys: &[u32], indices: &[u32]) -> Vec<T> {
-    check_indices(indices, keys.len());
-    check_indices(keys, values.len());
-    // SAFETY: every index and every key was checked above.
-    let value =
-        |&i: &u32| unsafe { *values.get_unchecked(*keys.get_unchecked(i as usize) as usize) };
-    indices.iter().map(value).collect()
+    Indices::new(indices).gather(values)
 }
 
 /// `values`, with `filler` wherever `valid` is false. Done in place, this would compile to masked
@@ -314,7 +337,7 @@ mod tests {
 
             prop_assert!(gather(&b, &a).into_iter().eq(a.iter().map(|&i| b[i as usize])));
             let keys = [199, 0, 5, 5, 80, 1];
-            prop_assert!(gather_twice(&b, &keys, &a).into_iter().eq(a.iter().map(|&i| b[keys[i as usize] as usize])));
+            prop_assert!(Indices::new(&a).gather_twice(&b, &keys).into_iter().eq(a.iter().map(|&i| b[keys[i as usize] as usize])));
 
             let valid = test(&a, |a| a != skip);
             prop_assert!(valid.iter().eq(a.iter().map(|&a| a != skip)));

@@ -89,24 +89,8 @@ impl<'a> Builder<'a> {
 
     /// The step for a column, or else for a named feature. `key` is where the job names it.
     pub fn named(&mut self, name: &str, key: &str) -> Result<StepId, JobError> {
-        if let Some((_, field)) = self.schema.column_with_name(name) {
-            let unusable = || {
-                self.job.error(
-                    key,
-                    format!(
-                        "column `{name}` is {}, which no table holds; cast it",
-                        field.data_type()
-                    ),
-                )
-            };
-            let ty = Type::of(field.data_type()).ok_or_else(unusable)?;
-            return Ok(self.add(
-                Action::Read(name.to_owned()),
-                &format!("column {name}"),
-                Vec::new(),
-                ty,
-                key,
-            ));
+        if let Some(step) = self.column(name, key) {
+            return step.map_err(|problem| self.job.error(key, problem));
         }
         let has_name = |&i: &usize| {
             self.definitions[i].group.name.is_some() && self.definitions[i].name == name
@@ -131,15 +115,20 @@ impl<'a> Builder<'a> {
 
     /// Parses SQL. Returns the expression, its inputs and its canonical text.
     pub fn sql(&mut self, text: &str, key: &str) -> Result<(Expr, Vec<StepId>, String), JobError> {
-        // Features are built between parses, not within one, so that their depths do not multiply.
+        // A feature is built between two parses, not within one, so that their depths do not multiply.
         let mut steps: HashMap<String, StepId> = HashMap::default();
         loop {
             let (mut inputs, mut unbuilt) = (Vec::new(), None);
             let parsed = sql::parse(text, &mut |written| {
-                let Some(&step) = steps.get(written) else {
-                    unbuilt = Some((written.to_owned(), self.sql_name(written)?));
-                    return Err(String::new());
-                };
+                if !steps.contains_key(written) {
+                    let name = self.sql_name(written)?;
+                    let Some(step) = self.column(&name, key) else {
+                        unbuilt = Some((written.to_owned(), name));
+                        return Err(String::new());
+                    };
+                    steps.insert(written.to_owned(), step?);
+                }
+                let step = steps[written];
                 let index = inputs
                     .iter()
                     .position(|&input| input == step)
@@ -155,17 +144,19 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// SQL ignores letter case, unless only that tells two names apart.
+    /// SQL ignores letter case, unless only that tells two names apart. Columns come before features.
     fn sql_name(&self, written: &str) -> Result<String, String> {
-        if self.names().any(|name| name == written) {
-            return Ok(written.to_owned());
-        }
         let mut alike: Vec<&str> = self
             .names()
             .filter(|name| name.eq_ignore_ascii_case(written))
             .collect();
+        let is_column = |name: &&str| self.schema.column_with_name(name).is_some();
+        if alike.iter().any(is_column) {
+            alike.retain(is_column);
+        }
         alike.dedup();
         match alike[..] {
+            _ if alike.contains(&written) => Ok(written.to_owned()),
             [name] => Ok(name.to_owned()),
             [a, b, ..] => Err(format!(
                 "`{written}` could be `{a}` or `{b}`; write one exactly"
@@ -183,6 +174,23 @@ impl<'a> Builder<'a> {
                 })
             }
         }
+    }
+
+    /// The step that reads the column `name`, if there is one.
+    fn column(&mut self, name: &str, key: &str) -> Option<Result<StepId, String>> {
+        let data_type = self.schema.column_with_name(name)?.1.data_type();
+        let Some(ty) = Type::of(data_type) else {
+            return Some(Err(format!(
+                "column `{name}` is {data_type}, which no table holds; cast it"
+            )));
+        };
+        Some(Ok(self.add(
+            Action::Read(name.to_owned()),
+            &format!("column {name}"),
+            Vec::new(),
+            ty,
+            key,
+        )))
     }
 
     fn names(&self) -> impl Iterator<Item = &str> {

@@ -195,3 +195,27 @@ pub(crate) fn column_named(batch: &RecordBatch, name: &str) -> Result<ArrayRef, 
     };
     batch.column_by_name(name).cloned().ok_or_else(missing)
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow_schema::{DataType, Field, Schema};
+
+    use crate::{Job, Plan};
+
+    #[test]
+    fn shared_steps_are_one_step() {
+        let job = r#"
+            features = [{ name = "logged", columns = ["x"], ops = [{ op = "log1p" }] }]
+            dense = [
+                { name = "a", columns = ["x"], ops = [{ op = "log1p" }, { op = "clamp", max = 5 }] },
+                { name = "b", columns = ["logged"], ops = [{ op = "clamp", max = 5.0 }] },
+                { name = "c", expr = "logged * X" },
+                { name = "d", expr = "LOGGED*x" },
+            ]
+        "#;
+        let schema = Schema::new(vec![Field::new("x", DataType::Int32, true)]);
+        let plan = Plan::bind(&Job::from_toml(job, "job").unwrap(), &schema).unwrap();
+        // The column, `log1p`, `clamp` and the product.
+        assert_eq!(plan.graph.steps.len(), 4);
+    }
+}

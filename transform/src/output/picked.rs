@@ -5,19 +5,19 @@ use std::ops::Range;
 
 use arrow_buffer::{ArrowNativeType, ScalarBuffer};
 
-use crate::simd;
+use crate::simd::{self, Indices};
 
 /// Row numbers, in stream order.
 pub(crate) struct Picked<'a> {
     /// `None`: every row, in order.
-    rows: Option<&'a [u32]>,
+    rows: Option<Indices<'a>>,
     runs: OnceCell<Vec<Range<usize>>>,
 }
 
 impl<'a> Picked<'a> {
     pub fn new(rows: Option<&'a [u32]>) -> Self {
         Self {
-            rows,
+            rows: rows.map(Indices::new),
             runs: OnceCell::new(),
         }
     }
@@ -30,8 +30,9 @@ impl<'a> Picked<'a> {
     ) -> ScalarBuffer<T> {
         match (keys, self.rows) {
             (None, None) => values,
-            (Some(indices), None) | (None, Some(indices)) => simd::gather(&values, indices).into(),
-            (Some(keys), Some(rows)) => simd::gather_twice(&values, keys, rows).into(),
+            (Some(keys), None) => simd::gather(&values, keys).into(),
+            (None, Some(rows)) => rows.gather(&values).into(),
+            (Some(keys), Some(rows)) => rows.gather_twice(&values, keys).into(),
         }
     }
 
@@ -41,7 +42,7 @@ impl<'a> Picked<'a> {
         offsets: ScalarBuffer<i32>,
     ) -> (ScalarBuffer<i32>, Vec<Range<usize>>) {
         let items = |rows: &Range<usize>| offsets[rows.start] as usize..offsets[rows.end] as usize;
-        let Some(rows) = self.rows else {
+        let Some(rows) = self.rows.map(Indices::as_slice) else {
             let all = items(&(0..offsets.len() - 1));
             return (offsets, vec![all]);
         };
@@ -69,7 +70,7 @@ pub(super) fn take_runs<T: ArrowNativeType>(
     runs: &[Range<usize>],
 ) -> ScalarBuffer<T> {
     match (keys, runs) {
-        (Some(keys), _) => simd::gather_runs(&values, keys, runs).into(),
+        (Some(keys), _) => Indices::new(keys).gather_runs(&values, runs).into(),
         (None, [all]) if all.len() == values.len() => values,
         (None, _) => {
             let mut taken = Vec::with_capacity(runs.iter().map(Range::len).sum());

@@ -289,3 +289,34 @@ proptest! {
         prop_assert!(table::exactly(&plain) == table::exactly(&encoded));
     }
 }
+
+proptest! {
+    #![proptest_config(table::seeded(32))]
+
+    #[test]
+    fn a_named_feature_is_its_definition_written_out(rows in table::rows(), encodings: u64) {
+        let (recent, hash) = (json!({"op": "last", "n": 2}), json!({"op": "hash", "buckets": 7}));
+        let named = bind(&json!({
+            "filter": "kept",
+            "features": [
+                {"name": "{}_hashed", "columns": ["tags_recent", "word"], "ops": [hash]},
+                {"name": "{}_recent", "columns": ["*tags"], "ops": [recent]},
+                {"name": "word", "expr": "nullif(text, 'a')"},
+                {"name": "kept", "expr": "keep AND len(tags_recent) > 0"},
+                {"name": "filled", "columns": ["u64"], "ops": [{"op": "fill_null", "value": 3}]},
+            ],
+            "dense": [{"name": "half", "expr": "filled / 2"}],
+            "sparse": [{"columns": ["tags_recent_hashed", "word_hashed"]}],
+        }));
+        let written = bind(&json!({
+            "filter": "keep AND len(tags) > 0",
+            "dense": [{"name": "half", "expr": "coalesce(u64, 3) / 2"}],
+            "sparse": [
+                {"columns": ["tags"], "ops": [recent, hash]},
+                {"name": "word", "expr": "CASE WHEN text <> 'a' THEN text END", "ops": [hash]},
+            ],
+        }));
+        let block = table::block(&rows, encodings);
+        prop_assert_eq!(table::run(&named, &block), table::run(&written, &block));
+    }
+}

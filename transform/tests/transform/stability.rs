@@ -5,10 +5,12 @@
 
 use std::sync::Arc;
 
-use arrow_array::{Float64Array, Int32Array, Int64Array};
+use arrow_array::{Float64Array, Int32Array, Int64Array, StringArray};
 use arrow_schema::{DataType, Field, Schema};
 use headrace_transform::{Bound, Job};
+use xxhash_rust::xxh3::xxh3_64;
 
+use crate::reference::h;
 use crate::table;
 
 const JOB: &str = r#"
@@ -75,6 +77,22 @@ fn hash_and_bucketize_give_torcharrows_published_values() {
     assert_eq!(
         ids("{ op = 'bucketize', borders = [0, 2, 3, 5, 500, 1000] }")[1..7],
         [1, 1, 2, 3, 3, 4]
+    );
+}
+
+#[test]
+fn strings_of_one_length_hash_as_any_others_do() {
+    let texts: Vec<String> = (0..100).map(|i| format!("{:08x}", i * 40_503)).collect();
+    let block = table::with_positions(vec![("x", Arc::new(StringArray::from(texts.clone())))], 0)
+        .slice(3, 97);
+    let plan = table::plan(
+        "sparse = [{ columns = ['x'], ops = [{ op = 'hash', buckets = 1000003 }] }]",
+        &block.schema(),
+    );
+    let bucket = |text: &String| (h(xxh3_64(text.as_bytes()), 0) as i64).rem_euclid(1_000_003);
+    assert_eq!(
+        table::ids(&table::run(&plan, &block)),
+        texts[3..].iter().map(bucket).collect::<Vec<_>>()
     );
 }
 
@@ -222,5 +240,5 @@ fn logarithms_give_the_same_bits_everywhere() {
     ]"#;
     let dense = table::run(&table::plan(job, &block.schema()), &block).dense;
     let bytes: Vec<u8> = dense.iter().flat_map(|value| value.to_le_bytes()).collect();
-    assert_eq!(xxhash_rust::xxh3::xxh3_64(&bytes), 18413599105539249501);
+    assert_eq!(xxh3_64(&bytes), 18413599105539249501);
 }

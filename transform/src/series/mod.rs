@@ -4,23 +4,18 @@
 //! touch the levels above, so on a dictionary they see each distinct value once. Operators on lists
 //! rearrange items and never touch values.
 
+mod values;
+
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{
-    Float32Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType, UInt64Type,
-};
-use arrow_array::{Array, ArrayRef, StringArray};
-use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
-use arrow_schema::DataType;
-use xxhash_rust::xxh3::xxh3_64;
+use arrow_array::types::Int32Type;
+use arrow_array::{Array, ArrayRef};
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, NullBuffer, ScalarBuffer};
+
+pub(crate) use values::{Texts, Values, fits_narrow, owned, reinterpret};
 
 use crate::simd;
-
-/// Whether ids below `buckets` fit 32 bits, with one value to spare for "absent".
-pub(crate) fn fits_narrow(buckets: u64) -> bool {
-    buckets <= u64::from(u32::MAX)
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Series {
@@ -35,201 +30,6 @@ pub(crate) struct Series {
     pub nulls: Option<NullBuffer>,
     /// One for each item.
     pub weights: Option<ScalarBuffer<f32>>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) enum Values {
-    /// Signed integers, booleans and times.
-    Int(ScalarBuffer<i64>),
-    Unsigned(ScalarBuffer<u64>),
-    /// Ids known to be small.
-    Narrow(ScalarBuffer<u32>),
-    Float32(ScalarBuffer<f32>),
-    Float(ScalarBuffer<f64>),
-    Text(Texts),
-}
-
-/// UTF-8 strings, end to end.
-#[derive(Clone, Debug)]
-pub(crate) struct Texts {
-    offsets: ScalarBuffer<i32>,
-    bytes: Buffer,
-}
-
-impl Texts {
-    pub fn get(&self, index: usize) -> &[u8] {
-        &self.bytes[self.offsets[index] as usize..self.offsets[index + 1] as usize]
-    }
-
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
-        let bytes = self.bytes.as_slice();
-        (self.offsets.windows(2)).map(move |ends| &bytes[ends[0] as usize..ends[1] as usize])
-    }
-}
-
-impl<'a> FromIterator<&'a [u8]> for Texts {
-    fn from_iter<I: IntoIterator<Item = &'a [u8]>>(texts: I) -> Self {
-        let (mut offsets, mut bytes) = (vec![0], Vec::new());
-        for text in texts {
-            bytes.extend_from_slice(text);
-            offsets.push(bytes.len() as i32);
-        }
-        Self {
-            offsets: offsets.into(),
-            bytes: bytes.into(),
-        }
-    }
-}
-
-impl From<&StringArray> for Texts {
-    fn from(array: &StringArray) -> Self {
-        Self {
-            offsets: array.offsets().inner().clone(),
-            bytes: array.values().clone(),
-        }
-    }
-}
-
-/// The buffer's values as a vector, copied only if something else shares them.
-pub(crate) fn owned<T: ArrowNativeType>(buffer: ScalarBuffer<T>) -> Vec<T> {
-    let shared = |buffer: Buffer| buffer.typed_data().to_vec();
-    buffer.into_inner().into_vec().unwrap_or_else(shared)
-}
-
-/// The same bits as another type of the same size.
-pub(crate) fn reinterpret<A: ArrowNativeType, B: ArrowNativeType>(
-    buffer: &ScalarBuffer<A>,
-) -> ScalarBuffer<B> {
-    const { assert!(size_of::<A>() == size_of::<B>()) };
-    buffer.inner().clone().into()
-}
-
-// Binding has checked every operator's input types, so a conversion that makes no sense is a bug.
-impl Values {
-    fn from_arrow(array: &dyn Array) -> Self {
-        match array.data_type() {
-            DataType::Boolean => {
-                Self::Narrow(array.as_boolean().values().iter().map(u32::from).collect())
-            }
-            DataType::Int32 => {
-                Self::Int(simd::map(array.as_primitive::<Int32Type>().values(), i64::from).into())
-            }
-            DataType::Int64 => Self::Int(array.as_primitive::<Int64Type>().values().clone()),
-            DataType::UInt64 => Self::Unsigned(array.as_primitive::<UInt64Type>().values().clone()),
-            DataType::Float32 => {
-                Self::Float32(array.as_primitive::<Float32Type>().values().clone())
-            }
-            DataType::Float64 => Self::Float(array.as_primitive::<Float64Type>().values().clone()),
-            DataType::Timestamp(..) => Self::Int(
-                array
-                    .as_primitive::<TimestampMicrosecondType>()
-                    .values()
-                    .clone(),
-            ),
-            DataType::Utf8 => Self::Text(array.as_string().into()),
-            other => unreachable!("a column of {other} was bound"),
-        }
-    }
-
-    pub fn len(&self) -> usize {
-        match self {
-            Self::Int(values) => values.len(),
-            Self::Unsigned(values) => values.len(),
-            Self::Narrow(values) => values.len(),
-            Self::Float32(values) => values.len(),
-            Self::Float(values) => values.len(),
-            Self::Text(texts) => texts.offsets.len() - 1,
-        }
-    }
-
-    /// Each value as a 64-bit id: an integer's bits, or a string's XXH3.
-    pub fn ids(&self) -> ScalarBuffer<i64> {
-        match self {
-            Self::Int(values) => values.clone(),
-            Self::Unsigned(values) => reinterpret(values),
-            Self::Narrow(values) => simd::map(values, i64::from).into(),
-            Self::Text(texts) => texts
-                .iter()
-                .map(|text| xxh3_64(text) as i64)
-                .collect::<Vec<_>>()
-                .into(),
-            Self::Float32(_) | Self::Float(_) => unreachable!("floats were bound as ids"),
-        }
-    }
-
-    /// Ids that are known to fit 32 bits.
-    pub fn into_narrow(self) -> ScalarBuffer<u32> {
-        match self {
-            Self::Narrow(values) => values,
-            _ => simd::map(&self.ids(), |id| id as u32).into(),
-        }
-    }
-
-    pub fn into_floats(self) -> Vec<f64> {
-        match self {
-            Self::Int(values) => simd::map(&values, |value| value as f64),
-            Self::Unsigned(values) => simd::map(&values, |value| value as f64),
-            Self::Narrow(values) => simd::map(&values, f64::from),
-            Self::Float32(values) => simd::map(&values, f64::from),
-            Self::Float(values) => owned(values),
-            Self::Text(_) => unreachable!("strings were bound as numbers"),
-        }
-    }
-
-    /// The nearest float32 to each value.
-    pub fn into_rounded(self) -> ScalarBuffer<f32> {
-        match self {
-            Self::Int(values) => simd::map(&values, |value| value as f32).into(),
-            Self::Unsigned(values) => simd::map(&values, |value| value as f32).into(),
-            Self::Narrow(values) => simd::map(&values, |value| value as f32).into(),
-            Self::Float32(values) => values,
-            Self::Float(values) => simd::map(&values, |value| value as f32).into(),
-            Self::Text(_) => unreachable!("strings were bound as numbers"),
-        }
-    }
-
-    /// `values` with `filler` in place of each null.
-    pub fn filled<T: ArrowNativeType>(
-        values: ScalarBuffer<T>,
-        nulls: Option<&NullBuffer>,
-        filler: T,
-    ) -> ScalarBuffer<T> {
-        match nulls.filter(|nulls| nulls.null_count() > 0) {
-            Some(nulls) => simd::fill_invalid(&values, nulls.inner(), filler).into(),
-            None => values,
-        }
-    }
-
-    fn take(&self, indices: &[u32]) -> Self {
-        match self {
-            Self::Int(values) => Self::Int(simd::gather(values, indices).into()),
-            Self::Unsigned(values) => Self::Unsigned(simd::gather(values, indices).into()),
-            Self::Narrow(values) => Self::Narrow(simd::gather(values, indices).into()),
-            Self::Float32(values) => Self::Float32(simd::gather(values, indices).into()),
-            Self::Float(values) => Self::Float(simd::gather(values, indices).into()),
-            Self::Text(texts) => {
-                Self::Text(indices.iter().map(|&i| texts.get(i as usize)).collect())
-            }
-        }
-    }
-
-    /// Adds one value at the end, of no particular content.
-    fn with_spare(self) -> Self {
-        fn longer<T: ArrowNativeType>(values: &[T], last: T) -> ScalarBuffer<T> {
-            [values, &[last]].concat().into()
-        }
-        match self {
-            Self::Int(values) => Self::Int(longer(&values, 0)),
-            Self::Unsigned(values) => Self::Unsigned(longer(&values, 0)),
-            Self::Narrow(values) => Self::Narrow(longer(&values, 0)),
-            Self::Float32(values) => Self::Float32(longer(&values, 0.0)),
-            Self::Float(values) => Self::Float(longer(&values, 0.0)),
-            Self::Text(Texts { offsets, bytes }) => Self::Text(Texts {
-                offsets: longer(&offsets, offsets[offsets.len() - 1]),
-                bytes,
-            }),
-        }
-    }
 }
 
 impl Series {
@@ -298,7 +98,7 @@ impl Series {
     /// Adds a null to the values, and returns its place. The caller must then set `keys`.
     pub fn with_null_value(mut self) -> (Self, u32) {
         let len = self.values.len();
-        let mut valid = arrow_buffer::BooleanBufferBuilder::new(len + 1);
+        let mut valid = BooleanBufferBuilder::new(len + 1);
         match &self.nulls {
             Some(nulls) => valid.append_buffer(nulls.inner()),
             None => valid.append_n(len, true),
