@@ -1,1 +1,19 @@
 //! Turns blocks of the table into tensors.
+//!
+//! A worker is a pure function from (job, block) to tensors, with a cache in front. It keeps nothing
+//! that it cannot compute again, so it may be started, drained or killed at any moment.
+
+mod config;
+mod engine;
+mod error;
+mod job;
+mod leasing;
+mod results;
+mod service;
+
+pub use config::WorkerConfig;
+pub use engine::Engine;
+pub use error::WorkerError;
+pub use job::BoundJob;
+pub use leasing::work_for;
+pub use results::{Depth, SplitResult};

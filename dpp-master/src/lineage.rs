@@ -1,0 +1,147 @@
+//! Which rows trained a model: marks, stored beside the log.
+//!
+//! A mark is complete in itself. It lists every leg since the model's first row, so a resume that
+//! was never marked leaves no gap. Marks name jobs by digest, and hold no value from a row or a filter.
+
+use headrace_table::{Position, Table, TableId, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::MasterError;
+
+const FORMAT: u32 = 1;
+const MAX_NAME_BYTES: usize = 1024;
+
+/// Where a stretch of a job's stream begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Edge {
+    /// At this position. Under a shuffle it is the first of a block.
+    At(Position),
+    /// At the row that follows this one in the stream's order.
+    After(Position),
+    /// At the first block committed at or after this time.
+    Since(Timestamp),
+}
+
+/// A stretch of the stream that was read with one filter and one set of features.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Leg {
+    /// The job's digest, in hex. Its sealed text is stored under that name.
+    pub job: String,
+    pub from: Edge,
+    /// The last row read, in the stream's order. None until a step has been taken.
+    pub last: Option<Position>,
+}
+
+/// A name for the rows that a model has been trained on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mark {
+    format: u32,
+    pub name: String,
+    pub table: TableId,
+    pub job_name: String,
+    pub batch_size: usize,
+    pub shuffle_seed: Option<u64>,
+    pub legs: Vec<Leg>,
+    /// The legs of the cursor that this run resumed from; empty for a first run.
+    pub resumed_from: Vec<Leg>,
+    /// The mark of that cursor, if it has one.
+    pub parent: Option<String>,
+    pub time: Timestamp,
+}
+
+impl Mark {
+    pub fn new(
+        name: &str,
+        table: TableId,
+        job_name: &str,
+        batch_size: usize,
+        legs: Vec<Leg>,
+    ) -> Self {
+        Self {
+            format: FORMAT,
+            name: name.to_owned(),
+            table,
+            job_name: job_name.to_owned(),
+            batch_size,
+            shuffle_seed: None,
+            legs,
+            resumed_from: Vec::new(),
+            parent: None,
+            time: Timestamp::default(),
+        }
+    }
+
+    /// Stores the mark. Every rank may do so; using the name for other rows is refused.
+    pub(crate) async fn put(mut self, table: &Table) -> Result<(), MasterError> {
+        if !(1..=MAX_NAME_BYTES).contains(&self.name.len()) {
+            let problem = format!("a mark's name must have from 1 to {MAX_NAME_BYTES} bytes");
+            return Err(MasterError::Refused(problem));
+        }
+        self.time = table.now();
+        let parent = table.get_side(&index_path(&self.resumed_from)?).await?;
+        self.parent = parent.map(|name| String::from_utf8_lossy(&name).into_owned());
+        let json = serde_json::to_vec(&self)?;
+        if !table.create_side(&path_of(&self.name), json.into()).await?
+            && Self::get(table, &self.name).await?.legs != self.legs
+        {
+            return Err(MasterError::Refused(format!(
+                "the mark {:?} already stands for other rows; choose another name",
+                self.name
+            )));
+        }
+        table
+            .create_side(&index_path(&self.legs)?, self.name.into())
+            .await?;
+        Ok(())
+    }
+
+    pub async fn get(table: &Table, name: &str) -> Result<Self, MasterError> {
+        Self::read(table, &path_of(name)).await?.ok_or_else(|| {
+            MasterError::Refused(format!(
+                "no mark is named {name:?}; `headrace lineage` lists the marks"
+            ))
+        })
+    }
+
+    /// Every mark, oldest first.
+    pub async fn list(table: &Table) -> Result<Vec<Self>, MasterError> {
+        let mut marks = Vec::new();
+        for path in table.list_side("marks").await? {
+            marks.extend(Self::read(table, &path).await?);
+        }
+        marks.sort_by_key(|mark| mark.time);
+        Ok(marks)
+    }
+
+    async fn read(table: &Table, path: &str) -> Result<Option<Self>, MasterError> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let Some(json) = table.get_side(path).await? else {
+            return Ok(None);
+        };
+        let damaged = |error| MasterError::Refused(format!("{path} is damaged: {error}"));
+        let Versioned { format } = serde_json::from_slice(&json).map_err(damaged)?;
+        if format > FORMAT {
+            return Err(MasterError::Refused(format!(
+                "the mark {path} has format {format}, but this Headrace reads up to {FORMAT}; upgrade it"
+            )));
+        }
+        serde_json::from_slice(&json).map(Some).map_err(damaged)
+    }
+}
+
+/// Names are hashed, so that any text is a safe path.
+fn path_of(name: &str) -> String {
+    format!("marks/{}.json", blake3::hash(name.as_bytes()))
+}
+
+/// Holds the name of the first mark made at a cursor.
+fn index_path(legs: &[Leg]) -> serde_json::Result<String> {
+    Ok(format!(
+        "marked-cursors/{}",
+        blake3::hash(&serde_json::to_vec(legs)?)
+    ))
+}

@@ -1,0 +1,198 @@
+//! The gRPC methods. `proto/master.proto` says what each means.
+
+use std::time::{Duration, Instant};
+
+use headrace_proto::v1::locate_request::Target;
+use headrace_proto::v1::*;
+use headrace_table::{BlockId, Head, Position, Timestamp};
+use tonic::{Request, Response, Status};
+
+use super::{LONG_POLL, Master, to_json};
+use crate::jobs::Rank;
+use crate::scheduler::NO_WORKER;
+use crate::{Mark, MasterError};
+
+/// After a restart, ranks that already have a pin get this long to bring it back.
+const PIN_RECOVERY: Duration = Duration::from_millis(1500);
+
+type Reply<T> = Result<Response<T>, Status>;
+
+fn required<T>(field: Option<T>, name: &str) -> Result<T, Status> {
+    field.ok_or_else(|| Status::invalid_argument(format!("the request has no `{name}`")))
+}
+
+fn from_json<T: serde::de::DeserializeOwned>(json: &str) -> Result<T, MasterError> {
+    Ok(serde_json::from_str(json)?)
+}
+
+impl Master {
+    async fn head_for(&self, request: AttachRequest) -> Result<Head, MasterError> {
+        if request.member.is_some() {
+            tokio::time::sleep_until((self.0.started + PIN_RECOVERY).into()).await;
+        }
+        let head = self.0.table.refresh().await?;
+        Ok(match (request.head_json, request.member) {
+            (Some(agreed), _) => from_json(&agreed)?,
+            (None, Some(member)) => self.0.pins.lock().attach(&member, head, Instant::now()),
+            (None, None) => head,
+        })
+    }
+
+    async fn find(&self, target: Target) -> Result<LocateReply, MasterError> {
+        let table = &self.0.table;
+        let head = table.refresh().await?;
+        let found = match target {
+            Target::Position(position) => table.block_at(Position(position)).await?,
+            Target::Time(time) => table.first_block_since(Timestamp(time)).await?,
+        };
+        let (block, first) = found.map_or((head.next_block, head.next_position), |block| {
+            (block.id, block.first)
+        });
+        Ok(LocateReply {
+            block: block.0,
+            first_position: first.0,
+        })
+    }
+
+    fn hear_from(&self, worker: WorkerInfo) -> Result<(), MasterError> {
+        self.0.check_table(&worker.table_id, "worker")?;
+        self.0
+            .scheduler
+            .lock()
+            .hear_from_worker(worker, Instant::now());
+        Ok(())
+    }
+}
+
+#[tonic::async_trait]
+impl master_server::Master for Master {
+    async fn attach(&self, request: Request<AttachRequest>) -> Reply<AttachReply> {
+        let head = self.head_for(request.into_inner()).await?;
+        let schema = self.0.table.schema_at(head.schema_version).ok_or_else(|| {
+            Status::failed_precondition(
+                "the ranks are reading different tables; give them one address",
+            )
+        })?;
+        Ok(Response::new(AttachReply {
+            table_id: self.0.table.id().to_string(),
+            head_json: to_json(&head),
+            schema_json: to_json(&schema),
+        }))
+    }
+
+    async fn locate(&self, request: Request<LocateRequest>) -> Reply<LocateReply> {
+        let target = required(request.into_inner().target, "target")?;
+        Ok(Response::new(self.find(target).await?))
+    }
+
+    async fn plan(&self, request: Request<PlanRequest>) -> Reply<PlanReply> {
+        let request = request.into_inner();
+        let job = required(request.job.as_ref(), "job")?;
+        self.0.check_table(&job.table_id, "job")?;
+        self.0.plan(&request, job).await.map(Response::new)
+    }
+
+    async fn pick_worker(&self, request: Request<PickWorkerRequest>) -> Reply<PickWorkerReply> {
+        let request = request.into_inner();
+        let scheduler = self.0.scheduler.lock();
+        let picked = scheduler.pick_worker(BlockId(request.block), &request.avoid);
+        let worker = picked
+            .ok_or_else(|| Status::unavailable(NO_WORKER))?
+            .address
+            .clone();
+        Ok(Response::new(PickWorkerReply { worker }))
+    }
+
+    async fn progress(&self, request: Request<ProgressRequest>) -> Reply<ProgressReply> {
+        let (request, now) = (request.into_inner(), Instant::now());
+        let member = required(request.member, "member")?;
+        let all_attached = match &request.head_json {
+            Some(head) => self
+                .0
+                .pins
+                .lock()
+                .keep(&member, from_json(head)?, request.leaving, now),
+            None => true,
+        };
+        if request.leaving {
+            self.0.jobs.lock().remove(&member.reader_id);
+            self.0.scheduler.lock().remove_reader(&member.reader_id);
+        } else {
+            let sla = request
+                .freshness_sla_seconds
+                .map(Duration::try_from_secs_f64);
+            let position = Position(request.position);
+            let rank = Rank {
+                job_name: request.job_name,
+                position,
+                sla: sla.and_then(Result::ok),
+                has_caught_up: position >= self.0.table.head().next_position,
+                seen: now,
+            };
+            self.0.jobs.lock().hear_from(&member.reader_id, rank);
+        }
+        Ok(Response::new(ProgressReply { all_attached }))
+    }
+
+    async fn put_mark(&self, request: Request<PutMarkRequest>) -> Reply<PutMarkReply> {
+        let mark: Mark = from_json(&request.get_ref().mark_json)?;
+        self.0.check_table(&mark.table.to_string(), "cursor")?;
+        mark.put(&self.0.table).await?;
+        Ok(Response::new(PutMarkReply {}))
+    }
+
+    async fn get_mark(&self, request: Request<GetMarkRequest>) -> Reply<GetMarkReply> {
+        let mark = Mark::get(&self.0.table, &request.get_ref().name).await?;
+        Ok(Response::new(GetMarkReply {
+            mark_json: to_json(&mark),
+        }))
+    }
+
+    async fn lease(&self, request: Request<LeaseRequest>) -> Reply<LeaseReply> {
+        let worker = required(request.into_inner().worker, "worker")?;
+        let (id, deadline) = (worker.id.clone(), tokio::time::Instant::now() + LONG_POLL);
+        self.hear_from(worker)?;
+        loop {
+            let offered = self.0.work_offered.notified();
+            let leased = self.0.scheduler.lock().lease(&id, Instant::now());
+            let split = leased.map(|(job, block)| Split {
+                job: Some(job),
+                block_json: block.block_json,
+            });
+            if split.is_some() || tokio::time::timeout_at(deadline, offered).await.is_err() {
+                return Ok(Response::new(LeaseReply { split }));
+            }
+        }
+    }
+
+    async fn report(&self, request: Request<ReportRequest>) -> Reply<ReportReply> {
+        let ReportRequest {
+            worker_id,
+            digest,
+            block,
+            outcome,
+        } = request.into_inner();
+        let outcome = required(outcome, "outcome")?;
+        self.0.scheduler.lock().report(
+            &worker_id,
+            &digest,
+            BlockId(block),
+            outcome,
+            Instant::now(),
+        );
+        self.0.splits_changed.notify_waiters();
+        Ok(Response::new(ReportReply {}))
+    }
+
+    async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Reply<HeartbeatReply> {
+        let request = request.into_inner();
+        let worker = required(request.worker, "worker")?;
+        if request.leaving {
+            self.0.scheduler.lock().remove_worker(&worker.id);
+            self.0.work_offered.notify_waiters();
+        } else {
+            self.hear_from(worker)?;
+        }
+        Ok(Response::new(HeartbeatReply {}))
+    }
+}

@@ -1,0 +1,176 @@
+//! A job bound to a table, and the sealed copy of it that lineage relies on.
+
+use bytes::Bytes;
+use headrace_proto::v1::{JobSpec, RecallJobReply};
+use headrace_table::{ColumnId, Keys, Schema, Table};
+use headrace_transform::{Job, JobError, Plan};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+use crate::WorkerError;
+
+const STORED_FORMAT: u32 = 1;
+const JOB_PURPOSE: &str = "job";
+const ARTIFACT_PURPOSE: &str = "artifact";
+
+/// Trainers and workers each bind the job, and must arrive at the same digest.
+#[derive(Debug)]
+pub struct BoundJob {
+    pub job: Job,
+    pub plan: Plan,
+    pub spec: JobSpec,
+    pub(crate) schema: Arc<Schema>,
+    pub(crate) select_columns: Vec<ColumnId>,
+    /// Those and the columns of the features.
+    pub(crate) all_columns: Vec<ColumnId>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredJob {
+    format: u32,
+    job_json: String,
+    schema_json: String,
+}
+
+impl BoundJob {
+    pub fn bind(job: Job, table_id: &str, schema: Arc<Schema>) -> Result<Self, JobError> {
+        let plan = Plan::bind(&job, &schema.to_arrow_with_system())?;
+        let ids = |names: &[String]| -> Vec<ColumnId> {
+            names
+                .iter()
+                .filter_map(|name| schema.column_id(name))
+                .collect()
+        };
+        let select_columns = ids(plan.select_columns());
+        let mut all_columns = [select_columns.clone(), ids(plan.value_columns())].concat();
+        all_columns.sort_unstable();
+        all_columns.dedup();
+        // A column that is retired and added again has the same name but other values.
+        let mut digest = blake3::Hasher::new();
+        digest.update(&plan.digest());
+        for column in &all_columns {
+            digest.update(&column.0.to_le_bytes());
+        }
+        let spec = JobSpec {
+            table_id: table_id.to_owned(),
+            job_json: job.to_json(),
+            schema_version: schema.version,
+            digest: Bytes::copy_from_slice(digest.finalize().as_bytes()),
+        };
+        Ok(Self {
+            job,
+            plan,
+            spec,
+            schema,
+            select_columns,
+            all_columns,
+        })
+    }
+
+    /// Binds a trainer's job again, with the artifact that only workers can open.
+    pub(crate) async fn for_worker(
+        spec: &JobSpec,
+        table: &Table,
+        keys: &Keys,
+    ) -> Result<Self, WorkerError> {
+        if spec.table_id != table.id().to_string() {
+            return Err(refused(
+                "the job is for another table than this worker's; check its config",
+            ));
+        }
+        if table.schema_at(spec.schema_version).is_none() {
+            table.refresh().await?;
+        }
+        let schema = table.schema_at(spec.schema_version);
+        let schema =
+            schema.ok_or_else(|| refused("the job is bound to a schema that the table lacks"))?;
+        let mut bound = Self::bind(
+            Job::from_json(&spec.job_json, "job")?,
+            &spec.table_id,
+            schema,
+        )?;
+        if bound.spec.digest != spec.digest {
+            return Err(refused(
+                "the trainer and this worker read the job differently; give them the same version of Headrace",
+            ));
+        }
+        if let Some(hash) = bound.job.artifact() {
+            let artifact =
+                open_side(table, keys, ARTIFACT_PURPOSE, &format!("artifacts/{hash}")).await?;
+            let artifact = artifact.ok_or_else(|| {
+                refused(format!(
+                    "this table has no artifact {hash}; run `headrace fit` on the job"
+                ))
+            })?;
+            bound.plan = bound.plan.with_artifact(&artifact)?;
+        }
+        Ok(bound)
+    }
+
+    /// Stores the job under its digest. It is sealed, because a filter holds values.
+    pub(crate) async fn store(&self, table: &Table, keys: &Keys) -> Result<(), WorkerError> {
+        let path = path_of(&self.spec.digest);
+        if table.get_side(&path).await?.is_some() {
+            return Ok(());
+        }
+        let stored = StoredJob {
+            format: STORED_FORMAT,
+            job_json: self.spec.job_json.clone(),
+            schema_json: serde_json::to_string(&self.schema).map_err(refused)?,
+        };
+        let text = serde_json::to_vec(&stored).map_err(refused)?;
+        table
+            .create_side(&path, keys.seal(JOB_PURPOSE, path.as_bytes(), &text).into())
+            .await?;
+        Ok(())
+    }
+
+    /// The job and schema that were stored under `digest`.
+    pub async fn recall(
+        digest: &[u8],
+        table: &Table,
+        keys: &Keys,
+    ) -> Result<RecallJobReply, WorkerError> {
+        let path = path_of(digest);
+        let text = open_side(table, keys, JOB_PURPOSE, &path)
+            .await?
+            .ok_or_else(|| {
+                refused(format!(
+                    "{path} is missing: the workers that ran the job could not write to the table"
+                ))
+            })?;
+        match serde_json::from_slice(&text) {
+            Ok(StoredJob {
+                format: STORED_FORMAT,
+                job_json,
+                schema_json,
+            }) => Ok(RecallJobReply {
+                job_json,
+                schema_json,
+            }),
+            _ => Err(refused(format!(
+                "{path} has a newer format than this Headrace reads; upgrade it"
+            ))),
+        }
+    }
+}
+
+async fn open_side(
+    table: &Table,
+    keys: &Keys,
+    purpose: &str,
+    path: &str,
+) -> Result<Option<Vec<u8>>, WorkerError> {
+    let sealed = table.get_side(path).await?;
+    Ok(sealed
+        .map(|sealed| keys.open(purpose, path.as_bytes(), &sealed))
+        .transpose()?)
+}
+
+fn path_of(digest: &[u8]) -> String {
+    format!("jobs/{}", hex::encode(digest))
+}
+
+pub(crate) fn refused(problem: impl ToString) -> WorkerError {
+    WorkerError::Refused(problem.to_string())
+}

@@ -1,0 +1,146 @@
+//! Splits' results, kept until their space is needed. Each is computed once however many ask at once.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use headrace_proto::v1::RowCounts;
+use headrace_table::BlockId;
+use headrace_transform::{Selection, Tensors};
+use lru::LruCache;
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+use crate::WorkerError;
+
+/// What an entry costs besides its rows, so that empty results are bounded too.
+const ENTRY_BYTES: u64 = 4096;
+
+/// How much of a split to compute.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Depth {
+    /// Only which rows are kept. This reads only the filter's and labels' columns.
+    Rows,
+    Tensors,
+}
+
+#[derive(Debug)]
+pub struct SplitResult {
+    pub counts: RowCounts,
+    pub(crate) rows: Rows,
+}
+
+#[derive(Debug)]
+pub(crate) enum Rows {
+    None,
+    Selected(Selection),
+    Computed(Tensors),
+}
+
+impl SplitResult {
+    /// The positions of the given rows, which are numbered in stream order.
+    pub fn positions_of(&self, rows: &[u32]) -> Result<Vec<u64>, WorkerError> {
+        let all = match &self.rows {
+            Rows::None => &[],
+            Rows::Selected(selection) => selection.positions(),
+            Rows::Computed(tensors) => tensors.positions(),
+        };
+        let position = |&row: &u32| {
+            all.get(row as usize)
+                .map(|position| position.cast_unsigned())
+        };
+        rows.iter()
+            .map(position)
+            .collect::<Option<_>>()
+            .ok_or_else(no_such_rows)
+    }
+
+    /// The tensors, checked to have at least `rows` rows.
+    pub fn tensors(&self, rows: usize) -> Result<&Tensors, WorkerError> {
+        match &self.rows {
+            Rows::Computed(tensors) if rows <= tensors.len() => Ok(tensors),
+            _ => Err(no_such_rows()),
+        }
+    }
+
+    fn bytes(&self) -> u64 {
+        let rows = match &self.rows {
+            Rows::None => 0,
+            Rows::Selected(selection) => selection.len() * (size_of::<u32>() + size_of::<i64>()),
+            Rows::Computed(tensors) => tensors.byte_size(),
+        };
+        ENTRY_BYTES + rows as u64
+    }
+}
+
+fn no_such_rows() -> WorkerError {
+    WorkerError::Refused("the request names rows that the split does not have".to_owned())
+}
+
+type Key = (Bytes, BlockId, Depth);
+
+pub(crate) struct Results {
+    pub limit: u64,
+    held: Mutex<Held>,
+}
+
+struct Held {
+    /// With the bytes counted for each.
+    entries: LruCache<Key, (Arc<OnceCell<Arc<SplitResult>>>, u64)>,
+    bytes: u64,
+}
+
+impl Results {
+    pub fn new(limit: u64) -> Self {
+        let held = Held {
+            entries: LruCache::unbounded(),
+            bytes: 0,
+        };
+        Self {
+            limit,
+            held: Mutex::new(held),
+        }
+    }
+
+    pub async fn get_or_compute(
+        &self,
+        key: Key,
+        compute: impl Future<Output = Result<SplitResult, WorkerError>>,
+    ) -> Result<Arc<SplitResult>, WorkerError> {
+        let cell = {
+            let mut held = self.held.lock();
+            let cell = held
+                .entries
+                .get_or_insert(key.clone(), Default::default)
+                .0
+                .clone();
+            held.count(&key, ENTRY_BYTES, self.limit);
+            cell
+        };
+        let result = cell
+            .get_or_try_init(async || compute.await.map(Arc::new))
+            .await?;
+        self.held.lock().count(&key, result.bytes(), self.limit);
+        Ok(result.clone())
+    }
+
+    pub fn discard_before(&self, block: BlockId) {
+        let mut held = self.held.lock();
+        let spent = held.entries.iter().filter(|(key, _)| key.1 < block);
+        for key in spent.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            held.bytes -= held.entries.pop(&key).map_or(0, |(_, bytes)| bytes);
+        }
+    }
+}
+
+impl Held {
+    /// Counts an entry as at least `bytes`, then evicts others down to `limit`.
+    fn count(&mut self, key: &Key, bytes: u64, limit: u64) {
+        if let Some((_, counted)) = self.entries.get_mut(key) {
+            self.bytes += bytes.saturating_sub(*counted);
+            *counted = bytes.max(*counted);
+        }
+        while self.bytes > limit && self.entries.len() > 1 {
+            self.bytes -= self.entries.pop_lru().map_or(0, |(_, (_, bytes))| bytes);
+        }
+    }
+}
