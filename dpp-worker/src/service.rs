@@ -7,7 +7,6 @@ use headrace_proto::v1::{
     FetchReply, FetchRequest, JobSpec, RecallJobReply, RecallJobRequest, Split,
 };
 use headrace_table::Block;
-use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
 use crate::job::refused;
@@ -15,8 +14,8 @@ use crate::{BoundJob, Engine, WorkerError};
 
 impl Engine {
     /// The gRPC service.
-    pub fn routes(self: &Arc<Self>) -> Routes {
-        Routes::new(WorkerServer::from_arc(self.clone()))
+    pub fn service(self: &Arc<Self>) -> WorkerServer<Self> {
+        WorkerServer::from_arc(self.clone())
     }
 
     async fn answer(&self, request: FetchRequest) -> Result<FetchReply, WorkerError> {

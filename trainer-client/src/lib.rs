@@ -1,1 +1,26 @@
-//! Headrace's Loader and Producer for Rust.
+//! Headrace's [`Loader`], for trainers, and [`Producer`], for those who send events.
+//!
+//! ```no_run
+//! use headrace_client::{Job, Loader, LoaderOptions, Next, Source};
+//!
+//! # async fn train() -> Result<(), Box<dyn std::error::Error>> {
+//! let job = Job::from_toml(r#"dense = [{ columns = ["price"] }]"#, "job.toml")?;
+//! let source = Source::Service("http://127.0.0.1:7400".into());
+//! let mut loader = Loader::open(source, job, LoaderOptions::default()).await?;
+//! while let Next::Step(step) = loader.next().await? {
+//!     println!("{} rows, up to {:?}", step.batch.rows, step.cursor.position());
+//! }
+//! loader.mark("model-123", loader.cursor()).await?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod loader;
+mod producer;
+
+pub use headrace_transform::{Batch, Ids, Job, Layout};
+pub use loader::{
+    Agreement, Cursor, Loader, LoaderError, LoaderOptions, LoaderStats, Next, Notice, RunStart,
+    Source, Step, read_job,
+};
+pub use producer::*;

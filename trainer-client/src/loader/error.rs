@@ -1,0 +1,59 @@
+//! What can go wrong for a loader, sorted by what its caller should do next.
+
+use headrace_proto::{AddressError, cause_of};
+use headrace_settings::SettingsError;
+use headrace_table::TableError;
+use headrace_transform::{JobError, TransformError};
+use headrace_worker::WorkerError;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum LoaderError {
+    /// Fix the job, the config, the cursor or the arguments.
+    #[error("{0}")]
+    Invalid(String),
+    /// Something stayed out of reach for the whole timeout. The same call may be made again.
+    #[error("{0}")]
+    TimedOut(String),
+    /// The stream cannot go on until the cause is mended. Then resume from the cursor.
+    #[error("{0}")]
+    Failed(String),
+}
+
+macro_rules! classify {
+    ($variant:ident: $($source:ty),+) => {$(
+        impl From<$source> for LoaderError {
+            fn from(error: $source) -> Self {
+                Self::$variant(error.to_string())
+            }
+        }
+    )+};
+}
+
+classify!(Invalid: AddressError, JobError, SettingsError);
+classify!(Failed: TransformError, WorkerError, tokio::task::JoinError);
+
+impl From<TableError> for LoaderError {
+    fn from(error: TableError) -> Self {
+        match error {
+            TableError::Invalid(_) | TableError::NoTable { .. } | TableError::Keys(_) => {
+                Self::Invalid(error.to_string())
+            }
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}
+
+impl From<tonic::Status> for LoaderError {
+    fn from(status: tonic::Status) -> Self {
+        Self::Failed(cause_of(&status))
+    }
+}
+
+impl From<serde_json::Error> for LoaderError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Failed(format!(
+            "cannot read the service's reply ({error}); give every role the same version of Headrace"
+        ))
+    }
+}

@@ -1,0 +1,232 @@
+//! Gets a rank's rows for several steps at once, with one request for each block.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use headrace_proto::v1::{FetchRequest, Slice, Split};
+use headrace_table::{Block, BlockId, Position};
+use headrace_transform::{Layout, Tensors};
+
+use super::LoaderError;
+use super::connection::Connection;
+use super::cutter::Cut;
+use super::stretch::Stretch;
+
+/// A step can span hundreds of small blocks.
+const BLOCKS_AT_ONCE: usize = 16;
+const STORE_RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+/// A block, as the master planned it for one stretch.
+pub struct Planned {
+    pub stretch: Arc<Stretch>,
+    pub block: Block,
+    pub block_json: String,
+    pub worker: String,
+}
+
+pub enum Ready {
+    Step {
+        layout: Arc<Layout>,
+        parts: Vec<(Arc<Tensors>, Range<usize>)>,
+        last: (Arc<Planned>, Position),
+    },
+    Idle,
+}
+
+#[derive(Default)]
+pub struct Fetched {
+    pub cuts: Vec<Ready>,
+    /// The tensors of each block that gave rows.
+    pub tensors: BTreeMap<BlockId, Arc<Tensors>>,
+}
+
+/// What is wanted of one block.
+struct Order {
+    planned: Arc<Planned>,
+    slices: Vec<Range<usize>>,
+    probes: Vec<u32>,
+}
+
+/// What came of an [`Order`], in the same order.
+struct Delivery {
+    tensors: Option<Arc<Tensors>>,
+    slices: std::vec::IntoIter<Range<usize>>,
+    positions: std::vec::IntoIter<u64>,
+}
+
+/// Two stretches of a replay can share a block.
+fn key_of(planned: &Arc<Planned>) -> (BlockId, usize) {
+    (planned.block.id, Arc::as_ptr(planned).addr())
+}
+
+pub async fn fetch(
+    connection: Arc<Connection>,
+    cuts: Vec<Cut<Arc<Planned>>>,
+) -> Result<Fetched, LoaderError> {
+    let mut orders = BTreeMap::new();
+    for cut in &cuts {
+        if let Cut::Step { pieces, last } = cut {
+            for (planned, rows) in pieces {
+                order_for(&mut orders, planned).slices.push(rows.clone());
+            }
+            order_for(&mut orders, &last.0).probes.push(last.1 as u32);
+        }
+    }
+    let deliveries = orders.into_iter().map(|(key, order)| {
+        let connection = connection.clone();
+        async move { Ok::<_, LoaderError>((key, deliver(&connection, order).await?)) }
+    });
+    let deliveries = futures::stream::iter(deliveries.collect::<Vec<_>>()).buffered(BLOCKS_AT_ONCE);
+    let mut deliveries: BTreeMap<_, _> = deliveries.try_collect().await?;
+
+    let cuts = cuts
+        .into_iter()
+        .map(|cut| share_out(cut, &mut deliveries))
+        .collect::<Option<_>>();
+    let cuts = cuts.ok_or_else(|| {
+        LoaderError::Failed("a worker sent fewer rows than were asked for".into())
+    })?;
+    let tensors = deliveries
+        .into_iter()
+        .filter_map(|((block, _), delivery)| Some((block, delivery.tensors?)));
+    Ok(Fetched {
+        cuts,
+        tensors: tensors.collect(),
+    })
+}
+
+/// The positions of all the rows that a block keeps, in stream order.
+pub async fn positions(
+    connection: &Connection,
+    planned: Arc<Planned>,
+    kept: usize,
+) -> Result<Vec<u64>, LoaderError> {
+    let order = Order {
+        planned,
+        slices: Vec::new(),
+        probes: (0..kept as u32).collect(),
+    };
+    Ok(deliver(connection, order).await?.positions.collect())
+}
+
+fn order_for<'a>(
+    orders: &'a mut BTreeMap<(BlockId, usize), Order>,
+    planned: &Arc<Planned>,
+) -> &'a mut Order {
+    let order = || Order {
+        planned: planned.clone(),
+        slices: Vec::new(),
+        probes: Vec::new(),
+    };
+    orders.entry(key_of(planned)).or_insert_with(order)
+}
+
+fn share_out(
+    cut: Cut<Arc<Planned>>,
+    deliveries: &mut BTreeMap<(BlockId, usize), Delivery>,
+) -> Option<Ready> {
+    let Cut::Step {
+        pieces,
+        last: (planned, _),
+    } = cut
+    else {
+        return Some(Ready::Idle);
+    };
+    let mut parts = Vec::with_capacity(pieces.len());
+    for (planned, _) in pieces {
+        let delivery = deliveries.get_mut(&key_of(&planned))?;
+        let (tensors, rows) = (delivery.tensors.clone()?, delivery.slices.next()?);
+        parts.push((rows.end <= tensors.len()).then_some((tensors, rows))?);
+    }
+    let position = deliveries.get_mut(&key_of(&planned))?.positions.next()?;
+    let layout = planned.stretch.job.plan.layout().clone();
+    Some(Ready::Step {
+        layout,
+        parts,
+        last: (planned, Position(position)),
+    })
+}
+
+async fn deliver(connection: &Connection, order: Order) -> Result<Delivery, LoaderError> {
+    let Some(engine) = &connection.engine else {
+        return deliver_remotely(connection, order).await;
+    };
+    let Order {
+        planned,
+        slices,
+        probes,
+    } = order;
+    let obstacle = connection.waits.obstacle();
+    let result = loop {
+        match engine
+            .result(
+                &planned.stretch.job.spec,
+                &planned.block,
+                !slices.is_empty(),
+            )
+            .await
+        {
+            Err(error) if error.is_retryable() => obstacle.set(error.to_string()),
+            outcome => break outcome?,
+        }
+        tokio::time::sleep(STORE_RETRY_PAUSE).await;
+    };
+    let tensors = slices
+        .last()
+        .map(|last| result.tensors(last.end))
+        .transpose()?;
+    Ok(Delivery {
+        tensors: tensors.cloned().map(Arc::new),
+        slices: slices.into_iter(),
+        positions: result.positions_of(&probes)?.into_iter(),
+    })
+}
+
+async fn deliver_remotely(connection: &Connection, order: Order) -> Result<Delivery, LoaderError> {
+    let Order {
+        planned,
+        slices,
+        probes,
+    } = order;
+    let job = &planned.stretch.job;
+    let (mut wanted, mut received) = (Vec::<Slice>::new(), Vec::<Range<usize>>::new());
+    for slice in slices {
+        let start = received.last().map_or(0, |previous| previous.end);
+        received.push(start..start + slice.len());
+        match wanted.last_mut() {
+            Some(previous) if previous.end as usize == slice.start => {
+                previous.end = slice.end as u32
+            }
+            _ => wanted.push(Slice {
+                start: slice.start as u32,
+                end: slice.end as u32,
+            }),
+        }
+    }
+    let split = Split {
+        job: Some(job.spec.clone()),
+        block_json: planned.block_json.clone(),
+    };
+    let request = &FetchRequest {
+        split: Some(split),
+        slices: wanted,
+        probes,
+    };
+    let holder = Some(planned.worker.clone());
+    let reply = connection.ask_worker(planned.block.id, holder, |mut worker| async move {
+        worker.fetch(request.clone()).await
+    });
+    let reply = reply.await?;
+    let tensors = match received.is_empty() {
+        true => None,
+        false => Some(Arc::new(Tensors::decode(job.plan.layout(), reply.tensors)?)),
+    };
+    Ok(Delivery {
+        tensors,
+        slices: received.into_iter(),
+        positions: reply.positions.into_iter(),
+    })
+}

@@ -1,0 +1,202 @@
+//! Starts a run: agrees its view of the table with the other ranks, and binds its job.
+
+use std::sync::Arc;
+
+use headrace_master::{Edge, Leg, Mark};
+use headrace_proto::v1::{AttachRequest, GetMarkRequest, RecallJobRequest, RunMember};
+use headrace_table::{BlockId, Head, Position, Schema};
+use headrace_transform::{Bound, Job};
+use headrace_worker::BoundJob;
+
+use super::connection::Connection;
+use super::feed::locate;
+use super::stretch::Stretch;
+use super::{Agreement, LoaderError, LoaderOptions};
+
+/// All that is settled before the first row is read.
+pub struct Opening {
+    pub head: Head,
+    pub member: RunMember,
+    /// Whether the master holds `head` for ranks that have yet to attach.
+    pub is_pinned: bool,
+    /// Never empty.
+    pub stretches: Vec<Stretch>,
+    pub first_position: Position,
+    pub is_replay: bool,
+}
+
+impl Opening {
+    pub async fn of_job(
+        connection: &Connection,
+        job: Job,
+        options: &LoaderOptions,
+    ) -> Result<Self, LoaderError> {
+        let member = member(&job.to_json(), options)?;
+        let needs_agreeing =
+            options.world_size > 1 && matches!(options.agreement, Agreement::ByMaster { .. });
+        let is_pinned = needs_agreeing && connection.engine.is_none();
+        let request = AttachRequest {
+            member: is_pinned.then(|| member.clone()),
+            head_json: match options.agreement {
+                Agreement::Follow(start) => Some(serde_json::to_string(&start)?),
+                _ => None,
+            },
+        };
+        let (table_id, head, schema) = attach(connection, &request).await?;
+        if needs_agreeing && !is_pinned {
+            check_independent_of_head(&job, head, options)?;
+        }
+        let stretch = Stretch::of_job(Arc::new(BoundJob::bind(job, &table_id, schema)?), head);
+        // Later boundaries are checked when the stream reaches them.
+        for (_, position) in stretch
+            .boundaries()
+            .filter(|&(_, position)| position < head.next_position)
+        {
+            let first = locate(connection, Edge::At(position)).await?.first_position;
+            stretch.check_boundaries(Position(first)..Position(position.0 + 1))?;
+        }
+        let first_position = Position(locate(connection, stretch.from()).await?.first_position);
+        Ok(Self {
+            head,
+            member,
+            is_pinned,
+            stretches: vec![stretch],
+            first_position,
+            is_replay: false,
+        })
+    }
+
+    pub async fn of_mark(
+        connection: &Connection,
+        name: &str,
+        batch_size: Option<usize>,
+        options: &LoaderOptions,
+    ) -> Result<Self, LoaderError> {
+        let member = member(name, options)?;
+        let (table_id, head, _) = attach(connection, &AttachRequest::default()).await?;
+        let reply = connection.ask_master(|mut master| async move {
+            master
+                .get_mark(GetMarkRequest {
+                    name: name.to_owned(),
+                })
+                .await
+        });
+        let mark: Mark = serde_json::from_str(&reply.await?.mark_json)?;
+        let mut stretches = Vec::new();
+        for leg in &mark.legs {
+            let Some(last) = leg.last else { continue };
+            let (mut job, schema) = recall(connection, leg).await?;
+            // The stored job is the first that had these rows and features, whatever else it said.
+            (job.name, job.batch_size) = (
+                format!("replay of {name}"),
+                batch_size.unwrap_or(mark.batch_size),
+            );
+            (
+                job.start,
+                job.end,
+                job.follow,
+                job.max_wait,
+                job.freshness_sla,
+            ) = (None, None, false, None, None);
+            let job = Job::from_json(&job.to_json(), "the replay")?;
+            stretches.push(Stretch::of_leg(
+                Arc::new(BoundJob::bind(job, &table_id, schema)?),
+                leg.from,
+                last,
+            ));
+        }
+        let first = stretches.first().ok_or_else(|| {
+            LoaderError::Invalid(format!(
+                "the mark {name:?} was made before any row was read, so there is nothing to replay"
+            ))
+        })?;
+        let first_position = Position(locate(connection, first.from()).await?.first_position);
+        Ok(Self {
+            head,
+            member,
+            is_pinned: false,
+            stretches,
+            first_position,
+            is_replay: true,
+        })
+    }
+}
+
+fn member(run: &str, options: &LoaderOptions) -> Result<RunMember, LoaderError> {
+    let LoaderOptions {
+        rank, world_size, ..
+    } = *options;
+    if rank >= world_size {
+        return Err(LoaderError::Invalid(format!(
+            "rank is {rank}, but must be below world_size, which is {world_size}"
+        )));
+    }
+    if options.idle_after.is_some_and(|wait| wait.as_micros() == 0) {
+        return Err(LoaderError::Invalid("idle_after must be above zero".into()));
+    }
+    let run_id = match &options.agreement {
+        Agreement::ByMaster { run_id } => run_id.as_deref(),
+        _ => None,
+    };
+    let run_key = blake3::hash(&serde_json::to_vec(&(run, run_id, world_size))?).to_string();
+    Ok(RunMember {
+        run_key,
+        rank,
+        world_size,
+        reader_id: uuid::Uuid::new_v4().to_string(),
+    })
+}
+
+async fn attach(
+    connection: &Connection,
+    request: &AttachRequest,
+) -> Result<(String, Head, Arc<Schema>), LoaderError> {
+    let reply = connection
+        .ask_master(|mut master| async move { master.attach(request.clone()).await })
+        .await?;
+    Ok((
+        reply.table_id,
+        serde_json::from_str(&reply.head_json)?,
+        serde_json::from_str(&reply.schema_json)?,
+    ))
+}
+
+async fn recall(connection: &Connection, leg: &Leg) -> Result<(Job, Arc<Schema>), LoaderError> {
+    let digest =
+        hex::decode(&leg.job).map_err(|_| LoaderError::Failed("the mark is damaged".into()))?;
+    let request = &RecallJobRequest {
+        digest: digest.into(),
+    };
+    let reply = connection.ask_worker(BlockId(0), None, |mut worker| async move {
+        worker.recall_job(request.clone()).await
+    });
+    let reply = reply.await?;
+    Ok((
+        Job::from_json(&reply.job_json, "the marked job")?,
+        serde_json::from_str(&reply.schema_json)?,
+    ))
+}
+
+/// Ranks with no way to talk may each find the table at a different size. That must not matter.
+fn check_independent_of_head(
+    job: &Job,
+    head: Head,
+    options: &LoaderOptions,
+) -> Result<(), LoaderError> {
+    let has_fixed_end = match job.end {
+        Some(Bound::Latest) => false,
+        _ if job.follow => job.max_wait.is_none() && options.idle_after.is_none(),
+        Some(Bound::Position(end)) => end <= head.next_position.0,
+        Some(Bound::Time(end)) => end <= head.time.0,
+        end => end.is_some(),
+    };
+    if has_fixed_end && job.start != Some(Bound::Latest) {
+        return Ok(());
+    }
+    Err(LoaderError::Invalid(format!(
+        "in-process ranks cannot agree where a growing table ends; take rank and world_size from \
+         torch.distributed, or use a service's address, or give the job positions (`end = {}` is the \
+         table's end now) and no \"latest\", and use max_wait and idle_after only without `follow`",
+        head.next_position
+    )))
+}

@@ -1,0 +1,61 @@
+//! Tells the master where this rank is, even while its trainer is busy, and when it has gone.
+//!
+//! This serves monitoring, and brings a run's pinned head back to a master that has restarted.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use headrace_proto::v1::ProgressRequest;
+use headrace_table::Position;
+use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::connection::Connection;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+const PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Presence {
+    position: Arc<AtomicU64>,
+    leave: DropGuard,
+    task: JoinHandle<()>,
+}
+
+impl Presence {
+    pub fn start(connection: &Connection, mut request: ProgressRequest) -> Self {
+        let (position, leave) = (
+            Arc::new(AtomicU64::new(request.position)),
+            CancellationToken::new(),
+        );
+        let (mut master, latest, leaving) =
+            (connection.master.clone(), position.clone(), leave.clone());
+        let task = tokio::spawn(async move {
+            while !request.leaving {
+                request.leaving = leaving.is_cancelled();
+                request.position = latest.load(Ordering::Relaxed);
+                let reply = tokio::time::timeout(PATIENCE, master.progress(request.clone())).await;
+                if matches!(reply, Ok(Ok(reply)) if reply.get_ref().all_attached) {
+                    request.head_json = None;
+                }
+                leaving
+                    .run_until_cancelled(tokio::time::sleep(INTERVAL))
+                    .await;
+            }
+        });
+        Self {
+            position,
+            leave: leave.drop_guard(),
+            task,
+        }
+    }
+
+    pub fn move_to(&self, position: Position) {
+        self.position.store(position.0, Ordering::Relaxed);
+    }
+
+    pub async fn leave(self) {
+        drop(self.leave);
+        let _ = self.task.await;
+    }
+}
