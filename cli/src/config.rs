@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use headrace_ingest::{IngestConfig, JoinConfig, KafkaConfig};
 use headrace_settings::{parse_toml, read_text};
 use headrace_table::{ColumnType, Keys, Schema, Table, TableConfig};
+use headrace_worker::WorkerConfig;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
@@ -19,6 +20,8 @@ pub struct Config {
     pub server: ServerConfig,
     #[serde(default)]
     pub ingest: IngestConfig,
+    #[serde(default)]
+    pub worker: WorkerConfig,
     pub kafka: Option<KafkaConfig>,
     pub join: Option<JoinConfig>,
     #[serde(skip)]

@@ -19,7 +19,12 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(name = "headrace", version, about)]
 struct Cli {
     /// The table's config file
-    #[arg(long, global = true, value_name = "FILE", default_value = "headrace.toml")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        default_value = "headrace.toml"
+    )]
     config: PathBuf,
     #[command(subcommand)]
     command: commands::Command,

@@ -50,7 +50,7 @@ pub async fn work_for(
         tokio::time::sleep(DRAIN_LIMIT).await;
     };
     tokio::select! {
-        ended = slots => _ = ended?,
+        ended = slots => drop(ended?),
         () = hand.send_heartbeats() => {}
         () = out_of_time => {}
     }

@@ -77,6 +77,7 @@ fn no_such_rows() -> WorkerError {
 }
 
 type Key = (Bytes, BlockId, Depth);
+type Slot = Arc<OnceCell<Arc<SplitResult>>>;
 
 pub(crate) struct Results {
     pub limit: u64,
@@ -85,7 +86,7 @@ pub(crate) struct Results {
 
 struct Held {
     /// With the bytes counted for each.
-    entries: LruCache<Key, (Arc<OnceCell<Arc<SplitResult>>>, u64)>,
+    entries: LruCache<Key, (Slot, u64)>,
     bytes: u64,
 }
 

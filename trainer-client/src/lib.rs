@@ -20,7 +20,7 @@ mod producer;
 
 pub use headrace_transform::{Batch, Ids, Job, Layout};
 pub use loader::{
-    Agreement, Cursor, Loader, LoaderError, LoaderOptions, LoaderStats, Next, Notice, RunStart,
-    Source, Step, read_job,
+    Agreement, Cursor, Loader, LoaderError, LoaderOptions, LoaderStats, Marker, Next, Notice,
+    RunStart, Source, Step, read_job,
 };
 pub use producer::*;

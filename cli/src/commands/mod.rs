@@ -1,16 +1,20 @@
 //! The subcommands, one to a file.
 
+mod check;
 mod compact;
 mod draft;
 mod fit;
 mod import;
-mod rejects;
-mod send;
 mod ingest;
 mod init;
+mod lineage;
 mod log;
+mod master;
+mod rejects;
 mod schema;
+mod send;
 mod serve;
+mod worker;
 
 use std::path::Path;
 
@@ -24,6 +28,14 @@ pub enum Command {
     Ingest(ingest::Args),
     /// Run the role that moves events from Kafka into the table
     Compact(compact::Args),
+    /// Run the role that plans jobs and leases their splits to workers
+    Master(master::Args),
+    /// Run the role that turns blocks of the table into tensors
+    Worker(worker::Args),
+    /// Validate a job and print its first batch
+    Check(check::Args),
+    /// Say which rows trained a model, or list the marks
+    Lineage(lineage::Args),
     /// Send files through a running ingest service
     Send(send::Args),
     /// Write files straight into the table
@@ -45,6 +57,10 @@ impl Command {
             Self::Serve(args) => serve::run(config, args).await,
             Self::Ingest(args) => ingest::run(config, args).await,
             Self::Compact(args) => compact::run(config, args).await,
+            Self::Master(args) => master::run(config, args).await,
+            Self::Worker(args) => worker::run(config, args).await,
+            Self::Check(args) => check::run(config, args).await,
+            Self::Lineage(args) => lineage::run(config, args).await,
             Self::Send(args) => send::run(args).await,
             Self::Import(args) => import::run(config, args).await,
             Self::Fit(args) => fit::run(config, args).await,

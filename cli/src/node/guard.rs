@@ -25,7 +25,8 @@ pub async fn refuse_other_sites(
     let is_foreign_origin =
         text_of(header::ORIGIN).is_some_and(|origin| origin.strip_prefix("http://") != host);
     if is_foreign_origin || (is_loopback && host.is_some_and(|host| !names_this_machine(host))) {
-        let reason = "requests from web pages are refused; use localhost or 127.0.0.1, and send no Origin\n";
+        let reason =
+            "requests from web pages are refused; use localhost or 127.0.0.1, and send no Origin\n";
         return (StatusCode::FORBIDDEN, reason).into_response();
     }
     next.run(request).await

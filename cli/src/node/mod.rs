@@ -40,9 +40,11 @@ impl Node {
     pub async fn bind(config: &Config, args: &ListenArgs) -> Result<Self> {
         let wanted = args.listen.as_ref().unwrap_or(&config.server.listen);
         let address = tokio::net::lookup_host(wanted).await.ok();
-        let address = address.and_then(|mut found| found.next()).with_context(|| {
-            format!("cannot listen on {wanted:?}; write the address like 127.0.0.1:7400")
-        })?;
+        let address = address
+            .and_then(|mut found| found.next())
+            .with_context(|| {
+                format!("cannot listen on {wanted:?}; write the address like 127.0.0.1:7400")
+            })?;
         anyhow::ensure!(
             address.ip().is_loopback() || config.server.insecure,
             "anyone who can reach {wanted} could send and read rows; listen on 127.0.0.1, or set \

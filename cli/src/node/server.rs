@@ -19,10 +19,19 @@ use super::guard;
 /// How long requests in flight get to finish. A frozen client must not hold up an exit.
 const CLOSING_GRACE: Duration = Duration::from_secs(3);
 
-pub async fn serve(listener: TcpListener, routes: Router, closing: CancellationToken) -> Result<()> {
+pub async fn serve(
+    listener: TcpListener,
+    routes: Router,
+    closing: CancellationToken,
+) -> Result<()> {
     let is_loopback = listener.local_addr()?.ip().is_loopback();
     let routes = routes
-        .fallback(async || (StatusCode::NOT_FOUND, "no role on this port has that route\n"))
+        .fallback(async || {
+            (
+                StatusCode::NOT_FOUND,
+                "no role on this port has that route\n",
+            )
+        })
         .layer(axum::middleware::from_fn_with_state(
             is_loopback,
             guard::refuse_other_sites,

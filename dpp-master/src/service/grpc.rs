@@ -45,12 +45,14 @@ impl Master {
             Target::Position(position) => table.block_at(Position(position)).await?,
             Target::Time(time) => table.first_block_since(Timestamp(time)).await?,
         };
+        let exists = found.is_some();
         let (block, first) = found.map_or((head.next_block, head.next_position), |block| {
             (block.id, block.first)
         });
         Ok(LocateReply {
             block: block.0,
             first_position: first.0,
+            exists,
         })
     }
 

@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from headrace import _native
+from headrace.errors import InvalidError, WaitTimeout
 
 # An iterable of dicts is encoded this many rows at a time, so that it can be endless.
 _ROWS_AT_A_TIME = 8192
@@ -70,9 +71,9 @@ class Producer:
         buffer_bytes: int = 64 << 20,
     ) -> None:
         if not timeout >= 0:
-            raise _native.InvalidError("timeout must be 0 or more seconds")
+            raise InvalidError("timeout must be 0 or more seconds")
         if not 0 < buffer_bytes < 1 << 32:
-            raise _native.InvalidError("buffer_bytes must be more than 0 and less than 4 GiB")
+            raise InvalidError("buffer_bytes must be more than 0 and less than 4 GiB")
         addresses = [address] if isinstance(address, str) else list(address)
         native = _native.Producer(addresses, id, timeout, buffer_bytes)
         self.id: str = native.id
@@ -118,16 +119,16 @@ class Producer:
 
     def __exit__(self, kind: type[BaseException] | None, *_error: object) -> None:
         # Whoever pressed Ctrl-C, or has just timed out, is not made to wait again.
-        self.close(flush=not (kind and issubclass(kind, KeyboardInterrupt | _native.WaitTimeout)))
+        self.close(flush=not (kind and issubclass(kind, KeyboardInterrupt | WaitTimeout)))
 
     def _open(self) -> _native.Producer:
         if self._native is None:
-            raise _native.InvalidError("this Producer is closed; make a new one")
+            raise InvalidError("this Producer is closed; make a new one")
         return self._native
 
     def _send(self, rows: Rows, outcomes: bool, sequence: int | None) -> bool:
         if sequence is not None and not 0 <= sequence < 1 << 63:
-            raise _native.InvalidError("a sequence must be 0 or more, and less than 2**63")
+            raise InvalidError("a sequence must be 0 or more, and less than 2**63")
         native, all_queued = self._open(), True
         for payload in _payloads(rows, whole=sequence is not None):
             all_queued &= native.send(payload, outcomes, sequence, self._block)

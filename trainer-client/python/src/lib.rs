@@ -1,1 +1,22 @@
-//! The native half of the headrace Python package.
+//! The native half of the `headrace` Python package. Users call the wrappers in `headrace/`.
+
+mod batch;
+mod errors;
+mod loader;
+mod producer;
+mod transform;
+mod waiting;
+
+use pyo3::prelude::*;
+
+/// Batches are large and short-lived; the system allocator returns each to the kernel.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<loader::Loader>()?;
+    module.add_class::<transform::Transform>()?;
+    producer::register(module)
+}

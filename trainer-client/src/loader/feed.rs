@@ -95,6 +95,13 @@ impl Feed {
 
     async fn read(&mut self, stretch: &Arc<Stretch>) -> Result<(), LoaderError> {
         let first = locate(&self.connection, stretch.from()).await?;
+        if let (Edge::After(position), false) = (stretch.from(), first.exists) {
+            return Err(LoaderError::Invalid(format!(
+                "the cursor is at position {position}, but the table has only {} rows; if it was restored \
+                 from a backup, resume from an earlier cursor",
+                first.first_position
+            )));
+        }
         let mut request = PlanRequest {
             reader_id: self.reader_id.clone(),
             job: Some(stretch.job.spec.clone()),

@@ -14,6 +14,7 @@ mod error;
 mod feed;
 mod fetch;
 mod inbox;
+mod marker;
 mod opening;
 mod options;
 mod presence;
@@ -23,8 +24,8 @@ mod waits;
 use std::sync::Arc;
 use std::time::Instant;
 
-use headrace_master::{Leg, Mark};
-use headrace_proto::v1::{ProgressRequest, PutMarkRequest};
+use headrace_master::Leg;
+use headrace_proto::v1::ProgressRequest;
 use headrace_table::Position;
 use headrace_transform::{Batch, Job, Layout};
 use headrace_worker::BoundJob;
@@ -35,6 +36,7 @@ use cutter::Shape;
 pub use error::LoaderError;
 use fetch::Ready;
 use inbox::Inbox;
+pub use marker::Marker;
 use opening::Opening;
 pub use options::{Agreement, LoaderOptions, LoaderStats, Notice, RunStart, Source, read_job};
 use presence::Presence;
@@ -151,14 +153,7 @@ impl Loader {
     pub fn resume(&mut self, cursor: Cursor) -> Result<(), LoaderError> {
         let stretch = &self.opening.stretches[self.stretch_of(&cursor)?];
         cursor.check(&stretch.job, self.options.allow_feature_changes)?;
-        let rows = self.opening.head.next_position.0;
         if let Some(position) = cursor.position() {
-            if position >= rows && self.inbox.is_none() && self.resumed_from.is_none() {
-                return Err(LoaderError::Invalid(format!(
-                    "the cursor is at position {position}, but the table had {rows} rows when this loader was \
-                     opened; open a new one, or if the table was restored from a backup, use an earlier cursor"
-                )));
-            }
             self.presence.move_to(Position(position.saturating_add(1)));
         }
         self.resumed_from = Some(cursor.clone());
@@ -209,24 +204,16 @@ impl Loader {
 
     /// Records under `name` the rows that lead up to `cursor`, across every resume.
     pub async fn mark(&self, name: &str, cursor: &Cursor) -> Result<(), LoaderError> {
-        let job = &self.job().job;
-        let table = cursor.table.parse().map_err(LoaderError::Invalid)?;
-        let mut mark = Mark::new(name, table, &job.name, job.batch_size, cursor.legs.clone());
-        mark.shuffle_seed = cursor.shuffle_seed;
-        let resumed_from = self
-            .resumed_from
-            .iter()
-            .filter(|&earlier| earlier != cursor);
-        mark.resumed_from = resumed_from
-            .flat_map(|earlier| earlier.legs.clone())
-            .collect();
-        let request = &PutMarkRequest {
-            mark_json: serde_json::to_string(&mark)?,
-        };
-        let put = self
-            .connection
-            .ask_master(|mut master| async move { master.put_mark(request.clone()).await });
-        self.connection.waits.limit(put).await.map(drop)
+        self.marker().mark(name, cursor).await
+    }
+
+    /// A handle that can make marks while another task waits in [`next`](Self::next).
+    pub fn marker(&self) -> Marker {
+        Marker {
+            connection: self.connection.clone(),
+            job: self.opening.stretches[0].job.clone(),
+            resumed_from: self.resumed_from.clone(),
+        }
     }
 
     /// Tells the master that this rank has gone, and waits briefly for it to hear.

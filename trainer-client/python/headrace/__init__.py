@@ -1,0 +1,22 @@
+"""A streaming, single-pass data pipeline for recommendation models."""
+
+from headrace._native import __version__
+from headrace.batch import Batch
+from headrace.errors import DataWarning, HeadraceError, InvalidError, WaitTimeout
+from headrace.loader import Loader
+from headrace.producer import Producer, Receipt, RejectedRow
+from headrace.transform import Transform
+
+__all__ = [
+    "Batch",
+    "DataWarning",
+    "HeadraceError",
+    "InvalidError",
+    "Loader",
+    "Producer",
+    "Receipt",
+    "RejectedRow",
+    "Transform",
+    "WaitTimeout",
+    "__version__",
+]

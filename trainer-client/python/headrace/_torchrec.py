@@ -1,0 +1,64 @@
+"""A batch as TorchRec's models and train pipelines take it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import torch
+from torchrec import KeyedJaggedTensor
+from torchrec.datasets.utils import Batch as BaseBatch
+
+if TYPE_CHECKING:
+    from headrace.batch import Batch
+
+_ON_DEVICE = ("dense_features", "sparse_features", "labels", "label_mask", "sample_weights")
+
+
+@dataclass
+class TorchRecBatch(BaseBatch):  # type: ignore[misc, unused-ignore]
+    """`labels` and `label_mask` are [B] for a job with one label, as TorchRec's losses expect."""
+
+    label_mask: torch.Tensor
+    sample_weights: torch.Tensor | None
+    positions: torch.Tensor
+    passthrough: pa.RecordBatch
+    cursor: dict[str, Any]
+
+    @classmethod
+    def of(cls, batch: Batch) -> TorchRecBatch:
+        def optional(array: Any) -> torch.Tensor | None:
+            return None if array is None else torch.from_numpy(array)
+
+        return cls(
+            dense_features=torch.from_numpy(batch.dense),
+            sparse_features=KeyedJaggedTensor(
+                keys=batch.keys,
+                values=torch.from_numpy(batch.values),
+                lengths=torch.from_numpy(batch.lengths),
+                weights=optional(batch.weights),
+                stride=len(batch),
+            ),
+            labels=torch.from_numpy(batch.labels).squeeze(1),
+            label_mask=torch.from_numpy(batch.label_mask).squeeze(1),
+            sample_weights=optional(batch.sample_weights),
+            positions=torch.from_numpy(batch.positions),
+            passthrough=batch.passthrough,
+            cursor=batch.cursor,
+        )
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> TorchRecBatch:
+        return self._with(lambda tensor: tensor.to(device=device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> TorchRecBatch:
+        return self._with(lambda tensor: tensor.pin_memory())
+
+    def record_stream(self, stream: torch.Stream) -> None:
+        self._with(lambda tensor: tensor.record_stream(stream))
+
+    def _with(self, change: Callable[[Any], Any]) -> TorchRecBatch:
+        tensors = {name: getattr(self, name) for name in _ON_DEVICE}
+        changed = {name: change(value) for name, value in tensors.items() if value is not None}
+        return replace(self, **changed)

@@ -1,0 +1,68 @@
+"""One rank's share of a step, and the names of what is in it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+if TYPE_CHECKING:
+    from headrace._torchrec import TorchRecBatch
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class Batch:
+    """B rows as writable arrays that PyTorch wraps without a copy."""
+
+    dense: npt.NDArray[np.float32]
+    """[B, D]."""
+    labels: npt.NDArray[np.float32]
+    """[B, L]. A null label is NaN, and false in `label_mask`."""
+    label_mask: npt.NDArray[np.bool_]
+    keys: list[str]
+    """The F sparse features' names."""
+    values: npt.NDArray[np.int64] | npt.NDArray[np.int32]
+    """Every id, key-major, as in a KeyedJaggedTensor."""
+    lengths: npt.NDArray[np.int32]
+    """[F * B]. Row b has `lengths[f * B + b]` ids of feature f."""
+    weights: npt.NDArray[np.float32] | None
+    """One for each id, if any feature has weights."""
+    sample_weights: npt.NDArray[np.float32] | None
+    """[B], if the job samples. Weighting the loss by these corrects for it."""
+    positions: npt.NDArray[np.int64]
+    """[B]. Each row's permanent place in the table."""
+    passthrough: pa.RecordBatch
+    cursor: dict[str, Any]
+    """The state after this step. Save this one if you prefetch. Empty from a `Transform`."""
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def to_torchrec(self) -> TorchRecBatch:
+        """A TorchRec `Batch` on the same memory, which also carries the cursor and the rest."""
+        try:
+            from headrace._torchrec import TorchRecBatch
+        except ModuleNotFoundError as error:
+            raise ModuleNotFoundError(
+                f"to_torchrec() needs {error.name}; install Headrace with its `torchrec` extra"
+            ) from error
+        return TorchRecBatch.of(self)
+
+
+class Features:
+    """What a job's batches hold. It is known before any row is read, to size a model from."""
+
+    label_names: list[str]
+    dense_names: list[str]
+    keys: list[str]
+    """The sparse features' names."""
+    buckets: list[int | None]
+    """For each key, a bound on its ids; None for ids that pass as they are."""
+    tables: list[str]
+    """For each key, the embedding table that it looks up."""
+
+    def __init__(self, names: dict[str, Any]) -> None:
+        vars(self).update(names)

@@ -1,0 +1,17 @@
+"""What Headrace raises, sorted by what the caller should do next."""
+
+
+class HeadraceError(RuntimeError):
+    """The base of the others. By itself: the work cannot go on until the cause is mended."""
+
+
+class InvalidError(HeadraceError, ValueError):
+    """Fix the job, the config, the cursor or the arguments."""
+
+
+class WaitTimeout(HeadraceError, TimeoutError):
+    """A service stayed out of reach for the whole timeout. The same call may be made again."""
+
+
+class DataWarning(UserWarning):
+    """Values were replaced, or rows were left unread."""

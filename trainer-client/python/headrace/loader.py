@@ -1,0 +1,174 @@
+"""One rank's batches, in an order that depends on the table and the job alone."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from headrace import _native
+from headrace._job import Job, native_job, to_json
+from headrace._ranks import find_place, open_together
+from headrace.batch import Batch, Features
+from headrace.errors import DataWarning, InvalidError
+
+_ADDRESS = re.compile(r"\w+://.*|[\w.\[\]:-]+:\d+")
+
+
+class Loader(Features):
+    """An iterator over a job's batches.
+
+    Args:
+        source: A service's address, or a config's path to do the work in this process.
+        job: A job file's path, or the same keys in a dict.
+        rank, world_size: By default those of `torch.distributed`, in which case every rank must
+            make its Loader at the same point; otherwise 0 and 1.
+        run_id: Tells apart runs of the same job that start at the same time, where rank and
+            world_size are given.
+        timeout: Seconds that a master, a worker or the store may stay out of reach; None to wait
+            for ever. A quiet stream never times out.
+        idle_after: End the iteration when no step can be made for this many seconds, on all ranks
+            at the same step. `idle` is then true, and iterating again goes on.
+        allow_feature_changes: Resume even though the features are not the cursor's.
+        memory: The budget for buffers, in bytes or like "512MiB".
+        threads: Threads for in-process work.
+    """
+
+    idle: bool
+    """Whether iteration last ended because of `idle_after`, and not at the end of the run."""
+    rank: int
+    world_size: int
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str],
+        job: Job,
+        rank: int | None = None,
+        world_size: int | None = None,
+        *,
+        run_id: str | None = None,
+        timeout: float | None = 60.0,
+        idle_after: float | None = None,
+        allow_feature_changes: bool = False,
+        memory: int | str | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self._open(
+            source,
+            rank,
+            world_size,
+            job=native_job(job),
+            run_id=None if run_id is None else str(run_id),
+            timeout=timeout,
+            idle_after=idle_after,
+            allow_feature_changes=bool(allow_feature_changes),
+            memory=memory,
+            threads=threads,
+        )
+
+    @classmethod
+    def replay(
+        cls,
+        source: str | os.PathLike[str],
+        mark: str,
+        rank: int | None = None,
+        world_size: int | None = None,
+        *,
+        batch_size: int | None = None,
+        timeout: float | None = 60.0,
+        memory: int | str | None = None,
+        threads: int | None = None,
+    ) -> Loader:
+        """Reads exactly the rows that trained the marked model, with the jobs it was trained with."""
+        loader = cls.__new__(cls)
+        loader._open(
+            source,
+            rank,
+            world_size,
+            mark=mark,
+            batch_size=batch_size,
+            timeout=timeout,
+            memory=memory,
+            threads=threads,
+        )
+        return loader
+
+    def _open(
+        self, source: str | os.PathLike[str], rank: int | None, world_size: int | None, **given: Any
+    ) -> None:
+        for name in ("timeout", "idle_after", "threads", "batch_size"):
+            if given.get(name) is not None and not given[name] > 0:
+                raise InvalidError(f"{name} must be above 0, or None")
+        place = find_place(rank, world_size)
+        is_address = isinstance(source, str) and _ADDRESS.fullmatch(source)
+        arguments = {
+            **dict.fromkeys(["job", "batch_size", "run_id", "idle_after"]),
+            "mark": "",
+            "allow_feature_changes": False,
+            **given,
+            "memory": None if given["memory"] is None else str(given["memory"]),
+            "address": source if is_address else None,
+            "config": os.fspath(source),
+            "rank": place.rank,
+            "world_size": place.world_size,
+        }
+        self._native = open_together(place, lambda **start: _native.Loader(arguments | start))
+        super().__init__(self._native.names())
+        self.rank, self.world_size, self.idle = place.rank, place.world_size, False
+        self._cursor = self._native.cursor()
+        # Held here until it is returned, in case a warning is raised as an error.
+        self._next: dict[str, Any] | str | None = None
+
+    def __iter__(self) -> Loader:
+        return self
+
+    def __next__(self) -> Batch:
+        if self._next is None:
+            self._next = self._native.next()
+        for message in self._native.take_warnings():
+            warnings.warn(message, DataWarning, stacklevel=2)
+        step, self.idle = self._next, self._next == "idle"
+        if isinstance(step, str):
+            self._next = None
+            raise StopIteration
+        batch = Batch(**{"keys": list(self.keys), **step, "cursor": json.loads(step["cursor"])})
+        self._cursor, self._next = step["cursor"], None
+        return batch
+
+    def state_dict(self) -> dict[str, Any]:
+        """The cursor of the last batch yielded: small, JSON-able, and the same on every rank."""
+        cursor: dict[str, Any] = json.loads(self._cursor)
+        return cursor
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Goes on from the row after a saved cursor, at any world size and batch size."""
+        self._native.resume(to_json(state_dict, "a cursor"))
+        self._cursor, self._next = self._native.cursor(), None
+
+    def mark(self, name: str, cursor: Mapping[str, Any] | None = None) -> None:
+        """Records under `name` the rows that lead up to `cursor`, by default the current one."""
+        self._native.mark(name, self._cursor if cursor is None else to_json(cursor, "a cursor"))
+
+    def stats(self) -> dict[str, Any]:
+        """Counts of steps, rows, rows left out and values replaced, and the time spent waiting."""
+        stats: dict[str, Any] = json.loads(self._native.stats())
+        return stats
+
+    def close(self) -> None:
+        """Frees the loader. Called from another thread, it ends an iteration that is waiting."""
+        self._native.close()
+
+    def __enter__(self) -> Loader:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidError(
+            "a Loader cannot be copied to another process; make it there, or save state_dict(). "
+            "It already works in the background: give DataLoader num_workers=0"
+        )

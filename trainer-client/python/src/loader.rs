@@ -1,0 +1,261 @@
+//! The native half of `headrace.Loader`. Cursors and counts cross as JSON.
+
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use headrace_client::{
+    Agreement, Cursor, Job, Layout, LoaderOptions, Marker, Next, Notice, Source, read_job,
+};
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use tokio_util::sync::CancellationToken;
+
+use crate::batch;
+use crate::errors::{invalid, raise};
+use crate::waiting::Background;
+
+/// A job's file, or its JSON in a tuple of one.
+#[derive(FromPyObject)]
+pub enum JobSource {
+    Json((String,)),
+    File(PathBuf),
+}
+
+impl JobSource {
+    pub fn read(&self) -> PyResult<Job> {
+        match self {
+            Self::Json((json,)) => Job::from_json(json, "the job").map_err(invalid),
+            Self::File(path) => read_job(path).map_err(raise),
+        }
+    }
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Arguments {
+    address: Option<String>,
+    config: PathBuf,
+    /// Without one, `mark` is replayed.
+    job: Option<JobSource>,
+    mark: String,
+    batch_size: Option<usize>,
+    rank: u32,
+    world_size: u32,
+    run_id: Option<String>,
+    leads: bool,
+    run_start: Option<String>,
+    timeout: Option<f64>,
+    idle_after: Option<f64>,
+    allow_feature_changes: bool,
+    memory: Option<String>,
+    threads: Option<NonZero<usize>>,
+}
+
+impl Arguments {
+    fn options(&self, warnings: Arc<Mutex<Vec<String>>>) -> PyResult<LoaderOptions> {
+        let seconds = |seconds: Option<f64>| Duration::try_from_secs_f64(seconds?).ok();
+        let memory = self
+            .memory
+            .as_deref()
+            .map(str::parse::<headrace_settings::Size>);
+        let mut options = LoaderOptions::default();
+        (options.rank, options.world_size) = (self.rank, self.world_size);
+        options.agreement = match &self.run_start {
+            Some(json) => Agreement::Follow(serde_json::from_str(json).map_err(invalid)?),
+            None if self.leads => Agreement::Lead,
+            None => Agreement::ByMaster {
+                run_id: self.run_id.clone(),
+            },
+        };
+        (options.timeout, options.idle_after) = (seconds(self.timeout), seconds(self.idle_after));
+        options.allow_feature_changes = self.allow_feature_changes;
+        options.memory = memory.transpose().map_err(invalid)?.map(|size| size.0);
+        options.threads = self.threads;
+        options.on_notice = Arc::new(move |notice| match notice {
+            Notice::Waiting(text) => log_warning(&text),
+            other => warnings.lock().push(other.to_string()),
+        });
+        Ok(options)
+    }
+}
+
+/// Called on the waiting Python thread, which has let go of the GIL.
+fn log_warning(text: &str) {
+    Python::attach(|py| {
+        let logger = py
+            .import("logging")
+            .and_then(|logging| logging.call_method1("getLogger", ("headrace",)));
+        if let Err(error) =
+            logger.and_then(|logger| logger.call_method1("warning", ("headrace: %s", text)))
+        {
+            error.write_unraisable(py, None);
+        }
+    });
+}
+
+#[pyclass(frozen, module = "headrace._native")]
+pub struct Loader {
+    /// None once it is closed. The lock is taken only without the GIL.
+    loader: tokio::sync::Mutex<Option<headrace_client::Loader>>,
+    /// Ends a wait on another thread.
+    closing: CancellationToken,
+    layout: Arc<Layout>,
+    marker: Mutex<Option<Marker>>,
+    /// As of the last step, so that reading them never waits for the next.
+    stats: Mutex<headrace_client::LoaderStats>,
+    warnings: Arc<Mutex<Vec<String>>>,
+    background: Background,
+}
+
+#[pymethods]
+impl Loader {
+    #[new]
+    fn new(py: Python<'_>, arguments: Arguments) -> PyResult<Self> {
+        let warnings = Arc::default();
+        let options = arguments.options(Arc::clone(&warnings))?;
+        let job = arguments.job.as_ref().map(JobSource::read).transpose()?;
+        let source = arguments
+            .address
+            .map_or(Source::Config(arguments.config), Source::Service);
+        let opening = async {
+            match job {
+                Some(job) => headrace_client::Loader::open(source, job, options).await,
+                None => {
+                    headrace_client::Loader::replay(
+                        source,
+                        &arguments.mark,
+                        arguments.batch_size,
+                        options,
+                    )
+                    .await
+                }
+            }
+        };
+        let background = Background::new()?;
+        let loader = background.wait(py, opening)?.map_err(raise)?;
+        Ok(Self {
+            layout: loader.layout().clone(),
+            marker: Some(loader.marker()).into(),
+            loader: Some(loader).into(),
+            closing: CancellationToken::new(),
+            stats: Mutex::default(),
+            warnings,
+            background,
+        })
+    }
+
+    fn names<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        batch::names(py, &self.layout)
+    }
+
+    fn run_start(&self, py: Python<'_>) -> PyResult<String> {
+        self.with_loader(py, |loader| {
+            serde_json::to_string(&loader.run_start()).map_err(invalid)
+        })
+    }
+
+    fn cursor(&self, py: Python<'_>) -> PyResult<String> {
+        self.with_loader(py, |loader| {
+            serde_json::to_string(loader.cursor()).map_err(invalid)
+        })
+    }
+
+    fn resume(&self, py: Python<'_>, cursor: &str) -> PyResult<()> {
+        let cursor: Cursor = serde_json::from_str(cursor).map_err(invalid)?;
+        self.with_loader(py, |loader| {
+            loader.resume(cursor).map_err(raise)?;
+            *self.marker.lock() = Some(loader.marker());
+            Ok(())
+        })
+    }
+
+    fn mark(&self, py: Python<'_>, name: &str, cursor: &str) -> PyResult<()> {
+        let cursor: Cursor = serde_json::from_str(cursor).map_err(invalid)?;
+        let marker = self.marker.lock().clone().ok_or_else(closed)?;
+        self.background
+            .wait(py, marker.mark(name, &cursor))?
+            .map_err(raise)
+    }
+
+    /// A step's arrays and cursor, with its keys if they are not the loader's; or "idle"; or "end".
+    fn next<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let next = self.closing.run_until_cancelled(async {
+            let mut loader = self.loader.lock().await;
+            let loader = loader.as_mut()?;
+            let next = loader.next().await;
+            self.stats.lock().clone_from(loader.stats());
+            Some(next)
+        });
+        let step = match self
+            .background
+            .wait(py, next)?
+            .flatten()
+            .transpose()
+            .map_err(raise)?
+        {
+            Some(Next::Step(step)) => step,
+            Some(Next::Idle) => return Ok("idle".into_pyobject(py)?.into_any()),
+            Some(Next::End) | None => return Ok("end".into_pyobject(py)?.into_any()),
+        };
+        let arrays = batch::arrays(py, step.batch, &step.layout)?;
+        arrays.set_item(
+            "cursor",
+            serde_json::to_string(&step.cursor).map_err(invalid)?,
+        )?;
+        if !Arc::ptr_eq(&step.layout, &self.layout) {
+            arrays.set_item("keys", step.layout.keys())?;
+        }
+        Ok(arrays.into_any())
+    }
+
+    fn stats(&self) -> PyResult<String> {
+        serde_json::to_string(&*self.stats.lock()).map_err(invalid)
+    }
+
+    fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.warnings.lock())
+    }
+
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        if self.background.is_forked() {
+            return Ok(());
+        }
+        self.closing.cancel();
+        self.marker.lock().take();
+        self.background.wait(py, async {
+            if let Some(loader) = self.loader.lock().await.take() {
+                loader.close().await;
+            }
+        })
+    }
+}
+
+impl Loader {
+    fn with_loader<T: Send>(
+        &self,
+        py: Python<'_>,
+        action: impl FnOnce(&mut headrace_client::Loader) -> PyResult<T> + Send,
+    ) -> PyResult<T> {
+        self.background.wait(py, async {
+            match self.loader.lock().await.as_mut() {
+                Some(loader) => action(loader),
+                None => Err(closed()),
+            }
+        })?
+    }
+}
+
+impl Drop for Loader {
+    fn drop(&mut self) {
+        if self.background.is_forked() {
+            std::mem::forget((self.loader.get_mut().take(), self.marker.get_mut().take()));
+        }
+    }
+}
+
+fn closed() -> PyErr {
+    invalid("this Loader is closed; make a new one")
+}
