@@ -30,7 +30,7 @@ impl Budget {
             spool: share(16),
             relay: share(32),
             fetched: share(16),
-            rows: share(8),
+            rows: share(16),
             join: share(8),
         }
     }

@@ -11,13 +11,15 @@ use arrow_ipc::reader::StreamDecoder;
 use arrow_ipc::writer::{IpcWriteOptions, StreamWriter};
 use arrow_schema::ArrowError;
 use bytes::Bytes;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use zstd::bulk::{Compressor, Decompressor};
 
 use crate::error::Result;
 
-/// Entries are short-lived, so speed matters more than size.
+/// The faster levels leave so many more bytes to seal and sync that they save little.
 const ZSTD_LEVEL: i32 = 1;
+const FRAME_BYTES: usize = 512 << 10;
 /// What an Arrow array costs beside its buffers, roughly. It dominates in one-row requests.
 const ARRAY_OVERHEAD: usize = 256;
 
@@ -168,11 +170,16 @@ impl Rows {
     }
 }
 
+/// In frames that idle cores can share, since a sender that keeps order waits for each request.
 fn compress(bytes: &[u8]) -> io::Result<Vec<u8>> {
-    COMPRESSOR.with_borrow_mut(|compressor| {
-        compressor.set_compression_level(ZSTD_LEVEL)?;
-        compressor.compress(bytes)
-    })
+    let frame = |chunk| {
+        COMPRESSOR.with_borrow_mut(|compressor| {
+            compressor.set_compression_level(ZSTD_LEVEL)?;
+            compressor.compress(chunk)
+        })
+    };
+    let frames: io::Result<Vec<_>> = bytes.par_chunks(FRAME_BYTES).map(frame).collect();
+    Ok(frames?.concat())
 }
 
 /// [`Rows`] as they are stored.

@@ -43,6 +43,10 @@ impl Allowance {
         }
     }
 
+    fn bytes(&self) -> usize {
+        (self.total as usize) << 10
+    }
+
     /// A request larger than the whole allowance runs alone.
     pub async fn take(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
         let wanted = ((bytes.max(SMALLEST_SHARE) >> 10) as u32).min(self.total);
@@ -106,7 +110,8 @@ impl Upload {
         if length > limit {
             return Err(self.too_large());
         }
-        let share = allowance.take(length).await?;
+        // One slow upload, however large, must leave room for the others.
+        let share = allowance.take(length.min(allowance.bytes() / 2)).await?;
         let missing = declared.unwrap_or(0).saturating_sub(self.received.len());
         self.received.reserve_exact(missing);
         self.read_past(length).await?;

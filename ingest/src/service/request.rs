@@ -184,6 +184,11 @@ pub(super) struct Receipt {
     pub unknown_values: u64,
 }
 
+/// Keeps a reply under gRPC's usual limit, whatever names the sender used.
+fn shortened(text: &str) -> String {
+    text[..text.floor_char_boundary(1_000)].into()
+}
+
 fn fits_list(count: &u64) -> bool {
     *count <= MAX_LISTED as u64
 }
@@ -204,10 +209,14 @@ impl Receipt {
             rejected: Vec::from_iter(listed.map(|row| RejectedRow {
                 line: row.line,
                 column: row.column.clone(),
-                reason: row.reason.clone(),
+                reason: shortened(&row.reason),
             })),
             rejected_count: prepared.rejected.len() as u64,
-            unknown_fields: unknown.keys().take(MAX_LISTED).cloned().collect(),
+            unknown_fields: unknown
+                .keys()
+                .take(MAX_LISTED)
+                .map(|name| shortened(name))
+                .collect(),
             unknown_values: unknown.values().sum(),
         }
     }

@@ -154,6 +154,7 @@ impl Spool {
             if !entries.is_empty() {
                 return Ok(entries);
             }
+            contents.changed().await.map_err(|_| closed())?;
         }
     }
 }

@@ -233,14 +233,7 @@ impl Topic {
         let (source, last) = records.last().expect("a piece has a record");
         let partition = self.partitions.get_mut(source).expect("surveyed first");
         let mut piece = partition.advance(Arc::clone(source), last.offset() as u64 + 1, time);
-        // One at a time, so that a record which is read again is still stored once.
-        for rejected in decoded.rejected {
-            let place = Some((&**source, rejected.row));
-            (self
-                .rejects
-                .keep_request(self.kind.into(), place, vec![rejected]))
-            .await?;
-        }
+        self.keep_rejects(&piece, decoded.rejected).await?;
         piece.row_offsets = decoded.numbers.into_iter().flatten().collect();
         piece.rows = Some(Rows {
             kind: self.kind,
@@ -250,6 +243,21 @@ impl Topic {
             places: Vec::new(),
         });
         Ok(piece)
+    }
+
+    /// Stores rejects as rows of a file that is the partition, so that a replay adds each once even
+    /// if a crash has had it stored twice.
+    async fn keep_rejects(&mut self, piece: &Piece, mut rejected: Vec<Rejected>) -> Result<()> {
+        const OFFSETS: Range<u64> = 0..u64::MAX;
+        let Topics { table, metrics, .. } = &self.shared;
+        rejected.retain(|rejected| !table.is_claimed(piece.claim_key, rejected.row));
+        metrics.rejected_records.inc_by(rejected.len() as u64);
+        let (stream, file) = (self.kind.into(), blake3::hash(&piece.claim_key.0).into());
+        (self
+            .rejects
+            .keep_file_rows(stream, file, &piece.source, &[OFFSETS], rejected))
+        .await?;
+        Ok(())
     }
 
     /// Rows and rejects are numbered by their offsets.
@@ -289,7 +297,6 @@ impl Topic {
         let metrics = &self.shared.metrics;
         let tombstones = records.iter().filter(|(_, r)| r.payload().is_none());
         metrics.tombstones.inc_by(tombstones.count() as u64);
-        (metrics.rejected_records).inc_by(decoded.rejected.len() as u64);
         (metrics.unknown_fields).inc_by(decoded.unknown_fields.values().sum());
         if let Some(name) = decoded.unknown_fields.keys().next()
             && !std::mem::replace(&mut self.warned_of_unknown, true)
