@@ -68,23 +68,40 @@ impl Courier {
                 some => some,
             };
             let Some(first) = first else { return };
-            let (parcels, rows);
-            (parcels, rows, left_over) = self.gather(first, &mut queue);
-            let request = self.request(&parcels);
-            let answer = self.deliver(request).await;
-            (self.ledger.lock()).answered(parcels[0].first_row, rows, answer);
+            let parcels;
+            (parcels, left_over) = self.gather(first, &mut queue);
+            self.send(&parcels).await;
             let count = parcels.len() as u64;
             drop(parcels);
             answered.send_modify(|answered| *answered += count);
         }
     }
 
-    /// The parcels of one request, their rows, and the first parcel that could not join them.
+    /// Rows must not be lost for the company that batching gave them, so if a batch is refused,
+    /// its parcels are tried one by one.
+    async fn send(&mut self, parcels: &[Parcel]) {
+        let answer = self.deliver(parcels).await;
+        if answer.is_ok() || parcels.len() == 1 || parcels[0].numbered.is_some() {
+            let rows = parcels.iter().map(|parcel| parcel.piece.rows).sum();
+            return self
+                .ledger
+                .lock()
+                .answered(parcels[0].first_row, rows, answer);
+        }
+        for parcel in parcels {
+            let answer = self.deliver(std::slice::from_ref(parcel)).await;
+            self.ledger
+                .lock()
+                .answered(parcel.first_row, parcel.piece.rows, answer);
+        }
+    }
+
+    /// The parcels of one request, and the first parcel that could not join them.
     fn gather(
         &self,
         first: Parcel,
         queue: &mut mpsc::UnboundedReceiver<Parcel>,
-    ) -> (Vec<Parcel>, u64, Option<Parcel>) {
+    ) -> (Vec<Parcel>, Option<Parcel>) {
         // A send is queued under this lock, so once it is free all of `first`'s send is there.
         drop(self.ledger.lock());
         let (mut bytes, mut rows) = (first.piece.byte_size(), first.piece.rows);
@@ -96,12 +113,12 @@ impl Courier {
             let fits = bytes + next.piece.data.len() <= REQUEST_BYTES
                 && rows + next.piece.rows <= REQUEST_ROWS;
             if !alike || !(fits || next.numbered.is_some()) {
-                return (parcels, rows, Some(next));
+                return (parcels, Some(next));
             }
             (bytes, rows) = (bytes + next.piece.data.len(), rows + next.piece.rows);
             parcels.push(next);
         }
-        (parcels, rows, None)
+        (parcels, None)
     }
 
     fn request(&mut self, parcels: &[Parcel]) -> SendRequest {
@@ -133,8 +150,8 @@ impl Courier {
     }
 
     /// Fails only if a node refuses the request for good. The node that answers stays first.
-    async fn deliver(&mut self, request: SendRequest) -> Result<SendReply, String> {
-        let mut pause = FIRST_PAUSE;
+    async fn deliver(&mut self, parcels: &[Parcel]) -> Result<SendReply, String> {
+        let (request, mut pause) = (self.request(parcels), FIRST_PAUSE);
         loop {
             for _ in 0..self.nodes.len() {
                 let (address, client) = &mut self.nodes[0];

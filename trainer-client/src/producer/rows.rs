@@ -13,7 +13,7 @@ use super::ProducerError;
 
 /// Large enough to spread the cost of an fsync, and small enough to keep a node's memory low.
 pub(super) const REQUEST_BYTES: usize = 8 << 20;
-pub(super) const REQUEST_ROWS: u64 = 65_536;
+pub(super) const REQUEST_ROWS: u64 = 16_384;
 
 /// Events, unless marked as outcomes. They are copied, so their source can be changed at once.
 #[derive(Clone, Debug, Default)]
