@@ -1,6 +1,6 @@
 //! How tensors travel from a worker to a trainer.
 //!
-//! A message is a run of little-endian arrays, each padded to a multiple of 8 bytes:
+//! A message is a run of little-endian arrays, each padded to a multiple of 64 bytes:
 //!
 //! ```text
 //! magic "HRT", version (1 byte), rows (u32)
@@ -27,7 +27,8 @@ use crate::TransformError;
 
 const MAGIC: &[u8; 3] = b"HRT";
 const VERSION: u8 = 1;
-const ALIGNMENT: usize = 8;
+/// A cache line. On AMD, `memcpy` is several times slower when it shifts data by a few bytes.
+const ALIGNMENT: usize = 64;
 
 const _: () = assert!(
     cfg!(target_endian = "little"),
@@ -60,6 +61,7 @@ impl Tensors {
         out.0.extend_from_slice(MAGIC);
         out.0.push(VERSION);
         out.0.extend_from_slice(&(rows as u32).to_le_bytes());
+        out.pad();
         out.rows(&self.positions, 1, ranges);
         for label in self.labels.iter() {
             out.rows(label, 1, ranges);
@@ -193,6 +195,7 @@ impl Writer {
     fn sized(&mut self, bytes: &[u8]) {
         self.0
             .extend_from_slice(&(bytes.len() as u64).to_le_bytes());
+        self.pad();
         self.0.extend_from_slice(bytes);
         self.pad();
     }

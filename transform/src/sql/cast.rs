@@ -48,18 +48,19 @@ pub(super) fn cast(
 /// Digits that a float cannot hold exactly are converted as a whole part plus a fraction.
 fn to_float(digits: i128, scale: u32, to: Ty) -> f64 {
     let unit = 10i128.pow(scale);
-    let mantissa_bits = if to == Ty::Float32 {
-        f32::MANTISSA_DIGITS
+    let magnitude = digits.unsigned_abs();
+    if to == Ty::Float32 && magnitude <= 1 << f32::MANTISSA_DIGITS {
+        return f64::from(digits as f32 / unit as f32);
+    }
+    let value = if magnitude <= 1 << f64::MANTISSA_DIGITS {
+        digits as f64 / unit as f64
     } else {
-        f64::MANTISSA_DIGITS
+        (digits / unit) as f64 + (digits % unit) as f64 / unit as f64
     };
-    let (whole, fraction) = match digits.unsigned_abs() <= 1 << mantissa_bits {
-        true => (0, digits),
-        false => (digits / unit, digits % unit),
-    };
-    match to {
-        Ty::Float32 => f64::from(whole as f32 + fraction as f32 / unit as f32),
-        _ => whole as f64 + fraction as f64 / unit as f64,
+    if to == Ty::Float32 {
+        f64::from(value as f32)
+    } else {
+        value
     }
 }
 

@@ -34,11 +34,11 @@ impl Expr {
     pub fn into_feature(self) -> Result<(Self, Kind), String> {
         let (ty, kind) = match self.ty {
             Ty::Bool => (Ty::Bool, Kind::Bool),
-            Ty::Int32 => (Ty::Int32, Kind::Int32),
+            Ty::Int32 | Ty::Null => (Ty::Int32, Kind::Int32),
             Ty::Int64 | Ty::Int128 => (Ty::Int64, Kind::Int64),
             Ty::UInt64 => (Ty::UInt64, Kind::UInt64),
             Ty::Float32 => (Ty::Float32, Kind::Float32),
-            Ty::Float64 | Ty::Decimal(_) | Ty::Null => (Ty::Float64, Kind::Float64),
+            Ty::Float64 | Ty::Decimal(_) => (Ty::Float64, Kind::Float64),
             Ty::Text => (Ty::Text, Kind::Text),
             Ty::Time => (Ty::Time, Kind::Time),
             Ty::Interval => {
@@ -103,7 +103,7 @@ impl Expr {
     }
 
     pub(super) fn arithmetic(self, op: Arithmetic, right: Self) -> Built {
-        use Arithmetic::{Add, Divide, Multiply, Subtract, WholeDivide};
+        use Arithmetic::{Add, Divide, Multiply, Remainder, Subtract, WholeDivide};
         let is_operand = |ty: Ty| ty.is_number() || ty == Ty::Null;
         let time = match (self.ty, op, right.ty) {
             (a, _, b) if is_operand(a) && is_operand(b) => None,
@@ -128,6 +128,9 @@ impl Expr {
         let ty = match (common_type([&self, &right])?, op) {
             (Ty::Float32, _) => Ty::Float32,
             (_, Divide) | (Ty::Decimal(_), WholeDivide) => Ty::Float64,
+            (Ty::Decimal(_), Remainder) if self.ty == Ty::Int128 || right.ty == Ty::Int128 => {
+                Ty::Float64
+            }
             (Ty::Null, _) => Ty::Int64,
             (Ty::Decimal(_), Multiply) => return self.multiply_decimals(right),
             (ty, _) => ty,
