@@ -10,7 +10,7 @@ use arrow_schema::SchemaRef;
 
 use super::column::Column;
 use super::value::{Misfit, Spelling};
-use super::{DecodeError, Decoded, MAX_ROW_BYTES, Rejected, push_number};
+use super::{DecodeError, Decoded, MAX_ROW_BYTES, Rejected};
 
 /// What is wrong with a row.
 #[derive(Debug)]
@@ -96,14 +96,22 @@ impl Rows {
     #[inline]
     pub(super) fn end(&mut self, outcome: Result<(), Box<Fault>>, line: u64, raw: &[u8]) {
         match outcome {
-            Ok(()) => {
-                push_number(&mut self.numbers, self.number);
-                self.kept += 1;
-                self.weight += raw.len().max(8 * self.columns.len());
-            }
+            Ok(()) => self.keep(1, raw.len()),
             Err(fault) => self.reject(*fault, line, raw),
         }
-        self.number += 1;
+    }
+
+    /// Keeps the next `count` rows, which have filled every column from `bytes` of text.
+    #[inline]
+    pub(super) fn keep(&mut self, count: usize, bytes: usize) {
+        let numbers = self.number..self.number + count as u64;
+        self.number = numbers.end;
+        match self.numbers.last_mut() {
+            Some(last) if last.end == numbers.start => last.end = numbers.end,
+            _ => self.numbers.extend((count > 0).then_some(numbers)),
+        }
+        self.kept += count;
+        self.weight += bytes.max(8 * self.columns.len() * count);
     }
 
     #[cold]
@@ -119,6 +127,7 @@ impl Rows {
             reason: fault.reason,
             raw: raw.to_vec(),
         });
+        self.number += 1;
     }
 
     /// Takes back what the row being parsed has written.

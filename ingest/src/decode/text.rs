@@ -191,14 +191,11 @@ impl<'a> TextReader<'a> {
         bytes: usize,
     ) -> Result<Option<Decoded>, DecodeError> {
         let (window, rows) = (&mut self.window, &mut self.rows);
-        let mut more = true;
-        while more
-            && rows.kept() < count.max(1)
-            && rows.weight() < bytes.clamp(1, MAX_DECODED_BYTES)
-        {
+        let (count, mut more) = (count.max(1), true);
+        while more && rows.kept() < count && rows.weight() < bytes.clamp(1, MAX_DECODED_BYTES) {
             more = match &mut self.parser {
                 Parser::Json(framing, parser) => framing.read_row(window, parser, rows)?,
-                Parser::Delimited(parser) => parser.read_row(window, rows)?,
+                Parser::Delimited(parser) => parser.read_rows(window, rows, count - rows.kept())?,
             };
         }
         Ok((rows.weight() > 0).then(|| self.parser.finish(rows)))

@@ -6,7 +6,7 @@ use crate::decode::DecodeError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
-    /// Fix the file or the flags. Other files can still be loaded.
+    /// Fix the file or the flags.
     #[error(transparent)]
     Decode(#[from] DecodeError),
     /// Likewise.
@@ -23,10 +23,5 @@ impl FileError {
     /// Whether the same call may succeed later.
     pub fn is_retryable(&self) -> bool {
         matches!(self, Self::Table(error) if error.is_retryable())
-    }
-
-    /// Whether the fault lies in one file, rather than where its rows were going.
-    pub fn is_in_file(&self) -> bool {
-        matches!(self, Self::Decode(_) | Self::Input(_))
     }
 }

@@ -28,7 +28,7 @@ impl Importer {
         rows: MAX_BLOCK_ROWS,
         bytes: 24 << 20,
     };
-    pub(super) const BATCHES_PER_FILE: usize = 4;
+    pub(super) const BATCHES_PER_FILE: usize = 2;
 
     pub(super) fn new(table: Table, keys: Arc<Keys>) -> Self {
         Self {

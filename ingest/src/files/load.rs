@@ -132,6 +132,9 @@ pub async fn load(
     drop(steps);
     deliver(waiting, &origin, destination, report).await?;
     reading.await.expect("decoding does not panic")?;
+    if report.added + report.already_there + report.rejected == 0 {
+        report.notes = vec!["it has no rows".into()];
+    }
     if report.rejected > options.max_rejects {
         return Err(FileError::Input(format!(
             "stopped after more than {} bad rows; deal with their cause or raise --max-rejects, \

@@ -15,6 +15,7 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
+use parquet::file::metadata::{FileMetaData, ParquetMetaData};
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::content::{Content, ContentReader};
@@ -45,7 +46,7 @@ impl ParquetReader {
         conformer.project();
         let rows = (size.bytes / row_bytes(&metadata, &mask)?.max(8 * schema.fields().len()))
             .clamp(1, size.rows);
-        let total_rows = metadata.metadata().file_metadata().num_rows().max(1) as u64;
+        let total_rows = metadata.metadata().file_metadata().num_rows() as u64;
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(content.clone(), metadata);
         Ok(Self {
             batches: contained(|| builder.with_projection(mask).with_batch_size(rows).build())?,
@@ -61,7 +62,7 @@ impl ParquetReader {
     }
 
     pub(super) fn share_read(&self) -> f64 {
-        self.next_row as f64 / self.total_rows as f64
+        self.next_row as f64 / self.total_rows.max(1) as f64
     }
 
     pub(super) fn next_batch(&mut self) -> Result<Option<Decoded>, DecodeError> {
@@ -71,7 +72,12 @@ impl ParquetReader {
                     .extend(contained(|| self.batches.next().transpose())?);
             }
             let Some(batch) = self.waiting.pop_front() else {
-                return Ok(None);
+                let (read, total) = (self.next_row, self.total_rows);
+                return if read == total {
+                    Ok(None)
+                } else {
+                    Err(damaged(&format!("it has {read} rows and declares {total}")))
+                };
             };
             let rows = batch.num_rows();
             let mut budget = if rows > 1 {
@@ -112,8 +118,27 @@ pub(super) fn read_metadata(content: &Content) -> Result<ArrowReaderMetadata, De
             .map(|f| read_as(f, &mut leaves))
             .collect();
         let options = options.with_schema(Arc::new(Schema::new(fields)));
-        ArrowReaderMetadata::try_new(plain.metadata().clone(), options)
+        ArrowReaderMetadata::try_new(with_true_row_count(plain.metadata()), options)
     })
+}
+
+/// Some old writers leave the file's count of rows at 0, and `parquet` would then read none.
+fn with_true_row_count(metadata: &ParquetMetaData) -> Arc<ParquetMetaData> {
+    let (file, groups) = (metadata.file_metadata(), metadata.row_groups());
+    let rows = groups
+        .iter()
+        .map(|group| group.num_rows())
+        .fold(0, i64::saturating_add);
+    let writer = file.created_by().map(String::from);
+    let file = FileMetaData::new(
+        file.version(),
+        rows,
+        writer,
+        None,
+        file.schema_descr_ptr(),
+        None,
+    );
+    Arc::new(ParquetMetaData::new(file, groups.to_vec()))
 }
 
 /// Strings are read as views, so that a long dictionary entry is not copied for every row before
@@ -165,14 +190,16 @@ fn row_bytes(metadata: &ArrowReaderMetadata, mask: &ProjectionMask) -> Result<us
 
 /// `parquet` panics on some kinds of damage.
 fn contained<T, E: ToString>(read: impl FnOnce() -> Result<T, E>) -> Result<T, DecodeError> {
-    let cause = match catch_unwind(AssertUnwindSafe(read)) {
-        Ok(Ok(value)) => return Ok(value),
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => "its pages contradict its metadata".into(),
-    };
-    Err(DecodeError::Malformed(format!(
+    match catch_unwind(AssertUnwindSafe(read)) {
+        Ok(outcome) => outcome.map_err(|error| damaged(&error.to_string())),
+        Err(_) => Err(damaged("its pages contradict its metadata")),
+    }
+}
+
+fn damaged(cause: &str) -> DecodeError {
+    DecodeError::Malformed(format!(
         "it is damaged or unfinished Parquet ({cause}); copy or export it again"
-    )))
+    ))
 }
 
 impl Length for Content {

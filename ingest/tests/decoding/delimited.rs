@@ -20,6 +20,7 @@ fn every_ordinary_form_gives_the_same_rows() {
         PLAIN.replace("user_id,price", "User ID ,PRICE"),
         PLAIN.replace(',', ";").replace('.', ","),
         format!("\u{feff}{PLAIN}"),
+        format!("```csv\n{PLAIN}```\n"),
         format!("Sales, by user\nExported:,2024-01-31\n\n{PLAIN},,\n"),
         format!("sep=;\n{}", PLAIN.replace(',', ";")),
         PLAIN.replace("caf", "user_id,price,count\ncaf"),

@@ -92,6 +92,21 @@ proptest! {
         prop_assert!(batch["id"].as_primitive::<Int64Type>().iter().eq(rows.iter().map(|row| Some(row.1))));
     }
 
+    /// Quotes keep a line off the fast path, so this compares that path with the general one.
+    #[test]
+    fn plain_lines_are_read_as_quoted_ones_are(
+        rows in vec(["-?[0-9]{1,9}|-?[0-9]{0,2}|[-0-9:/ .]{0,3}", "-?[0-9]{0,20}", "[a-z\u{e9}]{1,40}", "[0-9.]{0,3}"], 1..40),
+    ) {
+        let read = |quote: &str| {
+            let lines = rows.iter().map(|[a, b, c, d]| format!("{a}\t{b}\t{quote}{c}{quote}\t{d}\t\n"));
+            let text = format!("a\tb\tc\td\te\n{}", lines.collect::<String>());
+            let mut outcome = crate::read(text, "a:int32 b:int64 c:string d:float32 f:bool");
+            outcome.rejected.iter_mut().for_each(|row| row.raw.clear());
+            outcome
+        };
+        prop_assert_eq!(read(""), read("\""));
+    }
+
     #[test]
     fn an_integer_is_kept_exactly_when_it_fits(value: i128, shift in 55..127u32, suffix in "(\\.0{1,30})?") {
         let value = value >> shift;

@@ -110,6 +110,7 @@ pub(super) fn best_sample(
     };
     let merit = |sample: &Sample| {
         let (width, records) = sample.usual_width();
+        let is_expected = width > 0 && width == expected_width;
         let named = sample
             .records
             .iter()
@@ -118,13 +119,12 @@ pub(super) fn best_sample(
             .unwrap_or(0);
         let is_table = width > 1 && 2 * records > sample.records.len();
         // Any sentence has spaces, so they count only where they give just what is expected.
-        let is_plausible =
-            sample.delimiter != " " || (is_table && (named > 1 || width == expected_width));
+        let is_plausible = sample.delimiter != " " || (is_table && (named > 1 || is_expected));
         let regular = if width > 1 { records } else { 0 };
         (
             is_plausible,
             named,
-            width == expected_width,
+            is_expected,
             regular,
             sample.delimiter.len(),
         )
@@ -210,7 +210,7 @@ fn find_header(
     };
     let is_wordy = |record: &SampleRecord| {
         let words = record.cells.iter().filter(|cell| is_word(cell)).count();
-        words > 0
+        2 * words >= record.cells.len().max(1)
             && record
                 .cells
                 .iter()

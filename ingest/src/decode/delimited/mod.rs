@@ -5,6 +5,7 @@
 
 mod detect;
 mod guess;
+mod plain;
 mod sample;
 mod split;
 mod survey;
@@ -22,6 +23,7 @@ use super::rows::{Fault, Rows};
 use super::value::Cell;
 use super::window::Window;
 use super::{DecodeError, MAX_ROW_BYTES};
+use plain::PlainRun;
 use split::{Quoting, Record, Span, split};
 
 /// How a file lays out its cells.
@@ -45,6 +47,9 @@ pub(super) struct RowParser {
     /// For each cell with no column, how many values it had.
     unknown_values: Vec<u64>,
     cells: Vec<Span>,
+    run: PlainRun,
+    /// How many lines the next run may have. A bad row wastes the rest of its run, so it shrinks this.
+    run_lines: usize,
 }
 
 impl RowParser {
@@ -65,6 +70,8 @@ impl RowParser {
                 .collect(),
             unknown_values: vec![0; targets.len()],
             cells: Vec::new(),
+            run: PlainRun::default(),
+            run_lines: 1,
             targets,
             dialect,
         })
@@ -74,13 +81,67 @@ impl RowParser {
         &self.absent
     }
 
-    /// Reads a record into `rows`. Returns false at the end of the input.
-    #[inline]
-    pub(super) fn read_row(
+    /// Reads some records into `rows`, `most` at most. Returns false at the end of the input.
+    pub(super) fn read_rows(
         &mut self,
         window: &mut Window,
         rows: &mut Rows,
+        most: usize,
     ) -> Result<bool, DecodeError> {
+        if let (&[delimiter], false) = (self.dialect.delimiter.as_bytes(), self.dialect.padded) {
+            let lines = self.read_plain_run(window.ahead()?, delimiter, rows, most);
+            if lines > 0 {
+                window.advance(self.run.length(lines), lines as u64);
+                return Ok(true);
+            }
+        }
+        self.read_row(window, rows)
+    }
+
+    /// Keeps the plain, good lines that `text` starts with, and returns how many.
+    fn read_plain_run(
+        &mut self,
+        text: &[u8],
+        delimiter: u8,
+        rows: &mut Rows,
+        most: usize,
+    ) -> usize {
+        const MAX_RUN_LINES: usize = 256;
+        let split = self.run.split(
+            text,
+            delimiter,
+            self.targets.len(),
+            most.min(self.run_lines),
+        );
+        if split == 0 {
+            return 0;
+        }
+        let mut good = split;
+        for (place, target) in self.targets.iter().enumerate() {
+            if let Some(column) = *target {
+                good =
+                    rows.columns[column].extend(text, self.run.cells(place, good), &rows.spelling);
+            }
+        }
+        for place in (0..self.targets.len()).filter(|&place| self.targets[place].is_none()) {
+            let values = self
+                .run
+                .cells(place, good)
+                .filter(|(start, end)| start != end);
+            self.unknown_values[place] += values.count() as u64;
+        }
+        for &column in &self.absent {
+            (0..good).for_each(|_| rows.columns[column].push_null());
+        }
+        rows.keep(good, self.run.length(good));
+        if good < split {
+            rows.undo();
+        }
+        self.run_lines = (2 * good).clamp(1, MAX_RUN_LINES);
+        good
+    }
+
+    fn read_row(&mut self, window: &mut Window, rows: &mut Rows) -> Result<bool, DecodeError> {
         let line = window.line();
         let text = window.ahead()?;
         if text.is_empty() {
@@ -109,7 +170,7 @@ impl RowParser {
             rows.number += u64::from(!raw.trim_ascii().is_empty());
         } else {
             let outcome = self.fill(record, raw, rows);
-            if outcome.is_err() && self.repeats_header(raw) {
+            if outcome.is_err() && (self.repeats_header(raw) || is_code_fence(raw)) {
                 rows.undo();
                 rows.number += 1;
             } else {
@@ -215,4 +276,10 @@ impl RowParser {
         let named = self.dialect.names.iter().cloned().zip(counts);
         named.filter(|&(_, count)| count > 0).collect()
     }
+}
+
+/// Text pasted from a chat or a README may still have its fences.
+fn is_code_fence(raw: &[u8]) -> bool {
+    raw.strip_prefix(b"```")
+        .is_some_and(|language| language.iter().all(u8::is_ascii_alphabetic))
 }

@@ -64,19 +64,12 @@ pub(super) struct Record {
 #[inline]
 pub(super) fn split(text: &[u8], delimiter: &[u8], padded: bool, cells: &mut Vec<Span>) -> Record {
     cells.clear();
-    let stop = memchr::memchr3(b'\n', b'\r', b'"', text).unwrap_or(text.len());
-    let (length, lines, well_quoted) = match delimiter {
-        &[delimiter] if !padded && text.get(stop) != Some(&b'"') => {
-            split_plain(&text[..stop], delimiter, cells);
-            (stop, 1, true)
+    let (length, lines, well_quoted) = match split_cells(text, delimiter, padded, cells) {
+        Some(length) => (length, 1 + count_line_ends(&text[..length]), true),
+        None => {
+            cells.clear();
+            (line_length(text), 1, false)
         }
-        _ => match split_quoted(text, delimiter, padded, cells) {
-            Some(length) => (length, 1 + count_line_ends(&text[..length]), true),
-            None => {
-                cells.clear();
-                (line_length(text), 1, false)
-            }
-        },
     };
     Record {
         length,
@@ -86,40 +79,8 @@ pub(super) fn split(text: &[u8], delimiter: &[u8], padded: bool, cells: &mut Vec
     }
 }
 
-/// Splits a line with no quotes. Finding 64 bytes' delimiters at once avoids a mispredicted
-/// branch at the end of every cell.
-#[inline]
-fn split_plain(line: &[u8], delimiter: u8, cells: &mut Vec<Span>) {
-    let (blocks, rest) = line.as_chunks::<64>();
-    let mut last = [!delimiter; 64];
-    last[..rest.len()].copy_from_slice(rest);
-    let mut start = 0;
-    for (index, block) in blocks.iter().chain([&last]).enumerate() {
-        let mut found = places_of(delimiter, block);
-        while found != 0 {
-            let end = 64 * index + found.trailing_zeros() as usize;
-            cells.push(Span::new(start, end, Quoting::None));
-            start = end + 1;
-            found &= found - 1;
-        }
-    }
-    cells.push(Span::new(start, line.len(), Quoting::None));
-}
-
-/// A bit for each byte of `block` that equals `wanted`.
-#[inline(always)]
-fn places_of(wanted: u8, block: &[u8; 64]) -> u64 {
-    // Multiplying by this gathers the lowest bit of each byte into the highest byte.
-    const GATHER: u64 = 0x0102_0408_1020_4080;
-    let flags = block.map(|byte| u8::from(byte == wanted));
-    let words = flags.as_chunks::<8>().0.iter().enumerate();
-    words.fold(0, |places, (index, word)| {
-        places | (u64::from_le_bytes(*word).wrapping_mul(GATHER) >> 56) << (8 * index)
-    })
-}
-
 /// Returns the record's length, or `None` if its quotes do not pair up.
-fn split_quoted(
+fn split_cells(
     text: &[u8],
     delimiter: &[u8],
     padded: bool,

@@ -57,7 +57,10 @@ impl Values {
         self.not_bool |= !text.eq_ignore_ascii_case("true") && !text.eq_ignore_ascii_case("false");
         let is_number =
             !self.not_float && is_number(text, matches!(cell, Cell::Number(_)), reading);
-        let integer = text.parse::<i128>().ok().filter(|_| is_number);
+        let plain = number::canonical(text, Decimals::Unknown)
+            .ok()
+            .filter(|_| is_number);
+        let integer = plain.and_then(|text| text.parse::<i128>().ok());
         self.not_float |= !is_number;
         self.wide_integer |= text.len() > 15 && number::are_digits(text.trim_start_matches('-'));
         self.not_int64 |= integer.is_none_or(|value| i64::try_from(value).is_err());

@@ -1,170 +1,24 @@
-//! Builds one column of a batch from cells. Unlike Arrow's builders it can take rows back, so a
-//! row is written as it is parsed and undone if a later cell is bad.
+//! Single values of one type, gathered for a column or for its lists.
 
 use std::sync::Arc;
 
 use arrow_array::types::{Float32Type, Float64Type, Int32Type, Int64Type, UInt64Type};
 use arrow_array::{
-    ArrayRef, ArrowPrimitiveType, BooleanArray, ListArray, PrimitiveArray, StringArray,
+    ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, StringArray,
     TimestampMicrosecondArray,
 };
 use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
-use arrow_schema::{DataType, Field, FieldRef, TimeUnit};
+use arrow_schema::{DataType, TimeUnit};
 
-use super::value::number::{self, Exact};
-use super::value::{self, Cell, Misfit, Spelling, list, time};
-use super::{DecodeError, MAX_LIST_ITEMS};
+use super::convert::{as_bool, as_float, as_integer, as_time};
+use crate::decode::value::{self, Cell, Misfit, Spelling, number};
 
-pub(super) struct Column {
-    /// The values, or for a list column the items of all its lists.
-    pub(super) items: Items,
-    lists: Option<Lists>,
-}
-
-struct Lists {
-    item: FieldRef,
-    /// Starts with 0. Items past the last offset belong to the list being written.
-    offsets: Vec<i32>,
-    valid: Vec<bool>,
-}
-
-impl Column {
-    pub(super) fn new(field: &Field) -> Result<Self, DecodeError> {
-        let (item_type, lists) = match field.data_type() {
-            DataType::List(item) => {
-                let lists = Lists {
-                    item: item.clone(),
-                    offsets: vec![0],
-                    valid: Vec::new(),
-                };
-                (item.data_type(), Some(lists))
-            }
-            other => (other, None),
-        };
-        let items = Items::new(item_type).ok_or_else(|| DecodeError::Column {
-            column: field.name().clone(),
-            reason: format!("this version has no column type {item_type}; upgrade Headrace"),
-        })?;
-        Ok(Self { items, lists })
-    }
-
-    #[inline]
-    pub(super) fn len(&self) -> usize {
-        self.lists
-            .as_ref()
-            .map_or(self.items.len(), |lists| lists.valid.len())
-    }
-
-    #[inline]
-    pub(super) fn is_list(&self) -> bool {
-        self.lists.is_some()
-    }
-
-    /// The column's type, as the config writes it.
-    pub(super) fn type_name(&self) -> String {
-        let item = self.items.type_name();
-        if self.is_list() {
-            format!("list<{item}>")
-        } else {
-            item.into()
-        }
-    }
-
-    /// Adds a row. For a list column, text is a list written in a cell and a number is a list of one.
-    #[inline(always)]
-    pub(super) fn push(&mut self, cell: Cell, spelling: &Spelling) -> Result<(), Misfit> {
-        if self.is_list() {
-            self.push_list(cell, spelling)
-        } else {
-            self.items.push(cell, spelling)
-        }
-    }
-
-    fn push_list(&mut self, cell: Cell, spelling: &Spelling) -> Result<(), Misfit> {
-        let of_strings = self.items.is_string();
-        let valid = match cell {
-            Cell::Null | Cell::Number(b"NaN") => false,
-            Cell::Text(text) if !of_strings && value::is_null(value::trim(text)) => false,
-            Cell::Text(text) => {
-                let separator = spelling.list_separator.as_deref();
-                list::split(text, separator, of_strings, |item| {
-                    self.push_item(item, spelling)
-                })?;
-                true
-            }
-            _ => self.push_item(cell, spelling).map(|()| true)?,
-        };
-        self.end_list(valid);
-        Ok(())
-    }
-
-    /// How many items the list being written has.
-    #[inline]
-    pub(super) fn open_items(&self) -> usize {
-        let closed = self.lists.as_ref().and_then(|lists| lists.offsets.last());
-        self.items.len() - closed.map_or(0, |&offset| offset as usize)
-    }
-
-    /// Adds an item to the list being written.
-    #[inline]
-    pub(super) fn push_item(&mut self, cell: Cell, spelling: &Spelling) -> Result<(), Misfit> {
-        if self.open_items() == MAX_LIST_ITEMS {
-            return Err(Misfit::TooManyItems);
-        }
-        self.items.push(cell, spelling)
-    }
-
-    #[inline]
-    pub(super) fn end_list(&mut self, valid: bool) {
-        if let Some(lists) = &mut self.lists {
-            lists.offsets.push(self.items.len() as i32);
-            lists.valid.push(valid);
-        }
-    }
-
-    #[inline]
-    pub(super) fn push_null(&mut self) {
-        if self.is_list() {
-            self.end_list(false)
-        } else {
-            self.items.push_null()
-        }
-    }
-
-    /// Takes back all but the first `rows` rows, and any list being written.
-    pub(super) fn truncate(&mut self, rows: usize) {
-        let mut items = rows;
-        if let Some(lists) = &mut self.lists {
-            lists.offsets.truncate(rows + 1);
-            lists.valid.truncate(rows);
-            items = lists.offsets[rows] as usize;
-        }
-        self.items.truncate(items);
-    }
-
-    /// Hands over the rows so far, and starts afresh.
-    pub(super) fn finish(&mut self) -> ArrayRef {
-        let items = self.items.finish();
-        let Some(lists) = &mut self.lists else {
-            return items;
-        };
-        let offsets = take_offsets(&mut lists.offsets);
-        Arc::new(ListArray::new(
-            lists.item.clone(),
-            offsets,
-            items,
-            take_nulls(&mut lists.valid),
-        ))
-    }
-}
-
-/// Single values of one type.
 pub(super) struct Items {
-    values: Values,
-    valid: Vec<bool>,
+    pub(super) values: Values,
+    pub(super) valid: Vec<bool>,
 }
 
-enum Values {
+pub(super) enum Values {
     Bool(Vec<bool>),
     Int32(Vec<i32>),
     Int64(Vec<i64>),
@@ -176,7 +30,7 @@ enum Values {
 }
 
 impl Items {
-    fn new(data_type: &DataType) -> Option<Self> {
+    pub(super) fn new(data_type: &DataType) -> Option<Self> {
         let values = match data_type {
             DataType::Boolean => Values::Bool(Vec::new()),
             DataType::Int32 => Values::Int32(Vec::new()),
@@ -317,7 +171,7 @@ impl Items {
         self.valid.push(false);
     }
 
-    fn truncate(&mut self, length: usize) {
+    pub(super) fn truncate(&mut self, length: usize) {
         match &mut self.values {
             Values::Bool(values) => values.truncate(length),
             Values::Int32(values) => values.truncate(length),
@@ -366,77 +220,14 @@ fn take<T>(values: &mut Vec<T>) -> Vec<T> {
     std::mem::replace(values, Vec::with_capacity(values.len() + values.len() / 16))
 }
 
-fn take_offsets(offsets: &mut Vec<i32>) -> OffsetBuffer<i32> {
+pub(super) fn take_offsets(offsets: &mut Vec<i32>) -> OffsetBuffer<i32> {
     let taken = take(offsets);
     offsets.push(0);
     OffsetBuffer::new(taken.into())
 }
 
-fn take_nulls(valid: &mut Vec<bool>) -> Option<NullBuffer> {
+pub(super) fn take_nulls(valid: &mut Vec<bool>) -> Option<NullBuffer> {
     let nulls = NullBuffer::new(BooleanBuffer::collect_bool(valid.len(), |row| valid[row]));
     valid.clear();
     (nulls.null_count() > 0).then_some(nulls)
-}
-
-fn as_bool(cell: Cell) -> Result<bool, Misfit> {
-    match cell {
-        Cell::Bool(value) => Ok(value),
-        Cell::Int(0) | Cell::Float(0.0) => Ok(false),
-        Cell::Int(1) | Cell::Float(1.0) => Ok(true),
-        Cell::Text(text) | Cell::Number(text) => value::truth(value::trim(text)),
-        _ => Err(Misfit::NotABool),
-    }
-}
-
-fn as_integer<T: TryFrom<i128>>(cell: Cell, spelling: &Spelling) -> Result<T, Misfit> {
-    let value = match cell {
-        Cell::Bool(value) => value.into(),
-        Cell::Int(value) => value,
-        Cell::Float(value) => number::integer_from_float(value)?,
-        Cell::Number(text) => number::integer(value::trim(text))?,
-        Cell::Text(text) => {
-            number::integer(&number::canonical(value::trim(text), spelling.decimals)?)?
-        }
-        Cell::Null | Cell::Time(_) => return Err(Misfit::WrongKind),
-    };
-    value.try_into().map_err(|_| Misfit::OutOfRange)
-}
-
-fn as_float<F>(cell: Cell, spelling: &Spelling, narrow: fn(f64) -> F) -> Result<F, Misfit>
-where
-    F: fast_float2::FastFloat + Into<f64>,
-{
-    let wide = match cell {
-        Cell::Bool(value) => u8::from(value).into(),
-        Cell::Int(value) => value as f64,
-        Cell::Float(value) => value,
-        Cell::Number(text) => return number::float(text),
-        Cell::Text(text) => {
-            let text = number::canonical(value::trim(text), spelling.decimals)?;
-            return number::float(text.as_bytes());
-        }
-        Cell::Null | Cell::Time(_) => return Err(Misfit::WrongKind),
-    };
-    let value = narrow(wide);
-    if wide.is_finite() && value.into().is_infinite() {
-        Err(Misfit::OutOfRange)
-    } else {
-        Ok(value)
-    }
-}
-
-fn as_time(cell: Cell, spelling: &Spelling) -> Result<i64, Misfit> {
-    match cell {
-        Cell::Time(micros) => Ok(micros),
-        Cell::Int(digits) => time::from_number(
-            Exact {
-                digits,
-                exponent: 0,
-            },
-            spelling,
-        ),
-        Cell::Float(value) => time::parse(&value.to_string(), spelling),
-        Cell::Text(text) | Cell::Number(text) => time::parse(value::trim(text), spelling),
-        Cell::Null | Cell::Bool(_) => Err(Misfit::NotATime),
-    }
 }

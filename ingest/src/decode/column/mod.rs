@@ -1,0 +1,158 @@
+//! Builds one column of a batch from cells. Unlike Arrow's builders it can take rows back, so a
+//! row is written as it is parsed and undone if a later cell is bad.
+
+mod bulk;
+mod convert;
+mod items;
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, ListArray};
+use arrow_schema::{DataType, Field, FieldRef};
+
+use super::value::{self, Cell, Misfit, Spelling, list};
+use super::{DecodeError, MAX_LIST_ITEMS};
+use items::{Items, take_nulls, take_offsets};
+
+pub(super) struct Column {
+    /// The values, or for a list column the items of all its lists.
+    items: Items,
+    lists: Option<Lists>,
+}
+
+struct Lists {
+    item: FieldRef,
+    /// Starts with 0. Items past the last offset belong to the list being written.
+    offsets: Vec<i32>,
+    valid: Vec<bool>,
+}
+
+impl Column {
+    pub(super) fn new(field: &Field) -> Result<Self, DecodeError> {
+        let (item_type, lists) = match field.data_type() {
+            DataType::List(item) => {
+                let lists = Lists {
+                    item: item.clone(),
+                    offsets: vec![0],
+                    valid: Vec::new(),
+                };
+                (item.data_type(), Some(lists))
+            }
+            other => (other, None),
+        };
+        let items = Items::new(item_type).ok_or_else(|| DecodeError::Column {
+            column: field.name().clone(),
+            reason: format!("this version has no column type {item_type}; upgrade Headrace"),
+        })?;
+        Ok(Self { items, lists })
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.lists
+            .as_ref()
+            .map_or(self.items.len(), |lists| lists.valid.len())
+    }
+
+    #[inline]
+    pub(super) fn is_list(&self) -> bool {
+        self.lists.is_some()
+    }
+
+    /// The column's type, as the config writes it.
+    pub(super) fn type_name(&self) -> String {
+        let item = self.items.type_name();
+        if self.is_list() {
+            format!("list<{item}>")
+        } else {
+            item.into()
+        }
+    }
+
+    /// Adds a row. For a list column, text is a list written in a cell and a number is a list of one.
+    #[inline(always)]
+    pub(super) fn push(&mut self, cell: Cell, spelling: &Spelling) -> Result<(), Misfit> {
+        if self.is_list() {
+            self.push_list(cell, spelling)
+        } else {
+            self.items.push(cell, spelling)
+        }
+    }
+
+    fn push_list(&mut self, cell: Cell, spelling: &Spelling) -> Result<(), Misfit> {
+        let of_strings = self.items.is_string();
+        let valid = match cell {
+            Cell::Null | Cell::Number(b"NaN") => false,
+            Cell::Text(text) if !of_strings && value::is_null(value::trim(text)) => false,
+            Cell::Text(text) => {
+                let separator = spelling.list_separator.as_deref();
+                list::split(text, separator, of_strings, |item| {
+                    self.push_item(item, spelling)
+                })?;
+                true
+            }
+            _ => self.push_item(cell, spelling).map(|()| true)?,
+        };
+        self.end_list(valid);
+        Ok(())
+    }
+
+    /// How many items the list being written has.
+    #[inline]
+    pub(super) fn open_items(&self) -> usize {
+        let closed = self.lists.as_ref().and_then(|lists| lists.offsets.last());
+        self.items.len() - closed.map_or(0, |&offset| offset as usize)
+    }
+
+    /// Adds an item to the list being written.
+    #[inline]
+    pub(super) fn push_item(&mut self, cell: Cell, spelling: &Spelling) -> Result<(), Misfit> {
+        if self.open_items() == MAX_LIST_ITEMS {
+            return Err(Misfit::TooManyItems);
+        }
+        self.items.push(cell, spelling)
+    }
+
+    #[inline]
+    pub(super) fn end_list(&mut self, valid: bool) {
+        if let Some(lists) = &mut self.lists {
+            lists.offsets.push(self.items.len() as i32);
+            lists.valid.push(valid);
+        }
+    }
+
+    #[inline]
+    pub(super) fn push_null(&mut self) {
+        if self.is_list() {
+            self.end_list(false)
+        } else {
+            self.items.push_null()
+        }
+    }
+
+    /// Takes back all but the first `rows` rows, and any list being written.
+    pub(super) fn truncate(&mut self, rows: usize) {
+        let mut items = rows;
+        if let Some(lists) = &mut self.lists {
+            lists.offsets.truncate(rows + 1);
+            lists.valid.truncate(rows);
+            items = lists.offsets[rows] as usize;
+        }
+        self.items.truncate(items);
+    }
+
+    /// Hands over the rows so far, and starts afresh.
+    pub(super) fn finish(&mut self) -> ArrayRef {
+        let items = self.items.finish();
+        let Some(lists) = &mut self.lists else {
+            return items;
+        };
+        let offsets = take_offsets(&mut lists.offsets);
+        Arc::new(ListArray::new(
+            lists.item.clone(),
+            offsets,
+            items,
+            take_nulls(&mut lists.valid),
+        ))
+    }
+}
