@@ -15,6 +15,8 @@ pub mod decode;
 mod entry;
 mod error;
 pub mod files;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod join;
 mod kafka;
 mod log;

@@ -10,9 +10,8 @@ use headrace_table::{Keys, RangeSet, Table};
 
 use super::import::Importer;
 use super::reader::BatchSize;
-use super::rejects::Record;
 use super::send::Sender;
-use super::{FileError, Origin, Stream};
+use super::{FileError, Origin, Record, Stream};
 use crate::decode::{Rejected, push_number};
 
 pub struct Destination(Way);

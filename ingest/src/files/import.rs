@@ -9,8 +9,7 @@ use headrace_table::{Keys, MAX_BLOCK_ROWS, Progress, RangeSet, Schema, Table, Ta
 
 use super::destination::Numbered;
 use super::reader::BatchSize;
-use super::rejects::Record;
-use super::{FileError, Origin, RejectStore, claim_key};
+use super::{FileError, Origin, Record, RejectStore, claim_key};
 
 /// How often to repeat a write after a failure of the store, or a conflict that changed nothing.
 const ATTEMPTS: u32 = 6;

@@ -7,8 +7,7 @@ use tokio::sync::mpsc;
 use super::content::Content;
 use super::destination::{Destination, Numbered};
 use super::reader::FileReader;
-use super::rejects::Record;
-use super::{FileError, Origin, Source, Stream, fresh_id};
+use super::{FileError, Origin, Record, Source, Stream, fresh_id};
 use crate::decode::{DecodeError, Decoded, Options, Rejected};
 
 /// How many bad rows a report describes. All of them are counted and stored.

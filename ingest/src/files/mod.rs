@@ -26,6 +26,8 @@ pub use load::{LoadOptions, Report, load};
 pub use rejects::{Reject, RejectStore, Replay, Replayed};
 pub use source::Source;
 
+pub(crate) use rejects::Record;
+
 /// What a set of rows is, which decides their columns and their way into the table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use headrace_table::{Keys, RangeSet, Table, Timestamp};
 use serde::Serialize;
 
-pub(super) use record::Record;
+pub(crate) use record::Record;
 pub use replay::{Replay, Replayed};
 
 use super::{FileError, Origin, Stream, claim_key, fresh_id};

@@ -9,14 +9,14 @@ use crate::files::{Origin, Stream};
 const FORMAT: u8 = 1;
 
 #[derive(Debug, Clone)]
-pub(in crate::files) struct Record {
+pub(crate) struct Record {
     pub(in crate::files) origin: Origin,
     pub(in crate::files) stream: Stream,
-    pub(in crate::files) form: Form,
+    pub(crate) form: Form,
     /// When the store took it.
     pub(in crate::files) time: Timestamp,
     /// Ascending by row number.
-    pub(in crate::files) rows: Vec<Rejected>,
+    pub(crate) rows: Vec<Rejected>,
 }
 
 /// Protobuf, after one byte of format.
@@ -96,7 +96,7 @@ impl Record {
     }
 
     /// `what` names the bytes in an error.
-    pub(super) fn decode(bytes: &[u8], what: &str) -> Result<Self, TableError> {
+    pub(crate) fn decode(bytes: &[u8], what: &str) -> Result<Self, TableError> {
         match bytes.split_first() {
             Some((&FORMAT, message)) => Self::from_message(message),
             Some((&found, _)) if found > FORMAT => {

@@ -1,0 +1,34 @@
+//! Ways into private parsers, for the targets in `fuzz/`.
+
+use std::io::Cursor;
+
+use arrow_schema::SchemaRef;
+use bytes::Bytes;
+use headrace_table::Timestamp;
+
+use crate::decode::{Options, infer_text};
+use crate::entry::{Assembler, Record};
+use crate::files;
+
+pub fn infer_columns(text: &[u8]) {
+    infer_text(Box::new(Cursor::new(text.to_vec())), &Options::default()).ok();
+}
+
+/// Goes as far as the seal: only a holder of the keys can write what lies under it.
+pub fn spool_entry(bytes: &[u8]) {
+    if let Ok(Some(record)) = Record::parse(Bytes::copy_from_slice(bytes)) {
+        assert_eq!(record.encode(), bytes);
+        Assembler::default().add(0, record, Timestamp(0));
+    }
+}
+
+/// Reads what a sender may report, and then its rows as a replay would.
+pub fn rejects_record(bytes: &[u8], schema: &SchemaRef) {
+    if let Ok(record) = files::Record::decode(bytes, "the input") {
+        let rows = record
+            .rows
+            .iter()
+            .map(|row| (row.row, row.line, &row.raw[..]));
+        record.form.reread(rows, schema, &Options::default()).ok();
+    }
+}
