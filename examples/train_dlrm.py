@@ -5,6 +5,7 @@ python examples/train_dlrm.py http://127.0.0.1:7400 job.toml  # from a running s
 """
 
 import argparse
+import warnings
 from collections.abc import Iterator
 
 import torch
@@ -16,6 +17,8 @@ from torchrec.models.dlrm import DLRM
 import headrace
 
 EMBEDDING_DIM = 16
+
+warnings.filterwarnings("ignore", "Sparse invariant checks")  # about Adagrad's own tensors
 
 
 def build_model(loader: headrace.Loader) -> DLRM:
@@ -40,7 +43,6 @@ def build_model(loader: headrace.Loader) -> DLRM:
 def test_then_train(loader: headrace.Loader) -> Iterator[tuple[headrace.Batch, torch.Tensor]]:
     """Yields each batch with the logits that the model gave it before it had seen the labels."""
     torch.manual_seed(0)
-    torch.sparse.check_sparse_tensor_invariants.disable()  # the default, which warns if implicit
     model = build_model(loader)
     optimizer = torch.optim.Adagrad(
         [

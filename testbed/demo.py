@@ -99,7 +99,7 @@ def main() -> None:
         with headrace.Loader(service.url, JOB) as loader:
             sending = background.submit(produce, service.url, sends, rows_a_send, stop)
             # Without this, a producer that failed would leave the trainer waiting for ever.
-            sending.add_done_callback(lambda done: done.exception() and loader.close())
+            sending.add_done_callback(lambda done: loader.close() if done.exception() else None)
             try:
                 report_training(loader, sends * rows_a_send)
             finally:
