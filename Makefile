@@ -34,7 +34,7 @@ lint: ## rustfmt, clippy, ruff and mypy
 	@scripts/system-packages build
 	@scripts/python-packages base torch test
 	cargo fmt --all --check
-	$(CARGO) clippy $(EVERYTHING) --all-targets --features headrace/sabotage -- -D warnings
+	$(CARGO) clippy $(EVERYTHING) --all-targets --features headrace-ingest/sabotage -- -D warnings
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy

@@ -12,7 +12,7 @@ from testbed.chaos.run import run
 
 @pytest.mark.parametrize("join", [False, True], ids=["labelled", "joined"])
 def test_every_row_arrives_once_and_in_order_through_faults(tmp_path, join):
-    report = run(tmp_path, seed=1, count=24, join=join)
+    report = run(tmp_path, seed=1, count=26, join=join)
 
     assert wrong(report.findings) == {}
     assert len(report.faults) >= 18
@@ -35,7 +35,7 @@ def table_of(*ids):
     [
         (table_of(2, 1), {}),
         (table_of(1, 3, 2), {}),
-        (table_of(1), {"acknowledged but lost": 1}),
+        (table_of(1), {"acknowledged but not in the table": 1}),
         (table_of(1, 2, 3, 3), {"in the table twice": 1}),
         (table_of(1, 2, 4), {"in the table but never sent": 1}),
         ([*table_of(1), {**event(2), "_position": 1, "history": []}], {"altered": 1}),

@@ -3,17 +3,24 @@
 import argparse
 from collections.abc import Callable
 
-from testbed.bench import accelerator, importing, ingesting, memory, report
+from testbed.bench import accelerator, importing, ingesting, joining, memory, report
 from testbed.bench.reading import TITLES, Reading
 from testbed.bench.workloads import WORKLOADS
 from testbed.process import unwind_on_sigterm
 
-PARTS = ["in-process", "remote", "threads", "accelerator", "import", "ingest", "memory"]
+SPEED_PARTS = ["in-process", "remote", "threads", "accelerator", "import", "ingest"]
+# Each of these sends ten million events, so they run only when named.
+MEMORY_PARTS = ["memory", "join"]
+PARTS = SPEED_PARTS + MEMORY_PARTS
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m testbed.bench", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(PARTS)}; by default all")
+    parser.add_argument(
+        "parts",
+        nargs="*",
+        help=f"by default {', '.join(SPEED_PARTS)}; also {', '.join(MEMORY_PARTS)}",
+    )
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--contenders", nargs="+", choices=TITLES, default=list(TITLES))
     parser.add_argument("--passes", type=int, default=3, help="timed passes; the best counts")
@@ -40,8 +47,9 @@ def main() -> None:
         "import": lambda: importing.measure(arguments.passes),
         "ingest": ingesting.measure,
         "memory": memory.measure,
+        "join": joining.measure,
     }
-    for part in ["machine", *(arguments.parts or PARTS)]:
+    for part in ["machine", *(arguments.parts or SPEED_PARTS)]:
         text = measures[part]()
         print(f"\n## {part}\n\n{text}\n", flush=True)
         if arguments.update_docs:

@@ -17,7 +17,7 @@ Findings = dict[str, int]
 def audit_table(ledger: Ledger, rows: Sequence[Row]) -> Findings:
     copies = Counter(row["id"] for row in rows)
     return {
-        "acknowledged but lost": len(ledger.acknowledged - copies.keys()),
+        "acknowledged but not in the table": len(ledger.acknowledged - copies.keys()),
         "in the table twice": len(rows) - len(copies),
         "in the table but never sent": len(copies.keys() - ledger.acknowledged - ledger.in_doubt),
         "altered": sum({name: row[name] for name in COLUMNS} != event(row["id"]) for row in rows),

@@ -10,7 +10,7 @@ from testbed.chaos.events import COLUMNS, JOIN
 from testbed.chaos.link import Link
 from testbed.checkout import BINARY
 from testbed.kafka import Broker
-from testbed.process import Process
+from testbed.process import Process, free_port
 from testbed.project import Project, Role
 
 SABOTAGE_BINARY = BINARY.with_name("headrace-sabotage")
@@ -61,7 +61,13 @@ def running_cluster(folder: Path, join: bool, sabotage: str | None) -> Iterator[
         compactors = [project.start("compact", "--config", config, env=env) for config in configs]
         master = project.start("master")
         to_master = [link(master.port) for _ in range(2)]
-        workers = [project.start("worker", "--master", each.url) for each in to_master]
+        to_workers = [link(free_port()) for _ in range(2)]
+        workers = [
+            project.start(
+                "worker", "--master", up.url, "--advertise", down.url, port=down.target_port
+            )
+            for up, down in zip(to_master, to_workers, strict=True)
+        ]
 
         yield Cluster(
             project,
@@ -78,5 +84,6 @@ def running_cluster(folder: Path, join: bool, sabotage: str | None) -> Iterator[
                 "roles to Kafka": [to_kafka],
                 "worker to master": to_master,
                 "trainers to master": [link(master.port)],
+                "trainers to worker": to_workers,
             },
         )

@@ -1,8 +1,9 @@
-"""Deals faults from a shuffled deck, so that even a short run meets every kind.
+"""Deals faults from a shuffled deck, so that even a short run meets most kinds.
 
 Faults overlap, but a target has one at a time, and each is healed after a random while.
 """
 
+import math
 import random
 import shutil
 import time
@@ -22,6 +23,7 @@ SHORT_SECONDS = (0.1, 1.5)
 # Long enough for leases and requests to time out.
 LONG_SECONDS = (5.0, 12.0)
 LONG_SHARE = 0.06
+BROKER_SETTLES_SECONDS = 8
 
 
 @dataclass
@@ -61,6 +63,8 @@ class Faults:
     def __init__(self, cluster: Cluster, trainers: Trainers, seed: int, join: bool) -> None:
         self.dealt: Counter[str] = Counter()
         self._cluster = cluster
+        (self._broker,) = cluster.processes["broker"]
+        self._broker_last_down = -math.inf
         self._trainers = trainers
         self._join = join
         self._random = random.Random(seed)
@@ -75,6 +79,7 @@ class Faults:
             self._heal_for(self._random.uniform(*SECONDS_BETWEEN_FAULTS))
             self.check_processes()
             check()
+            self._watch_broker()
             # A kind whose targets are all harmed already waits for its turn.
             kind = next((k for k in postponed if self._free(k)), None)
             if kind:
@@ -125,7 +130,14 @@ class Faults:
 
     def _free(self, kind: str) -> list[Fault]:
         harmed = [fault.target for _, fault in self._open]
+        if time.monotonic() - self._broker_last_down < BROKER_SETTLES_SECONDS:
+            harmed += [self._broker, *self._cluster.links["roles to Kafka"]]
         return [fault for fault in self._kinds()[kind] if fault.target not in harmed]
+
+    def _watch_broker(self) -> None:
+        """Kafka is slow to start. Harmed as often as the rest, it would hardly carry a row."""
+        if not self._broker.running() or not self._broker.ready():
+            self._broker_last_down = time.monotonic()
 
     def _strike(self, kind: str, fault: Fault) -> None:
         is_long = self._random.random() < LONG_SHARE
