@@ -6,7 +6,7 @@ import subprocess
 def make_certificate(folder):
     """Returns a PEM file with the certificate, and one with its key as well."""
     certificate, both = folder / "certificate.pem", folder / "server.pem"
-    command = "openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=127.0.0.1".split()
+    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
     names = ["-addext", "subjectAltName=IP:127.0.0.1"]
     files = ["-out", certificate, "-keyout", both]
     subprocess.run([*command, *names, *files], check=True, capture_output=True)

@@ -1,5 +1,6 @@
 //! The native half of `headrace.Producer`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_array::RecordBatch;
@@ -22,8 +23,17 @@ enum Payload<'py> {
 
 #[pyclass(frozen, module = "headrace._native")]
 struct Producer {
-    producer: headrace_client::Producer,
+    producer: Arc<headrace_client::Producer>,
     background: Background,
+}
+
+impl Drop for Producer {
+    /// Stopping the courier takes locks that a thread which `fork` did not copy may hold.
+    fn drop(&mut self) {
+        if self.background.is_forked() {
+            std::mem::forget(Arc::clone(&self.producer));
+        }
+    }
 }
 
 #[pymethods]
@@ -44,7 +54,7 @@ impl Producer {
         let background = Background::new()?;
         let starting = async move { headrace_client::Producer::new(&addresses, options) };
         Ok(Self {
-            producer: background.wait(py, starting)?.map_err(raise)?,
+            producer: Arc::new(background.wait(py, starting)?.map_err(raise)?),
             background,
         })
     }
