@@ -5,6 +5,8 @@
 //! entries leave from the front only.
 
 mod store;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::ops::Range;

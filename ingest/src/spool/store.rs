@@ -175,6 +175,15 @@ impl Store {
         written.map_err(|error| failure(&self.folder, "write to", &error))
     }
 
+    /// How often RocksDB has synced its log.
+    #[cfg(test)]
+    pub fn syncs(&self) -> u64 {
+        let report = self.db.property_value("rocksdb.dbstats").unwrap().unwrap();
+        let (_, counts) = report.split_once("Cumulative WAL:").unwrap();
+        let (counts, _) = counts.split_once(" syncs").unwrap();
+        counts.rsplit(' ').next().unwrap().parse().unwrap()
+    }
+
     fn state_family(&self) -> &ColumnFamily {
         self.db.cf_handle(STATE).expect("opened with the database")
     }
