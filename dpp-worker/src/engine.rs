@@ -214,9 +214,9 @@ fn transform(
         unlabelled: left_out.unlabelled,
         sampled_out: left_out.sampled_out,
     };
-    let column = |name: &str| match (decoded.column_by_name(name), job.schema.column_id(name)) {
+    let column = |name: &str| match (decoded.column_by_name(name), job.column_ids.get(name)) {
         (Some(column), _) => Ok(column.clone()),
-        (None, Some(id)) => Ok(fetched.decode(&[id])?.remove_column(0)),
+        (None, Some(&id)) => Ok(fetched.decode(&[id])?.remove_column(0)),
         (None, None) => Err(refused(format!("the table has no column `{name}`"))),
     };
     let rows = match depth {

@@ -1,11 +1,13 @@
 //! A job bound to a table, and the sealed copy of it that lineage relies on.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use bytes::Bytes;
 use headrace_proto::v1::{JobSpec, RecallJobReply};
 use headrace_table::{ColumnId, Keys, Schema, Table};
 use headrace_transform::{Job, JobError, Plan};
 use serde::{Deserialize, Serialize};
-use std::sync::Arc;
 
 use crate::WorkerError;
 
@@ -20,8 +22,9 @@ pub struct BoundJob {
     pub plan: Plan,
     pub spec: JobSpec,
     pub(crate) schema: Arc<Schema>,
+    /// The columns that the plan reads, by name.
+    pub(crate) column_ids: HashMap<String, ColumnId>,
     pub(crate) select_columns: Vec<ColumnId>,
-    /// Those and the columns of the features.
     pub(crate) all_columns: Vec<ColumnId>,
 }
 
@@ -35,16 +38,16 @@ struct StoredJob {
 impl BoundJob {
     pub fn bind(job: Job, table_id: &str, schema: Arc<Schema>) -> Result<Self, JobError> {
         let plan = Plan::bind(&job, &schema.to_arrow_with_system())?;
-        let ids = |names: &[String]| -> Vec<ColumnId> {
-            names
-                .iter()
-                .filter_map(|name| schema.column_id(name))
-                .collect()
-        };
-        let select_columns = ids(plan.select_columns());
-        let mut all_columns = [select_columns.clone(), ids(plan.value_columns())].concat();
+        let names = plan.select_columns().iter().chain(plan.value_columns());
+        let column_ids: HashMap<_, _> = names
+            .filter_map(|name| Some((name.clone(), schema.column_id(name)?)))
+            .collect();
+        let select_columns = plan.select_columns().iter();
+        let select_columns = select_columns
+            .filter_map(|name| column_ids.get(name).copied())
+            .collect();
+        let mut all_columns: Vec<_> = column_ids.values().copied().collect();
         all_columns.sort_unstable();
-        all_columns.dedup();
         // A column that is retired and added again has the same name but other values.
         let mut digest = blake3::Hasher::new();
         digest.update(&plan.digest());
@@ -62,6 +65,7 @@ impl BoundJob {
             plan,
             spec,
             schema,
+            column_ids,
             select_columns,
             all_columns,
         })

@@ -38,8 +38,11 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T, Se
     let document = toml::Deserializer::parse(text).map_err(|error| {
         let line = line_of(&error);
         let found = line.and_then(|line| text.lines().nth(line - 1));
-        let hint = if found.is_some_and(|found| found.contains(['“', '”', '‘', '’'])) {
+        let has = |marks: &[char]| found.is_some_and(|found| found.contains(marks));
+        let hint = if has(&['“', '”', '‘', '’']) {
             "; use straight quotes, not curly ones"
+        } else if has(&['\u{a0}']) {
+            "; the line has a no-break space, so type its spaces again"
         } else {
             ""
         };
@@ -112,5 +115,20 @@ fn reword(message: &str) -> String {
         };
         return format!("unknown {noun} `{name}`; {remedy}");
     }
-    message.to_owned()
+    let Some((found, expected)) = message.rsplit_once(", expected ") else {
+        return message.to_owned();
+    };
+    let expected = match expected {
+        "u8" | "u16" | "u32" | "u64" | "usize" => {
+            "a whole number, 0 or more, that is not too large"
+        }
+        "i32" | "i64" => "a whole number",
+        "f32" | "f64" => "a number",
+        _ if expected.starts_with("a nonzero u") => {
+            "a whole number, 1 or more, that is not too large"
+        }
+        _ if expected.starts_with("struct ") => "a table of keys",
+        other => other,
+    };
+    format!("{found}, expected {expected}")
 }

@@ -26,12 +26,8 @@ pub async fn serve(
 ) -> Result<()> {
     let is_loopback = listener.local_addr()?.ip().is_loopback();
     let routes = routes
-        .fallback(async || {
-            (
-                StatusCode::NOT_FOUND,
-                "no role on this port has that route\n",
-            )
-        })
+        // With no body, gRPC clients read this as "unimplemented".
+        .fallback(async || StatusCode::NOT_FOUND)
         .layer(axum::middleware::from_fn_with_state(
             is_loopback,
             guard::refuse_other_sites,

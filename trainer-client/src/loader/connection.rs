@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use headrace_master::Master;
 use headrace_proto::v1::PickWorkerRequest;
@@ -27,6 +27,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 const MASTER_PATIENCE: Duration = Duration::from_secs(10);
 /// For the first worker asked. It doubles with each that runs out, in case the split is just slow.
 const WORKER_PATIENCE: Duration = Duration::from_secs(10);
+const SILENCE_REMEMBERED: Duration = Duration::from_secs(10);
 const WORKERS_KEPT: usize = 4096;
 
 pub struct Connection {
@@ -40,6 +41,8 @@ pub struct Connection {
     /// Leads to the master, and to a worker that has no address of its own.
     link: Link,
     workers: Mutex<HashMap<String, Link>>,
+    /// When each worker last failed to answer. Splits planned on one need not each wait to find out.
+    silent: Mutex<HashMap<String, Instant>>,
     _stop_local_roles: DropGuard,
 }
 
@@ -85,6 +88,7 @@ impl Connection {
             address,
             link,
             workers: Mutex::default(),
+            silent: Mutex::default(),
             _stop_local_roles: guard,
         }))
     }
@@ -132,6 +136,7 @@ impl Connection {
         let obstacle = self.waits.obstacle();
         let (mut avoid, mut refusals) = (Vec::new(), HashMap::<String, Status>::new());
         let mut patience = WORKER_PATIENCE;
+        avoid.extend(first.take_if(|address| self.was_silent(address)));
         loop {
             let address = match first.take() {
                 Some(address) => address,
@@ -141,7 +146,10 @@ impl Connection {
                 }
             };
             match within(patience, call(self.worker_at(&address)?)).await {
-                Ok(reply) => return Ok(reply),
+                Ok(reply) => {
+                    self.silent.lock().remove(&address);
+                    return Ok(reply);
+                }
                 Err(status) if is_retryable(&status) || status.code() == Code::Unimplemented => {
                     let worker = if address.is_empty() {
                         &self.address
@@ -152,6 +160,7 @@ impl Connection {
                         "the worker at {worker} gives no rows: {}",
                         cause_of(&status)
                     ));
+                    self.silent.lock().insert(address.clone(), Instant::now());
                     if status.code() == Code::DeadlineExceeded {
                         patience = patience.saturating_mul(2);
                     }
@@ -188,6 +197,12 @@ impl Connection {
             avoid.retain(|address| refusals.contains_key(address));
             tokio::time::sleep(RETRY_PAUSE).await;
         }
+    }
+
+    fn was_silent(&self, address: &str) -> bool {
+        let mut silent = self.silent.lock();
+        silent.retain(|_, since| since.elapsed() < SILENCE_REMEMBERED);
+        silent.contains_key(address)
     }
 
     fn worker_at(&self, address: &str) -> Result<WorkerClient<Link>, LoaderError> {

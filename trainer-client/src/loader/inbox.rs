@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use headrace_table::{BlockId, Position};
+use headrace_table::BlockId;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -31,7 +31,7 @@ pub struct Inbox {
 
 struct OpenParcel {
     cuts: std::vec::IntoIter<Ready>,
-    passed: Option<Position>,
+    news: News,
     _budget: OwnedSemaphorePermit,
 }
 
@@ -68,8 +68,8 @@ impl Inbox {
             if let Some(cut) = self.open.as_mut().and_then(|parcel| parcel.cuts.next()) {
                 return Ok(Some(cut));
             }
-            if let Some(passed) = self.open.take().and_then(|parcel| parcel.passed) {
-                presence.move_to(passed);
+            if let Some(parcel) = self.open.take() {
+                self.finish(&parcel.news, stats, presence);
             }
             match self.open_next_parcel(stats).await {
                 Ok(true) => {}
@@ -107,7 +107,7 @@ impl Inbox {
             }
             self.open = Some(OpenParcel {
                 cuts: fetched.cuts.into_iter(),
-                passed: news.passed,
+                news,
                 _budget: budget,
             });
         }
@@ -115,7 +115,6 @@ impl Inbox {
     }
 
     fn count(&mut self, fetched: &Fetched, news: &News, stats: &mut LoaderStats) {
-        let warn = |text| (self.connection.waits.notify)(Notice::Data(text));
         stats.filtered += news.counts.filtered;
         stats.unlabelled += news.counts.unlabelled;
         stats.sampled_out += news.counts.sampled_out;
@@ -123,7 +122,7 @@ impl Inbox {
             self.uncounted = BlockId(block.0 + 1);
             for (feature, count) in tensors.replaced() {
                 if !stats.replaced.contains_key(feature) {
-                    warn(format!(
+                    self.warn(format!(
                         "the feature `{feature}` has values that are NaN or infinite, which became 0; \
                          clamp or filter its input"
                     ));
@@ -131,12 +130,23 @@ impl Inbox {
                 *stats.replaced.entry(feature.clone()).or_default() += count;
             }
         }
+    }
+
+    /// Acts on what is true only once a parcel's steps have been taken.
+    fn finish(&self, news: &News, stats: &mut LoaderStats, presence: &Presence) {
+        if let Some(passed) = news.passed {
+            presence.move_to(passed);
+        }
         if news.left_over > 0 {
             stats.left_over += news.left_over as u64;
-            warn(format!(
+            self.warn(format!(
                 "the run's last rows ({}) were too few for every rank to have one; they stay ahead of the cursor",
                 news.left_over
             ));
         }
+    }
+
+    fn warn(&self, text: String) {
+        (self.connection.waits.notify)(Notice::Data(text));
     }
 }
