@@ -358,7 +358,9 @@ mod tests {
                 }
             };
             check(map(&x, math::ln), math::ln, f64::ln);
-            check(map(&x, math::ln_1p), math::ln_1p, f64::ln_1p);
+            let mut logs = x.clone();
+            math::ln_1p(&mut logs);
+            check(logs, |mut x| { math::ln_1p(std::slice::from_mut(&mut x)); x }, f64::ln_1p);
             check(map(&x, math::exp_m1), math::exp_m1, f64::exp_m1);
         }
     }

@@ -6,6 +6,8 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
+use crate::simd;
+
 const MANTISSA_BITS: u32 = 52;
 const MANTISSA: u64 = (1 << MANTISSA_BITS) - 1;
 const EXPONENT_BIAS: u64 = 1023;
@@ -23,17 +25,28 @@ fn split(x: f64) -> (f64, u64) {
     )
 }
 
-/// ln((1 + f) × 2^k), by ln(1 + f) = 2 atanh(s) = 2 (s + s³/3 + s⁵/5 + …) with s = f / (2 + f).
+/// The `s` for which ln(1 + f) = 2 atanh(s) = 2 (s + s³/3 + s⁵/5 + …).
 #[inline(always)]
-fn ln_reduced(f: f64, biased_k: u64) -> f64 {
-    let k = f64::from_bits(TWO_TO_52.to_bits() | biased_k) - (TWO_TO_52 + EXPONENT_BIAS as f64);
-    let s = f / (2.0 + f);
+fn atanh_argument(f: f64) -> f64 {
+    f / (2.0 + f)
+}
+
+/// ln(1 + f), for 1 + f from √½ to √2.
+#[inline(always)]
+fn ln_near_one(f: f64, s: f64) -> f64 {
     let z = s * s;
     let (z2, z4) = (z * z, (z * z) * (z * z));
     let low = (2.0 / 3.0 + z * (2.0 / 5.0)) + z2 * (2.0 / 7.0 + z * (2.0 / 9.0));
     let high = (2.0 / 11.0 + z * (2.0 / 13.0)) + z2 * (2.0 / 15.0 + z * (2.0 / 17.0));
     // 2s = f - sf, which keeps a tiny f exact.
-    k * LN_2 + (f - s * (f - z * (low + z4 * high)))
+    f - s * (f - z * (low + z4 * high))
+}
+
+/// ln(2^k)
+#[inline(always)]
+fn ln_power_of_two(biased_k: u64) -> f64 {
+    let k = f64::from_bits(TWO_TO_52.to_bits() | biased_k) - (TWO_TO_52 + EXPONENT_BIAS as f64);
+    k * LN_2
 }
 
 /// `ordinary` where ln(x) is finite.
@@ -61,18 +74,34 @@ pub(crate) fn ln(x: f64) -> f64 {
     } else {
         0.0
     };
-    with_ln_limits(x, ln_reduced(m - 1.0, k) - scaling)
+    let ln_m = ln_near_one(m - 1.0, atanh_argument(m - 1.0));
+    with_ln_limits(x, ln_power_of_two(k) + ln_m - scaling)
 }
 
-/// ln(1 + x)
+/// Replaces each x with ln(1 + x). Nearly every job does this, so it is done in several short loops
+/// over a chunk in the first-level cache: one long loop would mostly wait on its own results.
+pub(crate) fn ln_1p(values: &mut [f64]) {
+    let (mut reduced, mut arguments) = (Vec::new(), Vec::new());
+    for chunk in values.chunks_mut(256) {
+        reduced.clear();
+        arguments.clear();
+        simd::extend(&mut reduced, chunk, reduce_1p);
+        simd::extend(&mut arguments, &reduced, atanh_argument);
+        simd::update_zip(&mut reduced, &arguments, ln_near_one);
+        simd::update_zip(chunk, &reduced, |x, ln_m| {
+            with_ln_limits(1.0 + x, ln_power_of_two(split(1.0 + x).1) + ln_m)
+        });
+    }
+}
+
+/// The f for which 1 + x = (1 + f) × 2^k.
 #[inline(always)]
-pub(crate) fn ln_1p(x: f64) -> f64 {
+fn reduce_1p(x: f64) -> f64 {
     let sum = 1.0 + x;
     let (m, k) = split(sum);
     // Put back what rounding the sum lost, scaled by 2^-k as the sum was.
     let twice_scale = f64::from_bits((2 * EXPONENT_BIAS + 1).wrapping_sub(k) << MANTISSA_BITS);
-    let lost = (x - (sum - 1.0)) * (0.5 * twice_scale);
-    with_ln_limits(sum, ln_reduced((m - 1.0) + lost, k))
+    (m - 1.0) + (x - (sum - 1.0)) * (0.5 * twice_scale)
 }
 
 /// e^x - 1, as 2^k (e^r - 1) + (2^k - 1) with r within ±ln(2)/2.

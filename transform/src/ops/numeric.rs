@@ -19,7 +19,7 @@ impl Formula {
         let mut x = values.into_floats();
         match self {
             Self::Clamp { min, max } => simd::update(&mut x, move |x| clamp(x, min, max)),
-            Self::Log1p => simd::update(&mut x, math::ln_1p),
+            Self::Log1p => math::ln_1p(&mut x),
             Self::Log { offset }
             | Self::BoxCox {
                 lambda: 0.0,
