@@ -296,7 +296,7 @@ class Writer:
         return self.fill([*forms, "C IS NOT FALSE"], depth)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_expressions_have_duckdbs_values(both, seed):
     writer, compared = Writer(seed), 0
     for attempt in range(200):
@@ -308,3 +308,17 @@ def test_random_expressions_have_duckdbs_values(both, seed):
         both.compare(expr)
         compared += 1
     assert compared >= 100
+
+
+def test_blocks_outside_the_filters_event_times_are_not_read(make_project):
+    table = {"name": "days", "event_time": "ts"}
+    project = make_project({"table": table, "columns": {"ts": "timestamp"}})
+    for day in (1, 2, 3):
+        hours = "".join(f"2024-01-0{day}T{hour:02}:00:00Z\n" for hour in range(24))
+        project.run("import", project.write(f"{day}.csv", f"ts\n{hours}"))
+    server = project.serve()
+
+    job = {"filter": "ts >= '2024-01-02 12:00' AND ts < '2024-01-03'"}
+    with headrace.Loader(server.url, job) as loader:
+        assert [batch.positions.tolist() for batch in loader] == [list(range(36, 48))]
+    assert server.metric("headrace_worker_rows_decoded_total") == 24

@@ -3,8 +3,11 @@
 //! Each has one canonical form, so that `0` and `0.0` give a feature the same digest.
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::marker::PhantomData;
 
-use serde::{Deserialize, Serialize};
+use serde::de::{SeqAccess, Visitor, value::SeqAccessDeserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// A finite number. Whole numbers are always `Int`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -154,4 +157,50 @@ impl Buckets {
             }
         }
     }
+}
+
+/// Any 64 bits, written signed or unsigned.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "SignedOrNot")]
+pub(crate) struct Salt(pub u64);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a salt or seed must be a 64-bit integer")]
+enum SignedOrNot {
+    Unsigned(u64),
+    Signed(i64),
+}
+
+impl From<SignedOrNot> for Salt {
+    fn from(written: SignedOrNot) -> Self {
+        match written {
+            SignedOrNot::Unsigned(salt) => Self(salt),
+            SignedOrNot::Signed(salt) => Self(salt as u64),
+        }
+    }
+}
+
+pub(super) fn optional_seed<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+    Ok(Option::<Salt>::deserialize(from)?.map(|salt| salt.0))
+}
+
+/// A list of tables. Forgetting its second pair of brackets is common, so the error says how.
+pub(super) fn tables<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> Result<Vec<T>, D::Error> {
+    struct Tables<T>(PhantomData<T>);
+
+    impl<'de, T: Deserialize<'de>> Visitor<'de> for Tables<T> {
+        type Value = Vec<T>;
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("a list; write `[[key]]` with double brackets, or `key = [{ … }]`")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {
+            Vec::deserialize(SeqAccessDeserializer::new(items))
+        }
+    }
+
+    from.deserialize_seq(Tables(PhantomData))
 }

@@ -13,7 +13,7 @@ use headrace_settings::{Span, parse_json, parse_toml};
 use serde::{Deserialize, Serialize};
 
 pub use bound::Bound;
-pub(crate) use literal::{Buckets, Literal, Names, Number};
+pub(crate) use literal::{Buckets, Literal, Names, Number, Salt};
 pub(crate) use op::{Op, Score};
 
 use crate::JobError;
@@ -39,6 +39,7 @@ pub struct Job {
     pub end: Option<Bound>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub filter: Option<String>,
+    #[serde(default, deserialize_with = "literal::optional_seed")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shuffle_seed: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -55,13 +56,13 @@ pub struct Job {
     pub(crate) downsample: Option<Downsample>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) split: Option<Split>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "literal::tables")]
     pub(crate) features: Vec<Group>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "literal::tables")]
     pub(crate) labels: Vec<Group>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "literal::tables")]
     pub(crate) dense: Vec<Group>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "literal::tables")]
     pub(crate) sparse: Vec<Group>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) artifact: Option<Pin>,
@@ -89,7 +90,7 @@ pub enum IdType {
 
 /// One `[[features]]`, `[[labels]]`, `[[dense]]` or `[[sparse]]` entry.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table with `columns` or `expr`")]
 pub(crate) struct Group {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
@@ -97,38 +98,41 @@ pub(crate) struct Group {
     pub columns: Names,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expr: Option<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "literal::tables")]
     pub ops: Vec<Op>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub table: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table such as { rate = 0.1 }")]
 pub(crate) struct Sample {
     pub rate: f64,
     #[serde(default)]
-    pub seed: u64,
+    pub seed: Salt,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table such as { rate = 0.1 }")]
 pub(crate) struct Downsample {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
     pub rate: f64,
     #[serde(default)]
-    pub seed: u64,
+    pub seed: Salt,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a table such as { key = 'user', holdout = 0.1, part = 'train' }"
+)]
 pub(crate) struct Split {
     pub key: String,
     pub holdout: f64,
     pub part: Part,
     #[serde(default)]
-    pub seed: u64,
+    pub seed: Salt,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -7,13 +7,18 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Buckets, Literal, Names, Number};
+use super::{Buckets, Literal, Names, Number, Salt};
 
 /// The longest list that a table holds, and so the most that a size need be.
 const MAX_ITEMS: usize = 65_536;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
+#[serde(
+    tag = "op",
+    rename_all = "snake_case",
+    deny_unknown_fields,
+    expecting = r#"an operator, such as { op = "log1p" }"#
+)]
 pub(crate) enum Op {
     FillNull {
         value: Literal,
@@ -95,27 +100,6 @@ pub(crate) enum Op {
         max_size: Option<u32>,
         oov_buckets: Option<u32>,
     },
-}
-
-/// Any 64 bits, written signed or unsigned.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(from = "WrittenSalt")]
-pub(crate) struct Salt(pub u64);
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "`salt` must be a 64-bit integer")]
-enum WrittenSalt {
-    Unsigned(u64),
-    Signed(i64),
-}
-
-impl From<WrittenSalt> for Salt {
-    fn from(written: WrittenSalt) -> Self {
-        match written {
-            WrittenSalt::Unsigned(salt) => Self(salt),
-            WrittenSalt::Signed(salt) => Self(salt as u64),
-        }
-    }
 }
 
 /// How `overlap` compares two lists' distinct ids.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Plan, order};
 use crate::graph::{self, StepId, glob::POSITION};
-use crate::job::Part;
+use crate::job::{Part, Salt};
 use crate::ops::hash::mix;
 use crate::output::{Picked, dense};
 use crate::sql::Expr;
@@ -110,8 +110,8 @@ enum Draw {
 
 impl Draw {
     /// Which of `ids` fall within `share` of all ids.
-    fn within(self, ids: &[i64], share: f64, seed: u64) -> BooleanBuffer {
-        let salt = mix(seed, self as u64);
+    fn within(self, ids: &[i64], share: f64, seed: Salt) -> BooleanBuffer {
+        let salt = mix(seed.0, self as u64);
         let limit = (share * (1u64 << 53) as f64) as u64;
         simd::test(
             ids,

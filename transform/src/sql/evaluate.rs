@@ -61,6 +61,9 @@ impl Stage {
             Self::And(_) => matters & &!&value.is(false),
             Self::Or(_) => matters & &!&value.is(true),
             Self::Coalesce(_) => matters & &!&value.valid(),
+            Self::Arithmetic(..) | Self::Compare(..) | Self::NullIf { .. } => {
+                matters & &value.valid()
+            }
             _ => matters.clone(),
         };
         let mut operands = Vec::new();

@@ -262,6 +262,7 @@ impl Parser<'_, '_> {
 
     /// A column or feature. Nested JSON gives columns dotted names, which need no quotes.
     fn name(&mut self) -> Parsed {
+        let may_be_a_string = comparison(self.tokens.previous()).is_some();
         let is_operator = matches!(self.tokens.keyword(0).as_str(), "AND" | "OR");
         let (Token::Word(first), false) = (self.tokens.peek(0).clone(), is_operator) else {
             return Err(self.tokens.expected("a column or a value"));
@@ -272,9 +273,12 @@ impl Parser<'_, '_> {
             name = format!("{name}.{}", part.value);
             self.tokens.skip(2);
         }
-        let (index, ty) = (self.resolve)(&name).map_err(|problem| match first.quote_style {
-            Some(_) => format!("{problem} (a string takes single quotes)"),
-            None => problem,
+        let (index, ty) = (self.resolve)(&name).map_err(|problem| {
+            if may_be_a_string || first.quote_style.is_some() {
+                format!("{problem} (a string takes single quotes)")
+            } else {
+                problem
+            }
         })?;
         Ok(Expr::input(index, ty))
     }

@@ -43,6 +43,12 @@ impl Tokens {
             .map_or(&Token::EOF, |token| &token.token)
     }
 
+    pub fn previous(&self) -> &Token {
+        self.tokens
+            .get(self.next.wrapping_sub(1))
+            .map_or(&Token::EOF, |token| &token.token)
+    }
+
     /// The upper-case form of an unquoted word, or else nothing.
     pub fn keyword(&self, ahead: usize) -> String {
         match self.peek(ahead) {

@@ -53,6 +53,24 @@ fn misspellings_get_the_near_miss() {
 }
 
 #[test]
+fn wrong_shapes_are_shown_the_right_one() {
+    refused(
+        "[sparse]\ncolumns = ['i32']",
+        &["line 1", "double brackets"],
+    );
+    refused(
+        "labels = ['flag']",
+        &["labels[0]", "a table with `columns`"],
+    );
+    refused("sample = 0.1", &["{ rate = 0.1 }"]);
+    refused(
+        &group("dense", "f32", "'log1p'"),
+        &["dense[0].ops[0]", r#"{ op = "log1p" }"#],
+    );
+    refused("filter = 'text = de'", &["single quotes"]);
+}
+
+#[test]
 fn settings_out_of_range_are_refused() {
     refused("batch_size = 0", &["batch_size", "from 1"]);
     refused("start = 'yesterday'", &["RFC 3339"]);

@@ -182,7 +182,7 @@ fn digests_change_with_meaning_alone() {
         ("min = 0", "min = 0.0", true, true),
         ("f32 >= 4", "F32>=4 -- stars", true, true),
         ("'de'", "'DE'", false, true),
-        ("seed = 7", "seed = 8", false, true),
+        ("seed = 7", "seed = -7", false, true),
         ("\"int32\"", "\"int64\"", false, true),
         ("passthrough = [\"text\"]", "", false, true),
         ("follow = true", "sample = { rate = 0.5 }", false, true),
