@@ -27,11 +27,11 @@ pub(crate) use self::gap::accept_gap;
 pub(crate) use self::metrics::Metrics;
 pub(crate) use self::screen::Arrival;
 use self::session::Session;
-use crate::JoinConfig;
 use crate::budget::Budget;
 use crate::error::{PipelineError, Result};
 use crate::log::Log;
 use crate::topics::Topics;
+use crate::{JoinConfig, join};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
@@ -66,6 +66,7 @@ impl Compactor {
                 Err(PipelineError::Table(TableError::Conflict(reason))) => {
                     self.metrics.conflicts.inc();
                     tracing::warn!("another writer came first ({reason}); reading on from there");
+                    stop.run_until_cancelled(self.stand_by()).await;
                 }
                 Err(error) if error.is_retryable() => tracing::warn!("{error}"),
                 done => return done,
@@ -74,6 +75,18 @@ impl Compactor {
             if stop.run_until_cancelled(pause).await.is_none() {
                 return Ok(());
             }
+        }
+    }
+
+    /// Rebuilding a join is too costly to do after every lost race, so the loser waits until the
+    /// winner has missed a heartbeat.
+    async fn stand_by(&self) {
+        let patience = schedule::longest_pause(self.commit_interval) * 3 / 2;
+        let mut seen = None;
+        while self.join.is_some() && seen != Some(join::checkpoints_made(&self.table)) {
+            seen = Some(join::checkpoints_made(&self.table));
+            tokio::time::sleep(patience).await;
+            _ = self.table.refresh().await;
         }
     }
 

@@ -6,6 +6,11 @@ use tokio::time::Instant;
 
 const SLOWEST_HEARTBEAT: Duration = Duration::from_secs(2);
 
+/// The longest that a healthy compactor goes without a commit.
+pub(super) fn longest_pause(interval: Duration) -> Duration {
+    interval.max(SLOWEST_HEARTBEAT)
+}
+
 pub(super) struct Schedule {
     interval: Duration,
     last_commit: Instant,
@@ -25,7 +30,7 @@ impl Schedule {
     /// matter most just after the last rows, so they slow down as a stream stays idle.
     pub fn due(&self, has_rows: bool) -> Instant {
         let idle = self.last_commit - self.last_rows;
-        let heartbeat = (idle / 8).clamp(self.interval, self.interval.max(SLOWEST_HEARTBEAT));
+        let heartbeat = (idle / 8).clamp(self.interval, longest_pause(self.interval));
         self.last_commit + if has_rows { self.interval } else { heartbeat }
     }
 

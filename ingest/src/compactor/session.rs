@@ -275,11 +275,18 @@ impl<'a> Session<'a> {
     async fn commit(&mut self) -> Result<()> {
         let Compactor { table, metrics, .. } = self.compactor;
         let (began, had_rows) = (Instant::now(), self.draft.has_rows());
+        let read = Self::read_through(&self.cursors);
+        if !self.is_full() && (self.join.as_ref()).is_some_and(|join| join.is_rebuilding(&read)) {
+            // A bare heartbeat fences no one. Two compactors that fenced each other while they
+            // rebuilt would never finish.
+            persist(self.stop, || table.commit(Vec::new(), Progress::default())).await?;
+            self.schedule.committed(began, false);
+            return Ok(());
+        }
         self.abandon_unfinished();
         let mut draft = std::mem::take(&mut self.draft);
         let safe = self.record_offsets(&mut draft.progress);
         if let Some(join) = &mut self.join {
-            let read = Self::read_through(&self.cursors);
             join.record(read, &safe, &mut draft.progress);
         }
 

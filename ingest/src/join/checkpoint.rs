@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use headrace_table::{Progress, Source, Timestamp};
+use headrace_table::{Progress, Source, Table, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::watermarks::{Lane, LaneId};
@@ -53,6 +53,11 @@ impl Checkpoint {
         (progress.offsets).insert(SOURCE.into(), self.number..self.number + 1);
         self.number += 1;
     }
+}
+
+/// Rises with every commit of a compactor that is running the join.
+pub(crate) fn checkpoints_made(table: &Table) -> u64 {
+    table.offset(SOURCE).unwrap_or(0)
 }
 
 /// After a gap, the records behind a checkpoint may be gone or elsewhere. This makes the join stop

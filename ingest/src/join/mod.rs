@@ -21,7 +21,7 @@ use headrace_table::{Progress, Source, Timestamp};
 use tokio::time::Instant;
 
 use self::checkpoint::Checkpoint;
-pub(crate) use self::checkpoint::forget_what_was_read;
+pub(crate) use self::checkpoint::{checkpoints_made, forget_what_was_read};
 pub(crate) use self::key::JoinKey;
 use self::matcher::Matcher;
 pub(crate) use self::roster::Run;
@@ -124,6 +124,12 @@ impl Join {
         Some(self.held.get(source)?.front()?.offset)
     }
 
+    /// Whether records that the last checkpoint held are still to be read again.
+    pub fn is_rebuilding(&self, read: &Offsets) -> bool {
+        let behind = |(source, offset)| read.get(source) < Some(offset);
+        self.checkpoint.read_through.iter().any(behind)
+    }
+
     /// When [`Self::release`] should next be called.
     pub fn due(&self) -> Instant {
         self.next_release
@@ -134,8 +140,7 @@ impl Join {
         let began = Instant::now();
         let listened = (began - self.last_release).min(2 * self.interval);
         (self.last_release, self.next_release) = (began, began + self.interval);
-        let behind = |(source, offset)| read.get(source) < Some(offset);
-        if self.checkpoint.read_through.iter().any(behind) {
+        if self.is_rebuilding(read) {
             return Ok(());
         }
         let Some(watermark) = self.find_watermark(listened).await? else {

@@ -14,7 +14,7 @@ use futures::stream::BoxStream;
 use parking_lot::Mutex;
 use rdkafka::config::{ClientConfig, FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::ConsumerContext;
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientContext, Message};
 
 pub(crate) use self::reader::{Fetched, FirstOffset, Reached, TopicReader};
@@ -147,8 +147,11 @@ impl ClientContext for Reporter {
         }
     }
 
-    fn error(&self, _: KafkaError, reason: &str) {
-        self.warn(reason);
+    fn error(&self, error: KafkaError, reason: &str) {
+        // That summary would crowd out each broker's own error, which gives the cause.
+        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+            self.warn(reason);
+        }
     }
 }
 

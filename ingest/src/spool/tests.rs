@@ -61,7 +61,9 @@ async fn a_released_backlog_gives_its_disk_back() {
     }
     let on_disk = || -> u64 {
         let files = std::fs::read_dir(folder.path()).unwrap();
-        files.map(|file| file.unwrap().metadata().unwrap().len()).sum()
+        files
+            .map(|file| file.unwrap().metadata().unwrap().len())
+            .sum()
     };
     spool.release(399);
     drop(spool);

@@ -81,7 +81,9 @@ pub struct FaultyStore {
 
 impl FaultyStore {
     async fn crash_point(&self, name: String) {
-        if self.dice.crash(&name, 40) {
+        // Most writes are commits, so the others get shorter odds.
+        let one_in = if name.ends_with("log") { 40 } else { 15 };
+        if self.dice.crash(&name, one_in) {
             self.crashed.cancel();
             std::future::pending::<()>().await;
         }

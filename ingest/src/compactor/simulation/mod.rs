@@ -20,6 +20,7 @@ use futures::future::join_all;
 use headrace_table::{BlockId, BlockReader, Environment, Keys, Schema, Table, TableConfig};
 use object_store::ObjectStore;
 use object_store::memory::InMemory;
+use tempfile::TempDir;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -61,7 +62,7 @@ impl World {
     async fn new(seed: u64, join: Option<JoinConfig>) -> Self {
         let (dice, store) = (Dice::new(seed), Arc::new(InMemory::new()));
         let env = Environment::simulated(store.clone(), seed);
-        let keys = Arc::new(Keys::generate());
+        let keys = Arc::new(repeatable_keys());
         let columns = ["id", "clicks"].map(|name| (name.into(), "int64".parse().unwrap()));
         let (config, schema) = (TableConfig::new("sim"), Schema::from_columns(columns));
         let table = Table::create_in(env.clone(), &config, schema, &keys);
@@ -193,6 +194,23 @@ impl World {
     }
 }
 
+/// Keyed hashes choose the shards, so their key must be the same in every run.
+fn repeatable_keys() -> Keys {
+    let folder = scratch_folder();
+    let path = folder.path().join("keys.toml");
+    Keys::create(&path).unwrap();
+    let text = std::fs::read_to_string(&path).unwrap();
+    let random = text.lines().find(|line| line.starts_with("identity"));
+    let zeros = format!("identity = \"{}=\"", "A".repeat(43));
+    std::fs::write(&path, text.replace(random.unwrap(), &zeros)).unwrap();
+    Keys::load(&path).unwrap()
+}
+
+/// In memory where possible, since RocksDB syncs several files whenever a join starts.
+fn scratch_folder() -> TempDir {
+    (tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir())).unwrap()
+}
+
 fn simulate(seed: u64, join: Option<&JoinConfig>) -> Outcome {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
@@ -231,9 +249,7 @@ fn every_row_lands_once_and_in_order() {
     simulate_all(0..300, None, &writes);
 }
 
-#[test]
-fn every_event_gets_each_of_its_outcomes_once() {
-    let folder = tempfile::tempdir().unwrap();
+fn click_join(folder: &TempDir) -> JoinConfig {
     let section = r#"
         key = "id"
         window = "1s"
@@ -242,12 +258,19 @@ fn every_event_gets_each_of_its_outcomes_once() {
     "#;
     let mut join: JoinConfig = headrace_settings::parse_toml(section, "[join]").unwrap();
     join.resolve(folder.path());
-    simulate_all(0..12, Some(&join), &["put data", "put log"]);
+    join
+}
+
+#[test]
+fn every_event_gets_each_of_its_outcomes_once() {
+    let folder = scratch_folder();
+    simulate_all(0..30, Some(&click_join(&folder)), &["put data", "put log"]);
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    for seed in 0..5 {
-        assert_eq!(simulate(seed, None), simulate(seed, None));
+    let folder = scratch_folder();
+    for (seed, join) in [(1, None), (2, None), (3, Some(&click_join(&folder)))] {
+        assert_eq!(simulate(seed, join), simulate(seed, join));
     }
 }

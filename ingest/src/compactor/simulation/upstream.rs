@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 use std::num::NonZero;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::StreamExt;
@@ -35,6 +36,8 @@ pub struct Topic {
     partitions: Arc<Mutex<[Partition; PARTITIONS]>>,
     /// Not a `watch` channel, which wakes its readers in random order.
     appended: Arc<Notify>,
+    /// Lasts when the faults stop. At its worst, rebuilding a join takes several commits' time.
+    latency: Duration,
     dice: Arc<Dice>,
 }
 
@@ -43,6 +46,7 @@ impl Topic {
         Self {
             partitions: Arc::default(),
             appended: Arc::default(),
+            latency: Duration::from_millis(dice.roll(0..3) * 100),
             dice: Arc::clone(dice),
         }
     }
@@ -59,6 +63,7 @@ impl Topic {
             self.appended.notified().await;
         }
         self.dice.delay().await;
+        tokio::time::sleep(self.latency).await;
         let held = &self.partitions.lock()[partition];
         if from < held.released || self.dice.fault(200) {
             return Err(PipelineError::Unavailable("the fetch failed".into()));
