@@ -45,6 +45,7 @@ pub(crate) struct DataFile {
     pub bytes: u64,
     /// XXH3-64 of the whole file, so that it can be checked without the keys.
     pub checksum: u64,
+    /// The directory and all that follows it.
     pub footer_bytes: u64,
     /// Pages authenticate themselves, but the key material in front of the footer does not.
     pub footer_checksum: u64,

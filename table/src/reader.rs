@@ -13,38 +13,36 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use crate::encoding::{Malformed, Pages, Parsed, decode_column};
-use crate::file::{ChunkPlace, Footer, open_chunk};
+use crate::file::{ChunkPlace, Directory, open_chunk};
 use crate::{
     Block, Column, ColumnId, ColumnType, DataFile, Keys, Position, Result, Schema, Table,
     TableError,
 };
 
-const FOOTER_CACHE_BYTES: u64 = 16 << 20;
-/// A parsed footer takes less than its stored size, plus this for its key schedule.
-const FOOTER_OVERHEAD_BYTES: u64 = 1024;
-/// A footer larger than this is parsed off the async threads.
-const INLINE_FOOTER_BYTES: u64 = 64 << 10;
+const DIRECTORY_CACHE_BYTES: u64 = 16 << 20;
+/// A parsed directory takes less than the stored footer, plus this for its key schedule.
+const DIRECTORY_OVERHEAD_BYTES: u64 = 1024;
 /// Chunks this close together are read as one: the bytes between cost less than a request.
 const MAX_READ_GAP: u64 = 8 << 10;
 
-/// Clones share one cache of footers.
+/// Clones share one cache of files' directories.
 #[derive(Clone)]
 pub struct BlockReader {
     table: Table,
     keys: Arc<Keys>,
-    footers: Arc<Mutex<FooterCache>>,
+    directories: Arc<Mutex<DirectoryCache>>,
 }
 
 impl BlockReader {
     pub fn new(table: Table, keys: Arc<Keys>) -> Self {
-        let footers = FooterCache {
+        let directories = DirectoryCache {
             entries: LruCache::unbounded(),
             bytes: 0,
         };
         Self {
             table,
             keys,
-            footers: Arc::new(Mutex::new(footers)),
+            directories: Arc::new(Mutex::new(directories)),
         }
     }
 
@@ -57,18 +55,18 @@ impl BlockReader {
     ) -> Result<FetchedBlock> {
         let (env, file) = (self.table.env(), &block.file);
         let mut bytes_read = 0;
-        let cell = self.footers.lock().cell_for(file);
-        let footer = cell.get_or_try_init(|| {
+        let cell = self.directories.lock().cell_for(file);
+        let directory = cell.get_or_try_init(|| {
             bytes_read += file.footer_bytes;
-            self.read_footer(file.clone())
+            self.read_directory(file)
         });
-        let footer = footer.await?.clone();
-        let group = (footer.groups.get(usize::from(block.row_group)))
-            .filter(|group| group.rows == i64::from(block.rows))
+        let directory = directory.await?.clone();
+        let group = (directory.groups.get(usize::from(block.row_group)))
+            .filter(|group| group.rows == block.rows)
             .ok_or_else(|| env.damaged(&file.path, "its rows are not those in the log"))?;
 
         let layout_of = |id| {
-            let &(index, ty) = footer.columns.get(id)?;
+            let &(index, ty) = directory.columns.get(id)?;
             Some((index, ty, group.chunks.get(usize::from(index))?))
         };
         let wanted = columns.iter().filter_map(layout_of);
@@ -97,25 +95,19 @@ impl BlockReader {
             first: block.first,
             rows: block.rows as usize,
             shown_as: env.locate(&file.path),
-            footer,
+            directory,
             columns: fetched,
             bytes_read,
         })
     }
 
-    async fn read_footer(&self, file: Arc<DataFile>) -> Result<Arc<Footer>> {
+    async fn read_directory(&self, file: &DataFile) -> Result<Arc<Directory>> {
         self.table.check_keys(&self.keys)?;
         let env = self.table.env();
         let range = [file.footer_range()];
         let bytes = env.get_ranges(&file.path, file.bytes, &range).await?;
-        let inline = file.footer_bytes <= INLINE_FOOTER_BYTES;
-        let (shown_as, table, keys) = (env.locate(&file.path), self.table.id(), self.keys.clone());
-        let parse = move || Footer::read(&bytes[0], &file, &shown_as, table, &keys).map(Arc::new);
-        if inline {
-            parse()
-        } else {
-            env.compute(parse).await
-        }
+        let (shown_as, table) = (env.locate(&file.path), self.table.id());
+        Directory::read(&bytes[0], file, &shown_as, table, &self.keys).map(Arc::new)
     }
 }
 
@@ -158,19 +150,19 @@ fn slice_of(range: &Range<u64>, reads: &[Range<u64>], parts: &[Bytes]) -> Bytes 
 }
 
 /// Holds cells, so that blocks of one file that are fetched together read its footer once.
-struct FooterCache {
-    entries: LruCache<Arc<DataFile>, Arc<OnceCell<Arc<Footer>>>>,
+struct DirectoryCache {
+    entries: LruCache<Arc<DataFile>, Arc<OnceCell<Arc<Directory>>>>,
     bytes: u64,
 }
 
-impl FooterCache {
-    fn cell_for(&mut self, file: &Arc<DataFile>) -> Arc<OnceCell<Arc<Footer>>> {
+impl DirectoryCache {
+    fn cell_for(&mut self, file: &Arc<DataFile>) -> Arc<OnceCell<Arc<Directory>>> {
         if let Some(cell) = self.entries.get(file) {
             return cell.clone();
         }
-        let weight = |file: &DataFile| file.footer_bytes + FOOTER_OVERHEAD_BYTES;
+        let weight = |file: &DataFile| file.footer_bytes + DIRECTORY_OVERHEAD_BYTES;
         self.bytes += weight(file);
-        while self.bytes > FOOTER_CACHE_BYTES
+        while self.bytes > DIRECTORY_CACHE_BYTES
             && let Some((oldest, _)) = self.entries.pop_lru()
         {
             self.bytes -= weight(&oldest);
@@ -193,7 +185,7 @@ pub struct FetchedBlock {
     first: Position,
     rows: usize,
     shown_as: String,
-    footer: Arc<Footer>,
+    directory: Arc<Directory>,
     /// A column has no chunk if the file was written before it was added or after it was retired.
     columns: HashMap<ColumnId, (Column, Option<Chunk>)>,
     bytes_read: u64,
@@ -259,7 +251,7 @@ impl FetchedBlock {
         chunk: &Chunk,
         read: impl FnOnce(&Pages<&[u8]>) -> Parsed<T>,
     ) -> Result<T> {
-        let cipher = &self.footer.cipher;
+        let cipher = &self.directory.cipher;
         open_chunk(
             &chunk.sealed,
             chunk.has_dictionary,

@@ -17,8 +17,9 @@ pub(super) fn unpack(out: &mut Vec<u32>, packed: &[u8], width: u32, count: usize
 
 /// See [`super::spread::Word::spread`]. `dense` must end with eight values of padding.
 pub(super) fn spread(dense: &[u32], validity: &[u8], len: usize) -> Option<Vec<u32>> {
-    // SAFETY: the CPU has AVX2.
-    is_x86_feature_detected!("avx2").then(|| unsafe { spread_avx2(dense, validity, len) })
+    let supported = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("popcnt");
+    // SAFETY: the CPU has AVX2 and POPCNT.
+    supported.then(|| unsafe { spread_avx2(dense, validity, len) })
 }
 
 #[target_feature(enable = "avx2")]

@@ -13,10 +13,9 @@ const COPIED_AT_ONCE: usize = 16;
 pub(super) fn read(input: Input, count: usize) -> Parsed<StringArray> {
     let text_len = input.0.len().checked_sub(count.saturating_mul(PREFIX));
     let text_len = text_len.ok_or(Malformed("it ends early"))?;
-    let mut text = vec![0; text_len + COPIED_AT_ONCE];
-    let offsets = match copy_same_length(input.0, count, &mut text) {
-        Some(len) => OffsetBuffer::from_repeated_length(len, count),
-        None => copy_any_length(input, count, &mut text)?,
+    let (offsets, mut text) = match read_same_length(input.0, count) {
+        Some((len, text)) => (OffsetBuffer::from_repeated_length(len, count), text),
+        None => read_any_length(input, count, text_len)?,
     };
     text.truncate(text_len);
     if text.is_ascii() {
@@ -28,36 +27,57 @@ pub(super) fn read(input: Input, count: usize) -> Parsed<StringArray> {
 }
 
 /// Ids tend to have one length, and then no entry's place waits on the length before it.
-fn copy_same_length(page: &[u8], count: usize, text: &mut [u8]) -> Option<usize> {
+fn read_same_length(page: &[u8], count: usize) -> Option<(usize, Vec<u8>)> {
     let prefix: [u8; PREFIX] = *page.first_chunk()?;
     let len = u32::from_le_bytes(prefix) as usize;
-    if count.checked_mul(PREFIX + len)? != page.len() {
+    if count.checked_mul(PREFIX + len)? != page.len()
+        || !page
+            .chunks_exact(PREFIX + len)
+            .all(|entry| entry[..PREFIX] == prefix)
+    {
         return None;
     }
-    for index in 0..count {
-        let (found, rest) = page[index * (PREFIX + len)..].split_first_chunk()?;
-        if *found != prefix {
-            return None;
+    let text = match len {
+        8 => texts_of::<8>(page),
+        16 => texts_of::<16>(page),
+        _ => {
+            let mut text = vec![0; count * len + COPIED_AT_ONCE];
+            for index in 0..count {
+                let from = &page[index * (PREFIX + len) + PREFIX..];
+                copy_string(from, len, &mut text[index * len..]);
+            }
+            text
         }
-        copy_string(rest, len, &mut text[index * len..]);
-    }
-    Some(len)
+    };
+    Some((len, text))
 }
 
-fn copy_any_length(mut input: Input, count: usize, text: &mut [u8]) -> Parsed<OffsetBuffer<i32>> {
+/// The common case of 32- and 64-bit ids in hex, at one load and one store each.
+fn texts_of<const LEN: usize>(page: &[u8]) -> Vec<u8> {
+    let entries = page.chunks_exact(PREFIX + LEN);
+    let texts = entries.map(|entry| *entry.last_chunk::<LEN>().unwrap_or(&[0; LEN]));
+    texts.collect::<Vec<_>>().into_flattened()
+}
+
+fn read_any_length(
+    mut input: Input,
+    count: usize,
+    text_len: usize,
+) -> Parsed<(OffsetBuffer<i32>, Vec<u8>)> {
+    let mut text = vec![0; text_len + COPIED_AT_ONCE];
     let mut offsets = vec![0; count + 1];
     let mut end = 0;
     for offset in &mut offsets[1..] {
         let entry = input.0;
         let len = input.length_prefixed()?.len();
-        if end + len > text.len() - COPIED_AT_ONCE {
+        if end + len > text_len {
             return Err(Malformed("it ends early"));
         }
         copy_string(&entry[PREFIX..], len, &mut text[end..]);
         end += len;
         *offset = end as i32;
     }
-    Ok(OffsetBuffer::new(offsets.into()))
+    Ok((OffsetBuffer::new(offsets.into()), text))
 }
 
 /// Copies at least the first `len` bytes.
@@ -84,6 +104,8 @@ mod tests {
             ["ab", "cd", "ef"],
             ["ab", "c", "def"],
             ["", "", ""],
+            ["0123abcd", "4567ef01", "89ab2345"],
+            ["0123456789abcdef", "123456789abcdef0", "23456789abcdef01"],
             ["é", "ab", "ü"],
         ] {
             let page = page_of(&strings.map(str::as_bytes));

@@ -30,6 +30,12 @@ pub(crate) struct SealedChunk {
     pub(super) encoding: Encoding,
 }
 
+impl SealedChunk {
+    pub(super) fn has_dictionary(&self) -> bool {
+        self.data_page_offset > 0
+    }
+}
+
 #[derive(Clone, Copy)]
 enum Kind {
     Dictionary,

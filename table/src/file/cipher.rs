@@ -28,6 +28,8 @@ pub(crate) struct ChunkPlace {
 #[derive(Clone, Copy)]
 pub(super) enum Module {
     Footer,
+    /// Ours, with a type that Parquet does not use.
+    Directory,
     DataPage(ChunkPlace),
     DictionaryPage(ChunkPlace),
     DataPageHeader(ChunkPlace),
@@ -43,6 +45,7 @@ impl Module {
         };
         let (kind, place, len) = match self {
             Self::Footer => (0, nowhere, 1),
+            Self::Directory => (0xff, nowhere, 1),
             Self::DataPage(place) => (2, place, 7),
             Self::DictionaryPage(place) => (3, place, 5),
             Self::DataPageHeader(place) => (4, place, 7),

@@ -1,16 +1,18 @@
 //! The Parquet container, with modular encryption: one row group a block, one footer key a file.
 //!
-//! `parquet` writes and parses the footer. Pages are framed and sealed here, because that crate
+//! `parquet` writes the footer. Pages are framed and sealed here, because that crate
 //! cannot encrypt pages that it did not encode, and trusts the lengths in those it reads. Here no
 //! stored length is used before it is checked, and nothing is decoded before it is authenticated.
 
 mod chunk;
 mod cipher;
 mod compress;
+mod directory;
 mod footer;
 mod parquet_schema;
 mod thrift;
 
 pub(crate) use self::chunk::{SealedChunk, open_chunk, seal_chunk};
 pub(crate) use self::cipher::{ChunkPlace, FileCipher, FileKey};
-pub(crate) use self::footer::{Footer, RowGroup, assemble};
+pub(crate) use self::directory::Directory;
+pub(crate) use self::footer::{RowGroup, assemble};

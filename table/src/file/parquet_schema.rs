@@ -1,4 +1,4 @@
-//! Columns as Parquet types, and back. A column's id is its field id.
+//! Columns as Parquet types. A column's id is its field id.
 
 use std::sync::Arc;
 
@@ -6,30 +6,12 @@ use parquet::basic::{LogicalType, Repetition, TimeUnit, Type as Physical};
 use parquet::errors::Result;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
-use crate::{Column, ColumnId, ColumnType, Schema, ValueType};
+use crate::{Column, ColumnType, Schema, ValueType};
 
 pub(super) fn to_parquet(schema: &Schema) -> Result<SchemaDescriptor> {
     let fields = schema.stored_columns().map(field).collect::<Result<_>>()?;
     let root = Type::group_type_builder("schema").with_fields(fields);
     Ok(SchemaDescriptor::new(Arc::new(root.build()?)))
-}
-
-/// The id and type of the column at `index`, if [`to_parquet`] could have made it.
-pub(super) fn from_parquet(
-    schema: &SchemaDescriptor,
-    index: usize,
-) -> Option<(ColumnId, ColumnType)> {
-    let (root, leaf) = (schema.get_column_root(index), &schema.columns()[index]);
-    let value = ValueType::ALL.into_iter().find(|&value| {
-        let (physical, logical) = parquet_type(value);
-        physical == leaf.physical_type() && logical.as_ref() == leaf.logical_type_ref()
-    })?;
-    let ty = match root.is_group() {
-        true => ColumnType::List(value),
-        false => ColumnType::Single(value),
-    };
-    let info = root.get_basic_info();
-    info.has_id().then(|| (ColumnId(info.id() as u32), ty))
 }
 
 fn field(column: &Column) -> Result<TypePtr> {

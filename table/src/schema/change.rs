@@ -1,6 +1,6 @@
 //! The changes a live table allows: adding, retiring and widening a column.
 //!
-//! None of them rewrites a file or changes a value that a job has already seen.
+//! None of them rewrites a file or changes a stored value.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;

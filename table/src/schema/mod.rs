@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
 
 use arrow_schema::{Field, SchemaRef};
+use headrace_settings::closest;
 use serde::{Deserialize, Serialize};
 
 pub use self::change::SchemaChange;
@@ -140,9 +141,16 @@ impl Schema {
                 "event_time names {name:?}, which is {}; it must be a timestamp column",
                 column.ty
             )),
-            None => invalid(format!(
-                "event_time names {name:?}, which is not in [columns]; list it as a timestamp"
-            )),
+            None => {
+                let names = self.columns.iter().map(|column| column.name.as_str());
+                let remedy = match closest(name, names) {
+                    Some(near) => format!("did you mean {near:?}?"),
+                    None => "list it there as a timestamp".into(),
+                };
+                invalid(format!(
+                    "event_time names {name:?}, which is not in [columns]; {remedy}"
+                ))
+            }
         }
     }
 }

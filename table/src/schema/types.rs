@@ -89,7 +89,7 @@ impl ColumnType {
         }
     }
 
-    /// Whether `wider` holds every value of this type, and every operator treats them alike.
+    /// Whether `wider` holds every value of this type.
     pub fn widens_to(self, wider: Self) -> bool {
         use ValueType::{Float32, Float64, Int32, Int64};
         self.is_list() == wider.is_list()

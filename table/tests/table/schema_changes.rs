@@ -135,6 +135,7 @@ async fn any_other_change_is_refused_with_the_reason() {
         ),
         (&[id, ts], "\"id\" cannot move before \"ts\""),
         (&[id], "event_time names \"ts\""),
+        (&[("TS", "timestamp"), id], "did you mean \"TS\"?"),
         (&[ts, id, id], "listed twice"),
         (&[ts, id, ("_position", "int64")], "adds to every row"),
     ] {
