@@ -17,7 +17,7 @@ from testbed.bench.workloads import CRITEO
 
 H100_ROWS_A_SECOND = 1_600_000
 HELD = 0.95
-SEARCH_STEPS = 6
+SEARCH_STEPS = 4
 
 
 def compute(seconds: float) -> None:
@@ -42,15 +42,18 @@ def utilisation(source: str, rows_a_second: float, salts: Iterator[int]) -> floa
 def search(source: str) -> dict[str, float]:
     """The utilisation at an H100's rate, and the highest rate that was held; 0 if none was."""
     salts = count()
+
+    def holds(rate: float) -> bool:
+        # A second try, so that one hiccup does not send the search low for good.
+        return any(utilisation(source, rate, salts) >= HELD for _ in range(2))
+
     at_h100 = max(utilisation(source, H100_ROWS_A_SECOND, salts) for _ in range(2))
-    held = H100_ROWS_A_SECOND if at_h100 >= HELD else 0.0
-    too_fast = H100_ROWS_A_SECOND * (6.0 if held else 1.0)
+    held, too_fast = 0.0, float(H100_ROWS_A_SECOND)
+    while holds(too_fast):
+        held, too_fast = too_fast, 2 * too_fast
     for _ in range(SEARCH_STEPS):
         rate = (held + too_fast) / 2
-        if utilisation(source, rate, salts) >= HELD:
-            held = rate
-        else:
-            too_fast = rate
+        held, too_fast = (rate, too_fast) if holds(rate) else (held, rate)
     return {"at_h100": at_h100, "held": held}
 
 

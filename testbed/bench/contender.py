@@ -10,6 +10,7 @@ import json
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -75,10 +76,11 @@ def main() -> None:
     parser.add_argument("contender", choices=["headrace", "pyarrow", "polars", "duckdb", "ray"])
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--passes", type=int, default=3)
+    parser.add_argument("--light", action="store_true", help="a peer reads light zstd files")
     parser.add_argument("--source", help="Headrace's config or address")
     parser.add_argument("--services", type=int, nargs="*", default=[], help="process ids")
     arguments = parser.parse_args()
-    workload = WORKLOADS[arguments.workload]
+    workload = replace(WORKLOADS[arguments.workload], light=arguments.light)
     salts = count()
 
     def batches() -> Iterable[Any]:

@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +14,9 @@ from testbed.checkout import BINARY
 
 FLOOR = BINARY.with_name("headrace-floor")
 PEERS = {"pyarrow": "pyarrow + NumPy", "polars": "Polars", "duckdb": "DuckDB", "ray": "Ray Data"}
-TITLES = {"floor": "Floor", "headrace": "Headrace", **PEERS}
+# The two quickest peers also read files compressed as lightly as most of Headrace's pages are.
+LIGHT_PEERS = {f"{name}-light": f"{PEERS[name]}, light zstd" for name in ("pyarrow", "polars")}
+TITLES = {"floor": "Floor", "headrace": "Headrace", **PEERS, **LIGHT_PEERS}
 
 
 @dataclass
@@ -34,12 +36,26 @@ def check_same_rows(name: str, result: Result, other_name: str, other: Result) -
         raise SystemExit(f"{name} and {other_name} gave different rows:\n{result}\n{other}")
 
 
+def _sizes(workloads: Sequence[Workload]) -> str:
+    def bytes_a_row(workload: Workload) -> list[str]:
+        table = (workload.project().folder / "table").rglob("*.parquet")
+        layouts = (table, workload.plain_files(), replace(workload, light=True).plain_files())
+        sizes = (sum(file.stat().st_size for file in files) for files in layouts)
+        return [f"{size / workload.rows:,.0f}" for size in sizes]
+
+    names = ["Headrace's table", "Plain files", "Plain files, light zstd"]
+    rows = list(zip(names, *map(bytes_a_row, workloads), strict=True))
+    return markdown_table(["Bytes a row", *(workload.title for workload in workloads)], rows)
+
+
 class Reading:
     """Each figure is measured once, however many tables use it."""
 
     def __init__(self, contenders: Sequence[str], passes: int) -> None:
         self.contenders = [name for name in TITLES if name in contenders]
-        self._peers = [name for name in PEERS if name in contenders]
+        groups = {"the fastest peer": PEERS, "the fastest on light zstd": LIGHT_PEERS}
+        chosen = {title: peers.keys() & contenders for title, peers in groups.items()}
+        self._peer_groups = {title: peers for title, peers in chosen.items() if peers}
         self._passes = passes
         self._first: dict[str, tuple[str, Result]] = {}
         self.rates: dict[str, dict[str, float]] = {}
@@ -47,7 +63,7 @@ class Reading:
 
     def _contend(self, contender: str, workload: Workload, *options: object) -> Result:
         passes = min(self._passes, 2) if contender == "ray" else self._passes
-        arguments = [contender, workload.name, "--passes", passes, *options]
+        arguments = [contender.removesuffix("-light"), workload.name, "--passes", passes, *options]
         result = Result(**run_module("contender", *arguments))
         check_same_rows(
             contender, result, *self._first.setdefault(workload.name, (contender, result))
@@ -57,9 +73,11 @@ class Reading:
         return result
 
     def _measure_in_process(self, contender: str, name: str, cores: int) -> Result:
-        workload = WORKLOADS[name]
-        options = ["--source", workload.project().config] if contender == "headrace" else []
+        workload = replace(WORKLOADS[name], light=contender in LIGHT_PEERS)
         workload.plain_files()
+        options: list[object] = ["--light"] if workload.light else []
+        if contender == "headrace":
+            options = ["--source", workload.project().config]
         with on_cores(cores):
             return self._contend(contender, workload, *options)
 
@@ -70,8 +88,8 @@ class Reading:
         with on_cores(1):
             return min(cpu_seconds_of(command) for _ in range(self._passes + 1))
 
-    def _fastest_peer_cpu(self, workload: Workload) -> float:
-        return min((self._cpu(peer, workload) for peer in self._peers), default=float("nan"))
+    def _times_faster(self, cpu: float, peers: set[str], workload: Workload) -> str:
+        return f"{min(self._cpu(peer, workload) for peer in peers) / cpu:.1f}×"
 
     def in_process(self, workloads: Sequence[Workload]) -> str:
         for workload in workloads:
@@ -82,10 +100,12 @@ class Reading:
             [TITLES[name], *(f"{rates[TITLES[name]]:,.0f}" for rates in self.rates.values())]
             for name in self.contenders
         ]
-        if self._peers and "headrace" in self.contenders:
-            ratios = (self._fastest_peer_cpu(w) / self._cpu("headrace", w) for w in workloads)
-            rows.append(["**Headrace over the fastest peer**", *(f"**{r:.1f}×**" for r in ratios)])
-        return markdown_table(["Input rows per CPU-second", *self.rates], rows)
+        if "headrace" in self.contenders:
+            for title, peers in self._peer_groups.items():
+                ratios = (self._times_faster(self._cpu("headrace", w), peers, w) for w in workloads)
+                rows.append([f"**Headrace over {title}**", *(f"**{ratio}**" for ratio in ratios)])
+        speeds = markdown_table(["Input rows per CPU-second", *self.rates], rows)
+        return f"{speeds}\n\n{_sizes(workloads)}"
 
     def remote(self) -> str:
         with CRITEO.project() as project, on_cores(2):
@@ -94,17 +114,14 @@ class Reading:
             result = self._contend(
                 "headrace", CRITEO, "--source", master.url, "--services", *services
             )
-        peer = self._fastest_peer_cpu(CRITEO)
+        counted = {"Master, worker and trainer": result.cpu, "The trainer alone": result.own_cpu}
         rows = [
-            [who, f"{CRITEO.rows / cpu:,.0f}", f"{peer / cpu:.1f}×"]
-            for who, cpu in (
-                ("Master, worker and trainer", result.cpu),
-                ("The trainer alone", result.own_cpu),
-            )
+            [who, f"{CRITEO.rows / cpu:,.0f}"]
+            + [self._times_faster(cpu, peers, CRITEO) for peers in self._peer_groups.values()]
+            for who, cpu in counted.items()
         ]
-        return markdown_table(
-            ["CPU counted", "Input rows per CPU-second", "Over the fastest peer"], rows
-        )
+        comparisons = (f"Over {title}" for title in self._peer_groups)
+        return markdown_table(["CPU counted", "Input rows per CPU-second", *comparisons], rows)
 
     def threads(self) -> str:
         one, two = (self._in_process("headrace", CRITEO.name, cores).wall for cores in (1, 2))

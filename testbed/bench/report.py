@@ -50,7 +50,7 @@ def draw_chart(rates: Mapping[str, Mapping[str, float]]) -> None:
     from matplotlib.figure import Figure
 
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "headrace"})
-    figure = Figure(figsize=(3.2 * len(rates), 2.6), layout="constrained")
+    figure = Figure(figsize=(3.2 * len(rates) + 1, 3), layout="constrained")
     figure.suptitle("Thousands of input rows per CPU-second, from Parquet files to NumPy batches")
     panels = figure.subplots(1, len(rates), sharey=True, squeeze=False)[0]
     for panel, (title, contenders) in zip(panels, rates.items(), strict=True):

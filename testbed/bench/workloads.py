@@ -4,7 +4,7 @@ import hashlib
 import shutil
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,8 @@ LABEL = "click"
 FILTER_COLUMN = "I2"
 # Raise this when the generated rows change, so that cached ones are not used.
 DATA_VERSION = 1
+# The zstd level that Headrace gives most pages: larger files that are quicker to read.
+LIGHT_ZSTD_LEVEL = -256
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Workload:
     lengths: tuple[str, ...] = ()
     crosses: tuple[tuple[str, str], ...] = ()
     bucketized: tuple[str, ...] = ()
+    # Whether the plain files are at LIGHT_ZSTD_LEVEL, and not at pyarrow's default.
+    light: bool = False
 
     @property
     def columns_read(self) -> list[str]:
@@ -91,7 +95,13 @@ class Workload:
                 rows = pa.table(self.draw(number, self.rows_a_file))
                 pq.write_table(rows, folder / f"{number:03}.parquet", compression="zstd")
 
-        folder = cached(f"bench/{self.name}-{self.rows}-v{DATA_VERSION}", generate)
+        def recompress(folder: Path) -> None:
+            for file in replace(self, light=False).plain_files():
+                rows, copy = pq.read_table(file), folder / file.name
+                pq.write_table(rows, copy, compression="zstd", compression_level=LIGHT_ZSTD_LEVEL)
+
+        name = f"bench/{self.name}-{self.rows}-v{DATA_VERSION}"
+        folder = cached(f"{name}-light", recompress) if self.light else cached(name, generate)
         return sorted(folder.glob("*.parquet"))
 
     def project(self, *, reimport: bool = True) -> Project:
