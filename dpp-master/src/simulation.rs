@@ -288,3 +288,15 @@ fn a_split_fails_only_once_every_worker_has_failed_it() {
         assert_eq!(scheduler.state_of(&[0], BlockId(0), now), expected);
     }
 }
+
+#[test]
+fn a_reader_that_pauses_for_minutes_is_forgotten_and_then_served_again() {
+    let now = Instant::now();
+    let later = now + Duration::from_secs(600);
+    let mut scheduler = two_workers(&[0], now);
+    scheduler.hear_from_worker(worker(0, 0), later);
+    scheduler.expire(later);
+    assert_eq!(lease(&mut scheduler, "0.0", later), None);
+    scheduler.want("0", &spec(0), &wanted(1..3), later);
+    assert_eq!(lease(&mut scheduler, "0.0", later), Some((0, 1)));
+}
