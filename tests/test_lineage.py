@@ -84,3 +84,13 @@ def test_every_rank_may_mark_but_a_name_stands_for_one_cursor(table, source):
         ranks[0].mark("model", next(ranks[0]).cursor)
     with pytest.raises(headrace.HeadraceError, match='no mark is named "modle"'):
         headrace.Loader.replay(source, "modle")
+
+
+def test_a_replay_whose_steps_span_legs_resumes_and_marks_exactly(source):
+    trained = train_in_four_runs(source, None)
+    stopped, resumed = (headrace.Loader.replay(source, "model/../ü", batch_size=40) for _ in "ab")
+    before = read_together([stopped], steps=3)
+    resumed.load_state_dict(stopped.state_dict())
+    assert before + read(resumed) == trained
+    resumed.mark("copy")
+    assert read(headrace.Loader.replay(source, "copy")) == trained

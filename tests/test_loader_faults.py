@@ -129,11 +129,9 @@ def test_a_split_that_fails_everywhere_fails_its_own_job_and_no_other(table, whe
     assert positions == list(range(600))
     assert read(other) == list(range(800, 1200))
 
-    failing.close()
     file.write_bytes(whole)
-    mended = headrace.Loader(source, JOB)
-    mended.load_state_dict(failing.state_dict())
-    assert read(mended) == list(range(600, 1200))
+    failing.load_state_dict(failing.state_dict())
+    assert read(failing) == list(range(600, 1200))
 
 
 def test_the_master_needs_no_keys_and_refuses_another_tables_worker(table, make_project):

@@ -141,3 +141,22 @@ print(next(loader).positions[0])
         assert trainer.stdout.readline() == b"interrupted\n"
         table.send(service, 16)
         assert trainer.stdout.readline() == b"0\n"
+
+
+def test_a_signal_that_comes_just_before_a_step_loses_nothing(table):
+    table.add(60_000)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    loader = headrace.Loader(table.config, JOB)
+    handler = signal.signal(signal.SIGPROF, interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_PROF, 0.001)
+            list(loader)
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, handler)
+    last = loader.state_dict()["position"]
+    assert ids_of(next(loader))[0] == (0 if last is None else last + 1)

@@ -70,3 +70,9 @@ def test_a_torchrec_batch_shares_the_arrays_and_keeps_its_cursor(config):
     assert moved.sparse_features["items"].lengths().tolist() == [i % 3 for i in range(16)]
     assert moved.labels.tolist() == [0, 1] * 8
     assert moved.cursor == batch.cursor
+
+
+def test_a_lone_worker_under_torchrun_must_be_told_its_rank(config, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(headrace.InvalidError, match="num_workers=0"):
+        read(DataLoader(Opening(config), batch_size=None, num_workers=1, timeout=120))

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use headrace_proto::v1::RunMember;
 use headrace_table::Head;
 
-/// Ranks that fall silent have crashed, and a relaunch must not inherit their pin.
+/// Ranks that fall silent have failed, and a relaunch must not inherit their pin.
 const KEPT_AFTER_SILENCE: Duration = Duration::from_secs(10);
 /// A rank can finish a short run before the others have started.
-const KEPT_AFTER_LEAVING: Duration = Duration::from_secs(600);
+const KEPT_AFTER_FINISHING: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct Pins(HashMap<String, Pin>);
@@ -61,13 +61,19 @@ impl Pins {
     }
 
     /// Keeps a member's pin, or restores it after a restart. Returns whether it is no longer needed.
-    pub fn keep(&mut self, member: &RunMember, head: Head, is_leaving: bool, now: Instant) -> bool {
+    pub fn keep(
+        &mut self,
+        member: &RunMember,
+        head: Head,
+        has_finished: bool,
+        now: Instant,
+    ) -> bool {
         let pin = self
             .0
             .entry(member.run_key.clone())
             .or_insert_with(|| Pin::new(head, now));
-        let kept = if is_leaving {
-            KEPT_AFTER_LEAVING
+        let kept = if has_finished {
+            KEPT_AFTER_FINISHING
         } else {
             KEPT_AFTER_SILENCE
         };

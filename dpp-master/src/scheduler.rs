@@ -135,7 +135,8 @@ impl Scheduler {
         sizes.fold(0, u64::saturating_add) / self.streams.len().max(1) as u64
     }
 
-    /// Replaces what `reader` wants with `blocks`, which ascend.
+    /// Replaces what `reader` wants with `blocks`, which ascend. One that has failed is tried again
+    /// for a reader that is new to it, since the cause may have been mended.
     pub fn want(&mut self, reader: &str, job: &JobSpec, blocks: &[Wanted], now: Instant) {
         let stream = self.streams.entry(job.digest.clone());
         let stream = stream.or_insert_with(|| Stream::new(job.clone()));
@@ -144,7 +145,14 @@ impl Scheduler {
             .filter(|block| !stream.done.contains_key(&block.id))
         {
             let split = stream.pending.entry(block.id);
-            split.or_insert_with(|| Pending::new(block.clone()));
+            let split = split.or_insert_with(|| Pending::new(block.clone()));
+            if !stream
+                .readers
+                .get(reader)
+                .is_some_and(|known| known.wants(block.id))
+            {
+                split.failures.clear();
+            }
         }
         let blocks = blocks.iter().map(|block| block.id).collect();
         stream
@@ -280,9 +288,13 @@ pub const NO_WORKER: &str =
     "the master has no worker; start one with `headrace worker --master URL`";
 
 fn is_wanted(readers: &BTreeMap<String, Reader>, id: BlockId) -> bool {
-    readers
-        .values()
-        .any(|reader| reader.blocks.binary_search(&id).is_ok())
+    readers.values().any(|reader| reader.wants(id))
+}
+
+impl Reader {
+    fn wants(&self, id: BlockId) -> bool {
+        self.blocks.binary_search(&id).is_ok()
+    }
 }
 
 impl Stream {

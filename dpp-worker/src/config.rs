@@ -10,7 +10,8 @@ use serde::Deserialize;
 pub struct WorkerConfig {
     /// Threads that decode and transform. By default, one for each core.
     pub threads: NonZero<usize>,
-    /// The budget for buffers: half for splits in progress, half for their results.
+    /// The budget for buffers: 3/8 for splits in progress, 3/8 for their results, and 1/4 for
+    /// rows on their way to a trainer.
     pub memory: Size,
 }
 

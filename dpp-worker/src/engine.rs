@@ -3,6 +3,7 @@
 use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use headrace_proto::v1::{JobSpec, RowCounts};
@@ -11,11 +12,11 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
-use tokio::sync::{OnceCell, Semaphore, oneshot};
+use tokio::sync::{OnceCell, oneshot};
 
 use crate::job::refused;
 use crate::results::{Results, Rows};
-use crate::{BoundJob, Depth, SplitResult, WorkerConfig, WorkerError};
+use crate::{BoundJob, Budget, Depth, SplitResult, WorkerConfig, WorkerError};
 
 const JOBS_KEPT: NonZero<usize> = NonZero::new(64).unwrap();
 
@@ -28,9 +29,8 @@ pub struct Engine {
     pub(crate) results: Results,
     reader: BlockReader,
     pool: rayon::ThreadPool,
-    /// The budget for splits in progress, in KiB.
-    working_memory: Arc<Semaphore>,
-    working_limit: u32,
+    in_progress: Budget,
+    pub(crate) replies: Budget,
     jobs: Mutex<LruCache<Bytes, Arc<KnownJob>>>,
     rows_decoded: Counter,
     bytes_read: Counter,
@@ -41,6 +41,10 @@ pub struct Engine {
 struct KnownJob {
     bound: OnceCell<Arc<BoundJob>>,
     stored: OnceCell<()>,
+    /// The most bytes of tensors that a row of the table has given. Zero until a block has given any.
+    row_bytes: AtomicU64,
+    /// Until then blocks run one at a time, since a job may make far more than it reads.
+    first_blocks: tokio::sync::Mutex<()>,
 }
 
 impl Engine {
@@ -56,18 +60,17 @@ impl Engine {
             .thread_name(|index| format!("headrace-work-{index}"))
             .build()
             .map_err(|error| refused(format!("cannot start {threads} threads: {error}")))?;
-        let half = config.memory.0 / 2;
-        let working_limit = kibibytes(half).max(1);
+        let eighth = config.memory.0 / 8;
         Ok(Arc::new(Self {
             reader: BlockReader::new(table.clone(), keys.clone()),
             table,
             keys,
             threads,
             depth,
-            results: Results::new(half),
+            results: Results::new(3 * eighth),
             pool,
-            working_memory: Arc::new(Semaphore::new(working_limit as usize)),
-            working_limit,
+            in_progress: Budget::new(3 * eighth),
+            replies: Budget::new(2 * eighth),
             jobs: Mutex::new(LruCache::new(JOBS_KEPT)),
             rows_decoded: Counter::default(),
             bytes_read: Counter::default(),
@@ -109,7 +112,7 @@ impl Engine {
         } else {
             self.depth
         };
-        let compute = async { self.compute(self.job(spec).await?, block, depth).await };
+        let compute = async { self.compute(spec, block, depth).await };
         self.results
             .get_or_compute((spec.digest.clone(), block.id, depth), compute)
             .await
@@ -120,12 +123,7 @@ impl Engine {
         self.results.discard_before(block);
     }
 
-    async fn job(&self, spec: &JobSpec) -> Result<Arc<BoundJob>, WorkerError> {
-        let known = self
-            .jobs
-            .lock()
-            .get_or_insert(spec.digest.clone(), Arc::default)
-            .clone();
+    async fn bind(&self, known: &KnownJob, spec: &JobSpec) -> Result<Arc<BoundJob>, WorkerError> {
         let bind = async || {
             BoundJob::for_worker(spec, &self.table, &self.keys)
                 .await
@@ -145,10 +143,16 @@ impl Engine {
 
     async fn compute(
         &self,
-        job: Arc<BoundJob>,
+        spec: &JobSpec,
         block: &Block,
         depth: Depth,
     ) -> Result<SplitResult, WorkerError> {
+        let known = self
+            .jobs
+            .lock()
+            .get_or_insert(spec.digest.clone(), Arc::default)
+            .clone();
+        let job = self.bind(&known, spec).await?;
         if let (Some(column), Some((min, max))) =
             (self.table.event_time_column(), block.event_times)
             && !job.plan.may_match(column, min.0, max.0)
@@ -166,11 +170,19 @@ impl Engine {
             Depth::Rows => &job.select_columns,
             Depth::Tensors => &job.all_columns,
         };
-        // The columns' share of the block, once as they are read and once as the result.
-        let share = block.decoded_bytes.saturating_mul(columns.len() as u64)
+        let row_bytes = || known.row_bytes.load(Ordering::Relaxed);
+        let _alone = match depth == Depth::Tensors && row_bytes() == 0 {
+            true => Some(known.first_blocks.lock().await).filter(|_| row_bytes() == 0),
+            false => None,
+        };
+        let read = block.decoded_bytes.saturating_mul(columns.len() as u64)
             / job.schema.columns.len().max(1) as u64;
-        let cost = kibibytes(share.saturating_mul(2)).clamp(1, self.working_limit);
-        let memory = self.working_memory.clone().acquire_many_owned(cost).await;
+        // Ids are 64 bits wide until they are hashed, so tensors take three times their size to make.
+        let made = 3 * row_bytes() * u64::from(block.rows);
+        let memory = self
+            .in_progress
+            .charge(read.saturating_mul(2).max(made))
+            .await;
 
         let fetched = self.reader.fetch(block, &job.schema, columns).await?;
         self.bytes_read.inc_by(fetched.bytes_read());
@@ -192,6 +204,8 @@ impl Engine {
         let result = receiver.await.map_err(crashed)??;
         self.rows_decoded.inc_by(block.rows.into());
         if let Rows::Computed(tensors) = &result.rows {
+            let row_bytes = (tensors.byte_size() as u64).div_ceil(block.rows.max(1).into());
+            known.row_bytes.fetch_max(row_bytes, Ordering::Relaxed);
             self.values_replaced
                 .inc_by(tensors.replaced().iter().map(|(_, count)| count).sum());
         }
@@ -225,8 +239,4 @@ fn transform(
         Depth::Tensors => Rows::Computed(job.plan.apply_with(&selection, column)?),
     };
     Ok(SplitResult { counts, rows })
-}
-
-fn kibibytes(bytes: u64) -> u32 {
-    u32::try_from(bytes >> 10).unwrap_or(u32::MAX)
 }

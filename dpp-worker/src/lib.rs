@@ -3,6 +3,7 @@
 //! A worker is a pure function from (job, block) to tensors, with a cache in front. It keeps nothing
 //! that it cannot compute again, so it may be started, drained or killed at any moment.
 
+mod budget;
 mod config;
 mod engine;
 mod error;
@@ -10,7 +11,9 @@ mod job;
 mod leasing;
 mod results;
 mod service;
+mod unsent;
 
+pub use budget::{Budget, Charge};
 pub use config::WorkerConfig;
 pub use engine::Engine;
 pub use error::WorkerError;

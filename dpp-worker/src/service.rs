@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use headrace_proto::v1::worker_server::{Worker, WorkerServer};
 use headrace_proto::v1::{
     FetchReply, FetchRequest, JobSpec, RecallJobReply, RecallJobRequest, Split,
 };
 use headrace_table::Block;
+use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
 use crate::job::refused;
+use crate::unsent::{Unsent, charge_body};
 use crate::{BoundJob, Engine, WorkerError};
 
 impl Engine {
@@ -18,7 +21,15 @@ impl Engine {
         WorkerServer::from_arc(self.clone())
     }
 
-    async fn answer(&self, request: FetchRequest) -> Result<FetchReply, WorkerError> {
+    /// The same, for trainers in other processes, with its replies counted against the budget.
+    pub fn router(self: &Arc<Self>) -> axum::Router {
+        let router = Routes::new(self.service())
+            .into_axum_router()
+            .reset_fallback();
+        router.route_layer(axum::middleware::map_response(charge_body))
+    }
+
+    async fn answer(&self, request: FetchRequest) -> Result<Response<FetchReply>, WorkerError> {
         let (job, block) = unpack(request.split.unwrap_or_default())?;
         let slices: Vec<_> = request
             .slices
@@ -32,17 +43,21 @@ impl Engine {
         {
             return Err(refused("the request's slices must ascend and not overlap"));
         }
+        let rows: u64 = slices.iter().map(|slice| slice.len() as u64).sum();
+        let charge = self
+            .replies
+            .charge(block.decoded_bytes.saturating_mul(rows) / u64::from(block.rows.max(1)))
+            .await;
         let result = self.result(&job, &block, !slices.is_empty()).await?;
         let positions = result.positions_of(&request.probes)?;
-        let Some(last) = slices.last() else {
-            return Ok(FetchReply {
-                positions,
-                ..FetchReply::default()
-            });
+        let tensors = match slices.last() {
+            // This is a copy at memory speed, which costs less than a hand-over to another thread.
+            Some(last) => result.tensors(last.end)?.encode(&slices),
+            None => Bytes::new(),
         };
-        // This is a copy at memory speed, which costs less than a hand-over to another thread.
-        let tensors = result.tensors(last.end)?.encode(&slices);
-        Ok(FetchReply { tensors, positions })
+        let mut response = Response::new(FetchReply { tensors, positions });
+        response.extensions_mut().insert(Unsent::new(charge));
+        Ok(response)
     }
 }
 
@@ -58,7 +73,7 @@ pub(crate) fn unpack(split: Split) -> Result<(JobSpec, Block), WorkerError> {
 #[tonic::async_trait]
 impl Worker for Engine {
     async fn fetch(&self, request: Request<FetchRequest>) -> Result<Response<FetchReply>, Status> {
-        Ok(Response::new(self.answer(request.into_inner()).await?))
+        Ok(self.answer(request.into_inner()).await?)
     }
 
     async fn recall_job(

@@ -6,7 +6,6 @@ use anyhow::Result;
 use headrace_proto::{Link, channel};
 use headrace_table::Table;
 use headrace_worker::{Depth, Engine, work_for};
-use tonic::service::Routes;
 
 use crate::config::Config;
 use crate::node::{ListenArgs, Node};
@@ -51,11 +50,7 @@ pub fn start(
     let keys = config.load_keys(&table)?;
     let engine = Engine::new(table, keys, &config.worker, Depth::Tensors)?;
     engine.register_metrics(&mut node.metrics);
-    node.add_routes(
-        Routes::new(engine.service())
-            .into_axum_router()
-            .reset_fallback(),
-    );
+    node.add_routes(engine.router());
     node.spawn(work_for(engine, master, address, node.stop.clone()));
     Ok(())
 }

@@ -113,7 +113,7 @@ impl master_server::Master for Master {
                 .0
                 .pins
                 .lock()
-                .keep(&member, from_json(head)?, request.leaving, now),
+                .keep(&member, from_json(head)?, request.finished, now),
             None => true,
         };
         if request.leaving {

@@ -53,7 +53,8 @@ impl Shared {
         }
         loop {
             let changed = self.splits_changed.notified();
-            let reply = self.reply(&window, job)?;
+            let leave = |_: &Status| self.scheduler.lock().remove_reader(&request.reader_id);
+            let reply = self.reply(&window, job).inspect_err(leave)?;
             if !reply.blocks.is_empty() {
                 // Work on what follows while the reader fetches these.
                 self.want(request, job, BlockId(from.0 + reply.blocks.len() as u64))

@@ -3,6 +3,7 @@
 PyTorch is looked for among the modules already imported, so that nothing here needs it.
 """
 
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -39,11 +40,11 @@ def find_place(rank: int | None, world_size: int | None) -> Place:
             f"rank is {place.rank} and world_size is {place.world_size}; rank must be from 0 to "
             f"world_size - 1, and world_size at most {_MAX_WORLD_SIZE}"
         )
-    _check_data_loader_worker(place)
+    _check_data_loader_worker(place, is_given=world_size is not None)
     return place
 
 
-def _check_data_loader_worker(place: Place) -> None:
+def _check_data_loader_worker(place: Place, is_given: bool) -> None:
     """Each of a DataLoader's workers runs the whole dataset, so each would give every row."""
     data = sys.modules.get("torch.utils.data")
     worker = data.get_worker_info() if data else None
@@ -52,7 +53,8 @@ def _check_data_loader_worker(place: Place) -> None:
     count = worker.num_workers
     has_own_rank = place.world_size % count == 0 and place.rank % count == worker.id
     # A worker cannot use its parent's process group to agree with the other ranks.
-    if not has_own_rank or (place.from_torch and place.world_size > 1):
+    is_distributed = place.world_size > 1 or os.environ.get("WORLD_SIZE", "1") != "1"
+    if not has_own_rank or (is_distributed and not is_given):
         raise InvalidError(
             "a Loader in each DataLoader worker would repeat rows or fall out of step. It already "
             "works in the background, so use num_workers=0; or make each worker a rank, with "

@@ -119,23 +119,23 @@ class Loader(Features):
         super().__init__(self._native.names())
         self.rank, self.world_size, self.idle = place.rank, place.world_size, False
         self._cursor = self._native.cursor()
-        # Held here until it is returned, in case a warning is raised as an error.
-        self._next: dict[str, Any] | str | None = None
+        # The next step stays here until it is returned, in case Ctrl-C or a warning raises.
+        self._held: list[dict[str, Any] | str] = []
 
     def __iter__(self) -> Loader:
         return self
 
     def __next__(self) -> Batch:
-        if self._next is None:
-            self._next = self._native.next()
+        if not self._held:
+            self._native.next_into(self._held)
         for message in self._native.take_warnings():
             warnings.warn(message, DataWarning, stacklevel=2)
-        step, self.idle = self._next, self._next == "idle"
+        step, self.idle = self._held[0], self._held[0] == "idle"
         if isinstance(step, str):
-            self._next = None
+            self._held = []
             raise StopIteration
         batch = Batch(**{"keys": list(self.keys), **step, "cursor": json.loads(step["cursor"])})
-        self._cursor, self._next = step["cursor"], None
+        self._cursor, self._held = step["cursor"], []
         return batch
 
     def state_dict(self) -> dict[str, Any]:
@@ -146,7 +146,7 @@ class Loader(Features):
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Goes on from the row after a saved cursor, at any world size and batch size."""
         self._native.resume(to_json(state_dict, "a cursor"))
-        self._cursor, self._next = self._native.cursor(), None
+        self._cursor, self._held = self._native.cursor(), []
 
     def mark(self, name: str, cursor: Mapping[str, Any] | None = None) -> None:
         """Records under `name` the rows that lead up to `cursor`, by default the current one."""

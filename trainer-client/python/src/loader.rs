@@ -10,7 +10,7 @@ use headrace_client::{
 };
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyList};
 use tokio_util::sync::CancellationToken;
 
 use crate::batch;
@@ -180,6 +180,35 @@ impl Loader {
             .map_err(raise)
     }
 
+    /// Appends the next step to `held`. Were it returned, a pending Ctrl-C would be raised first,
+    /// and the step lost.
+    fn next_into(&self, held: &Bound<'_, PyList>) -> PyResult<()> {
+        held.append(self.next(held.py())?)
+    }
+
+    fn stats(&self) -> PyResult<String> {
+        serde_json::to_string(&*self.stats.lock()).map_err(invalid)
+    }
+
+    fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.warnings.lock())
+    }
+
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        if self.background.is_forked() {
+            return Ok(());
+        }
+        self.closing.cancel();
+        self.marker.lock().take();
+        self.background.wait(py, async {
+            if let Some(loader) = self.loader.lock().await.take() {
+                loader.close().await;
+            }
+        })
+    }
+}
+
+impl Loader {
     /// A step's arrays and cursor, with its keys if they are not the loader's; or "idle"; or "end".
     fn next<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let next = self.closing.run_until_cancelled(async {
@@ -211,29 +240,6 @@ impl Loader {
         Ok(arrays.into_any())
     }
 
-    fn stats(&self) -> PyResult<String> {
-        serde_json::to_string(&*self.stats.lock()).map_err(invalid)
-    }
-
-    fn take_warnings(&self) -> Vec<String> {
-        std::mem::take(&mut self.warnings.lock())
-    }
-
-    fn close(&self, py: Python<'_>) -> PyResult<()> {
-        if self.background.is_forked() {
-            return Ok(());
-        }
-        self.closing.cancel();
-        self.marker.lock().take();
-        self.background.wait(py, async {
-            if let Some(loader) = self.loader.lock().await.take() {
-                loader.close().await;
-            }
-        })
-    }
-}
-
-impl Loader {
     fn with_loader<T: Send>(
         &self,
         py: Python<'_>,

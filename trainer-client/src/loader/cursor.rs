@@ -12,6 +12,7 @@ use headrace_worker::BoundJob;
 use serde::{Deserialize, Serialize};
 
 use super::LoaderError;
+use super::stretch::Stretch;
 
 const FORMAT: u32 = 1;
 /// Hex digits for each feature.
@@ -68,18 +69,24 @@ impl Cursor {
         leg.last.map_or(leg.from, Edge::After)
     }
 
-    /// Moves on to `last`, a row of the stretch that `start` stands before.
-    pub(super) fn advance(&mut self, start: &Cursor, last: Position) {
-        let leg = &start.legs[0];
+    /// Moves on to `last`, a row of `stretch`.
+    pub(super) fn advance(&mut self, stretch: &Stretch, last: Position) {
+        // A step of a replay can pass over whole legs, which only the mark's own history has.
+        if let Some(history) = &stretch.history {
+            self.legs.clone_from(history);
+        }
+        let leg = &stretch.start.legs[0];
         self.legs.retain(|leg| leg.last.is_some());
         match self.legs.last_mut() {
-            Some(current) if current.job == leg.job => current.last = Some(last),
+            Some(current) if current.job == leg.job || stretch.history.is_some() => {
+                current.last = Some(last)
+            }
             _ => self.legs.push(Leg {
                 last: Some(last),
                 ..leg.clone()
             }),
         }
-        self.features = start.features.clone();
+        self.features = stretch.start.features.clone();
     }
 
     /// Refuses a job that would not go on from here with the same order and the same features.

@@ -11,7 +11,8 @@ use headrace_proto::v1::{
     LocateReply, LocateRequest, PlanReply, PlanRequest, PlannedBlock, RowCounts,
 };
 use headrace_table::{Block, Position, Timestamp};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use headrace_worker::{Budget, Charge};
+use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::LoaderError;
@@ -29,7 +30,7 @@ const STEP_BYTES: u64 = 16 << 10;
 pub struct Parcel {
     pub fetching: AbortOnDropHandle<Result<Fetched, LoaderError>>,
     pub news: News,
-    pub budget: OwnedSemaphorePermit,
+    pub budget: Charge,
 }
 
 /// What the feed learnt since the last parcel.
@@ -48,9 +49,7 @@ pub struct Feed {
     shape: Shape,
     cutter: Cutter<Arc<Planned>>,
     news: News,
-    /// In KiB.
-    budget: Arc<Semaphore>,
-    budget_limit: u32,
+    budget: Budget,
     parcels: mpsc::UnboundedSender<Parcel>,
 }
 
@@ -61,17 +60,13 @@ impl Feed {
         shape: Shape,
         parcels: mpsc::UnboundedSender<Parcel>,
     ) -> Self {
-        let budget_limit = u32::try_from(connection.prefetch_bytes >> 10)
-            .unwrap_or(u32::MAX)
-            .max(1);
         Self {
+            budget: Budget::new(connection.prefetch_bytes),
             connection,
             reader_id,
             shape,
             cutter: Cutter::new(shape),
             news: News::default(),
-            budget: Arc::new(Semaphore::new(budget_limit as usize)),
-            budget_limit,
             parcels,
         }
     }
@@ -212,17 +207,15 @@ impl Feed {
     }
 
     async fn send(&self, cuts: Vec<Cut<Arc<Planned>>>, bytes: u64, news: News) {
-        let cost = (bytes.max(PARCEL_BYTES) >> 10).min(self.budget_limit.into()) as u32;
-        if let Ok(budget) = self.budget.clone().acquire_many_owned(cost).await {
-            let fetching =
-                AbortOnDropHandle::new(tokio::spawn(fetch::fetch(self.connection.clone(), cuts)));
-            // The loader ends this task when it drops the receiver.
-            let _ = self.parcels.send(Parcel {
-                fetching,
-                news,
-                budget,
-            });
-        }
+        let budget = self.budget.charge(bytes.max(PARCEL_BYTES)).await;
+        let fetching =
+            AbortOnDropHandle::new(tokio::spawn(fetch::fetch(self.connection.clone(), cuts)));
+        // The loader ends this task when it drops the receiver.
+        let _ = self.parcels.send(Parcel {
+            fetching,
+            news,
+            budget,
+        });
     }
 
     /// A generous guess: the rows' size in the table, with all their columns.

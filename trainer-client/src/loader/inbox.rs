@@ -5,7 +5,8 @@
 use std::sync::Arc;
 
 use headrace_table::BlockId;
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use headrace_worker::Charge;
+use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::Connection;
@@ -32,7 +33,7 @@ pub struct Inbox {
 struct OpenParcel {
     cuts: std::vec::IntoIter<Ready>,
     news: News,
-    _budget: OwnedSemaphorePermit,
+    _budget: Charge,
 }
 
 impl Inbox {

@@ -115,7 +115,7 @@ impl Loader {
             job_name: first.job.job.name.clone(),
             position: opening.first_position.0,
             freshness_sla_seconds: first.job.job.freshness_sla.map(|sla| sla.0.as_secs_f64()),
-            leaving: false,
+            ..ProgressRequest::default()
         };
         Ok(Self {
             presence: Presence::start(&connection, progress),
@@ -181,14 +181,17 @@ impl Loader {
                 last,
             }) => (layout, parts, last),
             Some(Ready::Idle) => return Ok(Next::Idle),
-            None => return Ok(Next::End),
+            None => {
+                self.presence.reach_end();
+                return Ok(Next::End);
+            }
         };
         let parts: Vec<_> = parts
             .iter()
             .map(|(tensors, rows)| (&**tensors, rows.clone()))
             .collect();
         let batch = Batch::assemble(&layout, &parts).map_err(|error| inbox.fail(error.into()))?;
-        self.cursor.advance(&planned.stretch.start, last);
+        self.cursor.advance(&planned.stretch, last);
         self.presence.move_to(match self.cursor.shuffle_seed {
             Some(_) => planned.block.first,
             None => Position(last.0 + 1),

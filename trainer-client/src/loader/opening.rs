@@ -83,7 +83,7 @@ impl Opening {
         });
         let mark: Mark = serde_json::from_str(&reply.await?.mark_json)?;
         let mut stretches = Vec::new();
-        for leg in &mark.legs {
+        for (index, leg) in mark.legs.iter().enumerate() {
             let Some(last) = leg.last else { continue };
             let (mut job, schema) = recall(connection, leg).await?;
             // The stored job is the first that had these rows and features, whatever else it said.
@@ -103,6 +103,7 @@ impl Opening {
                 Arc::new(BoundJob::bind(job, &table_id, schema)?),
                 leg.from,
                 last,
+                &mark.legs[..=index],
             ));
         }
         let first = stretches.first().ok_or_else(|| {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use headrace_master::Edge;
+use headrace_master::{Edge, Leg};
 use headrace_table::{Block, Head, Position, Timestamp};
 use headrace_transform::{Bound, order_key};
 use headrace_worker::BoundJob;
@@ -22,6 +22,8 @@ pub struct Stretch {
     pub end_time: Option<Timestamp>,
     /// The last row that is read, in the stream's order.
     last: Option<Position>,
+    /// In a replay, the mark's legs up to and including this one.
+    pub history: Option<Vec<Leg>>,
 }
 
 impl Stretch {
@@ -43,16 +45,18 @@ impl Stretch {
             end_position: end.into_iter().chain(table_end).min(),
             end_time,
             last: None,
+            history: None,
             job,
         }
     }
 
-    pub fn of_leg(job: Arc<BoundJob>, from: Edge, last: Position) -> Self {
+    pub fn of_leg(job: Arc<BoundJob>, from: Edge, last: Position, history: &[Leg]) -> Self {
         Self {
             start: Cursor::before(&job, from),
             end_position: Some(Position(last.0.saturating_add(1))),
             end_time: None,
             last: Some(last),
+            history: Some(history.to_vec()),
             job,
         }
     }
