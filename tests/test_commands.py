@@ -94,3 +94,15 @@ def test_a_web_page_cannot_post_events(make_project, header):
     assert service.post("/v1/events", '{"id": 2}')["accepted"] == 1
     service.wait_for_rows(1)
     assert service.stop() == 0
+
+
+def test_import_refuses_a_config_whose_columns_the_table_lacks(make_project):
+    project = make_project(MINIMAL)
+    project.write("headrace.toml", MINIMAL + 'added = "string"\n')
+    rows = project.write("rows.csv", "id,added\n1,kept\n")
+    assert "headrace schema --apply" in refusal(project, "import", rows)
+    assert "headrace schema --apply" in project.serve().output()
+    project.run("schema", "--apply")
+    project.run("import", rows)
+    job = project.write("job.toml", {"passthrough": ["added"]})
+    assert '"kept"' in project.run("check", job).stdout

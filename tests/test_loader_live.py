@@ -121,6 +121,8 @@ def test_waiting_releases_the_gil_and_other_threads_can_mark_and_close(table, se
         loader.mark("while-waiting")
         loader.close()
         assert reading.result(timeout=30) == list(range(16))
+    with pytest.raises(headrace.InvalidError, match="closed"):
+        read(loader)
 
 
 def test_ctrl_c_ends_a_wait_and_loses_nothing(table, service):

@@ -1,12 +1,13 @@
 //! `headrace.toml`: one table and its pipeline.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use headrace_ingest::{IngestConfig, JoinConfig, KafkaConfig};
 use headrace_settings::{parse_toml, read_text};
-use headrace_table::{ColumnType, Keys, Schema, Table, TableConfig};
+use headrace_table::{Column, ColumnType, Keys, Schema, Table, TableConfig};
 use headrace_worker::WorkerConfig;
 use indexmap::IndexMap;
 use serde::Deserialize;
@@ -73,8 +74,44 @@ impl Config {
         Schema::from_columns(columns.chain(self.join.iter().flat_map(JoinConfig::columns)))
     }
 
+    /// Opens the table, with a warning if it lacks a column of the config.
     pub async fn open_table(&self) -> Result<Table> {
-        Ok(Table::open(&self.table).await?)
+        let table = Table::open(&self.table).await?;
+        if let Err(difference) = self.check_columns(&table) {
+            tracing::warn!("{difference}");
+        }
+        Ok(table)
+    }
+
+    /// Opens the table for a write that would drop the values of any column that it lacks.
+    pub async fn open_matching_table(&self) -> Result<Table> {
+        let table = Table::open(&self.table).await?;
+        self.check_columns(&table)?;
+        Ok(table)
+    }
+
+    fn check_columns(&self, table: &Table) -> Result<()> {
+        let (wanted, schema) = (self.schema(), table.schema());
+        let types: HashMap<_, _> = schema
+            .columns
+            .iter()
+            .map(|column| (&column.name, column.ty))
+            .collect();
+        let is_held = |column: &&Column| {
+            types
+                .get(&column.name)
+                .is_some_and(|&ty| ty == column.ty || column.ty.widens_to(ty))
+        };
+        let Some(Column { name, ty, .. }) = wanted.columns.iter().find(|column| !is_held(column))
+        else {
+            return Ok(());
+        };
+        anyhow::bail!(
+            "{} has the column `{name}` as {ty}, and the table does not; `headrace schema --apply` changes \
+             the table, or if it holds nothing yet, delete {} and run `headrace init` again",
+            self.path.display(),
+            self.table.store.display()
+        )
     }
 
     /// The keys, checked to be this table's.

@@ -22,7 +22,7 @@ pub struct Args {
 pub async fn run(config: &Path, args: Args) -> Result<()> {
     let config = Config::load(config)?;
     let sources = Source::expand(&args.load.files)?;
-    let table = config.open_table().await?;
+    let table = config.open_matching_table().await?;
     let keys = config.load_keys(&table)?;
     load_files(&sources, &Destination::table(table, keys), &args.load).await
 }

@@ -118,11 +118,13 @@ class Loader(Features):
         self._native = open_together(place, lambda **start: _native.Loader(arguments | start))
         super().__init__(self._native.names())
         self.rank, self.world_size, self.idle = place.rank, place.world_size, False
-        self._cursor = self._native.cursor()
+        self._cursor, self._is_closed = self._native.cursor(), False
         # The next step stays here until it is returned, in case Ctrl-C or a warning raises.
         self._held: list[dict[str, Any] | str] = []
 
     def __iter__(self) -> Loader:
+        if self._is_closed:
+            raise InvalidError("this Loader is closed; make a new one")
         return self
 
     def __next__(self) -> Batch:
@@ -159,6 +161,7 @@ class Loader(Features):
 
     def close(self) -> None:
         """Frees the loader. Called from another thread, it ends an iteration that is waiting."""
+        self._is_closed = True
         self._native.close()
 
     def __enter__(self) -> Loader:

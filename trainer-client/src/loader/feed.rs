@@ -23,6 +23,8 @@ use super::stretch::Stretch;
 
 /// How many parcels of the largest size fit the budget.
 const PARCELS_IN_BUDGET: u64 = 4;
+/// Small replies are copied within the CPU's cache, and their buffers are reused, not mapped afresh.
+const REMOTE_PARCEL_BYTES: u64 = 3 << 20;
 /// The least that a parcel and a step count as, which bounds their number.
 const PARCEL_BYTES: u64 = 256 << 10;
 const STEP_BYTES: u64 = 16 << 10;
@@ -188,7 +190,7 @@ impl Feed {
     async fn send_cuts(&mut self) {
         let (mut cuts, mut bytes) = (Vec::new(), 0);
         while let Some(cut) = self.cutter.next_cut() {
-            if bytes >= self.connection.prefetch_bytes / PARCELS_IN_BUDGET {
+            if bytes >= self.parcel_limit() {
                 let news = News {
                     counts: std::mem::take(&mut self.news.counts),
                     ..News::default()
@@ -216,6 +218,14 @@ impl Feed {
             news,
             budget,
         });
+    }
+
+    fn parcel_limit(&self) -> u64 {
+        let share = self.connection.prefetch_bytes / PARCELS_IN_BUDGET;
+        match self.connection.engine {
+            Some(_) => share.max(1),
+            None => share.clamp(1, REMOTE_PARCEL_BYTES),
+        }
     }
 
     /// A generous guess: the rows' size in the table, with all their columns.
