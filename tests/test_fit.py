@@ -144,8 +144,9 @@ def test_a_job_that_is_unfitted_or_changed_is_told_to_fit(shop):
         (JOB.replace("< 900", "< 0"), [], "keeps no row"),
         (JOB, ["--start", "latest"], "there are no rows"),
         (JOB, ["--start", "yesterday"], "RFC 3339"),
+        (JOB, ["--export", "job.toml"], "would overwrite"),
     ],
-    ids=["no fitted operator", "empty filter", "empty range", "bad time"],
+    ids=["no fitted operator", "empty filter", "empty range", "bad time", "export over job"],
 )
 def test_a_fit_that_cannot_be_done_says_why_and_changes_nothing(shop, job, arguments, message):
     path = shop.write("job.toml", job)

@@ -60,6 +60,18 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     let text = read_text(&args.job)?;
     let job = Job::from_toml(&text, &args.job.display().to_string())?;
 
+    let export = args
+        .export
+        .as_ref()
+        .and_then(|path| fs::canonicalize(path).ok());
+    let is_input = |path: &Path| export.is_some() && fs::canonicalize(path).ok() == export;
+    ensure!(
+        ![&*args.job, &config.path, &config.table.keys]
+            .into_iter()
+            .any(is_input),
+        "--export would overwrite the job, the config or the keys; name another file"
+    );
+
     let only_exports = args.export.is_some() && args.start.is_none() && args.end.is_none();
     let (artifact, effort) = match job.artifact().filter(|_| only_exports) {
         Some(hash) => (load(&table, &keys, &job, hash).await?, Effort::default()),

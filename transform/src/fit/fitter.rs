@@ -12,7 +12,7 @@ use super::quantiles::Quantiles;
 use super::vocabulary::{BYTES_PER_COUNT, Vocabulary};
 use super::{Request, requests};
 use crate::graph::{Action, Fingerprint, Sizes, StepId, column_named};
-use crate::job::Op;
+use crate::job::{Op, Pin};
 use crate::ops::hash::mix;
 use crate::series::{Series, ranges};
 use crate::{Job, JobError, Plan, TransformError};
@@ -24,6 +24,7 @@ use crate::{Job, JobError, Plan, TransformError};
 #[derive(Debug)]
 pub struct Fitter {
     plan: Plan,
+    schema: Schema,
     memory: usize,
     waiting: Vec<Request>,
     running: Vec<(Request, Learner)>,
@@ -42,7 +43,7 @@ impl Fitter {
     /// Counts and samples stay within about `memory` bytes. The finished vocabularies come on top.
     pub fn new(job: &Job, schema: &Schema, memory: usize) -> Result<Self, JobError> {
         let mut job = job.clone();
-        job.shuffle_seed = None;
+        (job.shuffle_seed, job.artifact) = (None, None);
         let plan = Plan::for_training(&job, schema, Sizes::Pending)?;
         let waiting = requests(&job, &plan.graph)?;
         if waiting.is_empty() {
@@ -59,6 +60,7 @@ impl Fitter {
         }
         let mut fitter = Self {
             plan,
+            schema: schema.clone(),
             memory,
             waiting,
             running: Vec::new(),
@@ -116,7 +118,7 @@ impl Fitter {
                 (Some(fitted), _) => self.record(&request, fitted),
                 (None, Learner::Vocabulary(_)) => self.running.push((request, learner)),
                 (None, _) => {
-                    let problem = "there is no finite value to fit on; widen the range or the filter, or remove this";
+                    let problem = "there are no values to fit on, or they are too large; change the range or the filter, or add a `clamp`";
                     return Err(self
                         .plan
                         .job
@@ -124,6 +126,7 @@ impl Fitter {
                 }
             }
         }
+        self.rebind()?;
         self.start_pass()
     }
 
@@ -143,12 +146,43 @@ impl Fitter {
 
     fn record(&mut self, request: &Request, fitted: Fitted) {
         self.sizes.extend(request.size(&fitted));
-        // Only later passes need the operator, and a vocabulary's is large.
-        if !self.waiting.is_empty() {
-            request.install(&mut self.plan.graph, &fitted);
-        }
         self.results
             .insert(request.recipe(&self.plan.graph), fitted);
+    }
+
+    /// Binds again with the sizes found so far, since later steps, such as `one_hot`, take their shape
+    /// from them. Steps keep their places. The last time, this proves that the pinned job will bind.
+    fn rebind(&mut self) -> Result<(), JobError> {
+        let mut job = self.plan.job.clone();
+        job.artifact = Some(Pin {
+            hash: artifact::hash(&[]),
+            sizes: self.sizes.clone(),
+        });
+        let is_done = self.running.is_empty() && self.waiting.is_empty();
+        let sizes = if is_done {
+            Sizes::Pinned
+        } else {
+            Sizes::Pending
+        };
+        self.plan = Plan::for_training(&job, &self.schema, sizes)?;
+        // A vocabulary's operator is large, so make it only if another fit may be built on it.
+        let graph = &mut self.plan.graph;
+        let unfinished = self
+            .waiting
+            .iter()
+            .chain(self.running.iter().map(|(request, _)| request));
+        let uses = graph.uses(
+            &unfinished
+                .flat_map(|request| request.steps.clone())
+                .collect::<Vec<_>>(),
+        );
+        for request in requests(&job, graph)? {
+            let is_used = request.steps.iter().any(|&step| uses[step] > 0);
+            if let Some(fitted) = self.results.get(&request.recipe(graph)).filter(|_| is_used) {
+                request.install(graph, fitted);
+            }
+        }
+        Ok(())
     }
 
     fn inputs(&self) -> Vec<StepId> {

@@ -17,10 +17,10 @@ impl Moments {
         self.squared_deviations += deviation * (value - self.mean);
     }
 
-    /// `None` if there were no values. A feature that never varies is only centred.
+    /// `None` if there were no values, or they overflowed. A feature that never varies is only centred.
     pub fn finish(&self) -> Option<Fitted> {
         let std = (self.squared_deviations / self.count).sqrt();
-        (self.count > 0.0).then_some(Fitted::Moments {
+        std.is_finite().then_some(Fitted::Moments {
             mean: self.mean,
             std: if std > 0.0 { std } else { 1.0 },
         })

@@ -10,7 +10,7 @@ use super::{Action, Fingerprint, Graph, Step, StepId};
 use crate::error::unknown_name;
 use crate::job::{Op, Section};
 use crate::sql::{self, Expr};
-use crate::types::{Shape, Type};
+use crate::types::{Kind, Shape, Type};
 use crate::{Job, JobError, ops};
 
 /// How many features deep a feature may be built.
@@ -30,7 +30,7 @@ pub(crate) struct Feature {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Sizes {
     Pinned,
-    /// The job is being fitted; a size that is needed to go on is taken as 1.
+    /// The job is being fitted; a size that is not pinned yet is taken as 1.
     Pending,
 }
 
@@ -235,13 +235,16 @@ impl<'a> Builder<'a> {
             .into_feature()
             .map_err(|problem| self.job.error(key, problem))?;
         let ty = Type::new(kind, Shape::Single);
-        Ok(self.add(
-            Action::Evaluate(Arc::new(expr)),
-            &format!("expr {canonical}"),
-            inputs,
-            ty,
-            key,
-        ))
+        // SQL rounds differently once a float32 is widened, so that makes another step.
+        let float32s: Vec<usize> = (0..inputs.len())
+            .filter(|&i| self.graph.steps[inputs[i]].ty.kind == Kind::Float32)
+            .collect();
+        let what = float32s
+            .iter()
+            .fold(format!("expr {canonical}"), |what, i| {
+                format!("{what} float32:{i}")
+            });
+        Ok(self.add(Action::Evaluate(Arc::new(expr)), &what, inputs, ty, key))
     }
 
     fn operator(
@@ -284,13 +287,11 @@ impl<'a> Builder<'a> {
         let vocabulary = matches!(op, Op::Vocabulary { .. }).then(|| name.clone());
         if vocabulary.is_some() {
             what = format!("{what} {name}");
-            ty.buckets = Some(match self.sizes {
-                Sizes::Pending => 1,
-                Sizes::Pinned => pin
-                    .and_then(|pin| pin.sizes.get(name).copied())
-                    .filter(|&size| size > 0)
-                    .ok_or_else(unfitted)?,
-            });
+            let pinned = pin
+                .and_then(|pin| pin.sizes.get(name).copied())
+                .filter(|&size| size > 0);
+            let stand_in = (self.sizes == Sizes::Pending).then_some(1);
+            ty.buckets = Some(pinned.or(stand_in).ok_or_else(unfitted)?);
         }
         Ok(self.add(Action::AwaitFit { op, vocabulary }, &what, inputs, ty, key))
     }

@@ -24,7 +24,8 @@ use crate::types::Type;
 /// A step's place in the graph.
 pub(crate) type StepId = usize;
 
-/// A hash of what a step computes and of all that leads to it. Column types are not part of it.
+/// A hash of what a step computes and of all that leads to it. A column's type is part of it only
+/// where widening the column would change the result.
 pub(crate) type Fingerprint = [u8; 32];
 
 /// Gives a block's column by name.

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use bound::Bound;
 pub(crate) use literal::{Buckets, Literal, Names, Number, Salt};
-pub(crate) use op::{Op, Score};
+pub(crate) use op::{MAX_WIDTH, Op, Score};
 
 use crate::JobError;
 

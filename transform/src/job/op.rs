@@ -12,6 +12,9 @@ use super::{Buckets, Literal, Names, Number, Salt};
 /// The longest list that a table holds, and so the most that a size need be.
 const MAX_ITEMS: usize = 65_536;
 
+/// The most dense columns that one operator makes: 1 GiB for a full block.
+pub(crate) const MAX_WIDTH: usize = 4096;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(
     tag = "op",
@@ -176,8 +179,11 @@ impl Op {
                     "`std` must be above 0",
                 )
             }
-            Self::OneHot { size: Some(n) } => size("size", *n, 1),
-            Self::FixedLength { n } | Self::Ngram { n } => size("n", *n, 1),
+            Self::OneHot { size: Some(n) } | Self::FixedLength { n } => require(
+                (1..=MAX_WIDTH).contains(n),
+                &format!("this makes {n} dense columns; use 1 to {MAX_WIDTH}"),
+            ),
+            Self::Ngram { n } => size("n", *n, 1),
             Self::First { n } | Self::Last { n } => require(*n > 0, "`n` must be 1 or more"),
             Self::Hash { buckets, .. } | Self::Modulo { buckets } => {
                 let valid = |count: &u64| (1..=i64::MAX as u64).contains(count);

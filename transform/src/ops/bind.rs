@@ -5,11 +5,10 @@ use std::sync::Arc;
 use super::calendar::{Calendar, Field};
 use super::numeric::Formula;
 use super::{IdMap, Operator};
-use crate::job::{Literal, Number, Op};
+use crate::job::{Literal, MAX_WIDTH, Number, Op};
 use crate::types::{Kind, Shape, Type};
 
 const DEFAULT_LOGIT_EPS: f64 = 1e-6;
-const MAX_ONE_HOT: u64 = 65_536;
 
 /// `op` must have come through [`Op::for_column`]. The operator is `None` if it has yet to be fitted,
 /// and then a vocabulary's bucket count is unknown too.
@@ -97,10 +96,13 @@ pub(crate) fn bind(
             )
         }
         Op::OneHot { size } => {
-            let known = input.buckets.filter(|&buckets| buckets <= MAX_ONE_HOT);
+            let known = input.buckets.filter(|&buckets| buckets <= MAX_WIDTH as u64);
             let size = size.or(known.map(|buckets| buckets as usize));
-            let size =
-                size.ok_or("give a `size`: these ids have no small bucket count to take it from")?;
+            let size = size.ok_or_else(|| {
+                format!(
+                    "give a `size`, or first bring the ids down to {MAX_WIDTH} buckets or fewer"
+                )
+            })?;
             (Operator::OneHot(size), floats(Shape::Fixed(size)))
         }
         Op::Length {} => (Operator::Length, Type::new(Kind::Int64, Shape::Single)),

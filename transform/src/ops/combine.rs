@@ -2,7 +2,6 @@
 
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 
-use super::check_items;
 use super::hash::mix;
 use crate::job::Score;
 use crate::series::{Series, Values, ranges};
@@ -10,6 +9,8 @@ use crate::simd;
 
 /// The longest list that a table holds, and so the most that a row may cross into.
 const MAX_CROSS: usize = 65_536;
+/// 1 GiB of ids.
+const MAX_CROSS_PER_BLOCK: usize = 1 << 27;
 
 /// One id for an ordered pair.
 #[inline(always)]
@@ -59,17 +60,26 @@ pub(super) fn cross(a: Series, b: Series, matters: &BooleanBuffer) -> Result<Ser
         total += count;
         offsets.push(total as i32);
     }
-    check_items(total)?;
+    if total > MAX_CROSS_PER_BLOCK {
+        return Err(format!(
+            "a block would cross into {total} ids, and the limit is {MAX_CROSS_PER_BLOCK}; shorten the lists with `first` or `last`"
+        ));
+    }
     let (a_ids, b_ids) = (a.item_ids(), b.item_ids());
-    let (mut firsts, mut seconds) = (Vec::with_capacity(total), Vec::with_capacity(total));
+    // Pairs are gathered a few rows at a time, so that hashing them vectorises.
+    let (mut ids, mut firsts, mut seconds) = (Vec::with_capacity(total), Vec::new(), Vec::new());
     for ((a, b), _) in rows().filter(|(_, matters)| *matters) {
         for &first in &a_ids[a] {
             firsts.resize(firsts.len() + b.len(), first);
-            seconds.extend(b_ids[b.clone()].iter().copied());
+            seconds.extend_from_slice(&b_ids[b.clone()]);
+        }
+        if firsts.len() >= 512 || ids.len() + firsts.len() == total {
+            simd::extend_zip(&mut ids, &firsts, &seconds, pair);
+            firsts.clear();
+            seconds.clear();
         }
     }
-    simd::update_zip(&mut firsts, &seconds, pair);
-    Ok(Series::lists(offsets, Values::Int(firsts.into())))
+    Ok(Series::lists(offsets, Values::Int(ids.into())))
 }
 
 /// The distinct ids of `a` that `b` has too, in the order that `a` first has them.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::check_items;
+use crate::job::MAX_WIDTH;
 use crate::output::{Picked, dense};
 use crate::series::{Series, Values, ranges};
 
@@ -39,6 +39,16 @@ pub(super) fn enumerate(series: Series) -> Series {
         values: Values::Narrow(places.into()),
         ..series
     }
+}
+
+/// A block always fits, but serving may be given any number of rows.
+fn check_items(items: usize) -> Result<(), String> {
+    if items > MAX_WIDTH * 65_536 {
+        return Err(format!(
+            "these rows would make {items} values; pass fewer rows at a time"
+        ));
+    }
+    Ok(())
 }
 
 fn even_offsets(rows: usize, width: usize) -> Vec<i32> {

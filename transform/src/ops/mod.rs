@@ -24,9 +24,6 @@ use numeric::Formula;
 use crate::job::{Literal, Number, Score};
 use crate::series::Series;
 
-/// No operator makes more items than this from one block.
-const MAX_ITEMS_PER_BLOCK: usize = 1 << 27;
-
 #[derive(Clone, Debug)]
 pub(crate) enum Operator {
     FillNull(Literal),
@@ -100,15 +97,5 @@ impl Operator {
             Self::Overlap(score) => combine::overlap(input, &operands[0], *score),
             Self::Weights => lists::attach_weights(input, &operands[0]),
         })
-    }
-}
-
-fn check_items(items: usize) -> Result<(), String> {
-    match items <= MAX_ITEMS_PER_BLOCK {
-        true => Ok(()),
-        false => Err(format!(
-            "one block would make {items} values, and the limit is {MAX_ITEMS_PER_BLOCK}; \
-             shorten the feature, as with `first`"
-        )),
     }
 }

@@ -44,13 +44,17 @@ impl Plan {
             .map_err(|p| job.error("passthrough", p))?;
         let passthrough =
             (passthrough.iter()).filter_map(|name| Some(schema.column_with_name(name)?.1.clone()));
-        Self::new(
+        let plan = Self::new(
             job,
             builder.graph,
             rules,
             [labels, dense, sparse],
             Schema::new(passthrough.collect::<Vec<_>>()),
-        )
+        )?;
+        if sizes == Sizes::Pinned {
+            plan.check_shared_tables()?;
+        }
+        Ok(plan)
     }
 
     /// Only dense and sparse features, for every row. Columns that they do not use may be missing.
@@ -71,6 +75,21 @@ impl Plan {
             features,
             Schema::empty(),
         )
+    }
+
+    fn check_shared_tables(&self) -> Result<(), JobError> {
+        let mut firsts = foldhash::HashMap::default();
+        for (feature, Feature { key, .. }) in self.layout.sparse.iter().zip(&self.sparse) {
+            let first: &SparseFeature = firsts.entry(&feature.table).or_insert(feature);
+            if first.buckets != feature.buckets {
+                let problem = format!(
+                    "`{}` and `{}` share the table `{}` but differ in bucket count; give them the same",
+                    feature.name, first.name, feature.table
+                );
+                return Err(self.job.error(key, problem));
+            }
+        }
+        Ok(())
     }
 
     fn new(
@@ -243,16 +262,6 @@ fn sparse_features(
             return Err(job.error(key, format!(r#"`{name}` has {buckets} buckets, too many for id_type = "int32"; use fewer, or "int64""#)));
         }
         let table = table.as_ref().unwrap_or(name);
-        if let Some(other) = features
-            .iter()
-            .find(|other| other.table == *table && other.buckets != ty.buckets)
-        {
-            let problem = format!(
-                "`{name}` and `{}` share the table `{table}` but differ in bucket count; give them the same",
-                other.name
-            );
-            return Err(job.error(key, problem));
-        }
         features.push(SparseFeature {
             name: name.clone(),
             table: table.clone(),

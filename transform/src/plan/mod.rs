@@ -116,7 +116,7 @@ impl Plan {
     }
 
     /// Each label's and feature's name with a hash of how it is computed, in batch order. Cursors
-    /// keep these, so they must not change between releases; nor does widening a column change them.
+    /// keep these, so they must not change between releases.
     pub fn feature_digests(&self) -> Vec<(String, u32)> {
         let sections = [
             ("labels", &self.labels),

@@ -74,6 +74,10 @@ fn wrong_shapes_are_shown_the_right_one() {
 fn settings_out_of_range_are_refused() {
     refused("batch_size = 0", &["batch_size", "from 1"]);
     refused("start = 'yesterday'", &["RFC 3339"]);
+    refused(
+        &group("dense", "i32", "{ op = 'one_hot', size = 5000 }"),
+        &["1 to 4096"],
+    );
     refused("start = 9\nend = 3", &["end", "before `start`"]);
     refused("sample = { rate = 10 }", &["sample.rate", "at most 1"]);
     refused(

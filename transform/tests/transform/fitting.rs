@@ -236,3 +236,40 @@ fn pinning_replaces_the_old_pin_and_keeps_the_rest() {
         .unwrap_err();
     assert!(odd.to_string().contains(&new.hash), "{odd}");
 }
+
+#[test]
+fn later_fits_see_a_vocabularys_real_size() {
+    let job = "dense = [{ columns = ['x'], ops = [{ op = 'vocabulary', oov_buckets = 0 }, { op = 'one_hot' }, { op = 'normalize' }] }]";
+    let block = numbers([50, 70]);
+    assert_eq!(
+        table::run(&fitted_plan(job, &block), &block).dense,
+        [1.0, -1.0, -1.0, 1.0]
+    );
+
+    let shared = "sparse = [
+        { name = 'a', columns = ['x'], table = 't', ops = [{ op = 'vocabulary' }] },
+        { name = 'b', columns = ['x'], table = 't', ops = [{ op = 'vocabulary' }, { op = 'fill_null', value = 2 }] },
+    ]";
+    assert_eq!(
+        fitted_plan(shared, &block).layout().sparse[1].buckets,
+        Some(3)
+    );
+}
+
+#[test]
+fn a_fit_that_no_worker_could_run_is_refused() {
+    let error = |ops: &str| {
+        let block = numbers(0..5000);
+        let job = table::job(&format!(
+            "dense = [{{ name = 'y', expr = 'x', ops = [{ops}] }}]"
+        ));
+        let mut fitter = Fitter::new(&job, &block.schema(), PLENTY).unwrap();
+        fitter.add(&block).unwrap();
+        fitter.end_pass().unwrap_err().to_string()
+    };
+    assert!(error("{ op = 'vocabulary' }, { op = 'one_hot' }").contains("4096 buckets"));
+    assert!(
+        error("{ op = 'normalize', mean = 0, std = 1e-200 }, { op = 'normalize' }")
+            .contains("too large")
+    );
+}

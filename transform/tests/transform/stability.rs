@@ -155,7 +155,7 @@ fn feature_digests_never_change() {
     assert_eq!(
         digests,
         [
-            ("labels.liked", 3148619296),
+            ("labels.liked", 3462177811),
             ("dense.i32", 842062512),
             ("dense.i64", 3360792951),
             ("dense.f32_band", 3844746587),
@@ -241,4 +241,14 @@ fn logarithms_give_the_same_bits_everywhere() {
     let dense = table::run(&table::plan(job, &block.schema()), &block).dense;
     let bytes: Vec<u8> = dense.iter().flat_map(|value| value.to_le_bytes()).collect();
     assert_eq!(xxh3_64(&bytes), 18413599105539249501);
+}
+
+#[test]
+fn widening_a_float_changes_the_digest_of_sql_alone() {
+    let job = "dense = [{ columns = ['x'] }, { name = 'dear', expr = 'x > 0.1' }]";
+    let [narrow, wide] = [DataType::Float32, DataType::Float64].map(|ty| {
+        table::plan(job, &Schema::new(vec![Field::new("x", ty, true)])).feature_digests()
+    });
+    assert_eq!(narrow[0], wide[0]);
+    assert_ne!(narrow[1], wide[1]);
 }
