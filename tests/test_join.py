@@ -44,7 +44,9 @@ def test_several_outcomes_meet_events_on_a_key_of_two_columns(make_project):
     send_outcomes(node, {**one, "dwell": 9, "spent": 5}, {"id": 404, "site": "a", "click": 1})
     node.post("/v1/events", lines([one, {"id": 1, "site": "b"}, {"id": 2}]))
     send_outcomes(node, {**one, "click": 1, "dwell": 2.5}, {**one, "click": 7, "spent": 3})
-    send_outcomes(node, {"id": 2, "click": 1})
+    reply = node.post("/v1/outcomes", lines([{"id": 9, "site": "a"}, {"id": 2, "click": 1}]))
+    assert reply["accepted"] == 1
+    assert [(row["line"], row["column"]) for row in reply["rejected"]] == [(2, "site")]
 
     rows = wait_for_rows(project, 3, "_accept_time", *outcomes)
     assert datetime.now(UTC) - rows[0]["_accept_time"] >= timedelta(seconds=2)

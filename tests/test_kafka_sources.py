@@ -126,6 +126,24 @@ def test_a_backlog_joins_by_its_record_times(make_project, kafka_section, new_to
     assert [row["click"] for row in wait_for_rows(project, 3, "click")] == [0, 1, 0]
 
 
+def test_an_open_transaction_holds_the_join_back(make_project, kafka_section, new_topic):
+    clicks = new_topic()
+    join = {"key": "id", "window": "2s", "outcomes": {"click": {"type": "int32", "default": 0}}}
+    project = make_project(config(kafka_section, {"topic": clicks, "holds": "outcomes"}, join=join))
+    node, compactor = project.start("ingest"), project.start("compact")
+    producer = Producer({"bootstrap.servers": kafka_section["brokers"], "transactional.id": clicks})
+    producer.init_transactions(60)
+    producer.begin_transaction()
+    wait_for(lambda: clicks in project.run("log", "--json").stdout, "the topic to be read")
+
+    producer.produce(clicks, '{"id": 0, "click": 1}')
+    producer.flush(30)
+    send_ids(node, [0])
+    wait_for(lambda: 4 <= compactor.metric("headrace_join_lag_seconds") < 600, "the join to wait")
+    producer.commit_transaction(60)
+    assert wait_for_rows(project, 1, "click") == [{"click": 1}]
+
+
 USER = {"type": "record", "name": "shop.User", "fields": [{"name": "age", "type": "int"}]}
 OLD = {"type": "record", "name": "View", "fields": [{"name": "id", "type": "long"}]}
 NEW = {

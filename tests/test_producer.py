@@ -83,6 +83,15 @@ def test_rejects_are_reported_by_their_place(project):
     assert producer.stats() == {**counts, "retries": 0}
 
 
+def test_a_row_that_cannot_be_encoded_costs_no_other(project):
+    with (
+        pytest.raises(TypeError, match=r"2 rows were left out.*row 1 .*type object"),
+        headrace.Producer(project.start("ingest").url) as producer,
+    ):
+        producer.send([{"id": 0}, {"id": object()}, "no dict", {"id": 1}])
+    assert wait_for_ids(project, 2) == [0, 1]
+
+
 def test_failover_from_a_frozen_node_keeps_each_row_once(project):
     frozen, spare = (project.start("ingest", "--spool", spool) for spool in "ab")
     with headrace.Producer([frozen.url, spare.url]) as producer:

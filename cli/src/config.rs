@@ -64,7 +64,14 @@ impl Config {
         }
         config.path = path.to_owned();
         let event_time = config.table.event_time.as_deref();
-        config.schema().validate(event_time).context(origin)?;
+        let schema = config.schema();
+        schema.validate(event_time).context(origin.clone())?;
+        if let Some(kafka) = &config.kafka {
+            kafka.check().context(origin.clone())?;
+        }
+        if let Some(join) = &config.join {
+            join.check(&schema).context(origin)?;
+        }
         Ok(config)
     }
 

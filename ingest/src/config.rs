@@ -108,7 +108,8 @@ fn default_partitions() -> NonZero<u16> {
 }
 
 impl KafkaConfig {
-    pub(crate) fn check(&self) -> Result<(), PipelineError> {
+    /// Refuses a section that cannot work, without asking Kafka.
+    pub fn check(&self) -> Result<(), PipelineError> {
         let invalid = |fault: String| Err(PipelineError::Invalid(format!("[kafka] {fault}")));
         if self.brokers.trim().is_empty() {
             return invalid("brokers is empty; give host:port".into());

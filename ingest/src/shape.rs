@@ -71,7 +71,7 @@ fn key_columns(schema: &Schema, join: &JoinConfig) -> Result<Vec<Column>> {
         let column = column.filter(|_| !join.outcomes.contains_key(name));
         let column = column.ok_or_else(|| {
             invalid(format!(
-                "names {name:?}, which is not in the table's [columns]"
+                "names {name:?}, which is not in the table's [columns]; name one that is"
             ))
         })?;
         match column.ty {

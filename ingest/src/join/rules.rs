@@ -77,16 +77,27 @@ struct Layout {
     key: Vec<ColumnId>,
 }
 
+impl JoinConfig {
+    /// Refuses a section that cannot work on a table of this schema.
+    pub fn check(&self, schema: &headrace_table::Schema) -> Result<()> {
+        if self.outcomes.is_empty() {
+            return invalid("has no outcomes; name at least one column");
+        }
+        if self.window.0.is_zero() {
+            return invalid("window is zero; set it to how late a label may come");
+        }
+        Rule::all(self)?;
+        Shape::new(Arc::new(schema.clone()), Some(self)).map(drop)
+    }
+}
+
+fn invalid(fault: &str) -> Result<()> {
+    Err(PipelineError::Invalid(format!("[join] {fault}")))
+}
+
 /// Refuses a join that cannot work. The first call for a table fixes its key and shards.
 pub(crate) async fn check(table: &Table, join: &JoinConfig) -> Result<()> {
-    let invalid = |fault: &str| Err(PipelineError::Invalid(format!("[join] {fault}")));
-    if join.outcomes.is_empty() {
-        return invalid("has no outcomes; name at least one column");
-    }
-    if join.window.0.is_zero() {
-        return invalid("window is zero; set it to how late a label may come");
-    }
-    Rule::all(join)?;
+    join.check(&table.schema())?;
     let shape = Shape::new(table.schema(), Some(join))?;
     let layout = Layout {
         format: LAYOUT_FORMAT,

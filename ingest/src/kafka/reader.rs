@@ -49,7 +49,8 @@ pub(crate) struct Reached {
     pub source: Arc<str>,
     /// The next offset, past any transaction markers.
     pub offset: u64,
-    /// Whether everything that the partition held at the survey has been read.
+    /// Whether everything that the partition held at the survey has been read. Not while a
+    /// transaction is open, since outcomes may wait behind it.
     pub caught_up: bool,
 }
 
@@ -212,7 +213,7 @@ impl TopicReader {
             Reached {
                 source: Arc::clone(&partition.source),
                 offset: partition.next,
-                caught_up: partition.next >= extent.offsets.end,
+                caught_up: partition.next >= extent.written,
             }
         });
         let partitions = partitions.collect();

@@ -12,26 +12,33 @@ use super::{Background, REQUEST_TIMEOUT, Reporter, connect};
 use crate::KafkaConfig;
 use crate::error::{PipelineError, Result};
 
+type Client = BaseConsumer<Reporter>;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Extent {
     pub partition: i32,
     /// It ends before any open transaction.
     pub offsets: Range<u64>,
+    /// The end of all that is written, whether or not it can be read yet.
+    pub written: u64,
 }
 
 /// Has a connection of its own, since a reader's is busy with long polls.
 #[derive(Clone)]
 pub(crate) struct Surveyor {
-    client: Arc<Background<BaseConsumer<Reporter>>>,
+    client: Arc<Background<Client>>,
+    /// Only a client of this isolation level is told what lies behind an open transaction.
+    uncommitted: Arc<Background<Client>>,
     brokers: String,
     topic: String,
 }
 
 impl Surveyor {
     pub fn new(config: &KafkaConfig, topic: &str) -> Result<Self> {
-        let client = connect(config, &[], &[("isolation.level", "read_committed")])?;
+        let client = |level| connect(config, &[], &[("isolation.level", level)]);
         Ok(Self {
-            client: Arc::new(Background::new(client)),
+            client: Arc::new(Background::new(client("read_committed")?)),
+            uncommitted: Arc::new(Background::new(client("read_uncommitted")?)),
             brokers: config.brokers.clone(),
             topic: topic.into(),
         })
@@ -53,7 +60,9 @@ impl Surveyor {
 
     fn ask(&self) -> KafkaResult<Vec<Extent>> {
         // Serves the client's log and error events, which would pile up otherwise.
-        while self.client.poll(Duration::ZERO).is_some() {}
+        for client in [&self.client, &self.uncommitted] {
+            while client.poll(Duration::ZERO).is_some() {}
+        }
         let metadata = (self.client).fetch_metadata(Some(&self.topic), REQUEST_TIMEOUT)?;
         let mut partitions = Vec::new();
         for topic in metadata.topics() {
@@ -67,23 +76,28 @@ impl Surveyor {
             return Ok(Vec::new());
         }
         partitions.sort_unstable();
-        let starts = self.offsets_at(&partitions, Offset::Beginning)?;
-        let ends = self.offsets_at(&partitions, Offset::End)?;
-        let extents = partitions.into_iter().zip(starts.into_iter().zip(ends));
-        Ok(Vec::from_iter(extents.map(|(partition, (start, end))| {
-            Extent {
-                partition,
-                offsets: start..end,
-            }
-        })))
+        let starts = self.offsets_at(&self.client, &partitions, Offset::Beginning)?;
+        let ends = self.offsets_at(&self.client, &partitions, Offset::End)?;
+        let written = self.offsets_at(&self.uncommitted, &partitions, Offset::End)?;
+        let extent = |index: usize| Extent {
+            partition: partitions[index],
+            offsets: starts[index]..ends[index],
+            written: written[index],
+        };
+        Ok((0..partitions.len()).map(extent).collect())
     }
 
-    fn offsets_at(&self, partitions: &[i32], edge: Offset) -> KafkaResult<Vec<u64>> {
+    fn offsets_at(
+        &self,
+        client: &Client,
+        partitions: &[i32],
+        edge: Offset,
+    ) -> KafkaResult<Vec<u64>> {
         let mut question = TopicPartitionList::new();
         for &partition in partitions {
             question.add_partition_offset(&self.topic, partition, edge)?;
         }
-        let answer = self.client.offsets_for_times(question, REQUEST_TIMEOUT)?;
+        let answer = client.offsets_for_times(question, REQUEST_TIMEOUT)?;
         let offsets = answer.elements().into_iter().map(|element| {
             element.error()?;
             match element.offset() {

@@ -99,10 +99,13 @@ impl Request {
         keys: &Keys,
     ) -> Result<Prepared> {
         let schema = shape.of(self.kind)?;
-        let decoded = match &self.payload {
+        let mut decoded = match &self.payload {
             Payload::Arrow(bytes) => decode::arrow_ipc(bytes.clone(), schema)?,
             Payload::Json(bytes) => decode::json(bytes, schema, &decode::Options::default())?,
         };
+        if self.kind == Kind::Outcomes {
+            reject_keyless(&mut decoded, shape)?;
+        }
         let file_numbers = self.file_numbers(&decoded)?;
         let rows = Rows {
             kind: self.kind,
@@ -157,6 +160,38 @@ impl Request {
         let good = decoded.numbers.iter().cloned().flatten();
         Ok(good.map(|row| all[row as usize]).collect())
     }
+}
+
+/// An outcome with a null in its key could never change a label, so its sender is told.
+fn reject_keyless(decoded: &mut decode::Decoded, shape: &Shape) -> Result<()> {
+    let batch = decoded.batch.clone();
+    let null_key = |index| {
+        let is_null = |name| batch.column_by_name(name).is_some_and(|c| c.is_null(index));
+        let mut names = shape.key_columns.iter().map(|column| column.name.as_str());
+        names.find(|&name| is_null(name))
+    };
+    let keep: Vec<bool> = (0..batch.num_rows())
+        .map(|i| null_key(i).is_none())
+        .collect();
+    if !keep.contains(&false) {
+        return Ok(());
+    }
+    let numbers = std::mem::take(&mut decoded.numbers).into_iter().flatten();
+    for (index, row) in numbers.enumerate() {
+        let Some(name) = null_key(index) else {
+            decode::push_number(&mut decoded.numbers, row);
+            continue;
+        };
+        let reason = format!("an outcome needs its key; give it a value for {name:?}");
+        decoded.rejected.push(Rejected {
+            row,
+            line: row + 1,
+            ..Rejected::from_batch(&batch, index, Some(name.into()), reason)
+        });
+    }
+    decoded.rejected.sort_by_key(|rejected| rejected.row);
+    decoded.batch = arrow_select::filter::filter_record_batch(&batch, &keep.into())?;
+    Ok(())
 }
 
 /// The indexes of each shard's rows.

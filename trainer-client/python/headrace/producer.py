@@ -144,15 +144,26 @@ def _payloads(rows: Any, whole: bool) -> Iterator[bytes | list[pa.RecordBatch]]:
     elif hasattr(rows, "__arrow_c_array__"):
         yield [pa.record_batch(rows)]
     else:
-        lines = []
-        for row in [rows] if isinstance(rows, Mapping) else rows:
+        yield from _json_lines([rows] if isinstance(rows, Mapping) else rows, whole)
+
+
+def _json_lines(rows: Iterable[Any], whole: bool) -> Iterator[bytes]:
+    """Gives all the rows that can be encoded, and only then raises for those that cannot."""
+    lines, skipped, first_fault = [], 0, ""
+    for index, row in enumerate(rows):
+        try:
             if not isinstance(row, Mapping):
                 raise TypeError(f"a row must be a dict, not {type(row).__name__}")
             lines.append(_encoder.encode(row))
-            if len(lines) == _ROWS_AT_A_TIME and not whole:
-                yield "\n".join(lines).encode()
-                lines = []
-        yield "\n".join(lines).encode()
+        except (TypeError, ValueError) as error:
+            skipped += 1
+            first_fault = first_fault or f"row {index} of this call: {error}"
+        if len(lines) == _ROWS_AT_A_TIME and not whole:
+            yield "\n".join(lines).encode()
+            lines = []
+    yield "\n".join(lines).encode()
+    if skipped:
+        raise TypeError(f"{skipped} rows were left out and the others sent; first, {first_fault}")
 
 
 def _plain(value: Any) -> Any:
