@@ -3,6 +3,7 @@
 //! The summary goes to standard output. Progress, warnings and bad rows go to standard error.
 
 use std::collections::{BTreeMap, HashSet};
+use std::io::Write;
 
 use anyhow::{Result, bail};
 use headrace_ingest::files::{self, Destination, Report, Source};
@@ -70,10 +71,10 @@ pub async fn load_files(
         );
         file.warn(&mut warned);
         if !args.json && (outcome.is_ok() || file.added > 0) {
-            println!(
+            say(&format!(
                 "{source}: {}",
                 counts(file.added, file.already_there, file.rejected)
-            );
+            ));
         }
         summary.added += file.added;
         summary.already_there += file.already_there;
@@ -84,14 +85,19 @@ pub async fn load_files(
         }
     }
     if args.json {
-        println!("{}", serde_json::to_string_pretty(&summary)?);
+        say(&serde_json::to_string_pretty(&summary)?);
     } else if summary.files.len() > 1 {
-        println!(
+        say(&format!(
             "in all: {}",
             counts(summary.added, summary.already_there, summary.rejected)
-        );
+        ));
     }
     summary.verdict(sources.len())
+}
+
+/// A reader that has seen enough, as `head` does, must not stop the files still to come.
+fn say(line: &str) {
+    writeln!(std::io::stdout(), "{line}").ok();
 }
 
 fn progress_bar(source: &Source) -> ProgressBar {

@@ -17,6 +17,9 @@ use crate::decode::{
     push_number,
 };
 
+/// Each one copies its whole dictionary.
+const MAX_DICTIONARY_DELTAS: usize = 256;
+
 /// Decodes all the batches of a stream into one, as [`conform`](super::conform()) does each.
 pub fn arrow_ipc(bytes: Bytes, schema: &SchemaRef) -> Result<Decoded, DecodeError> {
     if bytes.len() > MAX_REQUEST_BYTES {
@@ -94,6 +97,7 @@ fn check_lengths(mut rest: &[u8]) -> Result<(), DecodeError> {
     if rest.starts_with(b"ARROW1") {
         return Err(invalid("it is in the file format"));
     }
+    let mut deltas = 0;
     while !rest.is_empty() {
         rest = rest.strip_prefix(&[0xff; 4]).unwrap_or(rest);
         let (length, after) = rest.split_first_chunk().ok_or_else(cut_short)?;
@@ -106,9 +110,15 @@ fn check_lengths(mut rest: &[u8]) -> Result<(), DecodeError> {
             arrow_ipc::root_as_message(header).map_err(|_| invalid("a header is damaged"))?;
         let body = usize::try_from(message.bodyLength()).map_err(|_| cut_short())?;
         rest = after.get(body..).ok_or_else(cut_short)?;
-        let dictionary = message
-            .header_as_dictionary_batch()
-            .and_then(|batch| batch.data());
+        let dictionary = message.header_as_dictionary_batch();
+        deltas += usize::from(dictionary.is_some_and(|batch| batch.isDelta()));
+        if deltas > MAX_DICTIONARY_DELTAS {
+            return Err(DecodeError::TooLarge(format!(
+                "the Arrow stream has more than the limit of {MAX_DICTIONARY_DELTAS} dictionary \
+                 deltas; send whole dictionaries"
+            )));
+        }
+        let dictionary = dictionary.and_then(|batch| batch.data());
         if let Some(batch) = message.header_as_record_batch().or(dictionary) {
             check_batch(batch, message.bodyLength())?;
         }

@@ -33,10 +33,9 @@ pub(super) fn row_sizes(array: &ArrayRef, sizes: &mut [usize]) -> Option<usize> 
             }
             let values = sizes_of(dictionary.values())?;
             let keys = dictionary.normalized_keys().into_iter().enumerate();
-            add(
-                sizes,
-                keys.map(|(row, key)| if array.is_null(row) { 0 } else { values[key] }),
-            )
+            let lengths = keys.map(|(row, key)| if array.is_null(row) { 0 } else { values[key] });
+            // The entries count too, or endless small batches could each make us walk them.
+            Some(add(sizes, lengths)? + values.len())
         }
         DataType::List(item) => {
             let lists = array.as_list::<i32>();

@@ -18,6 +18,8 @@ use evidence::{Evidence, Reading};
 
 /// How much of a long sample is read.
 const SAMPLE_BYTES: usize = 32 << 20;
+/// A JSON field with a longer name gets no column. It is reported as unknown when loaded.
+const MAX_NAME_BYTES: usize = 1024;
 
 /// A table for a sample.
 #[derive(Debug, Default)]
@@ -133,7 +135,10 @@ impl JsonWalk {
                 "{prefix}{}",
                 String::from_utf8_lossy(scanner.key(&mut Vec::new())?)
             );
-            self.value(scanner, &name, lists)?;
+            match name.len() {
+                ..=MAX_NAME_BYTES => self.value(scanner, &name, lists)?,
+                _ => scanner.skip(0, &mut Vec::new())?,
+            }
             more = scanner.has_more(b'}')?;
         }
         Ok(())

@@ -4,6 +4,7 @@
 //! came next, and a name is usually recognised by one comparison, with no hashing.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use arrow_schema::Schema;
 use foldhash::HashMap;
@@ -30,7 +31,7 @@ pub(super) struct Field {
     pub(super) path: String,
     pub(super) column: Option<usize>,
     /// The columns whose names start with this field's and a dot.
-    pub(super) inner_columns: Box<[usize]>,
+    pub(super) inner_columns: Arc<[usize]>,
     pub(super) unknown_values: u64,
     children: HashMap<Box<[u8]>, usize>,
     first_child: usize,
@@ -40,7 +41,7 @@ pub(super) struct Field {
 pub(super) struct Fields {
     names: Names,
     /// For each lower-case prefix that a dot follows, the columns whose names start with it.
-    by_prefix: HashMap<String, Vec<usize>>,
+    by_prefix: HashMap<String, Arc<[usize]>>,
     pub(super) all: Vec<Field>,
     unknown: usize,
 }
@@ -63,7 +64,10 @@ impl Fields {
         };
         Self {
             names: Names::of(schema),
-            by_prefix,
+            by_prefix: by_prefix
+                .into_iter()
+                .map(|(prefix, columns)| (prefix, columns.into()))
+                .collect(),
             all: vec![Field::default(), others],
             unknown: 0,
         }
@@ -144,7 +148,7 @@ impl Fields {
             token: is_plain.then(|| [b"\"", name, b"\":"].concat().into()),
             path,
             column,
-            inner_columns: inner_columns.into(),
+            inner_columns,
             ..Field::default()
         });
         self.all[parent].children.insert(name.into(), field);

@@ -183,7 +183,7 @@ impl Walk<'_> {
 
     fn list_of_objects(&mut self, field: usize, depth: usize) -> Scanned<()> {
         let columns = self.fields.all[field].inner_columns.clone();
-        for &column in &columns {
+        for &column in columns.iter() {
             if self.element.is_some() {
                 return Err(self
                     .rows
@@ -207,7 +207,7 @@ impl Walk<'_> {
             more = self.scanner.has_more(b']')?;
         }
         self.element = None;
-        for &column in &columns {
+        for &column in columns.iter() {
             self.rows.columns[column].end_list(true);
         }
         Ok(())
