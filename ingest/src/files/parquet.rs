@@ -106,6 +106,21 @@ pub(super) fn read_metadata(content: &Content) -> Result<ArrowReaderMetadata, De
     contained(|| {
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
         let plain = ArrowReaderMetadata::load(content, options.clone())?;
+        let mut chunks = plain
+            .metadata()
+            .row_groups()
+            .iter()
+            .flat_map(|group| group.columns());
+        if chunks.any(|chunk| {
+            let start = chunk
+                .dictionary_page_offset()
+                .unwrap_or(chunk.data_page_offset());
+            start < 0 || chunk.compressed_size() < 0
+        }) {
+            return Err(ParquetError::General(
+                "a column lies outside the file".into(),
+            ));
+        }
         let mut leaves = plain
             .parquet_schema()
             .columns()

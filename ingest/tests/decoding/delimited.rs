@@ -1,8 +1,8 @@
 //! CSV and its relatives, as programs, spreadsheets and editors save them.
 
-use headrace_ingest::decode::Options;
+use headrace_ingest::decode::{Options, TextReader};
 
-use crate::{assert_says, read, read_with, refusal};
+use crate::{assert_says, read, read_with, refusal, schema};
 
 const TABLE: &str = "user_id:string price:float64 count:int64";
 const PLAIN: &str = "user_id,price,count\n007,1.5,2\ncaf\u{e9},,3\n";
@@ -134,6 +134,32 @@ fn stray_quotes_in_tab_separated_text_are_data() {
         rows,
         ["1 | \"Weird Al\" Yankovic", "2 | 12\" single", "3 | \"open"]
     );
+}
+
+#[test]
+fn two_stray_quotes_do_not_swallow_the_rows_between_them() {
+    let table = "id:string title:string n:int32";
+    let rows = read("a\t\"Heroes\t1\nb\tfoo\t2\nc\t12\"\t3\n", table).clean();
+    assert_eq!(rows, ["a | \"Heroes | 1", "b | foo | 2", "c | 12\" | 3"]);
+    let rows = read("id\ttitle\tn\na\t\"two\nlines\"\t1\n", table).clean();
+    assert_eq!(rows, ["a | two\nlines | 1"]);
+}
+
+#[test]
+fn doubtful_readings_are_noted() {
+    let notes = |text: &str, spec| {
+        let reader = TextReader::new(text.as_bytes(), &schema(spec), &Options::default());
+        reader.unwrap().notes().concat()
+    };
+    assert_says(
+        &notes("user,item\nann,x\n", "a:string b:string"),
+        "read as a row",
+    );
+    assert_says(
+        &notes("t\n202401\n", "t:timestamp"),
+        "Unix time before 1980",
+    );
+    assert_eq!(notes("t\n1706702400\n", "t:timestamp"), "");
 }
 
 #[test]

@@ -70,6 +70,19 @@ pub(in crate::decode) fn detect(
         ));
     }
 
+    let first = sample
+        .records
+        .first()
+        .filter(|_| header.is_none() && options.columns.is_none());
+    if let Some(first) =
+        first.filter(|record| !record.is_empty() && record.cells.iter().all(|cell| is_word(cell)))
+    {
+        notes.push(format!(
+            "line {} names no column, so it was read as a row, with cells in the table's order",
+            first.line
+        ));
+    }
+
     let first_row = header.map_or(0, |header| header + 1);
     let (bytes, lines) = header.map_or((0, 0), |header| sample.records[header].end);
     let data = &sample.records[first_row..];

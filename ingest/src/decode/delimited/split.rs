@@ -4,6 +4,7 @@
 //! that is never closed must cost one line rather than the rest of the file.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use crate::decode::MAX_COLUMNS;
 use crate::decode::window::{count_line_ends, line_end_length, line_length};
@@ -90,17 +91,21 @@ fn split_cells(
         None | Some(b'\n' | b'\r') => true,
         Some(&byte) => byte == delimiter[0] && text[at..].starts_with(delimiter),
     };
+    // Many writers of tab-separated text never quote, so there a stray quote is data.
+    let always_quotes = delimiter != b"\t" && delimiter.len() == 1;
     let mut start = 0;
     loop {
+        let is_cell = |close| {
+            ends_cell(close + 1) && (always_quotes || !swallows_rows(text, start..close, delimiter))
+        };
         let quoted = (text.get(start) == Some(&b'"'))
-            .then(|| closing_quote(text, start + 1).filter(|&(close, _)| ends_cell(close + 1)));
+            .then(|| closing_quote(text, start + 1).filter(|&(close, _)| is_cell(close)));
         let end = match quoted {
             Some(Some((close, quoting))) => {
                 cells.push(Span::new(start + 1, close, quoting));
                 close + 1
             }
-            // Many writers of tab-separated text never quote, so there a stray quote is data.
-            Some(None) if delimiter != b"\t" && delimiter.len() == 1 => return None,
+            Some(None) if always_quotes => return None,
             _ => {
                 let end = (start..text.len())
                     .find(|&at| ends_cell(at))
@@ -117,6 +122,18 @@ fn split_cells(
         start = end + delimiter.len();
         start += usize::from(padded && text.get(start) == Some(&b' '));
     }
+}
+
+/// Whether `quoted` is really whole rows between two stray quotes: it holds a delimiter and a line
+/// end, and the lines on both sides of that end have as many cells.
+fn swallows_rows(text: &[u8], quoted: Range<usize>, delimiter: &[u8]) -> bool {
+    let delimiters = |text: &[u8]| memchr::memmem::find_iter(text, delimiter).count();
+    let end = quoted.start + line_length(&text[quoted.clone()]);
+    if end == quoted.end || delimiters(&text[quoted]) == 0 {
+        return false;
+    }
+    let next = &text[end + line_end_length(&text[end..])..];
+    delimiters(&text[..end]) == delimiters(&next[..line_length(next)])
 }
 
 fn closing_quote(text: &[u8], mut at: usize) -> Option<(usize, Quoting)> {

@@ -35,6 +35,7 @@ pub(super) fn survey(
                 times.extend(cells);
                 if options.time_format.is_none() {
                     refuse_day_counts(field.name(), &times[first..])?;
+                    notes.extend(early_time_note(field.name(), &times[first..]));
                 }
             }
             DataType::List(item) if item.data_type() == &DataType::Utf8 => {
@@ -88,6 +89,19 @@ fn list_separator(cells: &[&str]) -> Option<&'static str> {
         .into_iter()
         .find(|sign| bare().any(|cell| cell.contains(sign)));
     shown.filter(|&separator| separator != "|")
+}
+
+/// A number such as 202401 is a Unix time in 1970, which is seldom what was meant.
+fn early_time_note(column: &str, cells: &[&str]) -> Option<String> {
+    const THE_1970S: std::ops::Range<i64> = 1..315_532_800_000_000;
+    let is_early = |cell: &&&str| {
+        number::Exact::parse(cell).is_ok()
+            && time::parse(cell, &Spelling::default()).is_ok_and(|time| THE_1970S.contains(&time))
+    };
+    let early = quote(cells.iter().find(is_early)?.as_bytes());
+    Some(format!(
+        "column {column:?}: read {early} as a Unix time before 1980; --time-format overrides that"
+    ))
 }
 
 /// A spreadsheet's dates from 1954 to 2119 would pass for Unix times on the first day of 1970.

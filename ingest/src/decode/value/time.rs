@@ -87,10 +87,11 @@ pub(in crate::decode) fn from_number(number: Exact, spelling: &Spelling) -> Resu
         .ok_or(Misfit::NotATime)
 }
 
-/// YYYYMMDD or YYYYMMDDhhmmss. As Unix times these would lie in August 1970 and the 27th century.
+/// YYYYMMDD, then perhaps hhmm or hhmmss. As Unix times they would lie in 1970, 1976 or the 2600s.
 fn compact(number: i128) -> Option<i64> {
     let (date, time) = match number {
         19_000_101..=20_991_231 => (number as i64, 0),
+        190_001_010_000..=209_912_312_359 => (number as i64 / 10_000, number as i64 % 10_000 * 100),
         19_000_101_000_000..=20_991_231_235_959 => {
             (number as i64 / 1_000_000, number as i64 % 1_000_000)
         }
