@@ -78,9 +78,13 @@ def test_pyarrow_reads_nothing_without_the_key(project, make_project, open_table
         with pytest.raises(OSError, match="encrypted"):
             pq.read_metadata(file)
 
+    other_keys = make_project(CONFIG).folder / "keys.toml"
+    with pytest.raises(ValueError, match="wrong key"):
+        open_table(project.folder / "table", other_keys)
+
     # Another table's master key, under this one's name.
     ours = (project.folder / "keys.toml").read_text()
-    theirs = (make_project(CONFIG).folder / "keys.toml").read_text()
+    theirs = other_keys.read_text()
     forged = project.write("forged.toml", ours.replace(ours.split('"')[-2], theirs.split('"')[-2]))
     with pytest.raises(InvalidTag):
         open_table(project.folder / "table", forged)
