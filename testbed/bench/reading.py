@@ -62,7 +62,7 @@ class Reading:
         self._in_process = functools.cache(self._measure_in_process)
 
     def _contend(self, contender: str, workload: Workload, *options: object) -> Result:
-        passes = min(self._passes, 2) if contender == "ray" else self._passes
+        passes = 1 if contender == "ray" else self._passes  # its passes take many times longer
         arguments = [contender.removesuffix("-light"), workload.name, "--passes", passes, *options]
         result = Result(**run_module("contender", *arguments))
         check_same_rows(
