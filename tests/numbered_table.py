@@ -70,7 +70,7 @@ class NumberedTable:
 def ids_of(batch):
     """The batch's positions, after checking that every tensor belongs to them."""
     ids = batch.positions
-    assert len(batch) > 0
+    assert batch.passthrough.num_rows == len(batch) > 0
     assert batch.dense[:, 0].tolist() == (ids / 2).tolist()
     assert batch.labels[:, 0].tolist() == (ids % 2).tolist()
     assert batch.lengths.tolist() == [1] * len(ids) + (ids % 3).tolist()

@@ -2,7 +2,8 @@
 
 import json
 
-import headrace
+from table_rows import read_table
+
 from testbed.process import wait_for
 
 
@@ -16,9 +17,8 @@ def send_ids(node, ids, **fields):
 
 
 def read_rows(project, *columns):
-    job = {"name": "contents", "batch_size": 65536, "passthrough": list(columns)}
-    with headrace.Loader(str(project.config), job) as loader:
-        return [row for batch in loader for row in batch.passthrough.to_pylist()]
+    table = read_table(project, columns)
+    return [] if table is None else table.to_pylist()
 
 
 def wait_for_rows(project, count, *columns):

@@ -1,11 +1,16 @@
 //! Hands a batch's buffers to NumPy, which takes them over without a copy.
 
+use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_pyarrow::ToPyArrow;
+use arrow_schema::Schema;
 use headrace_client::{Batch, Ids, Layout};
 use numpy::{IntoPyArray, PyArrayMethods};
 use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::PyDict;
+
+use crate::errors::invalid;
 
 /// The arguments of `headrace.Batch`, but for `keys` and `cursor`.
 pub fn arrays<'py>(py: Python<'py>, batch: Batch, layout: &Layout) -> PyResult<Bound<'py, PyDict>> {
@@ -37,11 +42,25 @@ pub fn arrays<'py>(py: Python<'py>, batch: Batch, layout: &Layout) -> PyResult<B
         optional(batch.sample_weights),
     )?;
     arrays.set_item(intern!(py, "positions"), batch.positions.into_pyarray(py))?;
-    arrays.set_item(
-        intern!(py, "passthrough"),
-        batch.passthrough.to_pyarrow(py)?,
-    )?;
+    let passthrough = match batch.passthrough.num_columns() {
+        0 => no_columns(py, batch.rows)?,
+        _ => batch.passthrough.to_pyarrow(py)?,
+    };
+    arrays.set_item(intern!(py, "passthrough"), passthrough)?;
     Ok(arrays)
+}
+
+/// A `pyarrow.RecordBatch` with no columns. Slicing one is far quicker than exporting one.
+fn no_columns(py: Python<'_>, rows: usize) -> PyResult<Bound<'_, PyAny>> {
+    static LONGEST: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let longest = LONGEST.get_or_try_init(py, || {
+        let options = RecordBatchOptions::new().with_row_count(Some(i32::MAX as usize));
+        let batch = RecordBatch::try_new_with_options(Schema::empty().into(), Vec::new(), &options);
+        batch.map_err(invalid)?.to_pyarrow(py).map(Bound::unbind)
+    })?;
+    longest
+        .bind(py)
+        .call_method1(intern!(py, "slice"), (0, rows))
 }
 
 /// The attributes of `headrace.batch.Features`.

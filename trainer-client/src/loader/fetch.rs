@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt};
 use headrace_proto::v1::{FetchRequest, Slice, Split};
 use headrace_table::{Block, BlockId, Position};
-use headrace_transform::{Layout, Tensors};
+use headrace_transform::Tensors;
 
 use super::LoaderError;
 use super::connection::Connection;
@@ -29,7 +29,6 @@ pub struct Planned {
 
 pub enum Ready {
     Step {
-        layout: Arc<Layout>,
         parts: Vec<(Arc<Tensors>, Range<usize>)>,
         last: (Arc<Planned>, Position),
     },
@@ -142,9 +141,7 @@ fn share_out(
         parts.push((rows.end <= tensors.len()).then_some((tensors, rows))?);
     }
     let position = deliveries.get_mut(&key_of(&planned))?.positions.next()?;
-    let layout = planned.stretch.job.plan.layout().clone();
     Some(Ready::Step {
-        layout,
         parts,
         last: (planned, Position(position)),
     })

@@ -1,39 +1,31 @@
-//! The trainer's end of the feed: opens parcels in order, and keeps the counts.
+//! The trainer's end of the stream: takes steps in order, and keeps the counts.
 //!
-//! All progress lives in fields, so that a wait may be cancelled at any point. A failure is final.
+//! A wait may be cancelled at any point. A failure is final: going on would skip rows.
 
 use std::sync::Arc;
 
-use headrace_table::BlockId;
-use headrace_worker::Charge;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::assembler::{Assembled, Assembler, Item};
 use super::connection::Connection;
 use super::cutter::Shape;
-use super::feed::{Feed, News, Parcel};
-use super::fetch::{Fetched, Ready};
+use super::feed::{Feed, News};
 use super::presence::Presence;
 use super::stretch::Stretch;
 use super::{LoaderError, LoaderStats, Notice};
 
-pub struct Inbox {
-    connection: Arc<Connection>,
-    /// None once it has ended.
-    feed: Option<AbortOnDropHandle<Result<(), LoaderError>>>,
-    /// Bounded by the feed's budget.
-    parcels: mpsc::UnboundedReceiver<Parcel>,
-    arriving: Option<Parcel>,
-    open: Option<OpenParcel>,
-    /// The first block whose replaced values have not been counted.
-    uncounted: BlockId,
-    failure: Option<LoaderError>,
+pub enum Arrival {
+    Step(Box<Assembled>),
+    Idle,
+    End,
 }
 
-struct OpenParcel {
-    cuts: std::vec::IntoIter<Ready>,
-    news: News,
-    _budget: Charge,
+/// Dropping it stops the assembler, which stops the feed.
+pub struct Inbox {
+    connection: Arc<Connection>,
+    items: mpsc::UnboundedReceiver<Item>,
+    ended: Option<Result<(), LoaderError>>,
 }
 
 impl Inbox {
@@ -42,99 +34,65 @@ impl Inbox {
         reader_id: String,
         shape: Shape,
         stretches: Vec<Stretch>,
-    ) -> Self {
-        let (sender, parcels) = mpsc::unbounded_channel();
-        let feed = Feed::new(connection.clone(), reader_id, shape, sender);
-        Self {
+    ) -> Result<Self, LoaderError> {
+        let (parcel_sender, parcels) = mpsc::unbounded_channel();
+        let (item_sender, items) = mpsc::unbounded_channel();
+        let feed = Feed::new(connection.clone(), reader_id, shape, parcel_sender);
+        let feed = AbortOnDropHandle::new(tokio::spawn(feed.run(stretches)));
+        let assembler = Assembler::new(connection.engine.clone(), item_sender);
+        std::thread::Builder::new()
+            .name("headrace-batches".into())
+            .spawn(move || assembler.run(parcels, async { feed.await? }))
+            .map_err(|error| LoaderError::Failed(format!("cannot start a thread: {error}")))?;
+        Ok(Self {
             connection,
-            feed: Some(AbortOnDropHandle::new(tokio::spawn(feed.run(stretches)))),
-            parcels,
-            arriving: None,
-            open: None,
-            uncounted: BlockId(0),
-            failure: None,
-        }
+            items,
+            ended: None,
+        })
     }
 
-    /// The next cut, or None at the end of the run.
     pub async fn next(
         &mut self,
         stats: &mut LoaderStats,
         presence: &Presence,
-    ) -> Result<Option<Ready>, LoaderError> {
+    ) -> Result<Arrival, LoaderError> {
         loop {
-            if let Some(failure) = &self.failure {
-                return Err(failure.clone());
+            if let Some(outcome) = &self.ended {
+                return outcome.clone().map(|()| Arrival::End);
             }
-            if let Some(cut) = self.open.as_mut().and_then(|parcel| parcel.cuts.next()) {
-                return Ok(Some(cut));
-            }
-            if let Some(parcel) = self.open.take() {
-                self.finish(&parcel.news, stats, presence);
-            }
-            match self.open_next_parcel(stats).await {
-                Ok(true) => {}
-                Ok(false) => return Ok(None),
-                Err(error) => return Err(self.fail(error)),
-            }
-        }
-    }
-
-    /// Stops the stream here. Going on would skip the rows that could not be read.
-    pub fn fail(&mut self, error: LoaderError) -> LoaderError {
-        (self.feed, self.arriving) = (None, None);
-        self.failure.insert(error).clone()
-    }
-
-    /// False if there are no more.
-    async fn open_next_parcel(&mut self, stats: &mut LoaderStats) -> Result<bool, LoaderError> {
-        if self.arriving.is_none() {
-            self.arriving = self.parcels.recv().await;
-        }
-        let Some(parcel) = &mut self.arriving else {
-            if let Some(feed) = &mut self.feed {
-                feed.await??;
-                self.feed = None;
-            }
-            return Ok(false);
-        };
-        let fetched = (&mut parcel.fetching).await??;
-        if let Some(Parcel { news, budget, .. }) = self.arriving.take() {
-            self.count(&fetched, &news, stats);
-            if let (Some(engine), Some(Ready::Step { last, .. })) =
-                (&self.connection.engine, fetched.cuts.last())
-            {
-                engine.discard_before(last.0.block.id);
-            }
-            self.open = Some(OpenParcel {
-                cuts: fetched.cuts.into_iter(),
-                news,
-                _budget: budget,
-            });
-        }
-        Ok(true)
-    }
-
-    fn count(&mut self, fetched: &Fetched, news: &News, stats: &mut LoaderStats) {
-        stats.filtered += news.counts.filtered;
-        stats.unlabelled += news.counts.unlabelled;
-        stats.sampled_out += news.counts.sampled_out;
-        for (block, tensors) in fetched.tensors.range(self.uncounted..) {
-            self.uncounted = BlockId(block.0 + 1);
-            for (feature, count) in tensors.replaced() {
-                if !stats.replaced.contains_key(feature) {
-                    self.warn(format!(
-                        "the feature `{feature}` has values that are NaN or infinite, which became 0; \
-                         clamp or filter its input"
-                    ));
+            match self.items.recv().await {
+                Some(Item::Step(step)) => return Ok(Arrival::Step(step)),
+                Some(Item::Idle) => return Ok(Arrival::Idle),
+                Some(Item::Counts { left_out, replaced }) => {
+                    stats.filtered += left_out.filtered;
+                    stats.unlabelled += left_out.unlabelled;
+                    stats.sampled_out += left_out.sampled_out;
+                    self.count_replaced(replaced, stats);
                 }
-                *stats.replaced.entry(feature.clone()).or_default() += count;
+                Some(Item::Passed { news, .. }) => self.pass(&news, stats, presence),
+                Some(Item::End(outcome)) => self.ended = Some(outcome),
+                None => {
+                    let crashed =
+                        "the loader crashed while making a batch; please report this as a bug";
+                    self.ended = Some(Err(LoaderError::Failed(crashed.into())));
+                }
             }
         }
     }
 
-    /// Acts on what is true only once a parcel's steps have been taken.
-    fn finish(&self, news: &News, stats: &mut LoaderStats, presence: &Presence) {
+    fn count_replaced(&self, replaced: Vec<(String, u64)>, stats: &mut LoaderStats) {
+        for (feature, count) in replaced {
+            if !stats.replaced.contains_key(&feature) {
+                self.warn(format!(
+                    "the feature `{feature}` has values that are NaN or infinite, which became 0; \
+                     clamp or filter its input"
+                ));
+            }
+            *stats.replaced.entry(feature).or_default() += count;
+        }
+    }
+
+    fn pass(&self, news: &News, stats: &mut LoaderStats, presence: &Presence) {
         if let Some(passed) = news.passed {
             presence.move_to(passed);
         }

@@ -1,12 +1,13 @@
 //! One rank's view of a job's stream.
 //!
 //! ```text
-//! opening ─► feed ─► cutter ─► fetch ─► Loader::next
-//! bounds     plan    steps     tensors  batch and cursor
+//! opening ─► feed ─► cutter ─► fetch ─► assembler ─► inbox ─► Loader::next
+//! bounds     plan    steps     tensors  batches      counts   cursor
 //! ```
 //!
 //! The cursor moves only when `next` returns a step, so rows that were fetched ahead are never lost.
 
+mod assembler;
 mod connection;
 mod cursor;
 mod cutter;
@@ -30,12 +31,12 @@ use headrace_table::Position;
 use headrace_transform::{Batch, Job, Layout};
 use headrace_worker::BoundJob;
 
+use assembler::Assembled;
 use connection::Connection;
 pub use cursor::Cursor;
 use cutter::Shape;
 pub use error::LoaderError;
-use fetch::Ready;
-use inbox::Inbox;
+use inbox::{Arrival, Inbox};
 pub use marker::Marker;
 use opening::Opening;
 pub use options::{Agreement, LoaderOptions, LoaderStats, Notice, RunStart, Source, read_job};
@@ -174,23 +175,20 @@ impl Loader {
             .limit(inbox.next(&mut self.stats, &self.presence))
             .await;
         self.stats.waited_seconds += began.elapsed().as_secs_f64();
-        let (layout, parts, (planned, last)) = match ready? {
-            Some(Ready::Step {
-                layout,
-                parts,
-                last,
-            }) => (layout, parts, last),
-            Some(Ready::Idle) => return Ok(Next::Idle),
-            None => {
+        let Assembled {
+            batch,
+            last,
+            planned,
+            ..
+        } = match ready? {
+            Arrival::Step(step) => *step,
+            Arrival::Idle => return Ok(Next::Idle),
+            Arrival::End => {
                 self.presence.reach_end();
                 return Ok(Next::End);
             }
         };
-        let parts: Vec<_> = parts
-            .iter()
-            .map(|(tensors, rows)| (&**tensors, rows.clone()))
-            .collect();
-        let batch = Batch::assemble(&layout, &parts).map_err(|error| inbox.fail(error.into()))?;
+        let layout = planned.stretch.job.plan.layout().clone();
         self.cursor.advance(&planned.stretch, last);
         self.presence.move_to(match self.cursor.shuffle_seed {
             Some(_) => planned.block.first,
@@ -262,11 +260,6 @@ impl Loader {
             began: self.opening.head.time,
         };
         let reader_id = self.opening.member.reader_id.clone();
-        Ok(Inbox::start(
-            self.connection.clone(),
-            reader_id,
-            shape,
-            stretches,
-        ))
+        Inbox::start(self.connection.clone(), reader_id, shape, stretches)
     }
 }
