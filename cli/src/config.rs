@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use headrace_ingest::{IngestConfig, JoinConfig, KafkaConfig};
 use headrace_settings::{parse_toml, read_text};
-use headrace_table::{Column, ColumnType, Keys, Schema, Table, TableConfig};
+use headrace_table::{Column, ColumnType, Keys, Schema, Table, TableConfig, UpkeepConfig};
 use headrace_worker::WorkerConfig;
 use indexmap::IndexMap;
 use serde::Deserialize;
@@ -23,6 +23,8 @@ pub struct Config {
     pub ingest: IngestConfig,
     #[serde(default)]
     pub worker: WorkerConfig,
+    #[serde(default)]
+    pub upkeep: UpkeepConfig,
     pub kafka: Option<KafkaConfig>,
     pub join: Option<JoinConfig>,
     #[serde(skip)]

@@ -3,6 +3,7 @@
 mod commands;
 mod config;
 mod node;
+mod page;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;

@@ -1,4 +1,4 @@
-"""Turns figures into Markdown tables and the chart, and puts them in docs/performance.md."""
+"""Turns figures into Markdown tables and the chart, and puts them in the docs."""
 
 import os
 import re
@@ -10,8 +10,8 @@ import psutil
 
 from testbed.checkout import ROOT
 
-PAGE = ROOT / "docs" / "performance.md"
-CHART = ROOT / "docs" / "performance.svg"
+DOCS = ROOT / "docs"
+CHART = DOCS / "performance.svg"
 
 
 def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -36,12 +36,14 @@ def machine() -> str:
 
 
 def update_page(part: str, text: str) -> None:
-    """Replaces what stands between the part's markers."""
+    """Replaces what stands between the part's markers, in whichever page has them."""
     opening, closing = f"<!-- {part} -->\n", f"<!-- /{part} -->"
-    before, found, rest = PAGE.read_text().partition(opening)
-    if not found or closing not in rest:
-        raise SystemExit(f"{PAGE} has no markers for '{part}'.")
-    PAGE.write_text(f"{before}{opening}{text}\n{rest[rest.index(closing) :]}")
+    for page in DOCS.glob("*.md"):
+        before, found, rest = page.read_text().partition(opening)
+        if found and closing in rest:
+            page.write_text(f"{before}{opening}{text}\n{rest[rest.index(closing) :]}")
+            return
+    raise SystemExit(f"No page in {DOCS} has markers for '{part}'.")
 
 
 def draw_chart(rates: Mapping[str, Mapping[str, float]]) -> None:

@@ -28,6 +28,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     }
     let mut node = Node::bind(&config, &args.listen).await?;
     start(&mut node, &pipeline).await?;
+    super::upkeep::start(&mut node, &config, pipeline.table.clone())?;
     node.run().await
 }
 

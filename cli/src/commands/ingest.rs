@@ -26,6 +26,9 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     let pipeline = pipeline(&config, config.open_table().await?)?;
     let mut node = Node::bind(&config, &args.listen).await?;
     start(&mut node, &pipeline).await?;
+    if config.kafka.is_none() {
+        super::upkeep::start(&mut node, &config, pipeline.table.clone())?;
+    }
     node.run().await
 }
 

@@ -38,6 +38,7 @@ pub fn start(node: &mut Node, table: Table) -> Master {
     };
     let routes = master.routes().into_axum_router().reset_fallback();
     node.add_routes(routes.route("/v1/status", get(status)));
+    node.add_routes(crate::page::routes());
     let running = master.clone().run(node.stop.clone());
     node.spawn(async {
         running.await;

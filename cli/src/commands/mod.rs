@@ -2,11 +2,16 @@
 
 mod check;
 mod compact;
+mod completions;
 mod draft;
+mod erase;
+mod export;
 mod fit;
 mod import;
 mod ingest;
 mod init;
+mod io_report;
+mod keys;
 mod lineage;
 mod log;
 mod master;
@@ -14,6 +19,10 @@ mod rejects;
 mod schema;
 mod send;
 mod serve;
+mod sql;
+mod status;
+mod upkeep;
+mod verify;
 mod worker;
 
 use std::path::Path;
@@ -48,6 +57,22 @@ pub enum Command {
     Log(log::Args),
     /// Compare the config's columns with the table's, or change the table's to match
     Schema(schema::Args),
+    /// Say whether each job is getting fresh data, and if not, which stage is to blame
+    Status(status::Args),
+    /// Check every file of the table
+    Verify(verify::Args),
+    /// Remove the rows that match a filter, for good
+    Erase(erase::Args),
+    /// List, rotate or retire master keys
+    Keys(keys::Args),
+    /// Summarise a trace that --io-trace wrote
+    IoReport(io_report::Args),
+    /// Query the table with DuckDB
+    Sql(sql::Args),
+    /// Write rows as plain, unencrypted Parquet
+    Export(export::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -67,6 +92,14 @@ impl Command {
             Self::Rejects(args) => rejects::run(config, args).await,
             Self::Log(args) => log::run(config, args).await,
             Self::Schema(args) => schema::run(config, args).await,
+            Self::Status(args) => status::run(config, args).await,
+            Self::Verify(args) => verify::run(config, args).await,
+            Self::Erase(args) => erase::run(config, args).await,
+            Self::Keys(args) => keys::run(config, args).await,
+            Self::IoReport(args) => io_report::run(config, args).await,
+            Self::Sql(args) => sql::run(config, args).await,
+            Self::Export(args) => export::run(config, args).await,
+            Self::Completions(args) => completions::run(config, args).await,
         }
     }
 }

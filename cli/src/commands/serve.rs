@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use headrace_proto::Link;
 
-use super::{compact, ingest, master, worker};
+use super::{compact, ingest, master, upkeep, worker};
 use crate::config::Config;
 use crate::node::{ListenArgs, Node};
 
@@ -24,6 +24,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     if config.kafka.is_some() {
         compact::start(&mut node, &pipeline).await?;
     }
+    upkeep::start(&mut node, &config, table.clone())?;
     let master = Link::Local(master::start(&mut node, table.clone()).routes());
     // The worker has no address of its own: trainers reach it wherever they reach the master.
     worker::start(&mut node, &config, table, master, String::new())?;

@@ -1,0 +1,1 @@
+//! What the write path's stages say of themselves, for the master to read.

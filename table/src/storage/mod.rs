@@ -1,0 +1,1 @@
+//! Where the bytes are kept, and how they are fetched.
