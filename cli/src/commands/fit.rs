@@ -9,17 +9,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use arrow_array::{RecordBatch, cast::AsArray, types::Int64Type};
 use headrace_settings::{Size, read_text};
-use headrace_table::{BlockId, BlockReader, Keys, Position, Table, Timestamp};
+use headrace_table::{BlockReader, Keys, Table};
 use headrace_transform::{Artifact, Bound, Fitter, Job, Plan};
 use indicatif::{ProgressBar, ProgressStyle};
 use tempfile::NamedTempFile;
 
+use super::scan::{self, Scan};
 use crate::config::Config;
 
 const SEAL_PURPOSE: &str = "artifact";
-const BLOCKS_PER_LISTING: usize = 1024;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -120,16 +119,12 @@ async fn fit(
 ) -> Result<(Artifact, Effort)> {
     let schema = table.schema();
     let mut fitter = Fitter::new(job, &schema.to_arrow_with_system(), args.memory.0 as usize)?;
-    let start = position(table, args.start.or(job.start).unwrap_or(Bound::Earliest)).await?;
-    let end = position(table, args.end.or(job.end).unwrap_or(Bound::Latest)).await?;
-    let first = table.block_at(Position(start)).await?.filter(|_| start < end).with_context(|| {
-        format!("there are no rows from position {start} to {end}; add rows, or give --start and --end")
-    })?;
-
+    let Range { start, end } =
+        scan::positions(table, args.start.or(job.start), args.end.or(job.end)).await?;
     let reader = BlockReader::new(table.clone(), keys.clone());
     let style =
         ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len} rows, {eta} left")?;
-    let progress = ProgressBar::new(end - start).with_style(style);
+    let progress = ProgressBar::new(end.saturating_sub(start)).with_style(style);
     let mut effort = Effort::default();
     while !fitter.is_done() {
         effort = Effort {
@@ -141,18 +136,10 @@ async fn fit(
         let columns: Vec<_> = (fitter.columns().iter())
             .filter_map(|name| schema.column_id(name))
             .collect();
-        let mut next = first.id;
-        loop {
-            let mut blocks = table.blocks(next, BLOCKS_PER_LISTING).await?;
-            blocks.retain(|block| block.first.0 < end);
-            let Some(last) = blocks.last() else { break };
-            next = BlockId(last.id.0 + 1);
-            for block in &blocks {
-                let fetched = reader.fetch(block, &schema, &columns).await?;
-                let rows = within(&fetched.decode(&columns)?, start..end);
-                effort.rows += fitter.add(&rows).context(job.origin().to_owned())? as u64;
-                progress.inc(rows.num_rows() as u64);
-            }
+        let mut scan = Scan::start(table, &reader, start..end).await?;
+        while let Some(rows) = scan.next(&schema, &columns).await? {
+            effort.rows += fitter.add(&rows).context(job.origin().to_owned())? as u64;
+            progress.inc(rows.num_rows() as u64);
         }
         ensure!(
             effort.rows > 0,
@@ -166,27 +153,6 @@ async fn fit(
         fitter.finish(&keys.keyed_hash("artifact-salt", b"")),
         effort,
     ))
-}
-
-/// The first position at or after `bound`, up to the table's end.
-async fn position(table: &Table, bound: Bound) -> Result<u64> {
-    let end = table.head().next_position.0;
-    Ok(match bound {
-        Bound::Earliest => 0,
-        Bound::Latest => end,
-        Bound::Position(position) => position.min(end),
-        Bound::Time(micros) => table
-            .first_block_since(Timestamp(micros))
-            .await?
-            .map_or(end, |block| block.first.0),
-    })
-}
-
-fn within(rows: &RecordBatch, range: Range<u64>) -> RecordBatch {
-    let positions = rows["_position"].as_primitive::<Int64Type>().values();
-    let [from, to] = [range.start, range.end]
-        .map(|bound| positions.partition_point(|&position| (position as u64) < bound));
-    rows.slice(from, to - from)
 }
 
 /// Replaces a file in one step. It keeps its permissions; a new one is for its owner alone.

@@ -16,6 +16,7 @@ mod lineage;
 mod log;
 mod master;
 mod rejects;
+mod scan;
 mod schema;
 mod send;
 mod serve;
@@ -97,9 +98,9 @@ impl Command {
             Self::Erase(args) => erase::run(config, args).await,
             Self::Keys(args) => keys::run(config, args).await,
             Self::IoReport(args) => io_report::run(config, args).await,
-            Self::Sql(args) => sql::run(config, args).await,
+            Self::Sql(args) => sql::run(config, args),
             Self::Export(args) => export::run(config, args).await,
-            Self::Completions(args) => completions::run(config, args).await,
+            Self::Completions(args) => completions::run(args),
         }
     }
 }

@@ -1,0 +1,90 @@
+//! Reads a range of the table as plain rows, a block at a time, for commands that need no workers.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use anyhow::Result;
+use arrow_array::{RecordBatch, cast::AsArray, types::Int64Type};
+use headrace_table::{Block, BlockId, BlockReader, ColumnId, Position, Schema, Table, Timestamp};
+use headrace_transform::Bound;
+
+const BLOCKS_PER_LISTING: usize = 256;
+
+/// The positions from `start` up to `end`; by default, all that the table has.
+pub async fn positions(
+    table: &Table,
+    start: Option<Bound>,
+    end: Option<Bound>,
+) -> Result<Range<u64>> {
+    let start = position(table, start.unwrap_or(Bound::Earliest)).await?;
+    Ok(start..position(table, end.unwrap_or(Bound::Latest)).await?)
+}
+
+async fn position(table: &Table, bound: Bound) -> Result<u64> {
+    let end = table.head().next_position.0;
+    Ok(match bound {
+        Bound::Earliest => 0,
+        Bound::Latest => end,
+        Bound::Position(position) => position.min(end),
+        Bound::Time(micros) => table
+            .first_block_since(Timestamp(micros))
+            .await?
+            .map_or(end, |block| block.first.0),
+    })
+}
+
+pub struct Scan<'a> {
+    table: &'a Table,
+    reader: &'a BlockReader,
+    positions: Range<u64>,
+    listed: VecDeque<Block>,
+    unlisted: BlockId,
+}
+
+impl<'a> Scan<'a> {
+    pub async fn start(
+        table: &'a Table,
+        reader: &'a BlockReader,
+        positions: Range<u64>,
+    ) -> Result<Self> {
+        let first = match positions.is_empty() {
+            true => None,
+            false => table.block_at(Position(positions.start)).await?,
+        };
+        let first = first.ok_or_else(|| {
+            let Range { start, end } = positions;
+            anyhow::anyhow!(
+                "there are no rows from position {start} to {end}; add rows, or give --start and --end"
+            )
+        })?;
+        Ok(Self {
+            table,
+            reader,
+            positions,
+            listed: VecDeque::new(),
+            unlisted: first.id,
+        })
+    }
+
+    /// The next block's rows that lie in the range. `columns` must include the position.
+    pub async fn next(
+        &mut self,
+        schema: &Schema,
+        columns: &[ColumnId],
+    ) -> Result<Option<RecordBatch>> {
+        if self.listed.is_empty() {
+            self.listed = (self.table.blocks(self.unlisted, BLOCKS_PER_LISTING).await?).into();
+        }
+        let in_range = |block: &Block| block.first.0 < self.positions.end;
+        let Some(block) = self.listed.pop_front().filter(in_range) else {
+            return Ok(None);
+        };
+        self.unlisted = BlockId(block.id.0 + 1);
+        let fetched = self.reader.fetch(&block, schema, columns).await?;
+        let rows = fetched.decode(columns)?;
+        let positions = rows["_position"].as_primitive::<Int64Type>().values();
+        let [from, to] = [self.positions.start, self.positions.end]
+            .map(|bound| positions.partition_point(|&position| (position as u64) < bound));
+        Ok(Some(rows.slice(from, to - from)))
+    }
+}
