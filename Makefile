@@ -8,7 +8,7 @@ PYTHON := .venv/bin/python
 CARGO := scripts/with-build-cache cargo
 EVERYTHING := --release --workspace --locked
 
-.PHONY: help setup demo test lint bench chaos chaos-sabotage
+.PHONY: help setup dist demo loop test test-install lint bench chaos chaos-sabotage
 .NOTPARALLEL:
 
 help: ## list these targets
@@ -19,9 +19,18 @@ setup: ## build .venv/bin/headrace and the Python package
 	@scripts/python-packages base
 	@scripts/with-build-cache scripts/install-native
 
+dist: setup ## build the wheel and a binary archive, in dist/
+	@scripts/system-packages dist
+	@scripts/python-packages dist
+	@scripts/with-build-cache scripts/dist
+
 demo: setup ## stream simulated clicks into a training DLRM
 	@scripts/python-packages torch
 	@$(PYTHON) -m testbed.demo $(ARGS)
+
+loop: setup ## chart frozen, periodic and continuous training on simulated users
+	@scripts/python-packages torch bench
+	@$(PYTHON) -m testbed.loop $(ARGS)
 
 test: setup ## run every Rust and Python test, with a real Kafka broker
 	@scripts/system-packages kafka
@@ -29,6 +38,9 @@ test: setup ## run every Rust and Python test, with a real Kafka broker
 	$(CARGO) test $(EVERYTHING) --no-run
 	$(PYTHON) -m testbed.kafka -- $(CARGO) test $(EVERYTHING)
 	$(PYTHON) -m pytest $(ARGS)
+
+test-install: dist ## install from dist/, the checkout and git, and run a job with each
+	@scripts/with-build-cache $(PYTHON) -m testbed.install $(ARGS)
 
 lint: ## rustfmt, clippy, ruff and mypy
 	@scripts/system-packages build
