@@ -40,7 +40,7 @@ fn worker(slot: usize, life: u32) -> WorkerInfo {
         address: slot.to_string(),
         threads: 1,
         result_bytes: 16 << 20,
-        table_id: String::new(),
+        ..WorkerInfo::default()
     }
 }
 

@@ -162,7 +162,10 @@ impl master_server::Master for Master {
                 block_json: block.block_json,
             });
             if split.is_some() || tokio::time::timeout_at(deadline, offered).await.is_err() {
-                return Ok(Response::new(LeaseReply { split }));
+                return Ok(Response::new(LeaseReply {
+                    split,
+                    ..LeaseReply::default()
+                }));
             }
         }
     }
@@ -173,6 +176,7 @@ impl master_server::Master for Master {
             digest,
             block,
             outcome,
+            ..
         } = request.into_inner();
         let outcome = required(outcome, "outcome")?;
         self.0.scheduler.lock().report(

@@ -95,6 +95,7 @@ impl Shared {
                     block_json: block.block_json.clone(),
                     counts: Some(counts),
                     worker: address,
+                    ..PlannedBlock::default()
                 }),
                 _ if !reply.blocks.is_empty() => return Ok(reply),
                 SplitState::Waiting(obstacle) => {
