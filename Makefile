@@ -29,22 +29,22 @@ demo: setup ## stream simulated clicks into a training DLRM
 	@$(PYTHON) -m testbed.demo $(ARGS)
 
 loop: setup ## chart frozen, periodic and continuous training on simulated users
-	@scripts/python-packages torch bench
+	@scripts/python-packages torch test bench
 	@$(PYTHON) -m testbed.loop $(ARGS)
 
-test: setup ## run every Rust and Python test, with a real Kafka broker
-	@scripts/system-packages kafka
-	@scripts/python-packages torch test
+test: setup ## run every Rust and Python test, against real services
+	@scripts/system-packages kafka test
+	@scripts/python-packages torch test bench
 	$(CARGO) test $(EVERYTHING) --no-run
 	$(PYTHON) -m testbed.kafka -- $(CARGO) test $(EVERYTHING)
-	$(PYTHON) -m pytest $(ARGS)
+	$(PYTHON) -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-install: dist ## install from dist/, the checkout and git, and run a job with each
 	@scripts/with-build-cache $(PYTHON) -m testbed.install $(ARGS)
 
 lint: ## rustfmt, clippy, ruff and mypy
 	@scripts/system-packages build
-	@scripts/python-packages base torch test
+	@scripts/python-packages base torch test bench
 	cargo fmt --all --check
 	cargo fmt --check --manifest-path ingest/fuzz/Cargo.toml
 	$(CARGO) clippy $(EVERYTHING) --all-targets --features headrace-ingest/sabotage -- -D warnings
