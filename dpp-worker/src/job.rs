@@ -59,6 +59,7 @@ impl BoundJob {
             job_json: job.to_json(),
             schema_version: schema.version,
             digest: Bytes::copy_from_slice(digest.finalize().as_bytes()),
+            columns: all_columns.iter().map(|column| column.0).collect(),
         };
         Ok(Self {
             job,

@@ -36,6 +36,7 @@ pub async fn work_for(
         threads: u32::try_from(engine.threads).unwrap_or(u32::MAX),
         result_bytes: engine.results.limit,
         table_id: engine.table.id().to_string(),
+        ..WorkerInfo::default()
     };
     let hand = Hand {
         engine,
@@ -109,6 +110,7 @@ impl Hand {
             digest: job.digest,
             block: block.id.0,
             outcome: Some(outcome),
+            ..ReportRequest::default()
         })
     }
 

@@ -55,7 +55,11 @@ impl Engine {
             Some(last) => result.tensors(last.end)?.encode(&slices),
             None => Bytes::new(),
         };
-        let mut response = Response::new(FetchReply { tensors, positions });
+        let mut response = Response::new(FetchReply {
+            tensors,
+            positions,
+            ..FetchReply::default()
+        });
         response.extensions_mut().insert(Unsent::new(charge));
         Ok(response)
     }
