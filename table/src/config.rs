@@ -10,7 +10,7 @@ use serde::Deserialize;
 #[serde(deny_unknown_fields)]
 pub struct TableConfig {
     pub name: String,
-    /// The folder that holds the log and the files.
+    /// The folder, or `s3://bucket/prefix`, that holds the log and the files.
     #[serde(default = "default_store")]
     pub store: PathBuf,
     #[serde(default = "default_keys")]

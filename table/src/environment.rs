@@ -1,5 +1,6 @@
 //! Everything a table takes from outside, so that a simulation can replace it.
 
+use std::ffi::OsString;
 use std::num::NonZero;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::keys::random_bytes;
+use crate::storage::s3::{self, Bucket};
 use crate::{Result, TableConfig, TableError, Timestamp};
 
 /// The clock, the source of names and the CPU. Keys and salts never come from here.
@@ -31,6 +33,8 @@ pub struct Environment {
     pub commits_per_checkpoint: NonZero<u64>,
     /// Where the store is, if it is a folder.
     pub(crate) folder: Option<PathBuf>,
+    /// Or if it is on S3.
+    pub(crate) bucket: Option<Arc<Bucket>>,
 }
 
 impl Environment {
@@ -42,6 +46,7 @@ impl Environment {
             blocks_per_index_page: const { NonZero::new(512).unwrap() },
             commits_per_checkpoint: const { NonZero::new(256).unwrap() },
             folder: None,
+            bucket: None,
         }
     }
 
@@ -63,9 +68,18 @@ impl Environment {
     pub(crate) fn for_config(config: &TableConfig, create: bool) -> Result<Self> {
         let folder = &config.store;
         let store = folder.display().to_string();
+        if store.starts_with(s3::SCHEME) {
+            let as_text = |(name, value): (OsString, OsString)| {
+                Some((name.into_string().ok()?, value.into_string().ok()?))
+            };
+            let bucket = Bucket::connect(&store, std::env::vars_os().filter_map(as_text))?;
+            let env = Self::new(bucket.store.clone());
+            let bucket = Some(Arc::new(bucket));
+            return Ok(Self { bucket, ..env });
+        }
         if config.store_is_url() {
             return Err(TableError::Invalid(format!(
-                "store = {store:?} is not supported: this Headrace keeps tables in folders only"
+                "store = {store:?} is not supported: give a folder or s3://bucket/prefix"
             )));
         }
         let unusable = |error: &dyn std::error::Error| {
