@@ -1,6 +1,8 @@
 //! Channels tuned for tensors, and the one reading of a failed call.
 
 use std::error::Error;
+use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tonic::transport::{Channel, Endpoint};
@@ -16,17 +18,38 @@ pub const MAX_FRAME_BYTES: u32 = 256 << 10;
 /// Pings find a peer that is frozen or cut off, which TCP alone would take minutes to do.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(4);
+pub(crate) const CONNECT_TIMEOUT: Duration = PING_TIMEOUT;
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0:?} is not the address of a Headrace service; write it like http://127.0.0.1:7400")]
-pub struct AddressError(String);
+pub enum ConnectError {
+    #[error("{0:?} is not the address of a Headrace service; write it like http://127.0.0.1:7400")]
+    Address(String),
 
-/// A channel to `http://host:port` or `host:port`, which connects on first use and after any break.
-/// Call it inside a Tokio runtime.
-pub fn channel(address: &str) -> Result<Channel, AddressError> {
-    let refuse = || AddressError(address.to_owned());
+    #[error("an address cannot hold a user or a password; put the token in HEADRACE_TOKEN")]
+    SecretInAddress,
+
+    #[error("the token holds a space or a character outside ASCII; copy it again")]
+    Token,
+
+    #[error("cannot use {} as the CA file: {cause}", path.display())]
+    CaFile { path: PathBuf, cause: String },
+
+    #[error("cannot set up TLS for {address}: {cause}; check HEADRACE_CA_FILE")]
+    Tls { address: String, cause: String },
+}
+
+/// A channel with no credentials. Use [`Credentials::link`](crate::Credentials::link).
+pub fn channel(address: &str) -> Result<Channel, ConnectError> {
+    Ok(endpoint(address)?.connect_lazy())
+}
+
+pub(crate) fn endpoint(address: &str) -> Result<Endpoint, ConnectError> {
+    if address.contains('@') {
+        return Err(ConnectError::SecretInAddress);
+    }
+    let refuse = || ConnectError::Address(address.to_owned());
     let url = match address.split_once("://") {
-        Some(("http", _)) => address.to_owned(),
+        Some(("http" | "https", _)) => address.to_owned(),
         Some(_) => return Err(refuse()),
         None => format!("http://{address}"),
     };
@@ -35,13 +58,12 @@ pub fn channel(address: &str) -> Result<Channel, AddressError> {
         return Err(refuse());
     }
     Ok(endpoint
-        .connect_timeout(PING_TIMEOUT)
+        .connect_timeout(CONNECT_TIMEOUT)
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        .max_frame_size(MAX_FRAME_BYTES)
-        .connect_lazy())
+        .max_frame_size(MAX_FRAME_BYTES))
 }
 
 /// Whether the same call may succeed later. A broken connection can surface as any of several codes.
@@ -57,11 +79,33 @@ pub fn is_retryable(status: &Status) -> bool {
     )
 }
 
+/// Whether TLS failed in a way that only new settings mend, such as an unknown certificate.
+pub fn is_untrusted(status: &Status) -> bool {
+    tls_remedy(status).is_some()
+}
+
 /// The server's message, or else the root of the transport's failure.
 pub fn cause_of(status: &Status) -> String {
-    match std::iter::successors(status.source(), |&error| error.source()).last() {
-        Some(root) => root.to_string(),
-        None if status.message().is_empty() => status.code().description().to_owned(),
-        None => status.message().to_owned(),
+    match (status.source().map(root_cause), tls_remedy(status)) {
+        (Some(root), Some(remedy)) => format!("{root}; {remedy}"),
+        (Some(root), None) => root.to_string(),
+        _ if status.message().is_empty() => status.code().description().to_owned(),
+        _ => status.message().to_owned(),
+    }
+}
+
+pub(crate) fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    error.source().map_or(error, root_cause)
+}
+
+fn tls_remedy(status: &Status) -> Option<&'static str> {
+    let root = root_cause(status).downcast_ref::<io::Error>()?;
+    match root.get_ref()?.downcast_ref()? {
+        rustls::Error::InvalidCertificate(_) => Some(
+            "set HEADRACE_CA_FILE to the authority that signed the service's certificate, and use \
+             a name that the certificate bears",
+        ),
+        rustls::Error::InvalidMessage(_) => Some("if the service has no TLS, use http://"),
+        _ => None,
     }
 }

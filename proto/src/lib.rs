@@ -1,12 +1,14 @@
 //! Headrace's gRPC services and connection set-up.
 
 mod connect;
+mod credentials;
 mod link;
 
 pub use connect::{
-    AddressError, CONNECTION_WINDOW, MAX_FRAME_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW, cause_of,
-    channel, is_retryable,
+    CONNECTION_WINDOW, ConnectError, ConnectError as AddressError, MAX_FRAME_BYTES,
+    MAX_MESSAGE_BYTES, STREAM_WINDOW, cause_of, channel, is_retryable, is_untrusted,
 };
+pub use credentials::Credentials;
 pub use link::Link;
 
 /// The messages, clients and servers generated from the `.proto` files.

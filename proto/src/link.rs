@@ -3,7 +3,7 @@
 use std::task::{Context, Poll};
 
 use tonic::body::Body;
-use tonic::codegen::http::{Request, Response};
+use tonic::codegen::http::{HeaderValue, Request, Response, header};
 use tonic::codegen::{BoxFuture, Service, StdError};
 use tonic::service::Routes;
 use tonic::transport::Channel;
@@ -11,6 +11,8 @@ use tonic::transport::Channel;
 #[derive(Clone, Debug)]
 pub enum Link {
     Remote(Channel),
+    /// Every call carries this `Authorization` header.
+    Authorized(Channel, HeaderValue),
     Local(Routes),
 }
 
@@ -21,14 +23,20 @@ impl Service<Request<Body>> for Link {
 
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), StdError>> {
         match self {
-            Self::Remote(channel) => channel.poll_ready(context).map_err(Into::into),
+            Self::Remote(channel) | Self::Authorized(channel, _) => {
+                channel.poll_ready(context).map_err(Into::into)
+            }
             Self::Local(_) => Poll::Ready(Ok(())),
         }
     }
 
-    fn call(&mut self, request: Request<Body>) -> Self::Future {
+    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        if let Self::Authorized(_, token) = self {
+            let headers = request.headers_mut();
+            headers.insert(header::AUTHORIZATION, token.clone());
+        }
         match self {
-            Self::Remote(channel) => {
+            Self::Remote(channel) | Self::Authorized(channel, _) => {
                 let reply = channel.call(request);
                 Box::pin(async { Ok(reply.await?) })
             }
