@@ -2,11 +2,15 @@
 //!
 //! Every error names the file, and the line or key, and suggests the near miss where there is one.
 
+mod overrides;
 mod text;
 mod units;
 
 use serde::de::DeserializeOwned;
+use toml::Spanned;
+use toml::de::DeTable;
 
+pub use overrides::parse_config;
 pub use text::read_text;
 pub use units::{Size, Span};
 
@@ -31,12 +35,16 @@ pub struct SettingsError(String);
 /// ```
 pub fn parse_toml<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T, SettingsError> {
     let text = text.trim_start_matches('\u{feff}');
-    let line_of = |error: &toml::de::Error| {
-        let before = text.as_bytes().get(..error.span()?.start)?;
-        Some(before.iter().filter(|&&byte| byte == b'\n').count() + 1)
-    };
-    let document = toml::Deserializer::parse(text).map_err(|error| {
-        let line = line_of(&error);
+    let document = toml::Deserializer::from(parse_document(text, origin)?);
+    serde_path_to_error::deserialize(document).map_err(|error| {
+        let (key, error) = (error.path().to_string(), error.inner());
+        describe(origin, line_of(text, error), &key, error.message())
+    })
+}
+
+fn parse_document<'a>(text: &'a str, origin: &str) -> Result<Spanned<DeTable<'a>>, SettingsError> {
+    DeTable::parse(text).map_err(|error| {
+        let line = line_of(text, &error);
         let found = line.and_then(|line| text.lines().nth(line - 1));
         let has = |marks: &[char]| found.is_some_and(|found| found.contains(marks));
         let hint = if has(&['“', '”', '‘', '’']) {
@@ -48,11 +56,12 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T, Se
         };
         let message = format!("not valid TOML: {}{hint}", error.message());
         describe(origin, line, ".", &message)
-    })?;
-    serde_path_to_error::deserialize(document).map_err(|error| {
-        let (key, error) = (error.path().to_string(), error.inner());
-        describe(origin, line_of(error), &key, error.message())
     })
+}
+
+fn line_of(text: &str, error: &toml::de::Error) -> Option<usize> {
+    let before = text.as_bytes().get(..error.span()?.start)?;
+    Some(before.iter().filter(|&&byte| byte == b'\n').count() + 1)
 }
 
 /// Reads JSON, such as a job given as a Python dict. `origin` names the text in errors.
