@@ -1,5 +1,7 @@
 //! What can go wrong, sorted by what the caller should do next.
 
+use crate::{BlockId, Position};
+
 pub type Result<T, E = TableError> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +32,22 @@ pub enum TableError {
         cause: Box<object_store::Error>,
     },
 
+    /// Try again. The commit may or may not have landed.
+    #[error("the log was trimmed past {path} while this process was writing it")]
+    Overtaken { path: String },
+
+    /// Retention has removed what was asked for.
+    #[error(
+        "the rows asked for have expired: retention has removed those before position {oldest}. \
+         Start at that position or later, without the cursor if there is one"
+    )]
+    Expired { oldest: Position },
+
+    /// The block is no longer as it was listed. [`Table::current`](crate::Table::current) says
+    /// what is left of it.
+    #[error("rows were erased from block {block} while it was being read; read it again")]
+    Erased { block: BlockId },
+
     #[error("{path} is damaged: {reason}; restore it from a backup")]
     Damaged { path: String, reason: String },
 
@@ -44,7 +62,7 @@ pub enum TableError {
 impl TableError {
     /// Whether the same call may succeed later.
     pub fn is_retryable(&self) -> bool {
-        matches!(self, Self::Store { .. })
+        matches!(self, Self::Store { .. } | Self::Overtaken { .. })
     }
 
     pub(crate) fn damaged(path: impl ToString, reason: impl ToString) -> Self {
@@ -52,6 +70,10 @@ impl TableError {
             path: path.to_string(),
             reason: reason.to_string(),
         }
+    }
+
+    pub(crate) fn cannot_encode(cause: impl std::fmt::Display) -> Self {
+        Self::Invalid(format!("cannot encode the rows: {cause}"))
     }
 
     pub(crate) fn check_format(what: impl ToString, found: u32, supported: u32) -> Result<()> {

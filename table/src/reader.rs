@@ -1,6 +1,7 @@
 //! Reads blocks in two steps, so that I/O and CPU work can run on different threads: `fetch`
 //! brings the sealed chunks of the wanted columns, and `decode` turns any of them into Arrow.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -15,12 +16,11 @@ use tokio::sync::OnceCell;
 use crate::encoding::{Malformed, Pages, Parsed, decode_column};
 use crate::file::{ChunkPlace, Directory, open_chunk};
 use crate::{
-    Block, Column, ColumnId, ColumnType, DataFile, Keys, Position, Result, Schema, Table,
-    TableError,
+    Block, Column, ColumnId, ColumnType, DataFile, Keys, Result, Schema, Table, TableError,
 };
 
 const DIRECTORY_CACHE_BYTES: u64 = 16 << 20;
-/// A parsed directory takes less than the stored footer, plus this for its key schedule.
+/// A parsed directory takes less than half of the stored footer, plus this for its key schedule.
 const DIRECTORY_OVERHEAD_BYTES: u64 = 1024;
 /// Chunks this close together are read as one: the bytes between cost less than a request.
 const MAX_READ_GAP: u64 = 8 << 10;
@@ -47,7 +47,51 @@ impl BlockReader {
     }
 
     /// Reads `columns` of `block`, to be decoded with the names and types they have in `schema`.
+    ///
+    /// A block that has moved to another file is followed. One that has lost rows since it was
+    /// listed gives either its old rows or [`TableError::Erased`].
     pub async fn fetch(
+        &self,
+        block: &Block,
+        schema: &Schema,
+        columns: &[ColumnId],
+    ) -> Result<FetchedBlock> {
+        let mut block = Cow::Borrowed(block);
+        loop {
+            let damage = match self.fetch_in_place(&block, schema, columns).await {
+                Err(damage @ TableError::Damaged { .. }) => damage,
+                outcome => return outcome,
+            };
+            let current = self.table.current(&block).await?;
+            if current.revision != block.revision {
+                return Err(TableError::Erased { block: block.id });
+            }
+            if current.file == block.file {
+                return Err(damage);
+            }
+            block = Cow::Owned(current);
+        }
+    }
+
+    /// As [`fetch`](Self::fetch), for a reader that will take whatever an erasure has left.
+    pub async fn fetch_latest(
+        &self,
+        block: &Block,
+        schema: &Schema,
+        columns: &[ColumnId],
+    ) -> Result<FetchedBlock> {
+        let mut block = Cow::Borrowed(block);
+        loop {
+            match self.fetch(&block, schema, columns).await {
+                Err(TableError::Erased { .. }) => {
+                    block = Cow::Owned(self.table.current(&block).await?);
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn fetch_in_place(
         &self,
         block: &Block,
         schema: &Schema,
@@ -62,7 +106,7 @@ impl BlockReader {
         });
         let directory = directory.await?.clone();
         let group = (directory.groups.get(usize::from(block.row_group)))
-            .filter(|group| group.rows == block.rows)
+            .filter(|group| group.rows == block.stored_rows())
             .ok_or_else(|| env.damaged(&file.path, "its rows are not those in the log"))?;
 
         let layout_of = |id| {
@@ -92,8 +136,8 @@ impl BlockReader {
             fetched.insert(*id, (column.clone(), chunk));
         }
         Ok(FetchedBlock {
-            first: block.first,
-            rows: block.rows as usize,
+            block: block.clone(),
+            rows: block.stored_rows() as usize,
             shown_as: env.locate(&file.path),
             directory,
             columns: fetched,
@@ -160,7 +204,8 @@ impl DirectoryCache {
         if let Some(cell) = self.entries.get(file) {
             return cell.clone();
         }
-        let weight = |file: &DataFile| file.footer_bytes + DIRECTORY_OVERHEAD_BYTES;
+        let weight =
+            |file: &DataFile| file.footer_bytes + file.skipped_bytes / 2 + DIRECTORY_OVERHEAD_BYTES;
         self.bytes += weight(file);
         while self.bytes > DIRECTORY_CACHE_BYTES
             && let Some((oldest, _)) = self.entries.pop_lru()
@@ -182,7 +227,7 @@ struct Chunk {
 
 /// Some columns of a block, still sealed.
 pub struct FetchedBlock {
-    first: Position,
+    block: Block,
     rows: usize,
     shown_as: String,
     directory: Arc<Directory>,
@@ -231,15 +276,16 @@ impl FetchedBlock {
     }
 
     fn decode_one(&self, column: &Column, chunk: Option<&Chunk>) -> Result<ArrayRef> {
-        match chunk {
+        match chunk.filter(|_| self.rows > 0) {
             Some(chunk) => self.open(column, chunk, |pages| {
                 decode_column(pages, self.rows, chunk.ty, column.ty)
             }),
             None if column.id == ColumnId::POSITION => {
-                let first = self.first.0 as i64;
-                Ok(Arc::new(Int64Array::from_iter_values(
-                    first..first + self.rows as i64,
-                )))
+                let mut positions = Vec::with_capacity(self.rows);
+                self.block
+                    .positions()
+                    .for_each(|at| positions.push(at.0 as i64));
+                Ok(Arc::new(Int64Array::from(positions)))
             }
             None => Ok(new_null_array(&column.ty.to_arrow(), self.rows)),
         }

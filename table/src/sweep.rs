@@ -1,4 +1,4 @@
-//! Names data files, and deletes those that were staged but never committed.
+//! Deletes the data files and index pages that were written but never committed.
 //!
 //! A name holds the time its file was begun. A sweep first commits a cutoff, after which no file
 //! begun earlier can be committed; only then is "not in the log" final for such a file.
@@ -7,27 +7,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 use std::{fs, io};
 
+use crate::log::Target;
+use crate::names::{DATA, INDEX, begun_at, hour_folder, parse_data_path};
 use crate::{BlockId, Result, Table, Timestamp};
-
-const FOLDER: &str = "data";
-const BLOCKS_PER_READ: usize = 1024;
-
-pub(crate) fn data_path(begun: Timestamp, id: u128) -> String {
-    format!("{}/{:016}-{id:032x}.parquet", hour_folder(begun), begun.0)
-}
-
-fn hour_folder(time: Timestamp) -> String {
-    let time = jiff::Timestamp::from_microsecond(time.0).unwrap_or(jiff::Timestamp::MAX);
-    format!("{FOLDER}/{}", time.strftime("%Y-%m-%dT%H"))
-}
-
-/// `None` for a name that [`data_path`] did not make. Such files are left alone.
-fn begun_at(path: &str) -> Option<Timestamp> {
-    let name = path.rsplit('/').next()?.strip_suffix(".parquet")?;
-    let (time, id) = name.split_once('-')?;
-    let begun = Timestamp(time.parse().ok()?);
-    (data_path(begun, u128::from_str_radix(id, 16).ok()?) == path).then_some(begun)
-}
 
 impl Table {
     /// Deletes the files begun more than `grace` ago that no commit names, and counts them.
@@ -37,11 +19,11 @@ impl Table {
     pub async fn sweep(&self, grace: Duration) -> Result<usize> {
         let mut swept_until = self.swept_until().await;
         let cutoff = self.now().saturating_sub(grace);
-        self.refresh().await?;
+        self.catch_up().await?;
 
         let hours = hour_folder(*swept_until)..=hour_folder(cutoff);
-        let mut deleted = 0;
-        for folder in self.env().list_folders(FOLDER).await? {
+        let mut deleted = self.sweep_folder(INDEX, cutoff).await?;
+        for folder in self.env().list_folders(DATA).await? {
             if hours.contains(&folder) {
                 deleted += self.sweep_folder(&folder, cutoff).await?;
             }
@@ -50,49 +32,76 @@ impl Table {
         Ok(deleted)
     }
 
+    /// From here on, no file begun before `cutoff` can be committed.
+    pub(crate) async fn commit_cutoff(&self, cutoff: Timestamp) -> Result<()> {
+        let committed = self.publish(|state, mut commit| {
+            commit.cutoff = Some(cutoff);
+            Ok((state.cutoff < cutoff).then_some(commit))
+        });
+        committed.await.map(drop)
+    }
+
     async fn sweep_folder(&self, folder: &str, cutoff: Timestamp) -> Result<usize> {
         let listed = self.env().list(folder).await?.into_iter();
         let mut orphans: BTreeSet<String> = listed
             .filter(|path| begun_at(path).is_some_and(|begun| begun < cutoff))
             .collect();
-        let unsearched = self.remove_committed(&mut orphans, BlockId(0)).await?;
+        let mut unsearched = None;
+        self.remove_known(&mut orphans, &mut unsearched).await?;
         if !orphans.is_empty() {
-            self.publish(|state, mut commit| {
-                commit.cutoff = Some(cutoff);
-                Ok((state.cutoff < cutoff).then_some(commit))
-            })
-            .await?;
-            self.remove_committed(&mut orphans, unsearched).await?;
+            self.commit_cutoff(cutoff).await?;
+            self.remove_known(&mut orphans, &mut unsearched).await?;
         }
-        for path in &orphans {
-            self.env().delete(path).await?;
-        }
-        Ok(orphans.len() + self.delete_partial_files(folder, cutoff).await)
+        let count = orphans.len();
+        self.delete_all(Vec::from_iter(orphans)).await?;
+        Ok(count + self.delete_partial_files(folder, cutoff).await)
     }
 
-    /// Takes out the files that hold a block from `from` on, and returns where the search ended.
-    pub(crate) async fn remove_committed(
+    /// Takes out the files that are in use, or were and wait to be deleted. `unsearched` is where
+    /// an earlier call's search for appended files ended.
+    async fn remove_known(
         &self,
         paths: &mut BTreeSet<String>,
-        from: BlockId,
-    ) -> Result<BlockId> {
-        // Names sort by time, and a file is never committed before it was begun.
-        let Some(earliest) = paths.first().and_then(|path| begun_at(path)) else {
-            return Ok(from);
-        };
-        let Some(first) = self.first_block_since(earliest).await? else {
-            return Ok(from);
-        };
-        let mut next = first.id.max(from);
-        while !paths.is_empty() {
-            let blocks = self.blocks(next, BLOCKS_PER_READ).await?;
-            let Some(last) = blocks.last() else { break };
-            next = BlockId(last.id.0 + 1);
-            for block in &blocks {
-                paths.remove(block.file());
+        unsearched: &mut Option<Target>,
+    ) -> Result<()> {
+        if paths.iter().any(|path| path.starts_with(INDEX)) {
+            for page in self.pages_before(BlockId(u64::MAX)).await? {
+                paths.remove(&page);
             }
         }
-        Ok(next)
+        let mut appended = BTreeSet::new();
+        for path in paths.clone() {
+            match parse_data_path(&path).map(|name| name.first_block) {
+                Some(Some(id)) => {
+                    for block in self.search_unexpired(Target::Block(id), 1).await? {
+                        paths.remove(block.file());
+                    }
+                }
+                Some(None) => drop(appended.insert(path)),
+                None => {}
+            }
+        }
+        // Names sort by time, and a file is never committed before it was begun.
+        if let Some(earliest) = appended.first().and_then(|path| begun_at(path)) {
+            let from = unsearched.unwrap_or(Target::Time(earliest));
+            let search = self.visit_blocks(from, |block| {
+                if appended.remove(block.file()) {
+                    paths.remove(block.file());
+                }
+                !appended.is_empty()
+            });
+            *unsearched = Some(search.await?);
+        }
+        // Last, so that a file that is replaced during the search is found here.
+        if !paths.is_empty() {
+            let discarding = self.state().discarding.clone();
+            for (number, _) in discarding {
+                for path in self.discards_of(number).await? {
+                    paths.remove(&path);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// A process killed in mid-write leaves `name#1` in a folder, which the store never lists.
@@ -118,7 +127,9 @@ impl Table {
         outcome
             .unwrap_or_else(|error| Err(error.into()))
             .unwrap_or_else(|error| {
-                tracing::warn!(%error, "cannot look for partly written files");
+                if error.kind() != io::ErrorKind::NotFound {
+                    tracing::warn!(%error, "cannot look for partly written files");
+                }
                 0
             })
     }

@@ -1,4 +1,4 @@
-//! The handle on a table: opening it, following its log, and the side objects next to it.
+//! The handle on a table: opening it, and what its log adds up to.
 //!
 //! A handle holds no keys. It shows the table as of its last refresh or commit.
 
@@ -6,17 +6,17 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
-use bytes::Bytes;
 use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::{Mutex, MutexGuard, watch};
 use uuid::Uuid;
 
-use crate::log::{Identity, PageCache, State, create_commit, load_state, read_commit};
+use crate::log::{Identity, PageCache, State, create_commit, load_state};
 use crate::{
     ClaimKey, Commit, CommitNumber, Environment, Head, Keys, RangeSet, Result, Schema, Source,
-    TableConfig, TableError, TableId, Timestamp,
+    TableConfig, TableError, TableId, Timestamp, Usage,
 };
 
 /// Clones share one view of the log.
@@ -30,6 +30,7 @@ struct Shared {
     state: RwLock<State>,
     head: watch::Sender<Head>,
     pages: PageCache,
+    floor_checked: AtomicI64,
     writing: Mutex<()>,
     swept_until: Mutex<Timestamp>,
 }
@@ -91,7 +92,7 @@ impl Table {
         // A lost commit would look like the end of the log, and a writer would fork it there.
         let next = table.refresh().await?.commit.next();
         if table.env().get(&next.next().path()).await?.is_some()
-            && table.refresh().await?.commit < next
+            && table.catch_up().await?.commit < next
         {
             return Err(table.env().damaged(&next.path(), "it is missing"));
         }
@@ -106,6 +107,7 @@ impl Table {
             head: watch::Sender::new(state.head),
             state: RwLock::new(state),
             pages: PageCache::default(),
+            floor_checked: AtomicI64::default(),
             writing: Mutex::default(),
             swept_until: Mutex::default(),
         }))
@@ -132,12 +134,12 @@ impl Table {
     /// Refuses keys that are not this table's.
     pub fn check_keys(&self, keys: &Keys) -> Result<()> {
         let table = &self.0.identity;
-        if keys.identity_id() == table.identity_key && keys.has_master(&table.master_key) {
+        if keys.identity_id() == table.identity_key {
             return Ok(());
         }
         Err(TableError::Keys(format!(
             "wrong key: {} does not hold the keys of the table {:?}; point `keys` at the file \
-             that `headrace init` made for it, which has master key {}",
+             that `headrace init` made for it, which began with master key {}",
             keys.origin(),
             table.name,
             table.master_key
@@ -148,15 +150,8 @@ impl Table {
         self.state().head
     }
 
-    /// Reads the commits that others have made since. With none, it costs one failed read.
-    pub async fn refresh(&self) -> Result<Head> {
-        loop {
-            let next = self.head().commit.next();
-            match read_commit(self.env(), next).await? {
-                Some(commit) => self.advance(&commit)?,
-                None => return Ok(self.head()),
-            }
-        }
+    pub fn usage(&self) -> Usage {
+        self.state().usage
     }
 
     /// Follows the head as this handle and its clones refresh and commit.
@@ -196,17 +191,6 @@ impl Table {
         self.state().claims.missing(key.into(), numbers)
     }
 
-    /// The commits in `range`, as far as the head.
-    pub async fn commits(&self, range: Range<CommitNumber>) -> Result<Vec<Commit>> {
-        let end = range.end.min(self.head().commit.next());
-        let mut commits = Vec::new();
-        for number in (range.start.0..end.0).map(CommitNumber) {
-            let missing = || self.env().damaged(&number.path(), "it is missing");
-            commits.push(read_commit(self.env(), number).await?.ok_or_else(missing)?);
-        }
-        Ok(commits)
-    }
-
     /// Applies `commit` unless a concurrent refresh already has.
     pub(crate) fn advance(&self, commit: &Commit) -> Result<()> {
         let mut state = self.0.state.write();
@@ -219,7 +203,26 @@ impl Table {
         state.apply(commit);
         let head = state.head;
         drop(state);
-        // Not under the state's lock: a watcher may ask for the state while it borrows the head.
+        self.announce(head);
+        Ok(())
+    }
+
+    /// Skips to `newer`, unless a concurrent refresh has gone further.
+    pub(crate) fn skip_to(&self, newer: State) -> Result<()> {
+        let (mut state, head) = (self.0.state.write(), newer.head);
+        if newer.table.id != state.table.id {
+            return Err(self.replaced(state.head.commit));
+        }
+        if head.commit > state.head.commit {
+            *state = newer;
+        }
+        drop(state);
+        self.announce(head);
+        Ok(())
+    }
+
+    /// Not under the state's lock: a watcher may ask for the state while it borrows the head.
+    fn announce(&self, head: Head) {
         self.0.head.send_if_modified(|watched| {
             let newer = head.commit > watched.commit;
             if newer {
@@ -227,7 +230,6 @@ impl Table {
             }
             newer
         });
-        Ok(())
     }
 
     pub(crate) fn replaced(&self, number: CommitNumber) -> TableError {
@@ -250,6 +252,11 @@ impl Table {
         &self.0.pages
     }
 
+    /// When this handle last made sure that the log had not been trimmed past it.
+    pub(crate) fn floor_checked(&self) -> &AtomicI64 {
+        &self.0.floor_checked
+    }
+
     pub(crate) fn dedupe_window(&self) -> Duration {
         self.0.dedupe_window
     }
@@ -263,50 +270,6 @@ impl Table {
     pub(crate) async fn swept_until(&self) -> MutexGuard<'_, Timestamp> {
         self.0.swept_until.lock().await
     }
-}
-
-/// Side objects lie beside the log but are no part of it: rejects, artifacts, jobs' positions.
-/// They are stored as given, so seal any that hold values.
-impl Table {
-    pub async fn put_side(&self, path: &str, bytes: Bytes) -> Result<()> {
-        self.env().put(&side_path(path)?, bytes).await
-    }
-
-    /// Writes only if nothing is at `path`, and says whether it did.
-    pub async fn create_side(&self, path: &str, bytes: Bytes) -> Result<bool> {
-        self.env().create(&side_path(path)?, bytes).await
-    }
-
-    pub async fn get_side(&self, path: &str) -> Result<Option<Bytes>> {
-        self.env().get(&side_path(path)?).await
-    }
-
-    /// The full paths of the side objects under the folder `prefix`, sorted.
-    pub async fn list_side(&self, prefix: &str) -> Result<Vec<String>> {
-        let folder = side_path(prefix.trim_end_matches('/'))?;
-        let paths = self.env().list(&folder).await?;
-        let inner = paths.iter().filter_map(|path| path.strip_prefix("side/"));
-        Ok(inner.map(String::from).collect())
-    }
-
-    /// Deleting what is not there succeeds.
-    pub async fn delete_side(&self, path: &str) -> Result<()> {
-        self.env().delete(&side_path(path)?).await
-    }
-}
-
-/// Allows only names that every store keeps as they are. Hash or hex-encode users' text.
-fn side_path(path: &str) -> Result<String> {
-    let plain = |part: &str| {
-        !matches!(part, "" | "." | "..")
-            && (part.bytes()).all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
-    };
-    if path.split('/').all(plain) {
-        return Ok(format!("side/{path}"));
-    }
-    Err(TableError::Invalid(format!(
-        "{path:?} cannot name a side object; use letters, digits, '-', '_' and '.' between slashes"
-    )))
 }
 
 impl fmt::Debug for Table {

@@ -14,8 +14,11 @@ use rayon::prelude::*;
 use crate::cut::{Cut, cut_into_blocks};
 use crate::encoding::encode_column;
 use crate::file::{ChunkPlace, FileKey, RowGroup, assemble, seal_chunk};
-use crate::sweep::data_path;
-use crate::{BlockSummary, Column, Keys, Result, Schema, StagedFile, Table, TableError, Timestamp};
+use crate::names::data_path;
+use crate::{
+    BlockSummary, Column, ColumnOrder, Keys, Result, Schema, StagedFile, Table, TableError,
+    Timestamp,
+};
 
 /// Parquet's encryption numbers row groups with 15 bits.
 const MAX_BLOCKS_PER_FILE: usize = i16::MAX as usize;
@@ -39,9 +42,8 @@ impl Table {
             check_batch(batch, &schema)?;
         }
         let env = self.env();
-        // A writer whose clock is behind the sweeper's must still be able to commit.
-        let begun = self.now().max(self.state().cutoff);
-        let path = data_path(begun, env.host.unique_id());
+        let begun = self.begin();
+        let path = data_path(begun, env.host.unique_id(), None);
         let file = NewFile {
             key: FileKey::generate(keys, self.id(), &path),
             event_time: (schema.columns.iter())
@@ -51,12 +53,17 @@ impl Table {
             begun,
         };
         let encoded = env.compute(move || file.encode(&batches)).await;
-        let (staged, parts) = encoded
-            .map_err(|error| TableError::Invalid(format!("cannot encode the rows: {error}")))?;
+        let (staged, parts) = encoded.map_err(TableError::cannot_encode)?;
         if !staged.blocks.is_empty() {
             env.put(staged.path(), PutPayload::from_iter(parts)).await?;
         }
         Ok(staged)
+    }
+
+    /// The time for a new file's name. A writer whose clock is behind the sweeper's must still be
+    /// able to commit.
+    pub(crate) fn begin(&self) -> Timestamp {
+        self.now().max(self.state().cutoff)
     }
 
     async fn known_schema(&self, schema: &Schema) -> Result<Arc<Schema>> {
@@ -115,11 +122,11 @@ impl NewFile {
         let groups = cuts.par_iter().enumerate();
         let groups = groups.map(|(index, cut)| self.encode_block(cut, index as u16));
         let groups = groups.collect::<Result<_, _>>()?;
-        let (parts, file) = assemble(self.path, &self.schema, groups, &self.key)?;
+        let order = ColumnOrder::default();
+        let (parts, file) = assemble(self.path, &self.schema, groups, &order, &self.key)?;
         let staged = StagedFile {
             file: Arc::new(file),
             begun: self.begun,
-            schema_version: self.schema.version,
             blocks,
         };
         Ok((staged, parts))

@@ -23,7 +23,7 @@ pub async fn positions(
 async fn position(table: &Table, bound: Bound) -> Result<u64> {
     let end = table.head().next_position.0;
     Ok(match bound {
-        Bound::Earliest => 0,
+        Bound::Earliest => table.head().oldest_position.0,
         Bound::Latest => end,
         Bound::Position(position) => position.min(end),
         Bound::Time(micros) => table
@@ -80,7 +80,7 @@ impl<'a> Scan<'a> {
             return Ok(None);
         };
         self.unlisted = BlockId(block.id.0 + 1);
-        let fetched = self.reader.fetch(&block, schema, columns).await?;
+        let fetched = self.reader.fetch_latest(&block, schema, columns).await?;
         let rows = fetched.decode(columns)?;
         let positions = rows["_position"].as_primitive::<Int64Type>().values();
         let [from, to] = [self.positions.start, self.positions.end]

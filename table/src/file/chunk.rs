@@ -118,6 +118,60 @@ fn seal_page(
     Ok(header.len() + MODULE_OVERHEAD + page.bytes.len())
 }
 
+/// Moves a chunk to another file or place without decompressing it.
+pub(crate) fn reseal_chunk(
+    sealed: &[u8],
+    has_dictionary: bool,
+    (old_cipher, old_place): (&FileCipher, ChunkPlace),
+    (cipher, place): (&FileCipher, ChunkPlace),
+) -> Parsed<SealedChunk> {
+    let (mut input, mut buffer) = (Input(sealed), Vec::new());
+    let mut chunk = SealedChunk {
+        bytes: Vec::with_capacity(sealed.len()),
+        data_page_offset: 0,
+        uncompressed_bytes: 0,
+        levels: 0,
+        encoding: Encoding::PLAIN,
+    };
+    let dictionary = has_dictionary.then_some(Kind::Dictionary);
+    // The data page comes last, so it is the one that the chunk ends up describing.
+    for kind in dictionary.into_iter().chain([Kind::Data]) {
+        let (old, new) = (kind.modules(old_place), kind.modules(place));
+        let plain = old_cipher.open(&mut input, old.0, &mut buffer)?;
+        let header = Header::read(plain, kind)?;
+        chunk.data_page_offset = chunk.bytes.len();
+        chunk.uncompressed_bytes += plain.len() + MODULE_OVERHEAD + header.size;
+        (chunk.levels, chunk.encoding) = (header.count, header.encoding);
+        cipher.seal(&mut chunk.bytes, new.0, plain);
+        let page = old_cipher.open(&mut input, old.1, &mut buffer)?;
+        cipher.seal(&mut chunk.bytes, new.1, page);
+    }
+    Ok(chunk)
+}
+
+struct Header {
+    /// Of the page, uncompressed.
+    size: usize,
+    count: usize,
+    encoding: Encoding,
+}
+
+impl Header {
+    fn read(plain: &[u8], kind: Kind) -> Parsed<Self> {
+        let header = Struct::read(&mut Input(plain))?;
+        let details = header.nested(kind.details_field())?;
+        let code = details.int(2)?;
+        let encoding = Encoding::VARIANTS
+            .iter()
+            .find(|&&known| known as usize == code);
+        Ok(Self {
+            size: header.int(UNCOMPRESSED_SIZE)?,
+            count: details.int(1)?,
+            encoding: *encoding.ok_or(Malformed("a page has an unknown encoding"))?,
+        })
+    }
+}
+
 #[derive(Default)]
 struct PageOpener {
     decompressor: Decompressor<'static>,
@@ -169,14 +223,11 @@ impl PageOpener {
     ) -> Parsed<Page<&'a [u8]>> {
         let (header_module, page_module) = kind.modules(place);
         let header = cipher.open(input, header_module, &mut self.decrypted)?;
-        let header = Struct::read(&mut Input(header))?;
-        let size = header.int(UNCOMPRESSED_SIZE)?;
-        let details = header.nested(kind.details_field())?;
-        let (count, code) = (details.int(1)?, details.int(2)?);
-        let encoding = Encoding::VARIANTS
-            .iter()
-            .find(|&&known| known as usize == code);
-        let encoding = *encoding.ok_or(Malformed("a page has an unknown encoding"))?;
+        let Header {
+            size,
+            count,
+            encoding,
+        } = Header::read(header, kind)?;
 
         let compressed = cipher.open(input, page_module, &mut self.decrypted)?;
         buffer.clear();

@@ -67,6 +67,8 @@ pub(crate) struct FileCipher {
 /// A new file's key. It must seal one file only, and each module of it once.
 pub(crate) struct FileKey {
     pub cipher: FileCipher,
+    /// The id of the master key that wraps it.
+    pub master_key: String,
     /// Parquet's `FileCryptoMetaData`, which goes in the clear in front of the footer.
     pub(super) crypto_metadata: Vec<u8>,
 }
@@ -74,14 +76,17 @@ pub(crate) struct FileKey {
 impl FileKey {
     pub fn generate(keys: &Keys, table: TableId, path: &str) -> Self {
         let key = Secret::new(random_bytes());
+        let wrapped = keys.seal(WRAP_PURPOSE, b"", &*key);
+        // Not `current_id`, which a rotation may have changed since.
+        let master_key = Keys::sealed_by(&wrapped).expect("an envelope names its master key");
         let material = json!({
             "keyMaterialType": "PKMT1",
             "internalStorage": true,
             "isFooterKey": true,
             "kmsInstanceID": "DEFAULT",
             "kmsInstanceURL": "DEFAULT",
-            "masterKeyID": keys.current_id(),
-            "wrappedDEK": BASE64.encode(keys.seal(WRAP_PURPOSE, b"", &*key)),
+            "masterKeyID": master_key,
+            "wrappedDEK": BASE64.encode(wrapped),
             "doubleWrapping": false,
         })
         .to_string();
@@ -100,6 +105,7 @@ impl FileKey {
         .write(&mut crypto_metadata);
         Self {
             cipher: FileCipher::new(&*key, &prefix, &unique).expect("the key has 32 bytes"),
+            master_key,
             crypto_metadata,
         }
     }

@@ -2,7 +2,8 @@
 //! costs more than decoding the few columns that a job reads.
 //!
 //! The directory is a sealed module in front of the footer, where other readers do not look:
-//! varints for the format, each column's id and type, and each row group's rows and chunk sizes.
+//! varints for the format, each column's id and type, the order of a row group's chunks, and each
+//! row group's rows and chunk sizes.
 
 use std::ops::Range;
 
@@ -30,12 +31,13 @@ pub(crate) struct GroupLayout {
     pub chunks: Vec<ChunkLayout>,
 }
 
+#[derive(Clone, Default)]
 pub(crate) struct ChunkLayout {
     pub range: Range<u64>,
     pub has_dictionary: bool,
 }
 
-pub(super) fn encode(schema: &Schema, groups: &[RowGroup]) -> Vec<u8> {
+pub(super) fn encode(schema: &Schema, groups: &[RowGroup], order: &[usize]) -> Vec<u8> {
     let mut out = Vec::new();
     push_varint(&mut out, FORMAT.into());
     push_varint(&mut out, schema.stored_columns().count() as u64);
@@ -45,9 +47,12 @@ pub(super) fn encode(schema: &Schema, groups: &[RowGroup]) -> Vec<u8> {
         push_varint(&mut out, ty.len() as u64);
         out.extend(ty.bytes());
     }
+    for &place in order {
+        push_varint(&mut out, place as u64);
+    }
     for group in groups {
         push_varint(&mut out, group.rows as u64);
-        for chunk in &group.chunks {
+        for chunk in order.iter().map(|&place| &group.chunks[place]) {
             let size = chunk.bytes.len() as u64;
             push_varint(&mut out, size << 1 | u64::from(chunk.has_dictionary()));
         }
@@ -96,18 +101,22 @@ impl Directory {
             );
         }
 
+        let order = (0..count).map(|_| number::<usize>(&mut input));
+        let order: Vec<usize> = order.collect::<Parsed<_>>()?;
+
         let mut groups = Vec::new();
         let mut offset = MAGIC.len() as u64;
         while !input.0.is_empty() {
             let rows = number(&mut input)?;
-            let mut chunks = Vec::with_capacity(count.into());
-            for _ in 0..count {
+            let mut chunks = vec![ChunkLayout::default(); count.into()];
+            for &place in &order {
                 let (start, entry) = (offset, number::<u32>(&mut input)?);
                 offset += u64::from(entry >> 1);
-                chunks.push(ChunkLayout {
+                let chunk = chunks.get_mut(place);
+                *chunk.ok_or(Malformed("a chunk has no column"))? = ChunkLayout {
                     range: start..offset,
                     has_dictionary: entry & 1 == 1,
-                });
+                };
             }
             groups.push(GroupLayout { rows, chunks });
         }

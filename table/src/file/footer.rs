@@ -14,9 +14,11 @@ use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::cipher::Module;
 use super::{FileKey, SealedChunk, directory, parquet_schema};
-use crate::{DataFile, Schema};
+use crate::{ColumnOrder, DataFile, Schema};
 
 pub(super) const MAGIC: &[u8] = b"PARE";
+/// Up to this size, readers fetch Parquet's footer with the directory, and so notice any damage.
+const LARGEST_FOOTER_READ: usize = 64 << 10;
 
 /// A block's chunks, in the order of the schema's stored columns.
 pub(crate) struct RowGroup {
@@ -29,26 +31,34 @@ pub(crate) fn assemble(
     path: String,
     schema: &Schema,
     groups: Vec<RowGroup>,
+    order: &ColumnOrder,
     key: &FileKey,
 ) -> Result<(Vec<Bytes>, DataFile), ParquetError> {
+    let (column_order, order) = (order.digest(schema), order.places(schema));
     let mut metadata = Vec::new();
-    ParquetMetaDataWriter::new(&mut metadata, &describe(schema, &groups)?).finish()?;
+    ParquetMetaDataWriter::new(&mut metadata, &describe(schema, &groups, &order)?).finish()?;
     // That writer ends with a length and the magic of a file that is not encrypted.
     metadata.truncate(metadata.len() - 8);
 
     let mut footer = Vec::new();
-    let directory = directory::encode(schema, &groups);
+    let directory = directory::encode(schema, &groups, &order);
     key.cipher.seal(&mut footer, Module::Directory, &directory);
     let parquet_starts = footer.len();
     footer.extend(&key.crypto_metadata);
+    let key_ends = footer.len();
     key.cipher.seal(&mut footer, Module::Footer, &metadata);
     footer.extend(((footer.len() - parquet_starts) as u32).to_le_bytes());
     footer.extend(MAGIC);
-    let (footer_bytes, footer_checksum) = (footer.len() as u64, xxh3_64(&footer));
+    let (read, skipped) = footer.split_at(match metadata.len() {
+        ..=LARGEST_FOOTER_READ => footer.len(),
+        _ => key_ends,
+    });
+    let (footer_bytes, footer_checksum) = (read.len() as u64, xxh3_64(read));
+    let (skipped_bytes, blocks) = (skipped.len() as u64, groups.len() as u16);
 
     let mut parts = vec![Bytes::from_static(MAGIC)];
     for group in groups {
-        let chunks: Vec<Vec<u8>> = group.chunks.into_iter().map(|chunk| chunk.bytes).collect();
+        let chunks: Vec<&[u8]> = order.iter().map(|&at| &*group.chunks[at].bytes).collect();
         parts.push(chunks.concat().into());
     }
     parts.push(footer.into());
@@ -60,11 +70,20 @@ pub(crate) fn assemble(
         checksum: hasher.digest(),
         footer_bytes,
         footer_checksum,
+        skipped_bytes,
+        blocks,
+        schema_version: schema.version,
+        master_key: key.master_key.clone(),
+        column_order,
     };
     Ok((parts, file))
 }
 
-fn describe(schema: &Schema, groups: &[RowGroup]) -> Result<ParquetMetaData, ParquetError> {
+fn describe(
+    schema: &Schema,
+    groups: &[RowGroup],
+    order: &[usize],
+) -> Result<ParquetMetaData, ParquetError> {
     let schema = Arc::new(parquet_schema::to_parquet(schema)?);
     let mut offset = MAGIC.len();
     let mut described = Vec::new();
@@ -75,10 +94,14 @@ fn describe(schema: &Schema, groups: &[RowGroup]) -> Result<ParquetMetaData, Par
             .set_num_rows(group.rows as i64)
             .set_file_offset(offset as i64)
             .set_total_byte_size(uncompressed as i64);
+        let mut offsets = vec![0; order.len()];
+        for &place in order {
+            offsets[place] = offset;
+            offset += group.chunks[place].bytes.len();
+        }
         let mut columns = Vec::new();
-        for (chunk, column) in group.chunks.iter().zip(schema.columns()) {
+        for ((chunk, column), offset) in group.chunks.iter().zip(schema.columns()).zip(offsets) {
             columns.push(describe_chunk(chunk, column.clone(), offset)?);
-            offset += chunk.bytes.len();
         }
         described.push(builder.set_column_metadata(columns).build()?);
     }

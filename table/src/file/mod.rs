@@ -12,7 +12,7 @@ mod footer;
 mod parquet_schema;
 mod thrift;
 
-pub(crate) use self::chunk::{SealedChunk, open_chunk, seal_chunk};
+pub(crate) use self::chunk::{SealedChunk, open_chunk, reseal_chunk, seal_chunk};
 pub(crate) use self::cipher::{ChunkPlace, FileCipher, FileKey};
 pub(crate) use self::directory::Directory;
 pub(crate) use self::footer::{RowGroup, assemble};

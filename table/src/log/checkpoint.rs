@@ -1,29 +1,40 @@
 //! Snapshots of the state, so that opening a table replays few commits. Any may be deleted.
 
-use super::{State, read_commit, record};
-use crate::{CommitNumber, Environment, Result, Table};
+use super::{State, list_numbers, read_floor, record, state_at_floor};
+use crate::{CommitNumber, Environment, Result, Table, TableError};
 
-const FOLDER: &str = "checkpoints";
+pub(crate) const CHECKPOINTS: &str = "checkpoints";
 const KEPT: usize = 2;
 
-/// The newest checkpoint, else the state after commit 0, else `None`.
+/// The newest checkpoint, else the state at the floor, else `None`.
 pub(crate) async fn load_state(env: &Environment) -> Result<Option<State>> {
-    for path in list(env).await?.iter().rev() {
-        match record::read(env, path).await {
-            Ok(Some(state)) => return Ok(Some(state)),
+    let floor = read_floor(env).await?;
+    let numbers = list_numbers(env, CHECKPOINTS).await?;
+    for &number in numbers.iter().rev().filter(|&&number| number >= floor) {
+        match read_state(env, CHECKPOINTS, number).await {
             Ok(None) => {}
-            Err(error @ crate::TableError::Damaged { .. }) => {
+            Err(error @ TableError::Damaged { .. }) => {
                 tracing::warn!(%error, "passing over a checkpoint");
             }
-            Err(error) => return Err(error),
+            found => return found,
         }
     }
-    let first = CommitNumber(0);
-    let Some(commit) = read_commit(env, first).await? else {
-        return Ok(None);
-    };
-    let state = State::created_by(&commit);
-    (state.map(Some)).ok_or_else(|| env.damaged(&first.path(), "it creates no table"))
+    state_at_floor(env).await
+}
+
+/// Reads the state after commit `number` from `folder`.
+pub(crate) async fn read_state(
+    env: &Environment,
+    folder: &str,
+    number: CommitNumber,
+) -> Result<Option<State>> {
+    let path = number.path_in(folder);
+    match record::read::<State>(env, &path).await? {
+        Some(State { head, .. }) if head.commit != number => {
+            Err(env.damaged(&path, format!("it is for commit {}", head.commit)))
+        }
+        found => Ok(found),
+    }
 }
 
 impl Table {
@@ -33,17 +44,15 @@ impl Table {
             (state.head.commit, record::encode(&*state))
         };
         let env = self.env();
-        let path = format!("{FOLDER}/{:020}.json", number.0);
-        env.create(&path, bytes).await?;
-        for old in list(env).await?.iter().rev().skip(KEPT) {
-            env.delete(old).await?;
+        env.create(&number.path_in(CHECKPOINTS), bytes).await?;
+        for old in list_numbers(env, CHECKPOINTS)
+            .await?
+            .iter()
+            .rev()
+            .skip(KEPT)
+        {
+            env.delete(&old.path_in(CHECKPOINTS)).await?;
         }
         Ok(())
     }
-}
-
-async fn list(env: &Environment) -> Result<Vec<String>> {
-    let mut paths = env.list(FOLDER).await?;
-    paths.retain(|path| path.ends_with(".json"));
-    Ok(paths)
 }

@@ -7,11 +7,14 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::index::PageRef;
-use super::{Head, record};
+use super::{Expiry, Head, Rewrite, record};
+use crate::block::is_zero;
 use crate::{
-    Block, BlockId, CommitNumber, Environment, Position, Progress, Result, Schema, StagedFile,
-    TableId, Timestamp,
+    Block, BlockId, CommitNumber, Environment, Position, Progress, RangeSet, Result, Schema,
+    StagedFile, TableId, Timestamp,
 };
+
+pub(crate) const LOG: &str = "log";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Commit {
@@ -24,6 +27,13 @@ pub struct Commit {
     pub first_block: BlockId,
     pub first_position: Position,
     pub schema_version: u32,
+    /// These three are as in the [`Head`] after this commit.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(crate) oldest_block: BlockId,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(crate) oldest_position: Position,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(crate) revision: u64,
 
     /// Only in commit 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -40,9 +50,22 @@ pub struct Commit {
     /// From here on, files begun before this time are refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cutoff: Option<Timestamp>,
-    /// Index pages, already written, that now list the oldest blocks.
+    /// The index's top pages from here on, already written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) index: Option<Vec<PageRef>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rewrite: Option<Rewrite>,
+    /// Gives notice that the rows before this position are about to expire. Zero withdraws it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) expiring: Option<Position>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expiry: Option<Expiry>,
+    /// Files and pages that the table no longer uses, to be deleted when readers are done.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) index_pages: Vec<PageRef>,
+    pub(crate) discards: Vec<String>,
+    /// The discards of the commits up to this one have been deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) deleted_through: Option<CommitNumber>,
 }
 
 /// What is fixed when a table is created.
@@ -63,12 +86,14 @@ impl Commit {
         self.first_position..Position(self.first_position.0 + rows)
     }
 
-    /// Whether it changes no row, schema or source, and so shows only that time has passed.
+    /// Whether it changes no row, file, schema or source, and so shows only that time has passed.
     pub fn is_heartbeat(&self) -> bool {
         let progress = &self.progress;
         self.files.is_empty()
             && self.schema.is_none()
             && self.cutoff.is_none()
+            && self.rewrite.is_none()
+            && self.expiry.is_none()
             && progress
                 .offsets
                 .values()
@@ -86,6 +111,9 @@ impl Commit {
             next_block: BlockId(self.first_block.0 + blocks as u64),
             next_position: self.positions().end,
             schema_version: self.schema_version,
+            oldest_block: self.oldest_block,
+            oldest_position: self.oldest_position,
+            revision: self.revision,
         }
     }
 
@@ -101,6 +129,9 @@ impl Commit {
                     decoded_bytes: summary.decoded_bytes,
                     accept_times: summary.accept_times,
                     event_times: summary.event_times,
+                    revision: 0,
+                    holes: RangeSet::default(),
+                    origin: staged.file.checksum,
                     file: staged.file.clone(),
                     row_group,
                 });
@@ -116,8 +147,27 @@ impl CommitNumber {
     }
 
     pub(crate) fn path(self) -> String {
-        format!("log/{:020}.json", self.0)
+        self.path_in(LOG)
     }
+
+    pub(crate) fn path_in(self, folder: &str) -> String {
+        format!("{folder}/{:020}.json", self.0)
+    }
+}
+
+/// The numbers of the records in `folder`, in order.
+pub(crate) async fn list_numbers(env: &Environment, folder: &str) -> Result<Vec<CommitNumber>> {
+    let number_of = |path: &String| {
+        let name = path.rsplit('/').next()?.strip_suffix(".json")?;
+        let number = CommitNumber(name.parse().ok()?);
+        (number.path_in(folder) == *path).then_some(number)
+    };
+    Ok(env
+        .list(folder)
+        .await?
+        .iter()
+        .filter_map(number_of)
+        .collect())
 }
 
 pub(crate) async fn read_commit(env: &Environment, number: CommitNumber) -> Result<Option<Commit>> {

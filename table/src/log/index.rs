@@ -1,7 +1,7 @@
-//! Finds blocks by id, position or time. Old ones are listed in pages that load on demand.
+//! The index: a tree of pages that lists the blocks that have left memory.
 //!
-//! A page is written before the commit that names it. Its content follows from the log, so two
-//! writers that race to write it write the same bytes.
+//! A page never changes. It is written before the commit that names it, and replaced by writing
+//! another. The state holds only the top pages, so its size grows with the logarithm of the table's.
 
 use std::num::NonZero;
 use std::sync::Arc;
@@ -9,38 +9,35 @@ use std::sync::Arc;
 use lru::LruCache;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::record;
-use crate::{Block, BlockId, Position, Result, Table, Timestamp};
+use super::{block_list, record};
+use crate::names::page_path;
+use crate::{Block, BlockId, CommitNumber, Position, Result, Table, TableError, Timestamp};
 
-const CACHED_PAGES: NonZero<usize> = NonZero::new(16).unwrap();
+const CACHED_PAGES: NonZero<usize> = NonZero::new(32).unwrap();
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Page {
+    Blocks(#[serde(with = "block_list")] Vec<Block>),
+    Pages(Vec<PageRef>),
+}
 
 /// Enough about a page to search for a block without loading the others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct PageRef {
+    pub(super) path: String,
+    checksum: u64,
+    /// Zero for a page of blocks.
+    pub(super) height: u8,
     pub(super) first_block: BlockId,
     pub(super) end_block: BlockId,
-    end_position: Position,
+    pub(super) end_position: Position,
     pub(super) last_time: Timestamp,
 }
 
-impl PageRef {
-    fn of(blocks: &[Block]) -> Option<Self> {
-        let last = blocks.last()?;
-        Some(Self {
-            first_block: blocks.first()?.id,
-            end_block: BlockId(last.id.0 + 1),
-            end_position: last.end(),
-            last_time: last.commit_time,
-        })
-    }
-
-    fn path(&self) -> String {
-        format!("index/{:020}-{}.json", self.first_block.0, self.end_block)
-    }
-}
-
-pub(crate) struct PageCache(Mutex<LruCache<PageRef, Arc<Vec<Block>>>>);
+pub(crate) struct PageCache(Mutex<LruCache<String, Arc<Page>>>);
 
 impl Default for PageCache {
     fn default() -> Self {
@@ -49,94 +46,96 @@ impl Default for PageCache {
 }
 
 impl Table {
-    /// Up to `limit` blocks starting at `from`: fewer only at the head, as last refreshed.
-    pub async fn blocks(&self, mut from: BlockId, limit: usize) -> Result<Vec<Block>> {
-        let mut found = Vec::new();
-        while found.len() < limit {
-            let more = self.blocks_after(
-                |page| page.end_block <= from,
-                |block| block.id < from,
-                limit - found.len(),
-            );
-            let more = more.await?;
-            let Some(last) = more.last() else { break };
-            from = BlockId(last.id.0 + 1);
-            found.extend(more);
+    pub(super) async fn load_page(&self, page: &PageRef) -> Result<Arc<Page>> {
+        let (env, path) = (self.env(), &page.path);
+        if let Some(cached) = self.page_cache().0.lock().get(path) {
+            return Ok(cached.clone());
         }
-        Ok(found)
+        let bytes = env.get(path).await?;
+        let bytes = bytes.ok_or_else(|| env.damaged(path, "it is missing"))?;
+        let loaded: Arc<Page> = record::decode(env, path, &bytes)?;
+        if xxh3_64(&bytes) != page.checksum {
+            return Err(env.damaged(path, "it is not the page that the log names"));
+        }
+        self.page_cache().0.lock().put(path.clone(), loaded.clone());
+        Ok(loaded)
     }
 
-    /// The block that holds `position`, or `None` at or past the head.
-    pub async fn block_at(&self, position: Position) -> Result<Option<Block>> {
-        let found = self.blocks_after(
-            |page| page.end_position <= position,
-            |block| block.end() <= position,
-            1,
-        );
-        Ok(found.await?.pop())
-    }
-
-    /// The first block committed at or after `time`.
-    pub async fn first_block_since(&self, time: Timestamp) -> Result<Option<Block>> {
-        let found = self.blocks_after(
-            |page| page.last_time < time,
-            |block| block.commit_time < time,
-            1,
-        );
-        Ok(found.await?.pop())
-    }
-
-    /// The first blocks that are not skipped, up to `limit` or the end of their page.
-    async fn blocks_after(
-        &self,
-        skip_page: impl Fn(&PageRef) -> bool,
-        skip_block: impl Fn(&Block) -> bool,
-        limit: usize,
-    ) -> Result<Vec<Block>> {
-        let page = {
-            let state = self.state();
-            match state.pages.get(state.pages.partition_point(skip_page)) {
-                Some(&page) => page,
-                None => {
-                    let start = state.recent.partition_point(skip_block);
-                    return Ok(state.recent.range(start..).take(limit).cloned().collect());
+    /// `page` must not be empty.
+    pub(super) async fn write_page(&self, page: &Page, begun: Timestamp) -> Result<PageRef> {
+        let path = page_path(begun, self.env().host.unique_id());
+        let bytes = record::encode(page);
+        let checksum = xxh3_64(&bytes);
+        self.env().put(&path, bytes).await?;
+        Ok(match page {
+            Page::Blocks(blocks) => {
+                let last = &blocks[blocks.len() - 1];
+                PageRef {
+                    path,
+                    checksum,
+                    height: 0,
+                    first_block: blocks[0].id,
+                    end_block: BlockId(last.id.0 + 1),
+                    end_position: last.end(),
+                    last_time: last.commit_time,
                 }
             }
-        };
-        let blocks = self.load_page(page).await?;
-        let start = blocks.partition_point(skip_block);
-        Ok(blocks[start..].iter().take(limit).cloned().collect())
+            Page::Pages(pages) => PageRef {
+                path,
+                checksum,
+                height: pages[0].height + 1,
+                first_block: pages[0].first_block,
+                ..pages[pages.len() - 1].clone()
+            },
+        })
     }
 
-    async fn load_page(&self, page: PageRef) -> Result<Arc<Vec<Block>>> {
-        if let Some(blocks) = self.page_cache().0.lock().get(&page) {
-            return Ok(blocks.clone());
+    /// Passes `error` on, unless it may only mean that a page of `layout` has since been replaced.
+    pub(crate) async fn excuse(&self, error: TableError, layout: CommitNumber) -> Result<()> {
+        if matches!(error, TableError::Damaged { .. }) {
+            self.catch_up().await?;
+            if self.state().layout != layout {
+                return Ok(());
+            }
         }
-        let (env, path) = (self.env(), page.path());
-        let blocks: Option<Arc<Vec<Block>>> = record::read(env, &path).await?;
-        let blocks = blocks.ok_or_else(|| env.damaged(&path, "it is missing"))?;
-        if PageRef::of(&blocks) != Some(page) {
-            return Err(env.damaged(&path, "it lists other blocks"));
-        }
-        self.page_cache().0.lock().put(page, blocks.clone());
-        Ok(blocks)
+        Err(error)
     }
 
-    /// Writes out the oldest blocks in memory, leaving at least a page of them for followers.
-    pub(super) async fn write_index_pages(&self) -> Result<Vec<PageRef>> {
-        let per_page = self.env().blocks_per_index_page.get();
-        let oldest: Vec<Block> = {
-            let recent = &self.state().recent;
-            let pages = (recent.len() / per_page).saturating_sub(1);
-            recent.range(..pages * per_page).cloned().collect()
-        };
-        let mut pages = Vec::new();
-        for blocks in oldest.chunks(per_page) {
-            let page = PageRef::of(blocks).expect("a chunk is never empty");
-            let bytes = record::encode(&blocks);
-            self.env().create(&page.path(), bytes).await?;
-            pages.push(page);
+    /// The paths of the pages in use whose blocks all lie before `end`.
+    pub(crate) async fn pages_before(&self, end: BlockId) -> Result<Vec<String>> {
+        'again: loop {
+            let (layout, oldest, mut unvisited) = {
+                let state = self.state();
+                (state.layout, state.head.oldest_block, state.index.clone())
+            };
+            let mut paths = Vec::new();
+            while let Some(page) = unvisited.pop() {
+                if page.end_block <= oldest || page.first_block >= end {
+                    continue;
+                }
+                if page.height > 0 {
+                    match self.load_page(&page).await {
+                        Ok(loaded) => unvisited.extend_from_slice(loaded.children()),
+                        Err(error) => {
+                            self.excuse(error, layout).await?;
+                            continue 'again;
+                        }
+                    }
+                }
+                if page.end_block <= end {
+                    paths.push(page.path);
+                }
+            }
+            return Ok(paths);
         }
-        Ok(pages)
+    }
+}
+
+impl Page {
+    pub(super) fn children(&self) -> &[PageRef] {
+        match self {
+            Self::Blocks(_) => &[],
+            Self::Pages(pages) => pages,
+        }
     }
 }

@@ -1,14 +1,16 @@
 //! Appends to the log: check against the head, create the next record, and start over if another
 //! writer created it first.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{Commit, Head, State, claims, read_commit, record};
+use super::{Commit, Head, State, Target, claims, read_commit, read_floor, record};
 use crate::{
-    BlockId, Environment, Progress, Result, Schema, SchemaChange, StagedFile, Table, sabotaged,
+    CommitNumber, Environment, Progress, Result, Schema, SchemaChange, StagedFile, Table,
+    TableError, sabotaged,
 };
 
 const PUT_ATTEMPTS: u32 = 4;
@@ -22,43 +24,58 @@ impl Table {
     /// same call, which succeeds if the files are already in.
     pub async fn commit(&self, mut files: Vec<StagedFile>, progress: Progress) -> Result<Head> {
         files.retain(|file| !file.blocks.is_empty());
-        if self.has_indexed(&files).await? {
-            return Ok(self.head());
+        loop {
+            self.refresh().await?;
+            let layout = self.state().layout;
+            if self.has_indexed(&files).await? {
+                return Ok(self.head());
+            }
+            let extended = self.extend_index().await?;
+            let mut must_search_again = false;
+            let head = self.publish(|state, mut commit| {
+                if !files.is_empty() && files.iter().all(|file| state.has_recent_file(file)) {
+                    return Ok(None);
+                }
+                if state.layout != layout && may_have_indexed(state, &files) {
+                    must_search_again = true;
+                    return Ok(None);
+                }
+                for file in &files {
+                    state.check_file(file)?;
+                    // The sweep relies on this, even if the clock has stepped back since.
+                    commit.time = commit.time.max(file.begun);
+                }
+                if !sabotaged("fencing") {
+                    state.check_progress(&progress)?;
+                }
+                commit.claims_expire = (!progress.claims.is_empty())
+                    .then(|| claims::expiry(commit.time, self.dedupe_window()));
+                commit.files = files.clone();
+                commit.progress = progress.clone();
+                if let Some(edit) = extended.as_ref().filter(|edit| edit.fits(state)) {
+                    edit.add_to(&mut commit);
+                }
+                Ok(Some(commit))
+            });
+            let head = head.await?;
+            if !must_search_again {
+                return Ok(head);
+            }
         }
-        self.publish(|state, mut commit| {
-            if !files.is_empty() && files.iter().all(|file| state.has_recent_file(file)) {
-                return Ok(None);
-            }
-            for file in &files {
-                state.check_file(file)?;
-                // The sweep relies on this, even if the clock has stepped back since.
-                commit.time = commit.time.max(file.begun);
-            }
-            if !sabotaged("fencing") {
-                state.check_progress(&progress)?;
-            }
-            commit.claims_expire = (!progress.claims.is_empty())
-                .then(|| claims::expiry(commit.time, self.dedupe_window()));
-            commit.files = files.clone();
-            commit.progress = progress.clone();
-            Ok(Some(commit))
-        })
-        .await
     }
 
     /// Whether an earlier try landed so long ago that the files' blocks have left memory.
     async fn has_indexed(&self, files: &[StagedFile]) -> Result<bool> {
-        let Some(first) = files.first() else {
-            return Ok(false);
-        };
-        self.refresh().await?;
-        let newest_indexed = self.state().pages.last().map(|page| page.last_time);
-        if newest_indexed < Some(first.begun) {
+        if !may_have_indexed(&self.state(), files) {
             return Ok(false);
         }
-        let mut paths = files.iter().map(|file| file.path().into()).collect();
-        self.remove_committed(&mut paths, BlockId(0)).await?;
-        Ok(paths.is_empty())
+        let mut unseen: BTreeSet<u64> = files.iter().map(|staged| staged.file.checksum).collect();
+        self.visit_blocks(Target::Time(files[0].begun), |block| {
+            unseen.remove(&block.origin);
+            !unseen.is_empty()
+        })
+        .await?;
+        Ok(unseen.is_empty())
     }
 
     /// Makes the table's columns those of `wanted`, matched by name, and returns what changed.
@@ -90,13 +107,9 @@ impl Table {
         self.check_head_is_stored().await?;
         loop {
             self.refresh().await?;
-            let pages = self.write_index_pages().await?;
             let commit = {
                 let state = self.state();
-                let mut draft = state.draft(Uuid::from_u128(env.host.unique_id()), self.now());
-                if state.is_continued_by(&pages) {
-                    draft.index_pages = pages;
-                }
+                let draft = state.draft(Uuid::from_u128(env.host.unique_id()), self.now());
                 match decide(&state, draft)? {
                     Some(commit) => commit,
                     None => return Ok(state.head),
@@ -105,6 +118,7 @@ impl Table {
             if !create_commit(env, &commit).await? {
                 continue;
             }
+            self.check_above_floor(commit.number).await?;
             self.advance(&commit)?;
             if commit.number.0 % env.commits_per_checkpoint == 0
                 && let Err(error) = self.write_checkpoint().await
@@ -123,9 +137,28 @@ impl Table {
         };
         match read_commit(self.env(), number).await? {
             Some(stored) if stored.id == id => Ok(()),
+            _ if read_floor(self.env()).await? > number => self.catch_up().await.map(drop),
             _ => Err(self.replaced(number)),
         }
     }
+
+    /// A trimmed number can be created again, by a writer that slept through the trimming. That
+    /// record is no commit, but looks the same as one that was trimmed just after it was made.
+    async fn check_above_floor(&self, number: CommitNumber) -> Result<()> {
+        if read_floor(self.env()).await? <= number {
+            return Ok(());
+        }
+        self.env().delete(&number.path()).await?;
+        self.catch_up().await?;
+        let path = self.env().locate(&number.path());
+        Err(TableError::Overtaken { path })
+    }
+}
+
+/// A file is never committed before it was begun.
+fn may_have_indexed(state: &State, files: &[StagedFile]) -> bool {
+    let newest = state.index.last().zip(files.first());
+    newest.is_some_and(|(page, file)| page.last_time >= file.begun)
 }
 
 /// Says whether `commit` took its number.
@@ -142,8 +175,17 @@ pub(crate) async fn create_commit(env: &Environment, commit: &Commit) -> Result<
             Err(error) => Err(error),
         };
         match outcome {
-            Ok(Some(winner)) => return Ok(winner.id == commit.id),
-            Ok(None) => return Err(env.damaged(&path, "it can be neither created nor read")),
+            Ok(Some(winner)) if winner.id == commit.id => return Ok(true),
+            Ok(Some(_)) if failures == 0 || read_floor(env).await? <= commit.number => {
+                return Ok(false);
+            }
+            Ok(None) if read_floor(env).await? <= commit.number => {
+                return Err(env.damaged(&path, "it can be neither created nor read"));
+            }
+            Ok(_) => {
+                let path = env.locate(&path);
+                return Err(TableError::Overtaken { path });
+            }
             Err(error) if error.is_retryable() && failures + 1 < PUT_ATTEMPTS => {
                 tokio::time::sleep(FIRST_RETRY_DELAY * (1 << failures)).await;
                 failures += 1;

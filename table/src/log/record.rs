@@ -22,22 +22,31 @@ struct Record<'a> {
     body: &'a RawValue,
 }
 
-pub(super) fn encode(body: &impl Serialize) -> Bytes {
+pub(crate) fn encode(body: &impl Serialize) -> Bytes {
     let body = serde_json::to_string(body).expect("log records have string keys");
     let checksum = checksum(&body);
     format!("{{\"format\":{FORMAT},\"checksum\":\"{checksum}\",\"body\":{body}}}\n").into()
 }
 
-pub(super) async fn read<T: DeserializeOwned>(env: &Environment, path: &str) -> Result<Option<T>> {
-    let Some(bytes) = env.get(path).await? else {
-        return Ok(None);
-    };
+pub(crate) async fn read<T: DeserializeOwned>(env: &Environment, path: &str) -> Result<Option<T>> {
+    let bytes = env.get(path).await?;
+    bytes.map(|bytes| decode(env, path, &bytes)).transpose()
+}
+
+pub(super) fn decode<T: DeserializeOwned>(
+    env: &Environment,
+    path: &str,
+    bytes: &[u8],
+) -> Result<T> {
     let damaged = |error: serde_json::Error| env.damaged(path, error);
-    let Versioned { format } = serde_json::from_slice(&bytes).map_err(damaged)?;
+    let Versioned { format } = serde_json::from_slice(bytes).map_err(damaged)?;
     TableError::check_format(env.locate(path), format, FORMAT)?;
-    let record: Record = serde_json::from_slice(&bytes).map_err(damaged)?;
+    let record: Record = serde_json::from_slice(bytes).map_err(damaged)?;
     if record.checksum != checksum(record.body.get()) {
         return Err(env.damaged(path, "its checksum does not match"));
+    }
+    if !bytes.ends_with(b"}\n") {
+        return Err(env.damaged(path, "it is cut short"));
     }
     serde_json::from_str(record.body.get()).map_err(damaged)
 }

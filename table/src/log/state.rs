@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::claims::{Claims, NEVER};
 use super::index::PageRef;
-use super::{Commit, Identity};
+use super::{Commit, Identity, block_list};
 use crate::{
     Block, BlockId, ColumnId, CommitNumber, Position, Progress, Result, Schema, Source, StagedFile,
     TableError, Timestamp,
@@ -23,6 +23,22 @@ pub struct Head {
     pub next_block: BlockId,
     pub next_position: Position,
     pub schema_version: u32,
+    /// All before this block, which begins at `oldest_position`, have expired.
+    pub oldest_block: BlockId,
+    pub oldest_position: Position,
+    /// Rises with each commit that erases rows.
+    pub revision: u64,
+}
+
+/// How much the table holds. Files that wait to be deleted do not count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub files: u64,
+    pub bytes: u64,
+    /// The rows that can be read: all that were committed, less the erased and the expired.
+    pub rows: u64,
+    pub erased_rows: u64,
+    pub expired_rows: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -35,8 +51,21 @@ pub(crate) struct State {
     pub sources: BTreeMap<String, Source>,
     pub claims: Claims,
     pub cutoff: Timestamp,
-    /// The index pages cover the oldest blocks, and `recent` all the rest.
-    pub(super) pages: Vec<PageRef>,
+    pub usage: Usage,
+    /// The last commit that moved or expired a block or changed the index. Work that was prepared
+    /// from the blocks as they were is committed only if this is still the same.
+    pub layout: CommitNumber,
+    /// No file before this block will be merged again.
+    pub settled: BlockId,
+    /// The newest notice of expiry, and the commit that gave it.
+    pub expiring: (CommitNumber, Position),
+    /// The commit time of the newest block that has expired.
+    pub expired_through: Option<Timestamp>,
+    /// The commits whose discards have yet to be deleted, oldest first.
+    pub discarding: VecDeque<(CommitNumber, Timestamp)>,
+    /// The index covers the oldest blocks, and `recent` all the rest.
+    pub(super) index: Vec<PageRef>,
+    #[serde(with = "block_list")]
     pub(super) recent: VecDeque<Block>,
 }
 
@@ -51,7 +80,13 @@ impl State {
             sources: BTreeMap::new(),
             claims: Claims::default(),
             cutoff: Timestamp(0),
-            pages: Vec::new(),
+            usage: Usage::default(),
+            layout: commit.number,
+            settled: BlockId(0),
+            expiring: Default::default(),
+            expired_through: None,
+            discarding: VecDeque::new(),
+            index: Vec::new(),
             recent: VecDeque::new(),
         })
     }
@@ -75,27 +110,32 @@ impl State {
             first_block: self.head.next_block,
             first_position: self.head.next_position,
             schema_version: self.head.schema_version,
+            oldest_block: self.head.oldest_block,
+            oldest_position: self.head.oldest_position,
+            revision: self.head.revision,
             ..Commit::default()
         }
     }
 
-    /// Whether `pages` begin where the index ends, as they do unless another writer extended it.
-    pub(super) fn is_continued_by(&self, pages: &[PageRef]) -> bool {
-        pages.first().map(|page| page.first_block) == self.recent.front().map(|block| block.id)
-    }
-
     pub(super) fn has_recent_file(&self, staged: &StagedFile) -> bool {
-        self.recent.iter().any(|block| block.file == staged.file)
+        let newest_first = self.recent.iter().rev();
+        (newest_first.take_while(|block| block.commit_time >= staged.begun))
+            .any(|block| block.origin == staged.file.checksum)
     }
 
-    pub(super) fn check_file(&self, staged: &StagedFile) -> Result<()> {
-        let path = staged.path();
-        if staged.begun < self.cutoff {
+    pub fn check_cutoff(&self, path: &str, begun: Timestamp) -> Result<()> {
+        if begun < self.cutoff {
             return Err(TableError::Conflict(format!(
                 "{path} was begun before the sweep of {}, which may have deleted it",
                 self.cutoff
             )));
         }
+        Ok(())
+    }
+
+    pub(super) fn check_file(&self, staged: &StagedFile) -> Result<()> {
+        let path = staged.path();
+        self.check_cutoff(path, staged.begun)?;
         if self.has_recent_file(staged) {
             return Err(TableError::Conflict(format!("{path} is already committed")));
         }
@@ -142,9 +182,59 @@ impl State {
         self.claims.add(&progress.permanent_claims, NEVER);
 
         self.recent.extend(commit.blocks());
-        for page in &commit.index_pages {
-            self.recent.retain(|block| block.id >= page.end_block);
-            self.pages.push(*page);
+        for file in &commit.files {
+            self.usage.files += 1;
+            self.usage.bytes += file.bytes();
+            self.usage.rows += file.rows();
         }
+        self.apply_upkeep(commit);
+    }
+
+    fn apply_upkeep(&mut self, commit: &Commit) {
+        if let Some(index) = &commit.index {
+            self.index.clone_from(index);
+        }
+        if let Some(rewrite) = &commit.rewrite {
+            self.recent
+                .iter_mut()
+                .for_each(|block| rewrite.apply(block));
+            self.settled = self.settled.max(rewrite.settled);
+            self.usage.files += 1;
+            self.usage.bytes += rewrite.file.bytes;
+            self.usage.erased_rows += rewrite.erased_rows;
+            self.usage
+                .free(rewrite.old_files, rewrite.old_bytes, rewrite.erased_rows);
+        }
+        if let Some(expiry) = &commit.expiry {
+            self.index
+                .retain(|page| page.end_block > commit.oldest_block);
+            self.expired_through = Some(expiry.through);
+            // A writer that repeats its commit could no longer find its file among the blocks.
+            self.cutoff = self.cutoff.max(Timestamp(expiry.through.0 + 1));
+            self.usage.expired_rows += expiry.rows;
+            self.usage.free(expiry.files, expiry.bytes, expiry.rows);
+        }
+        if commit.index.is_some() || commit.rewrite.is_some() || commit.expiry.is_some() {
+            self.layout = commit.number;
+            let first = (self.index.last()).map_or(commit.oldest_block, |page| page.end_block);
+            self.recent.retain(|block| block.id >= first);
+        }
+        if let Some(position) = commit.expiring {
+            self.expiring = (commit.number, position);
+        }
+        if let Some(deleted) = commit.deleted_through {
+            self.discarding.retain(|&(number, _)| number > deleted);
+        }
+        if !commit.discards.is_empty() {
+            self.discarding.push_back((commit.number, commit.time));
+        }
+    }
+}
+
+impl Usage {
+    fn free(&mut self, files: u64, bytes: u64, rows: u64) {
+        self.files = self.files.saturating_sub(files);
+        self.bytes = self.bytes.saturating_sub(bytes);
+        self.rows = self.rows.saturating_sub(rows);
     }
 }

@@ -1,6 +1,139 @@
-//! Keeps the table small.
+//! Keeps the table small: expires old rows, merges small files, deletes what those leave behind and
+//! trims the log. Erasure and the other rewrites share its machinery.
+//!
+//! Every step writes its files first and then makes one commit, which is refused if the blocks have
+//! changed meanwhile. So any number of processes may do upkeep, and any may die at any point.
 
-/// The `[upkeep]` section of `headrace.toml`.
-#[derive(Clone, Debug, Default, serde::Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct UpkeepConfig {}
+mod column_order;
+mod config;
+mod discards;
+mod erase;
+mod holds;
+mod merge;
+mod merge_plan;
+mod refile;
+mod retention;
+mod rewrite;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::column_order::ColumnOrder;
+pub(crate) use self::column_order::{ColumnsRead, READS};
+pub use self::config::UpkeepConfig;
+pub use self::erase::Erasure;
+pub(crate) use self::holds::HOLDS;
+pub use self::holds::Hold;
+use crate::{BlockId, Keys, Result, Table, TableError, Timestamp};
+
+const TIDYING_INTERVAL: Duration = Duration::from_secs(60 * 60);
+
+pub struct Upkeep {
+    table: Table,
+    keys: Arc<Keys>,
+    config: UpkeepConfig,
+    is_eager: bool,
+    /// Like the log's own mark, but it also passes over stretches with nothing to merge.
+    settled: BlockId,
+    /// Files that merges go around.
+    damaged: HashSet<String>,
+    /// When side objects that had lapsed were last deleted.
+    tidied: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Task {
+    Expire,
+    Merge,
+    Delete,
+    Trim,
+}
+
+impl Task {
+    pub const ALL: [Self; 4] = [Self::Expire, Self::Merge, Self::Delete, Self::Trim];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Expire => "expire",
+            Self::Merge => "merge",
+            Self::Delete => "delete",
+            Self::Trim => "trim",
+        }
+    }
+}
+
+/// What one pass did.
+#[derive(Debug, Default)]
+pub struct Pass {
+    pub rows_expired: u64,
+    /// The hold that keeps rows that would otherwise expire.
+    pub held_by: Option<Hold>,
+    pub files_merged: u64,
+    pub files_written: u64,
+    pub files_deleted: u64,
+    pub commits_trimmed: u64,
+    /// Whether another pass would find work at once.
+    pub has_more: bool,
+    pub failures: Vec<(Task, TableError)>,
+}
+
+impl Upkeep {
+    pub fn new(table: Table, keys: Arc<Keys>, config: UpkeepConfig) -> Result<Self> {
+        config.check()?;
+        table.check_keys(&keys)?;
+        Ok(Self {
+            table,
+            keys,
+            config,
+            is_eager: false,
+            settled: BlockId(0),
+            damaged: HashSet::new(),
+            tidied: Timestamp::default(),
+        })
+    }
+
+    /// Merges all that can be merged, where it would otherwise wait for more files to come.
+    #[must_use]
+    pub fn eager(self) -> Self {
+        Self {
+            is_eager: true,
+            ..self
+        }
+    }
+
+    /// Does a bounded amount of each task. One that fails does not stop the others.
+    pub async fn pass(&mut self) -> Pass {
+        let mut pass = Pass::default();
+        for task in Task::ALL {
+            match self.run(task, &mut pass).await {
+                Ok(()) => {}
+                // Another process changed the same blocks first.
+                Err(TableError::Conflict(_)) => pass.has_more = true,
+                Err(error) => pass.failures.push((task, error)),
+            }
+        }
+        pass
+    }
+
+    async fn run(&mut self, task: Task, pass: &mut Pass) -> Result<()> {
+        let (table, config) = (&self.table, &self.config);
+        table.refresh().await?;
+        match task {
+            Task::Expire => table.expire(config, pass).await?,
+            Task::Merge => self.merge(pass).await?,
+            Task::Delete => {
+                let through = table.now().saturating_sub(config.delete_after.0);
+                let all = config.delete_after.0.is_zero();
+                pass.files_deleted = table.delete_discards((!all).then_some(through)).await?;
+                if table.now().since(self.tidied) >= TIDYING_INTERVAL {
+                    table.delete_lapsed_holds().await?;
+                    table.forget_old_reads().await?;
+                    self.tidied = table.now();
+                }
+            }
+            Task::Trim => pass.commits_trimmed = table.trim_log(config.keep_commits).await?,
+        }
+        Ok(())
+    }
+}

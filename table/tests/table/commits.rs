@@ -47,9 +47,9 @@ async fn a_store_holds_one_table() {
             .contains("headrace init")
     );
     assert!(
-        refusal(|c| c.store = "s3://b/p".into())
+        refusal(|c| c.store = "gs://b/p".into())
             .await
-            .contains("folders only")
+            .contains("is not supported")
     );
 }
 
@@ -151,7 +151,8 @@ async fn a_long_log_is_searched_through_pages_and_opened_from_a_checkpoint() {
             .unwrap();
         objects.len()
     };
-    assert_eq!((count("index").await, count("checkpoints").await), (9, 2));
+    // Nine pages of blocks, and two that list four of those each.
+    assert_eq!((count("index").await, count("checkpoints").await), (11, 2));
     for number in 0..40 {
         let path = format!("log/{number:020}.json");
         store.delete(&path.into()).await.unwrap();

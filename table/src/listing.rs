@@ -1,0 +1,116 @@
+//! The table as a list of files.
+
+use std::collections::BTreeMap;
+
+use futures::{Stream, stream};
+
+use crate::log::Target;
+use crate::{Block, BlockId, DataFile, Result, Table, TableError};
+
+/// A file that the table uses, with its blocks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TableFile {
+    /// In order, and never empty.
+    pub blocks: Vec<Block>,
+}
+
+impl TableFile {
+    /// The path within the store.
+    pub fn path(&self) -> &str {
+        &self.data().path
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.data().bytes
+    }
+
+    pub fn schema_version(&self) -> u32 {
+        self.data().schema_version
+    }
+
+    /// The rows in the listed blocks that have not been erased.
+    pub fn rows(&self) -> u64 {
+        (self.blocks.iter().map(|b| u64::from(b.stored_rows()))).sum()
+    }
+
+    pub(crate) fn data(&self) -> &DataFile {
+        &self.first().file
+    }
+
+    pub(crate) fn first(&self) -> &Block {
+        &self.blocks[0]
+    }
+
+    pub(crate) fn last(&self) -> &Block {
+        &self.blocks[self.blocks.len() - 1]
+    }
+
+    pub(crate) fn end_block(&self) -> BlockId {
+        BlockId(self.last().id.0 + 1)
+    }
+}
+
+impl Table {
+    /// The files that hold the unexpired blocks before `end`, in position order.
+    ///
+    /// Each block is listed once. A file may have row groups that are not listed with it: those
+    /// from `end` on, and those that were merged into it after they had been listed.
+    pub fn files(&self, end: BlockId) -> impl Stream<Item = Result<TableFile>> + Send + use<> {
+        stream::try_unfold((self.clone(), None), move |(table, next)| async move {
+            let from = next.unwrap_or_default();
+            let file = if from < end {
+                table.file_from(from).await?
+            } else {
+                None
+            };
+            let head = table.head();
+            if next.is_some() && from < head.oldest_block.min(end) {
+                let oldest = head.oldest_position;
+                return Err(TableError::Expired { oldest });
+            }
+            let Some(mut file) = file else {
+                return Ok(None);
+            };
+            let next = Some(file.end_block());
+            file.blocks.retain(|block| (from..end).contains(&block.id));
+            Ok((!file.blocks.is_empty()).then_some((file, (table, next))))
+        })
+    }
+
+    /// How many of the table's files each master key opens. The log itself needs no key.
+    pub async fn master_keys_in_use(&self) -> Result<BTreeMap<String, u64>> {
+        self.catch_up().await?;
+        let (mut counts, mut last) = (BTreeMap::new(), None);
+        self.visit_blocks(Target::Block(BlockId(0)), |block| {
+            if last.replace(block.file.checksum) != Some(block.file.checksum) {
+                *counts.entry(block.master_key().to_owned()).or_default() += 1;
+            }
+            true
+        })
+        .await?;
+        Ok(counts)
+    }
+
+    /// The whole of the file that holds block `id`, or of the oldest if that has expired.
+    pub(crate) async fn file_from(&self, id: BlockId) -> Result<Option<TableFile>> {
+        loop {
+            let layout = self.state().layout;
+            let Some(block) = self.search_unexpired(Target::Block(id), 1).await?.pop() else {
+                return Ok(None);
+            };
+            let first = BlockId(block.id.0.saturating_sub(block.row_group.into()));
+            let blocks = match self.blocks(first, block.file.blocks.into()).await {
+                Err(TableError::Expired { .. }) => Vec::new(),
+                outcome => outcome?,
+            };
+            if !blocks.is_empty() && blocks.iter().all(|other| other.file == block.file) {
+                return Ok(Some(TableFile { blocks }));
+            }
+            if self.state().layout == layout {
+                return Err(
+                    (self.env()).damaged(block.file(), "its blocks are not those in the log")
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Where a merge puts each column, so that a job's columns can be read in few requests.
+//!
+//! Workers note which columns they read together. Columns that the same jobs read form a class, and
+//! the classes are lined up so that as few jobs as possible start or stop reading at each boundary.
+//! Each such start is a request, or else a gap that is read for nothing.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::log::record;
+use crate::{ColumnId, Result, Schema, Table, TableError, Timestamp};
+
+pub(crate) const READS: &str = "side/reads";
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+const MOST_IMPROVING_PASSES: usize = 8;
+
+/// One bit for each job that reads a column.
+type Readers = u64;
+
+/// The columns that go first in a row group. The rest follow in the schema's order.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ColumnOrder(Arc<[ColumnId]>);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ColumnsRead {
+    columns: Vec<ColumnId>,
+    time: Timestamp,
+}
+
+impl ColumnOrder {
+    /// An order that suits jobs that read these sets of columns. Only the first 64 count.
+    ///
+    /// ```
+    /// use headrace_table::{ColumnId, ColumnOrder};
+    ///
+    /// let jobs = [[1, 5, 9], [2, 5, 7]].map(|ids| ids.map(ColumnId).to_vec());
+    /// assert_eq!(ColumnOrder::for_jobs(&jobs).columns(), [1, 9, 5, 2, 7].map(ColumnId));
+    /// ```
+    pub fn for_jobs(jobs: &[Vec<ColumnId>]) -> Self {
+        let mut readers: BTreeMap<ColumnId, Readers> = BTreeMap::new();
+        for (bit, columns) in (0..Readers::BITS).zip(jobs) {
+            for &column in columns.iter().filter(|&&id| id != ColumnId::POSITION) {
+                *readers.entry(column).or_default() |= 1 << bit;
+            }
+        }
+        let mut classes: BTreeMap<Readers, Vec<ColumnId>> = BTreeMap::new();
+        for (column, readers) in readers {
+            classes.entry(readers).or_default().push(column);
+        }
+        let line = line_up(classes.keys().copied().collect());
+        Self(
+            line.iter()
+                .flat_map(|class| &classes[class])
+                .copied()
+                .collect(),
+        )
+    }
+
+    pub fn columns(&self) -> &[ColumnId] {
+        &self.0
+    }
+
+    /// The indices of `schema`'s stored columns, in this order.
+    pub(crate) fn places(&self, schema: &Schema) -> Vec<usize> {
+        let ranks: HashMap<ColumnId, usize> = self.0.iter().copied().zip(0..).collect();
+        let rank = |id| ranks.get(&id).copied().unwrap_or(usize::MAX);
+        let mut places: Vec<_> = (schema.stored_columns().map(|c| rank(c.id)))
+            .zip(0..)
+            .collect();
+        places.sort_unstable();
+        places.into_iter().map(|(_, place)| place).collect()
+    }
+
+    /// Zero if this is `schema`'s own order.
+    pub(crate) fn digest(&self, schema: &Schema) -> u64 {
+        let places = self.places(schema);
+        let bytes = places.iter().flat_map(|&at| (at as u16).to_le_bytes());
+        if places.is_sorted() {
+            0
+        } else {
+            xxh3_64(&Vec::from_iter(bytes))
+        }
+    }
+}
+
+/// A short round trip through `classes`, from and to the class that no job reads: by nearest
+/// neighbour, then by reversing any stretch whose reversal shortens it.
+fn line_up(mut classes: Vec<Readers>) -> Vec<Readers> {
+    let distance = |a: Readers, b: Readers| (a ^ b).count_ones();
+    let mut trip = vec![0];
+    while let Some(nearest) = (0..classes.len()).min_by_key(|&index| {
+        let class = classes[index];
+        (
+            distance(trip[trip.len() - 1], class),
+            Reverse(class.count_ones()),
+            class,
+        )
+    }) {
+        trip.push(classes.swap_remove(nearest));
+    }
+    trip.push(0);
+    let end = trip.len() - 1;
+    for _ in 0..MOST_IMPROVING_PASSES {
+        let mut has_improved = false;
+        for first in 1..end {
+            for last in first + 1..end {
+                let (before, after) = (trip[first - 1], trip[last + 1]);
+                if distance(before, trip[last]) + distance(trip[first], after)
+                    < distance(before, trip[first]) + distance(trip[last], after)
+                {
+                    trip[first..=last].reverse();
+                    has_improved = true;
+                }
+            }
+        }
+        if !has_improved {
+            break;
+        }
+    }
+    trip[1..end].to_vec()
+}
+
+impl Table {
+    /// Tells merges that a job reads `columns` together. They remember it for a week.
+    pub async fn note_columns_read(&self, columns: &[ColumnId]) -> Result<()> {
+        let mut columns = columns.to_vec();
+        columns.sort_unstable();
+        columns.dedup();
+        let name = Vec::from_iter(columns.iter().flat_map(|id| id.0.to_le_bytes()));
+        let path = format!("{READS}/{:016x}.json", xxh3_64(&name));
+        let time = self.now();
+        (self
+            .env()
+            .put(&path, record::encode(&ColumnsRead { columns, time })))
+        .await
+    }
+
+    /// The order that suits the jobs that have read the table most recently.
+    pub async fn column_order(&self) -> Result<ColumnOrder> {
+        let mut reads = self.columns_read().await?;
+        let long_ago = self.now().saturating_sub(FORGOTTEN_AFTER);
+        reads.retain(|(_, read)| read.time >= long_ago);
+        reads.sort_by_key(|(_, read)| Reverse(read.time));
+        let newest = reads.into_iter().take(Readers::BITS as usize);
+        let mut jobs: Vec<_> = newest.map(|(_, read)| read.columns).collect();
+        // The same jobs give the same order, whichever of them ran last.
+        jobs.sort_unstable();
+        Ok(self
+            .env()
+            .compute(move || ColumnOrder::for_jobs(&jobs))
+            .await)
+    }
+
+    pub(super) async fn forget_old_reads(&self) -> Result<()> {
+        let long_ago = self.now().saturating_sub(FORGOTTEN_AFTER);
+        let mut reads = self.columns_read().await?;
+        reads.retain(|(_, read)| read.time < long_ago);
+        self.delete_all(reads.into_iter().map(|(path, _)| path).collect())
+            .await
+    }
+
+    async fn columns_read(&self) -> Result<Vec<(String, ColumnsRead)>> {
+        let mut reads = Vec::new();
+        for path in self.env().list(READS).await? {
+            match record::read(self.env(), &path).await {
+                Ok(read) => reads.extend(read.map(|read| (path, read))),
+                // They are only hints, and no reason to put off a merge or an erasure.
+                Err(error @ TableError::Damaged { .. }) => {
+                    tracing::warn!(%error, "passing over it")
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(reads)
+    }
+}

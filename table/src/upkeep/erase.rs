@@ -1,0 +1,128 @@
+//! Takes chosen rows out of the table for good. They leave holes: no other row's position changes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow_array::RecordBatch;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::rewrite::Replacement;
+use crate::{
+    Block, BlockId, BlockReader, ColumnId, Keys, Position, RangeSet, Reason, Result, Schema, Table,
+    TableError, TableFile,
+};
+
+const BLOCKS_SEARCHED_AT_ONCE: usize = 4;
+
+type Choose = dyn Fn(&RecordBatch) -> Result<Vec<Position>> + Send + Sync;
+
+/// Which rows to erase.
+#[derive(Clone)]
+pub struct Erasure {
+    schema: Arc<Schema>,
+    columns: Arc<[ColumnId]>,
+    choose: Arc<Choose>,
+}
+
+impl Erasure {
+    /// `choose` is given `columns` of each block, and returns the positions of the rows to erase.
+    pub fn new(
+        schema: Arc<Schema>,
+        columns: &[ColumnId],
+        choose: impl Fn(&RecordBatch) -> Result<Vec<Position>> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            schema,
+            columns: columns.into(),
+            choose: Arc::new(choose),
+        }
+    }
+
+    /// Counts the rows that [`run`](Self::run) would erase, and the files that hold them.
+    pub async fn count(&self, table: &Table, keys: &Arc<Keys>) -> Result<(u64, usize)> {
+        let reader = &BlockReader::new(table.clone(), keys.clone());
+        let (rows, files) = (&AtomicU64::new(0), &AtomicU64::new(0));
+        let counted_through = &AtomicU64::new(0);
+        table
+            .replace_each(keys, |mut file| async move {
+                // A merge may have joined it to blocks that are already counted.
+                let end = file.end_block().0;
+                (file.blocks).retain(|block| block.id.0 >= counted_through.load(Ordering::Relaxed));
+                let holes = self.search(table, reader, &file).await?;
+                rows.fetch_add(holes.values().map(RangeSet::len).sum(), Ordering::Relaxed);
+                files.fetch_add((!holes.is_empty()).into(), Ordering::Relaxed);
+                counted_through.store(end, Ordering::Relaxed);
+                Ok(None)
+            })
+            .await?;
+        Ok((
+            rows.load(Ordering::Relaxed),
+            files.load(Ordering::Relaxed) as usize,
+        ))
+    }
+
+    /// Erases the chosen rows among those committed so far, whatever holds them, and deletes every
+    /// old copy. Counts the rows and the files rewritten. After an error, run it again.
+    pub async fn run(&self, table: &Table, keys: &Arc<Keys>) -> Result<(u64, usize)> {
+        let reader = &BlockReader::new(table.clone(), keys.clone());
+        let order = &table.column_order().await?;
+        let found = &parking_lot::Mutex::new(BTreeMap::new());
+        let files = table.replace_each(keys, |file| async move {
+            let holes = self.search(table, reader, &file).await?;
+            // By block, so that a file that has to be done again is not counted twice.
+            (found.lock()).extend(holes.iter().map(|(&id, rows)| (id, rows.len())));
+            Ok((!holes.is_empty()).then(|| Replacement {
+                holes,
+                ..Replacement::new(Reason::Erase, vec![file], order)
+            }))
+        });
+        let files = files.await?;
+        table.purge().await?;
+        Ok((found.lock().values().sum(), files))
+    }
+
+    async fn search(
+        &self,
+        table: &Table,
+        reader: &BlockReader,
+        file: &TableFile,
+    ) -> Result<BTreeMap<BlockId, RangeSet>> {
+        let searches = stream::iter(0..file.blocks.len())
+            .map(|index| self.search_block(table, reader, &file.blocks[index]));
+        let mut holes: BTreeMap<_, RangeSet> =
+            (searches.buffered(BLOCKS_SEARCHED_AT_ONCE).try_collect()).await?;
+        holes.retain(|_, rows| !rows.is_empty());
+        Ok(holes)
+    }
+
+    async fn search_block(
+        &self,
+        table: &Table,
+        reader: &BlockReader,
+        block: &Block,
+    ) -> Result<(BlockId, RangeSet)> {
+        let mut rows = RangeSet::default();
+        if block.stored_rows() == 0 {
+            return Ok((block.id, rows));
+        }
+        let fetched = reader.fetch(block, &self.schema, &self.columns).await?;
+        let Self {
+            columns, choose, ..
+        } = self.clone();
+        let chosen = table
+            .env()
+            .compute(move || choose(&fetched.decode(&columns)?));
+        for position in chosen.await? {
+            let row = position.0.wrapping_sub(block.first.0);
+            if row >= block.rows.into() || block.holes().contains(row) {
+                let id = block.id;
+                return Err(TableError::Invalid(format!(
+                    "block {id} has no row {position} to erase"
+                )));
+            }
+            rows.insert_one(row);
+        }
+        Ok((block.id, rows))
+    }
+}

@@ -1,0 +1,75 @@
+//! Which files to merge. No I/O.
+//!
+//! Consecutive small files gather in a group until the next would not fit; the group is then merged
+//! for good. The last group is still growing, so only its newer files are merged, and only once
+//! together they outweigh the one before. A row is thus copied a few times, not at every pass.
+
+use std::time::Duration;
+
+use super::UpkeepConfig;
+use crate::TableFile;
+
+const MOST_BLOCKS: usize = 2048;
+/// Bounds the footer, which has an entry for each column of each block.
+const MOST_CHUNKS: usize = 65_536;
+const LONGEST_SPAN: Duration = Duration::from_secs(24 * 60 * 60);
+/// Files expire whole, so a merged one covers no more than this part of what is retained.
+const FILES_PER_RETENTION: u32 = 8;
+const FEWEST_IN_A_GROWING_MERGE: usize = 4;
+
+pub(super) struct Group {
+    pub files: Vec<TableFile>,
+    bytes: u64,
+    blocks: usize,
+    most_bytes: u64,
+    longest_span: Duration,
+}
+
+impl Group {
+    pub fn new(config: &UpkeepConfig) -> Self {
+        let retained_bytes = config.retain_size.map_or(u64::MAX, |size| size.0);
+        let retained_span = config.retain_age.map_or(Duration::MAX, |age| age.0);
+        Self {
+            files: Vec::new(),
+            bytes: 0,
+            blocks: 0,
+            most_bytes: (config.file_size.0).min(retained_bytes / u64::from(FILES_PER_RETENTION)),
+            longest_span: LONGEST_SPAN.min(retained_span / FILES_PER_RETENTION),
+        }
+    }
+
+    /// Whether `file`, which has `columns` columns, may be merged with the files so far.
+    pub fn has_room_for(&self, file: &TableFile, columns: usize) -> bool {
+        let (Some(first), Some(last)) = (self.files.first(), self.files.last()) else {
+            return true;
+        };
+        let is_small = |file: &TableFile| file.bytes() <= self.most_bytes / 2;
+        let span = file.last().commit_time.since(first.first().commit_time);
+        last.end_block() == file.first().id
+            && first.schema_version() == file.schema_version()
+            && is_small(file)
+            && self.bytes + file.bytes() <= self.most_bytes
+            && self.blocks + file.blocks.len() <= MOST_BLOCKS.min(MOST_CHUNKS / columns)
+            && span <= self.longest_span
+            && is_small(first)
+    }
+
+    pub fn push(&mut self, file: TableFile) {
+        self.bytes += file.bytes();
+        self.blocks += file.blocks.len();
+        self.files.push(file);
+    }
+
+    /// The files to merge now, if more may yet join them.
+    pub fn worth_merging_early(mut self) -> Vec<TableFile> {
+        let mut later = self.bytes;
+        let outweighed = self.files.iter().position(|file| {
+            later -= file.bytes();
+            file.bytes() <= later
+        });
+        let files = self.files.split_off(outweighed.unwrap_or(self.files.len()));
+        Some(files)
+            .filter(|files| files.len() >= FEWEST_IN_A_GROWING_MERGE)
+            .unwrap_or_default()
+    }
+}

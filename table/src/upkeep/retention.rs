@@ -1,0 +1,101 @@
+//! Expires the oldest files, whole, as far as the config asks and the holds allow.
+
+use super::{Hold, Pass, UpkeepConfig};
+use crate::{BlockId, CommitNumber, Expiry, Position, Result, Table, TableError};
+
+/// Bounds the commit, which lists them.
+const FILES_PER_EXPIRY: u64 = 1024;
+
+/// Files from the oldest on, that are all due to expire.
+#[derive(Default)]
+struct Due {
+    layout: CommitNumber,
+    end_block: BlockId,
+    end: Position,
+    expiry: Expiry,
+    paths: Vec<String>,
+}
+
+impl Table {
+    pub(super) async fn expire(&self, config: &UpkeepConfig, pass: &mut Pass) -> Result<()> {
+        if self.find_due(config, None, 1).await?.0.paths.is_empty() {
+            return Ok(());
+        }
+        let oldest_hold = self.holds().await?.into_iter().next();
+        let (mut due, is_held) = self
+            .find_due(config, oldest_hold.as_ref(), FILES_PER_EXPIRY)
+            .await?;
+        pass.held_by = oldest_hold.filter(|_| is_held);
+        if due.paths.is_empty() {
+            return Ok(());
+        }
+        due.paths.extend(self.pages_before(due.end_block).await?);
+
+        let notice = self.publish(|_, mut commit| {
+            commit.expiring = Some(due.end);
+            Ok(Some(commit))
+        });
+        let notice = notice.await?.commit;
+        let changed = || TableError::Conflict("the rows to expire have moved or are held".into());
+        if (self.holds().await?.iter()).any(|hold| hold.keeps_rows_before(due.end)) {
+            return Err(changed());
+        }
+        self.publish(|state, mut commit| {
+            if state.expiring.0 != notice || state.layout != due.layout {
+                return Err(changed());
+            }
+            (commit.oldest_block, commit.oldest_position) = (due.end_block, due.end);
+            commit.expiry = Some(due.expiry);
+            commit.discards.clone_from(&due.paths);
+            Ok(Some(commit))
+        })
+        .await?;
+        pass.rows_expired += due.expiry.rows;
+        pass.has_more |= due.expiry.files == FILES_PER_EXPIRY;
+        Ok(())
+    }
+
+    /// Also says whether it was `hold` that ended the search.
+    async fn find_due(
+        &self,
+        config: &UpkeepConfig,
+        hold: Option<&Hold>,
+        most_files: u64,
+    ) -> Result<(Due, bool)> {
+        let (layout, usage) = {
+            let state = self.state();
+            (state.layout, state.usage)
+        };
+        let mut due = Due {
+            layout,
+            ..Due::default()
+        };
+        let too_old = config
+            .retain_age
+            .map(|age| self.now().saturating_sub(age.0));
+        while (too_old.is_some() || config.retain_size.is_some())
+            && due.expiry.files < most_files
+            && let Some(file) = self.file_from(due.end_block).await?
+        {
+            let (last, expiry) = (file.last(), &mut due.expiry);
+            let is_too_old = too_old.is_some_and(|time| last.commit_time < time);
+            // The newest file stays however large it is, or its rows could never be read.
+            let is_too_much = expiry.files + 1 < usage.files
+                && (config.retain_size)
+                    .is_some_and(|size| usage.bytes.saturating_sub(expiry.bytes) > size.0);
+            if !is_too_old && !is_too_much {
+                break;
+            }
+            if hold.is_some_and(|hold| hold.keeps_rows_before(last.end())) {
+                return Ok((due, true));
+            }
+            expiry.files += 1;
+            expiry.bytes += file.bytes();
+            expiry.rows += file.rows();
+            expiry.through = last.commit_time;
+            (due.end_block, due.end) = (file.end_block(), last.end());
+            due.paths.push(file.path().to_owned());
+        }
+        Ok((due, false))
+    }
+}

@@ -1,0 +1,170 @@
+//! Replaces consecutive files by one that has the same blocks, less any rows to be erased.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::PutPayload;
+
+use crate::file::{FileKey, RowGroup, assemble};
+use crate::names::data_path;
+use crate::{
+    Block, BlockId, ColumnOrder, DataFile, Keys, RangeSet, Reason, Result, Rewrite, Table,
+    TableError, TableFile, Timestamp,
+};
+
+const FILES_READ_AT_ONCE: usize = 8;
+
+pub(super) struct Replacement {
+    pub reason: Reason,
+    /// Whole, consecutive, and of one schema version.
+    pub old: Vec<TableFile>,
+    pub order: ColumnOrder,
+    /// The rows to erase, counted from the first of their block.
+    pub holes: BTreeMap<BlockId, RangeSet>,
+    pub settled: BlockId,
+}
+
+impl Replacement {
+    pub fn new(reason: Reason, old: Vec<TableFile>, order: &ColumnOrder) -> Self {
+        Self {
+            reason,
+            old,
+            order: order.clone(),
+            holes: BTreeMap::new(),
+            settled: BlockId(0),
+        }
+    }
+
+    fn blocks(&self) -> impl Iterator<Item = &Block> {
+        self.old.iter().flat_map(|file| &file.blocks)
+    }
+
+    fn first_block(&self) -> BlockId {
+        self.old[0].first().id
+    }
+}
+
+impl Table {
+    /// Gives [`TableError::Conflict`] if another process changes the files first.
+    pub(super) async fn replace(&self, keys: &Keys, replacement: Replacement) -> Result<()> {
+        let replacement = Arc::new(replacement);
+        let begun = self.begin();
+        let file = match self.write_replacement(keys, &replacement, begun).await {
+            Err(damage @ TableError::Damaged { .. }) => {
+                self.catch_up().await?;
+                return self.check_unchanged(&replacement).await.and(Err(damage));
+            }
+            outcome => Arc::new(outcome?),
+        };
+        let outcome = self.commit_replacement(&replacement, &file, begun).await;
+        // After any other error the commit may have landed, so the file is left for the sweep.
+        if matches!(outcome, Err(TableError::Conflict(_))) {
+            self.env().delete(&file.path).await?;
+        }
+        outcome
+    }
+
+    async fn write_replacement(
+        &self,
+        keys: &Keys,
+        replacement: &Arc<Replacement>,
+        begun: Timestamp,
+    ) -> Result<DataFile> {
+        let env = self.env();
+        let path = data_path(begun, env.host.unique_id(), Some(replacement.first_block()));
+        let key = Arc::new(FileKey::generate(keys, self.id(), &path));
+        let schema = self.schema_of(replacement.old[0].data())?;
+
+        let reads = stream::iter(0..replacement.old.len()).map(|index| async move {
+            let file = replacement.old[index].data();
+            self.read_whole(keys, file)
+                .await
+                .map(|whole| (index, whole))
+        });
+        let mut reads = reads.buffered(FILES_READ_AT_ONCE);
+        let mut groups = Vec::new();
+        while let Some((index, source)) = reads.try_next().await? {
+            let (replacement, key, schema) = (replacement.clone(), key.clone(), schema.clone());
+            let copy = move || -> Result<Vec<RowGroup>> {
+                let blocks = replacement.old[index].blocks.iter();
+                let copy = |block: &Block| {
+                    let row_group = (block.id.0 - replacement.first_block().0) as u16;
+                    let holes = replacement.holes.get(&block.id);
+                    source.copy(block, holes, row_group, &schema, &key)
+                };
+                blocks.map(copy).collect()
+            };
+            groups.extend(env.compute(copy).await?);
+        }
+        let order = replacement.order.clone();
+        let assembled = env.compute(move || assemble(path, &schema, groups, &order, &key));
+        let (parts, file) = assembled.await.map_err(TableError::cannot_encode)?;
+        env.put(&file.path, PutPayload::from_iter(parts)).await?;
+        Ok(file)
+    }
+
+    async fn commit_replacement(
+        &self,
+        replacement: &Replacement,
+        file: &Arc<DataFile>,
+        begun: Timestamp,
+    ) -> Result<()> {
+        let erased_rows = replacement.holes.values().map(RangeSet::len).sum();
+        loop {
+            self.refresh().await?;
+            let (layout, revision) = {
+                let state = self.state();
+                (
+                    state.layout,
+                    state.head.revision + u64::from(erased_rows > 0),
+                )
+            };
+            self.check_unchanged(replacement).await?;
+            let rewrite = Rewrite {
+                reason: replacement.reason,
+                old_files: replacement.old.len() as u64,
+                old_bytes: replacement.old.iter().map(TableFile::bytes).sum(),
+                erased_rows,
+                file: file.clone(),
+                first_block: replacement.first_block(),
+                holes: replacement.holes.clone(),
+                revision,
+                settled: replacement.settled,
+            };
+            let Some(edit) = self.rewrite_index(&rewrite, layout).await? else {
+                continue;
+            };
+            let mut fits = false;
+            let published = self.publish(|state, mut commit| {
+                fits = false;
+                state.check_cutoff(&file.path, begun)?;
+                fits = edit.fits(state);
+                commit.revision = revision;
+                commit.rewrite = Some(rewrite.clone());
+                commit.discards = replacement.old.iter().map(|f| f.path().into()).collect();
+                edit.add_to(&mut commit);
+                Ok(fits.then_some(commit))
+            });
+            match published.await {
+                Ok(_) if fits => return Ok(()),
+                Ok(_) => self.delete_all(edit.written).await?,
+                Err(conflict @ TableError::Conflict(_)) => {
+                    return self.delete_all(edit.written).await.and(Err(conflict));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    async fn check_unchanged(&self, replacement: &Replacement) -> Result<()> {
+        let count = replacement.blocks().count();
+        match self.blocks(replacement.first_block(), count).await {
+            Ok(blocks) if blocks.iter().eq(replacement.blocks()) => Ok(()),
+            Ok(_) | Err(TableError::Expired { .. }) => Err(TableError::Conflict(
+                "another process has replaced some of the same files".into(),
+            )),
+            Err(error) => Err(error),
+        }
+    }
+}

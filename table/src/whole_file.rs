@@ -1,0 +1,165 @@
+//! A data file that is read all at once, to be checked or copied.
+//!
+//! A chunk that loses no row is only decrypted and encrypted again, so its values cannot change.
+
+use std::error::Error;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, BooleanArray};
+use bytes::Bytes;
+use rayon::prelude::*;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::encoding::{Malformed, decode_column, encode_column};
+use crate::file::{
+    ChunkPlace, Directory, FileKey, RowGroup, SealedChunk, open_chunk, reseal_chunk, seal_chunk,
+};
+use crate::{Block, Column, DataFile, Keys, RangeSet, Result, Schema, Table, TableError};
+
+impl Table {
+    pub(crate) fn schema_of(&self, file: &DataFile) -> Result<Arc<Schema>> {
+        let unknown = || {
+            self.env()
+                .damaged(&file.path, "its schema is not in the log")
+        };
+        self.schema_at(file.schema_version).ok_or_else(unknown)
+    }
+
+    /// The file's bytes, checked against the log.
+    pub(crate) async fn read_checked(&self, file: &DataFile) -> Result<Bytes> {
+        let env = self.env();
+        let damaged = |reason: &str| Err(env.damaged(&file.path, reason));
+        let Some(bytes) = env.get(&file.path).await? else {
+            return damaged("it is missing");
+        };
+        let (found, expected) = (bytes.len() as u64, file.bytes);
+        if found != expected {
+            return damaged(&format!(
+                "it has {found} bytes, where {expected} were written"
+            ));
+        }
+        let hashed = bytes.clone();
+        if env.compute(move || xxh3_64(&hashed)).await != file.checksum {
+            return damaged("it was altered, or is another file");
+        }
+        Ok(bytes)
+    }
+
+    pub(crate) async fn read_whole(&self, keys: &Keys, file: &DataFile) -> Result<WholeFile> {
+        let bytes = self.read_checked(file).await?;
+        let (footer, shown_as) = (file.footer_range(), self.env().locate(&file.path));
+        let footer = &bytes[footer.start as usize..footer.end as usize];
+        Ok(WholeFile {
+            directory: Directory::read(footer, file, &shown_as, self.id(), keys)?,
+            bytes,
+            shown_as,
+        })
+    }
+}
+
+pub(crate) struct WholeFile {
+    bytes: Bytes,
+    directory: Directory,
+    shown_as: String,
+}
+
+impl WholeFile {
+    /// Authenticates and decodes every page.
+    pub fn check(&self, schema: &Schema) -> Result<()> {
+        for (row_group, group) in (0..).zip(&self.directory.groups) {
+            for (index, column) in (0..)
+                .zip(schema.stored_columns())
+                .filter(|_| group.rows > 0)
+            {
+                let place = ChunkPlace {
+                    row_group,
+                    column: index,
+                };
+                self.decode(place, column, group.rows)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `block`, less `holes`, as row group `row_group` of the file that `key` seals.
+    pub fn copy(
+        &self,
+        block: &Block,
+        holes: Option<&RangeSet>,
+        row_group: u16,
+        schema: &Schema,
+        key: &FileKey,
+    ) -> Result<RowGroup> {
+        let columns: Vec<_> = (0..).zip(schema.stored_columns()).collect();
+        let places =
+            |column| [block.row_group, row_group].map(|row_group| ChunkPlace { row_group, column });
+        let Some(holes) = holes else {
+            let reseal = |&(index, column): &(u16, &Column)| {
+                let [from, to] = places(index);
+                let (sealed, has_dictionary) = self.chunk(from)?;
+                let from = (&self.directory.cipher, from);
+                reseal_chunk(sealed, has_dictionary, from, (&key.cipher, to))
+                    .map_err(|reason| self.damaged(column, reason))
+            };
+            return Ok(RowGroup {
+                rows: block.stored_rows() as usize,
+                chunks: columns.iter().map(reseal).collect::<Result<_>>()?,
+            });
+        };
+        let is_kept = (block.positions()).map(|at| !holes.contains(at.0 - block.first.0));
+        let kept = BooleanArray::from(Vec::from_iter(is_kept));
+        let filter = |&(index, column): &(u16, &Column)| {
+            let [from, to] = places(index);
+            let values = self.decode(from, column, block.stored_rows())?;
+            let encode = || -> Result<SealedChunk, Box<dyn Error>> {
+                let values = arrow_select::filter::filter(&values, &kept)?;
+                // Unpacking the dictionary leaves no entry that only an erased row used.
+                let values = arrow_cast::cast(&values, &column.ty.to_arrow())?;
+                Ok(seal_chunk(
+                    &encode_column(&values, column.ty)?,
+                    &key.cipher,
+                    to,
+                )?)
+            };
+            encode().map_err(TableError::cannot_encode)
+        };
+        Ok(RowGroup {
+            rows: kept.true_count(),
+            chunks: columns.par_iter().map(filter).collect::<Result<_>>()?,
+        })
+    }
+
+    fn decode(&self, place: ChunkPlace, column: &Column, rows: u32) -> Result<ArrayRef> {
+        let (sealed, has_dictionary) = self.chunk(place)?;
+        open_chunk(
+            sealed,
+            has_dictionary,
+            &self.directory.cipher,
+            place,
+            |pages| decode_column(pages, rows as usize, column.ty, column.ty),
+        )
+        .map_err(|reason| self.damaged(column, reason))
+    }
+
+    /// The sealed bytes, and whether they begin with a dictionary page.
+    fn chunk(&self, place: ChunkPlace) -> Result<(&[u8], bool)> {
+        let found = || {
+            let group = self.directory.groups.get(usize::from(place.row_group))?;
+            let chunk = group.chunks.get(usize::from(place.column))?;
+            let sealed = self
+                .bytes
+                .get(chunk.range.start as usize..chunk.range.end as usize)?;
+            Some((sealed, chunk.has_dictionary))
+        };
+        found().ok_or_else(|| {
+            TableError::damaged(&self.shown_as, "its blocks are not those in the log")
+        })
+    }
+
+    fn damaged(&self, column: &Column, Malformed(reason): Malformed) -> TableError {
+        TableError::damaged(
+            &self.shown_as,
+            format!("column {:?}: {reason}", column.name),
+        )
+    }
+}
