@@ -1,18 +1,21 @@
 """A Headrace project folder, and the real `headrace` processes that run in it."""
 
 import json
+import os
+import ssl
 import subprocess
 import urllib.request
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from testbed.authority import Authority
 from testbed.checkout import BINARY
 from testbed.process import Process, free_port, wait_for
 
-# Every request here goes to loopback, whatever proxy the environment names.
-_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+TOKEN_ROLES = ("produce", "train", "worker", "observe", "admin")
 
 
 def to_toml(sections: Mapping[str, Any]) -> str:
@@ -35,6 +38,20 @@ def to_toml(sections: Mapping[str, Any]) -> str:
     return "\n".join(lines).lstrip() + "\n"
 
 
+@dataclass(frozen=True)
+class Locks:
+    """What a project's roles ask of their clients."""
+
+    tokens: Mapping[str, str]
+    """One for each role, by the role's name."""
+    authority: Authority | None
+
+    def environment(self, role: str) -> dict[str, str]:
+        """The variables of a client with that role."""
+        ca_file = str(self.authority.ca_file) if self.authority else ""
+        return {"HEADRACE_TOKEN": self.tokens[role], "HEADRACE_CA_FILE": ca_file}
+
+
 class Role(Process):
     """`headrace serve` or a single role. It keeps its port across restarts."""
 
@@ -45,22 +62,33 @@ class Role(Process):
         folder: Path,
         port: int,
         env: Mapping[str, str] | None,
+        locks: Locks | None = None,
     ) -> None:
         self.port = port
-        self.url = f"http://127.0.0.1:{port}"
+        self._locks = locks
+        # Every request goes to loopback, whatever proxy the environment names.
+        handlers: list[urllib.request.BaseHandler] = [urllib.request.ProxyHandler({})]
+        if locks and locks.authority:
+            trust = ssl.create_default_context(cafile=locks.authority.ca_file)
+            handlers.append(urllib.request.HTTPSHandler(context=trust))
+        self.url = f"{'https' if locks and locks.authority else 'http'}://127.0.0.1:{port}"
+        self.opener = urllib.request.build_opener(*handlers)
         listen = ["--listen", f"127.0.0.1:{port}"]
         super().__init__(name, [*command, *listen], folder / f"{name}.log", cwd=folder, env=env)
 
     def get(self, path: str, timeout: float = 10) -> str:
-        with _direct.open(self.url + path, timeout=timeout) as response:
+        request = urllib.request.Request(self.url + path, headers=self._token_for("observe"))
+        with self.opener.open(request, timeout=timeout) as response:
             body: bytes = response.read()
         return body.decode()
 
     def post(self, path: str, body: bytes | str, headers: Mapping[str, str] | None = None) -> Any:
         """Returns the reply's JSON, or raises urllib's HTTPError."""
         data = body.encode() if isinstance(body, str) else body
-        request = urllib.request.Request(self.url + path, data, dict(headers or {}))
-        with _direct.open(request, timeout=60) as response:
+        request = urllib.request.Request(
+            self.url + path, data, {**self._token_for("produce"), **(headers or {})}
+        )
+        with self.opener.open(request, timeout=60) as response:
             return json.load(response)
 
     def ready(self) -> bool:
@@ -101,6 +129,9 @@ class Role(Process):
         if (found := self.rows()) != rows:
             raise RuntimeError(f"expected {rows} rows, but the table has {found}")
 
+    def _token_for(self, role: str) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self._locks.tokens[role]}"} if self._locks else {}
+
 
 class Project:
     """A folder with a `headrace.toml`. Leaving the `with` block kills the roles started in it."""
@@ -111,6 +142,9 @@ class Project:
         self.folder = folder
         self.config = folder / "headrace.toml"
         self.roles: list[Role] = []
+        self.env: dict[str, str] = {}
+        """Variables for every command and role that is started from now on."""
+        self.locks: Locks | None = None
         self._binary = binary
         self._started: Counter[str] = Counter()
         folder.mkdir(parents=True, exist_ok=True)
@@ -133,17 +167,34 @@ class Project:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
 
+    def lock(self, *hosts: str, tls: bool = True) -> Locks:
+        """Makes later roles ask for tokens and, with `tls`, serve as 127.0.0.1 and `hosts`."""
+        self.env["HEADRACE__SERVER__TOKENS"] = "tokens.toml"
+        tokens = {
+            role: self.run("tokens", "add", f"test-{role}", "--role", role).stdout.strip()
+            for role in TOKEN_ROLES
+        }
+        authority = Authority(self.folder / "authority") if tls else None
+        if authority:
+            authority.issue(self.folder / "tls.crt", self.folder / "tls.key", "127.0.0.1", *hosts)
+            self.env["HEADRACE__SERVER__TLS_CERT"] = "tls.crt"
+            self.env["HEADRACE__SERVER__TLS_KEY"] = "tls.key"
+        self.locks = Locks(tokens, authority)
+        return self.locks
+
     def run(
         self,
         *arguments: str | Path,
         check: bool = True,
         stdin: str = "",
         timeout: float = 300,
+        env: Mapping[str, str] | None = None,
     ) -> "subprocess.CompletedProcess[str]":
         """Runs `headrace ARGUMENTS` in the folder. With `check`, a failure raises with its output."""
         result = subprocess.run(
             [self._binary, *arguments],
             cwd=self.folder,
+            env={**os.environ, **self.env, **(env or {})},
             input=stdin,
             capture_output=True,
             text=True,
@@ -168,7 +219,9 @@ class Project:
         self._started[role] += 1
         name = f"{role}-{self._started[role]}"
         command = [self._binary, role, *arguments]
-        process = Role(name, command, self.folder, port or free_port(), env)
+        own_token = self.locks.environment("worker") if self.locks and role == "worker" else {}
+        env = {**self.env, **own_token, **(env or {})}
+        process = Role(name, command, self.folder, port or free_port(), env, self.locks)
         self.roles.append(process)
         process.spawn()
         if wait:

@@ -2,15 +2,17 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use headrace_ingest::{IngestConfig, JoinConfig, KafkaConfig};
-use headrace_settings::{parse_toml, read_text};
+use headrace_settings::{parse_config, read_text};
 use headrace_table::{Column, ColumnType, Keys, Schema, Table, TableConfig, UpkeepConfig};
 use headrace_worker::WorkerConfig;
 use indexmap::IndexMap;
 use serde::Deserialize;
+
+use crate::node::ServerConfig;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,23 +31,12 @@ pub struct Config {
     pub join: Option<JoinConfig>,
     #[serde(skip)]
     pub path: PathBuf,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct ServerConfig {
-    pub listen: String,
-    /// Allows listening beyond loopback, though nothing checks who connects.
-    pub insecure: bool,
-}
-
-impl Default for ServerConfig {
-    fn default() -> Self {
-        Self {
-            listen: "127.0.0.1:7400".to_owned(),
-            insecure: false,
-        }
-    }
+    /// One copy for the process, so that all its roles take up a rotation at the same moment.
+    #[serde(skip)]
+    keys: OnceLock<Arc<Keys>>,
+    /// As the table had them when it was opened.
+    #[serde(skip)]
+    retired_keys: OnceLock<Vec<String>>,
 }
 
 impl Config {
@@ -57,9 +48,10 @@ impl Config {
             path.display()
         );
         let origin = path.display().to_string();
-        let mut config: Self = parse_toml(&read_text(path)?, &origin)?;
+        let mut config: Self = parse_config(&read_text(path)?, &origin)?;
         let folder = path.parent().unwrap_or(Path::new(""));
         config.table.resolve(folder);
+        config.server.resolve(folder);
         config.ingest.resolve(folder);
         if let Some(join) = &mut config.join {
             join.resolve(folder);
@@ -85,7 +77,7 @@ impl Config {
 
     /// Opens the table, with a warning if it lacks a column of the config.
     pub async fn open_table(&self) -> Result<Table> {
-        let table = Table::open(&self.table).await?;
+        let table = self.open().await?;
         if let Err(difference) = self.check_columns(&table) {
             tracing::warn!("{difference}");
         }
@@ -94,8 +86,14 @@ impl Config {
 
     /// Opens the table for a write that would drop the values of any column that it lacks.
     pub async fn open_matching_table(&self) -> Result<Table> {
-        let table = Table::open(&self.table).await?;
+        let table = self.open().await?;
         self.check_columns(&table)?;
+        Ok(table)
+    }
+
+    async fn open(&self) -> Result<Table> {
+        let table = Table::open(&self.table).await?;
+        let _ = self.retired_keys.set(table.retired_keys().await?);
         Ok(table)
     }
 
@@ -125,8 +123,18 @@ impl Config {
 
     /// The keys, checked to be this table's.
     pub fn load_keys(&self, table: &Table) -> Result<Arc<Keys>> {
-        let keys = Keys::load(&self.table.keys)?;
+        let keys = match self.keys.get() {
+            Some(keys) => keys.clone(),
+            None => Arc::new(Keys::load(&self.table.keys)?),
+        };
         table.check_keys(&keys)?;
-        Ok(Arc::new(keys))
+        let current = keys.current_id();
+        anyhow::ensure!(
+            !(self.retired_keys.get()).is_some_and(|retired| retired.contains(&current)),
+            "{} seals with master key {current}, which has been retired, so nobody could read what \
+             it wrote; replace it with the table's present keys",
+            keys.origin()
+        );
+        Ok(self.keys.get_or_init(|| keys).clone())
     }
 }

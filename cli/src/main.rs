@@ -1,16 +1,18 @@
 //! The `headrace` binary: one subcommand for each role, and the tools around them.
 
+mod access;
 mod commands;
 mod config;
+mod logs;
 mod node;
 mod page;
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use tracing_subscriber::EnvFilter;
+
+use crate::logs::LogFormat;
 
 /// Batches and pages are large and short-lived; the system allocator returns each to the kernel.
 #[global_allocator]
@@ -27,6 +29,13 @@ struct Cli {
         default_value = "headrace.toml"
     )]
     config: PathBuf,
+    /// How to write logs, which go to standard error
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    #[arg(env = "HEADRACE_LOG_FORMAT")]
+    log_format: LogFormat,
+    /// Record every storage operation in FILE, for `headrace io-report`
+    #[arg(long, global = true, value_name = "FILE")]
+    io_trace: Option<PathBuf>,
     #[command(subcommand)]
     command: commands::Command,
 }
@@ -34,19 +43,25 @@ struct Cli {
 #[tokio::main]
 async fn main() -> ExitCode {
     let cli = Cli::parse();
-    let filter = EnvFilter::try_from_env("HEADRACE_LOG").unwrap_or_else(|_| "info".into());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_target(false)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_writer(std::io::stderr)
-        .init();
-    match cli.command.run(&cli.config).await {
+    cli.log_format.install();
+    // It fails only if one is installed already.
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum ciphers, but builds without CMake"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let run = async {
+        if let Some(file) = &cli.io_trace {
+            headrace_table::storage::trace_to(file)?;
+        }
+        cli.command.run(&cli.config).await
+    };
+    match run.await {
         Ok(()) => ExitCode::SUCCESS,
         // The reader of our output, such as `head`, has all that it wants.
         Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            cli.log_format.report(&error);
             ExitCode::FAILURE
         }
     }

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use headrace_table::keys::KeyFile;
 use headrace_table::{Keys, Table, TableError};
 
 use super::draft::draft;
@@ -15,6 +16,9 @@ pub struct Args {
     /// Draft the config, and a job beside it, from a sample of the data
     #[arg(long, value_name = "SAMPLE")]
     from: Option<PathBuf>,
+    /// Have this key of Vault's transit engine wrap the new keys
+    #[arg(long, value_name = "MOUNT/NAME")]
+    vault_key: Option<String>,
     #[command(flatten)]
     format: FormatArgs,
 }
@@ -24,29 +28,46 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
         write_draft(config, sample, &args.format)?;
     }
     let config = Config::load(config)?;
-    let (store, key_file) = (config.table.store.display(), config.table.keys.display());
+    let store = config.table.store.display();
     // Before any keys are made: new ones could not open a table that is already there.
     match Table::open(&config.table).await {
         Ok(table) => {
-            config.load_keys(&table)?;
+            let keys = config.load_keys(&table)?;
+            check_wrapping(&keys, &args)?;
+            let key_file = keys.origin();
             println!("The table in {store} and its keys in {key_file} exist. Neither was changed.");
             return Ok(());
         }
         Err(TableError::NoTable { .. }) => {}
         Err(error) => return Err(error.into()),
     }
-    let keys = if config.table.keys.exists() {
-        println!("Keeping the keys in {key_file}.");
-        Keys::load(&config.table.keys)?
-    } else {
-        let keys = Keys::create(&config.table.keys)?;
-        println!("Wrote new keys to {key_file}, readable by you alone.");
-        keys
-    };
+    let is_new = Keys::is_missing(&config.table.keys);
+    if is_new {
+        KeyFile::create(&config.table.keys, args.vault_key.as_deref())?;
+    }
+    let keys = Keys::load(&config.table.keys)?;
+    check_wrapping(&keys, &args)?;
+    let key_file = keys.origin();
+    match is_new {
+        true => println!("Wrote new keys to {key_file}, readable by you alone."),
+        false => println!("Keeping the keys in {key_file}."),
+    }
     let table = Table::create(&config.table, config.schema(), &keys).await?;
     let (name, columns) = (table.name(), table.schema().columns.len());
     println!("Created the table `{name}` in {store}, with {columns} columns.");
     println!("Back up {key_file}: losing the keys loses the data.");
+    Ok(())
+}
+
+fn check_wrapping(keys: &Keys, args: &Args) -> Result<()> {
+    let Some(wanted) = &args.vault_key else {
+        return Ok(());
+    };
+    ensure!(
+        keys.vault_key() == args.vault_key,
+        "the keys in {} exist, and {wanted} does not wrap them; run `headrace keys wrap {wanted}`",
+        keys.origin()
+    );
     Ok(())
 }
 

@@ -22,6 +22,7 @@ mod send;
 mod serve;
 mod sql;
 mod status;
+mod tokens;
 mod upkeep;
 mod verify;
 mod worker;
@@ -66,6 +67,8 @@ pub enum Command {
     Erase(erase::Args),
     /// List, rotate or retire master keys
     Keys(keys::Args),
+    /// Add, list or remove access tokens
+    Tokens(tokens::Args),
     /// Summarise a trace that --io-trace wrote
     IoReport(io_report::Args),
     /// Query the table with DuckDB
@@ -97,6 +100,7 @@ impl Command {
             Self::Verify(args) => verify::run(config, args).await,
             Self::Erase(args) => erase::run(config, args).await,
             Self::Keys(args) => keys::run(config, args).await,
+            Self::Tokens(args) => tokens::run(config, args),
             Self::IoReport(args) => io_report::run(config, args).await,
             Self::Sql(args) => sql::run(config, args),
             Self::Export(args) => export::run(config, args).await,

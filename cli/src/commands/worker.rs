@@ -1,9 +1,11 @@
 //! `headrace worker`: turns blocks of the table into tensors, for the trainers of one master.
 
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
-use anyhow::Result;
-use headrace_proto::{Link, channel};
+use anyhow::{Result, bail, ensure};
+use axum::http::Uri;
+use headrace_proto::{Credentials, Link};
 use headrace_table::Table;
 use headrace_worker::{Depth, Engine, work_for};
 
@@ -17,7 +19,8 @@ pub struct Args {
     /// The master's address
     #[arg(long, value_name = "URL")]
     master: String,
-    /// The address at which trainers reach this worker [default: the one it listens on]
+    /// The address at which trainers reach this worker. A bare host gets the scheme and port that it
+    /// listens with [default: `[server].advertise`, else the address that it listens on]
     #[arg(long, value_name = "URL")]
     advertise: Option<String>,
 }
@@ -25,19 +28,48 @@ pub struct Args {
 pub async fn run(config: &Path, args: Args) -> Result<()> {
     let config = Config::load(config)?;
     let table = config.open_table().await?;
-    let master = Link::Remote(channel(&args.master)?);
+    let credentials = Credentials::from_env()?;
+    let master = credentials.link(&args.master)?;
     let mut node = Node::bind(&config, &args.listen).await?;
-    anyhow::ensure!(
-        args.advertise.is_some() || !node.address.ip().is_unspecified(),
-        "trainers cannot reach a worker at {}; give its address with --advertise URL",
-        node.address
-    );
-    let address = args
-        .advertise
-        .unwrap_or_else(|| format!("http://{}", node.address));
-    channel(&address)?;
+    let address = match args.advertise.as_ref().or(config.server.advertise.as_ref()) {
+        Some(given) => complete(given, node.scheme(), node.address.port()),
+        None => node.url(),
+    };
+    credentials.link(&address)?;
+    check_advertised(&address, node.scheme())?;
+    tracing::info!(%address, "advertising this worker");
     start(&mut node, &config, table, master, address)?;
     node.run().await
+}
+
+/// Gives `host` or `host:port` the parts that it lacks. A URL stays as it is.
+fn complete(given: &str, scheme: &str, port: u16) -> String {
+    if given.contains("://") {
+        return given.into();
+    }
+    if let Ok(ip) = given.parse::<IpAddr>() {
+        return format!("{scheme}://{}", SocketAddr::new(ip, port));
+    }
+    match given.rsplit_once(':') {
+        Some((_, tail)) if !tail.ends_with(']') => format!("{scheme}://{given}"),
+        _ => format!("{scheme}://{given}:{port}"),
+    }
+}
+
+fn check_advertised(address: &str, own_scheme: &str) -> Result<()> {
+    let uri: Uri = address.parse()?;
+    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+    if host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) {
+        bail!(
+            "trainers cannot reach a worker at {address}; give this machine's name or address with \
+             --advertise URL, or `advertise` under [server]"
+        );
+    }
+    ensure!(
+        own_scheme == "http" || uri.scheme_str() == Some("https"),
+        "this worker has TLS, so {address} would not reach it; advertise an https:// address"
+    );
+    Ok(())
 }
 
 pub fn start(
@@ -53,4 +85,24 @@ pub fn start(
     node.add_routes(engine.router());
     node.spawn(work_for(engine, master, address, node.stop.clone()));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_advertised_host_gets_the_parts_that_it_lacks() {
+        for (given, expected) in [
+            ("worker-3", "https://worker-3:7400"),
+            ("worker-3:80", "https://worker-3:80"),
+            ("10.0.0.3", "https://10.0.0.3:7400"),
+            ("fd00::3", "https://[fd00::3]:7400"),
+            ("[fd00::3]", "https://[fd00::3]:7400"),
+            ("[fd00::3]:80", "https://[fd00::3]:80"),
+            ("https://proxy", "https://proxy"),
+        ] {
+            assert_eq!(complete(given, "https", 7400), expected);
+        }
+    }
 }

@@ -1,22 +1,37 @@
 //! One process's port, metrics and background tasks, shared by the roles that it runs.
 //!
-//! SIGTERM or Ctrl-C cancels `stop`. Tasks drain while the port still answers, then it closes.
+//! SIGTERM or Ctrl-C cancels `stop`. Tasks drain while the port still answers and `/healthz` fails,
+//! then it closes. A second signal, or `drain_timeout`, cuts that short, which loses nothing.
 
-mod guard;
+mod browsers;
+mod client;
+mod config;
+mod gate;
 mod server;
+mod tls;
+mod watched;
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use axum::Router;
+use axum::http::StatusCode;
 use axum::routing::get;
+use headrace_settings::Span;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+pub use self::client::http_client;
+pub use self::config::ServerConfig;
+use self::gate::Gate;
+use self::tls::Tls;
+use self::watched::Watched;
+use crate::access::Tokens;
 use crate::config::Config;
 
 #[derive(clap::Args)]
@@ -31,6 +46,9 @@ pub struct Node {
     pub stop: CancellationToken,
     pub address: SocketAddr,
     listener: TcpListener,
+    tls: Option<Tls>,
+    gate: Gate,
+    drain_timeout: Span,
     routes: Router,
     tasks: JoinSet<Result<()>>,
     signals: [Signal; 2],
@@ -45,20 +63,28 @@ impl Node {
             .with_context(|| {
                 format!("cannot listen on {wanted:?}; write the address like 127.0.0.1:7400")
             })?;
-        anyhow::ensure!(
-            address.ip().is_loopback() || config.server.insecure,
-            "anyone who can reach {wanted} could send and read rows; listen on 127.0.0.1, or set \
-             `insecure = true` under [server] in {} if the network is trusted",
-            config.path.display()
-        );
+        config.server.check_exposure(address, &config.path)?;
+        let tls = match config.server.tls()? {
+            Some((cert, key)) => Some(Tls::load(cert, key).await?),
+            None => None,
+        };
+        let tokens = match &config.server.tokens {
+            Some(path) => Some(watch_tokens(path).await?),
+            None => None,
+        };
+        let mut metrics = Registry::default();
+        let gate = Gate::new(tokens, address.ip().is_loopback(), &mut metrics);
         let listener = TcpListener::bind(address).await.map_err(|error| {
-            anyhow::anyhow!("cannot listen on {wanted}: {error}; choose another with --listen ADDR")
+            anyhow!("cannot listen on {wanted}: {error}; choose another with --listen ADDR")
         })?;
         Ok(Self {
-            metrics: Registry::default(),
+            metrics,
             stop: CancellationToken::new(),
             address: listener.local_addr()?,
             listener,
+            tls,
+            gate,
+            drain_timeout: config.server.drain_timeout,
             routes: Router::new(),
             tasks: JoinSet::new(),
             signals: [
@@ -66,6 +92,14 @@ impl Node {
                 signal(SignalKind::interrupt())?,
             ],
         })
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}://{}", self.scheme(), self.address)
     }
 
     pub fn add_routes(&mut self, routes: Router) {
@@ -82,27 +116,64 @@ impl Node {
 
     /// Serves until a signal comes or a task fails.
     pub async fn run(mut self) -> Result<()> {
+        let (url, stop) = (self.url(), self.stop.clone());
         let metrics = Arc::new(self.metrics);
+        let health = async move || match stop.is_cancelled() {
+            false => (StatusCode::OK, "ok\n"),
+            true => (StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
+        };
         let routes = self
             .routes
-            .route("/healthz", get(async || "ok\n"))
+            .route("/healthz", get(health))
             .route("/metrics", get(async move || server::scrape(&metrics)));
         let closing = CancellationToken::new();
-        let server = tokio::spawn(server::serve(self.listener, routes, closing.clone()));
-        println!("listening on http://{}", self.address);
+        let serving = server::serve(self.listener, self.tls, self.gate, routes, closing.clone());
+        let server = tokio::spawn(serving);
+        println!("listening on {url}");
 
-        let [terminate, interrupt] = &mut self.signals;
         let mut outcome = tokio::select! {
-            _ = terminate.recv() => Ok(()),
-            _ = interrupt.recv() => Ok(()),
+            () = signalled(&mut self.signals) => Ok(()),
             Some(ended) = self.tasks.join_next() => ended?,
         };
         tracing::info!("stopping");
         self.stop.cancel();
-        while let Some(ended) = self.tasks.join_next().await {
-            outcome = outcome.and(ended?);
+        let deadline = tokio::time::sleep(self.drain_timeout.0);
+        tokio::pin!(deadline);
+        loop {
+            let cut_short_by = tokio::select! {
+                ended = self.tasks.join_next() => match ended {
+                    Some(ended) => {
+                        outcome = outcome.and(ended?);
+                        continue;
+                    }
+                    None => break,
+                },
+                () = &mut deadline => "drain_timeout",
+                () = signalled(&mut self.signals) => "a second signal",
+            };
+            return outcome.and(Err(anyhow!(
+                "{cut_short_by} stopped this role before it had drained; what it acknowledged is \
+                 kept, and moves on when it is started again"
+            )));
         }
         closing.cancel();
         outcome.and(server.await?)
     }
+}
+
+async fn signalled([terminate, interrupt]: &mut [Signal; 2]) {
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+}
+
+async fn watch_tokens(path: &Path) -> Result<Watched<Tokens>> {
+    let origin = path.display().to_string();
+    ensure!(
+        path.exists(),
+        "there is no tokens file at {origin}; make one with `headrace tokens add NAME --role ROLE`"
+    );
+    let parse = move |[text]: &[Vec<u8>; 1]| Tokens::parse(&String::from_utf8_lossy(text), &origin);
+    Watched::load([path.into()], parse).await
 }

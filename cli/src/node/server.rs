@@ -1,47 +1,63 @@
 //! Serves gRPC and HTTP on one port.
 
+use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use axum::Router;
 use axum::http::{StatusCode, header};
+use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
+use futures::{Stream, StreamExt};
 use headrace_proto::{CONNECTION_WINDOW, MAX_FRAME_BYTES, STREAM_WINDOW};
 use prometheus_client::registry::Registry;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
-use super::guard;
+use super::gate::{self, Gate};
+use super::tls::Tls;
 
 /// How long requests in flight get to finish. A frozen client must not hold up an exit.
 const CLOSING_GRACE: Duration = Duration::from_secs(3);
+/// Frees what a peer that was cut off has left open.
+const KEEPALIVE: Duration = Duration::from_secs(60);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(500);
 
 pub async fn serve(
     listener: TcpListener,
+    tls: Option<Tls>,
+    gate: Gate,
     routes: Router,
     closing: CancellationToken,
 ) -> Result<()> {
-    let is_loopback = listener.local_addr()?.ip().is_loopback();
     let routes = routes
         // With no body, gRPC clients read this as "unimplemented".
         .fallback(async || StatusCode::NOT_FOUND)
-        .layer(axum::middleware::from_fn_with_state(
-            is_loopback,
-            guard::refuse_other_sites,
-        ));
+        .layer(from_fn_with_state(Arc::new(gate), gate::admit));
     let server = Server::builder()
         .accept_http1(true)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_frame_size(MAX_FRAME_BYTES)
-        .add_routes(Routes::from(routes))
-        .serve_with_incoming_shutdown(
-            TcpIncoming::from(listener).with_nodelay(Some(true)),
-            closing.cancelled(),
-        );
+        .add_routes(Routes::from(routes));
+    let (connections, closed) = (connections(listener), closing.cancelled());
+    let server = async {
+        match tls {
+            Some(tls) => {
+                (server.serve_with_incoming_shutdown(tls.accept(connections), closed)).await
+            }
+            None => {
+                let connections = connections.map(io::Result::Ok);
+                server
+                    .serve_with_incoming_shutdown(connections, closed)
+                    .await
+            }
+        }
+    };
     let out_of_grace = async {
         closing.cancelled().await;
         tokio::time::sleep(CLOSING_GRACE).await;
@@ -50,6 +66,20 @@ pub async fn serve(
         ended = server => Ok(ended?),
         () = out_of_grace => Ok(()),
     }
+}
+
+fn connections(listener: TcpListener) -> impl Stream<Item = TcpStream> {
+    let incoming = TcpIncoming::from(listener)
+        .with_nodelay(Some(true))
+        .with_keepalive(Some(KEEPALIVE));
+    incoming.filter_map(|accepted| async {
+        if let Err(error) = &accepted {
+            // Most likely the process is out of file descriptors, which a moment may free.
+            tracing::warn!(%error, "cannot accept a connection");
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+        }
+        accepted.ok()
+    })
 }
 
 pub fn scrape(metrics: &Registry) -> Response {

@@ -12,10 +12,9 @@ use headrace_proto::v1::send_request::{Identity, Payload};
 use headrace_proto::v1::{
     ArrivedRequest, DescribeRequest, FileRows, KeepRejectsRequest, RowKind, RowRange, SendRequest,
 };
-use headrace_proto::{cause_of, is_retryable};
+use headrace_proto::{Credentials, Link, cause_of, is_retryable, is_untrusted};
 use headrace_table::RangeSet;
 use tokio::time::{Instant, sleep, timeout_at};
-use tonic::transport::Channel;
 use tonic::{Code, Response, Status};
 
 use super::destination::{Delivered, Numbered};
@@ -36,7 +35,7 @@ pub(super) struct Sender {
 
 struct Service {
     url: String,
-    client: IngestClient<Channel>,
+    client: IngestClient<Link>,
     patience: Duration,
 }
 
@@ -51,9 +50,10 @@ impl Sender {
         stream: Stream,
         patience: Duration,
     ) -> Result<Self, FileError> {
-        let channel =
-            headrace_proto::channel(url).map_err(|error| FileError::Service(error.to_string()))?;
-        let client = IngestClient::new(channel).max_decoding_message_size(MAX_REQUEST_BYTES);
+        let link = Credentials::from_env()
+            .and_then(|credentials| credentials.link(url))
+            .map_err(|error| FileError::Service(error.to_string()))?;
+        let client = IngestClient::new(link).max_decoding_message_size(MAX_REQUEST_BYTES);
         let mut service = Service {
             url: url.into(),
             client,
@@ -182,7 +182,7 @@ impl Service {
     /// Repeats a call until it is answered or refused, or patience runs out.
     async fn call<T>(
         &self,
-        attempt: impl AsyncFn(IngestClient<Channel>) -> Result<Response<T>, Status>,
+        attempt: impl AsyncFn(IngestClient<Link>) -> Result<Response<T>, Status>,
     ) -> Result<T, FileError> {
         let url = &self.url;
         let deadline = Instant::now() + self.patience;
@@ -191,6 +191,10 @@ impl Service {
         while let Ok(outcome) = timeout_at(deadline, attempt(self.client.clone())).await {
             match outcome {
                 Ok(reply) => return Ok(reply.into_inner()),
+                Err(status) if is_untrusted(&status) => {
+                    let cause = cause_of(&status);
+                    return Err(FileError::Service(format!("cannot trust {url}: {cause}")));
+                }
                 Err(status) if is_retryable(&status) => cause = cause_of(&status),
                 Err(status) if status.code() == Code::Unimplemented => {
                     return Err(FileError::Service(format!(
