@@ -1,0 +1,51 @@
+// Figures and names as people read them. `headrace status` uses the same words.
+
+const STAGES = {
+  spool: { title: 'Spool', place: 'in the spool' },
+  kafka: { title: 'Kafka', place: 'in Kafka' },
+  join: { title: 'Join', place: 'in the join' },
+  table: { title: 'Table', place: 'at the table' },
+  workers: { title: 'Workers', place: 'at the workers' },
+  trainer: { title: 'Trainer', place: 'at the trainer' },
+};
+
+const BOTTLENECKS = {
+  no_new_data: 'no new data',
+  storage: 'storage',
+  worker_cpu: 'worker CPU',
+  network: 'network',
+  trainer: 'the trainer',
+};
+
+const exact = new Intl.NumberFormat('en').format;
+const rounded = new Intl.NumberFormat('en', { maximumSignificantDigits: 3 }).format;
+const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 }).format;
+
+function duration(seconds) {
+  const units = [[2 * 86400, 86400, 'd'], [2 * 3600, 3600, 'h'], [120, 60, 'min'], [0, 1, 's']];
+  const [, size, unit] = units.find(([from]) => seconds >= from) ?? units.at(-1);
+  const amount = Math.max(seconds, 0) / size;
+  return `${Number(amount.toFixed(amount < 1 ? 2 : amount < 10 ? 1 : 0))} ${unit}`;
+}
+
+function counted(count, plural) {
+  return `${exact(count)} ${count === 1 ? plural.slice(0, -1) : plural}`;
+}
+
+function quantity(count, unit) {
+  if (unit !== 'bytes') return count < 10000 ? counted(count, unit) : `${compact(count)} ${unit}`;
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(count, 1)) / 10));
+  return `${rounded(count / 1024 ** power)} ${['B', 'KiB', 'MiB', 'GiB', 'TiB'][power]}`;
+}
+
+const rate = (perSecond) => compact(perSecond < 10 ? perSecond.toFixed(1) : Math.round(perSecond));
+const percent = (share) => `${Math.round(share * 100)}%`;
+const clock = (seconds) => new Date(seconds * 1000).toLocaleTimeString([], { hourCycle: 'h23' });
+
+/** Text from users, with the characters that would hide or reorder its neighbours spelled out. */
+function visible(text) {
+  const hidden = /[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu;
+  return text.replace(hidden, (character) => `\\u{${character.codePointAt(0).toString(16)}}`);
+}
+
+const named = (text) => html('bdi', visible(text));
