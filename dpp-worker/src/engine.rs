@@ -1,50 +1,49 @@
 //! Reads a block and runs a job on it: I/O on Tokio, everything else on the engine's own threads.
+//!
+//! The two have separate budgets. Sealed chunks are small, so many blocks can be read ahead while a
+//! few are decoded.
 
 use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use bytes::Bytes;
 use headrace_proto::v1::{JobSpec, RowCounts};
-use headrace_table::{Block, BlockId, BlockReader, FetchedBlock, Keys, Table};
+use headrace_table::storage::{ChunkSource, Demand, RangeCache};
+use headrace_table::{Block, BlockId, BlockReader, FetchedBlock, Keys, Table, TableError};
 use lru::LruCache;
 use parking_lot::Mutex;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::registry::Registry;
 use tokio::sync::{OnceCell, oneshot};
 
+use crate::features::FeatureMetrics;
 use crate::job::refused;
-use crate::results::{Results, Rows};
-use crate::{BoundJob, Budget, Depth, SplitResult, WorkerConfig, WorkerError};
+use crate::known::KnownJob;
+use crate::load::{Load, Stage};
+use crate::metrics::Metrics;
+use crate::results::{Address, Results, Rows};
+use crate::{BoundJob, Budget, Charge, Depth, SplitResult, WorkerConfig, WorkerError};
 
 const JOBS_KEPT: NonZero<usize> = NonZero::new(64).unwrap();
 
 pub struct Engine {
     pub(crate) table: Table,
     pub(crate) keys: Arc<Keys>,
+    pub(crate) config: WorkerConfig,
     pub(crate) threads: usize,
     /// What a leased split is computed to. Deeper work waits until someone asks for it.
     pub(crate) depth: Depth,
     pub(crate) results: Results,
-    reader: BlockReader,
+    pub(crate) reader: BlockReader,
+    pub(crate) cache: OnceLock<Arc<RangeCache>>,
     pool: rayon::ThreadPool,
-    in_progress: Budget,
+    reading: Budget,
+    computing: Budget,
     pub(crate) replies: Budget,
-    jobs: Mutex<LruCache<Bytes, Arc<KnownJob>>>,
-    rows_decoded: Counter,
-    bytes_read: Counter,
-    values_replaced: Counter,
-}
-
-#[derive(Default)]
-struct KnownJob {
-    bound: OnceCell<Arc<BoundJob>>,
-    stored: OnceCell<()>,
-    /// The most bytes of tensors that a row of the table has given. Zero until a block has given any.
-    row_bytes: AtomicU64,
-    /// Until then blocks run one at a time, since a job may make far more than it reads.
-    first_blocks: tokio::sync::Mutex<()>,
+    jobs: Mutex<LruCache<Bytes, Arc<OnceCell<Arc<KnownJob>>>>>,
+    pub(crate) load: Arc<Load>,
+    pub(crate) metrics: Metrics,
+    pub(crate) features: FeatureMetrics,
 }
 
 impl Engine {
@@ -54,49 +53,43 @@ impl Engine {
         config: &WorkerConfig,
         depth: Depth,
     ) -> Result<Arc<Self>, WorkerError> {
+        if let Some(cache) = &config.cache {
+            cache.validate()?;
+        }
         let threads = config.threads.get();
         let pool = rayon::ThreadPoolBuilder::new()
             .num_threads(threads)
             .thread_name(|index| format!("headrace-work-{index}"))
             .build()
             .map_err(|error| refused(format!("cannot start {threads} threads: {error}")))?;
-        let eighth = config.memory.0 / 8;
+        let sixteenth = config.memory.0 / 16;
         Ok(Arc::new(Self {
             reader: BlockReader::new(table.clone(), keys.clone()),
             table,
             keys,
+            config: config.clone(),
             threads,
             depth,
-            results: Results::new(3 * eighth),
+            results: Results::new(6 * sixteenth),
+            cache: OnceLock::new(),
             pool,
-            in_progress: Budget::new(3 * eighth),
-            replies: Budget::new(2 * eighth),
+            reading: Budget::new(2 * sixteenth),
+            computing: Budget::new(5 * sixteenth),
+            replies: Budget::new(3 * sixteenth),
             jobs: Mutex::new(LruCache::new(JOBS_KEPT)),
-            rows_decoded: Counter::default(),
-            bytes_read: Counter::default(),
-            values_replaced: Counter::default(),
+            load: Load::new(threads),
+            metrics: Metrics::default(),
+            features: FeatureMetrics::default(),
         }))
     }
 
-    pub fn register_metrics(&self, registry: &mut Registry) {
-        for (name, help, counter) in [
-            (
-                "headrace_worker_rows_decoded",
-                "Rows of the table decoded, before filters",
-                &self.rows_decoded,
-            ),
-            (
-                "headrace_store_read_bytes",
-                "Bytes of data files read by the worker",
-                &self.bytes_read,
-            ),
-            (
-                "headrace_worker_values_replaced",
-                "Dense values that were not finite",
-                &self.values_replaced,
-            ),
-        ] {
-            registry.register(name, help, counter.clone());
+    /// A disk that has failed costs only the cache's hits.
+    pub(crate) async fn open_cache(&self) {
+        if let Some(config) = &self.config.cache {
+            match RangeCache::open(config).await {
+                Ok(cache) => _ = self.cache.set(Arc::new(cache)),
+                Err(error) => tracing::warn!("{error}; this worker runs without one"),
+            }
         }
     }
 
@@ -112,131 +105,154 @@ impl Engine {
         } else {
             self.depth
         };
-        let compute = async { self.compute(spec, block, depth).await };
-        self.results
-            .get_or_compute((spec.digest.clone(), block.id, depth), compute)
-            .await
+        self.result_under(None, spec, block, depth).await
+    }
+
+    /// The same, with what the master knows of the block's other readers.
+    pub(crate) async fn result_under(
+        &self,
+        demand: Option<Demand>,
+        spec: &JobSpec,
+        block: &Block,
+        depth: Depth,
+    ) -> Result<Arc<SplitResult>, WorkerError> {
+        let address = Address {
+            digest: spec.digest.clone(),
+            block: block.id,
+            revision: block.revision,
+            depth,
+        };
+        let compute = async {
+            let outcome = self.run(demand, spec, block, depth).await;
+            match (&outcome, self.cache.get()) {
+                // The cache may have taken in damage that the store no longer has.
+                (Err(WorkerError::Table(TableError::Damaged { .. })), Some(cache))
+                    if cache.holds(block.id) =>
+                {
+                    cache.forget(block.id);
+                    self.run(None, spec, block, depth).await
+                }
+                _ => outcome,
+            }
+        };
+        self.results.get_or_compute(address, compute).await
     }
 
     /// Frees results that the engine's only reader has passed, so that their memory is reused warm.
     pub fn discard_before(&self, block: BlockId) {
-        self.results.discard_before(block);
+        self.results.discard(|address| address.block < block);
     }
 
-    async fn bind(&self, known: &KnownJob, spec: &JobSpec) -> Result<Arc<BoundJob>, WorkerError> {
+    async fn job(&self, spec: &JobSpec) -> Result<Arc<KnownJob>, WorkerError> {
+        let cell = (self.jobs.lock())
+            .get_or_insert(spec.digest.clone(), Arc::default)
+            .clone();
         let bind = async || {
-            BoundJob::for_worker(spec, &self.table, &self.keys)
-                .await
-                .map(Arc::new)
+            let bound = BoundJob::for_worker(spec, &self.table, &self.keys).await;
+            bound.map(|bound| KnownJob::new(bound, &self.features))
         };
-        let job = known.bound.get_or_try_init(bind).await?;
-        // Only a replay needs the stored copy, so a read-only table can still be trained on.
-        if let Err(error) = known
-            .stored
-            .get_or_try_init(|| job.store(&self.table, &self.keys))
-            .await
-        {
-            tracing::debug!("cannot store the job for lineage: {error}");
-        }
+        let job = cell.get_or_try_init(bind).await?;
+        job.record(&self.table, &self.keys).await;
         Ok(job.clone())
     }
 
-    async fn compute(
+    async fn run(
         &self,
+        demand: Option<Demand>,
         spec: &JobSpec,
         block: &Block,
         depth: Depth,
     ) -> Result<SplitResult, WorkerError> {
-        let known = self
-            .jobs
-            .lock()
-            .get_or_insert(spec.digest.clone(), Arc::default)
-            .clone();
-        let job = self.bind(&known, spec).await?;
-        if let (Some(column), Some((min, max))) =
-            (self.table.event_time_column(), block.event_times)
-            && !job.plan.may_match(column, min.0, max.0)
-        {
+        let job = self.job(spec).await?;
+        let times = self.table.event_time_column().zip(block.event_times);
+        let may_match =
+            times.is_none_or(|(column, (min, max))| job.bound.plan.may_match(column, min.0, max.0));
+        if !may_match || block.stored_rows() == 0 {
             let counts = RowCounts {
-                filtered: block.rows.into(),
+                filtered: block.stored_rows().into(),
                 ..RowCounts::default()
             };
-            return Ok(SplitResult {
-                counts,
-                rows: Rows::None,
-            });
+            return Ok(SplitResult::new(counts, Rows::None));
         }
-        let columns = match depth {
-            Depth::Rows => &job.select_columns,
-            Depth::Tensors => &job.all_columns,
-        };
-        let row_bytes = || known.row_bytes.load(Ordering::Relaxed);
-        let _alone = match depth == Depth::Tensors && row_bytes() == 0 {
-            true => Some(known.first_blocks.lock().await).filter(|_| row_bytes() == 0),
-            false => None,
-        };
-        let read = block.decoded_bytes.saturating_mul(columns.len() as u64)
-            / job.schema.columns.len().max(1) as u64;
-        // Ids are 64 bits wide until they are hashed, so tensors take three times their size to make.
-        let made = 3 * row_bytes() * u64::from(block.rows);
-        let memory = self
-            .in_progress
-            .charge(read.saturating_mul(2).max(made))
-            .await;
+        let memory = self.reading.charge(job.bytes_to_read(block)).await;
+        let began = Instant::now();
+        let fetched = self.read(demand, &job, block, depth).await?;
+        let read = began.elapsed();
+        let mut result = self.compute(&job, block, (fetched, memory), depth).await?;
+        (result.effort.read, result.effort.whole) = (read, began.elapsed());
+        self.load.note_split(read, result.effort.compute);
+        self.metrics.rows_decoded.inc_by(block.stored_rows().into());
+        if let Rows::Computed(tensors) = &result.rows {
+            let replaced = tensors.replaced().iter().map(|(_, count)| count);
+            self.metrics.values_replaced.inc_by(replaced.sum());
+        }
+        Ok(result)
+    }
 
-        let fetched = self.reader.fetch(block, &job.schema, columns).await?;
-        self.bytes_read.inc_by(fetched.bytes_read());
+    async fn read(
+        &self,
+        demand: Option<Demand>,
+        job: &KnownJob,
+        block: &Block,
+        depth: Depth,
+    ) -> Result<FetchedBlock, WorkerError> {
+        let _stay = self.load.enter(Stage::Reading);
+        let reader = self.reader.through(ChunkSource {
+            read_gap: self.config.read_gap.map(|gap| gap.0),
+            cache: self.cache.get().cloned(),
+            demand: demand.map(Arc::new),
+        });
+        let fetched = reader.fetch(block, &job.bound.schema, job.bound.columns(depth));
+        let fetched = fetched
+            .await
+            .map_err(WorkerError::from)
+            .inspect_err(|error| {
+                self.metrics
+                    .read_failures
+                    .inc_by((!error.rows_have_gone()).into());
+            })?;
+        job.note_read(block, fetched.cost());
+        self.metrics.count_read(fetched.cost());
+        self.count_cache();
+        Ok(fetched)
+    }
+
+    async fn compute(
+        &self,
+        job: &Arc<KnownJob>,
+        block: &Block,
+        (fetched, sealed): (FetchedBlock, Charge),
+        depth: Depth,
+    ) -> Result<SplitResult, WorkerError> {
+        let _alone = job.turn(depth).await;
+        let bytes = job.bytes_to_compute(block, depth) + fetched.cost().over_read_bytes;
+        let memory = self.computing.charge(bytes).await;
+        drop(sealed);
+        let (job, stay) = (job.clone(), self.load.enter(Stage::Computing));
         let (sender, receiver) = oneshot::channel();
         self.pool.spawn_fifo(move || {
+            let began = Instant::now();
             // A bug must fail one job, not every job on the worker.
-            let outcome = catch_unwind(AssertUnwindSafe(|| transform(&job, &fetched, depth)));
-            drop((fetched, memory));
+            let outcome = catch_unwind(AssertUnwindSafe(|| job.compute(&fetched, depth)));
+            drop((fetched, memory, stay));
             if let Ok(outcome) = outcome {
-                let _ = sender.send(outcome);
+                let _ = sender.send((outcome, began.elapsed()));
             }
         });
-        let crashed = |_| {
+        let (result, took) = receiver.await.map_err(|_| {
             refused(format!(
                 "the worker crashed on {}; please report this as a bug",
                 block.file()
             ))
-        };
-        let result = receiver.await.map_err(crashed)??;
-        self.rows_decoded.inc_by(block.rows.into());
-        if let Rows::Computed(tensors) = &result.rows {
-            let row_bytes = (tensors.byte_size() as u64).div_ceil(block.rows.max(1).into());
-            known.row_bytes.fetch_max(row_bytes, Ordering::Relaxed);
-            self.values_replaced
-                .inc_by(tensors.replaced().iter().map(|(_, count)| count).sum());
-        }
+        })?;
+        let mut result = result?;
+        result.effort.compute = took;
         Ok(result)
     }
-}
 
-/// Decodes the filter's columns first, and each other column only as its features are computed.
-fn transform(
-    job: &BoundJob,
-    fetched: &FetchedBlock,
-    depth: Depth,
-) -> Result<SplitResult, WorkerError> {
-    let decoded = fetched.decode(&job.select_columns)?;
-    let selection = job.plan.select(&decoded)?;
-    let left_out = selection.counts();
-    let counts = RowCounts {
-        kept: selection.len() as u64,
-        filtered: left_out.filtered,
-        unlabelled: left_out.unlabelled,
-        sampled_out: left_out.sampled_out,
-    };
-    let column = |name: &str| match (decoded.column_by_name(name), job.column_ids.get(name)) {
-        (Some(column), _) => Ok(column.clone()),
-        (None, Some(&id)) => Ok(fetched.decode(&[id])?.remove_column(0)),
-        (None, None) => Err(refused(format!("the table has no column `{name}`"))),
-    };
-    let rows = match depth {
-        _ if selection.is_empty() => Rows::None,
-        Depth::Rows => Rows::Selected(selection),
-        Depth::Tensors => Rows::Computed(job.plan.apply_with(&selection, column)?),
-    };
-    Ok(SplitResult { counts, rows })
+    pub(crate) fn count_cache(&self) {
+        if let Some(cache) = self.cache.get() {
+            (self.metrics.cache_held_bytes).set(cache.held_bytes() as i64);
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use headrace_table::TableError;
 use headrace_transform::{JobError, TransformError};
-use tonic::Status;
+use tonic::{Code, Status};
 
 #[derive(Debug, thiserror::Error)]
 pub enum WorkerError {
@@ -22,13 +22,24 @@ impl WorkerError {
     pub fn is_retryable(&self) -> bool {
         matches!(self, Self::Table(cause) if cause.is_retryable())
     }
+
+    /// Whether the block has been erased from, or has expired, since it was planned.
+    pub(crate) fn rows_have_gone(&self) -> bool {
+        matches!(
+            self,
+            Self::Table(TableError::Erased { .. } | TableError::Expired { .. })
+        )
+    }
 }
 
 impl From<WorkerError> for Status {
     fn from(error: WorkerError) -> Self {
-        match error.is_retryable() {
-            true => Self::unavailable(error.to_string()),
-            false => Self::failed_precondition(error.to_string()),
-        }
+        let code = match &error {
+            WorkerError::Table(TableError::Erased { .. }) => Code::Aborted,
+            WorkerError::Table(TableError::Expired { .. }) => Code::OutOfRange,
+            _ if error.is_retryable() => Code::Unavailable,
+            _ => Code::FailedPrecondition,
+        };
+        Self::new(code, error.to_string())
     }
 }

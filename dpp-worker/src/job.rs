@@ -9,7 +9,7 @@ use headrace_table::{ColumnId, Keys, Schema, Table};
 use headrace_transform::{Job, JobError, Plan};
 use serde::{Deserialize, Serialize};
 
-use crate::WorkerError;
+use crate::{Depth, WorkerError};
 
 const STORED_FORMAT: u32 = 1;
 const JOB_PURPOSE: &str = "job";
@@ -70,6 +70,14 @@ impl BoundJob {
             select_columns,
             all_columns,
         })
+    }
+
+    /// The columns that computing to `depth` reads.
+    pub(crate) fn columns(&self, depth: Depth) -> &[ColumnId] {
+        match depth {
+            Depth::Rows => &self.select_columns,
+            Depth::Tensors => &self.all_columns,
+        }
     }
 
     /// Binds a trainer's job again, with the artifact that only workers can open.

@@ -3,17 +3,22 @@
 //! No call is repeated: if a lease or a report is lost, the master offers the split again.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
 use headrace_proto::v1::master_client::MasterClient;
 use headrace_proto::v1::report_request::Outcome;
-use headrace_proto::v1::{HeartbeatRequest, LeaseRequest, ReportRequest, Split, WorkerInfo};
+use headrace_proto::v1::{
+    HeartbeatRequest, LeaseReply, LeaseRequest, ReportRequest, Split, WorkerInfo,
+};
 use headrace_proto::{Link, cause_of, is_retryable};
+use headrace_table::storage::{Demand, LaterRead, ReaderId};
+use headrace_table::{ColumnId, TableError};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use crate::job::refused;
+use crate::load::most_slots;
 use crate::service::unpack;
 use crate::{Engine, WorkerError};
 
@@ -30,22 +35,16 @@ pub async fn work_for(
     address: String,
     stop: CancellationToken,
 ) -> Result<(), WorkerError> {
-    let info = WorkerInfo {
-        id: uuid::Uuid::new_v4().to_string(),
-        address,
-        threads: u32::try_from(engine.threads).unwrap_or(u32::MAX),
-        result_bytes: engine.results.limit,
-        table_id: engine.table.id().to_string(),
-        ..WorkerInfo::default()
-    };
+    engine.open_cache().await;
     let hand = Hand {
         engine,
         master: MasterClient::new(master),
-        info,
+        id: uuid::Uuid::new_v4().to_string(),
+        address,
         stop,
     };
-    // One more than there are threads, so that a read overlaps their work.
-    let slots = try_join_all((0..=hand.engine.threads).map(|_| hand.take_splits()));
+    let slots = 0..most_slots(hand.engine.threads);
+    let slots = try_join_all(slots.map(|slot| hand.take_splits(slot)));
     let out_of_time = async {
         hand.stop.cancelled().await;
         tokio::time::sleep(DRAIN_LIMIT).await;
@@ -53,6 +52,7 @@ pub async fn work_for(
     tokio::select! {
         ended = slots => drop(ended?),
         () = hand.send_heartbeats() => {}
+        () = hand.engine.follow_erasures() => {}
         () = out_of_time => {}
     }
     let _ = tokio::time::timeout(HEARTBEAT, hand.heartbeat(true)).await;
@@ -62,22 +62,28 @@ pub async fn work_for(
 struct Hand {
     engine: Arc<Engine>,
     master: MasterClient<Link>,
-    info: WorkerInfo,
+    id: String,
+    address: String,
     stop: CancellationToken,
 }
 
 impl Hand {
-    async fn take_splits(&self) -> Result<(), WorkerError> {
+    /// Takes one split after another, whenever the worker wants more than `slot` in hand.
+    async fn take_splits(&self, slot: usize) -> Result<(), WorkerError> {
         let mut master = self.master.clone();
+        let mut slots = self.engine.load.slots.subscribe();
         loop {
-            let lease = master.lease(LeaseRequest {
-                worker: Some(self.info.clone()),
-            });
+            let lease = async {
+                let _ = slots.wait_for(|&slots| slot < slots).await;
+                let worker = Some(self.info());
+                master.lease(LeaseRequest { worker }).await
+            };
             match self.stop.run_until_cancelled(lease).await {
                 None => return Ok(()),
                 Some(Ok(reply)) => {
+                    let demand = demand_in(reply.get_ref());
                     if let Some(split) = reply.into_inner().split {
-                        let _ = master.report(self.run(split).await?).await;
+                        let _ = master.report(self.run(split, demand).await?).await;
                     }
                 }
                 Some(Err(status)) if is_retryable(&status) => {
@@ -93,10 +99,24 @@ impl Hand {
         }
     }
 
-    async fn run(&self, split: Split) -> Result<ReportRequest, WorkerError> {
-        let (job, block) = unpack(split)?;
-        let outcome = match self.engine.result(&job, &block, false).await {
-            Ok(result) => Outcome::Done(result.counts),
+    async fn run(&self, split: Split, demand: Demand) -> Result<ReportRequest, WorkerError> {
+        let (engine, (job, block)) = (&self.engine, unpack(split)?);
+        let began = Instant::now();
+        let result = engine.result_under(Some(demand), &job, &block, engine.depth);
+        let mut report = ReportRequest::default();
+        let outcome = match result.await {
+            Ok(result) => {
+                // A result that was held already took no time.
+                let took = began.elapsed();
+                report.read_seconds = result.effort.read.min(took).as_secs_f64();
+                report.compute_seconds = result.effort.compute.min(took).as_secs_f64();
+                report.result_bytes = result.bytes();
+                Outcome::Done(result.counts)
+            }
+            // The master will offer the new revision once it has seen the erasure.
+            Err(WorkerError::Table(error @ TableError::Erased { .. })) => {
+                Outcome::Interrupted(error.to_string())
+            }
             Err(error) => {
                 tracing::warn!("block {}: {error}", block.id);
                 match error.is_retryable() {
@@ -106,12 +126,31 @@ impl Hand {
             }
         };
         Ok(ReportRequest {
-            worker_id: self.info.id.clone(),
+            worker_id: self.id.clone(),
             digest: job.digest,
             block: block.id.0,
+            revision: block.revision,
+            cached: (engine.cache.get()).is_some_and(|cache| cache.holds(block.id)),
             outcome: Some(outcome),
-            ..ReportRequest::default()
+            ..report
         })
+    }
+
+    fn info(&self) -> WorkerInfo {
+        let (engine, time) = (&self.engine, self.engine.load.thread_time());
+        let cache = engine.cache.get().and(engine.config.cache.as_ref());
+        let slots = *engine.load.slots.borrow();
+        WorkerInfo {
+            id: self.id.clone(),
+            address: self.address.clone(),
+            threads: u32::try_from(engine.threads).unwrap_or(u32::MAX),
+            result_bytes: engine.results.limit,
+            table_id: engine.table.id().to_string(),
+            slots: u32::try_from(slots).unwrap_or(u32::MAX),
+            cache_bytes: cache.map_or(0, |cache| cache.size.0),
+            busy_seconds: time.busy.get(),
+            starved_seconds: time.starved.get(),
+        }
     }
 
     /// Keeps the worker listed while every slot is busy.
@@ -135,9 +174,21 @@ impl Hand {
 
     async fn heartbeat(&self, leaving: bool) -> Result<(), Status> {
         let request = HeartbeatRequest {
-            worker: Some(self.info.clone()),
+            worker: Some(self.info()),
             leaving,
         };
         self.master.clone().heartbeat(request).await.map(drop)
+    }
+}
+
+fn demand_in(lease: &LeaseReply) -> Demand {
+    let later = lease.later_reads.iter().map(|later| LaterRead {
+        reader: ReaderId(later.reader),
+        blocks_behind: later.blocks_behind,
+        columns: later.columns.iter().copied().map(ColumnId).collect(),
+    });
+    Demand {
+        readers: lease.readers.iter().copied().map(ReaderId).collect(),
+        later: later.collect(),
     }
 }

@@ -6,9 +6,14 @@
 mod budget;
 mod config;
 mod engine;
+mod erasures;
 mod error;
+mod features;
 mod job;
+mod known;
 mod leasing;
+mod load;
+mod metrics;
 mod results;
 mod service;
 mod unsent;

@@ -1,6 +1,8 @@
 //! Splits' results, kept until their space is needed. Each is computed once however many ask at once.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use headrace_proto::v1::RowCounts;
@@ -27,6 +29,25 @@ pub enum Depth {
 pub struct SplitResult {
     pub counts: RowCounts,
     pub(crate) rows: Rows,
+    pub(crate) effort: Effort,
+}
+
+/// What a result took to make.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Effort {
+    /// Waiting for the store or the cache.
+    pub read: Duration,
+    /// On a work thread.
+    pub compute: Duration,
+    /// Those two, and the wait for a thread.
+    pub whole: Duration,
+}
+
+impl Effort {
+    pub fn read_share(&self) -> f64 {
+        self.read
+            .div_duration_f64(self.whole.max(Duration::from_nanos(1)))
+    }
 }
 
 #[derive(Debug)]
@@ -37,6 +58,14 @@ pub(crate) enum Rows {
 }
 
 impl SplitResult {
+    pub(crate) fn new(counts: RowCounts, rows: Rows) -> Self {
+        Self {
+            counts,
+            rows,
+            effort: Effort::default(),
+        }
+    }
+
     /// The positions of the given rows, which are numbered in stream order.
     pub fn positions_of(&self, rows: &[u32]) -> Result<Vec<u64>, WorkerError> {
         let all = match &self.rows {
@@ -62,7 +91,7 @@ impl SplitResult {
         }
     }
 
-    fn bytes(&self) -> u64 {
+    pub(crate) fn bytes(&self) -> u64 {
         let rows = match &self.rows {
             Rows::None => 0,
             Rows::Selected(selection) => selection.len() * (size_of::<u32>() + size_of::<i64>()),
@@ -76,7 +105,15 @@ fn no_such_rows() -> WorkerError {
     WorkerError::Refused("the request names rows that the split does not have".to_owned())
 }
 
-type Key = (Bytes, BlockId, Depth);
+/// All that a result depends on. A merge changes none of it; an erasure changes the revision.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Address {
+    pub digest: Bytes,
+    pub block: BlockId,
+    pub revision: u64,
+    pub depth: Depth,
+}
+
 type Slot = Arc<OnceCell<Arc<SplitResult>>>;
 
 pub(crate) struct Results {
@@ -86,7 +123,7 @@ pub(crate) struct Results {
 
 struct Held {
     /// With the bytes counted for each.
-    entries: LruCache<Key, (Slot, u64)>,
+    entries: LruCache<Address, (Slot, u64)>,
     bytes: u64,
 }
 
@@ -104,7 +141,7 @@ impl Results {
 
     pub async fn get_or_compute(
         &self,
-        key: Key,
+        key: Address,
         compute: impl Future<Output = Result<SplitResult, WorkerError>>,
     ) -> Result<Arc<SplitResult>, WorkerError> {
         let cell = {
@@ -124,9 +161,14 @@ impl Results {
         Ok(result.clone())
     }
 
-    pub fn discard_before(&self, block: BlockId) {
+    pub fn blocks(&self) -> BTreeSet<BlockId> {
+        let held = self.held.lock();
+        held.entries.iter().map(|(key, _)| key.block).collect()
+    }
+
+    pub fn discard(&self, is_spent: impl Fn(&Address) -> bool) {
         let mut held = self.held.lock();
-        let spent = held.entries.iter().filter(|(key, _)| key.1 < block);
+        let spent = held.entries.iter().filter(|(key, _)| is_spent(key));
         for key in spent.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             held.bytes -= held.entries.pop(&key).map_or(0, |(_, bytes)| bytes);
         }
@@ -135,7 +177,7 @@ impl Results {
 
 impl Held {
     /// Counts an entry as at least `bytes`, then evicts others down to `limit`.
-    fn count(&mut self, key: &Key, bytes: u64, limit: u64) {
+    fn count(&mut self, key: &Address, bytes: u64, limit: u64) {
         if let Some((_, counted)) = self.entries.get_mut(key) {
             self.bytes += bytes.saturating_sub(*counted);
             *counted = bytes.max(*counted);

@@ -1,6 +1,7 @@
 //! The gRPC methods that trainers call. `proto/worker.proto` says what each means.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use headrace_proto::v1::worker_server::{Worker, WorkerServer};
@@ -30,6 +31,7 @@ impl Engine {
     }
 
     async fn answer(&self, request: FetchRequest) -> Result<Response<FetchReply>, WorkerError> {
+        let arrived = Instant::now();
         let (job, block) = unpack(request.split.unwrap_or_default())?;
         let slices: Vec<_> = request
             .slices
@@ -46,9 +48,13 @@ impl Engine {
         let rows: u64 = slices.iter().map(|slice| slice.len() as u64).sum();
         let charge = self
             .replies
-            .charge(block.decoded_bytes.saturating_mul(rows) / u64::from(block.rows.max(1)))
+            .charge(
+                block.decoded_bytes.saturating_mul(rows) / u64::from(block.stored_rows().max(1)),
+            )
             .await;
+        let asked = Instant::now();
         let result = self.result(&job, &block, !slices.is_empty()).await?;
+        let read_seconds = asked.elapsed().as_secs_f64() * result.effort.read_share();
         let positions = result.positions_of(&request.probes)?;
         let tensors = match slices.last() {
             // This is a copy at memory speed, which costs less than a hand-over to another thread.
@@ -58,7 +64,8 @@ impl Engine {
         let mut response = Response::new(FetchReply {
             tensors,
             positions,
-            ..FetchReply::default()
+            read_seconds,
+            compute_seconds: arrived.elapsed().as_secs_f64() - read_seconds,
         });
         response.extensions_mut().insert(Unsent::new(charge));
         Ok(response)

@@ -2,7 +2,6 @@
 //! brings the sealed chunks of the wanted columns, and `decode` turns any of them into Arrow.
 
 use std::borrow::Cow;
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, new_null_array};
@@ -15,6 +14,7 @@ use tokio::sync::OnceCell;
 
 use crate::encoding::{Malformed, Pages, Parsed, decode_column};
 use crate::file::{ChunkPlace, Directory, open_chunk};
+use crate::storage::{ChunkSource, ReadCost};
 use crate::{
     Block, Column, ColumnId, ColumnType, DataFile, Keys, Result, Schema, Table, TableError,
 };
@@ -22,8 +22,6 @@ use crate::{
 const DIRECTORY_CACHE_BYTES: u64 = 16 << 20;
 /// A parsed directory takes less than half of the stored footer, plus this for its key schedule.
 const DIRECTORY_OVERHEAD_BYTES: u64 = 1024;
-/// Chunks this close together are read as one: the bytes between cost less than a request.
-const MAX_READ_GAP: u64 = 8 << 10;
 
 /// Clones share one cache of files' directories.
 #[derive(Clone)]
@@ -31,6 +29,7 @@ pub struct BlockReader {
     table: Table,
     keys: Arc<Keys>,
     directories: Arc<Mutex<DirectoryCache>>,
+    source: ChunkSource,
 }
 
 impl BlockReader {
@@ -43,7 +42,24 @@ impl BlockReader {
             table,
             keys,
             directories: Arc::new(Mutex::new(directories)),
+            source: ChunkSource::default(),
         }
+    }
+
+    /// A clone that gets its chunks from `source`.
+    #[must_use]
+    pub fn through(&self, source: ChunkSource) -> Self {
+        Self {
+            source,
+            ..self.clone()
+        }
+    }
+
+    /// Empties the cache of directories, and so lets go of the files' keys.
+    pub fn forget_directories(&self) {
+        let mut directories = self.directories.lock();
+        directories.entries.clear();
+        directories.bytes = 0;
     }
 
     /// Reads `columns` of `block`, to be decoded with the names and types they have in `schema`.
@@ -98,10 +114,10 @@ impl BlockReader {
         columns: &[ColumnId],
     ) -> Result<FetchedBlock> {
         let (env, file) = (self.table.env(), &block.file);
-        let mut bytes_read = 0;
+        let mut read_footer = false;
         let cell = self.directories.lock().cell_for(file);
         let directory = cell.get_or_try_init(|| {
-            bytes_read += file.footer_bytes;
+            read_footer = true;
             self.read_directory(file)
         });
         let directory = directory.await?.clone();
@@ -113,18 +129,22 @@ impl BlockReader {
             let &(index, ty) = directory.columns.get(id)?;
             Some((index, ty, group.chunks.get(usize::from(index))?))
         };
-        let wanted = columns.iter().filter_map(layout_of);
-        let reads = coalesce(wanted.map(|(_, _, chunk)| chunk.range.clone()).collect());
-        let parts = match reads.is_empty() {
-            true => Vec::new(),
-            false => env.get_ranges(&file.path, file.bytes, &reads).await?,
-        };
-        bytes_read += parts.iter().map(|part| part.len() as u64).sum::<u64>();
+        let range_of = |id| layout_of(id).map(|(_, _, chunk)| (*id, chunk.range.clone()));
+        let wanted: Vec<_> = columns.iter().filter_map(range_of).collect();
+        let (sealed, mut cost) = self.source.read(env, block, &wanted).await?;
+        if read_footer {
+            let footer = file.footer_range();
+            cost.requests += 1;
+            cost.bytes_read += footer.end - footer.start;
+        }
 
+        let mut sealed = sealed.into_iter();
         let mut fetched = HashMap::default();
         for id in columns {
             let chunk = layout_of(id).map(|(index, ty, layout)| Chunk {
-                sealed: slice_of(&layout.range, &reads, &parts),
+                sealed: sealed
+                    .next()
+                    .expect("each chunk that the file has was read"),
                 has_dictionary: layout.has_dictionary,
                 place: ChunkPlace {
                     row_group: block.row_group,
@@ -141,7 +161,7 @@ impl BlockReader {
             shown_as: env.locate(&file.path),
             directory,
             columns: fetched,
-            bytes_read,
+            cost,
         })
     }
 
@@ -172,25 +192,6 @@ fn readable_column<'a>(
             "column {id} of schema {version} is not this table's"
         ))
     })
-}
-
-fn coalesce(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
-    ranges.sort_unstable_by_key(|range| range.start);
-    ranges.dedup_by(|next, read| {
-        let near = next.start <= read.end + MAX_READ_GAP;
-        if near {
-            read.end = read.end.max(next.end);
-        }
-        near
-    });
-    ranges
-}
-
-/// The bytes at `range`, from the `parts` that `reads` brought.
-fn slice_of(range: &Range<u64>, reads: &[Range<u64>], parts: &[Bytes]) -> Bytes {
-    let index = reads.partition_point(|read| read.start <= range.start) - 1;
-    let start = reads[index].start;
-    parts[index].slice((range.start - start) as usize..(range.end - start) as usize)
 }
 
 /// Holds cells, so that blocks of one file that are fetched together read its footer once.
@@ -233,13 +234,17 @@ pub struct FetchedBlock {
     directory: Arc<Directory>,
     /// A column has no chunk if the file was written before it was added or after it was retired.
     columns: HashMap<ColumnId, (Column, Option<Chunk>)>,
-    bytes_read: u64,
+    cost: ReadCost,
 }
 
 impl FetchedBlock {
     /// What the fetch read from the store, the footer included unless it was cached.
     pub fn bytes_read(&self) -> u64 {
-        self.bytes_read
+        self.cost.bytes_read
+    }
+
+    pub fn cost(&self) -> ReadCost {
+        self.cost
     }
 
     /// Decodes any of the fetched columns, in the order given.

@@ -86,7 +86,10 @@ impl Bucket {
             )));
         }
         // An error means that another part of the program has chosen a provider already.
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is our one provider")]
+        #[expect(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but is our one provider"
+        )]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let client = builder.with_bucket_name(bucket).with_retry(RETRIES).build();
         let client =

@@ -36,6 +36,11 @@ impl Tensors {
         &self.positions
     }
 
+    /// Each label's values, in which a missing one is NaN.
+    pub fn labels(&self) -> impl Iterator<Item = &[f32]> {
+        self.labels.iter().map(|values| &**values)
+    }
+
     /// The features in which NaN or infinite results became 0, and how many. The counts cover the
     /// whole block that [`Plan::apply`](crate::Plan::apply) saw, and survive the wire unchanged.
     pub fn replaced(&self) -> &[(String, u64)] {

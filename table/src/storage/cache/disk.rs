@@ -148,3 +148,63 @@ fn claim(folder: &Path) -> io::Result<(PathBuf, File)> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SIZE: u64 = 2 << 20;
+
+    fn content(disk: &Disk, id: PackId) -> Bytes {
+        vec![id.0 as u8; disk.pack_bytes as usize].into()
+    }
+
+    async fn add(disk: &Disk) -> PackId {
+        let id = disk.reserve();
+        disk.store(id, content(disk, id));
+        disk.flush().await;
+        id
+    }
+
+    #[tokio::test]
+    async fn entries_outlast_any_number_of_later_ones_that_are_deleted() {
+        let folder = tempfile::tempdir().unwrap();
+        let disk = Disk::open(folder.path(), SIZE).await.unwrap();
+        let mut kept = Vec::new();
+        for _ in 0..disk.usable_bytes / (u64::from(disk.pack_bytes) + ENTRY_HEADER) {
+            kept.push(add(&disk).await);
+            for _ in 0..3 {
+                disk.delete(add(&disk).await);
+            }
+        }
+        disk.flush().await;
+        for id in kept {
+            assert!(disk.load(id).await == Some(content(&disk, id)), "{id:?}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_damaged_entry_is_a_miss() {
+        let folder = tempfile::tempdir().unwrap();
+        let disk = Disk::open(folder.path(), SIZE).await.unwrap();
+        let id = add(&disk).await;
+        assert!(disk.load(id).await.is_some());
+        for file in fs::read_dir(folder.path().join("worker-0")).unwrap() {
+            let path = file.unwrap().path();
+            let mut bytes = fs::read(&path).unwrap();
+            bytes
+                .get_mut(PAGE as usize + 500)
+                .into_iter()
+                .for_each(|byte| *byte ^= 1);
+            fs::write(&path, bytes).unwrap();
+        }
+        assert!(disk.load(id).await.is_none());
+    }
+
+    #[test]
+    fn workers_that_share_a_folder_each_get_a_part() {
+        let folder = tempfile::tempdir().unwrap();
+        let (first, second) = (claim(folder.path()).unwrap(), claim(folder.path()).unwrap());
+        assert_ne!(first.0, second.0);
+    }
+}

@@ -1,0 +1,84 @@
+//! Follows the log, and lets go of whatever the worker holds of rows that were erased or have expired.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use headrace_table::{Block, BlockId, Head, TableError};
+
+use crate::Engine;
+
+const FOLLOW_EVERY: Duration = Duration::from_secs(2);
+/// An erasure deletes its old files just after its commit, and a late request can read one between.
+const REVIEWS_AFTER_A_CHANGE: u32 = 3;
+
+impl Engine {
+    pub(crate) async fn follow_erasures(&self) {
+        let mark = |head: Head| (head.revision, head.oldest_block);
+        let (mut seen, mut reviews_due) = (mark(self.table.head()), 0);
+        loop {
+            tokio::time::sleep(FOLLOW_EVERY).await;
+            if let Err(error) = self.table.refresh().await {
+                tracing::debug!("cannot look for erasures: {error}");
+            }
+            let latest = mark(self.table.head());
+            if latest.0 != seen.0 {
+                reviews_due = REVIEWS_AFTER_A_CHANGE;
+            }
+            if latest.1 != seen.1 {
+                self.forget_expired(latest.1);
+            }
+            seen = latest;
+            if reviews_due > 0 {
+                match self.forget_erased().await {
+                    Ok(()) => reviews_due -= 1,
+                    Err(error) => {
+                        tracing::warn!("cannot yet drop erased rows from caches: {error}")
+                    }
+                }
+            }
+        }
+    }
+
+    fn forget_expired(&self, oldest: BlockId) {
+        self.results.discard(|address| address.block < oldest);
+        if let Some(cache) = self.cache.get() {
+            let held = cache.blocks().into_iter().map(|(block, _)| block);
+            held.take_while(|&block| block < oldest)
+                .for_each(|block| cache.forget(block));
+        }
+        self.count_cache();
+    }
+
+    async fn forget_erased(&self) -> Result<(), TableError> {
+        // They hold the keys without which the old files' chunks cannot be read.
+        self.reader.forget_directories();
+        let mut revisions = BTreeMap::new();
+        for id in self.results.blocks() {
+            revisions.extend(self.look_up(id).await?.map(|block| (id, block.revision)));
+        }
+        self.results.discard(|address| {
+            (revisions.get(&address.block)).is_some_and(|&latest| address.revision < latest)
+        });
+        if let Some(cache) = self.cache.get() {
+            for (id, file) in cache.blocks() {
+                if self
+                    .look_up(id)
+                    .await?
+                    .is_some_and(|block| block.file() != file)
+                {
+                    cache.forget(id);
+                }
+            }
+        }
+        self.count_cache();
+        Ok(())
+    }
+
+    /// `None` for a block that has expired, or is newer than the last refresh.
+    async fn look_up(&self, id: BlockId) -> Result<Option<Block>, TableError> {
+        match self.table.blocks(id, 1).await {
+            Err(TableError::Expired { .. }) => Ok(None),
+            found => Ok(found?.pop()),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! A job that this worker has met: bound once, with what its splits have shown of their sizes.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use arrow_schema::DataType;
+use headrace_proto::v1::RowCounts;
+use headrace_table::storage::ReadCost;
+use headrace_table::{Block, FetchedBlock, Keys, Table};
+use tokio::sync::{Mutex, MutexGuard};
+
+use crate::features::{ColumnCounters, FeatureMetrics, LabelCounters};
+use crate::job::refused;
+use crate::results::Rows;
+use crate::{BoundJob, Depth, SplitResult, WorkerError};
+
+const RECORD_EVERY: Duration = Duration::from_secs(3600);
+const RECORD_AGAIN_AFTER: Duration = Duration::from_secs(30);
+/// The unit of `read_share`.
+const WHOLE: u64 = 1024;
+
+pub(crate) struct KnownJob {
+    pub bound: BoundJob,
+    columns: HashMap<String, ColumnCounters>,
+    labels: Vec<LabelCounters>,
+    /// When to write the job's side objects next.
+    record_at: Mutex<Instant>,
+    /// What the last read brought, over its block's decoded size.
+    read_share: AtomicU64,
+    /// The most bytes of tensors that a row of the table has given. Zero until a block has given any.
+    row_bytes: AtomicU64,
+    /// Until then blocks run one at a time, since a job may make far more than it reads.
+    first_blocks: Mutex<()>,
+}
+
+impl KnownJob {
+    pub fn new(bound: BoundJob, metrics: &FeatureMetrics) -> Arc<Self> {
+        let stored = bound.schema.columns.iter();
+        let read = stored.filter(|column| bound.column_ids.contains_key(&column.name));
+        let columns = read.map(|column| {
+            let is_list = matches!(column.ty.to_arrow(), DataType::List(_));
+            (column.name.clone(), metrics.column(&column.name, is_list))
+        });
+        let labels = bound.plan.layout().label_names.iter();
+        Arc::new(Self {
+            columns: columns.collect(),
+            labels: labels.map(|name| metrics.label(name)).collect(),
+            bound,
+            record_at: Mutex::new(Instant::now()),
+            read_share: AtomicU64::new(WHOLE),
+            row_bytes: AtomicU64::new(0),
+            first_blocks: Mutex::new(()),
+        })
+    }
+
+    /// Stores the job for lineage, and its columns for merges. Reading needs neither, so a
+    /// read-only table can still be trained on.
+    pub async fn record(&self, table: &Table, keys: &Keys) {
+        let mut due = self.record_at.lock().await;
+        if Instant::now() < *due {
+            return;
+        }
+        let (stored, noted) = tokio::join!(
+            self.bound.store(table, keys),
+            table.note_columns_read(&self.bound.all_columns)
+        );
+        *due = match stored.and(noted.map_err(Into::into)) {
+            Ok(()) => Instant::now() + RECORD_EVERY,
+            Err(error) => {
+                tracing::debug!("cannot store the job for lineage: {error}");
+                Instant::now() + RECORD_AGAIN_AFTER
+            }
+        };
+    }
+
+    /// About how much memory `block`'s sealed chunks will take.
+    pub fn bytes_to_read(&self, block: &Block) -> u64 {
+        (block.decoded_bytes).saturating_mul(self.read_share.load(Ordering::Relaxed)) / WHOLE
+    }
+
+    pub fn note_read(&self, block: &Block, cost: ReadCost) {
+        let share = (cost.bytes_read + cost.cache_hit_bytes) * WHOLE / block.decoded_bytes.max(1);
+        self.read_share
+            .store((share + 1).min(WHOLE), Ordering::Relaxed);
+    }
+
+    /// Keeps other blocks back while the size of the job's tensors is not known.
+    pub async fn turn(&self, depth: Depth) -> Option<MutexGuard<'_, ()>> {
+        let is_unknown = || self.row_bytes.load(Ordering::Relaxed) == 0;
+        match depth == Depth::Tensors && is_unknown() {
+            true => Some(self.first_blocks.lock().await).filter(|_| is_unknown()),
+            false => None,
+        }
+    }
+
+    /// About how much memory computing `block` will take.
+    pub fn bytes_to_compute(&self, block: &Block, depth: Depth) -> u64 {
+        let columns = self.bound.columns(depth).len() as u64;
+        let decoded = block.decoded_bytes.saturating_mul(columns)
+            / self.bound.schema.columns.len().max(1) as u64;
+        // Ids are 64 bits wide until they are hashed, so tensors take three times their size to make.
+        let made = 3 * self.row_bytes.load(Ordering::Relaxed) * u64::from(block.stored_rows());
+        decoded.saturating_mul(2).max(made)
+    }
+
+    /// Decodes the filter's columns first, and each other column only as its features are computed.
+    pub fn compute(
+        &self,
+        fetched: &FetchedBlock,
+        depth: Depth,
+    ) -> Result<SplitResult, WorkerError> {
+        let job = &self.bound;
+        let decode = |columns: &[_]| {
+            let batch = fetched.decode(columns)?;
+            for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+                if let Some(counters) = self.columns.get(field.name()) {
+                    counters.count(column);
+                }
+            }
+            Ok::<_, WorkerError>(batch)
+        };
+        let decoded = decode(&job.select_columns)?;
+        let selection = job.plan.select(&decoded)?;
+        let left_out = selection.counts();
+        let counts = RowCounts {
+            kept: selection.len() as u64,
+            filtered: left_out.filtered,
+            unlabelled: left_out.unlabelled,
+            sampled_out: left_out.sampled_out,
+        };
+        let column = |name: &str| match (decoded.column_by_name(name), job.column_ids.get(name)) {
+            (Some(column), _) => Ok(column.clone()),
+            (None, Some(&id)) => Ok(decode(&[id])?.remove_column(0)),
+            (None, None) => Err(refused(format!("the table has no column `{name}`"))),
+        };
+        let rows = match depth {
+            _ if selection.is_empty() => Rows::None,
+            Depth::Rows => Rows::Selected(selection),
+            Depth::Tensors => Rows::Computed(job.plan.apply_with(&selection, column)?),
+        };
+        if let Rows::Computed(tensors) = &rows {
+            let row_bytes = tensors.byte_size().div_ceil(decoded.num_rows().max(1));
+            self.row_bytes
+                .fetch_max(row_bytes as u64, Ordering::Relaxed);
+            for (counters, values) in self.labels.iter().zip(tensors.labels()) {
+                counters.count(values);
+            }
+        }
+        Ok(SplitResult::new(counts, rows))
+    }
+}

@@ -1,0 +1,103 @@
+//! The worker's counters. Those of features and labels are in `features`.
+
+use headrace_table::storage::ReadCost;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+
+use crate::Engine;
+
+#[derive(Default)]
+pub(crate) struct Metrics {
+    pub rows_decoded: Counter,
+    pub values_replaced: Counter,
+    pub read_failures: Counter,
+    pub cache_held_bytes: Gauge,
+    requests: Counter,
+    bytes_read: Counter,
+    over_read_bytes: Counter,
+    cache_hit_bytes: Counter,
+    cache_written_bytes: Counter,
+}
+
+impl Metrics {
+    pub fn count_read(&self, cost: ReadCost) {
+        self.requests.inc_by(cost.requests);
+        self.bytes_read.inc_by(cost.bytes_read);
+        self.over_read_bytes.inc_by(cost.over_read_bytes);
+        self.cache_hit_bytes.inc_by(cost.cache_hit_bytes);
+        self.cache_written_bytes.inc_by(cost.cache_written_bytes);
+    }
+}
+
+impl Engine {
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        let metrics = &self.metrics;
+        for (name, help, counter) in [
+            (
+                "headrace_worker_rows_decoded",
+                "Rows of the table decoded, before filters",
+                &metrics.rows_decoded,
+            ),
+            (
+                "headrace_worker_values_replaced",
+                "Dense values that were not finite",
+                &metrics.values_replaced,
+            ),
+            (
+                "headrace_store_read_bytes",
+                "Bytes of data files read by the worker",
+                &metrics.bytes_read,
+            ),
+            (
+                "headrace_store_read_requests",
+                "Requests for parts of data files",
+                &metrics.requests,
+            ),
+            (
+                "headrace_store_over_read_bytes",
+                "Bytes read only because they lay between wanted columns",
+                &metrics.over_read_bytes,
+            ),
+            (
+                "headrace_store_read_failures",
+                "Splits that could not be read, after retries",
+                &metrics.read_failures,
+            ),
+            (
+                "headrace_cache_hit_bytes",
+                "Bytes that came from the SSD cache and not from the store",
+                &metrics.cache_hit_bytes,
+            ),
+            (
+                "headrace_cache_written_bytes",
+                "Bytes admitted to the SSD cache",
+                &metrics.cache_written_bytes,
+            ),
+        ] {
+            registry.register(name, help, counter.clone());
+        }
+        registry.register(
+            "headrace_cache_held_bytes",
+            "Bytes in the SSD cache",
+            metrics.cache_held_bytes.clone(),
+        );
+        let time = self.load.thread_time();
+        registry.register(
+            "headrace_worker_busy_seconds",
+            "Time at work, summed over threads",
+            time.busy,
+        );
+        registry.register(
+            "headrace_worker_starved_seconds",
+            "Time idle while the store was awaited, summed over threads",
+            time.starved,
+        );
+        registry.register(
+            "headrace_worker_threads",
+            "Threads that decode and transform",
+            ConstGauge::new(self.threads as i64),
+        );
+        self.features.register(registry);
+    }
+}
