@@ -15,12 +15,14 @@
 //! # }
 //! ```
 
+mod access;
 mod loader;
 mod producer;
 
+pub use headrace_proto::{ConnectError, Credentials};
 pub use headrace_transform::{Batch, Ids, Job, Layout};
 pub use loader::{
-    Agreement, Cursor, Loader, LoaderError, LoaderOptions, LoaderStats, Marker, Next, Notice,
-    RunStart, Source, Step, read_job,
+    Agreement, Bottleneck, Cursor, Loader, LoaderError, LoaderOptions, LoaderStats, Marker, Next,
+    Notice, RunStart, Source, StallMeter, Stalls, Step, read_job,
 };
 pub use producer::*;

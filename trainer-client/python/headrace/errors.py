@@ -6,7 +6,11 @@ class HeadraceError(RuntimeError):
 
 
 class InvalidError(HeadraceError, ValueError):
-    """Fix the job, the config, the cursor or the arguments."""
+    """Fix the job, the config, the cursor, the credentials or the arguments."""
+
+
+class ExpiredError(InvalidError):
+    """Retention has removed rows that the cursor, the job or the mark asks for."""
 
 
 class WaitTimeout(HeadraceError, TimeoutError):

@@ -35,6 +35,9 @@ class Loader(Features):
         allow_feature_changes: Resume even though the features are not the cursor's.
         memory: The budget for buffers, in bytes or like "512MiB".
         threads: Threads for in-process work.
+        token: The token for a service. By default `HEADRACE_TOKEN`.
+        ca_file: The authorities to trust at an https address. By default `HEADRACE_CA_FILE`, or
+            else the system's.
     """
 
     idle: bool
@@ -55,6 +58,8 @@ class Loader(Features):
         allow_feature_changes: bool = False,
         memory: int | str | None = None,
         threads: int | None = None,
+        token: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
         self._open(
             source,
@@ -67,6 +72,8 @@ class Loader(Features):
             allow_feature_changes=bool(allow_feature_changes),
             memory=memory,
             threads=threads,
+            token=token,
+            ca_file=ca_file,
         )
 
     @classmethod
@@ -81,6 +88,8 @@ class Loader(Features):
         timeout: float | None = 60.0,
         memory: int | str | None = None,
         threads: int | None = None,
+        token: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
     ) -> Loader:
         """Reads exactly the rows that trained the marked model, with the jobs it was trained with."""
         loader = cls.__new__(cls)
@@ -93,6 +102,8 @@ class Loader(Features):
             timeout=timeout,
             memory=memory,
             threads=threads,
+            token=token,
+            ca_file=ca_file,
         )
         return loader
 
@@ -129,7 +140,7 @@ class Loader(Features):
 
     def __next__(self) -> Batch:
         if not self._held:
-            self._native.next_into(self._held)
+            self._native.next_into(self._held, True)
         for message in self._native.take_warnings():
             warnings.warn(message, DataWarning, stacklevel=2)
         step, self.idle = self._held[0], self._held[0] == "idle"
@@ -139,6 +150,12 @@ class Loader(Features):
         batch = Batch(**{"keys": list(self.keys), **step, "cursor": json.loads(step["cursor"])})
         self._cursor, self._held = step["cursor"], []
         return batch
+
+    def poll(self) -> Batch | None:
+        """Like `next`, but gives None rather than wait. That counts as a stall, until a batch comes."""
+        if not self._held:
+            self._native.next_into(self._held, False)
+        return next(self) if self._held else None
 
     def state_dict(self) -> dict[str, Any]:
         """The cursor of the last batch yielded: small, JSON-able, and the same on every rank."""
@@ -155,9 +172,12 @@ class Loader(Features):
         self._native.mark(name, self._cursor if cursor is None else to_json(cursor, "a cursor"))
 
     def stats(self) -> dict[str, Any]:
-        """Counts of steps, rows, rows left out and values replaced, and the time spent waiting."""
-        stats: dict[str, Any] = json.loads(self._native.stats())
-        return stats
+        """Counts of steps, rows, rows left out and values replaced; and what the trainer waits for.
+
+        Another thread may call it during a wait, which is then included.
+        """
+        counts, stalls = json.loads(self._native.stats())
+        return {**counts, **stalls}
 
     def close(self) -> None:
         """Frees the loader. Called from another thread, it ends an iteration that is waiting."""

@@ -59,6 +59,9 @@ class Producer:
         timeout: Seconds that a call may wait with no node answering. The rows stay queued.
         block: If false, `send` never waits: rows that find the buffer full are dropped and counted.
         buffer_bytes: The most that is queued.
+        token: The token for a service. By default `HEADRACE_TOKEN`.
+        ca_file: The authorities to trust at an https address. By default `HEADRACE_CA_FILE`, or
+            else the system's.
     """
 
     def __init__(
@@ -69,13 +72,15 @@ class Producer:
         timeout: float = 60.0,
         block: bool = True,
         buffer_bytes: int = 64 << 20,
+        token: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
         if not timeout >= 0:
             raise InvalidError("timeout must be 0 or more seconds")
         if not 0 < buffer_bytes < 1 << 32:
             raise InvalidError("buffer_bytes must be more than 0 and less than 4 GiB")
         addresses = [address] if isinstance(address, str) else list(address)
-        native = _native.Producer(addresses, id, timeout, buffer_bytes)
+        native = _native.Producer(addresses, id, timeout, buffer_bytes, token, ca_file)
         self.id: str = native.id
         self._native: _native.Producer | None = native
         self._final_stats = ""

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use headrace_client::{
-    Agreement, Cursor, Job, Layout, LoaderOptions, Marker, Next, Notice, Source, read_job,
+    Agreement, Credentials, Cursor, Job, Layout, LoaderOptions, Marker, Next, Notice, Source,
+    StallMeter, read_job,
 };
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -52,6 +53,8 @@ struct Arguments {
     allow_feature_changes: bool,
     memory: Option<String>,
     threads: Option<NonZero<usize>>,
+    token: Option<String>,
+    ca_file: Option<PathBuf>,
 }
 
 impl Arguments {
@@ -74,6 +77,10 @@ impl Arguments {
         options.allow_feature_changes = self.allow_feature_changes;
         options.memory = memory.transpose().map_err(invalid)?.map(|size| size.0);
         options.threads = self.threads;
+        if self.address.is_some() {
+            let credentials = Credentials::new(self.token.as_deref(), self.ca_file.as_deref());
+            options.credentials = Some(credentials.map_err(invalid)?);
+        }
         options.on_notice = Arc::new(move |notice| match notice {
             Notice::Waiting(text) => log_warning(&text),
             other => warnings.lock().push(other.to_string()),
@@ -106,6 +113,7 @@ pub struct Loader {
     marker: Mutex<Option<Marker>>,
     /// As of the last step, so that reading them never waits for the next.
     stats: Mutex<headrace_client::LoaderStats>,
+    stalls: StallMeter,
     warnings: Arc<Mutex<Vec<String>>>,
     background: Background,
 }
@@ -139,6 +147,7 @@ impl Loader {
         Ok(Self {
             layout: loader.layout().clone(),
             marker: Some(loader.marker()).into(),
+            stalls: loader.stall_meter(),
             loader: Some(loader).into(),
             closing: CancellationToken::new(),
             stats: Mutex::default(),
@@ -181,13 +190,29 @@ impl Loader {
     }
 
     /// Appends the next step to `held`. Were it returned, a pending Ctrl-C would be raised first,
-    /// and the step lost.
-    fn next_into(&self, held: &Bound<'_, PyList>) -> PyResult<()> {
-        held.append(self.next(held.py())?)
+    /// and the step lost. Unless it may `wait`, it appends only what is ready.
+    fn next_into(&self, held: &Bound<'_, PyList>, wait: bool) -> PyResult<()> {
+        let next = self.closing.run_until_cancelled(async {
+            let mut loader = self.loader.lock().await;
+            let loader = loader.as_mut()?;
+            let next = match wait {
+                true => loader.next().await.map(Some),
+                false => loader.try_next(),
+            };
+            self.stats.lock().clone_from(loader.stats());
+            Some(next)
+        });
+        let next = self.background.wait(held.py(), next)?.flatten();
+        match next.unwrap_or(Ok(Some(Next::End))).map_err(raise)? {
+            Some(next) => held.append(self.convert(held.py(), next)?),
+            None => Ok(()),
+        }
     }
 
+    /// The counts and the stalls, as a JSON array of two objects.
     fn stats(&self) -> PyResult<String> {
-        serde_json::to_string(&*self.stats.lock()).map_err(invalid)
+        self.background.check_process()?;
+        serde_json::to_string(&(&*self.stats.lock(), self.stalls.read())).map_err(invalid)
     }
 
     fn take_warnings(&self) -> Vec<String> {
@@ -210,24 +235,11 @@ impl Loader {
 
 impl Loader {
     /// A step's arrays and cursor, with its keys if they are not the loader's; or "idle"; or "end".
-    fn next<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let next = self.closing.run_until_cancelled(async {
-            let mut loader = self.loader.lock().await;
-            let loader = loader.as_mut()?;
-            let next = loader.next().await;
-            self.stats.lock().clone_from(loader.stats());
-            Some(next)
-        });
-        let step = match self
-            .background
-            .wait(py, next)?
-            .flatten()
-            .transpose()
-            .map_err(raise)?
-        {
-            Some(Next::Step(step)) => step,
-            Some(Next::Idle) => return Ok("idle".into_pyobject(py)?.into_any()),
-            Some(Next::End) | None => return Ok("end".into_pyobject(py)?.into_any()),
+    fn convert<'py>(&self, py: Python<'py>, next: Next) -> PyResult<Bound<'py, PyAny>> {
+        let step = match next {
+            Next::Step(step) => step,
+            Next::Idle => return Ok("idle".into_pyobject(py)?.into_any()),
+            Next::End => return Ok("end".into_pyobject(py)?.into_any()),
         };
         let arrays = batch::arrays(py, step.batch, &step.layout)?;
         arrays.set_item(

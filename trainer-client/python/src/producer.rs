@@ -1,14 +1,15 @@
 //! The native half of `headrace.Producer`.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use arrow_pyarrow::PyArrowType;
-use headrace_client::{ProducerError, ProducerOptions, Rows};
+use headrace_client::{Credentials, ProducerError, ProducerOptions, Rows};
 use pyo3::prelude::*;
 
-use crate::errors::{InvalidError, WaitTimeout};
+use crate::errors::{WaitTimeout, invalid};
 use crate::waiting::Background;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -45,11 +46,14 @@ impl Producer {
         id: Option<String>,
         timeout: f64,
         buffer_bytes: u32,
+        token: Option<&str>,
+        ca_file: Option<PathBuf>,
     ) -> PyResult<Self> {
         let options = ProducerOptions {
             id,
             timeout: Duration::try_from_secs_f64(timeout).unwrap_or(Duration::MAX),
             buffer_bytes,
+            credentials: Some(Credentials::new(token, ca_file.as_deref()).map_err(invalid)?),
         };
         let background = Background::new()?;
         let starting = async move { headrace_client::Producer::new(&addresses, options) };
@@ -109,7 +113,7 @@ impl Producer {
 
 fn raise(error: ProducerError) -> PyErr {
     match error {
-        ProducerError::Invalid(message) => InvalidError::new_err(message),
         ProducerError::Timeout(message) => WaitTimeout::new_err(message),
+        other => invalid(other),
     }
 }

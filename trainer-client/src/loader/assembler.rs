@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use headrace_proto::v1::RowCounts;
 use headrace_table::{BlockId, Position};
 use headrace_transform::Batch;
-use headrace_worker::{Charge, Engine};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::LoaderError;
-use super::feed::{News, Parcel};
+use super::connection::Connection;
+use super::feed::{Hold, LeftOut, Parcel};
 use super::fetch::{Fetched, Planned, Ready};
+use super::stalls::Stage;
 
 /// Batches are wider than tensors, and are outside the feed's budget, so only these few are made ahead.
 const BATCHES_AHEAD: usize = 2;
@@ -27,21 +27,23 @@ pub struct Assembled {
 pub enum Item {
     /// Comes before the steps that it concerns.
     Counts {
-        left_out: RowCounts,
+        left_out: LeftOut,
         replaced: Vec<(String, u64)>,
+        /// The first block whose replaced values are yet to come.
+        uncounted: BlockId,
     },
     Step(Box<Assembled>),
     Idle,
     /// Comes after them, and ends the parcel's charge.
     Passed {
-        news: News,
-        _budget: Charge,
+        left_over: u64,
+        hold: Hold,
     },
     End(Result<(), LoaderError>),
 }
 
 pub struct Assembler {
-    engine: Option<Arc<Engine>>,
+    connection: Arc<Connection>,
     /// Bounded by the charges and places that its items hold.
     items: mpsc::UnboundedSender<Item>,
     places: Arc<Semaphore>,
@@ -50,12 +52,16 @@ pub struct Assembler {
 }
 
 impl Assembler {
-    pub fn new(engine: Option<Arc<Engine>>, items: mpsc::UnboundedSender<Item>) -> Self {
+    pub fn new(
+        connection: Arc<Connection>,
+        uncounted: BlockId,
+        items: mpsc::UnboundedSender<Item>,
+    ) -> Self {
         Self {
-            engine,
+            connection,
             items,
             places: Arc::new(Semaphore::new(BATCHES_AHEAD)),
-            uncounted: BlockId(0),
+            uncounted,
         }
     }
 
@@ -67,8 +73,12 @@ impl Assembler {
     ) {
         let items = self.items.clone();
         let work = async {
+            let stalls = self.connection.waits.stalls.clone();
+            stalls.next_batch_awaits(Stage::Plan);
             while let Some(parcel) = parcels.recv().await {
+                stalls.next_batch_awaits(Stage::Fetch);
                 self.unpack(parcel).await?;
+                stalls.next_batch_awaits(Stage::Plan);
             }
             feed.await
         };
@@ -83,20 +93,32 @@ impl Assembler {
     async fn unpack(&mut self, parcel: Parcel) -> Result<(), LoaderError> {
         let Parcel {
             fetching,
-            news,
-            budget,
+            left_out,
+            hold,
         } = parcel;
-        let Fetched { cuts, tensors } = fetching.await??;
+        let Fetched {
+            cuts,
+            tensors,
+            causes,
+        } = fetching.await??;
+        let (stalls, left_over) = (&self.connection.waits.stalls, left_out.left_over);
+        if let Some(causes) = causes {
+            stalls.blame(Stage::Fetch, causes);
+        }
+        stalls.next_batch_awaits(Stage::Assembly);
         let mut replaced = Vec::new();
         for (block, tensors) in tensors.range(self.uncounted..) {
             self.uncounted = BlockId(block.0 + 1);
             replaced.extend_from_slice(tensors.replaced());
         }
         self.send(Item::Counts {
-            left_out: news.counts,
+            left_out,
             replaced,
+            uncounted: self.uncounted,
         });
-        if let (Some(engine), Some(Ready::Step { last, .. })) = (&self.engine, cuts.last()) {
+        if let (Some(engine), Some(Ready::Step { last, .. })) =
+            (&self.connection.engine, cuts.last())
+        {
             engine.discard_before(last.0.block.id);
         }
         for cut in cuts {
@@ -126,10 +148,7 @@ impl Assembler {
                 _place,
             })));
         }
-        self.send(Item::Passed {
-            news,
-            _budget: budget,
-        });
+        self.send(Item::Passed { left_over, hold });
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! The way to a master and its workers, remote or in this process. Calls retry until they get a
 //! final answer, so restarts and lost workers are invisible above this file.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,8 +10,8 @@ use headrace_master::Master;
 use headrace_proto::v1::PickWorkerRequest;
 use headrace_proto::v1::master_client::MasterClient;
 use headrace_proto::v1::worker_client::WorkerClient;
-use headrace_proto::{Link, MAX_MESSAGE_BYTES, cause_of, channel, is_retryable};
-use headrace_settings::{Size, parse_toml, read_text};
+use headrace_proto::{Credentials, Link, MAX_MESSAGE_BYTES, cause_of, is_retryable};
+use headrace_settings::{Size, parse_config, read_text};
 use headrace_table::{BlockId, Keys, Table, TableConfig};
 use headrace_worker::{Depth, Engine, WorkerConfig, work_for};
 use parking_lot::Mutex;
@@ -20,7 +20,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{Code, Response, Status};
 
 use super::waits::{Obstacle, Waits};
-use super::{LoaderError, LoaderOptions, Source};
+use super::{Bottleneck, LoaderError, LoaderOptions, Source};
+use crate::access::{credentials_or_default, is_denial};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// Well above the master's longest wait.
@@ -29,6 +30,7 @@ const MASTER_PATIENCE: Duration = Duration::from_secs(10);
 const WORKER_PATIENCE: Duration = Duration::from_secs(10);
 const SILENCE_REMEMBERED: Duration = Duration::from_secs(10);
 const WORKERS_KEPT: usize = 4096;
+const ROUND_TRIPS_KEPT: usize = 4;
 
 pub struct Connection {
     pub master: MasterClient<Link>,
@@ -38,11 +40,13 @@ pub struct Connection {
     /// The most that may be fetched ahead of the trainer.
     pub prefetch_bytes: u64,
     address: String,
+    credentials: Credentials,
     /// Leads to the master, and to a worker that has no address of its own.
     link: Link,
     workers: Mutex<HashMap<String, Link>>,
     /// When each worker last failed to answer. Splits planned on one need not each wait to find out.
     silent: Mutex<HashMap<String, Instant>>,
+    round_trips: Mutex<VecDeque<Duration>>,
     _stop_local_roles: DropGuard,
 }
 
@@ -58,9 +62,11 @@ impl Connection {
     pub async fn open(source: Source, options: &LoaderOptions) -> Result<Arc<Self>, LoaderError> {
         let stop = CancellationToken::new();
         let guard = stop.clone().drop_guard();
+        let mut credentials = Credentials::default();
         let (address, link, engine, memory) = match source {
             Source::Service(address) => {
-                let link = Link::Remote(channel(&address)?);
+                credentials = credentials_or_default(&options.credentials)?;
+                let link = credentials.link(&address)?;
                 (
                     address,
                     link,
@@ -86,15 +92,41 @@ impl Connection {
             // A message exists twice while it is being received.
             prefetch_bytes: memory / 4,
             address,
+            credentials,
             link,
             workers: Mutex::default(),
             silent: Mutex::default(),
+            round_trips: Mutex::default(),
             _stop_local_roles: guard,
         }))
     }
 
+    pub fn note_round_trip(&self, time: Duration) {
+        let mut round_trips = self.round_trips.lock();
+        round_trips.truncate(ROUND_TRIPS_KEPT - 1);
+        round_trips.push_front(time);
+    }
+
+    /// The network's part in a call to the master: the least that a recent quick one took.
+    pub fn round_trip(&self) -> Duration {
+        let least = self.round_trips.lock().iter().min().copied();
+        least.filter(|_| self.engine.is_none()).unwrap_or_default()
+    }
+
     pub async fn ask_master<T, F>(
         &self,
+        call: impl Fn(MasterClient<Link>) -> F,
+    ) -> Result<T, LoaderError>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        self.ask_master_who_needs(Bottleneck::Storage, call).await
+    }
+
+    /// `need` is what the master lacks if it says that it cannot answer yet.
+    async fn ask_master_who_needs<T, F>(
+        &self,
+        need: Bottleneck,
         call: impl Fn(MasterClient<Link>) -> F,
     ) -> Result<T, LoaderError>
     where
@@ -105,13 +137,18 @@ impl Connection {
             let address = &self.address;
             match within(MASTER_PATIENCE, call(self.master.clone())).await {
                 Ok(reply) => return Ok(reply),
-                Err(status) if is_retryable(&status) => obstacle.set(match std::error::Error::source(&status) {
-                    None => format!("{address}: {}", cause_of(&status)),
-                    Some(_) => format!(
-                        "no master answers at {address} ({}); start `headrace serve` or `headrace master`",
-                        cause_of(&status)
-                    ),
-                }),
+                Err(status) if is_denial(&status) => return Err(denied(address, &status)),
+                Err(status) if is_retryable(&status) => {
+                    let cause = cause_of(&status);
+                    let text = match is_answer(&status) {
+                        true => format!("{address}: {cause}"),
+                        false => format!(
+                            "no master answers at {address} ({cause}); start `headrace serve` or \
+                             `headrace master`"
+                        ),
+                    };
+                    obstacle.set(bottleneck_of(&status, need), text);
+                }
                 Err(status) if status.code() == Code::Unimplemented => {
                     return Err(LoaderError::Invalid(format!(
                         "{address} is not a master; give the address of `headrace serve` or `headrace master`"
@@ -134,7 +171,7 @@ impl Connection {
         F: Future<Output = Result<Response<T>, Status>>,
     {
         let obstacle = self.waits.obstacle();
-        let (mut avoid, mut refusals) = (Vec::new(), HashMap::<String, Status>::new());
+        let (mut avoid, mut refusals) = (Vec::new(), HashMap::new());
         let mut patience = WORKER_PATIENCE;
         avoid.extend(first.take_if(|address| self.was_silent(address)));
         loop {
@@ -145,27 +182,32 @@ impl Connection {
                         .await?
                 }
             };
+            let worker = match address.is_empty() {
+                true => &self.address,
+                false => &address,
+            };
             match within(patience, call(self.worker_at(&address)?)).await {
                 Ok(reply) => {
                     self.silent.lock().remove(&address);
                     return Ok(reply);
                 }
+                Err(status) if is_denial(&status) => {
+                    refusals.insert(address.clone(), denied(worker, &status));
+                }
+                // These are facts about the table, which any other worker would repeat.
+                Err(status) if matches!(status.code(), Code::Aborted | Code::OutOfRange) => {
+                    return Err(status.into());
+                }
                 Err(status) if is_retryable(&status) || status.code() == Code::Unimplemented => {
-                    let worker = if address.is_empty() {
-                        &self.address
-                    } else {
-                        &address
-                    };
-                    obstacle.set(format!(
-                        "the worker at {worker} gives no rows: {}",
-                        cause_of(&status)
-                    ));
+                    let cause = cause_of(&status);
+                    let text = format!("the worker at {worker} gives no rows: {cause}");
+                    obstacle.set(bottleneck_of(&status, Bottleneck::Storage), text);
                     self.silent.lock().insert(address.clone(), Instant::now());
                     if status.code() == Code::DeadlineExceeded {
                         patience = patience.saturating_mul(2);
                     }
                 }
-                Err(status) => _ = refusals.insert(address.clone(), status),
+                Err(status) => _ = refusals.insert(address.clone(), status.into()),
             }
             avoid.push(address);
         }
@@ -175,7 +217,7 @@ impl Connection {
         &self,
         block: BlockId,
         avoid: &mut Vec<String>,
-        refusals: &HashMap<String, Status>,
+        refusals: &HashMap<String, LoaderError>,
         obstacle: &Obstacle<'_>,
     ) -> Result<String, LoaderError> {
         loop {
@@ -184,14 +226,16 @@ impl Connection {
                 avoid: avoid.clone(),
             };
             let picked = self
-                .ask_master(|mut master| async move { master.pick_worker(request.clone()).await });
+                .ask_master_who_needs(Bottleneck::WorkerCpu, |mut master| async move {
+                    master.pick_worker(request.clone()).await
+                });
             let address = picked.await?.worker;
             if !avoid.contains(&address) {
                 return Ok(address);
             }
             if avoid.len() == refusals.len() {
                 obstacle.clear();
-                return Err(refusals[&address].clone().into());
+                return Err(refusals[&address].clone());
             }
             // Every worker has been tried. Start again with those that may yet answer.
             avoid.retain(|address| refusals.contains_key(address));
@@ -214,11 +258,27 @@ impl Connection {
             _ if address.is_empty() => self.link.clone(),
             Some(link) => link.clone(),
             None => {
-                let link = Link::Remote(channel(address)?);
+                let link = self.credentials.link(address)?;
                 workers.entry(address.to_owned()).or_insert(link).clone()
             }
         };
         Ok(WorkerClient::new(link).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    }
+}
+
+fn denied(address: &str, status: &Status) -> LoaderError {
+    LoaderError::Invalid(format!("{address}: {}", cause_of(status)))
+}
+
+/// Whether the peer itself spoke, rather than the transport.
+fn is_answer(status: &Status) -> bool {
+    std::error::Error::source(status).is_none()
+}
+
+fn bottleneck_of(status: &Status, need: Bottleneck) -> Bottleneck {
+    match status.code() == Code::Unavailable && is_answer(status) {
+        true => need,
+        false => Bottleneck::Network,
     }
 }
 
@@ -235,7 +295,7 @@ async fn within<T>(
 }
 
 fn read_config(path: &Path, options: &LoaderOptions) -> Result<ReaderConfig, LoaderError> {
-    let mut config: ReaderConfig = parse_toml(&read_text(path)?, &path.display().to_string())?;
+    let mut config: ReaderConfig = parse_config(&read_text(path)?, &path.display().to_string())?;
     config.table.resolve(path.parent().unwrap_or(Path::new("")));
     config.worker.threads = options.threads.unwrap_or(config.worker.threads);
     config.worker.memory = options.memory.map_or(config.worker.memory, Size);

@@ -1,10 +1,11 @@
 //! What can go wrong for a loader, sorted by what its caller should do next.
 
-use headrace_proto::{AddressError, cause_of};
+use headrace_proto::{ConnectError, cause_of};
 use headrace_settings::SettingsError;
 use headrace_table::TableError;
 use headrace_transform::{JobError, TransformError};
 use headrace_worker::WorkerError;
+use tonic::Code;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -12,6 +13,12 @@ pub enum LoaderError {
     /// Fix the job, the config, the cursor or the arguments.
     #[error("{0}")]
     Invalid(String),
+    /// Retention has removed rows that the cursor, the job or the mark asks for.
+    #[error("{0}")]
+    Expired(String),
+    /// Rows were erased while several ranks read them. Resume every rank from one cursor.
+    #[error("{0}")]
+    Erased(String),
     /// Something stayed out of reach for the whole timeout. The same call may be made again.
     #[error("{0}")]
     TimedOut(String),
@@ -30,8 +37,8 @@ macro_rules! classify {
     )+};
 }
 
-classify!(Invalid: AddressError, JobError, SettingsError);
-classify!(Failed: TransformError, WorkerError, tokio::task::JoinError);
+classify!(Invalid: ConnectError, JobError, SettingsError);
+classify!(Failed: TransformError, tokio::task::JoinError);
 
 impl From<TableError> for LoaderError {
     fn from(error: TableError) -> Self {
@@ -39,14 +46,26 @@ impl From<TableError> for LoaderError {
             TableError::Invalid(_) | TableError::NoTable { .. } | TableError::Keys(_) => {
                 Self::Invalid(error.to_string())
             }
+            TableError::Expired { .. } => Self::Expired(error.to_string()),
+            TableError::Erased { .. } => Self::Erased(error.to_string()),
             _ => Self::Failed(error.to_string()),
         }
     }
 }
 
+impl From<WorkerError> for LoaderError {
+    fn from(error: WorkerError) -> Self {
+        tonic::Status::from(error).into()
+    }
+}
+
 impl From<tonic::Status> for LoaderError {
     fn from(status: tonic::Status) -> Self {
-        Self::Failed(cause_of(&status))
+        match status.code() {
+            Code::OutOfRange => Self::Expired(cause_of(&status)),
+            Code::Aborted => Self::Erased(cause_of(&status)),
+            _ => Self::Failed(cause_of(&status)),
+        }
     }
 }
 

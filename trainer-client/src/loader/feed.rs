@@ -4,22 +4,23 @@
 //! a stalled trainer stops the feed, and the feed's silence stops the workers.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use headrace_master::Edge;
-use headrace_proto::v1::locate_request::Target;
-use headrace_proto::v1::{
-    LocateReply, LocateRequest, PlanReply, PlanRequest, PlannedBlock, RowCounts,
-};
-use headrace_table::{Block, Position, Timestamp};
+use headrace_proto::v1::{PlanReply, PlanRequest, PlannedBlock};
+use headrace_table::{Block, BlockId, Position, Timestamp};
 use headrace_worker::{Budget, Charge};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::LoaderError;
 use super::connection::Connection;
 use super::cutter::{Cut, Cutter, Shape};
 use super::fetch::{self, Fetched, Planned};
+use super::locate::locate_start;
+use super::presence::SharedTrail;
+use super::stalls::{Causes, Stage};
 use super::stretch::Stretch;
+use super::trail::Origin;
+use super::{Bottleneck, LoaderError};
 
 /// How many parcels of the largest size fit the budget.
 const PARCELS_IN_BUDGET: u64 = 4;
@@ -29,28 +30,53 @@ const REMOTE_PARCEL_BYTES: u64 = 3 << 20;
 const PARCEL_BYTES: u64 = 256 << 10;
 const STEP_BYTES: u64 = 16 << 10;
 
-pub struct Parcel {
-    pub fetching: AbortOnDropHandle<Result<Fetched, LoaderError>>,
-    pub news: News,
-    pub budget: Charge,
+/// What a feed is to read, and for whom.
+pub struct Errand {
+    pub reader_id: String,
+    /// The name that the run's ranks share. Empty for a lone rank.
+    pub run: String,
+    /// The table's revision when the run began.
+    pub revision: u64,
+    pub shape: Shape,
+    /// Earlier blocks are in the loader's counts already.
+    pub uncounted: BlockId,
+    pub trail: SharedTrail,
 }
 
-/// What the feed learnt since the last parcel.
-#[derive(Default)]
-pub struct News {
-    pub counts: RowCounts,
-    /// Once this parcel is used up, no row before here can make a step yet.
-    pub passed: Option<Position>,
+pub struct Parcel {
+    pub fetching: AbortOnDropHandle<Result<Fetched, LoaderError>>,
+    pub left_out: LeftOut,
+    pub hold: Hold,
+}
+
+/// Rows that are in no step, since the last parcel.
+#[derive(Default, PartialEq)]
+pub struct LeftOut {
+    pub filtered: u64,
+    pub unlabelled: u64,
+    pub sampled_out: u64,
+    pub erased: u64,
     /// Rows that were too few for a last step.
-    pub left_over: usize,
+    pub left_over: u64,
+    /// The last block that gave any of them.
+    pub last_block: Option<BlockId>,
+}
+
+/// A parcel's part of the budget.
+pub struct Hold {
+    /// What it adds to the trail's `buffered_bytes` once it is fetched.
+    pub bytes: u64,
+    _charge: Charge,
 }
 
 pub struct Feed {
     connection: Arc<Connection>,
-    reader_id: String,
-    shape: Shape,
+    errand: Errand,
     cutter: Cutter<Arc<Planned>>,
-    news: News,
+    left_out: LeftOut,
+    /// The position that follows the last block planned.
+    planned_to: Position,
+    is_at_head: bool,
     budget: Budget,
     parcels: mpsc::UnboundedSender<Parcel>,
 }
@@ -58,17 +84,17 @@ pub struct Feed {
 impl Feed {
     pub fn new(
         connection: Arc<Connection>,
-        reader_id: String,
-        shape: Shape,
+        errand: Errand,
         parcels: mpsc::UnboundedSender<Parcel>,
     ) -> Self {
         Self {
             budget: Budget::new(connection.prefetch_bytes),
             connection,
-            reader_id,
-            shape,
-            cutter: Cutter::new(shape),
-            news: News::default(),
+            cutter: Cutter::new(errand.shape),
+            errand,
+            left_out: LeftOut::default(),
+            planned_to: Position(0),
+            is_at_head: false,
             parcels,
         }
     }
@@ -83,42 +109,40 @@ impl Feed {
                 .is_none_or(|next| next.job.plan.layout() != stretch.job.plan.layout())
             {
                 self.cutter.finish();
+                self.is_at_head = stretches.peek().is_none();
                 self.send_cuts().await;
-                self.cutter = Cutter::new(self.shape);
+                self.cutter = Cutter::new(self.errand.shape);
             }
         }
         Ok(())
     }
 
     async fn read(&mut self, stretch: &Arc<Stretch>) -> Result<(), LoaderError> {
-        let first = locate(&self.connection, stretch.from()).await?;
-        if let (Edge::After(position), false) = (stretch.from(), first.exists) {
-            return Err(LoaderError::Invalid(format!(
-                "the cursor is at position {position}, but the table has only {} rows; if it was restored \
-                 from a backup, resume from an earlier cursor",
-                first.first_position
-            )));
-        }
+        let first = locate_start(&self.connection, stretch).await?;
         let mut request = PlanRequest {
-            reader_id: self.reader_id.clone(),
+            reader_id: self.errand.reader_id.clone(),
             job: Some(stretch.job.spec.clone()),
             from_block: first.block,
             end_position: stretch.end_position.map(|position| position.0),
             end_time: stretch.end_time.map(|time| time.0),
             known_time: i64::MIN,
+            run: self.errand.run.clone(),
         };
-        let mut passed = Position(first.first_position);
+        self.planned_to = Position(first.first_position);
         loop {
             let reply = self.plan(&request).await?;
             request.from_block += reply.blocks.len() as u64;
+            self.errand
+                .trail
+                .lock()
+                .plan_to(BlockId(request.from_block));
             for planned in reply.blocks {
-                passed = self.push(stretch, planned).await?;
+                self.push(stretch, planned, reply.storage_share).await?;
             }
             if let Some(time) = reply.complete_through {
                 request.known_time = time;
                 self.cutter.advance(Timestamp(time));
             }
-            self.news.passed = Some(passed);
             if reply.at_end {
                 // A rank that was never at the head must still see all the time that passed.
                 if let (None, Some(end)) = (stretch.end_position, stretch.end_time) {
@@ -131,47 +155,67 @@ impl Feed {
     }
 
     /// Waits for the master to have something to say.
-    async fn plan(&self, request: &PlanRequest) -> Result<PlanReply, LoaderError> {
-        let obstacle = self.connection.waits.obstacle();
+    async fn plan(&mut self, request: &PlanRequest) -> Result<PlanReply, LoaderError> {
+        let (connection, waits) = (&self.connection, &self.connection.waits);
+        let obstacle = waits.obstacle();
         loop {
-            let reply = self
-                .connection
-                .ask_master(|mut master| async move { master.plan(request.clone()).await });
-            let reply = reply.await?;
+            let began = Instant::now();
+            let reply = connection
+                .ask_master(|mut master| async move { master.plan(request.clone()).await })
+                .await?;
+            let at_workers = Causes::of_workers(
+                began.elapsed().as_secs_f64(),
+                connection.round_trip().as_secs_f64(),
+                reply.storage_share,
+            );
+            let causes = |is_at_head| match is_at_head {
+                true => Bottleneck::NoNewData.into(),
+                false => at_workers,
+            };
+            let is_at_head = reply.complete_through.is_some();
+            // With no blocks the reply says what was waited for. With blocks, the last one did.
+            let had_nothing_to_read = match reply.blocks.is_empty() {
+                true => is_at_head,
+                false => self.is_at_head,
+            };
+            self.is_at_head = is_at_head;
             if reply.obstacle.is_empty() {
+                waits.stalls.blame(Stage::Plan, causes(had_nothing_to_read));
+                waits.stalls.blame(Stage::Plan, causes(is_at_head));
                 return Ok(reply);
             }
-            obstacle.set(reply.obstacle);
+            let bottleneck = match reply.storage_share > 0.5 {
+                true => Bottleneck::Storage,
+                false => Bottleneck::WorkerCpu,
+            };
+            obstacle.set(bottleneck, reply.obstacle);
         }
     }
 
-    /// Gives the cutter a block's rows, and returns the position that follows the block.
+    /// Gives the cutter a block's rows.
     async fn push(
         &mut self,
         stretch: &Arc<Stretch>,
         planned: PlannedBlock,
-    ) -> Result<Position, LoaderError> {
-        let PlannedBlock {
-            block_json,
-            counts,
-            worker,
-        } = planned;
-        let (block, counts) = (
-            serde_json::from_str::<Block>(&block_json)?,
-            counts.unwrap_or_default(),
-        );
+        storage_share: f64,
+    ) -> Result<(), LoaderError> {
+        let block: Block = serde_json::from_str(&planned.block_json)?;
+        let (counts, is_contested) = (planned.counts.unwrap_or_default(), planned.is_contested);
         stretch.check_boundaries(block.first..block.end())?;
+        self.planned_to = block.end();
         let planned = Arc::new(Planned {
             stretch: stretch.clone(),
             block,
-            block_json,
-            worker,
+            block_json: planned.block_json,
+            worker: planned.worker,
+            storage_share,
         });
         let (block, kept) = (&planned.block, counts.kept as usize);
         if stretch.skips(block) {
             self.cutter.push(planned.clone(), 0..0, block.commit_time);
-            return Ok(block.end());
+            return Ok(());
         }
+        self.check_ranks_agree(block, is_contested)?;
         let rows = match kept > 0 && stretch.cuts(block) {
             true => stretch.trim(
                 block,
@@ -179,44 +223,81 @@ impl Feed {
             ),
             false => 0..kept,
         };
-        self.news.counts.filtered += counts.filtered;
-        self.news.counts.unlabelled += counts.unlabelled;
-        self.news.counts.sampled_out += counts.sampled_out;
+        let erased = u64::from(block.rows - block.stored_rows());
+        let left_out = counts.filtered + counts.unlabelled + counts.sampled_out + erased;
+        if left_out > 0 && block.id >= self.errand.uncounted {
+            self.left_out.filtered += counts.filtered;
+            self.left_out.unlabelled += counts.unlabelled;
+            self.left_out.sampled_out += counts.sampled_out;
+            self.left_out.erased += erased;
+            self.left_out.last_block = Some(block.id);
+        }
         self.cutter.push(planned.clone(), rows, block.commit_time);
-        Ok(block.end())
+        Ok(())
     }
 
-    /// Sends every cut that can be made, then the news.
+    /// An erasure changes a block's row count, and with it every later step. If it came during the
+    /// run, only a master that all ranks share can tell that none of them had the old count.
+    fn check_ranks_agree(&self, block: &Block, is_contested: bool) -> Result<(), LoaderError> {
+        let is_erased_in_run = !self.errand.run.is_empty() && block.revision > self.errand.revision;
+        match is_erased_in_run && (is_contested || self.connection.engine.is_some()) {
+            true => Err(LoaderError::Erased(format!(
+                "rows were erased from block {}, which another rank may have read",
+                block.id
+            ))),
+            false => Ok(()),
+        }
+    }
+
+    /// Sends every cut that can be made, and what was left out.
     async fn send_cuts(&mut self) {
         let (mut cuts, mut bytes) = (Vec::new(), 0);
-        while let Some(cut) = self.cutter.next_cut() {
+        while let Some(cut) = self.next_cut() {
             if bytes >= self.parcel_limit() {
-                let news = News {
-                    counts: std::mem::take(&mut self.news.counts),
-                    ..News::default()
-                };
-                self.send(std::mem::take(&mut cuts), std::mem::take(&mut bytes), news)
+                self.send(std::mem::take(&mut cuts), std::mem::take(&mut bytes))
                     .await;
             }
             bytes += self.size_of(&cut);
             cuts.push(cut);
         }
-        let news = News {
-            left_over: self.cutter.rows_left_over(),
-            ..std::mem::take(&mut self.news)
-        };
-        self.send(cuts, bytes, news).await;
+        let waiting = self.cutter.first_waiting().filter(|_| !self.is_at_head);
+        let passed = waiting.map_or(self.planned_to, |planned| planned.block.first);
+        self.errand.trail.lock().pass(passed, self.is_at_head);
+        self.left_out.left_over = self.cutter.rows_left_over() as u64;
+        // Heartbeats alone must not fill the budget while the trainer is busy.
+        if !cuts.is_empty() || self.left_out != LeftOut::default() {
+            self.send(cuts, bytes).await;
+        }
     }
 
-    async fn send(&self, cuts: Vec<Cut<Arc<Planned>>>, bytes: u64, news: News) {
-        let budget = self.budget.charge(bytes.max(PARCEL_BYTES)).await;
-        let fetching =
-            AbortOnDropHandle::new(tokio::spawn(fetch::fetch(self.connection.clone(), cuts)));
+    fn next_cut(&mut self) -> Option<Cut<Arc<Planned>>> {
+        let first = self.cutter.first_waiting();
+        let origin = first.map(|planned| Origin::from(&planned.block));
+        let cut = self.cutter.next_cut()?;
+        if let (Cut::Step { .. }, Some(origin)) = (&cut, origin) {
+            self.errand.trail.lock().cut_step(origin, Instant::now());
+        }
+        Some(cut)
+    }
+
+    async fn send(&mut self, cuts: Vec<Cut<Arc<Planned>>>, bytes: u64) {
+        let charged = bytes.max(PARCEL_BYTES);
+        let bytes = if cuts.is_empty() { 0 } else { charged };
+        let hold = Hold {
+            bytes,
+            _charge: self.budget.charge(charged).await,
+        };
+        let (connection, trail) = (self.connection.clone(), self.errand.trail.clone());
+        let fetching = tokio::spawn(async move {
+            let fetched = fetch::fetch(connection, cuts).await?;
+            trail.lock().buffered_bytes += bytes;
+            Ok(fetched)
+        });
         // The loader ends this task when it drops the receiver.
         let _ = self.parcels.send(Parcel {
-            fetching,
-            news,
-            budget,
+            fetching: AbortOnDropHandle::new(fetching),
+            left_out: std::mem::take(&mut self.left_out),
+            hold,
         });
     }
 
@@ -238,21 +319,10 @@ impl Feed {
         });
         // In process, a piece keeps the other ranks' rows of its block alive too.
         let ranks = if self.connection.engine.is_some() {
-            self.shape.world_size
+            self.errand.shape.world_size
         } else {
             1
         };
         (own.sum::<u64>() * ranks as u64).max(STEP_BYTES)
     }
-}
-
-/// The block in which a stretch from `edge` begins.
-pub async fn locate(connection: &Connection, edge: Edge) -> Result<LocateReply, LoaderError> {
-    let target = Some(match edge {
-        Edge::At(position) | Edge::After(position) => Target::Position(position.0),
-        Edge::Since(time) => Target::Time(time.0),
-    });
-    connection
-        .ask_master(|mut master| async move { master.locate(LocateRequest { target }).await })
-        .await
 }

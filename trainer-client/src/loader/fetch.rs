@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt};
 use headrace_proto::v1::{FetchRequest, Slice, Split};
 use headrace_table::{Block, BlockId, Position};
 use headrace_transform::Tensors;
 
-use super::LoaderError;
 use super::connection::Connection;
 use super::cutter::Cut;
+use super::stalls::Causes;
 use super::stretch::Stretch;
+use super::{Bottleneck, LoaderError};
 
 /// A step can span hundreds of small blocks.
 const BLOCKS_AT_ONCE: usize = 16;
@@ -25,6 +26,8 @@ pub struct Planned {
     pub block: Block,
     pub block_json: String,
     pub worker: String,
+    /// Of workers' time, when it was planned.
+    pub storage_share: f64,
 }
 
 pub enum Ready {
@@ -35,11 +38,12 @@ pub enum Ready {
     Idle,
 }
 
-#[derive(Default)]
 pub struct Fetched {
     pub cuts: Vec<Ready>,
     /// The tensors of each block that gave rows.
     pub tensors: BTreeMap<BlockId, Arc<Tensors>>,
+    /// What the slowest request took its time over.
+    pub causes: Option<Causes>,
 }
 
 /// What is wanted of one block.
@@ -54,6 +58,8 @@ struct Delivery {
     tensors: Option<Arc<Tensors>>,
     slices: std::vec::IntoIter<Range<usize>>,
     positions: std::vec::IntoIter<u64>,
+    time: Duration,
+    causes: Causes,
 }
 
 /// Two stretches of a replay can share a block.
@@ -88,12 +94,15 @@ pub async fn fetch(
     let cuts = cuts.ok_or_else(|| {
         LoaderError::Failed("a worker sent fewer rows than were asked for".into())
     })?;
+    let slowest = deliveries.values().max_by_key(|delivery| delivery.time);
+    let causes = slowest.map(|delivery| delivery.causes);
     let tensors = deliveries
         .into_iter()
         .filter_map(|((block, _), delivery)| Some((block, delivery.tensors?)));
     Ok(Fetched {
         cuts,
         tensors: tensors.collect(),
+        causes,
     })
 }
 
@@ -156,7 +165,7 @@ async fn deliver(connection: &Connection, order: Order) -> Result<Delivery, Load
         slices,
         probes,
     } = order;
-    let obstacle = connection.waits.obstacle();
+    let (obstacle, began) = (connection.waits.obstacle(), Instant::now());
     let result = loop {
         match engine
             .result(
@@ -166,7 +175,9 @@ async fn deliver(connection: &Connection, order: Order) -> Result<Delivery, Load
             )
             .await
         {
-            Err(error) if error.is_retryable() => obstacle.set(error.to_string()),
+            Err(error) if error.is_retryable() => {
+                obstacle.set(Bottleneck::Storage, error.to_string())
+            }
             outcome => break outcome?,
         }
         tokio::time::sleep(STORE_RETRY_PAUSE).await;
@@ -179,6 +190,8 @@ async fn deliver(connection: &Connection, order: Order) -> Result<Delivery, Load
         tensors: tensors.cloned().map(Arc::new),
         slices: slices.into_iter(),
         positions: result.positions_of(&probes)?.into_iter(),
+        time: began.elapsed(),
+        causes: Causes::of_workers(1.0, 0.0, planned.storage_share),
     })
 }
 
@@ -212,11 +225,17 @@ async fn deliver_remotely(connection: &Connection, order: Order) -> Result<Deliv
         slices: wanted,
         probes,
     };
-    let holder = Some(planned.worker.clone());
+    let (holder, began) = (Some(planned.worker.clone()), Instant::now());
     let reply = connection.ask_worker(planned.block.id, holder, |mut worker| async move {
         worker.fetch(request.clone()).await
     });
-    let reply = reply.await?;
+    let (reply, time) = (reply.await?, began.elapsed());
+    let in_transit = time.as_secs_f64() - reply.read_seconds - reply.compute_seconds;
+    let causes = Causes::weighed(&[
+        (Bottleneck::Network, in_transit),
+        (Bottleneck::Storage, reply.read_seconds),
+        (Bottleneck::WorkerCpu, reply.compute_seconds),
+    ]);
     let tensors = match received.is_empty() {
         true => None,
         false => Some(Arc::new(Tensors::decode(job.plan.layout(), reply.tensors)?)),
@@ -225,5 +244,7 @@ async fn deliver_remotely(connection: &Connection, order: Order) -> Result<Deliv
         tensors,
         slices: received.into_iter(),
         positions: reply.positions.into_iter(),
+        time,
+        causes,
     })
 }

@@ -4,14 +4,15 @@
 
 use std::sync::Arc;
 
+use headrace_table::BlockId;
 use tokio::sync::mpsc;
+use tokio::sync::mpsc::error::TryRecvError;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::assembler::{Assembled, Assembler, Item};
 use super::connection::Connection;
-use super::cutter::Shape;
-use super::feed::{Feed, News};
-use super::presence::Presence;
+use super::feed::{Errand, Feed, LeftOut};
+use super::presence::SharedTrail;
 use super::stretch::Stretch;
 use super::{LoaderError, LoaderStats, Notice};
 
@@ -19,11 +20,43 @@ pub enum Arrival {
     Step(Box<Assembled>),
     Idle,
     End,
+    Failed(LoaderError),
+}
+
+/// A loader's counts, and how far into the stream they reach.
+#[derive(Default)]
+pub struct Tally {
+    pub stats: LoaderStats,
+    left_out_from: BlockId,
+    replaced_from: BlockId,
+}
+
+impl Tally {
+    /// The first block whose rows left out have not been counted.
+    pub fn uncounted(&self) -> BlockId {
+        self.left_out_from
+    }
+
+    /// After a resume, whatever is read counts.
+    pub fn count_every_block(&mut self) {
+        (self.left_out_from, self.replaced_from) = Default::default();
+    }
+
+    fn count(&mut self, left_out: &LeftOut) {
+        self.stats.filtered += left_out.filtered;
+        self.stats.unlabelled += left_out.unlabelled;
+        self.stats.sampled_out += left_out.sampled_out;
+        self.stats.erased += left_out.erased;
+        if let Some(block) = left_out.last_block {
+            self.left_out_from = BlockId(block.0 + 1);
+        }
+    }
 }
 
 /// Dropping it stops the assembler, which stops the feed.
 pub struct Inbox {
     connection: Arc<Connection>,
+    trail: SharedTrail,
     items: mpsc::UnboundedReceiver<Item>,
     ended: Option<Result<(), LoaderError>>,
 }
@@ -31,53 +64,81 @@ pub struct Inbox {
 impl Inbox {
     pub fn start(
         connection: Arc<Connection>,
-        reader_id: String,
-        shape: Shape,
+        errand: Errand,
         stretches: Vec<Stretch>,
+        tally: &Tally,
     ) -> Result<Self, LoaderError> {
         let (parcel_sender, parcels) = mpsc::unbounded_channel();
         let (item_sender, items) = mpsc::unbounded_channel();
-        let feed = Feed::new(connection.clone(), reader_id, shape, parcel_sender);
+        let trail = errand.trail.clone();
+        let feed = Feed::new(connection.clone(), errand, parcel_sender);
         let feed = AbortOnDropHandle::new(tokio::spawn(feed.run(stretches)));
-        let assembler = Assembler::new(connection.engine.clone(), item_sender);
+        let assembler = Assembler::new(connection.clone(), tally.replaced_from, item_sender);
         std::thread::Builder::new()
             .name("headrace-batches".into())
             .spawn(move || assembler.run(parcels, async { feed.await? }))
             .map_err(|error| LoaderError::Failed(format!("cannot start a thread: {error}")))?;
         Ok(Self {
             connection,
+            trail,
             items,
             ended: None,
         })
     }
 
-    pub async fn next(
-        &mut self,
-        stats: &mut LoaderStats,
-        presence: &Presence,
-    ) -> Result<Arrival, LoaderError> {
+    /// What has arrived already, if anything has.
+    pub fn try_next(&mut self, tally: &mut Tally) -> Option<Arrival> {
         loop {
-            if let Some(outcome) = &self.ended {
-                return outcome.clone().map(|()| Arrival::End);
+            if let Some(outcome) = self.ended.clone() {
+                return Some(outcome.map_or_else(Arrival::Failed, |()| Arrival::End));
             }
-            match self.items.recv().await {
-                Some(Item::Step(step)) => return Ok(Arrival::Step(step)),
-                Some(Item::Idle) => return Ok(Arrival::Idle),
-                Some(Item::Counts { left_out, replaced }) => {
-                    stats.filtered += left_out.filtered;
-                    stats.unlabelled += left_out.unlabelled;
-                    stats.sampled_out += left_out.sampled_out;
-                    self.count_replaced(replaced, stats);
-                }
-                Some(Item::Passed { news, .. }) => self.pass(&news, stats, presence),
-                Some(Item::End(outcome)) => self.ended = Some(outcome),
-                None => {
-                    let crashed =
-                        "the loader crashed while making a batch; please report this as a bug";
-                    self.ended = Some(Err(LoaderError::Failed(crashed.into())));
-                }
+            let item = match self.items.try_recv() {
+                Err(TryRecvError::Empty) => return None,
+                item => item.ok(),
+            };
+            if let Some(arrival) = self.open(item, tally) {
+                return Some(arrival);
             }
         }
+    }
+
+    pub async fn next(&mut self, tally: &mut Tally) -> Arrival {
+        loop {
+            if let Some(arrival) = self.try_next(tally) {
+                return arrival;
+            }
+            let item = self.items.recv().await;
+            if let Some(arrival) = self.open(item, tally) {
+                return arrival;
+            }
+        }
+    }
+
+    fn open(&mut self, item: Option<Item>, tally: &mut Tally) -> Option<Arrival> {
+        match item {
+            Some(Item::Step(step)) => return Some(Arrival::Step(step)),
+            Some(Item::Idle) => return Some(Arrival::Idle),
+            Some(Item::Counts {
+                left_out,
+                replaced,
+                uncounted,
+            }) => {
+                tally.count(&left_out);
+                tally.replaced_from = uncounted;
+                self.count_replaced(replaced, &mut tally.stats);
+            }
+            Some(Item::Passed { left_over, hold }) => {
+                self.trail.lock().buffered_bytes -= hold.bytes;
+                self.count_left_over(left_over, &mut tally.stats);
+            }
+            Some(Item::End(outcome)) => self.ended = Some(outcome),
+            None => {
+                let crashed =
+                    "the loader crashed while making a batch; please report this as a bug";
+                self.ended = Some(Err(LoaderError::Failed(crashed.into())));
+            }
+        }
+        None
     }
 
     fn count_replaced(&self, replaced: Vec<(String, u64)>, stats: &mut LoaderStats) {
@@ -92,15 +153,11 @@ impl Inbox {
         }
     }
 
-    fn pass(&self, news: &News, stats: &mut LoaderStats, presence: &Presence) {
-        if let Some(passed) = news.passed {
-            presence.move_to(passed);
-        }
-        if news.left_over > 0 {
-            stats.left_over += news.left_over as u64;
+    fn count_left_over(&self, rows: u64, stats: &mut LoaderStats) {
+        if rows > 0 {
+            stats.left_over += rows;
             self.warn(format!(
-                "the run's last rows ({}) were too few for every rank to have one; they stay ahead of the cursor",
-                news.left_over
+                "the run's last rows ({rows}) were too few for every rank to have one; they stay ahead of the cursor"
             ));
         }
     }

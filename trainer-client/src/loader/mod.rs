@@ -15,19 +15,22 @@ mod error;
 mod feed;
 mod fetch;
 mod inbox;
+mod locate;
 mod marker;
 mod opening;
 mod options;
 mod presence;
+mod stalls;
 mod stretch;
+mod trail;
 mod waits;
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use headrace_master::Leg;
+use headrace_master::{Edge, Leg};
 use headrace_proto::v1::ProgressRequest;
-use headrace_table::Position;
+use headrace_table::Timestamp;
 use headrace_transform::{Batch, Job, Layout};
 use headrace_worker::BoundJob;
 
@@ -36,11 +39,17 @@ use connection::Connection;
 pub use cursor::Cursor;
 use cutter::Shape;
 pub use error::LoaderError;
-use inbox::{Arrival, Inbox};
+use feed::Errand;
+use inbox::{Arrival, Inbox, Tally};
 pub use marker::Marker;
 use opening::Opening;
 pub use options::{Agreement, LoaderOptions, LoaderStats, Notice, RunStart, Source, read_job};
 use presence::Presence;
+use stalls::Activity;
+pub use stalls::{Bottleneck, StallMeter, Stalls};
+
+/// How often a lone rank plans again for one step. Each time takes another erasure of its rows.
+const MAX_REPLANS: u32 = 16;
 
 /// What a loader has for its trainer. Every rank gets the same sequence of these.
 #[derive(Debug)]
@@ -71,7 +80,10 @@ pub struct Loader {
     resumed_from: Option<Cursor>,
     /// Made by the first call of `next`, since a resume may come before it.
     inbox: Option<Inbox>,
-    stats: LoaderStats,
+    tally: Tally,
+    /// Rows committed up to this time are not waited for: the run's start, or its last step.
+    settled: Timestamp,
+    replans: u32,
 }
 
 impl Loader {
@@ -107,7 +119,7 @@ impl Loader {
         opening: Opening,
         options: LoaderOptions,
     ) -> Result<Self, LoaderError> {
-        let first = &opening.stretches[0];
+        let (first, last) = (&opening.stretches[0], opening.stretches.last());
         let progress = ProgressRequest {
             member: Some(opening.member.clone()),
             head_json: opening
@@ -116,17 +128,22 @@ impl Loader {
             job_name: first.job.job.name.clone(),
             position: opening.first_position.0,
             freshness_sla_seconds: first.job.job.freshness_sla.map(|sla| sla.0.as_secs_f64()),
+            end_position: last.and_then(|last| Some(last.end_position?.0)),
+            end_time: last.and_then(|last| Some(last.end_time?.0)),
+            run: opening.run(),
             ..ProgressRequest::default()
         };
         Ok(Self {
-            presence: Presence::start(&connection, progress),
+            presence: Presence::start(connection.clone(), progress),
             cursor: first.start.clone(),
+            settled: opening.head.time,
             connection,
             options,
             opening,
             resumed_from: None,
             inbox: None,
-            stats: LoaderStats::default(),
+            tally: Tally::default(),
+            replans: 0,
         })
     }
 
@@ -146,7 +163,12 @@ impl Loader {
     }
 
     pub fn stats(&self) -> &LoaderStats {
-        &self.stats
+        &self.tally.stats
+    }
+
+    /// Tells how much the trainer waits, and for what.
+    pub fn stall_meter(&self) -> StallMeter {
+        self.connection.waits.stalls.clone()
     }
 
     /// Goes on from the row after `cursor`, whatever the world size and batch size were. The job's
@@ -154,53 +176,48 @@ impl Loader {
     pub fn resume(&mut self, cursor: Cursor) -> Result<(), LoaderError> {
         let stretch = &self.opening.stretches[self.stretch_of(&cursor)?];
         cursor.check(&stretch.job, self.options.allow_feature_changes)?;
-        if let Some(position) = cursor.position() {
-            self.presence.move_to(Position(position.saturating_add(1)));
-        }
         self.resumed_from = Some(cursor.clone());
-        (self.cursor, self.inbox) = (cursor, None);
+        (self.cursor, self.settled) = (cursor, self.opening.head.time);
+        self.tally.count_every_block();
+        self.drop_feed();
         Ok(())
     }
 
     /// Waits for the next step. Cancelling the wait loses nothing.
     pub async fn next(&mut self) -> Result<Next, LoaderError> {
+        loop {
+            if let Some(next) = self.try_next()? {
+                return Ok(next);
+            }
+            let Some(inbox) = &mut self.inbox else {
+                continue;
+            };
+            let waits = &self.connection.waits;
+            let arrival = {
+                let _even_if_cancelled = BackToTraining(&waits.stalls);
+                let arriving = async { Ok(inbox.next(&mut self.tally).await) };
+                waits.limit(arriving).await?
+            };
+            if let Some(next) = self.take(arrival)? {
+                return Ok(next);
+            }
+        }
+    }
+
+    /// What [`next`](Self::next) would give at once, if anything. If there is nothing, the trainer
+    /// counts as stalled until it does get a step.
+    pub fn try_next(&mut self) -> Result<Option<Next>, LoaderError> {
         let inbox = match self.inbox.take() {
             Some(inbox) => inbox,
             None => self.start_feed()?,
         };
-        let (inbox, began) = (self.inbox.insert(inbox), Instant::now());
-        let ready = self
-            .connection
-            .waits
-            .limit(inbox.next(&mut self.stats, &self.presence))
-            .await;
-        self.stats.waited_seconds += began.elapsed().as_secs_f64();
-        let Assembled {
-            batch,
-            last,
-            planned,
-            ..
-        } = match ready? {
-            Arrival::Step(step) => *step,
-            Arrival::Idle => return Ok(Next::Idle),
-            Arrival::End => {
-                self.presence.reach_end();
-                return Ok(Next::End);
+        match self.inbox.insert(inbox).try_next(&mut self.tally) {
+            Some(arrival) => self.take(arrival),
+            None => {
+                self.connection.waits.stalls.trainer_is(Activity::Waiting);
+                Ok(None)
             }
-        };
-        let layout = planned.stretch.job.plan.layout().clone();
-        self.cursor.advance(&planned.stretch, last);
-        self.presence.move_to(match self.cursor.shuffle_seed {
-            Some(_) => planned.block.first,
-            None => Position(last.0 + 1),
-        });
-        self.stats.steps += 1;
-        self.stats.rows += batch.rows as u64;
-        Ok(Next::Step(Step {
-            batch,
-            layout,
-            cursor: self.cursor.clone(),
-        }))
+        }
     }
 
     /// Records under `name` the rows that lead up to `cursor`, across every resume.
@@ -220,7 +237,73 @@ impl Loader {
     /// Tells the master that this rank has gone, and waits briefly for it to hear.
     pub async fn close(self) {
         drop(self.inbox);
+        self.connection.waits.stalls.trainer_is(Activity::Absent);
         self.presence.leave().await;
+    }
+
+    fn take(&mut self, arrival: Arrival) -> Result<Option<Next>, LoaderError> {
+        self.connection.waits.stalls.trainer_is(match arrival {
+            Arrival::End => Activity::Absent,
+            _ => Activity::Training,
+        });
+        match arrival {
+            Arrival::Step(step) => Ok(Some(Next::Step(self.step(*step)))),
+            Arrival::Idle => Ok(Some(Next::Idle)),
+            Arrival::End => {
+                self.presence.trail.lock().is_finished = true;
+                Ok(Some(Next::End))
+            }
+            Arrival::Failed(LoaderError::Erased(cause)) => self.replan(&cause).map(|()| None),
+            Arrival::Failed(error) => Err(error),
+        }
+    }
+
+    fn step(&mut self, assembled: Assembled) -> Step {
+        let Assembled {
+            batch,
+            last,
+            planned,
+            ..
+        } = assembled;
+        self.cursor.advance(&planned.stretch, last);
+        let needed = planned.stretch.needed_after(last);
+        (self.presence.trail.lock()).yield_step(needed, batch.rows, Instant::now());
+        self.tally.stats.steps += 1;
+        self.tally.stats.rows += batch.rows as u64;
+        (self.settled, self.replans) = (self.settled.max(planned.block.commit_time), 0);
+        Step {
+            batch,
+            layout: planned.stretch.job.plan.layout().clone(),
+            cursor: self.cursor.clone(),
+        }
+    }
+
+    /// An erasure has undone the steps that were cut ahead. A lone rank can cut them afresh, but
+    /// among several, another may have taken its share of them already.
+    fn replan(&mut self, cause: &str) -> Result<(), LoaderError> {
+        if self.options.world_size > 1 {
+            return Err(LoaderError::Erased(format!(
+                "an erasure would put the ranks out of step ({cause}); make a new Loader on every \
+                 rank, and resume them all from one cursor"
+            )));
+        }
+        if self.replans == MAX_REPLANS {
+            return Err(LoaderError::Erased(format!(
+                "the plan keeps naming erased rows ({cause}); make a new Loader and resume from the cursor"
+            )));
+        }
+        self.replans += 1;
+        self.drop_feed();
+        Ok(())
+    }
+
+    fn drop_feed(&mut self) {
+        self.inbox = None;
+        self.presence.restart_at(match self.cursor.next_edge() {
+            Edge::At(position) => position,
+            Edge::After(last) => self.opening.stretches[0].needed_after(last),
+            Edge::Since(_) => self.opening.first_position,
+        });
     }
 
     fn job(&self) -> &BoundJob {
@@ -257,9 +340,25 @@ impl Loader {
             batch_size: job.batch_size,
             max_wait: job.max_wait.map(|wait| wait.0),
             idle_after: self.options.idle_after,
-            began: self.opening.head.time,
+            began: self.settled,
         };
-        let reader_id = self.opening.member.reader_id.clone();
-        Inbox::start(self.connection.clone(), reader_id, shape, stretches)
+        let errand = Errand {
+            reader_id: self.opening.member.reader_id.clone(),
+            run: self.opening.run(),
+            revision: self.opening.head.revision,
+            shape,
+            uncounted: self.tally.uncounted(),
+            trail: self.presence.trail.clone(),
+        };
+        Inbox::start(self.connection.clone(), errand, stretches, &self.tally)
+    }
+}
+
+/// Ends a wait, however it ends.
+struct BackToTraining<'a>(&'a StallMeter);
+
+impl Drop for BackToTraining<'_> {
+    fn drop(&mut self) {
+        self.0.trainer_is(Activity::Training);
     }
 }

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use headrace_master::{Edge, Leg, Mark};
+use headrace_master::{Leg, Mark};
+use headrace_proto::v1::locate_request::Target;
 use headrace_proto::v1::{AttachRequest, GetMarkRequest, RecallJobRequest, RunMember};
 use headrace_table::{BlockId, Head, Position, Schema};
 use headrace_transform::{Bound, Job};
 use headrace_worker::BoundJob;
 
 use super::connection::Connection;
-use super::feed::locate;
+use super::locate::{locate, locate_start};
 use super::stretch::Stretch;
 use super::{Agreement, LoaderError, LoaderOptions};
 
@@ -32,30 +33,23 @@ impl Opening {
         options: &LoaderOptions,
     ) -> Result<Self, LoaderError> {
         let member = member(&job.to_json(), options)?;
-        let needs_agreeing =
-            options.world_size > 1 && matches!(options.agreement, Agreement::ByMaster { .. });
-        let is_pinned = needs_agreeing && connection.engine.is_none();
-        let request = AttachRequest {
-            member: is_pinned.then(|| member.clone()),
-            head_json: match options.agreement {
-                Agreement::Follow(start) => Some(serde_json::to_string(&start)?),
-                _ => None,
-            },
-        };
-        let (table_id, head, schema) = attach(connection, &request).await?;
-        if needs_agreeing && !is_pinned {
+        let is_pinned = is_agreed_by_master(options) && connection.engine.is_none();
+        let (table_id, head, schema) = attach(connection, &member, is_pinned, options).await?;
+        if is_agreed_by_master(options) && !is_pinned {
             check_independent_of_head(&job, head, options)?;
         }
         let stretch = Stretch::of_job(Arc::new(BoundJob::bind(job, &table_id, schema)?), head);
         // Later boundaries are checked when the stream reaches them.
         for (_, position) in stretch
             .boundaries()
-            .filter(|&(_, position)| position < head.next_position)
+            .filter(|(_, position)| (head.oldest_position..head.next_position).contains(position))
         {
-            let first = locate(connection, Edge::At(position)).await?.first_position;
+            let first = locate(connection, Target::Position(position.0))
+                .await?
+                .first_position;
             stretch.check_boundaries(Position(first)..Position(position.0 + 1))?;
         }
-        let first_position = Position(locate(connection, stretch.from()).await?.first_position);
+        let first_position = first_position(connection, &stretch, head).await?;
         Ok(Self {
             head,
             member,
@@ -73,7 +67,8 @@ impl Opening {
         options: &LoaderOptions,
     ) -> Result<Self, LoaderError> {
         let member = member(name, options)?;
-        let (table_id, head, _) = attach(connection, &AttachRequest::default()).await?;
+        let is_pinned = is_agreed_by_master(options) && connection.engine.is_none();
+        let (table_id, head, _) = attach(connection, &member, is_pinned, options).await?;
         let reply = connection.ask_master(|mut master| async move {
             master
                 .get_mark(GetMarkRequest {
@@ -111,15 +106,23 @@ impl Opening {
                 "the mark {name:?} was made before any row was read, so there is nothing to replay"
             ))
         })?;
-        let first_position = Position(locate(connection, first.from()).await?.first_position);
+        let first_position = first_position(connection, first, head).await?;
         Ok(Self {
             head,
             member,
-            is_pinned: false,
+            is_pinned,
             stretches,
             first_position,
             is_replay: true,
         })
+    }
+
+    /// A name that the run's ranks share, and no run that began at another commit. A lone rank has none.
+    pub fn run(&self) -> String {
+        match self.member.world_size {
+            1 => String::new(),
+            _ => format!("{}-{}", self.member.run_key, self.head.commit),
+        }
     }
 }
 
@@ -148,10 +151,35 @@ fn member(run: &str, options: &LoaderOptions) -> Result<RunMember, LoaderError> 
     })
 }
 
+fn is_agreed_by_master(options: &LoaderOptions) -> bool {
+    options.world_size > 1 && matches!(options.agreement, Agreement::ByMaster { .. })
+}
+
+/// A start that has expired is no error yet, since a resume would ignore it.
+async fn first_position(
+    connection: &Connection,
+    stretch: &Stretch,
+    head: Head,
+) -> Result<Position, LoaderError> {
+    match locate_start(connection, stretch).await {
+        Err(LoaderError::Expired(_)) => Ok(head.oldest_position),
+        first => Ok(Position(first?.first_position)),
+    }
+}
+
 async fn attach(
     connection: &Connection,
-    request: &AttachRequest,
+    member: &RunMember,
+    is_pinned: bool,
+    options: &LoaderOptions,
 ) -> Result<(String, Head, Arc<Schema>), LoaderError> {
+    let request = &AttachRequest {
+        member: is_pinned.then(|| member.clone()),
+        head_json: match options.agreement {
+            Agreement::Follow(start) => Some(serde_json::to_string(&start)?),
+            _ => None,
+        },
+    };
     let reply = connection
         .ask_master(|mut master| async move { master.attach(request.clone()).await })
         .await?;

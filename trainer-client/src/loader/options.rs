@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use headrace_proto::Credentials;
 use headrace_table::Head;
 use headrace_transform::Job;
 use serde::{Deserialize, Serialize};
@@ -43,6 +44,8 @@ pub struct LoaderOptions {
     pub memory: Option<u64>,
     /// Threads for in-process work. By default `[worker].threads`.
     pub threads: Option<NonZero<usize>>,
+    /// For a service. By default from `HEADRACE_TOKEN` and `HEADRACE_CA_FILE`.
+    pub credentials: Option<Credentials>,
     /// Called with what the user should know. By default, a `tracing` warning.
     pub on_notice: Arc<dyn Fn(Notice) + Send + Sync>,
 }
@@ -58,6 +61,7 @@ impl Default for LoaderOptions {
             allow_feature_changes: false,
             memory: None,
             threads: None,
+            credentials: None,
             on_notice: Arc::new(|notice| tracing::warn!("{notice}")),
         }
     }
@@ -107,10 +111,10 @@ pub struct LoaderStats {
     pub filtered: u64,
     pub unlabelled: u64,
     pub sampled_out: u64,
+    /// Rows that had been erased from the table.
+    pub erased: u64,
     /// By feature: dense values that were NaN or infinite, in blocks that this rank took rows from.
     pub replaced: std::collections::BTreeMap<String, u64>,
     /// Rows at the end of the run that were too few for every rank to have one.
     pub left_over: u64,
-    /// Time spent in `next`, waiting for rows.
-    pub waited_seconds: f64,
 }

@@ -29,7 +29,7 @@ pub struct Stretch {
 impl Stretch {
     pub fn of_job(job: Arc<BoundJob>, head: Head) -> Self {
         let edge = |bound| match bound {
-            Bound::Earliest => Edge::At(Position(0)),
+            Bound::Earliest => Edge::At(head.oldest_position),
             Bound::Latest => Edge::At(head.next_position),
             Bound::Position(position) => Edge::At(Position(position)),
             Bound::Time(time) => Edge::Since(Timestamp(time)),
@@ -63,6 +63,15 @@ impl Stretch {
 
     pub fn from(&self) -> Edge {
         self.start.next_edge()
+    }
+
+    /// A position in the first block that is needed once `last` has been read. Under a shuffle, rows
+    /// of its own block may follow it.
+    pub fn needed_after(&self, last: Position) -> Position {
+        match self.job.job.shuffle_seed {
+            Some(_) => last,
+            None => Position(last.0.saturating_add(1)),
+        }
     }
 
     pub fn resume_at(&mut self, edge: Edge) {

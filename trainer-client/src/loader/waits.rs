@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::{LoaderError, LoaderOptions, Notice};
+use super::{Bottleneck, LoaderError, LoaderOptions, Notice, StallMeter};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const FIRST_NOTICE: Duration = Duration::from_secs(2);
@@ -19,6 +19,7 @@ const NOTICE_INTERVAL: Duration = Duration::from_secs(30);
 pub struct Waits {
     timeout: Option<Duration>,
     pub notify: Arc<dyn Fn(Notice) + Send + Sync>,
+    pub stalls: StallMeter,
     obstacles: Mutex<BTreeMap<u64, (Instant, String)>>,
     next_id: AtomicU64,
 }
@@ -34,6 +35,7 @@ impl Waits {
         Self {
             timeout: options.timeout,
             notify: options.on_notice.clone(),
+            stalls: StallMeter::new(),
             obstacles: Mutex::default(),
             next_id: AtomicU64::new(0),
         }
@@ -80,7 +82,8 @@ impl Waits {
 
 impl Obstacle<'_> {
     /// Names the cause. The clock keeps running from the first one.
-    pub fn set(&self, cause: String) {
+    pub fn set(&self, bottleneck: Bottleneck, cause: String) {
+        self.waits.stalls.blame_all(bottleneck);
         let mut obstacles = self.waits.obstacles.lock();
         obstacles
             .entry(self.id)

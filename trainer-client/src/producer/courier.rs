@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use headrace_proto::cause_of;
 use headrace_proto::v1::ingest_client::IngestClient;
 use headrace_proto::v1::send_request::{Identity, Payload};
 use headrace_proto::v1::{ProducerSequence, RowKind, SendReply, SendRequest};
+use headrace_proto::{Link, cause_of};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
 use tonic::Status;
-use tonic::transport::Channel;
 use uuid::Uuid;
 
 use super::ledger::Ledger;
 use super::rows::{Piece, REQUEST_BYTES, REQUEST_ROWS};
+use crate::access::is_denial;
 
 /// Pings find a dead node sooner. This is for one that is alive but stuck on its disk.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -32,17 +32,19 @@ pub(super) struct Parcel {
 
 pub(super) struct Courier {
     id: String,
-    nodes: Vec<(String, IngestClient<Channel>)>,
+    nodes: Vec<(String, IngestClient<Link>)>,
     next_event_sequence: u64,
     next_outcome_sequence: u64,
     ledger: Arc<Mutex<Ledger>>,
+    answered: watch::Sender<u64>,
 }
 
 impl Courier {
     pub fn new(
         id: String,
-        nodes: Vec<(String, IngestClient<Channel>)>,
+        nodes: Vec<(String, IngestClient<Link>)>,
         ledger: &Arc<Mutex<Ledger>>,
+        answered: watch::Sender<u64>,
     ) -> Self {
         // A restarted producer with a stable id must not reuse its last run's numbers, nor the
         // small ones that a caller may choose. The low half of a UUID has 62 random bits.
@@ -53,14 +55,11 @@ impl Courier {
             next_event_sequence: first,
             next_outcome_sequence: first,
             ledger: Arc::clone(ledger),
+            answered,
         }
     }
 
-    pub async fn run(
-        mut self,
-        mut queue: mpsc::UnboundedReceiver<Parcel>,
-        answered: watch::Sender<u64>,
-    ) {
+    pub async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Parcel>) {
         let mut left_over = None;
         loop {
             let first = match left_over.take() {
@@ -73,7 +72,7 @@ impl Courier {
             self.send(&parcels).await;
             let count = parcels.len() as u64;
             drop(parcels);
-            answered.send_modify(|answered| *answered += count);
+            self.answered.send_modify(|answered| *answered += count);
         }
     }
 
@@ -153,6 +152,7 @@ impl Courier {
     async fn deliver(&mut self, parcels: &[Parcel]) -> Result<SendReply, String> {
         let (request, mut pause) = (self.request(parcels), FIRST_PAUSE);
         loop {
+            let mut denial = None;
             for _ in 0..self.nodes.len() {
                 let (address, client) = &mut self.nodes[0];
                 let attempt = tokio::time::timeout(ATTEMPT_TIMEOUT, client.send(request.clone()));
@@ -167,8 +167,18 @@ impl Courier {
                 if status.code() == tonic::Code::InvalidArgument {
                     return Err(cause);
                 }
+                if is_denial(&status) {
+                    denial = Some(cause.clone());
+                }
                 self.ledger.lock().failed(cause);
                 self.nodes.rotate_left(1);
+            }
+            // Callers hear at once, but the rows stay: the node's list of tokens may yet change.
+            let is_denied = denial.is_some();
+            self.ledger.lock().denial = denial;
+            if is_denied {
+                self.answered.send_modify(|_| {});
+                pause = LONGEST_PAUSE;
             }
             tokio::time::sleep(pause).await;
             pause = LONGEST_PAUSE.min(2 * pause);

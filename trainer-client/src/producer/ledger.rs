@@ -56,6 +56,8 @@ pub(super) struct Ledger {
     rows: u64,
     refusal: Option<(u64, String)>,
     last_failure: Option<String>,
+    /// Why the nodes refuse the credentials, until one takes a request.
+    pub denial: Option<String>,
 }
 
 impl Ledger {
@@ -79,7 +81,7 @@ impl Ledger {
 
     pub fn answered(&mut self, first_row: u64, rows: u64, answer: Result<SendReply, String>) {
         self.stats.queued -= rows;
-        self.last_failure = None;
+        (self.last_failure, self.denial) = (None, None);
         let reply = match answer {
             Ok(reply) => reply,
             Err(reason) => {
@@ -108,6 +110,15 @@ impl Ledger {
         self.refusal.take().map_or(Ok(()), |(rows, reason)| {
             Err(ProducerError::Invalid(format!(
                 "{rows} rows were refused and not kept: {reason}"
+            )))
+        })
+    }
+
+    pub fn check_access(&self) -> Result<(), ProducerError> {
+        self.denial.as_ref().map_or(Ok(()), |cause| {
+            Err(ProducerError::Invalid(format!(
+                "{} rows are queued and have not been kept: {cause}",
+                self.stats.queued
             )))
         })
     }

@@ -11,6 +11,7 @@ mod rows;
 use std::sync::Arc;
 use std::time::Duration;
 
+use headrace_proto::Credentials;
 use headrace_proto::v1::ingest_client::IngestClient;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
@@ -21,6 +22,7 @@ use self::courier::{Courier, Parcel};
 use self::ledger::Ledger;
 pub use self::ledger::{ProducerStats, Receipt, RejectedRow};
 pub use self::rows::Rows;
+use crate::access::credentials_or_default;
 
 const MAX_ID_BYTES: usize = 256;
 const MAX_REQUEST_BYTES: usize = 64 << 20;
@@ -28,8 +30,9 @@ const MAX_REQUEST_BYTES: usize = 64 << 20;
 const PIECE_OVERHEAD: usize = 128;
 
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum ProducerError {
-    /// Fix the arguments or the rows.
+    /// Fix the arguments, the rows or the credentials.
     #[error("{0}")]
     Invalid(String),
     /// Queued rows are still being retried, so waiting again may succeed.
@@ -45,6 +48,8 @@ pub struct ProducerOptions {
     pub timeout: Duration,
     /// The most bytes queued. One send that is larger waits for an empty queue.
     pub buffer_bytes: u32,
+    /// By default from `HEADRACE_TOKEN` and `HEADRACE_CA_FILE`.
+    pub credentials: Option<Credentials>,
 }
 
 impl Default for ProducerOptions {
@@ -53,6 +58,7 @@ impl Default for ProducerOptions {
             id: None,
             timeout: Duration::from_secs(60),
             buffer_bytes: 64 << 20,
+            credentials: None,
         }
     }
 }
@@ -75,7 +81,7 @@ pub struct Producer {
     queue: mpsc::UnboundedSender<Parcel>,
     room: Arc<Semaphore>,
     ledger: Arc<Mutex<Ledger>>,
-    /// Counts the pieces that have been answered.
+    /// Counts the pieces that have been answered. It also wakes waiters when the credentials are refused.
     answered: watch::Receiver<u64>,
     _courier: AbortOnDropHandle<()>,
 }
@@ -96,15 +102,22 @@ impl Producer {
         } else if options.buffer_bytes == 0 {
             return Err(invalid("buffer_bytes must be more than 0"));
         }
-        let node = |address: &str| match headrace_proto::channel(address) {
-            Ok(channel) => Ok((address.to_owned(), IngestClient::new(channel))),
+        let credentials = credentials_or_default(&options.credentials)
+            .map_err(|error| invalid(&error.to_string()))?;
+        let node = |address: &str| match credentials.link(address) {
+            Ok(link) => Ok((address.to_owned(), IngestClient::new(link))),
             Err(error) => Err(invalid(&error.to_string())),
         };
         let nodes = addresses.iter().map(|address| node(address.as_ref()));
         let (queue, parcels) = mpsc::unbounded_channel();
         let (answers, answered) = watch::channel(0);
         let ledger = Arc::default();
-        let courier = Courier::new(id.clone(), nodes.collect::<Result<_, _>>()?, &ledger);
+        let courier = Courier::new(
+            id.clone(),
+            nodes.collect::<Result<_, _>>()?,
+            &ledger,
+            answers,
+        );
         Ok(Self {
             id,
             queue,
@@ -112,7 +125,7 @@ impl Producer {
             options,
             ledger,
             answered,
-            _courier: AbortOnDropHandle::new(tokio::spawn(courier.run(parcels, answers))),
+            _courier: AbortOnDropHandle::new(tokio::spawn(courier.run(parcels))),
         })
     }
 
@@ -121,7 +134,7 @@ impl Producer {
     }
 
     /// Queues all of `rows`, once there is room, or none. It also fails, queueing nothing, to
-    /// report that a node has refused an earlier request as a whole.
+    /// report that a node has refused an earlier request as a whole, or the credentials.
     pub async fn send(&self, rows: Rows) -> Result<(), ProducerError> {
         let share = self.share_of(&rows)?;
         self.ledger.lock().take_refusal()?;
@@ -193,6 +206,7 @@ impl Producer {
         let (mut wait, mut answered) = (std::pin::pin!(wait), self.answered.clone());
         answered.mark_unchanged();
         loop {
+            self.ledger.lock().check_access()?;
             tokio::select! {
                 biased;
                 done = &mut wait => return Ok(done),

@@ -87,6 +87,11 @@ impl<B: Clone> Cutter<B> {
         }
     }
 
+    /// The block of the first row that is in no step yet.
+    pub fn first_waiting(&self) -> Option<&B> {
+        self.queue.front().map(|run| &run.block)
+    }
+
     pub fn next_cut(&mut self) -> Option<Cut<B>> {
         let step = self.next_step();
         let is_quiet_through =
