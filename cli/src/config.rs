@@ -51,8 +51,9 @@ impl Config {
         let mut config: Self = parse_config(&read_text(path)?, &origin)?;
         let folder = path.parent().unwrap_or(Path::new(""));
         config.table.resolve(folder);
-        config.server.resolve(folder);
+        config.server.resolve(folder)?;
         config.ingest.resolve(folder);
+        config.worker.resolve(folder);
         if let Some(join) = &mut config.join {
             join.resolve(folder);
         }
@@ -60,6 +61,7 @@ impl Config {
         let event_time = config.table.event_time.as_deref();
         let schema = config.schema();
         schema.validate(event_time).context(origin.clone())?;
+        config.upkeep.check().context(origin.clone())?;
         if let Some(kafka) = &config.kafka {
             kafka.check().context(origin.clone())?;
         }

@@ -1,8 +1,13 @@
 //! Logs go to standard error, as text or as one JSON object a line. `HEADRACE_LOG` filters them.
 
 use std::io::IsTerminal;
+use std::sync::OnceLock;
 
+use headrace_table::Timestamp;
+use serde_json::json;
 use tracing_subscriber::EnvFilter;
+
+static FORMAT: OnceLock<LogFormat> = OnceLock::new();
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum LogFormat {
@@ -12,6 +17,7 @@ pub enum LogFormat {
 
 impl LogFormat {
     pub fn install(self) {
+        FORMAT.get_or_init(|| self);
         let filter = EnvFilter::try_from_env("HEADRACE_LOG").unwrap_or_else(|_| "info".into());
         let logs = tracing_subscriber::fmt()
             .with_env_filter(filter)
@@ -24,21 +30,26 @@ impl LogFormat {
             Self::Json => logs.json().flatten_event(true).init(),
         }
     }
+}
 
-    /// Says why the command failed, whatever the filter lets through.
-    pub fn report(self, error: &anyhow::Error) {
-        let message = format!("{error:#}");
-        match self {
-            Self::Text => eprintln!("error: {message}"),
-            Self::Json => {
-                let line = serde_json::json!({
-                    "timestamp": headrace_table::Timestamp::now().to_string(),
-                    "level": "ERROR",
-                    "message": message,
-                    "target": "headrace",
-                });
-                eprintln!("{line}");
-            }
-        }
+/// Writes a line for scripts to standard output, whatever the filter lets through.
+pub fn announce(message: &str) {
+    match FORMAT.get() {
+        // Containers join the two streams, so this line must parse too.
+        Some(LogFormat::Json) => println!("{}", json_line("INFO", message)),
+        _ => println!("{message}"),
     }
+}
+
+/// Says why the command failed, whatever the filter lets through.
+pub fn report(error: &anyhow::Error) {
+    match FORMAT.get() {
+        Some(LogFormat::Json) => eprintln!("{}", json_line("ERROR", &format!("{error:#}"))),
+        _ => eprintln!("error: {error:#}"),
+    }
+}
+
+fn json_line(level: &str, message: &str) -> serde_json::Value {
+    let timestamp = Timestamp::now().to_string();
+    json!({ "timestamp": timestamp, "level": level, "message": message, "target": "headrace" })
 }

@@ -61,7 +61,7 @@ async fn main() -> ExitCode {
         // The reader of our output, such as `head`, has all that it wants.
         Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            cli.log_format.report(&error);
+            logs::report(&error);
             ExitCode::FAILURE
         }
     }

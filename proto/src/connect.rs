@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Endpoint;
 use tonic::{Code, Status};
 
 /// Room for all the tensors of one block. tonic's default is 4 MiB.
@@ -36,11 +36,6 @@ pub enum ConnectError {
 
     #[error("cannot set up TLS for {address}: {cause}; check HEADRACE_CA_FILE")]
     Tls { address: String, cause: String },
-}
-
-/// A channel with no credentials. Use [`Credentials::link`](crate::Credentials::link).
-pub fn channel(address: &str) -> Result<Channel, ConnectError> {
-    Ok(endpoint(address)?.connect_lazy())
 }
 
 pub(crate) fn endpoint(address: &str) -> Result<Endpoint, ConnectError> {

@@ -5,8 +5,8 @@ mod credentials;
 mod link;
 
 pub use connect::{
-    CONNECTION_WINDOW, ConnectError, ConnectError as AddressError, MAX_FRAME_BYTES,
-    MAX_MESSAGE_BYTES, STREAM_WINDOW, cause_of, channel, is_retryable, is_untrusted,
+    CONNECTION_WINDOW, ConnectError, MAX_FRAME_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW, cause_of,
+    is_retryable, is_untrusted,
 };
 pub use credentials::Credentials;
 pub use link::Link;

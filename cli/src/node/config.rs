@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use headrace_settings::Span;
 use serde::Deserialize;
 
@@ -40,11 +40,17 @@ impl Default for ServerConfig {
 
 impl ServerConfig {
     /// Makes relative paths start from the config's folder.
-    pub fn resolve(&mut self, folder: &Path) {
+    pub fn resolve(&mut self, folder: &Path) -> Result<()> {
         let paths = [&mut self.tls_cert, &mut self.tls_key, &mut self.tokens];
         for path in paths.into_iter().flatten() {
+            // Errors name the path, so it must not be the key itself.
+            ensure!(
+                !path.to_string_lossy().contains('\n'),
+                "`tls_cert`, `tls_key` and `tokens` under [server] take a file's path, not its text"
+            );
             *path = folder.join(&*path);
         }
+        Ok(())
     }
 
     /// The certificate's file and its key's.

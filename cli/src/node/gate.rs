@@ -148,7 +148,7 @@ impl Refusal {
         // A browser cannot send a token as it opens the page, so this copy asks for one.
         let wants_page = (request.method(), request.uri().path()) == (&Method::GET, "/");
         let mut response = if wants_page && !matches!(self, Self::OtherSite) {
-            status.into_response()
+            crate::page::locked(status)
         } else {
             (status, Json(serde_json::json!({ "error": self.message() }))).into_response()
         };

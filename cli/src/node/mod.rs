@@ -129,7 +129,7 @@ impl Node {
         let closing = CancellationToken::new();
         let serving = server::serve(self.listener, self.tls, self.gate, routes, closing.clone());
         let server = tokio::spawn(serving);
-        println!("listening on {url}");
+        crate::logs::announce(&format!("listening on {url}"));
 
         let mut outcome = tokio::select! {
             () = signalled(&mut self.signals) => Ok(()),

@@ -116,7 +116,7 @@ fn checked_text(ring: &Keyring, origin: &str) -> Result<zeroize::Zeroizing<Strin
 }
 
 fn writable(path: &Path) -> Result<String> {
-    match Source::of(path) {
+    match Source::of(path)? {
         file @ Source::File(_) => Ok(file.to_string()),
         variable => Err(TableError::Keys(format!(
             "the keys are in {variable}, which Headrace cannot change; run this on the key file \

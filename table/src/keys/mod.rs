@@ -4,6 +4,7 @@
 
 mod envelope;
 mod file;
+mod held;
 mod keyring;
 mod retirement;
 mod source;
@@ -11,20 +12,17 @@ mod vault;
 
 use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use parking_lot::{Mutex, RwLock};
 use zeroize::Zeroizing;
 
 use self::envelope::Envelope;
 pub use self::file::KeyFile;
+use self::held::Held;
 use self::keyring::{KeyId, Keyring};
+pub(crate) use self::retirement::SEALED_SIDE;
 use self::source::Source;
 use crate::{Result, TableError, Timestamp};
-
-/// How often a key file is read again, and how soon Vault is asked again after a failure.
-const REREAD_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) type Secret = Zeroizing<[u8; 32]>;
 
@@ -37,27 +35,7 @@ pub(crate) type Secret = Zeroizing<[u8; 32]>;
 /// assert!(keys.open("spool", b"entry 8", &sealed).is_err());
 /// ```
 #[derive(Clone)]
-pub struct Keys(Arc<Shared>);
-
-struct Shared {
-    origin: String,
-    ring: RwLock<Keyring>,
-    followed: Option<Mutex<Followed>>,
-}
-
-/// The file that may bring a rotation.
-struct Followed {
-    source: Source,
-    /// Of the text that was last taken up.
-    digest: blake3::Hash,
-    refused: Option<Refused>,
-}
-
-struct Refused {
-    digest: blake3::Hash,
-    at: Instant,
-    cause: String,
-}
+pub struct Keys(Arc<Held>);
 
 /// What may be shown of a master key.
 #[derive(Clone, Debug)]
@@ -80,7 +58,10 @@ pub enum KeyState {
 impl Keys {
     /// Fresh keys that live only in memory.
     pub fn generate() -> Self {
-        Self::new(Keyring::generate(), "the keys in memory".into(), None)
+        Self(Held::fixed(
+            Keyring::generate(),
+            "the keys in memory".into(),
+        ))
     }
 
     /// Writes fresh keys to a new file that only its owner can read. Never overwrites.
@@ -91,43 +72,24 @@ impl Keys {
 
     /// Whether [`load`](Self::load) would look for a file at `path` and find none.
     pub fn is_missing(path: &Path) -> bool {
-        matches!(Source::of(path), Source::File(_)) && !path.exists()
+        matches!(Source::of(path), Ok(Source::File(_))) && !path.exists()
     }
 
     /// Loads a key file, plain or wrapped by Vault, or with `env:NAME`, the text of one from the
     /// environment. A file is followed: a rotation takes effect within about a second.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let source = Source::of(path.as_ref());
+        let source = Source::of(path.as_ref())?;
         let (origin, text) = (source.to_string(), source.read()?);
         let ring = Keyring::parse(&text, &origin)?;
-        let Source::File(path) = source else {
-            return Ok(Self::new(ring, origin, None));
-        };
-        let followed = Followed {
-            // The process may change its folder.
-            source: Source::File(std::path::absolute(&path).unwrap_or(path)),
-            digest: blake3::hash(text.as_bytes()),
-            refused: None,
-        };
-        let keys = Self::new(ring, origin, Some(followed));
-        let shared = Arc::downgrade(&keys.0);
-        let thread = std::thread::Builder::new().name("headrace-keys".into());
-        thread.spawn(move || follow(&shared)).map_err(|error| {
-            TableError::Keys(format!("cannot watch {}: {error}", keys.origin()))
-        })?;
-        Ok(keys)
-    }
-
-    fn new(ring: Keyring, origin: String, followed: Option<Followed>) -> Self {
-        Self(Arc::new(Shared {
-            origin,
-            ring: RwLock::new(ring),
-            followed: followed.map(Mutex::new),
+        Ok(Self(match source {
+            Source::File(path) => Held::following(ring, origin, path, &text)?,
+            Source::Variable(_) => Held::fixed(ring, origin),
         }))
     }
 
     /// Encrypts `plain`. Opening needs the same `purpose` and `aad`, which are not stored.
     pub fn seal(&self, purpose: &str, aad: &[u8], plain: &[u8]) -> Vec<u8> {
+        self.0.catch_up();
         let (id, master) = {
             let ring = self.0.ring.read();
             (ring.current, ring.masters[&ring.current].clone())
@@ -218,71 +180,6 @@ impl Keys {
         let ring = self.0.ring.read();
         KeyId::parse(id)
             .is_some_and(|id| ring.masters.contains_key(&id) || ring.retired.contains(&id))
-    }
-}
-
-impl Shared {
-    /// Takes up the file's text if it has changed. On any failure the keys stay as they were.
-    fn reread(&self) -> Result<(), String> {
-        let Some(followed) = &self.followed else {
-            return Ok(());
-        };
-        let mut followed = followed.lock();
-        let text = followed.source.read().map_err(|error| error.to_string())?;
-        let digest = blake3::hash(text.as_bytes());
-        if digest == followed.digest {
-            return Ok(());
-        }
-        if let Some(refused) = &followed.refused
-            && refused.digest == digest
-            && refused.at.elapsed() < REREAD_INTERVAL
-        {
-            return Err(refused.cause.clone());
-        }
-        let ring = Keyring::parse(&text, &self.origin).map_err(|error| error.to_string());
-        let outcome = ring.and_then(|ring| self.take_up(ring));
-        match outcome.clone() {
-            Ok(()) => followed.digest = digest,
-            Err(cause) => {
-                let at = Instant::now();
-                followed.refused = Some(Refused { digest, at, cause });
-            }
-        }
-        outcome
-    }
-
-    fn take_up(&self, mut ring: Keyring) -> Result<(), String> {
-        let (mut held, origin) = (self.ring.write(), &self.origin);
-        if KeyId::of(&ring.identity) != KeyId::of(&held.identity) {
-            return Err(format!("{origin} now holds another table's keys"));
-        }
-        if held.retired.contains(&ring.current) {
-            return Err(format!("{origin} has gone back to a retired key"));
-        }
-        if ring.current != held.current {
-            tracing::info!(key = %ring.current, "sealing with another master key");
-        }
-        // Work in progress, such as a read of a file that was just rewritten, may need any of these.
-        ring.masters.append(&mut held.masters);
-        ring.retired.append(&mut held.retired);
-        *held = ring;
-        Ok(())
-    }
-}
-
-/// Reads the file again and again, until the keys are dropped.
-fn follow(shared: &Weak<Shared>) {
-    let mut reported = None;
-    loop {
-        std::thread::sleep(REREAD_INTERVAL);
-        let Some(shared) = shared.upgrade() else {
-            return;
-        };
-        let problem = shared.reread().err();
-        if let Some(cause) = problem.as_ref().filter(|_| problem != reported) {
-            tracing::warn!(%cause, "keeping the keys that were last loaded");
-        }
-        reported = problem;
     }
 }
 

@@ -8,7 +8,7 @@ use crate::{Result, Table, TableError};
 const RETIRED_FOLDER: &str = "retired-keys";
 
 /// The folders of sealed side objects, with their purposes. Each object is tied to its own path.
-const SEALED_SIDE: [(&str, &str); 3] = [
+pub(crate) const SEALED_SIDE: [(&str, &str); 3] = [
     ("artifacts", "artifact"),
     ("jobs", "job"),
     ("rejects", "rejects"),
@@ -45,13 +45,7 @@ impl Table {
     /// From now on, a file that is already begun cannot be committed. Its writer makes it again,
     /// with whatever key it has by then.
     pub async fn refuse_begun_files(&self) -> Result<()> {
-        let cutoff = self.now();
-        self.publish(|state, mut commit| {
-            commit.cutoff = Some(cutoff);
-            Ok((state.cutoff < cutoff).then_some(commit))
-        })
-        .await?;
-        Ok(())
+        self.commit_cutoff(self.now()).await
     }
 
     /// Leaves word for any machine whose copy of the keys still seals with `id`.

@@ -15,12 +15,20 @@ pub(super) enum Source {
 
 impl Source {
     /// `env:NAME` names a variable, even once the config's folder has been put in front of it.
-    pub fn of(path: &Path) -> Self {
+    pub fn of(path: &Path) -> Result<Self> {
+        // Errors name the path, so it must not be the keys themselves.
+        if path.to_string_lossy().contains('\n') {
+            return Err(TableError::Keys(
+                "`keys` holds lines of text; give it a file's path, or put the text in another \
+                 variable and give it env:NAME"
+                    .into(),
+            ));
+        }
         let name = path.file_name().and_then(|name| name.to_str());
-        match name.and_then(|name| name.strip_prefix("env:")) {
+        Ok(match name.and_then(|name| name.strip_prefix("env:")) {
             Some(variable) => Self::Variable(variable.into()),
             None => Self::File(path.into()),
-        }
+        })
     }
 
     pub fn read(&self) -> Result<Zeroizing<String>> {

@@ -1,9 +1,11 @@
-//! The key file and the envelope.
+//! The key file, its rotation, and the envelope.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::sync::Arc;
 
+use headrace_table::keys::KeyFile;
 use headrace_table::*;
 
 use crate::fixture::{Fixture, schema};
@@ -88,5 +90,72 @@ async fn another_tables_keys_neither_read_nor_write() {
     let writing = fixture.stage(&fixture.table, &[2]).await.unwrap_err();
     for error in [reading, writing] {
         assert!(error.to_string().starts_with("wrong key"), "{error}");
+    }
+}
+
+fn rotate(path: &Path) -> String {
+    let mut file = KeyFile::edit(path).unwrap();
+    let id = file.rotate();
+    file.save().unwrap();
+    id
+}
+
+#[test]
+fn loaded_keys_open_what_a_later_rotation_seals() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("keys.toml");
+    let running = Keys::create(&path).unwrap();
+    let (old, hash) = (running.seal("p", b"", b"old"), running.keyed_hash("p", b""));
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o440)).unwrap();
+
+    let id = rotate(&path);
+    let fresh = Keys::load(&path).unwrap();
+    let new = fresh.seal("p", b"", b"new");
+    assert_eq!(Keys::sealed_by(&new), Some(id.clone()));
+    assert_eq!(running.open("p", b"", &new).unwrap(), b"new");
+    assert_eq!(running.current_id(), id);
+    assert_eq!(fresh.open("p", b"", &old).unwrap(), b"old");
+    assert_eq!(fresh.keyed_hash("p", b""), hash);
+    assert_eq!(
+        fs::metadata(&path).unwrap().permissions().mode() & 0o777,
+        0o440
+    );
+}
+
+#[test]
+fn rotations_at_the_same_time_lose_no_key() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("keys.toml");
+    Keys::create(&path).unwrap();
+    std::thread::scope(|scope| (0..8).for_each(|_| _ = scope.spawn(|| rotate(&path))));
+    assert_eq!(Keys::load(&path).unwrap().masters().len(), 9);
+}
+
+#[test]
+fn a_file_that_goes_bad_leaves_the_loaded_keys_as_they_were() {
+    let folder = tempfile::tempdir().unwrap();
+    let [path, foreign] = ["keys.toml", "foreign.toml"].map(|name| folder.path().join(name));
+    let first = Keys::create(&path).unwrap().current_id();
+    let before_retiring = fs::read_to_string(&path).unwrap();
+    let second = rotate(&path);
+    let mut file = KeyFile::edit(&path).unwrap();
+    assert!(file.retire(&second).is_err());
+    file.retire(&first).unwrap();
+    file.save().unwrap();
+
+    let running = Keys::load(&path).unwrap();
+    let unknown = Keys::create(&foreign).unwrap().seal("p", b"", b"");
+    for (text, cause) in [
+        (before_retiring, "gone back to a retired key"),
+        (
+            fs::read_to_string(&foreign).unwrap(),
+            "another table's keys",
+        ),
+        (String::new(), "not a valid key file"),
+    ] {
+        fs::write(&path, text).unwrap();
+        let error = running.open("p", b"", &unknown).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+        assert_eq!(running.current_id(), second);
     }
 }
