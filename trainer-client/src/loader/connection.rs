@@ -297,6 +297,8 @@ async fn within<T>(
 fn read_config(path: &Path, options: &LoaderOptions) -> Result<ReaderConfig, LoaderError> {
     let mut config: ReaderConfig = parse_config(&read_text(path)?, &path.display().to_string())?;
     config.table.resolve(path.parent().unwrap_or(Path::new("")));
+    // The cache is for jobs that share a master, and its folder belongs to one process.
+    config.worker.cache = None;
     config.worker.threads = options.threads.unwrap_or(config.worker.threads);
     config.worker.memory = options.memory.map_or(config.worker.memory, Size);
     Ok(config)

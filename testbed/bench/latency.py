@@ -1,0 +1,136 @@
+"""The time from an event's acknowledgement until a trainer has it, at a steady rate.
+
+Neither end asks the pipeline for the time. The producer and the trainer are separate processes that
+read the machine's monotonic clock, and each row carries the number of its tick.
+"""
+
+import itertools
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+import headrace
+from testbed.bench.launch import on_cores
+from testbed.bench.report import markdown_table
+from testbed.bench.workloads import CRITEO
+from testbed.checkout import ROOT
+from testbed.kafka import running_broker
+from testbed.process import Process, wait_for
+from testbed.project import Project, Role
+
+EVENTS_A_SECOND = 100_000
+TICKS_A_SECOND = 100
+DISTINCT_TICKS = 100
+MOST_TICKS_AT_ONCE = 50
+# Left out of the figures: the broker's compiler and every connection start cold.
+WARM_UP_SECONDS = 3
+MEASURED_SECONDS = 15
+
+Times = NDArray[np.float64]
+
+
+def train(url: str, rows: int, output: str) -> None:
+    """Reads Criteo's features as they come, and saves each row's tick and when it came."""
+    job = {**CRITEO.job(), "follow": True, "end": rows, "passthrough": ["tick"]}
+    del job["filter"]
+    ticks, arrivals = [], []
+    with headrace.Loader(url, job) as loader:
+        for batch in loader:
+            arrivals.append(np.full(len(batch), time.monotonic()))
+            ticks.append(batch.passthrough["tick"].to_numpy())
+    np.savez(output, ticks=np.concatenate(ticks), arrivals=np.concatenate(arrivals))
+
+
+def produce(service: Role, ticks: int, tick_rows: int) -> tuple[Times, Times]:
+    """Returns when each tick's rows fell due, and when they were acknowledged.
+
+    A slow answer does not slow the events down: those that fell due meanwhile go together. They go
+    as one request, so that one moment is the acknowledgement of them all.
+    """
+    rows = pa.table(CRITEO.draw(0, DISTINCT_TICKS * tick_rows))
+    bodies = itertools.cycle(rows.to_batches(tick_rows))
+    acknowledged, sent = np.empty(ticks), 0
+    with headrace.Producer(service.url) as producer:
+        due = time.monotonic() + np.arange(ticks) / TICKS_A_SECOND
+        while sent < ticks:
+            time.sleep(max(0, due[sent] - time.monotonic()))
+            end = min(int(due.searchsorted(time.monotonic(), "right")), sent + MOST_TICKS_AT_ONCE)
+            request = pa.concat_batches(
+                next(bodies).append_column("tick", pa.array(np.full(tick_rows, tick)))
+                for tick in range(sent, end)
+            )
+            producer.send(request, sequence=sent)
+            producer.flush()
+            acknowledged[sent:end], sent = time.monotonic(), end
+    return due, acknowledged
+
+
+def time_pipeline(config: Mapping[str, Any], rate: int, seconds: int) -> list[str]:
+    """One row of the table."""
+    tick_rows, warm_up = rate // TICKS_A_SECOND, WARM_UP_SECONDS * TICKS_A_SECOND
+    ticks = warm_up + seconds * TICKS_A_SECOND
+    with (
+        tempfile.TemporaryDirectory(prefix="headrace-bench-") as folder,
+        Project(Path(folder), config) as project,
+    ):
+        project.run("init")
+        service, output = project.serve(), project.folder / "arrivals.npz"
+        arguments = json.dumps([service.url, ticks * tick_rows, str(output)])
+        command = [sys.executable, "-m", "testbed.bench.latency", arguments]
+        trainer = Process("the trainer", command, project.folder / "trainer.log", cwd=ROOT)
+        trainer.spawn()
+        try:
+            wait_for(lambda: service.status()["jobs"] or not trainer.running(), "the trainer")
+            due, acknowledged = produce(service, ticks, tick_rows)
+            if trainer.wait() != 0:
+                raise SystemExit(f"The trainer failed:\n{trainer.log_tail()}")
+        finally:
+            trainer.kill()
+        with np.load(output) as saved:
+            row_ticks, arrivals = saved["ticks"], saved["arrivals"]
+    if np.bincount(row_ticks).tolist() != [tick_rows] * ticks:
+        raise SystemExit("The trainer did not get every acknowledged row once.")
+    row_ticks, arrivals = row_ticks[row_ticks >= warm_up], arrivals[row_ticks >= warm_up]
+    held = len(arrivals) / (acknowledged[-1] - due[warm_up - 1])
+    delays = [
+        *np.percentile(arrivals - acknowledged[row_ticks], [50, 99, 100]),
+        np.percentile(arrivals - due[row_ticks], 99),
+    ]
+    return [f"{held:,.0f}", *(f"{delay:.2f} s" for delay in delays)]
+
+
+def measure(rate: int = EVENTS_A_SECOND, seconds: int = MEASURED_SECONDS) -> str:
+    columns = {**CRITEO.columns, "tick": "int64"}
+    embedded = {"table": {"name": "latency", "commit_interval": "100ms"}, "columns": columns}
+    with on_cores(2):
+        with running_broker() as broker:
+            kafka = {"brokers": broker.address, "topic": "latency"}
+            config = {"table": {"name": "latency"}, "columns": columns, "kafka": kafka}
+            through_kafka = time_pipeline(config, rate, seconds)
+        without_kafka = time_pipeline(embedded, rate, seconds)
+    return markdown_table(
+        [
+            "Pipeline",
+            "Events a second",
+            "Acknowledgement to trainer, p50",
+            "p99",
+            "Longest",
+            "p99 from sending",
+        ],
+        [
+            ["Through Kafka, commits every 500 ms", *through_kafka],
+            ["Embedded, commits every 100 ms", *without_kafka],
+        ],
+    )
+
+
+if __name__ == "__main__":
+    train(*json.loads(sys.argv[1]))
