@@ -8,6 +8,7 @@ import pytest
 
 from testbed.checkout import ROOT
 from testbed.kafka import ADDRESS_VARIABLE, running_broker
+from testbed.minio import running_minio
 from testbed.project import Project
 
 
@@ -55,6 +56,12 @@ def own_broker():
     """A broker that the test may pause, kill and start again. It costs several seconds."""
     with running_broker() as broker:
         yield broker
+
+
+@pytest.fixture(scope="session")
+def minio():
+    with running_minio() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,7 @@
 
 from headrace._native import __version__
 from headrace.batch import Batch
-from headrace.errors import DataWarning, HeadraceError, InvalidError, WaitTimeout
+from headrace.errors import DataWarning, ExpiredError, HeadraceError, InvalidError, WaitTimeout
 from headrace.loader import Loader
 from headrace.producer import Producer, Receipt, RejectedRow
 from headrace.transform import Transform
@@ -10,6 +10,7 @@ from headrace.transform import Transform
 __all__ = [
     "Batch",
     "DataWarning",
+    "ExpiredError",
     "HeadraceError",
     "InvalidError",
     "Loader",
