@@ -1,1 +1,159 @@
 //! What the write path's stages say of themselves, for the master to read.
+//!
+//! Each ingest node and compactor writes a small report beside the log about once a second. It
+//! holds counts, times and public ids, so it needs no keys. A node names the claims that its events
+//! will make, and the table shows which are still to come. So the age of those events is known
+//! whatever has died since.
+
+mod report;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod waiting;
+
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use self::report::{
+    CompactorReport, IngestReport, JoinReport, KeyUse, LabelReport, PartitionReport, RejectReason,
+    Report, TopicProgress,
+};
+pub use self::summary::{Label, Labels, Process, Role, Stage, WritePath};
+pub use self::timeline::{Stretch, Timeline};
+use crate::{Result, Table, TableError, Timestamp};
+
+pub const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+/// A process that has not reported for this long is taken for dead.
+pub const SILENCE: Duration = Duration::from_secs(4);
+
+const FORMAT: u32 = 1;
+const FOLDER: &str = "stages";
+/// The source whose note gives the time up to which missing rows have been written off.
+pub const GAPS_SOURCE: &str = "gaps";
+
+/// The source whose note is the checkpoint of one of the join's shards.
+pub fn join_source(shard: u16) -> String {
+    format!("join/{shard}")
+}
+
+/// Every process's latest report. It goes on judging them against the table as that moves, so
+/// keep it when a later read fails: the reports then grow old and the lag rises.
+#[derive(Clone, Debug)]
+pub struct Stages {
+    table: Table,
+    nodes: Vec<Report<IngestReport>>,
+    compactors: Vec<Report<CompactorReport>>,
+}
+
+/// A role's part of a [`Report`].
+pub trait Details: Serialize + DeserializeOwned {
+    const ROLE: Role;
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    report: T,
+}
+
+impl Stages {
+    /// With no reports, as for a table that only imports feed.
+    pub fn none(table: &Table) -> Self {
+        Self {
+            table: table.clone(),
+            nodes: Vec::new(),
+            compactors: Vec::new(),
+        }
+    }
+
+    /// Reads the reports, then refreshes the table.
+    pub async fn read(table: &Table) -> Result<Self> {
+        let paths = table.list_side(FOLDER).await?;
+        let nodes = read_all(table, &paths).await?;
+        let compactors = read_all(table, &paths).await?;
+        table.refresh().await?;
+        Ok(Self {
+            table: table.clone(),
+            nodes,
+            compactors,
+        })
+    }
+
+    /// Writes off a process that will not be back, and says whether it had a report. One that is
+    /// still running reports again.
+    pub async fn forget(table: &Table, id: &str) -> Result<bool> {
+        let named = [Role::Ingest, Role::Compactor].map(|role| path(role, id));
+        let mut paths = table.list_side(FOLDER).await?;
+        paths.retain(|path| named.contains(path));
+        for path in &paths {
+            table.delete_side(path).await?;
+        }
+        Ok(!paths.is_empty())
+    }
+
+    /// Deletes the reports that no longer say anything.
+    pub async fn tidy(&self, now: Timestamp) -> Result<()> {
+        for node in self.nodes.iter().filter(|node| self.is_done(node)) {
+            node.withdraw(&self.table).await?;
+        }
+        for compactor in &self.compactors {
+            if self.is_replaced(compactor, now) {
+                compactor.withdraw(&self.table).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<D: Details> Report<D> {
+    pub async fn publish(&self, table: &Table) -> Result<()> {
+        let stored = Versioned {
+            format: FORMAT,
+            report: self,
+        };
+        let json = serde_json::to_vec(&stored).expect("a report is plain data");
+        table.put_side(&path(D::ROLE, &self.id), json.into()).await
+    }
+
+    pub async fn load(table: &Table, id: &str) -> Result<Option<Self>> {
+        read(table, &path(D::ROLE, id)).await
+    }
+
+    pub async fn withdraw(&self, table: &Table) -> Result<()> {
+        table.delete_side(&path(D::ROLE, &self.id)).await
+    }
+}
+
+fn path(role: Role, id: &str) -> String {
+    format!("{FOLDER}/{}/{id}", role.name())
+}
+
+async fn read_all<D: Details>(table: &Table, paths: &[String]) -> Result<Vec<Report<D>>> {
+    let folder = path(D::ROLE, "");
+    let paths = paths.iter().filter(|path| path.starts_with(&folder));
+    let reads = Vec::from_iter(paths.map(|path| read(table, path)));
+    let reports = futures::future::try_join_all(reads).await?;
+    Ok(reports.into_iter().flatten().collect())
+}
+
+async fn read<D: Details>(table: &Table, path: &str) -> Result<Option<Report<D>>> {
+    #[derive(Deserialize)]
+    struct Unread {}
+    let Some(bytes) = table.get_side(path).await? else {
+        return Ok(None);
+    };
+    let place = || table.env().locate(&format!("side/{path}"));
+    let damaged = |error| TableError::damaged(place(), format!("{error}; delete this report"));
+    let outline: Versioned<Unread> = serde_json::from_slice(&bytes).map_err(damaged)?;
+    TableError::check_format(place(), outline.format, FORMAT)?;
+    serde_json::from_slice(&bytes).map_err(damaged)
+}
+
+/// Rows accepted by this time that never arrive are not waited for.
+pub fn written_off(table: &Table) -> Option<Timestamp> {
+    table.sources().remove(GAPS_SOURCE)?.note?.parse().ok()
+}
