@@ -134,7 +134,7 @@ impl Table {
     /// Refuses keys that are not this table's.
     pub fn check_keys(&self, keys: &Keys) -> Result<()> {
         let table = &self.0.identity;
-        if keys.identity_id() == table.identity_key {
+        if keys.identity_id() == table.identity_key && keys.has_master(&table.master_key) {
             return Ok(());
         }
         Err(TableError::Keys(format!(

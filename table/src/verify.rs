@@ -2,6 +2,7 @@
 
 use futures::{StreamExt, stream};
 
+use crate::keys::SEALED_SIDE;
 use crate::log::{
     CHECKPOINTS, FLOOR, LOG, State, Target, list_numbers, read_commit, read_floor, read_state,
     record, state_at_floor,
@@ -21,6 +22,14 @@ pub struct Verification {
 }
 
 impl Verification {
+    /// For a table that is too damaged to open.
+    pub fn stopped_by(damage: TableError) -> Self {
+        Self {
+            problems: vec![damage],
+            ..Self::default()
+        }
+    }
+
     /// Keeps a problem with a file for the report. A store that does not answer ends the check.
     fn note<T>(&mut self, outcome: Result<T>) -> Result<Option<T>> {
         match outcome {
@@ -36,7 +45,7 @@ impl Verification {
 
 impl Table {
     /// Checks the log, the checkpoints, the index, the holds and every data file's checksum. With
-    /// `keys`, it also authenticates and decodes every page. `progress` is told the bytes checked.
+    /// `keys`, it also decodes every page and opens every sealed side object. `progress` is told the bytes checked.
     ///
     /// The table may be in use. Call it on a handle that has just been opened, and so has no pages
     /// in its cache.
@@ -60,6 +69,9 @@ impl Table {
         }
         for path in env.list(READS).await? {
             report.note(record::read::<ColumnsRead>(env, &path).await)?;
+        }
+        if let Some(keys) = keys {
+            self.verify_sealed_side(keys, &mut report).await?;
         }
         self.verify_files(keys, &mut report, progress).await?;
         Ok(report)
@@ -117,6 +129,36 @@ impl Table {
         Ok(())
     }
 
+    async fn verify_sealed_side(&self, keys: &Keys, report: &mut Verification) -> Result<()> {
+        for (folder, purpose) in SEALED_SIDE {
+            for path in self.list_side(folder).await? {
+                if let Some(sealed) = self.get_side(&path).await? {
+                    let opened = keys.open(purpose, path.as_bytes(), &sealed);
+                    report
+                        .note(opened.map_err(|error| self.blame(&format!("side/{path}"), error)))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Names the file in an error from the keys, which do not know where an envelope was found.
+    fn blame(&self, path: &str, error: TableError) -> TableError {
+        let path = self.env().locate(path);
+        match error {
+            TableError::Keys(why) => TableError::Keys(format!("{path}: {why}")),
+            TableError::Damaged { reason, .. } => TableError::Damaged { path, reason },
+            TableError::NewerFormat {
+                found, supported, ..
+            } => TableError::NewerFormat {
+                what: path,
+                found,
+                supported,
+            },
+            other => other,
+        }
+    }
+
     async fn verify_files(
         &self,
         keys: Option<&Keys>,
@@ -163,16 +205,9 @@ impl Table {
         let Some(keys) = keys else {
             return self.read_checked(&block.file).await.map(drop);
         };
-        let whole = self
-            .read_whole(keys, &block.file)
-            .await
-            .map_err(|error| match error {
-                TableError::Keys(why) => {
-                    TableError::Keys(format!("{}: {why}", self.env().locate(block.file())))
-                }
-                other => other,
-            });
-        let (whole, schema) = (whole?, self.schema_of(&block.file)?);
+        let whole = self.read_whole(keys, &block.file).await;
+        let whole = whole.map_err(|error| self.blame(block.file(), error))?;
+        let schema = self.schema_of(&block.file)?;
         self.env().compute(move || whole.check(&schema)).await
     }
 }

@@ -18,6 +18,8 @@ use crate::{ColumnId, Result, Schema, Table, TableError, Timestamp};
 
 pub(crate) const READS: &str = "side/reads";
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+/// A trip costs the square of the number of classes, and trips are tried up to this cost.
+const SEARCH_EFFORT: usize = 1 << 21;
 const MOST_IMPROVING_PASSES: usize = 8;
 
 /// One bit for each job that reads a column.
@@ -89,11 +91,24 @@ impl ColumnOrder {
     }
 }
 
-/// A short round trip through `classes`, from and to the class that no job reads: by nearest
-/// neighbour, then by reversing any stretch whose reversal shortens it.
+/// The shortest of several round trips through `classes`, from and to the class that no job reads.
 fn line_up(mut classes: Vec<Readers>) -> Vec<Readers> {
-    let distance = |a: Readers, b: Readers| (a ^ b).count_ones();
-    let mut trip = vec![0];
+    classes.sort_by_key(|class| class.count_ones());
+    let starts = (SEARCH_EFFORT / classes.len().pow(2).max(1)).max(1);
+    let trips = (0..classes.len().min(starts)).map(|start| trip_from(start, classes.clone()));
+    let length = |trip: &Vec<Readers>| trip.windows(2).map(|p| distance(p[0], p[1])).sum::<u32>();
+    let mut shortest = trips.min_by_key(length).unwrap_or_default();
+    shortest.retain(|&class| class != 0);
+    shortest
+}
+
+fn distance(a: Readers, b: Readers) -> u32 {
+    (a ^ b).count_ones()
+}
+
+/// Goes to the nearest class each time, then reverses any stretch whose reversal shortens the trip.
+fn trip_from(start: usize, mut classes: Vec<Readers>) -> Vec<Readers> {
+    let mut trip = vec![0, classes.swap_remove(start)];
     while let Some(nearest) = (0..classes.len()).min_by_key(|&index| {
         let class = classes[index];
         (
@@ -123,7 +138,7 @@ fn line_up(mut classes: Vec<Readers>) -> Vec<Readers> {
             break;
         }
     }
-    trip[1..end].to_vec()
+    trip
 }
 
 impl Table {

@@ -78,6 +78,23 @@ pub struct Pass {
     pub failures: Vec<(Task, TableError)>,
 }
 
+impl Pass {
+    /// Adds what a later pass did.
+    pub fn add(&mut self, later: Self) {
+        self.rows_expired += later.rows_expired;
+        self.files_merged += later.files_merged;
+        self.files_written += later.files_written;
+        self.files_deleted += later.files_deleted;
+        self.commits_trimmed += later.commits_trimmed;
+        (self.held_by, self.has_more) = (later.held_by, later.has_more);
+        for (task, error) in later.failures {
+            if !(self.failures.iter()).any(|(_, known)| known.to_string() == error.to_string()) {
+                self.failures.push((task, error));
+            }
+        }
+    }
+}
+
 impl Upkeep {
     pub fn new(table: Table, keys: Arc<Keys>, config: UpkeepConfig) -> Result<Self> {
         config.check()?;
@@ -100,6 +117,15 @@ impl Upkeep {
             is_eager: true,
             ..self
         }
+    }
+
+    /// Makes passes until there is no more to do.
+    pub async fn finish(&mut self) -> Pass {
+        let mut total = self.pass().await;
+        while total.has_more {
+            total.add(self.pass().await);
+        }
+        total
     }
 
     /// Does a bounded amount of each task. One that fails does not stop the others.

@@ -2,11 +2,14 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow_cast::cast;
+use futures::TryStreamExt;
+use headrace_settings::Span;
 use headrace_table::*;
 use object_store::ObjectStore;
 use object_store::memory::InMemory;
@@ -39,6 +42,33 @@ pub fn offsets(source: &str, range: std::ops::Range<u64>) -> Progress {
         offsets: [(source.into(), range)].into(),
         ..Progress::default()
     }
+}
+
+/// Upkeep that deletes what it replaces at once.
+pub fn impatient() -> UpkeepConfig {
+    UpkeepConfig {
+        delete_after: Span(Duration::ZERO),
+        ..UpkeepConfig::default()
+    }
+}
+
+pub fn numbers_in(column: &ArrayRef) -> Vec<i64> {
+    let plain = cast(column, &ValueType::Int64.to_arrow()).unwrap();
+    plain.as_primitive::<Int64Type>().values().to_vec()
+}
+
+/// Chooses rows by the value of their first column, which holds numbers.
+pub fn erasure(table: &Table, is_chosen: impl Fn(i64) -> bool + Send + Sync + 'static) -> Erasure {
+    let columns = [ColumnId::POSITION, ColumnId(1)];
+    Erasure::new(table.schema(), &columns, move |rows| {
+        let rows = numbers_in(rows.column(0))
+            .into_iter()
+            .zip(numbers_in(rows.column(1)));
+        let chosen = rows.filter(|&(_, number)| is_chosen(number));
+        Ok(chosen
+            .map(|(position, _)| Position(position as u64))
+            .collect())
+    })
 }
 
 impl Fixture {
@@ -120,7 +150,7 @@ impl Fixture {
             .map(|c| schema.column_id(c).unwrap())
             .collect();
         let mut batches = Vec::new();
-        for block in table.blocks(BlockId(0), usize::MAX).await? {
+        for block in table.blocks(table.head().oldest_block, usize::MAX).await? {
             batches.push(reader.fetch(&block, schema, &ids).await?.decode(&ids)?);
         }
         Ok(batches)
@@ -129,9 +159,48 @@ impl Fixture {
     pub async fn numbers(&self) -> Result<Vec<i64>> {
         let mut numbers = Vec::new();
         for batch in self.read(&self.table.schema(), &["n"]).await? {
-            let plain = cast(batch.column(0), &ValueType::Int64.to_arrow()).unwrap();
-            numbers.extend(plain.as_primitive::<Int64Type>().values());
+            numbers.extend(numbers_in(batch.column(0)));
         }
         Ok(numbers)
+    }
+
+    /// Appends `commits` files of three rows, each of which holds its own position.
+    pub async fn count_on(&self, commits: usize) {
+        for _ in 0..commits {
+            let next = self.table.refresh().await.unwrap().next_position.0 as i64;
+            self.append_numbers(&[next, next + 1, next + 2]).await;
+        }
+    }
+
+    pub fn upkeep(&self, config: &UpkeepConfig) -> Upkeep {
+        Upkeep::new(self.table.clone(), self.keys.clone(), config.clone()).unwrap()
+    }
+
+    /// Does all that `headrace upkeep` would.
+    pub async fn tidy(&self, config: &UpkeepConfig) -> Pass {
+        let total = self.upkeep(config).eager().finish().await;
+        assert!(total.failures.is_empty(), "{:?}", total.failures);
+        total
+    }
+
+    pub async fn files(&self) -> Vec<TableFile> {
+        let end = self.table.refresh().await.unwrap().next_block;
+        self.table.files(end).try_collect().await.unwrap()
+    }
+
+    /// The paths under `folder` in a simulated store, sorted.
+    pub async fn stored(&self, folder: &str) -> Vec<String> {
+        let listing = self.env.as_ref().unwrap().store.list(Some(&folder.into()));
+        let paths = listing.map_ok(|object| object.location.into());
+        paths.try_collect().await.unwrap()
+    }
+
+    /// What `headrace verify` would report.
+    pub async fn problems(&self) -> Vec<String> {
+        let problems = match self.reopen().await {
+            Ok(table) => table.verify(Some(&self.keys), drop).await.unwrap().problems,
+            Err(error) => vec![error],
+        };
+        problems.iter().map(ToString::to_string).collect()
     }
 }

@@ -2,10 +2,17 @@
 
 mod commits;
 mod damage;
+mod erasure;
 mod faults;
+mod faulty_store;
 mod fixture;
 mod keys;
+mod merging;
 mod random_rows;
+mod retention;
 mod round_trip;
 mod schema_changes;
 mod sweep;
+mod trimming;
+mod upkeep_simulation;
+mod verify;

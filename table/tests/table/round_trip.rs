@@ -30,17 +30,17 @@ impl KeyRetriever for Unwrapper {
     }
 }
 
-fn twin_reader(fixture: &Fixture, file: &StagedFile) -> ParquetRecordBatchReaderBuilder<File> {
+pub fn twin_reader(fixture: &Fixture, path: &str) -> ParquetRecordBatchReaderBuilder<File> {
     let unwrapper = Arc::new(Unwrapper(fixture.keys.clone()));
     let decryption = FileDecryptionProperties::with_key_retriever(unwrapper);
     let options =
         ArrowReaderOptions::new().with_file_decryption_properties(decryption.build().unwrap());
-    let file = File::open(fixture.path(file.path())).unwrap();
+    let file = File::open(fixture.path(path)).unwrap();
     ParquetRecordBatchReaderBuilder::try_new_with_options(file, options).unwrap()
 }
 
 /// One column of `batches` as a plain array of `ty`.
-fn joined(batches: &[RecordBatch], column: usize, ty: ColumnType) -> ArrayRef {
+pub fn joined(batches: &[RecordBatch], column: usize, ty: ColumnType) -> ArrayRef {
     let plain = |batch: &RecordBatch| {
         batch.column(column).to_data().validate_full().unwrap();
         cast(batch.column(column), &ty.to_arrow()).unwrap()
@@ -66,7 +66,7 @@ async fn every_type_in_every_encoding() {
         let fixture = Fixture::on_disk(schema.clone()).await;
         let file = fixture.append(&schema, parts).await;
         let ours = fixture.read(&schema, &names).await.unwrap();
-        let twin = twin_reader(&fixture, &file);
+        let twin = twin_reader(&fixture, file.path());
         let chunks = twin.metadata().row_group(0).columns();
         encodings.extend(chunks.iter().flat_map(|chunk| chunk.encodings()));
         let twins: Vec<RecordBatch> = twin.build().unwrap().map(Result::unwrap).collect();
@@ -116,7 +116,7 @@ async fn rows_are_cut_into_full_blocks_that_know_their_times() {
         .eq(0..70_000)
     );
     assert_eq!(&joined(&read, 1, schema.columns[0].ty), rows.column(0));
-    let twin = twin_reader(&fixture, &file).build().unwrap();
+    let twin = twin_reader(&fixture, file.path()).build().unwrap();
     let twin: Vec<_> = twin.map(Result::unwrap).collect();
     assert_eq!(
         concat_batches(&twin[0].schema(), &twin).unwrap().columns(),
