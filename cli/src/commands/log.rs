@@ -1,11 +1,12 @@
-//! `headrace log`: lists the table's commits, newest last. It needs no keys.
+//! `headrace log`: lists the table's commits, newest last, or its files. It needs no keys.
 
 use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Result;
+use futures::TryStreamExt;
 use headrace_settings::Size;
-use headrace_table::{Commit, CommitNumber, StagedFile, Table};
+use headrace_table::{Block, Commit, CommitNumber, Reason, StagedFile, Table, TableFile};
 use serde_json::{Value, json};
 
 use crate::config::Config;
@@ -20,6 +21,9 @@ pub struct Args {
     /// Include heartbeats: commits that record only that time has passed
     #[arg(long)]
     heartbeats: bool,
+    /// List the files that the table now uses, in place of the commits
+    #[arg(long, conflicts_with_all = ["limit", "heartbeats"])]
+    files: bool,
     /// Print a JSON array
     #[arg(long)]
     json: bool,
@@ -27,7 +31,11 @@ pub struct Args {
 
 pub async fn run(config: &Path, args: Args) -> Result<()> {
     let config = Config::load(config)?;
-    let commits = newest(&config.open_table().await?, &args).await?;
+    let table = config.open_table().await?;
+    if args.files {
+        return list_files(&table, &args).await;
+    }
+    let commits = newest(&table, &args).await?;
     let mut out = io::stdout().lock();
     if args.json {
         let commits: Value = commits.iter().map(to_json).collect();
@@ -60,9 +68,10 @@ async fn newest(table: &Table, args: &Args) -> Result<Vec<Commit>> {
         let commits = table
             .commits(CommitNumber(start)..CommitNumber(end))
             .await?;
+        let is_trimmed = (commits.len() as u64) < end - start;
         let listed = |commit: &Commit| args.heartbeats || !commit.is_heartbeat();
         found.extend(commits.into_iter().rev().filter(listed));
-        end = start;
+        end = if is_trimmed { 0 } else { start };
     }
     found.truncate(args.limit);
     found.reverse();
@@ -91,6 +100,19 @@ fn changes(commit: &Commit) -> Vec<String> {
             .cutoff
             .map(|time| format!("sweep of files begun before {time}")),
     );
+    if let Some(rewrite) = &commit.rewrite {
+        let (files, bytes) = (rewrite.old_files, Size(rewrite.old_bytes));
+        changes.push(match rewrite.reason {
+            Reason::Merge => format!("merged files: {files} ({bytes})"),
+            Reason::Erase => format!("erased rows: {}", rewrite.erased_rows),
+            Reason::Reorder => format!("reordered a file's columns ({bytes})"),
+            Reason::Rekey => format!("gave a file a new key ({bytes})"),
+        });
+    }
+    if let Some(expiry) = &commit.expiry {
+        let oldest = commit.head().oldest_position;
+        changes.push(format!("expired rows: {}, before {oldest}", expiry.rows));
+    }
     changes.extend(commit.is_heartbeat().then(|| "heartbeat".into()));
     changes
 }
@@ -113,5 +135,62 @@ fn to_json(commit: &Commit) -> Value {
         "files": commit.files.iter().map(file).collect::<Value>(),
         "offsets": commit.progress.offsets,
         "sweep_cutoff": commit.cutoff.map(|time| time.to_string()),
+        "rewrite": commit.rewrite.as_ref().map(|rewrite| json!({
+            "reason": rewrite.reason,
+            "path": rewrite.path(),
+            "old_files": rewrite.old_files,
+        })),
+        "erased_rows": commit.rewrite.as_ref().map_or(0, |rewrite| rewrite.erased_rows),
+        "expired_rows": commit.expiry.map_or(0, |expiry| expiry.rows),
+    })
+}
+
+async fn list_files(table: &Table, args: &Args) -> Result<()> {
+    let mut files = std::pin::pin!(table.files(table.head().next_block));
+    let mut out = io::BufWriter::new(io::stdout());
+    if args.json {
+        // One file at a time: a large table has millions of blocks.
+        let mut separator = "";
+        write!(out, "[")?;
+        while let Some(file) = files.try_next().await? {
+            write!(out, "{separator}\n{}", file_to_json(&file))?;
+            separator = ",";
+        }
+        writeln!(out, "\n]")?;
+    } else {
+        writeln!(
+            out,
+            "{:>12}  {:>9}  {:>6}  {:>10}  path",
+            "position", "rows", "blocks", "size"
+        )?;
+        while let Some(file) = files.try_next().await? {
+            let (first, blocks) = (file.blocks[0].first, file.blocks.len());
+            let (rows, size, path) = (file.rows(), Size(file.bytes()).to_string(), file.path());
+            writeln!(
+                out,
+                "{first:>12}  {rows:>9}  {blocks:>6}  {size:>10}  {path}"
+            )?;
+        }
+    }
+    Ok(out.flush()?)
+}
+
+fn file_to_json(file: &TableFile) -> Value {
+    let block = |block: &Block| {
+        let position = |row: &u64| block.first.0 + row;
+        let holes = block.holes().iter();
+        json!({
+            "row_group": block.row_group(),
+            "first_position": block.first,
+            "rows": block.stored_rows(),
+            "erased": Vec::from_iter(holes.map(|rows| [rows.start(), rows.end()].map(position))),
+        })
+    };
+    json!({
+        "path": file.path(),
+        "bytes": file.bytes(),
+        "rows": file.rows(),
+        "schema_version": file.schema_version(),
+        "blocks": file.blocks.iter().map(block).collect::<Value>(),
     })
 }

@@ -61,6 +61,8 @@ pub enum Command {
     Schema(schema::Args),
     /// Say whether each job is getting fresh data, and if not, which stage is to blame
     Status(status::Args),
+    /// Merge small files, apply retention and trim the log now
+    Upkeep(upkeep::Args),
     /// Check every file of the table
     Verify(verify::Args),
     /// Remove the rows that match a filter, for good
@@ -97,6 +99,7 @@ impl Command {
             Self::Log(args) => log::run(config, args).await,
             Self::Schema(args) => schema::run(config, args).await,
             Self::Status(args) => status::run(config, args).await,
+            Self::Upkeep(args) => upkeep::run(config, args).await,
             Self::Verify(args) => verify::run(config, args).await,
             Self::Erase(args) => erase::run(config, args).await,
             Self::Keys(args) => keys::run(config, args).await,
