@@ -11,10 +11,11 @@ from collections.abc import Iterator
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torchmetrics.functional.classification import binary_auroc
-from torchrec import EmbeddingBagCollection, EmbeddingBagConfig
+from torchrec import EmbeddingBagCollection
 from torchrec.models.dlrm import DLRM
 
 import headrace
+from headrace.torch import embedding_configs
 
 EMBEDDING_DIM = 16
 
@@ -22,14 +23,8 @@ warnings.filterwarnings("ignore", "Sparse invariant checks")  # about Adagrad's 
 
 
 def build_model(loader: headrace.Loader) -> DLRM:
-    """A DLRM with one embedding table for each of the job's sparse features."""
-    tables = [
-        EmbeddingBagConfig(
-            name=key, feature_names=[key], num_embeddings=buckets, embedding_dim=EMBEDDING_DIM
-        )
-        for key, buckets in zip(loader.keys, loader.buckets, strict=True)
-    ]
-    embeddings = EmbeddingBagCollection(tables)
+    """A DLRM with the embedding tables that the job calls for."""
+    embeddings = EmbeddingBagCollection(embedding_configs(loader, EMBEDDING_DIM))
     for table in embeddings.embedding_bags.values():
         table.sparse = True  # a step then touches only the rows that its batch used
     return DLRM(

@@ -1,18 +1,26 @@
-"""A sharded DLRM that is killed and resumed ends with the weights of one that never stopped."""
+"""Several ranks under `torchrun`: the retraining example, and how ranks agree on checkpoints."""
 
-import json
-import os
-import subprocess
+import re
 import sys
+import tomllib
+from contextlib import contextmanager, suppress
 
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 import torch
+from numbered_table import CONFIG, NumberedTable
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
-from testbed.checkout import ROOT
-from testbed.process import free_port
+import headrace
+from examples.retrain_dlrm import JOB_DEFAULTS, Ranker
+from headrace.torch import list_checkpoints, load_model
+from testbed.checkout import EXAMPLES, ROOT
+from testbed.process import Process, free_port, wait_for
 from testbed.traffic import COLUMNS, Traffic
+
+pytestmark = pytest.mark.timeout(900)
 
 JOB = {
     "name": "sharded",
@@ -25,50 +33,113 @@ JOB = {
 }
 
 
-def torchrun(*arguments):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+@contextmanager
+def torchrun(ranks, log, *arguments):
+    """Leaving the block is kill -9 for the launcher and for each rank."""
+    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     loopback = ["--master-addr=127.0.0.1", f"--master-port={free_port()}", "--local-addr=127.0.0.1"]
-    return subprocess.run(
-        [*launcher, *loopback, "-m", "testbed.sharded_dlrm", *arguments],
-        cwd=ROOT,
-        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
+    env = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    run = Process("torchrun", [*launcher, *loopback, *arguments], log, env=env)
+    run.spawn()
+    try:
+        yield run
+    finally:
+        if run.running():
+            children = psutil.Process(run.pid).children(recursive=True)
+            for child in children:
+                with suppress(psutil.NoSuchProcess):
+                    child.kill()
+            run.kill()
 
 
-def latest(folder):
-    return json.loads((folder / "latest").read_text())
+def reported(run, pattern):
+    def search():
+        run.check_running()
+        return re.search(pattern, run.output())
+
+    return wait_for(search, pattern, timeout=300)
 
 
-def weights(folder, step):
-    dcp_to_torch_save(folder / f"step-{step}", folder / "weights.pt")
-    return torch.load(folder / "weights.pt")
+def saved_state(checkpoint, scratch):
+    dcp_to_torch_save(checkpoint.path, scratch / "state.pt")
+    state = torch.load(scratch / "state.pt", weights_only=False)
+    slots = {name: optimizer["state"] for name, optimizer in state["optimizers"].items()}
+    return {"model": state["model"], **slots}
 
 
-def test_killed_and_resumed_twice_gives_the_same_weights(make_project, tmp_path):
+def positions(loader):
+    with loader:
+        return [position for batch in loader for position in batch.positions.tolist()]
+
+
+def test_the_example_survives_kills_changes_world_size_and_follows_the_head(make_project, tmp_path):
     project = make_project({"table": {"name": "clicks"}, "columns": COLUMNS})
     traffic = Traffic()
     for part in range(3):
-        pq.write_table(pa.table(traffic.rows(1100)), tmp_path / f"{part}.parquet")
+        pq.write_table(pa.table(traffic.rows(2200)), tmp_path / f"{part}.parquet")
         project.run("import", tmp_path / f"{part}.parquet")
-    source = [project.start_readers(workers=2).url, project.write("job.toml", JOB)]
-    steady, interrupted = tmp_path / "steady", tmp_path / "interrupted"
+    service = project.serve()
+    bounded = project.write("bounded.toml", {**JOB, "follow": False})
+    following = project.write("following.toml", JOB)
+    steady, killed = tmp_path / "steady", tmp_path / "killed"
 
-    run = torchrun(*source, steady)
-    assert run.returncode == 0, run.stdout
+    def example(ranks, job, folder, *options):
+        log = tmp_path / f"run-{len(list(tmp_path.glob('run-*')))}.log"
+        script = EXAMPLES / "retrain_dlrm.py"
+        return torchrun(ranks, log, script, service.url, job, folder, *options)
 
-    for killed_at, checkpoint in [(8, 5), (17, 15)]:
-        run = torchrun(*source, interrupted, f"--kill-at={killed_at}")
-        assert "loader ahead of the model: True" in run.stdout, run.stdout
-        assert run.returncode != 0
-        assert latest(interrupted)["step"] == checkpoint
-    run = torchrun(*source, interrupted)
-    assert run.returncode == 0, run.stdout
+    with example(2, bounded, steady) as run:
+        assert run.wait(300) == 0, run.output()
+    (expected,) = list_checkpoints(steady)
 
-    steps = latest(steady)["step"]
-    assert latest(interrupted)["step"] == steps > 20
-    expected, earlier = weights(steady, steps), weights(steady, 20)
-    torch.testing.assert_close(weights(interrupted, steps), expected, rtol=0, atol=0)
-    assert not any(torch.equal(earlier[name], expected[name]) for name in expected)
+    # Never idle, this run cannot finish: its pipeline holds on to the last batches.
+    eager = ["--min-interval=0", "--overhead=1"]
+    with example(2, following, killed, *eager, "--idle-after=3600") as run:
+        reported(run, "checkpoint 1 ")
+    midway = list_checkpoints(killed)[-1]
+    assert 0 < midway.steps < expected.steps
+    with example(2, bounded, killed, *eager) as run:
+        assert run.wait(300) == 0, run.output()
+        assert f"resumed from checkpoint {midway.number}," in run.output()
+    resumed = list_checkpoints(killed)[-1]
+    assert (resumed.steps, resumed.position) == (expected.steps, expected.position)
+    before = saved_state(resumed, tmp_path)
+    assert before.keys() == {"model", "0", "fused"}
+    torch.testing.assert_close(before, saved_state(expected, tmp_path), rtol=0, atol=0)
+
+    # One rank takes over from two, and is at the head when new rows come.
+    following = project.write("following.toml", {**JOB, "max_wait": "100ms"})
+    with example(1, following, killed, "--idle-after=0.5") as run:
+        reported(run, "resumed from")
+        with headrace.Producer(service.url) as producer:
+            producer.send(traffic.rows(300))
+        service.wait_for_rows(6900)
+        job = JOB_DEFAULTS | tomllib.loads(bounded.read_text())
+        to_train = positions(headrace.Loader(service.url, job))
+        holdout = reported(run, rf"row {to_train[-1]} +holdout of (\d+) rows: .* AUC (\S+)")
+    last = list_checkpoints(killed)[-1]
+    assert positions(headrace.Loader.replay(service.url, last.mark)) == to_train
+    assert 0.03 < int(holdout[1]) / len(to_train) < 0.07
+    assert float(holdout[2]) > 0.55
+
+    # Both optimisers went on from the state that two ranks left.
+    after = saved_state(last, tmp_path)
+    assert {int(slots["step"]) for slots in after["0"].values()} == {last.steps}
+    assert len(after["fused"]) == 4
+    for table, slots in after["fused"].items():
+        for name, sums in slots.items():
+            earlier = before["fused"][table][name]
+            assert earlier.sum() > 0
+            assert (sums >= earlier).all()
+
+    with headrace.Loader(service.url, JOB) as features:
+        unsharded = Ranker(features)
+    load_model(killed, unsharded)
+    torch.testing.assert_close(dict(unsharded.state_dict()), after["model"], rtol=0, atol=0)
+
+
+def test_ranks_save_together_or_fail_together(make_project, tmp_path):
+    table = NumberedTable(make_project(CONFIG)).add(160)
+    script = ROOT / "tests" / "checkpointing_rank.py"
+    with torchrun(2, tmp_path / "run.log", script, table.config, tmp_path) as run:
+        assert run.wait(300) == 0, run.output()

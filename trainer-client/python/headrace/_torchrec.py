@@ -26,12 +26,19 @@ class TorchRecBatch(BaseBatch):  # type: ignore[misc, unused-ignore]
     positions: torch.Tensor
     passthrough: pa.RecordBatch
     cursor: dict[str, Any]
+    echoed: bool = False
+    """Whether these rows were given before. Leave such a batch out of any metric."""
+
+    def __len__(self) -> int:
+        return len(self.positions)
 
     @classmethod
     def of(cls, batch: Batch) -> TorchRecBatch:
         def optional(array: Any) -> torch.Tensor | None:
             return None if array is None else torch.from_numpy(array)
 
+        # Worked out later, on a GPU, these would make the host wait for the device.
+        length_per_key = batch.lengths.reshape(len(batch.keys), len(batch)).sum(axis=1)
         return cls(
             dense_features=torch.from_numpy(batch.dense),
             sparse_features=KeyedJaggedTensor(
@@ -40,6 +47,7 @@ class TorchRecBatch(BaseBatch):  # type: ignore[misc, unused-ignore]
                 lengths=torch.from_numpy(batch.lengths),
                 weights=optional(batch.weights),
                 stride=len(batch),
+                length_per_key=length_per_key.tolist(),
             ),
             labels=torch.from_numpy(batch.labels).squeeze(1),
             label_mask=torch.from_numpy(batch.label_mask).squeeze(1),

@@ -1,0 +1,33 @@
+"""Continuous training with PyTorch and TorchRec.
+
+Checkpoints need only PyTorch. TorchRec is imported when a batch or an embedding table is asked for.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from headrace.torch._checkpointer import Checkpointer, load_model
+from headrace.torch._dataset import Dataset
+from headrace.torch._embeddings import embedding_configs
+from headrace.torch._folder import Checkpoint, list_checkpoints, roll_back
+
+if TYPE_CHECKING:
+    from headrace._torchrec import TorchRecBatch
+
+__all__ = [
+    "Checkpoint",
+    "Checkpointer",
+    "Dataset",
+    "TorchRecBatch",
+    "embedding_configs",
+    "list_checkpoints",
+    "load_model",
+    "roll_back",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "TorchRecBatch":
+        from headrace._torchrec import TorchRecBatch
+
+        return TorchRecBatch
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
