@@ -106,10 +106,11 @@ def test_status_shows_a_jobs_position_and_lag(table, service):
         assert status_at(16)["lag_seconds"] > 0 and status_at(16)["sla"] == "catching_up"
         next(loader)
         wait_for(lambda: status_at(32), "the job to catch up")
-        assert status_at(32) == {"name": "numbered", "position": 32, "lag_seconds": 0, "sla": "ok"}
+        expected = {"name": "numbered", "position": 32, "lag_seconds": 0, "sla": "ok"}
+        assert status_at(32).items() >= expected.items()
         table.send(service, 16)
         assert status_at(32)["sla"] == "breached"
-    assert service.status()["jobs"] == []
+    assert [job["state"] for job in service.status()["jobs"]] == ["gone"]
 
 
 def test_waiting_releases_the_gil_and_other_threads_can_mark_and_close(table, service, source):

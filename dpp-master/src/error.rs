@@ -24,6 +24,7 @@ impl From<MasterError> for Status {
             MasterError::Table(cause) if cause.is_retryable() => {
                 Self::unavailable(error.to_string())
             }
+            MasterError::Table(TableError::Expired { .. }) => Self::out_of_range(error.to_string()),
             _ => Self::failed_precondition(error.to_string()),
         }
     }

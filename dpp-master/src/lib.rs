@@ -1,20 +1,30 @@
-//! Plans jobs' streams and leases their splits to workers.
+//! Plans jobs' streams, leases their splits to workers, and says how fresh each job's data is.
 //!
 //! The master holds no keys and sees no rows. All its state is soft: after a restart, trainers and
 //! workers bring back what it needs. Decisions are made by pure types that are given the time
-//! (`scheduler`, `pins`, `jobs`); `service` does the waiting and the I/O around them.
+//! (`scheduler`, `freshness`, `scaling`, `pins`, `revisions`). `service` and `monitor` do the
+//! waiting and the I/O around them.
 
 mod error;
-mod jobs;
+mod freshness;
 mod lineage;
+mod monitor;
 mod pins;
+mod recent;
+mod revisions;
+mod run_end;
+mod scaling;
 mod scheduler;
 mod service;
-#[cfg(test)]
-mod simulation;
 mod status;
 
 pub use error::MasterError;
 pub use lineage::{Edge, Leg, Mark};
+pub use monitor::{Monitor, Removal};
+use run_end::RunEnd;
 pub use service::Master;
-pub use status::{JobStatus, Sla, Status, TableStatus, WorkerStatus};
+pub use status::{
+    BacklogUnit, Bottleneck, JobState, JobStatus, LabelStatus, LabelsStatus, LagByStage, NodeRole,
+    NodeState, NodeStatus, RejectStatus, Sla, Stage, StageState, StageStatus, Status, TableStatus,
+    WorkerStatus,
+};

@@ -3,7 +3,7 @@
 //! A mark is complete in itself. It lists every leg since the model's first row, so a resume that
 //! was never marked leaves no gap. Marks name jobs by digest, and hold no value from a row or a filter.
 
-use headrace_table::{Position, Table, TableId, Timestamp};
+use headrace_table::{Block, Position, Table, TableError, TableId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::MasterError;
@@ -31,6 +31,31 @@ pub struct Leg {
     pub from: Edge,
     /// The last row read, in the stream's order. None until a step has been taken.
     pub last: Option<Position>,
+}
+
+impl Leg {
+    /// The lowest position that the leg can hold, where that is known without the table.
+    pub fn first_row(&self, is_shuffled: bool) -> Option<Position> {
+        match self.from {
+            Edge::At(position) => Some(position),
+            Edge::After(row) if !is_shuffled => Some(Position(row.0.saturating_add(1))),
+            Edge::After(_) | Edge::Since(_) => None,
+        }
+    }
+
+    pub async fn first_block(
+        &self,
+        is_shuffled: bool,
+        table: &Table,
+    ) -> Result<Option<Block>, TableError> {
+        match self.from {
+            Edge::Since(time) => table.first_block_since(time).await,
+            Edge::At(row) | Edge::After(row) => {
+                let row = self.first_row(is_shuffled).unwrap_or(row);
+                table.block_at(row).await
+            }
+        }
+    }
 }
 
 /// A name for the rows that a model has been trained on.
@@ -112,6 +137,41 @@ impl Mark {
         }
         marks.sort_by_key(|mark| mark.time);
         Ok(marks)
+    }
+
+    /// Keeps retention from the mark's first row and all that follow, so that it can be replayed.
+    pub async fn pin(&self, table: &Table) -> Result<(), MasterError> {
+        let expired = || {
+            MasterError::Refused(format!(
+                "the mark {:?} cannot be pinned: retention has already removed some of its rows",
+                self.name
+            ))
+        };
+        let mut first_rows = Vec::new();
+        for leg in self.legs.iter().filter(|leg| leg.last.is_some()) {
+            match leg.first_block(self.shuffle_seed.is_some(), table).await {
+                Err(TableError::Expired { .. }) => return Err(expired()),
+                found => first_rows.extend(found?.map(|block| block.first)),
+            }
+        }
+        let from = first_rows.into_iter().min().ok_or_else(|| {
+            MasterError::Refused(format!("the mark {:?} has no rows to pin", self.name))
+        })?;
+        table.hold(&self.holder(), from, None).await?;
+        if from < table.head().oldest_position {
+            self.unpin(table).await?;
+            return Err(expired());
+        }
+        Ok(())
+    }
+
+    pub async fn unpin(&self, table: &Table) -> Result<(), MasterError> {
+        Ok(table.release(&self.holder()).await?)
+    }
+
+    /// The name under which [`Table::holds`] lists the mark's pin.
+    pub fn holder(&self) -> String {
+        format!("mark {}", self.name)
     }
 
     async fn read(table: &Table, path: &str) -> Result<Option<Self>, MasterError> {

@@ -1,35 +1,185 @@
-//! The body of `GET /v1/status`.
+//! The body of `GET /v1/status`. `docs/freshness.md` describes each field.
+//!
+//! Times are seconds since the Unix epoch, and shares run from 0 to 1.
 
-use std::time::Duration;
-
-use headrace_table::{Position, Table, TableError};
+use headrace_table::{Position, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::jobs::Rank;
-
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
+    pub time: f64,
     pub table: TableStatus,
+    /// Always all six, in the order that rows pass them.
+    pub stages: Vec<StageStatus>,
+    pub nodes: Vec<NodeStatus>,
     pub jobs: Vec<JobStatus>,
     pub workers: Vec<WorkerStatus>,
+    pub workers_wanted: u32,
+    /// Newest first.
+    pub rejects: Vec<RejectStatus>,
+    /// None without a running join.
+    pub labels: Option<LabelsStatus>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TableStatus {
     pub name: String,
     pub rows: u64,
+    /// Why the log or the nodes' reports cannot be read.
+    pub error: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Spool,
+    Kafka,
+    Join,
+    Table,
+    Workers,
+    Trainer,
+}
+
+impl Stage {
+    pub const ALL: [Self; 6] = [
+        Self::Spool,
+        Self::Kafka,
+        Self::Join,
+        Self::Table,
+        Self::Workers,
+        Self::Trainer,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Spool => "spool",
+            Self::Kafka => "kafka",
+            Self::Join => "join",
+            Self::Table => "table",
+            Self::Workers => "workers",
+            Self::Trainer => "trainer",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StageStatus {
+    pub name: Stage,
+    pub state: StageState,
+    pub rows_per_second: f64,
+    pub backlog: u64,
+    pub backlog_unit: BacklogUnit,
+    /// The most that this stage adds to any job's lag, or would add to one that followed the head.
+    pub lag_seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StageState {
+    Up,
+    /// A process that it needs is silent or missing.
+    Down,
+    /// It is not configured, or nothing has started it.
+    Unused,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BacklogUnit {
+    Rows,
+    Splits,
+}
+
+/// An ingest node or a compactor.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub id: String,
+    pub role: NodeRole,
+    pub state: NodeState,
+    pub last_seen: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeRole {
+    Ingest,
+    Compactor,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeState {
+    Up,
+    Silent,
+    Left,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobStatus {
     pub name: String,
+    pub state: JobState,
+    /// The slowest rank's.
     pub position: Position,
-    /// The age of the oldest committed row that the slowest rank has yet to reach.
+    /// The committed rows of its run that lie ahead of that position.
+    pub rows_behind: u64,
+    /// The age of the oldest accepted event that the slowest rank has not yielded or passed over.
     pub lag_seconds: f64,
+    pub lag_by_stage: LagByStage,
+    /// The stage with the largest part of the lag. None without lag.
+    pub slowest_stage: Option<Stage>,
     pub sla: Option<Sla>,
+    pub sla_seconds: Option<f64>,
+    /// The ranks that are reporting.
+    pub ranks: u32,
+    pub world_size: u32,
+    pub rows_per_second: f64,
+    /// Of recent time, the share that the ranks waited for a step.
+    pub stall_share: f64,
+    /// None unless it is running and has asked for a step.
+    pub bottleneck: Option<Bottleneck>,
+    pub last_seen: f64,
+    /// A time, the highest lag in the five seconds from then, and its slowest stage. Oldest first.
+    pub lag_history: Vec<(f64, f64, Option<Stage>)>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobState {
+    Running,
+    /// Its ranks closed their loaders, or fell silent, before the end of the run.
+    Gone,
+    Finished,
+}
+
+/// Seconds, which add up to the lag.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LagByStage {
+    pub spool: f64,
+    pub kafka: f64,
+    pub join: f64,
+    pub table: f64,
+    pub workers: f64,
+    pub trainer: f64,
+}
+
+impl LagByStage {
+    pub fn total(&self) -> f64 {
+        self.spool + self.kafka + self.join + self.table + self.workers + self.trainer
+    }
+
+    pub fn of(&self, stage: Stage) -> f64 {
+        match stage {
+            Stage::Spool => self.spool,
+            Stage::Kafka => self.kafka,
+            Stage::Join => self.join,
+            Stage::Table => self.table,
+            Stage::Workers => self.workers,
+            Stage::Trainer => self.trainer,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Sla {
     Ok,
@@ -37,31 +187,73 @@ pub enum Sla {
     Breached,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Bottleneck {
+    NoNewData,
+    Storage,
+    WorkerCpu,
+    Network,
+    Trainer,
+}
+
+impl Bottleneck {
+    pub const ALL: [Self; 5] = [
+        Self::NoNewData,
+        Self::Storage,
+        Self::WorkerCpu,
+        Self::Network,
+        Self::Trainer,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NoNewData => "no_new_data",
+            Self::Storage => "storage",
+            Self::WorkerCpu => "worker_cpu",
+            Self::Network => "network",
+            Self::Trainer => "trainer",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WorkerStatus {
     /// None for the worker that shares the master's port.
     pub address: Option<String>,
     pub threads: u32,
+    /// The share of its capacity that was in use of late.
+    pub load: f64,
+    pub splits_done: u64,
 }
 
-impl JobStatus {
-    pub(crate) async fn of(slowest: Rank, table: &Table) -> Result<Self, TableError> {
-        let next = table.block_at(slowest.position).await?;
-        let lag = next.map_or(Duration::ZERO, |block| {
-            table.now().since(block.accept_times.0)
-        });
-        let sla = slowest
-            .sla
-            .map(|allowed| match (lag <= allowed, slowest.has_caught_up) {
-                (true, _) => Sla::Ok,
-                (false, true) => Sla::Breached,
-                (false, false) => Sla::CatchingUp,
-            });
-        Ok(Self {
-            name: slowest.job_name,
-            position: slowest.position,
-            lag_seconds: lag.as_secs_f64(),
-            sla,
-        })
-    }
+/// Rows that were rejected for one reason. It never holds a value.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RejectStatus {
+    pub column: Option<String>,
+    pub reason: String,
+    pub count: u64,
+    pub last_seen: f64,
+}
+
+/// The join's results over the last minute. A rate is None if no event was written.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LabelsStatus {
+    pub outcomes_per_second: f64,
+    /// The share of events that met an outcome.
+    pub match_rate: Option<f64>,
+    pub outcomes: Vec<LabelStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LabelStatus {
+    pub name: String,
+    /// The share of events whose value is not the default.
+    pub rate: Option<f64>,
+    /// Events keep coming, but values for this column have stopped.
+    pub silent: bool,
+}
+
+pub(crate) fn unix_seconds(time: Timestamp) -> f64 {
+    time.0 as f64 / 1e6
 }

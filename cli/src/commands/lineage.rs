@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use headrace_master::{Edge, Leg, Mark};
-use headrace_table::{Block, Keys, Position, Table};
+use headrace_master::{Leg, Mark};
+use headrace_table::{Block, BlockId, Keys, Position, Table, TableError};
 use headrace_transform::Job;
 use headrace_worker::BoundJob;
 use indexmap::IndexSet;
@@ -24,6 +24,12 @@ pub struct Args {
     /// Print JSON, with every file
     #[arg(long)]
     json: bool,
+    /// Keep retention from the mark's first row and all later ones, so that it can be replayed
+    #[arg(long, requires = "mark")]
+    pin: bool,
+    /// Let retention have the mark's rows again
+    #[arg(long, requires = "mark", conflicts_with = "pin")]
+    unpin: bool,
 }
 
 /// The rows read with one filter and one set of features.
@@ -33,10 +39,13 @@ struct Range {
     job: Option<Job>,
     job_digest: String,
     /// Under a shuffle these are the ends of blocks, the first and last of which may be partly read.
-    first_position: Position,
+    /// What only expired blocks could tell is None.
+    first_position: Option<Position>,
     last_position: Position,
-    first_commit_time: String,
-    last_commit_time: String,
+    first_commit_time: Option<String>,
+    last_commit_time: Option<String>,
+    /// Set if retention has removed any of the range's rows.
+    expired_before: Option<Position>,
     files: IndexSet<String>,
 }
 
@@ -44,9 +53,19 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     let config = Config::load(config)?;
     let table = config.open_table().await?;
     let Some(name) = &args.mark else {
-        return list(&Mark::list(&table).await?, args.json);
+        return list(
+            &Mark::list(&table).await?,
+            &holders(&table).await?,
+            args.json,
+        );
     };
     let mark = Mark::get(&table, name).await?;
+    if args.pin {
+        mark.pin(&table).await?;
+    } else if args.unpin {
+        mark.unpin(&table).await?;
+    }
+    let holders = holders(&table).await?;
     let keys = config.load_keys(&table).ok();
     let mut ranges = Vec::new();
     for leg in &mark.legs {
@@ -60,7 +79,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     }
     let mut out = io::stdout().lock();
     if args.json {
-        let mut report = summary(&mark);
+        let mut report = summary(&mark, &holders);
         (report["resumed_from"], report["ranges"]) = (json!(earlier), json!(ranges));
         return Ok(writeln!(out, "{report:#}")?);
     }
@@ -69,6 +88,12 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
         "{:?}: marked at {} by the job {:?}",
         mark.name, mark.time, mark.job_name
     )?;
+    if holders.contains(&mark.holder()) {
+        writeln!(
+            out,
+            "  pinned: retention keeps its rows, and all later ones"
+        )?;
+    }
     for name in &earlier {
         writeln!(out, "  resumed from {name:?}")?;
     }
@@ -84,35 +109,40 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     Ok(ranges.iter().try_for_each(|range| range.print(&mut out))?)
 }
 
-fn list(marks: &[Mark], as_json: bool) -> Result<()> {
+async fn holders(table: &Table) -> Result<IndexSet<String>> {
+    let holds = table.holds().await?;
+    Ok(holds.into_iter().map(|hold| hold.holder).collect())
+}
+
+fn list(marks: &[Mark], holders: &IndexSet<String>, as_json: bool) -> Result<()> {
     let mut out = io::stdout().lock();
     if as_json {
-        return Ok(writeln!(
-            out,
-            "{:#}",
-            marks.iter().map(summary).collect::<Value>()
-        )?);
+        let summaries = marks.iter().map(|mark| summary(mark, holders));
+        return Ok(writeln!(out, "{:#}", summaries.collect::<Value>())?);
     }
     if marks.is_empty() {
         writeln!(out, "There are no marks. `loader.mark(name)` makes one.")?;
     }
     for mark in marks {
+        let is_pinned = holders.contains(&mark.holder());
+        let pin = if is_pinned { "  pinned" } else { "" };
         writeln!(
             out,
-            "{:.0}  {:?}  job {:?}",
+            "{:.0}  {:?}  job {:?}{pin}",
             mark.time, mark.name, mark.job_name
         )?;
     }
     Ok(())
 }
 
-fn summary(mark: &Mark) -> Value {
+fn summary(mark: &Mark, holders: &IndexSet<String>) -> Value {
     json!({
         "name": mark.name,
         "time": mark.time.to_string(),
         "job_name": mark.job_name,
         "shuffle_seed": mark.shuffle_seed,
         "position": mark.legs.last().and_then(|leg| leg.last),
+        "pinned": holders.contains(&mark.holder()),
     })
 }
 
@@ -126,44 +156,42 @@ impl Range {
         let Some(last_row) = leg.last else {
             return Ok(None);
         };
-        let (first, first_row) = match leg.from {
-            Edge::Since(time) => (table.first_block_since(time).await?, None),
-            Edge::At(position) => (table.block_at(position).await?, Some(position)),
-            Edge::After(position) if is_shuffled => (table.block_at(position).await?, None),
-            Edge::After(Position(row)) => {
-                let next = Position(row.saturating_add(1));
-                (table.block_at(next).await?, Some(next))
-            }
-        };
-        let (first, last) = first
-            .zip(table.block_at(last_row).await?)
-            .context("the mark names rows that the table does not have")?;
+        let first = unless_expired(leg.first_block(is_shuffled, table).await)?;
+        let last = unless_expired(table.block_at(last_row).await)?;
+        let head = table.head();
+        let first_kept = first.as_ref().map_or(head.oldest_block, |block| block.id);
+        let commit_time = |block: &Block| block.commit_time.to_string();
         Ok(Some(Self {
             job: recall(leg, table, keys).await,
             job_digest: leg.job.clone(),
-            first_position: first_row.unwrap_or(first.first),
-            last_position: if is_shuffled {
-                Position(last.end().0 - 1)
-            } else {
-                last_row
+            first_position: (leg.first_row(is_shuffled)).or(first.as_ref().map(|b| b.first)),
+            last_position: match &last {
+                Some(last) if is_shuffled => Position(last.end().0 - 1),
+                _ => last_row,
             },
-            first_commit_time: first.commit_time.to_string(),
-            last_commit_time: last.commit_time.to_string(),
-            files: files_between(&first, &last, table).await?,
+            first_commit_time: first.as_ref().map(commit_time),
+            last_commit_time: last.as_ref().map(commit_time),
+            expired_before: first.is_none().then_some(head.oldest_position),
+            files: match &last {
+                Some(last) => files_between(first_kept, last, table).await?,
+                None => IndexSet::new(),
+            },
         }))
     }
 
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
-        writeln!(
-            out,
-            "\npositions {} to {}",
-            self.first_position, self.last_position
-        )?;
-        writeln!(
-            out,
-            "  committed {} to {}",
-            self.first_commit_time, self.last_commit_time
-        )?;
+        match self.first_position {
+            Some(first) => writeln!(out, "\npositions {first} to {}", self.last_position)?,
+            None => writeln!(out, "\npositions up to {}", self.last_position)?,
+        }
+        match (&self.first_commit_time, &self.last_commit_time) {
+            (Some(first), Some(last)) => writeln!(out, "  committed {first} to {last}")?,
+            (None, Some(last)) => writeln!(out, "  committed up to {last}")?,
+            (_, None) => {}
+        }
+        if let Some(oldest) = self.expired_before {
+            writeln!(out, "  the rows before position {oldest} have expired")?;
+        }
         match self.job.as_ref().map(|job| &job.filter) {
             Some(Some(filter)) => writeln!(out, "  filter: {filter:?}")?,
             Some(None) => writeln!(out, "  no filter")?,
@@ -180,6 +208,13 @@ impl Range {
     }
 }
 
+fn unless_expired(found: Result<Option<Block>, TableError>) -> Result<Option<Block>> {
+    match found {
+        Err(TableError::Expired { .. }) => Ok(None),
+        found => (found?.map(Some)).context("the mark names rows that the table does not have"),
+    }
+}
+
 async fn recall(leg: &Leg, table: &Table, keys: Option<&Keys>) -> Option<Job> {
     let stored = BoundJob::recall(&hex::decode(&leg.job).ok()?, table, keys?)
         .await
@@ -187,12 +222,10 @@ async fn recall(leg: &Leg, table: &Table, keys: Option<&Keys>) -> Option<Job> {
     Job::from_json(&stored.job_json, "the marked job").ok()
 }
 
-async fn files_between(first: &Block, last: &Block, table: &Table) -> Result<IndexSet<String>> {
+async fn files_between(first: BlockId, last: &Block, table: &Table) -> Result<IndexSet<String>> {
     let mut files = IndexSet::new();
-    for from in (first.id.0..=last.id.0).step_by(BLOCKS_PER_READ) {
-        let blocks = table
-            .blocks(headrace_table::BlockId(from), BLOCKS_PER_READ)
-            .await?;
+    for from in (first.0..=last.id.0).step_by(BLOCKS_PER_READ) {
+        let blocks = table.blocks(BlockId(from), BLOCKS_PER_READ).await?;
         files.extend(
             blocks
                 .iter()

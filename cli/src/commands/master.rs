@@ -1,14 +1,17 @@
-//! `headrace master`: plans jobs and leases their splits. It never loads the keys.
+//! `headrace master`: plans jobs, leases their splits and watches the pipeline. It never loads the keys.
 
 use std::convert::Infallible;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
-use axum::Json;
+use axum::extract::{Query, State};
 use axum::http::StatusCode;
-use axum::routing::get;
-use headrace_master::Master;
+use axum::routing::{delete, get};
+use axum::{Json, Router};
+use headrace_master::{Master, MasterError, Monitor, Removal, Status};
 use headrace_table::Table;
+use serde::Deserialize;
 
 use crate::config::Config;
 use crate::node::{ListenArgs, Node};
@@ -23,26 +26,67 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     let config = Config::load(config)?;
     let table = config.open_table().await?;
     let mut node = Node::bind(&config, &args.listen).await?;
-    start(&mut node, table);
+    start(&mut node, &config, table);
     node.run().await
 }
 
-pub fn start(node: &mut Node, table: Table) -> Master {
+pub fn start(node: &mut Node, config: &Config, table: Table) -> Master {
     let master = Master::new(table);
-    let reporter = master.clone();
-    let status = async move || {
-        let status = reporter.status().await;
-        status
-            .map(Json)
-            .map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, error.to_string()))
-    };
-    let routes = master.routes().into_axum_router().reset_fallback();
-    node.add_routes(routes.route("/v1/status", get(status)));
+    let join_window = (config.join.as_ref()).map_or(Duration::ZERO, |join| join.window.0);
+    let monitor = Monitor::new(&master, join_window, &mut node.metrics);
+    let routes = Router::new()
+        .route("/v1/status", get(status))
+        .route("/v1/jobs", delete(remove_job))
+        .route("/v1/nodes", delete(remove_node));
+    node.add_routes(routes.with_state(monitor.clone()));
+    node.add_routes(master.routes().into_axum_router().reset_fallback());
     node.add_routes(crate::page::routes());
-    let running = master.clone().run(node.stop.clone());
+    let planning = master.clone().run(node.stop.clone());
+    let watching = monitor.run(node.stop.clone());
     node.spawn(async {
-        running.await;
+        tokio::join!(planning, watching);
         Ok::<_, Infallible>(())
     });
     master
+}
+
+async fn status(State(monitor): State<Monitor>) -> Json<Status> {
+    Json(monitor.status().await)
+}
+
+#[derive(Deserialize)]
+struct JobQuery {
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct NodeQuery {
+    id: String,
+}
+
+type Answer = Result<StatusCode, (StatusCode, String)>;
+
+async fn remove_job(State(monitor): State<Monitor>, Query(job): Query<JobQuery>) -> Answer {
+    let removal = monitor.remove_job(&job.name).await;
+    answer(removal, &format!("job {:?}", job.name))
+}
+
+async fn remove_node(State(monitor): State<Monitor>, Query(node): Query<NodeQuery>) -> Answer {
+    let removal = monitor.remove_node(&node.id).await;
+    answer(removal, &format!("node {:?}", node.id))
+}
+
+fn answer(removal: Result<Removal, MasterError>, subject: &str) -> Answer {
+    match removal {
+        Ok(Removal::Done) => Ok(StatusCode::NO_CONTENT),
+        Ok(Removal::Unknown) => Err((
+            StatusCode::NOT_FOUND,
+            format!("there is no {subject}; `headrace status` lists those that there are"),
+        )),
+        Ok(Removal::StillRunning) => Err((
+            StatusCode::CONFLICT,
+            format!("the {subject} is still running; stop it first"),
+        )),
+        Err(error) => Err((StatusCode::SERVICE_UNAVAILABLE, error.to_string())),
+    }
 }

@@ -25,7 +25,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
         compact::start(&mut node, &pipeline).await?;
     }
     upkeep::start(&mut node, &config, table.clone())?;
-    let master = Link::Local(master::start(&mut node, table.clone()).routes());
+    let master = Link::Local(master::start(&mut node, &config, table.clone()).routes());
     // The worker has no address of its own: trainers reach it wherever they reach the master.
     worker::start(&mut node, &config, table, master, String::new())?;
     node.run().await

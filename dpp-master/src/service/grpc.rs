@@ -1,19 +1,15 @@
 //! The gRPC methods. `proto/master.proto` says what each means.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use headrace_proto::v1::locate_request::Target;
 use headrace_proto::v1::*;
 use headrace_table::{BlockId, Head, Position, Timestamp};
 use tonic::{Request, Response, Status};
 
-use super::{LONG_POLL, Master, to_json};
-use crate::jobs::Rank;
+use super::{Master, to_json};
 use crate::scheduler::NO_WORKER;
 use crate::{Mark, MasterError};
-
-/// After a restart, ranks that already have a pin get this long to bring it back.
-const PIN_RECOVERY: Duration = Duration::from_millis(1500);
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -28,7 +24,7 @@ fn from_json<T: serde::de::DeserializeOwned>(json: &str) -> Result<T, MasterErro
 impl Master {
     async fn head_for(&self, request: AttachRequest) -> Result<Head, MasterError> {
         if request.member.is_some() {
-            tokio::time::sleep_until((self.0.started + PIN_RECOVERY).into()).await;
+            self.0.recovery().await;
         }
         let head = self.0.table.refresh().await?;
         Ok(match (request.head_json, request.member) {
@@ -84,7 +80,16 @@ impl master_server::Master for Master {
 
     async fn locate(&self, request: Request<LocateRequest>) -> Reply<LocateReply> {
         let target = required(request.into_inner().target, "target")?;
-        Ok(Response::new(self.find(target).await?))
+        let found = self.find(target).await?;
+        if self
+            .0
+            .hold_for_opening(Position(found.first_position))
+            .await
+        {
+            // Retention may have come first.
+            return Ok(Response::new(self.find(target).await?));
+        }
+        Ok(Response::new(found))
     }
 
     async fn plan(&self, request: Request<PlanRequest>) -> Reply<PlanReply> {
@@ -97,7 +102,7 @@ impl master_server::Master for Master {
     async fn pick_worker(&self, request: Request<PickWorkerRequest>) -> Reply<PickWorkerReply> {
         let request = request.into_inner();
         let scheduler = self.0.scheduler.lock();
-        let picked = scheduler.pick_worker(BlockId(request.block), &request.avoid);
+        let picked = scheduler.fleet.pick(BlockId(request.block), &request.avoid);
         let worker = picked
             .ok_or_else(|| Status::unavailable(NO_WORKER))?
             .address
@@ -107,31 +112,22 @@ impl master_server::Master for Master {
 
     async fn progress(&self, request: Request<ProgressRequest>) -> Reply<ProgressReply> {
         let (request, now) = (request.into_inner(), Instant::now());
-        let member = required(request.member, "member")?;
+        let member = required(request.member.as_ref(), "member")?;
         let all_attached = match &request.head_json {
             Some(head) => self
                 .0
                 .pins
                 .lock()
-                .keep(&member, from_json(head)?, request.finished, now),
+                .keep(member, from_json(head)?, request.finished, now),
             None => true,
         };
+        let (table, planned_to) = (&self.0.table, BlockId(request.planned_to));
+        self.0.revisions.lock().hear(&request.run, planned_to, now);
+        let head = table.head().next_position;
+        self.0.jobs.lock().hear(member, &request, head, table.now());
         if request.leaving {
-            self.0.jobs.lock().remove(&member.reader_id);
             self.0.scheduler.lock().remove_reader(&member.reader_id);
-        } else {
-            let sla = request
-                .freshness_sla_seconds
-                .map(Duration::try_from_secs_f64);
-            let position = Position(request.position);
-            let rank = Rank {
-                job_name: request.job_name,
-                position,
-                sla: sla.and_then(Result::ok),
-                has_caught_up: position >= self.0.table.head().next_position,
-                seen: now,
-            };
-            self.0.jobs.lock().hear_from(&member.reader_id, rank);
+            self.0.hold_after_leaving().await;
         }
         Ok(Response::new(ProgressReply { all_attached }))
     }
@@ -152,41 +148,14 @@ impl master_server::Master for Master {
 
     async fn lease(&self, request: Request<LeaseRequest>) -> Reply<LeaseReply> {
         let worker = required(request.into_inner().worker, "worker")?;
-        let (id, deadline) = (worker.id.clone(), tokio::time::Instant::now() + LONG_POLL);
+        let id = worker.id.clone();
         self.hear_from(worker)?;
-        loop {
-            let offered = self.0.work_offered.notified();
-            let leased = self.0.scheduler.lock().lease(&id, Instant::now());
-            let split = leased.map(|(job, block)| Split {
-                job: Some(job),
-                block_json: block.block_json,
-            });
-            if split.is_some() || tokio::time::timeout_at(deadline, offered).await.is_err() {
-                return Ok(Response::new(LeaseReply {
-                    split,
-                    ..LeaseReply::default()
-                }));
-            }
-        }
+        Ok(Response::new(self.0.lease(&id).await))
     }
 
     async fn report(&self, request: Request<ReportRequest>) -> Reply<ReportReply> {
-        let ReportRequest {
-            worker_id,
-            digest,
-            block,
-            outcome,
-            ..
-        } = request.into_inner();
-        let outcome = required(outcome, "outcome")?;
-        self.0.scheduler.lock().report(
-            &worker_id,
-            &digest,
-            BlockId(block),
-            outcome,
-            Instant::now(),
-        );
-        self.0.splits_changed.notify_waiters();
+        required(request.get_ref().outcome.as_ref(), "outcome")?;
+        self.0.report(request.get_ref());
         Ok(Response::new(ReportReply {}))
     }
 
@@ -194,8 +163,9 @@ impl master_server::Master for Master {
         let request = request.into_inner();
         let worker = required(request.worker, "worker")?;
         if request.leaving {
-            self.0.scheduler.lock().remove_worker(&worker.id);
-            self.0.work_offered.notify_waiters();
+            let mut scheduler = self.0.scheduler.lock();
+            scheduler.remove_worker(&worker.id, Instant::now());
+            self.0.call_workers(scheduler);
         } else {
             self.hear_from(worker)?;
         }

@@ -1,7 +1,10 @@
 //! The running master: its state, its clock, and its view of the table.
 
+mod bells;
 mod grpc;
+mod leases;
 mod plan;
+mod retention;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,50 +12,66 @@ use std::time::{Duration, Instant};
 use headrace_proto::v1::master_server::MasterServer;
 use headrace_table::Table;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
-use crate::jobs::Jobs;
+use self::bells::Bells;
+use self::retention::Hold;
+use crate::MasterError;
+use crate::freshness::Jobs;
 use crate::pins::Pins;
+use crate::revisions::Revisions;
 use crate::scheduler::Scheduler;
-use crate::{JobStatus, MasterError, Status, TableStatus, WorkerStatus};
 
 /// How long a request may wait for something to say.
 const LONG_POLL: Duration = Duration::from_secs(1);
 /// How often the log is read while a reader waits at the head. This adds to its lag.
 const HEAD_POLL: Duration = Duration::from_millis(20);
-const HOUSEKEEPING: Duration = Duration::from_millis(500);
+const HOUSEKEEPING: Duration = Duration::from_millis(250);
+/// After a restart, ranks get this long to bring back their pins and say how far they were planned.
+const RECOVERY: Duration = Duration::from_millis(1500);
 
 /// A master for one table. Clones share it.
 #[derive(Clone)]
-pub struct Master(Arc<Shared>);
+pub struct Master(pub(crate) Arc<Shared>);
 
-struct Shared {
-    table: Table,
+pub(crate) struct Shared {
+    pub table: Table,
+    pub scheduler: Mutex<Scheduler>,
+    pub jobs: Mutex<Jobs>,
     started: Instant,
-    scheduler: Mutex<Scheduler>,
     pins: Mutex<Pins>,
-    jobs: Mutex<Jobs>,
+    revisions: Mutex<Revisions>,
+    hold: Hold,
     /// Why the log could not be read, the last time that it was tried.
     log_fault: Mutex<Option<tonic::Status>>,
+    /// Each reader that waits at the head holds a receiver.
+    at_head: watch::Sender<()>,
     head_wanted: Notify,
     work_offered: Notify,
-    splits_changed: Notify,
+    /// By worker.
+    work_reserved: Bells,
+    /// By digest and block.
+    split_changed: Bells,
 }
 
 impl Master {
     pub fn new(table: Table) -> Self {
         Self(Arc::new(Shared {
             table,
-            started: Instant::now(),
             scheduler: Mutex::default(),
-            pins: Mutex::default(),
             jobs: Mutex::default(),
+            started: Instant::now(),
+            pins: Mutex::default(),
+            revisions: Mutex::default(),
+            hold: Hold::new(),
             log_fault: Mutex::default(),
+            at_head: watch::Sender::new(()),
             head_wanted: Notify::new(),
             work_offered: Notify::new(),
-            splits_changed: Notify::new(),
+            work_reserved: Bells::new(),
+            split_changed: Bells::new(),
         }))
     }
 
@@ -61,43 +80,33 @@ impl Master {
         Routes::new(MasterServer::new(self.clone()))
     }
 
-    /// Follows the log, and expires what has gone quiet, until `stop`.
+    /// Follows the log, holds running jobs' rows, and expires what has gone quiet, until `stop`.
     pub async fn run(self, stop: CancellationToken) {
-        stop.run_until_cancelled(async { tokio::join!(self.0.follow_log(), self.0.keep_house()) })
-            .await;
-    }
-
-    pub async fn status(&self) -> Result<Status, MasterError> {
-        let table = &self.0.table;
-        let rows = table.refresh().await?.next_position.0;
-        let slowest = self.0.jobs.lock().slowest();
-        let mut jobs = Vec::new();
-        for rank in slowest {
-            jobs.push(JobStatus::of(rank, table).await?);
-        }
-        let scheduler = self.0.scheduler.lock();
-        let workers = scheduler.workers().map(|info| WorkerStatus {
-            address: Some(info.address.clone()).filter(|address| !address.is_empty()),
-            threads: info.threads,
-        });
-        Ok(Status {
-            table: TableStatus {
-                name: table.name().to_owned(),
-                rows,
-            },
-            jobs,
-            workers: workers.collect(),
-        })
+        let Self(master) = &self;
+        let chores =
+            async { tokio::join!(master.follow_log(), master.keep_house(), master.keep_rows()) };
+        stop.run_until_cancelled(chores).await;
+        master.hold_after_leaving().await;
     }
 }
 
 impl Shared {
     async fn follow_log(&self) {
         loop {
-            let _ = tokio::time::timeout(LONG_POLL, self.head_wanted.notified()).await;
+            if self.at_head.receiver_count() == 0 {
+                let _ = tokio::time::timeout(LONG_POLL, self.head_wanted.notified()).await;
+            }
             let fault = self.table.refresh().await.err();
             *self.log_fault.lock() = fault.map(|error| MasterError::from(error).into());
+            self.follow_erasures();
             tokio::time::sleep(HEAD_POLL).await;
+        }
+    }
+
+    fn follow_erasures(&self) {
+        let revision = self.table.head().revision;
+        if self.scheduler.lock().follow_erasures(revision) {
+            self.split_changed.ring_all();
         }
     }
 
@@ -105,12 +114,31 @@ impl Shared {
         loop {
             tokio::time::sleep(HOUSEKEEPING).await;
             let now = Instant::now();
-            self.scheduler.lock().expire(now);
             self.pins.lock().expire(now);
-            self.jobs.lock().expire(now);
-            // Time alone can put a split back on offer.
-            self.work_offered.notify_waiters();
+            self.revisions.lock().expire(now);
+            self.jobs.lock().review(self.table.now());
+            let mut scheduler = self.scheduler.lock();
+            scheduler.review(now);
+            // An offer may suit only some workers, so waking one is not enough.
+            if scheduler.has_offers() {
+                self.work_offered.notify_waiters();
+            }
         }
+    }
+
+    async fn keep_rows(&self) {
+        loop {
+            tokio::time::sleep(HOUSEKEEPING).await;
+            self.update_hold().await;
+        }
+    }
+
+    fn is_recovering(&self) -> bool {
+        self.started.elapsed() < RECOVERY
+    }
+
+    async fn recovery(&self) {
+        tokio::time::sleep(RECOVERY.saturating_sub(self.started.elapsed())).await;
     }
 
     fn check_table(&self, id: &str, whose: &str) -> Result<(), MasterError> {

@@ -2,24 +2,18 @@
 
 use std::time::Instant;
 
-use headrace_proto::v1::{JobSpec, PlanReply, PlanRequest, PlannedBlock};
+use headrace_proto::v1::{JobSpec, PlanReply, PlanRequest};
 use headrace_table::{Block, BlockId, Head};
 use tonic::{Code, Status};
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::{HEAD_POLL, LONG_POLL, Shared, to_json};
-use crate::MasterError;
-use crate::scheduler::{SplitState, Wanted};
+use super::{LONG_POLL, Shared, to_json};
+use crate::scheduler::{Obstacle, Reading, Ready, Wanted};
+use crate::{MasterError, RunEnd};
 
-/// The most blocks that are worked on ahead of one reader, however small they are.
-const MAX_LOOKAHEAD_BLOCKS: usize = 256;
+const BLOCKS_PER_LISTING: u64 = 256;
 
-/// The next blocks of a reader's stream.
-struct Window {
-    blocks: Vec<Wanted>,
-    /// What follows them.
-    beyond: Beyond,
-}
-
+/// What follows a reader's window.
 #[derive(Clone, Copy, PartialEq)]
 enum Beyond {
     MoreBlocks,
@@ -35,80 +29,137 @@ impl Shared {
         job: &JobSpec,
     ) -> Result<PlanReply, Status> {
         let deadline = tokio::time::Instant::now() + LONG_POLL;
+        let run = Some(&request.run).filter(|run| !run.is_empty());
+        let reading = Reading {
+            id: &request.reader_id,
+            run: xxh3_64(run.unwrap_or(&request.reader_id).as_bytes()),
+            job,
+            end: RunEnd::new(request.end_position, request.end_time),
+            is_urgent: self.jobs.lock().is_urgent(&request.reader_id),
+        };
         let from = BlockId(request.from_block);
         let mut head = self.table.watch();
-        let mut window = self.want(request, job, from).await?;
-        while window.blocks.is_empty() && window.beyond != Beyond::End {
-            let has_news = matches!(window.beyond, Beyond::Head(time) if time > request.known_time);
-            if has_news || tokio::time::Instant::now() >= deadline {
-                break;
-            }
-            self.head_wanted.notify_one();
-            if tokio::time::timeout(HEAD_POLL, head.changed())
-                .await
-                .is_ok()
-            {
-                window = self.want(request, job, from).await?;
-            }
-        }
+        let mut has_gathered = false;
         loop {
-            let changed = self.splits_changed.notified();
-            let leave = |_: &Status| self.scheduler.lock().remove_reader(&request.reader_id);
-            let reply = self.reply(&window, job).inspect_err(leave)?;
+            let split_changed = self.split_changed.of((&job.digest, from.0)).notified();
+            head.mark_unchanged();
+            let beyond = self.want(&reading, from).await?;
+            let gathering = self.scheduler.lock().gathering(&reading);
+            if let Some(gathering) = gathering.filter(|_| !has_gathered) {
+                tokio::time::sleep(gathering).await;
+                has_gathered = true;
+                continue;
+            }
+            let ready = self.scheduler.lock().ready(&reading, Instant::now());
+            // An erasure has just made the scheduler start afresh.
+            let Some(ready) = ready else { continue };
+            let has_erased = || ready.blocks.iter().any(|&(_, revision)| revision > 0);
+            if run.is_some() && self.is_recovering() && has_erased() {
+                self.recovery().await;
+                continue;
+            }
+            let is_at_head = ready.is_whole;
+            let leave = |_: &Status| self.scheduler.lock().remove_reader(reading.id);
+            let reply = self.reply(request, ready, beyond).inspect_err(leave)?;
             if !reply.blocks.is_empty() {
-                // Work on what follows while the reader fetches these.
-                self.want(request, job, BlockId(from.0 + reply.blocks.len() as u64))
-                    .await?;
+                // Work on what follows while the reader fetches these. If that fails, it will ask.
+                let next = BlockId(from.0 + reply.blocks.len() as u64);
+                let _ = self.want(&reading, next).await;
                 return Ok(reply);
             }
-            if window.blocks.is_empty() || tokio::time::timeout_at(deadline, changed).await.is_err()
-            {
+            if reply.at_end || reply.complete_through > Some(request.known_time) {
+                return Ok(reply);
+            }
+            let news = async {
+                if is_at_head {
+                    let _waiting = self.at_head.subscribe();
+                    self.head_wanted.notify_one();
+                    let _ = head.changed().await;
+                } else {
+                    split_changed.await;
+                }
+            };
+            if tokio::time::timeout_at(deadline, news).await.is_err() {
                 return Ok(reply);
             }
         }
     }
 
-    async fn want(
+    /// Makes the reader's window begin at `from`, and fills it.
+    async fn want(&self, reading: &Reading<'_>, from: BlockId) -> Result<Beyond, MasterError> {
+        loop {
+            let head = self.table.head();
+            if from < head.oldest_block {
+                self.table.blocks(from, 1).await?;
+            }
+            let (mut next, room) = {
+                let mut scheduler = self.scheduler.lock();
+                if scheduler.follow_erasures(head.revision) {
+                    self.split_changed.ring_all();
+                }
+                scheduler.move_reader(reading, from, Instant::now())
+            };
+            if next >= head.next_block {
+                return Ok(Beyond::of_head(next, head, reading.end));
+            }
+            // One more than fits, to see whether the run ends there.
+            let limit = room.min(BLOCKS_PER_LISTING) + 1;
+            let limit = limit.min(head.next_block.0 - next.0);
+            let blocks = self.table.blocks(next, limit as usize).await?;
+
+            let (mut scheduler, now) = (self.scheduler.lock(), Instant::now());
+            if scheduler.revision() != head.revision {
+                continue;
+            }
+            let mut stopped = blocks.is_empty().then_some(Beyond::MoreBlocks);
+            for block in &blocks {
+                if reading.end.excludes(block.first, block.commit_time) {
+                    stopped = Some(Beyond::End);
+                    break;
+                }
+                if !scheduler.extend(reading, wanted(block), || to_json(block), now) {
+                    stopped = Some(Beyond::MoreBlocks);
+                    break;
+                }
+                next = BlockId(block.id.0 + 1);
+            }
+            self.call_workers(scheduler);
+            match stopped {
+                Some(beyond) => return Ok(beyond),
+                None if next == head.next_block => {
+                    return Ok(Beyond::of_head(next, head, reading.end));
+                }
+                None => {}
+            }
+        }
+    }
+
+    fn reply(
         &self,
         request: &PlanRequest,
-        job: &JobSpec,
-        from: BlockId,
-    ) -> Result<Window, MasterError> {
-        let head = self.table.head();
-        let blocks = self.table.blocks(from, MAX_LOOKAHEAD_BLOCKS).await?;
-        let mut scheduler = self.scheduler.lock();
-        let window = Window::cut(&blocks, from, head, request, scheduler.lookahead_bytes());
-        scheduler.want(&request.reader_id, job, &window.blocks, Instant::now());
-        if !window.blocks.is_empty() {
-            self.work_offered.notify_waiters();
+        ready: Ready,
+        beyond: Beyond,
+    ) -> Result<PlanReply, Status> {
+        let mut reply = PlanReply {
+            storage_share: ready.storage_share,
+            ..PlanReply::default()
+        };
+        match ready.obstacle {
+            Some(Obstacle::Final(cause)) => return Err(Status::failed_precondition(cause)),
+            Some(Obstacle::Store(cause)) => (reply.obstacle, reply.storage_share) = (cause, 1.0),
+            Some(Obstacle::Workers(cause)) => (reply.obstacle, reply.storage_share) = (cause, 0.0),
+            None => {}
         }
-        Ok(window)
-    }
-
-    /// As much of the window as is ready.
-    fn reply(&self, window: &Window, job: &JobSpec) -> Result<PlanReply, Status> {
-        let (scheduler, now) = (self.scheduler.lock(), Instant::now());
-        let mut reply = PlanReply::default();
-        for block in &window.blocks {
-            match scheduler.state_of(&job.digest, block.id, now) {
-                SplitState::Done { counts, address } => reply.blocks.push(PlannedBlock {
-                    block_json: block.block_json.clone(),
-                    counts: Some(counts),
-                    worker: address,
-                    ..PlannedBlock::default()
-                }),
-                _ if !reply.blocks.is_empty() => return Ok(reply),
-                SplitState::Waiting(obstacle) => {
-                    reply.obstacle = obstacle.unwrap_or_default();
-                    return Ok(reply);
-                }
-                SplitState::Failed(cause) => {
-                    let message = format!("block {} failed on every worker: {cause}", block.id);
-                    return Err(Status::failed_precondition(message));
-                }
-            }
+        let (mut revisions, now) = (self.revisions.lock(), Instant::now());
+        for (id, (mut planned, revision)) in (request.from_block..=u64::MAX).zip(ready.blocks) {
+            planned.is_contested = revisions.give(&request.run, BlockId(id), revision, now);
+            reply.blocks.push(planned);
         }
-        match window.beyond {
+        drop(revisions);
+        if !ready.is_whole {
+            return Ok(reply);
+        }
+        match beyond {
             Beyond::MoreBlocks => {}
             Beyond::End => reply.at_end = true,
             Beyond::Head(time) => reply.complete_through = Some(time),
@@ -116,7 +167,7 @@ impl Shared {
         if reply.blocks.is_empty() && !reply.at_end {
             match self.log_fault.lock().clone() {
                 Some(fault) if fault.code() == Code::Unavailable => {
-                    reply.obstacle = fault.message().to_owned()
+                    (reply.obstacle, reply.storage_share) = (fault.message().to_owned(), 1.0);
                 }
                 Some(fault) => return Err(fault),
                 None => {}
@@ -126,52 +177,27 @@ impl Shared {
     }
 }
 
-impl Window {
-    /// `blocks` follow on from `from`, and were listed after `head` was read.
-    fn cut(
-        blocks: &[Block],
-        from: BlockId,
-        head: Head,
-        request: &PlanRequest,
-        lookahead: u64,
-    ) -> Self {
-        let is_past_end = |position: u64, time: i64| {
-            request.end_position.is_some_and(|end| position >= end)
-                || request.end_time.is_some_and(|end| time >= end)
-        };
-        let (mut wanted, mut bytes) = (Vec::new(), 0);
-        for block in blocks.iter().take_while(|block| block.id < head.next_block) {
-            if is_past_end(block.first.0, block.commit_time.0) {
-                return Self {
-                    blocks: wanted,
-                    beyond: Beyond::End,
-                };
-            }
-            bytes += block.decoded_bytes;
-            if bytes > lookahead && !wanted.is_empty() {
-                break;
-            }
-            wanted.push(Wanted {
-                id: block.id,
-                bytes: block.decoded_bytes,
-                block_json: to_json(block),
-            });
+impl Beyond {
+    /// For a window that stops at `next`, which the table does not have as of `head`.
+    fn of_head(next: BlockId, head: Head, end: RunEnd) -> Self {
+        if next > head.next_block {
+            // The reader has seen commits that this master has yet to read.
+            Self::MoreBlocks
+        } else if end.excludes(head.next_position, head.time) {
+            Self::End
+        } else {
+            Self::Head(head.time.0)
         }
-        let beyond = match from
-            .0
-            .saturating_add(wanted.len() as u64)
-            .cmp(&head.next_block.0)
-        {
-            std::cmp::Ordering::Equal if is_past_end(head.next_position.0, head.time.0) => {
-                Beyond::End
-            }
-            std::cmp::Ordering::Equal => Beyond::Head(head.time.0),
-            // Greater: the reader has seen commits that this master has yet to read.
-            _ => Beyond::MoreBlocks,
-        };
-        Self {
-            blocks: wanted,
-            beyond,
-        }
+    }
+}
+
+fn wanted(block: &Block) -> Wanted {
+    Wanted {
+        id: block.id,
+        first: block.first,
+        rows: block.rows,
+        commit_time: block.commit_time,
+        bytes: block.decoded_bytes,
+        revision: block.revision,
     }
 }

@@ -6,14 +6,14 @@
 
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
+use headrace_proto::v1::RowCounts;
 use headrace_proto::v1::report_request::Outcome;
-use headrace_proto::v1::{JobSpec, RowCounts, WorkerInfo};
 use headrace_table::BlockId;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::scheduler::{Scheduler, SplitState, Wanted};
+use super::tests::{report, spec, want, worker};
+use super::{Obstacle, Scheduler};
 
 const BLOCKS: u64 = 40;
 const TICK: Duration = Duration::from_millis(100);
@@ -25,32 +25,6 @@ const STALLED_JOB: u8 = 3;
 
 fn true_count(job: u8, block: u64) -> u64 {
     (block * 31 + u64::from(job) * 7) % 11
-}
-
-fn spec(job: u8) -> JobSpec {
-    JobSpec {
-        digest: Bytes::from(vec![job]),
-        ..JobSpec::default()
-    }
-}
-
-fn worker(slot: usize, life: u32) -> WorkerInfo {
-    WorkerInfo {
-        id: format!("{slot}.{life}"),
-        address: slot.to_string(),
-        threads: 1,
-        result_bytes: 16 << 20,
-        ..WorkerInfo::default()
-    }
-}
-
-fn wanted(blocks: std::ops::Range<u64>) -> Vec<Wanted> {
-    let one = |id| Wanted {
-        id: BlockId(id),
-        bytes: 4 << 20,
-        block_json: String::new(),
-    };
-    blocks.map(one).collect()
 }
 
 struct Reader {
@@ -114,22 +88,15 @@ impl World {
         if self.fault(0.02) {
             self.scheduler = Scheduler::default();
         }
-        self.scheduler.expire(self.now);
-        self.scheduler
-            .want("stalled", &spec(STALLED_JOB), &wanted(0..4), self.now);
+        self.scheduler.review(self.now);
+        let stalled = spec(STALLED_JOB);
+        want(&mut self.scheduler, "stalled", &stalled, 0..4, self.now);
         (0..self.readers.len()).for_each(|index| self.read(index));
         (0..self.workers.len()).for_each(|slot| self.work(slot));
         let tick = self.tick;
-        for report in self.in_flight.extract_if(.., |report| report.due <= tick) {
-            let Report {
-                worker_id,
-                job,
-                block,
-                outcome,
-                ..
-            } = report;
-            self.scheduler
-                .report(&worker_id, &[job], block, outcome, self.now);
+        for sent in self.in_flight.extract_if(.., |sent| sent.due <= tick) {
+            let arrived = report(&sent.worker_id, sent.job, sent.block.0, sent.outcome);
+            self.scheduler.report(&arrived, self.now);
         }
     }
 
@@ -140,20 +107,18 @@ impl World {
         if next == BLOCKS || reader.failure.is_some() || is_request_lost {
             return;
         }
-        let window = wanted(next..BLOCKS.min(next + 4));
-        self.scheduler
-            .want(&index.to_string(), &spec(reader.job), &window, self.now);
-        match self
-            .scheduler
-            .state_of(&[reader.job], BlockId(next), self.now)
-        {
-            _ if is_reply_lost => {}
-            SplitState::Done { counts, address } => {
-                assert!(self.scheduler.workers().any(|info| info.address == address));
-                reader.counts.push(counts.kept);
-            }
-            SplitState::Failed(cause) => reader.failure = Some(cause),
-            SplitState::Waiting(_) => {}
+        let (name, job) = (index.to_string(), spec(reader.job));
+        let window = next..BLOCKS.min(next + 4);
+        let ready = want(&mut self.scheduler, &name, &job, window, self.now);
+        if is_reply_lost {
+            return;
+        }
+        if let Some((planned, _)) = ready.blocks.first() {
+            let mut workers = self.scheduler.fleet.statuses().into_iter();
+            assert!(workers.any(|worker| worker.address.as_ref() == Some(&planned.worker)));
+            reader.counts.push(planned.counts.unwrap().kept);
+        } else if let Some(Obstacle::Final(cause)) = ready.obstacle {
+            reader.failure = Some(cause);
         }
     }
 
@@ -175,10 +140,13 @@ impl World {
         if self.workers[slot].busy_until > self.tick {
             return;
         }
-        let Some((job, block)) = self.scheduler.lease(&info.id, self.now) else {
+        let Some(lease) = self.scheduler.lease(&info.id, self.now) else {
             return;
         };
-        let (job, block) = (job.digest[0], block.id);
+        let (job, block) = (
+            lease.job.digest[0],
+            BlockId(lease.block_json.parse().unwrap()),
+        );
         let outcome = if self.fault(0.1) {
             Outcome::Interrupted("the store timed out".into())
         } else if (job, block.0) == (BAD_JOB, BAD_BLOCK) {
@@ -221,7 +189,10 @@ fn every_reader_gets_its_whole_stream_once_the_faults_stop() {
         (0..FAULTY_TICKS + CALM_TICKS).for_each(|_| world.step());
         for reader in &world.readers {
             let (end, failure) = match reader.job {
-                BAD_JOB => (BAD_BLOCK, Some("a bad value")),
+                BAD_JOB => (
+                    BAD_BLOCK,
+                    Some("block 17 failed on every worker: a bad value"),
+                ),
                 _ => (BLOCKS, None),
             };
             let expected: Vec<_> = (0..end)
@@ -231,72 +202,4 @@ fn every_reader_gets_its_whole_stream_once_the_faults_stop() {
             assert_eq!(reader.failure.as_deref(), failure, "seed {seed}");
         }
     }
-}
-
-/// Two workers, and the given jobs each wanting two blocks.
-fn two_workers(jobs: &[u8], now: Instant) -> Scheduler {
-    let mut scheduler = Scheduler::default();
-    (0..2).for_each(|slot| scheduler.hear_from_worker(worker(slot, 0), now));
-    for job in jobs {
-        scheduler.want(&job.to_string(), &spec(*job), &wanted(0..2), now);
-    }
-    scheduler
-}
-
-fn lease(scheduler: &mut Scheduler, worker_id: &str, now: Instant) -> Option<(u8, u64)> {
-    let (job, block) = scheduler.lease(worker_id, now)?;
-    Some((job.digest[0], block.id.0))
-}
-
-#[test]
-fn jobs_take_turns() {
-    let now = Instant::now();
-    let mut scheduler = two_workers(&[0, 1], now);
-    let leases: Vec<_> = std::iter::from_fn(|| lease(&mut scheduler, "0.0", now)).collect();
-    assert_eq!(leases, [(0, 0), (1, 0), (0, 1), (1, 1)]);
-}
-
-#[test]
-fn a_slow_split_goes_to_another_worker_and_at_last_to_any() {
-    let now = Instant::now();
-    let after = |seconds| now + Duration::from_secs(seconds);
-    let mut scheduler = two_workers(&[0], now);
-    assert_eq!(lease(&mut scheduler, "0.0", now), Some((0, 0)));
-    assert_eq!(lease(&mut scheduler, "0.0", now), Some((0, 1)));
-    assert_eq!(lease(&mut scheduler, "1.0", now), None);
-    assert_eq!(lease(&mut scheduler, "0.0", after(2)), None);
-    assert_eq!(lease(&mut scheduler, "1.0", after(2)), Some((0, 0)));
-    assert_eq!(lease(&mut scheduler, "0.0", after(10)), Some((0, 1)));
-}
-
-#[test]
-fn a_split_fails_only_once_every_worker_has_failed_it() {
-    let now = Instant::now();
-    let mut scheduler = two_workers(&[0], now);
-    for (worker_id, expected) in [
-        ("0.0", SplitState::Waiting(None)),
-        ("1.0", SplitState::Failed("bad".into())),
-    ] {
-        assert_eq!(lease(&mut scheduler, worker_id, now), Some((0, 0)));
-        scheduler.report(
-            worker_id,
-            &[0],
-            BlockId(0),
-            Outcome::Failed("bad".into()),
-            now,
-        );
-        assert_eq!(scheduler.state_of(&[0], BlockId(0), now), expected);
-    }
-}
-
-#[test]
-fn a_reader_that_pauses_for_minutes_is_forgotten_and_then_served_again() {
-    let now = Instant::now();
-    let later = now + Duration::from_secs(600);
-    let mut scheduler = two_workers(&[0], now);
-    scheduler.hear_from_worker(worker(0, 0), later);
-    scheduler.expire(later);
-    assert_eq!(lease(&mut scheduler, "0.0", later), None);
-    scheduler.want("0", &spec(0), &wanted(1..3), later);
-    assert_eq!(lease(&mut scheduler, "0.0", later), Some((0, 1)));
 }

@@ -1,0 +1,271 @@
+//! The ranks that report under one name, and what follows from them: lag, SLA and stalls.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::time::Duration;
+
+use headrace_proto::v1::{ProgressRequest, RunMember};
+use headrace_table::{Position, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::rank::{Place, Rank, SILENCE};
+use super::time_use::TimeUse;
+use super::{Delays, Upstream};
+use crate::recent::ratio;
+use crate::status::unix_seconds;
+use crate::{JobState, JobStatus, LagByStage, RunEnd, Sla, Stage};
+
+/// A backfill that has not moved for this long, or for its SLA, is no longer catching up.
+const STUCK_AFTER: Duration = Duration::from_secs(60);
+/// A rank that crashed has this long to come back before retention may take its rows.
+const ROWS_KEPT_AFTER_SILENCE: Duration = Duration::from_secs(600);
+const HISTORY_STEP_SECONDS: f64 = 5.0;
+const HISTORY_POINTS: usize = 180;
+const MAX_DELAYS_PER_REPORT: usize = 256;
+
+pub struct Job {
+    pub sla: Option<Duration>,
+    pub since_accept: Delays,
+    pub since_event: Delays,
+    /// Kept while the table cannot be read.
+    pub unread: Unread,
+    /// By reader. Never empty once the job has been heard or restored.
+    ranks: BTreeMap<String, Rank>,
+    has_caught_up: bool,
+    known_since: Timestamp,
+    /// The slowest rank's position, and when it came there.
+    moved: (Position, Timestamp),
+    history: VecDeque<(f64, f64, Option<Stage>)>,
+}
+
+/// The committed rows that the slowest rank has yet to pass.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Unread {
+    pub rows: u64,
+    /// When the oldest began to age.
+    pub since: Option<Timestamp>,
+    /// The table has passed the run's end, so no event that is still on its way is for this job.
+    pub is_all: bool,
+}
+
+/// What a later master needs to go on showing a job whose trainer has gone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedJob {
+    pub name: String,
+    pub sla: Option<Duration>,
+    pub has_caught_up: bool,
+    pub is_running: bool,
+    pub slowest: Place,
+    pub last_seen: Timestamp,
+}
+
+impl Job {
+    pub fn new(now: Timestamp) -> Self {
+        Self {
+            sla: None,
+            since_accept: Delays::default(),
+            since_event: Delays::default(),
+            unread: Unread::default(),
+            ranks: BTreeMap::new(),
+            has_caught_up: false,
+            known_since: now,
+            moved: (Position(0), now),
+            history: VecDeque::new(),
+        }
+    }
+
+    pub fn hear(
+        &mut self,
+        member: &RunMember,
+        progress: &ProgressRequest,
+        head: Position,
+        now: Timestamp,
+    ) {
+        let sla = progress.freshness_sla_seconds;
+        self.sla = sla.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        if !self.ranks.contains_key(&member.reader_id) {
+            // A run that begins behind the last one is a backfill; one that goes on from it is not.
+            let last = self.slowest().map(|rank| rank.place.position);
+            self.has_caught_up &= last.is_some_and(|last| progress.position >= last.0);
+        }
+        let rank = self.ranks.entry(member.reader_id.clone()).or_default();
+        rank.hear(member, progress, head, self.sla, now);
+        for delay in progress.delays.iter().take(MAX_DELAYS_PER_REPORT) {
+            self.since_accept.observe(delay.since_accept_seconds);
+            if let Some(seconds) = delay.since_event_seconds {
+                self.since_event.observe(seconds);
+            }
+        }
+    }
+
+    pub fn restore(&mut self, saved: &SavedJob) {
+        match self.slowest().map(|rank| rank.place.position) {
+            Some(position) if position < saved.slowest.position => {}
+            _ => self.has_caught_up |= saved.has_caught_up,
+        }
+        if self.ranks.is_empty() {
+            self.sla = saved.sla;
+        }
+        let rank = Rank::remembered(saved.slowest, saved.last_seen);
+        self.ranks.insert(String::new(), rank);
+    }
+
+    /// None for a job that has finished.
+    pub fn saved(&self, name: &str, now: Timestamp) -> Option<SavedJob> {
+        Some(SavedJob {
+            name: name.to_owned(),
+            sla: self.sla,
+            has_caught_up: self.has_caught_up,
+            is_running: self.state(now) == JobState::Running,
+            slowest: self.slowest()?.place,
+            last_seen: self.last_seen(),
+        })
+    }
+
+    /// A rank that has stopped counts until a later one takes its place, or the job is relaunched
+    /// at another size.
+    pub fn review(&mut self, now: Timestamp) {
+        let mut latest_by_rank = HashMap::new();
+        let mut latest = (Timestamp(i64::MIN), 0);
+        for Rank { place, seen, .. } in self.ranks.values() {
+            let of_rank = latest_by_rank.entry(place.rank).or_insert(*seen);
+            *of_rank = (*seen).max(*of_rank);
+            latest = latest.max((*seen, place.world_size));
+        }
+        self.ranks.retain(|_, rank| {
+            let is_replaced =
+                latest_by_rank[&rank.place.rank] > rank.seen || rank.place.world_size != latest.1;
+            rank.is_live(now) || !is_replaced
+        });
+        self.has_caught_up |= self.ranks.values().all(|rank| rank.has_reached_head);
+        if self.position() != self.moved.0 {
+            self.moved = (self.position(), now);
+        }
+    }
+
+    fn slowest(&self) -> Option<&Rank> {
+        let unfinished = self.ranks.values().filter(|rank| !rank.has_finished);
+        unfinished.min_by_key(|rank| rank.place.position)
+    }
+
+    fn live(&self, now: Timestamp) -> impl Iterator<Item = &Rank> {
+        self.ranks.values().filter(move |rank| rank.is_live(now))
+    }
+
+    /// The slowest rank's position and where its run ends, unless the job has finished.
+    pub fn reading(&self) -> Option<(Position, RunEnd)> {
+        (self.slowest()).map(|rank| (rank.place.position, rank.place.end))
+    }
+
+    fn position(&self) -> Position {
+        let rank = self.slowest().or(self.ranks.values().next());
+        rank.map_or(Position(0), |rank| rank.place.position)
+    }
+
+    pub fn state(&self, now: Timestamp) -> JobState {
+        match self.slowest() {
+            None => JobState::Finished,
+            Some(_) if self.live(now).any(|rank| !rank.has_finished) => JobState::Running,
+            Some(_) => JobState::Gone,
+        }
+    }
+
+    pub fn last_seen(&self) -> Timestamp {
+        let times = self.ranks.values().map(|rank| rank.seen);
+        times.max().unwrap_or(self.known_since)
+    }
+
+    pub fn is_urgent(&self, reader: &str) -> bool {
+        let follows = |rank: &Rank| rank.place.end == RunEnd::default();
+        self.sla.is_some() && self.has_caught_up && self.ranks.get(reader).is_some_and(follows)
+    }
+
+    pub fn needed_from(&self, now: Timestamp) -> Option<Position> {
+        let ranks = self.ranks.values();
+        let present =
+            ranks.filter(|rank| !rank.has_left && now.since(rank.seen) < ROWS_KEPT_AFTER_SILENCE);
+        present.map(|rank| rank.resume_position).min()
+    }
+
+    pub fn time_use(&self, now: Timestamp) -> TimeUse {
+        let live = self.live(now);
+        live.fold(TimeUse::default(), |sum, rank| sum + rank.recent_time)
+    }
+
+    pub fn buffer_fill(&self, now: Timestamp) -> f64 {
+        let fills = self.live(now).map(|rank| rank.buffer_fill);
+        ratio(fills.sum(), self.live(now).count() as f64)
+    }
+
+    fn lag(&self, mut upstream: Upstream, now: Timestamp) -> LagByStage {
+        let Some(slowest) = self.slowest() else {
+            return LagByStage::default();
+        };
+        let unread = self.unread.since.map(|since| now.since(since));
+        let unread = unread.unwrap_or_default();
+        if self.unread.is_all {
+            upstream = Upstream {
+                unreadable: upstream.unreadable.min(unread),
+                ..Upstream::default()
+            };
+        }
+        let workers_share = match slowest.is_live(now) {
+            true => slowest.recent_time.workers_share(),
+            false => 0.0,
+        };
+        LagByStage::split(upstream, unread, workers_share)
+    }
+
+    /// Says how the job stands, and adds that to its history.
+    pub fn assess(&mut self, name: &str, upstream: Upstream, now: Timestamp) -> JobStatus {
+        let (lag, state) = (self.lag(upstream, now), self.state(now));
+        self.record(&lag, now);
+        let time_use = self.time_use(now);
+        let sizes = self.ranks.values().map(|rank| rank.place.world_size);
+        let rates = self.live(now).map(|rank| rank.rows.per_second());
+        JobStatus {
+            name: name.to_owned(),
+            state,
+            position: self.position(),
+            rows_behind: self.unread.rows,
+            lag_seconds: lag.total(),
+            lag_by_stage: lag,
+            slowest_stage: lag.slowest(),
+            sla: self.sla.map(|sla| self.judge(lag.total(), sla, now)),
+            sla_seconds: self.sla.map(|sla| sla.as_secs_f64()),
+            ranks: self.live(now).count() as u32,
+            world_size: sizes.max().unwrap_or_default(),
+            rows_per_second: rates.fold(0.0, |sum, rate| sum + rate),
+            stall_share: time_use.stall_share().min(1.0),
+            bottleneck: time_use.bottleneck().filter(|_| state == JobState::Running),
+            last_seen: unix_seconds(self.last_seen()),
+            lag_history: self.history.iter().copied().collect(),
+        }
+    }
+
+    fn judge(&self, lag: f64, sla: Duration, now: Timestamp) -> Sla {
+        // Ranks take a moment to find a master that has just started.
+        let is_there =
+            self.state(now) == JobState::Running || now.since(self.known_since) <= SILENCE;
+        let is_moving = now.since(self.moved.1) <= STUCK_AFTER.max(sla);
+        if lag <= sla.as_secs_f64() {
+            Sla::Ok
+        } else if !self.has_caught_up && is_there && is_moving {
+            Sla::CatchingUp
+        } else {
+            Sla::Breached
+        }
+    }
+
+    fn record(&mut self, lag: &LagByStage, now: Timestamp) {
+        let step = (unix_seconds(now) / HISTORY_STEP_SECONDS).floor() * HISTORY_STEP_SECONDS;
+        let point = (step, lag.total(), lag.slowest());
+        match self.history.back_mut() {
+            Some(last) if last.0 >= step && last.1 >= point.1 => {}
+            Some(last) if last.0 >= step => *last = (last.0, point.1, point.2),
+            _ => self.history.push_back(point),
+        }
+        if self.history.len() > HISTORY_POINTS {
+            self.history.pop_front();
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! What one rank last said of itself.
+
+use std::time::Duration;
+
+use headrace_proto::v1::{ProgressRequest, RunMember};
+use headrace_table::{Position, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::time_use::TimeUse;
+use crate::RunEnd;
+use crate::recent::{Rate, plausible};
+
+pub const SILENCE: Duration = Duration::from_secs(5);
+/// A rank that gets to where the head was this long ago, or an SLA ago, has reached the head.
+const NEAR_THE_HEAD: Duration = Duration::from_secs(2);
+
+/// The part that outlives a master.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub rank: u32,
+    pub world_size: u32,
+    pub position: Position,
+    pub end: RunEnd,
+}
+
+#[derive(Default)]
+pub struct Rank {
+    pub place: Place,
+    pub resume_position: Position,
+    pub seen: Timestamp,
+    pub has_left: bool,
+    pub has_finished: bool,
+    pub has_reached_head: bool,
+    pub recent_time: TimeUse,
+    pub buffer_fill: f64,
+    pub rows: Rate,
+    total_time: Option<TimeUse>,
+    /// Where the head was at some time. A busy table's head is always further on by now.
+    chased: Option<(Position, Timestamp)>,
+}
+
+impl Rank {
+    /// One that an earlier master knew.
+    pub fn remembered(place: Place, seen: Timestamp) -> Self {
+        Self {
+            place,
+            seen,
+            has_left: true,
+            ..Self::default()
+        }
+    }
+
+    pub fn hear(
+        &mut self,
+        member: &RunMember,
+        progress: &ProgressRequest,
+        head: Position,
+        sla: Option<Duration>,
+        now: Timestamp,
+    ) {
+        let (position, elapsed) = (Position(progress.position), now.since(self.seen));
+        self.place = Place {
+            rank: member.rank,
+            world_size: member.world_size,
+            position,
+            end: RunEnd::new(progress.end_position, progress.end_time),
+        };
+        self.resume_position = progress.resume_position.map_or(position, Position);
+        (self.seen, self.has_finished) = (now, progress.finished);
+        self.has_left |= progress.leaving;
+        self.buffer_fill = plausible(progress.buffer_fill).min(1.0);
+        self.rows.observe(progress.rows as f64, elapsed);
+
+        let total = TimeUse::of(&progress.time_spent.unwrap_or_default());
+        if let Some(earlier) = self.total_time.replace(total) {
+            self.recent_time.advance(earlier, total, elapsed);
+        }
+
+        let (chased, since) = *self.chased.get_or_insert((head, now));
+        if position >= chased {
+            let is_near = now.since(since) <= NEAR_THE_HEAD.max(sla.unwrap_or_default());
+            self.has_reached_head |= is_near || position >= head;
+            self.chased = Some((head, now));
+        }
+    }
+
+    pub fn is_live(&self, now: Timestamp) -> bool {
+        !self.has_left && now.since(self.seen) <= SILENCE
+    }
+}

@@ -1,0 +1,336 @@
+//! The definition of lag, clause by clause. Times are in seconds, and row n was accepted at time n.
+
+use std::time::Duration;
+
+use headrace_proto::v1::{Delay, ProgressRequest, RunMember, TimeSpent};
+use headrace_table::{Position, Timestamp};
+
+use super::*;
+use crate::{Bottleneck, JobStatus, Sla, Stage};
+
+const SLA: f64 = 5.0;
+
+#[derive(Default)]
+struct World {
+    jobs: Jobs,
+    now: u64,
+    head: u64,
+    upstream: Upstream,
+}
+
+fn at(seconds: u64) -> Timestamp {
+    Timestamp(seconds as i64 * 1_000_000)
+}
+
+fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+fn progress(position: u64) -> ProgressRequest {
+    ProgressRequest {
+        job_name: "ctr".into(),
+        position,
+        freshness_sla_seconds: Some(SLA),
+        ..ProgressRequest::default()
+    }
+}
+
+fn spending(position: u64, time_spent: TimeSpent) -> ProgressRequest {
+    ProgressRequest {
+        time_spent: Some(time_spent),
+        ..progress(position)
+    }
+}
+
+impl World {
+    /// The table has a row for every second so far.
+    fn at(now: u64) -> Self {
+        Self {
+            now,
+            head: now,
+            ..Self::default()
+        }
+    }
+
+    fn hear_rank(&mut self, reader: &str, (rank, world_size): (u32, u32), said: ProgressRequest) {
+        let member = RunMember {
+            rank,
+            world_size,
+            reader_id: reader.into(),
+            ..RunMember::default()
+        };
+        (self.jobs).hear(&member, &said, Position(self.head), at(self.now));
+        self.jobs.review(at(self.now));
+    }
+
+    fn hear(&mut self, said: ProgressRequest) {
+        self.hear_rank("only", (0, 1), said);
+    }
+
+    fn flow(&mut self, seconds: u64) {
+        self.now += seconds;
+        self.head += seconds;
+    }
+
+    fn status(&mut self) -> JobStatus {
+        self.jobs.review(at(self.now));
+        let job = self.jobs.by_name.get_mut("ctr").unwrap();
+        job.unread = job.reading().map_or_else(Unread::default, |(from, end)| {
+            let until = end.position.map_or(self.head, |end| end.0.min(self.head));
+            Unread {
+                rows: until - from.0,
+                since: (from.0 < until).then(|| at(from.0)),
+                is_all: end.excludes(Position(self.head), at(self.now)),
+            }
+        });
+        job.assess("ctr", self.upstream, at(self.now))
+    }
+
+    fn verdict(&mut self) -> (f64, Option<Stage>, Sla) {
+        let status = self.status();
+        assert_eq!(status.lag_by_stage.total(), status.lag_seconds);
+        let lag = (status.lag_seconds * 1000.0).round() / 1000.0;
+        (lag, status.slowest_stage, status.sla.unwrap())
+    }
+}
+
+#[test]
+fn an_idle_stream_has_no_lag_and_is_no_breach() {
+    let mut world = World::at(100);
+    world.hear(progress(100));
+    world.now += 86_400;
+    world.hear(progress(100));
+    assert_eq!(world.verdict(), (0.0, None, Sla::Ok));
+}
+
+#[test]
+fn lag_is_the_slowest_ranks_even_when_that_one_has_died() {
+    let mut world = World::at(100);
+    world.hear_rank("a", (0, 2), progress(100));
+    world.hear_rank("b", (1, 2), progress(100));
+    world.flow(30);
+    world.hear_rank("a", (0, 2), progress(130));
+    assert_eq!(world.verdict(), (30.0, Some(Stage::Trainer), Sla::Breached));
+    let status = world.status();
+    assert_eq!((status.ranks, status.world_size), (1, 2));
+    assert_eq!((status.state, status.rows_behind), (JobState::Running, 30));
+}
+
+#[test]
+fn a_stuck_stage_of_the_write_path_is_blamed_for_what_it_adds() {
+    let stuck = |spool, kafka, join, unreadable| Upstream {
+        spool: seconds(spool),
+        kafka: seconds(kafka),
+        join: seconds(join),
+        unreadable: seconds(unreadable),
+    };
+    for (upstream, lag, stage) in [
+        (stuck(60, 0, 0, 0), 60.0, Stage::Spool),
+        (stuck(60, 61, 62, 0), 62.0, Stage::Spool),
+        (stuck(1, 60, 0, 0), 60.0, Stage::Kafka),
+        (stuck(1, 2, 60, 0), 60.0, Stage::Join),
+        (stuck(1, 0, 0, 60), 61.0, Stage::Table),
+    ] {
+        let mut world = World::at(100);
+        world.hear(progress(100));
+        world.upstream = upstream;
+        assert_eq!(world.verdict(), (lag, Some(stage), Sla::Breached));
+    }
+}
+
+#[test]
+fn unread_rows_are_blamed_on_workers_if_the_rank_waits_and_on_the_trainer_if_it_does_not() {
+    let idle = TimeSpent {
+        no_new_data: 1000.0,
+        trainer: 1.0,
+        ..TimeSpent::default()
+    };
+    type Spend = fn(&mut TimeSpent);
+    let cases: [(Spend, _, _); 4] = [
+        (|t| t.trainer += 1.0, Stage::Trainer, Bottleneck::Trainer),
+        (|t| t.storage += 1.0, Stage::Workers, Bottleneck::Storage),
+        (|t| t.network += 1.0, Stage::Workers, Bottleneck::Network),
+        (
+            |t| t.worker_cpu += 1.0,
+            Stage::Workers,
+            Bottleneck::WorkerCpu,
+        ),
+    ];
+    for (spend, stage, bottleneck) in cases {
+        let (mut world, mut spent) = (World::at(100), idle);
+        for _ in 0..10 {
+            world.now += 1;
+            spent.no_new_data += 1.0;
+            world.hear(spending(100, spent));
+        }
+        assert_eq!(world.status().bottleneck, Some(Bottleneck::NoNewData));
+        assert_eq!(world.status().stall_share, 1.0);
+        for _ in 0..20 {
+            world.flow(1);
+            spend(&mut spent);
+            world.hear(spending(100, spent));
+        }
+        assert_eq!(world.verdict(), (30.0, Some(stage), Sla::Breached));
+        assert_eq!(world.status().bottleneck, Some(bottleneck));
+    }
+}
+
+#[test]
+fn a_run_is_owed_nothing_past_its_end() {
+    let bounded = |position, finished| ProgressRequest {
+        end_position: Some(90),
+        finished,
+        ..progress(position)
+    };
+    let mut world = World::at(100);
+    world.upstream.spool = seconds(500);
+    world.hear(bounded(80, false));
+    assert_eq!(world.verdict().0, 20.0);
+    world.hear(bounded(90, true));
+    assert_eq!(world.verdict(), (0.0, None, Sla::Ok));
+    assert_eq!(world.status().state, JobState::Finished);
+    world.jobs.review(at(world.now + 3600));
+    assert!(world.jobs.by_name.is_empty());
+}
+
+#[test]
+fn a_backfill_is_catching_up_until_it_nears_a_head_that_keeps_moving() {
+    let mut world = World::at(1000);
+    for position in [0, 500, 1000] {
+        world.hear(progress(position));
+        assert_eq!(world.verdict().2, Sla::CatchingUp);
+        assert!(!world.jobs.is_urgent("only"));
+        world.flow(20);
+    }
+    for _ in 0..3 {
+        world.flow(1);
+        world.hear(progress(world.head - 1));
+    }
+    assert_eq!(world.verdict().2, Sla::Ok);
+    assert!(world.jobs.is_urgent("only"));
+    world.flow(10);
+    world.hear(progress(world.head - 11));
+    assert_eq!(world.verdict().2, Sla::Breached);
+}
+
+#[test]
+fn a_backfill_that_is_stuck_or_gone_is_breached() {
+    let mut world = World::at(1000);
+    world.hear(progress(10));
+    world.flow(61);
+    world.hear(progress(10));
+    assert_eq!(world.verdict().2, Sla::Breached);
+    world.hear(progress(11));
+    assert_eq!(world.verdict().2, Sla::CatchingUp);
+    world.flow(6);
+    assert_eq!(world.verdict().2, Sla::Breached);
+}
+
+#[test]
+fn a_job_whose_trainer_has_gone_stays_with_a_rising_lag_through_a_restart() {
+    let mut world = World::at(100);
+    world.hear(ProgressRequest {
+        leaving: true,
+        ..progress(100)
+    });
+    world.flow(1_000_000);
+    assert_eq!(world.status().state, JobState::Gone);
+    let saved = world.jobs.by_name["ctr"].saved("ctr", at(world.now));
+
+    world.jobs = Jobs::default();
+    world.jobs.restore(&saved.unwrap(), at(world.now));
+    assert_eq!(world.verdict(), (1e6, Some(Stage::Trainer), Sla::Breached));
+    assert_eq!(world.status().last_seen, 100.0);
+    world.hear(progress(world.head));
+    assert_eq!(world.verdict(), (0.0, None, Sla::Ok));
+}
+
+#[test]
+fn a_relaunch_replaces_the_old_ranks_at_any_world_size() {
+    for world_size in 1..4 {
+        let mut world = World::at(100);
+        (0..2).for_each(|rank| world.hear_rank(&format!("old {rank}"), (rank, 2), progress(100)));
+        world.flow(60);
+        for rank in 0..world_size {
+            world.hear_rank(&format!("new {rank}"), (rank, world_size), progress(160));
+        }
+        assert_eq!(world.verdict(), (0.0, None, Sla::Ok));
+        assert_eq!(world.status().world_size, world_size);
+    }
+}
+
+#[test]
+fn a_name_that_is_used_again_from_the_start_is_a_backfill() {
+    let mut world = World::at(100);
+    world.hear_rank("first", (0, 1), progress(100));
+    world.flow(60);
+    world.hear_rank("second", (0, 1), progress(0));
+    assert_eq!(world.verdict().2, Sla::CatchingUp);
+}
+
+#[test]
+fn retention_keeps_the_cursors_rows_until_the_rank_leaves_or_is_long_dead() {
+    let said = |leaving| ProgressRequest {
+        resume_position: Some(40),
+        leaving,
+        ..progress(100)
+    };
+    let mut world = World::at(100);
+    world.hear(said(false));
+    assert_eq!(world.jobs.needed_from(at(600)), Some(Position(40)));
+    assert_eq!(world.jobs.needed_from(at(700)), None);
+    world.hear(said(true));
+    assert_eq!(world.jobs.needed_from(at(100)), None);
+}
+
+#[test]
+fn history_keeps_each_steps_peak_and_is_bounded() {
+    let mut world = World::at(100);
+    for behind in [1, 9, 2] {
+        world.hear(progress(100 - behind));
+        world.status();
+    }
+    let peak = (100.0, 9.0, Some(Stage::Trainer));
+    assert_eq!(world.status().lag_history, [peak]);
+    for _ in 0..500 {
+        world.flow(5);
+        world.status();
+    }
+    assert_eq!(world.status().lag_history.len(), 180);
+}
+
+#[test]
+fn odd_reports_leave_the_figures_finite_and_the_jobs_bounded() {
+    let mut world = World::at(100);
+    for figure in [f64::NAN, f64::INFINITY, -1.0, f64::MAX] {
+        world.hear(ProgressRequest {
+            freshness_sla_seconds: Some(figure),
+            buffer_fill: figure,
+            delays: vec![Delay {
+                since_accept_seconds: figure,
+                since_event_seconds: Some(figure),
+            }],
+            time_spent: Some(TimeSpent {
+                storage: figure,
+                ..TimeSpent::default()
+            }),
+            ..progress(0)
+        });
+        let status = world.status();
+        assert!(status.lag_seconds.is_finite() && status.stall_share.is_finite());
+    }
+    assert_eq!(world.jobs.by_name["ctr"].since_event.count(), 4);
+
+    world.hear(progress(0));
+    for trial in 0..MAX_JOBS + 5 {
+        let said = ProgressRequest {
+            job_name: format!("{trial}{}", "é".repeat(500)),
+            ..ProgressRequest::default()
+        };
+        (world.jobs).hear(&RunMember::default(), &said, Position(0), at(200));
+    }
+    world.jobs.review(at(300));
+    assert_eq!(world.jobs.by_name.len(), MAX_JOBS);
+    assert!(world.jobs.by_name.contains_key("ctr"), "it has an SLA");
+    assert!((world.jobs.by_name.keys()).all(|name| name.len() <= MAX_NAME_BYTES));
+}

@@ -1,0 +1,284 @@
+//! Watches the whole pipeline from a master, for `/v1/status` and the metrics.
+//!
+//! It always has an answer: while the store is failing, the status says so, and lags go on rising.
+
+mod backlogs;
+mod metrics;
+mod register;
+mod stages;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use headrace_table::stages::Stages;
+use headrace_table::{Table, TableError, Timestamp};
+use parking_lot::Mutex;
+use prometheus_client::registry::Registry;
+use tokio_util::sync::CancellationToken;
+
+use self::backlogs::Backlogs;
+use self::register::Register;
+use self::stages::ReadPath;
+use crate::freshness::{Jobs, Upstream};
+use crate::recent::{Rate, ratio};
+use crate::scaling::{Scaler, Signals};
+use crate::service::Shared;
+use crate::status::unix_seconds;
+use crate::{Bottleneck, JobState, Master, MasterError, NodeState, Status, TableStatus};
+
+const TICK: Duration = Duration::from_secs(1);
+/// A store that takes longer than this to answer is taken to be failing.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// A job that waits for new data for more than this share of its time has enough workers.
+const KEEPING_UP: f64 = 0.05;
+
+/// Clones share it.
+#[derive(Clone)]
+pub struct Monitor(Arc<Watch>);
+
+/// The outcome of asking the monitor to stop showing a job or a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Removal {
+    Done,
+    Unknown,
+    StillRunning,
+}
+
+struct Watch {
+    master: Arc<Shared>,
+    backlogs: Backlogs,
+    register: Register,
+    reports: Mutex<Reports>,
+    trends: Mutex<Trends>,
+    /// For the metrics, which cannot wait for the store.
+    latest: Mutex<Option<Status>>,
+}
+
+/// The write path's reports, as last read.
+struct Reports {
+    stages: Stages,
+    read: Option<Timestamp>,
+    fault: Option<String>,
+    /// When they and the log could last both be read.
+    all_read: Timestamp,
+}
+
+struct Trends {
+    measured: Instant,
+    committed: Rate,
+    computed: Rate,
+    scaler: Scaler,
+}
+
+impl Monitor {
+    /// `join_window` is zero for a table without a join. It needs [`run`](Self::run) beside it.
+    pub fn new(master: &Master, join_window: Duration, registry: &mut Registry) -> Self {
+        let (table, now) = (&master.0.table, Instant::now());
+        let watch = Arc::new(Watch {
+            master: master.0.clone(),
+            backlogs: Backlogs::new(join_window),
+            register: Register::default(),
+            reports: Mutex::new(Reports {
+                stages: Stages::none(table),
+                read: None,
+                fault: None,
+                all_read: table.now(),
+            }),
+            trends: Mutex::new(Trends {
+                measured: now,
+                committed: Rate::default(),
+                computed: Rate::default(),
+                scaler: Scaler::new(now),
+            }),
+            latest: Mutex::default(),
+        });
+        registry.register_collector(Box::new(metrics::Metrics(watch.clone())));
+        Self(watch)
+    }
+
+    /// Keeps the metrics current and the jobs saved, until `stop`.
+    pub async fn run(self, stop: CancellationToken) {
+        let watch = &*self.0;
+        let reading = async {
+            loop {
+                tokio::time::sleep(TICK / 2).await;
+                watch.read_reports().await;
+            }
+        };
+        let assessing = async {
+            loop {
+                watch.measure();
+                self.status().await;
+                tokio::time::sleep(TICK).await;
+            }
+        };
+        let saving = async {
+            loop {
+                watch.register.save(&watch.master, false).await;
+                tokio::time::sleep(TICK / 4).await;
+            }
+        };
+        stop.run_until_cancelled(async { tokio::join!(reading, assessing, saving) })
+            .await;
+        let _ = tokio::time::timeout(PATIENCE, watch.register.save(&watch.master, true)).await;
+    }
+
+    pub async fn status(&self) -> Status {
+        let status = self.0.status().await;
+        *self.0.latest.lock() = Some(status.clone());
+        status
+    }
+
+    /// Stops showing a job whose trainer has gone.
+    pub async fn remove_job(&self, name: &str) -> Result<Removal, MasterError> {
+        let removal = self.0.register.remove(&self.0.master, name).await?;
+        self.status().await;
+        Ok(removal)
+    }
+
+    /// Writes off an ingest node or a compactor that will not be back.
+    pub async fn remove_node(&self, id: &str) -> Result<Removal, MasterError> {
+        let nodes = self.status().await.nodes;
+        if (nodes.iter()).any(|node| node.id == id && node.state == NodeState::Up) {
+            return Ok(Removal::StillRunning);
+        }
+        if !Stages::forget(self.0.table(), id).await? {
+            return Ok(Removal::Unknown);
+        }
+        self.0.read_reports().await;
+        self.status().await;
+        Ok(Removal::Done)
+    }
+}
+
+async fn patiently<T>(read: impl Future<Output = Result<T, TableError>>) -> Result<T, String> {
+    match tokio::time::timeout(PATIENCE, read).await {
+        Ok(outcome) => outcome.map_err(|error| error.to_string()),
+        Err(_) => Err(format!("the store has not answered for {PATIENCE:?}")),
+    }
+}
+
+impl Watch {
+    fn table(&self) -> &Table {
+        &self.master.table
+    }
+
+    async fn read_reports(&self) {
+        let began = self.table().now();
+        let outcome = patiently(Stages::read(self.table())).await;
+        let mut reports = self.reports.lock();
+        match outcome {
+            Ok(stages) => {
+                (reports.stages, reports.read, reports.fault) = (stages, Some(began), None);
+            }
+            Err(fault) => reports.fault = Some(fault),
+        }
+    }
+
+    /// Brings the view of the store up to date, or says why it cannot.
+    async fn look(&self) -> Result<(), String> {
+        // Old reports would make healthy nodes look dead: this process may be new, or was paused.
+        let is_behind = |reports: &Reports| {
+            let is_old = |read| self.table().now().since(read) > TICK * 2;
+            reports.fault.is_none() && reports.read.is_none_or(is_old)
+        };
+        if is_behind(&self.reports.lock()) {
+            self.read_reports().await;
+        }
+        let refreshed = patiently(async {
+            self.table().refresh().await?;
+            self.register.restore(&self.master).await
+        });
+        refreshed.await?;
+        self.reports.lock().fault.clone().map_or(Ok(()), Err)
+    }
+
+    async fn status(&self) -> Status {
+        let (table, looked) = (self.table(), self.look().await);
+        // The write path comes first, so that a row committed meanwhile is seen twice, not never.
+        let (write_path, unreadable) = {
+            let (mut reports, now) = (self.reports.lock(), table.now());
+            if looked.is_ok() {
+                reports.all_read = now;
+            }
+            let as_of = reports.all_read.min(match looked {
+                Ok(()) => now,
+                Err(_) => reports.read.unwrap_or(now),
+            });
+            (reports.stages.summary(as_of), now.since(as_of))
+        };
+        let updated = patiently(self.backlogs.update(&self.master)).await;
+        let (fault, now) = (looked.and(updated).err(), table.now());
+
+        let upstream = Upstream {
+            spool: write_path.spool.lag,
+            kafka: write_path.kafka.unwrap_or_default().lag,
+            join: write_path.join.unwrap_or_default().lag,
+            unreadable,
+        };
+        let jobs: Vec<_> = {
+            let mut jobs = self.master.jobs.lock();
+            jobs.review(now);
+            let named = jobs.by_name.iter_mut();
+            (named.map(|(name, job)| job.assess(name, upstream, now))).collect()
+        };
+        let rows = table.usage().rows;
+        let trends = self.trends.lock();
+        let scheduler = self.master.scheduler.lock();
+        let read_path = ReadPath {
+            is_table_down: fault.is_some(),
+            committed_per_second: trends.committed.per_second(),
+            computed_per_second: trends.computed.per_second(),
+            has_workers: !scheduler.fleet.is_empty(),
+            pending_splits: scheduler.backlog(),
+            jobs: &jobs,
+        };
+        Status {
+            time: unix_seconds(now),
+            table: TableStatus {
+                name: table.name().to_owned(),
+                rows,
+                error: fault,
+            },
+            stages: stages::stages(&write_path, upstream, &read_path),
+            nodes: stages::nodes(&write_path),
+            jobs,
+            workers: scheduler.fleet.statuses(),
+            workers_wanted: trends.scaler.wanted(),
+            rejects: stages::rejects(&write_path),
+            labels: stages::labels(&write_path),
+        }
+    }
+
+    fn measure(&self) {
+        let mut signals = demand(&self.master.jobs.lock(), self.table().now());
+        let (mut trends, now) = (self.trends.lock(), Instant::now());
+        let elapsed = now - std::mem::replace(&mut trends.measured, now);
+        let committed = self.table().head().next_position;
+        trends.committed.observe(committed.0 as f64, elapsed);
+        let mut scheduler = self.master.scheduler.lock();
+        trends.computed.observe(scheduler.rows_done as f64, elapsed);
+        scheduler.fleet.measure(elapsed);
+        (signals.workers, signals.load) = (scheduler.fleet.len() as u32, scheduler.fleet.load());
+        trends.scaler.observe(signals, now);
+    }
+}
+
+/// The trainers' side of the scaler's signals.
+fn demand(jobs: &Jobs, now: Timestamp) -> Signals {
+    let (mut signals, mut count) = (Signals::default(), 0.0);
+    for job in jobs.by_name.values() {
+        let time = job.time_use(now);
+        if job.state(now) != JobState::Running || time.share(Bottleneck::NoNewData) > KEEPING_UP {
+            continue;
+        }
+        let (cpu_stall, fill) = (time.share(Bottleneck::WorkerCpu), job.buffer_fill(now));
+        count += 1.0;
+        signals.mean_cpu_stall += cpu_stall;
+        signals.worst_cpu_stall = signals.worst_cpu_stall.max(cpu_stall);
+        signals.worst_stall = signals.worst_stall.max(time.supply_share());
+        signals.least_buffer_fill = Some(fill.min(signals.least_buffer_fill.unwrap_or(fill)));
+    }
+    signals.mean_cpu_stall = ratio(signals.mean_cpu_stall, count);
+    signals
+}

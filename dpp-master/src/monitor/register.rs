@@ -1,0 +1,132 @@
+//! Saves each unfinished job beside the log, so that one whose trainer has gone outlives the master.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use headrace_table::{Table, TableError};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, OnceCell};
+
+use super::Removal;
+use crate::JobState;
+use crate::freshness::SavedJob;
+use crate::service::Shared;
+
+const FOLDER: &str = "watched-jobs";
+const FORMAT: u32 = 1;
+/// A job that has only moved on is saved this often.
+const INTERVAL: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct Register {
+    restored: OnceCell<()>,
+    /// What the store holds, by name, and since when.
+    saved: Mutex<BTreeMap<String, (SavedJob, Instant)>>,
+    is_failing: AtomicBool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    job: T,
+}
+
+impl Register {
+    /// Brings back the saved jobs, unless that has been done.
+    pub async fn restore(&self, master: &Shared) -> Result<(), TableError> {
+        let restored = self.restored.get_or_try_init(|| self.load(master));
+        restored.await.copied()
+    }
+
+    async fn load(&self, master: &Shared) -> Result<(), TableError> {
+        let table = &master.table;
+        let paths = table.list_side(FOLDER).await?;
+        let reads = Vec::from_iter(paths.iter().map(|path| read(table, path)));
+        let jobs = futures::future::try_join_all(reads).await?;
+        let mut saved = self.saved.lock().await;
+        for job in jobs.into_iter().flatten() {
+            master.jobs.lock().restore(&job, table.now());
+            saved.insert(job.name.clone(), (job, Instant::now()));
+        }
+        Ok(())
+    }
+
+    /// With `is_last`, even the smallest change is saved.
+    pub async fn save(&self, master: &Shared, is_last: bool) {
+        let outcome = self.try_save(master, is_last).await;
+        let was_failing = self.is_failing.swap(outcome.is_err(), Ordering::Relaxed);
+        if let (Err(error), false) = (outcome, was_failing) {
+            tracing::warn!("jobs whose trainers go will not be shown after a restart: {error}");
+        }
+    }
+
+    async fn try_save(&self, master: &Shared, is_last: bool) -> Result<(), TableError> {
+        self.restore(master).await?;
+        let (table, mut saved) = (&master.table, self.saved.lock().await);
+        let current: BTreeMap<_, _> = (master.jobs.lock().by_name.iter())
+            .filter_map(|(name, job)| Some((name.clone(), job.saved(name, table.now())?)))
+            .collect();
+        let mut over: Vec<_> = saved.keys().cloned().collect();
+        over.retain(|name| !current.contains_key(name));
+        for name in over {
+            table.delete_side(&path_of(&name)).await?;
+            saved.remove(&name);
+        }
+        for (name, job) in current {
+            let is_due = |(old, at): &(SavedJob, Instant)| {
+                let standing = |job: &SavedJob| (job.sla, job.has_caught_up, job.is_running);
+                standing(old) != standing(&job)
+                    || (old.slowest != job.slowest && (is_last || at.elapsed() >= INTERVAL))
+            };
+            if saved.get(&name).is_none_or(is_due) {
+                let stored = Versioned {
+                    format: FORMAT,
+                    job: &job,
+                };
+                let json = serde_json::to_vec(&stored).expect("a saved job is plain data");
+                table.put_side(&path_of(&name), json.into()).await?;
+                saved.insert(name, (job, Instant::now()));
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn remove(&self, master: &Shared, name: &str) -> Result<Removal, TableError> {
+        self.restore(master).await?;
+        let (table, mut saved) = (&master.table, self.saved.lock().await);
+        let state = (master.jobs.lock().by_name.get(name)).map(|job| job.state(table.now()));
+        match state {
+            None => return Ok(Removal::Unknown),
+            Some(JobState::Running) => return Ok(Removal::StillRunning),
+            Some(JobState::Gone | JobState::Finished) => {}
+        }
+        table.delete_side(&path_of(name)).await?;
+        saved.remove(name);
+        master.jobs.lock().by_name.remove(name);
+        Ok(Removal::Done)
+    }
+}
+
+/// One that cannot be understood is only logged: it must not hide the others.
+async fn read(table: &Table, path: &str) -> Result<Option<SavedJob>, TableError> {
+    #[derive(Deserialize)]
+    struct Outline {}
+    let Some(json) = table.get_side(path).await? else {
+        return Ok(None);
+    };
+    let job = match serde_json::from_slice::<Versioned<Outline>>(&json) {
+        Ok(Versioned { format, .. }) if format > FORMAT => Err(format!(
+            "has format {format}, but this Headrace reads up to {FORMAT}; upgrade it"
+        )),
+        _ => serde_json::from_slice(&json).map_err(|error| format!("is damaged: {error}")),
+    };
+    let logged = |problem: &String| tracing::error!("a job is not shown: side/{path} {problem}");
+    Ok(job.inspect_err(logged).ok())
+}
+
+/// Names are hashed, so that any text is a safe path.
+fn path_of(name: &str) -> String {
+    format!("{FOLDER}/{}.json", blake3::hash(name.as_bytes()))
+}

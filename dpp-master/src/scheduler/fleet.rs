@@ -1,0 +1,171 @@
+//! The workers that are alive, what they can do together, and how busy they are.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use headrace_proto::v1::WorkerInfo;
+use headrace_table::BlockId;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::WorkerStatus;
+use crate::recent::{Rate, plausible, ratio};
+
+const WORKER_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub type WorkerId = Arc<str>;
+
+#[derive(Default)]
+pub struct Fleet {
+    workers: BTreeMap<WorkerId, Worker>,
+    by_address: HashMap<String, WorkerId>,
+    pub threads: u64,
+    pub slots: u64,
+    pub result_bytes: u64,
+    /// Of the time that threads worked or waited for the store, the share that they waited.
+    pub starved_share: f64,
+}
+
+pub struct Worker {
+    pub id: WorkerId,
+    pub info: WorkerInfo,
+    seen: Instant,
+    splits_done: u64,
+    /// Summed over the splits that it has reported on.
+    seconds_in_hand: f64,
+    in_hand: Rate,
+    busy: Rate,
+    starved: Rate,
+}
+
+impl Fleet {
+    /// Returns the worker that this one replaces: a new process at a known address means that the
+    /// old one is dead.
+    pub fn hear_from(&mut self, mut info: WorkerInfo, now: Instant) -> Option<WorkerId> {
+        info.threads = info.threads.max(1);
+        info.slots = info.slots.max(info.threads.saturating_add(1));
+        info.result_bytes = info.result_bytes.min(1 << 44);
+        info.busy_seconds = plausible(info.busy_seconds);
+        info.starved_seconds = plausible(info.starved_seconds);
+        self.threads += u64::from(info.threads);
+        self.slots += u64::from(info.slots);
+        self.result_bytes += info.result_bytes;
+        if let Some(known) = self.workers.get_mut(info.id.as_str()) {
+            // Requests overtake each other.
+            info.busy_seconds = info.busy_seconds.max(known.info.busy_seconds);
+            info.starved_seconds = info.starved_seconds.max(known.info.starved_seconds);
+            known.seen = now;
+            let old = std::mem::replace(&mut known.info, info);
+            self.discount(&old);
+            return None;
+        }
+        let replaced = self.by_address.get(&info.address).cloned();
+        if let Some(id) = &replaced {
+            self.remove(id);
+        }
+        let id = WorkerId::from(info.id.as_str());
+        self.by_address.insert(info.address.clone(), id.clone());
+        self.workers.insert(id.clone(), Worker::new(id, info, now));
+        replaced
+    }
+
+    pub fn remove(&mut self, id: &str) {
+        if let Some(Worker { info, .. }) = self.workers.remove(id) {
+            self.by_address.remove(&info.address);
+            self.discount(&info);
+        }
+    }
+
+    fn discount(&mut self, info: &WorkerInfo) {
+        self.threads -= u64::from(info.threads);
+        self.slots -= u64::from(info.slots);
+        self.result_bytes -= info.result_bytes;
+    }
+
+    pub fn get(&self, id: &str) -> Option<&Worker> {
+        self.workers.get(id)
+    }
+
+    pub fn len(&self) -> usize {
+        self.workers.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.workers.is_empty()
+    }
+
+    pub fn silent(&self, now: Instant) -> Vec<WorkerId> {
+        let workers = self.workers.values();
+        let silent = workers.filter(|worker| now - worker.seen > WORKER_TIMEOUT);
+        silent.map(|worker| worker.id.clone()).collect()
+    }
+
+    /// The same worker for every rank that asks, so that a lost result is computed once.
+    pub fn pick(&self, block: BlockId, avoid: &[String]) -> Option<&WorkerInfo> {
+        let workers = self.workers.values().map(|worker| &worker.info);
+        workers.max_by_key(|info| {
+            let affinity = xxh3_64_with_seed(info.address.as_bytes(), block.0);
+            (!avoid.contains(&info.address), affinity)
+        })
+    }
+
+    pub fn count_split(&mut self, id: &str, in_hand: Duration) {
+        if let Some(worker) = self.workers.get_mut(id) {
+            worker.splits_done += 1;
+            worker.seconds_in_hand += in_hand.as_secs_f64();
+        }
+    }
+
+    /// Brings the loads up to date, `elapsed` after the last time.
+    pub fn measure(&mut self, elapsed: Duration) {
+        let (mut busy, mut starved) = (0.0, 0.0);
+        for worker in self.workers.values_mut() {
+            worker.in_hand.observe(worker.seconds_in_hand, elapsed);
+            worker.busy.observe(worker.info.busy_seconds, elapsed);
+            worker.starved.observe(worker.info.starved_seconds, elapsed);
+            busy += worker.busy.per_second();
+            starved += worker.starved.per_second();
+        }
+        self.starved_share = ratio(starved, starved + busy);
+    }
+
+    /// The mean of the workers' loads.
+    pub fn load(&self) -> f64 {
+        let loads = self.workers.values().map(Worker::load);
+        ratio(loads.sum(), self.len() as f64)
+    }
+
+    pub fn statuses(&self) -> Vec<WorkerStatus> {
+        let status = |worker: &Worker| WorkerStatus {
+            address: Some(worker.info.address.clone()).filter(|address| !address.is_empty()),
+            threads: worker.info.threads,
+            load: worker.load(),
+            splits_done: worker.splits_done,
+        };
+        let mut statuses: Vec<_> = self.workers.values().map(status).collect();
+        statuses.sort_by(|a, b| a.address.cmp(&b.address));
+        statuses
+    }
+}
+
+impl Worker {
+    fn new(id: WorkerId, info: WorkerInfo, now: Instant) -> Self {
+        Self {
+            id,
+            info,
+            seen: now,
+            splits_done: 0,
+            seconds_in_hand: 0.0,
+            in_hand: Rate::default(),
+            busy: Rate::default(),
+            starved: Rate::default(),
+        }
+    }
+
+    /// A worker is full when its threads are, or when the store's latency has filled its slots.
+    fn load(&self) -> f64 {
+        let threads = self.busy.per_second() / f64::from(self.info.threads);
+        let slots = self.in_hand.per_second() / f64::from(self.info.slots);
+        threads.max(slots).min(1.0)
+    }
+}

@@ -1,0 +1,73 @@
+//! Hands splits to waiting workers, and their reports to waiting ranks.
+//!
+//! An offer wakes one worker, and each that takes a split wakes the next if more are on offer. So
+//! the cost of a split does not grow with the number of idle workers.
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use headrace_proto::v1::report_request::Outcome;
+use headrace_proto::v1::{JobSpec, LeaseReply, ReportRequest, Split};
+use parking_lot::MutexGuard;
+
+use super::Shared;
+use crate::scheduler::Scheduler;
+
+/// Every idle slot of every worker asks again this often.
+const LEASE_POLL: Duration = Duration::from_secs(4);
+
+impl Shared {
+    pub(super) async fn lease(&self, worker: &str) -> LeaseReply {
+        let mut deadline = pin!(tokio::time::sleep(LEASE_POLL));
+        loop {
+            let mut offered = pin!(self.work_offered.notified());
+            let reserved = self.work_reserved.of(worker).notified();
+            offered.as_mut().enable();
+            if let Some(reply) = self.try_lease(worker) {
+                return reply;
+            }
+            tokio::select! {
+                biased;
+                () = offered => {}
+                () = reserved => {}
+                () = &mut deadline => return LeaseReply::default(),
+            }
+        }
+    }
+
+    fn try_lease(&self, worker: &str) -> Option<LeaseReply> {
+        let mut scheduler = self.scheduler.lock();
+        let lease = scheduler.lease(worker, Instant::now())?;
+        self.call_workers(scheduler);
+        Some(LeaseReply {
+            split: Some(Split {
+                job: Some(JobSpec::clone(&lease.job)),
+                block_json: lease.block_json,
+            }),
+            later_reads: lease.later_reads,
+            readers: lease.runs,
+        })
+    }
+
+    pub(super) fn report(&self, report: &ReportRequest) {
+        let mut scheduler = self.scheduler.lock();
+        scheduler.report(report, Instant::now());
+        if !matches!(report.outcome, Some(Outcome::Done(_))) {
+            self.call_workers(scheduler);
+        }
+        let split = (&report.digest, report.block);
+        self.split_changed.of(split).notify_waiters();
+    }
+
+    /// Wakes workers for whatever has come on offer.
+    pub(super) fn call_workers(&self, mut scheduler: MutexGuard<Scheduler>) {
+        let (has_offers, summoned) = (scheduler.has_offers(), scheduler.take_summoned());
+        drop(scheduler);
+        if has_offers {
+            self.work_offered.notify_one();
+        }
+        for worker in summoned {
+            self.work_reserved.of(&*worker).notify_waiters();
+        }
+    }
+}
