@@ -1,10 +1,91 @@
-//! `headrace status`.
+//! `headrace status`: what the status page shows, for terminals, cron jobs and probes.
 
+mod master;
+mod verdict;
+mod view;
+mod watch;
+mod words;
+
+use std::io::Write;
 use std::path::Path;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::Result;
+use headrace_master::Status;
 
-pub async fn run(_config: &Path, _args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+use self::master::Master;
+use self::words::visible;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The master's address [default: the config's `[server].listen`]
+    #[arg(long, value_name = "URL")]
+    at: Option<String>,
+    /// Leave out other jobs. It is an error if this one is not listed
+    #[arg(long, value_name = "NAME")]
+    job: Vec<String>,
+    /// Print the body of /v1/status, on one line
+    #[arg(long)]
+    json: bool,
+    /// Keep the view up to date until Ctrl-C
+    #[arg(long, group = "action")]
+    watch: bool,
+    /// Print only what is wrong. Exit with 1 if an SLA is breached, 2 if that is unknown, else 0
+    #[arg(long, group = "action")]
+    check: bool,
+    /// Forget a job whose trainer will not return
+    #[arg(long, value_name = "NAME", group = "action", conflicts_with_all = ["job", "json"])]
+    remove_job: Option<String>,
+    /// Forget an ingest node or a compactor that will not return
+    #[arg(long, value_name = "ID", group = "action", conflicts_with_all = ["job", "json"])]
+    remove_node: Option<String>,
+}
+
+const EXIT_BREACHED: i32 = 1;
+const EXIT_UNKNOWN: i32 = 2;
+
+pub async fn run(config: &Path, args: Args) -> Result<()> {
+    if args.check {
+        std::process::exit(check(config, &args).await.unwrap_or_else(|error| {
+            eprintln!("error: {error:#}");
+            EXIT_UNKNOWN
+        }));
+    }
+    let master = Master::find(args.at.as_deref(), config)?;
+    let output = if let Some(name) = &args.remove_job {
+        master.remove("/v1/jobs", ("name", name)).await?;
+        format!("removed the job {}", visible(name))
+    } else if let Some(id) = &args.remove_node {
+        master.remove("/v1/nodes", ("id", id)).await?;
+        format!("removed the node {}", visible(id))
+    } else if args.watch {
+        return watch::run(&master, &args).await;
+    } else if args.json {
+        master.status(&args.job).await?.json
+    } else {
+        view::lines(&master.status(&args.job).await?.status).join("\n")
+    };
+    Ok(writeln!(std::io::stdout(), "{output}")?)
+}
+
+/// Silent when all is well, because cron mails whatever is printed.
+async fn check(config: &Path, args: &Args) -> Result<i32> {
+    let master = Master::find(args.at.as_deref(), config)?;
+    let answer = master.status(&args.job).await?;
+    let report = if args.json {
+        vec![answer.json]
+    } else {
+        verdict::causes(&answer.status)
+    };
+    for line in report {
+        // The exit code is the answer, whether or not anyone reads the report.
+        _ = writeln!(std::io::stdout(), "{line}");
+    }
+    Ok(exit_code(&answer.status))
+}
+
+fn exit_code(status: &Status) -> i32 {
+    if verdict::breached(status).next().is_some() {
+        return EXIT_BREACHED;
+    }
+    status.table.error.as_ref().map_or(0, |_| EXIT_UNKNOWN)
 }

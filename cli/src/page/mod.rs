@@ -46,7 +46,6 @@ pub fn routes() -> Router {
 
 /// The page as the body of a refusal. A browser cannot send a token when it navigates, so the
 /// page asks for one.
-#[allow(dead_code)]
 pub fn locked(refusal: StatusCode) -> Response {
     (refusal, document()).into_response()
 }

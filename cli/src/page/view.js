@@ -28,11 +28,13 @@ function verdictOf(status) {
   const breached = breachedJobs(status);
   const down = status.stages.filter((stage) => stage.state === 'down').map((stage) => STAGES[stage.name].title);
   const silent = status.nodes.filter((node) => node.state === 'silent');
+  const silentLabels = status.labels?.outcomes.filter((label) => label.silent) ?? [];
   const details = [
     status.table.error && ['The table cannot be read: ', named(status.table.error)],
     ...breached.slice(0, 3).map(blame),
     down.length && `Down: ${down.join(', ')}.`,
     silent.length && `${counted(silent.length, 'nodes')} stopped reporting.`,
+    ...silentLabels.map(({ name }) => ['Events keep coming, but ', html('strong', named(name)), ' outcomes have stopped.']),
   ].filter(Boolean);
   if (breached.length) {
     const share = status.jobs.length > 1 ? `${breached.length} of ${status.jobs.length} jobs` : 'The job';
@@ -146,6 +148,16 @@ function nodesView({ nodes, time }) {
     )));
 }
 
+function labelsView({ outcomes, outcomes_per_second: arriving, match_rate: matched }) {
+  const aside = `${rate(arriving)} outcomes/s${matched === null ? '' : `, ${finePercent(matched)} of events matched`}`;
+  return section('labels', 'Labels', aside,
+    listing(outcomes.toSorted((a, b) => b.silent - a.silent), 'The join has no outcome columns.', (label) => entry(
+      html('code', named(label.name)),
+      label.rate === null ? 'No event was written lately' : `On ${finePercent(label.rate)} of recent events`,
+      label.silent && badge('down', 'Stopped'),
+    )));
+}
+
 function rejectsView({ rejects, time }) {
   const newestFirst = rejects.toSorted((a, b) => (rejects.length > MOST_ROWS ? b.last_seen - a.last_seen : b.count - a.count));
   return section('rejects', 'Recent rejects', rejects.length && html('code', 'headrace rejects'),
@@ -165,6 +177,6 @@ function statusView(status) {
     section('pipeline', 'Pipeline', '', html('ol.card', status.stages.map((stage) => stageView(stage, status)))),
     section('jobs', 'Jobs', jobs.length && 'Lag over time, and where it builds up now',
       jobs.length ? html('div.card', jobs.map((job) => jobView(job, status, span))) : noJobs),
-    html('div.columns', workersView(status), nodesView(status), rejectsView(status)),
+    html('div.columns', workersView(status), nodesView(status), status.labels && labelsView(status.labels), rejectsView(status)),
   ];
 }

@@ -18,7 +18,7 @@ const BOTTLENECKS = {
 };
 
 const exact = new Intl.NumberFormat('en').format;
-const rounded = new Intl.NumberFormat('en', { maximumSignificantDigits: 3 }).format;
+const finePercent = new Intl.NumberFormat('en', { style: 'percent', maximumSignificantDigits: 2 }).format;
 const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 }).format;
 
 function duration(seconds) {
@@ -33,9 +33,7 @@ function counted(count, plural) {
 }
 
 function quantity(count, unit) {
-  if (unit !== 'bytes') return count < 10000 ? counted(count, unit) : `${compact(count)} ${unit}`;
-  const power = Math.min(4, Math.floor(Math.log2(Math.max(count, 1)) / 10));
-  return `${rounded(count / 1024 ** power)} ${['B', 'KiB', 'MiB', 'GiB', 'TiB'][power]}`;
+  return count < 10000 ? counted(count, unit) : `${compact(count)} ${unit}`;
 }
 
 const rate = (perSecond) => compact(perSecond < 10 ? perSecond.toFixed(1) : Math.round(perSecond));

@@ -1,0 +1,217 @@
+//! A status as lines of text, the most pressing first. Colour only repeats what the words say.
+
+use console::{Alignment, measure_text_width, pad_str, style};
+use headrace_master::{JobState, JobStatus, NodeRole, NodeState, Sla, Stage, StageState, Status};
+
+use super::verdict;
+use super::words::{backlog, bottleneck, counted, duration, percent, rate, visible};
+
+/// Longer lists are cut short; `--json` has them whole.
+const MOST_ROWS: usize = 12;
+const HISTORY_SECONDS: f64 = 900.0;
+const HISTORY_MARKS: usize = 45;
+
+pub fn lines(status: &Status) -> Vec<String> {
+    let causes = verdict::causes(status);
+    let headline = style(verdict::headline(status)).bold();
+    let headline = if causes.is_empty() {
+        headline
+    } else {
+        headline.red()
+    };
+    let table = &status.table;
+    let title = format!("{}: {}", visible(&table.name), counted(table.rows, "rows"));
+    let mut sections = vec![[vec![title, headline.to_string()], causes].concat()];
+    sections.push(stages(status));
+    let mut jobs: Vec<_> = status.jobs.iter().collect();
+    jobs.sort_by_key(|job| job.sla != Some(Sla::Breached));
+    sections.extend(jobs.into_iter().map(|listed| job(listed, status.time)));
+    sections.extend([
+        workers(status),
+        nodes(status),
+        labels(status),
+        rejects(status),
+    ]);
+    sections.retain(|section| !section.is_empty());
+    sections.join(&String::new())
+}
+
+fn alarming(text: &str) -> String {
+    style(text).red().bold().to_string()
+}
+
+fn stages(status: &Status) -> Vec<String> {
+    let stages = status.stages.iter();
+    let used = stages.filter(|stage| stage.state != StageState::Unused);
+    let rows = used.map(|stage| {
+        let breached = verdict::breached(status);
+        let delayed = breached.filter(|job| job.slowest_stage == Some(stage.name));
+        let state = match (stage.state, delayed.count() as u64) {
+            (StageState::Down, _) => alarming("DOWN"),
+            (_, 0) => "up".into(),
+            (_, jobs) => alarming(&format!("DELAYS {}", counted(jobs, "jobs"))),
+        };
+        [
+            stage.name.name().into(),
+            rate(stage.rows_per_second),
+            backlog(stage.backlog, stage.backlog_unit),
+            duration(stage.lag_seconds),
+            state,
+        ]
+    });
+    columns(["STAGE", "ROWS/S", "BACKLOG", "LAG", "STATE"], rows)
+}
+
+fn job(job: &JobStatus, now: f64) -> Vec<String> {
+    let allowed = duration(job.sla_seconds.unwrap_or_default());
+    let sla = match job.sla {
+        Some(Sla::Ok) => format!("within its SLA of {allowed}"),
+        Some(Sla::CatchingUp) => format!("catching up to its SLA of {allowed}"),
+        Some(Sla::Breached) => alarming(&format!("BREACHED its SLA of {allowed}")),
+        None => "no SLA".into(),
+    };
+    let since = duration(now - job.last_seen);
+    let trainer = match job.state {
+        JobState::Gone => alarming(&format!("gone for {since}")),
+        JobState::Finished => format!("finished {since} ago"),
+        JobState::Running => format!(
+            "{} of {}, {} rows/s, waits {} of the time, bottleneck: {}",
+            job.ranks,
+            counted(job.world_size.into(), "ranks"),
+            rate(job.rows_per_second),
+            percent(job.stall_share),
+            job.bottleneck.map_or("not known yet", bottleneck)
+        ),
+    };
+    let (name, lag) = (style(visible(&job.name)).bold(), duration(job.lag_seconds));
+    let ahead = counted(job.rows_behind, "rows");
+    vec![
+        format!("{name}: {lag} behind, {sla}"),
+        format!("  by stage  {}", lag_by_stage(job)),
+        format!("  history   {}", history(job, now)),
+        format!("  trainer   {trainer}"),
+        format!("  position  {}, with {ahead} to read", job.position),
+    ]
+}
+
+fn lag_by_stage(job: &JobStatus) -> String {
+    let lags = Stage::ALL.map(|stage| (stage.name(), job.lag_by_stage.of(stage)));
+    let parts = lags.iter().filter(|(_, lag)| *lag > 0.0);
+    let parts: Vec<_> = parts
+        .map(|(stage, lag)| format!("{stage} {}", duration(*lag)))
+        .collect();
+    if parts.is_empty() {
+        "nothing waits".into()
+    } else {
+        parts.join(", ")
+    }
+}
+
+/// One mark for the highest lag in each slice of time. A full mark is the peak, or the SLA if higher.
+fn history(job: &JobStatus, now: f64) -> String {
+    const MARKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let slice_seconds = HISTORY_SECONDS / HISTORY_MARKS as f64;
+    let mut newest_first = [None::<f64>; HISTORY_MARKS];
+    let past = job.lag_history.iter().map(|&(time, lag, _)| (time, lag));
+    for (time, lag) in past.chain([(now, job.lag_seconds)]) {
+        if let Some(slice) = newest_first.get_mut(((now - time) / slice_seconds) as usize) {
+            *slice = Some(slice.map_or(lag, |highest| highest.max(lag)));
+        }
+    }
+    let peak = newest_first.into_iter().flatten().fold(0.0, f64::max);
+    let full = peak.max(job.sla_seconds.unwrap_or_default());
+    let mark = |lag: f64| MARKS[((lag / full * 7.0).round() as usize).min(7)];
+    let slices = newest_first.iter().rev();
+    let marks: String = slices.map(|slice| slice.map_or('·', mark)).collect();
+    let span = duration(HISTORY_SECONDS);
+    format!("{marks} {span}, peak {}", duration(peak))
+}
+
+fn workers(status: &Status) -> Vec<String> {
+    let rows = status.workers.iter().map(|worker| {
+        [
+            visible(worker.address.as_deref().unwrap_or("beside the master")),
+            worker.threads.to_string(),
+            percent(worker.load),
+            worker.splits_done.to_string(),
+        ]
+    });
+    let mut lines = columns(["WORKER", "THREADS", "BUSY", "SPLITS DONE"], rows);
+    let running = counted(status.workers.len() as u64, "workers");
+    lines.push(format!("{running}, {} wanted", status.workers_wanted));
+    lines
+}
+
+fn nodes(status: &Status) -> Vec<String> {
+    let mut nodes: Vec<_> = status.nodes.iter().collect();
+    nodes.sort_by_key(|node| (node.state != NodeState::Silent, node.state != NodeState::Up));
+    let rows = nodes.into_iter().map(|node| {
+        let role = match node.role {
+            NodeRole::Ingest => "ingest",
+            NodeRole::Compactor => "compactor",
+        };
+        let since = duration(status.time - node.last_seen);
+        let state = match node.state {
+            NodeState::Up => "up".into(),
+            NodeState::Silent => alarming(&format!("SILENT for {since}")),
+            NodeState::Left => "left".into(),
+        };
+        [visible(&node.id), role.into(), state]
+    });
+    columns(["NODE", "ROLE", "STATE"], rows)
+}
+
+fn labels(status: &Status) -> Vec<String> {
+    let Some(labels) = &status.labels else {
+        return Vec::new();
+    };
+    let share = |share: Option<f64>| share.map_or("-".into(), |s| format!("{:.2}%", s * 100.0));
+    let rows = labels.outcomes.iter().map(|label| {
+        let state = label.silent.then(|| alarming("STOPPED"));
+        [
+            visible(&label.name),
+            share(label.rate),
+            state.unwrap_or_default(),
+        ]
+    });
+    let mut lines = columns(["LABEL", "OF EVENTS", ""], rows);
+    let (arriving, matched) = (rate(labels.outcomes_per_second), share(labels.match_rate));
+    lines.push(format!("{arriving} outcomes/s, events matched: {matched}"));
+    lines
+}
+
+fn rejects(status: &Status) -> Vec<String> {
+    let rows = status.rejects.iter().map(|reject| {
+        [
+            counted(reject.count, "rows"),
+            format!("{} ago", duration((status.time - reject.last_seen).round())),
+            visible(reject.column.as_deref().unwrap_or("(whole row)")),
+            visible(&reject.reason),
+        ]
+    });
+    columns(["REJECTED", "LAST", "COLUMN", "REASON"], rows)
+}
+
+/// Aligned under their headings. With no rows there are no lines.
+fn columns<const N: usize>(
+    headings: [&str; N],
+    mut rows: impl Iterator<Item = [String; N]>,
+) -> Vec<String> {
+    let mut shown = vec![headings.map(|heading| style(heading).dim().to_string())];
+    shown.extend(rows.by_ref().take(MOST_ROWS));
+    if shown.len() == 1 {
+        return Vec::new();
+    }
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        let widths = shown.iter().map(|row| measure_text_width(&row[column]));
+        widths.max().unwrap_or_default()
+    });
+    let aligned = shown.iter().map(|row| {
+        let cells = row.iter().zip(widths);
+        let cells = cells.map(|(cell, width)| pad_str(cell, width, Alignment::Left, None));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    });
+    let left_out = Some(rows.count()).filter(|&count| count > 0);
+    let more = left_out.map(|count| format!("and {count} more"));
+    aligned.chain(more).collect()
+}
