@@ -16,6 +16,7 @@ import pyarrow as pa
 from testbed.bench.peers.batching import Batch, Chunk, cut
 from testbed.bench.peers.with_pyarrow import transform
 from testbed.bench.workloads import WORKLOADS, Workload
+from testbed.ray_cluster import local_environment
 
 
 @functools.cache
@@ -23,11 +24,7 @@ def _local_ray() -> Any:
     """Starts Ray so that it contacts nothing beyond loopback."""
     home = Path(tempfile.mkdtemp(prefix="ray-"))
     atexit.register(shutil.rmtree, home, ignore_errors=True)
-    # Without this file Ray asks cloud metadata addresses where it is, even with usage stats off.
-    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    os.environ.update(
-        HOME=str(home), RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"
-    )
+    os.environ.update(local_environment(home))
     import ray.data  # it reads the environment as it is imported
 
     ray.init(
