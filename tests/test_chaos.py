@@ -17,6 +17,7 @@ def test_every_row_arrives_once_and_in_order_through_faults(tmp_path, join):
     assert wrong(report.findings) == {}
     assert len(report.faults) >= 18
     assert report.activity["rows committed while faults went on"] > 0
+    assert report.activity["changes of a compactor's partitions"] > 3
     assert report.activity["trainer resumes"] > 0
     assert report.activity["rows consumed"] > 1000
     assert not join or report.activity["clicks joined"] > 100

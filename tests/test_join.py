@@ -56,11 +56,30 @@ def test_several_outcomes_meet_events_on_a_key_of_two_columns(make_project):
         [0, None, 0],
     ]
     send_outcomes(node, {"id": 1, "site": "b", "click": 1})
-    wait_for_metric(node, "outcomes_unmatched_total", 3)
+    wait_for_metric(node, "outcomes_late_total", 1)
+    assert node.metric("headrace_join_outcomes_unmatched_total") == 2
+    assert node.metric("headrace_join_events_labelled_total") == 3
     assert node.metric("headrace_join_outcomes_matched_total") == 3
     assert node.metric("headrace_join_events_matched_total") == 1
     assert node.metric("headrace_join_events_unmatched_total") == 2
     assert node.metric("headrace_join_events_waiting") == 0
+
+
+def test_a_dead_click_producer_is_noticed_and_so_is_its_return(make_project):
+    node = make_project(config(window="1s")).start("ingest")
+    send_outcomes(node, *({"id": id, "click": 1} for id in range(10)))
+    send_ids(node, range(20))
+    wait_for_metric(node, "events_labelled_total", 10)
+    send_outcomes(node, {"id": 20, "click": 1})
+    assert node.metric("headrace_join_outcome_silent") == 0
+
+    node.post(
+        "/v1/events", lines({"id": id} for id in range(20, 220)), {"Headrace-Producer": 'a"b'}
+    )
+    wait_for_metric(node, "outcome_silent", 1)
+    assert 'producer_rows_total{kind="events",producer="a\\"b"} 200' in node.get("/metrics")
+    send_outcomes(node, {"id": 220, "click": 1})
+    wait_for(lambda: node.metric("headrace_join_outcome_silent") == 0, "the alarm to end")
 
 
 def test_the_state_is_sealed_and_comes_back_from_kafka(make_project, kafka_section):

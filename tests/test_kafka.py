@@ -6,7 +6,7 @@ from urllib.error import HTTPError
 
 import pytest
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, NewTopic
 from self_signed import make_certificate
 from table_contents import lines, send_ids, wait_for_ids
 
@@ -200,6 +200,49 @@ def test_records_are_sealed_and_strays_or_replays_add_nothing(make_project, kafk
     assert wait_for_ids(project, 2) == [0, 1]
     assert compactor.metric("headrace_compactor_entries_repeated_total") == 1
     assert compactor.metric("headrace_compactor_records_unusable_total") == 4
+
+
+SEALED_FROM = 93
+
+
+def flip(record, at):
+    return record[:at] + bytes([record[at] ^ 1]) + record[at + 1 :]
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        lambda a, b: [b, a],
+        lambda a, b: [a[:SEALED_FROM] + b[SEALED_FROM:], b],
+        lambda a, b: [a[:-1], b],
+        lambda a, b: [flip(a, len(a) - 30), b],
+        lambda a, b: [flip(a, SEALED_FROM + 3), b],
+    ],
+    ids=["swapped", "another's body", "truncated", "altered", "altered key id"],
+)
+def test_a_harmed_record_with_no_good_copy_stops_the_compactor(
+    make_project, kafka_section, topic, harm
+):
+    project = make_project(config(kafka_section))
+    send_through_kafka(project.start("ingest"), [0, 1, 2])
+    first, second, third = topic.records()
+    copy = {**kafka_section, "topic": f"{topic.name}-copy"}
+    harmed = Topic(copy)
+    harmed.admin.create_topics([NewTopic(harmed.name, 1)])[harmed.name].result(30)
+    harmed.produce([first, *harm(second, third)])
+
+    project.write("headrace.toml", config(copy))
+    assert "never reached the table" in gap_reported(project.start("compact", wait=False))
+    assert wait_for_ids(project, 1) == [0]
+
+
+def test_a_topic_that_headrace_creates_forgets_in_time(make_project, kafka_section, topic):
+    project = make_project(config({**kafka_section, "retention": "8h"}))
+    send_through_kafka(project.start("ingest"), [0])
+    (described,) = topic.admin.describe_configs([ConfigResource("topic", topic.name)]).values()
+    settings = described.result(30)
+    hours = [int(settings[name].value) / 3_600_000 for name in ("retention.ms", "segment.ms")]
+    assert hours == [8, 1]
 
 
 def test_added_partitions_do_not_reorder_a_node(make_project, kafka_section, topic):

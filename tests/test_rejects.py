@@ -5,6 +5,8 @@ import json
 import pytest
 from table_rows import read_rows
 
+from testbed.process import wait_for
+
 CONFIG = {
     "table": {"name": "t", "commit_interval": "20ms"},
     "columns": {"n": "int32", "id": "string"},
@@ -123,3 +125,18 @@ def test_a_damaged_record_is_an_error_that_names_it(make_project):
     record.write_bytes(record.read_bytes()[:-1])
     result = project.run("rejects", check=False)
     assert result.returncode == 1 and record.name in result.stderr
+
+
+def test_rejects_are_deleted_at_their_retention(make_project):
+    project = make_project(CONFIG)
+    project.write("log.csv", CSV)
+    project.run("import", "log.csv", check=False)
+    node = project.start("ingest")
+    wait_for(lambda: len(read_rows(project)) == 2, "the good rows")
+    assert node.stop() == 0 and len(rejects(project)) == 2
+
+    project.write("headrace.toml", {**CONFIG, "ingest": {"reject_retention": "1s"}})
+    node.start()
+    node.post("/v1/events", '{"n": "many"}')
+    wait_for(lambda: node.metric("headrace_rejects_expired_total") == 3, "the rejects to expire")
+    assert not list(project.folder.glob("table/side/rejects/*"))

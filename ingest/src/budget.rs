@@ -17,6 +17,8 @@ pub(crate) struct Budget {
     pub rows: usize,
     /// The join's RocksDB.
     pub join: usize,
+    /// The keys of events that the join has written.
+    pub written_keys: usize,
 }
 
 impl Budget {
@@ -32,6 +34,7 @@ impl Budget {
             fetched: share(16),
             rows: share(16),
             join: share(8),
+            written_keys: share(64),
         }
     }
 }

@@ -13,6 +13,8 @@ use serde::{Deserialize, Deserializer};
 
 use crate::PipelineError;
 
+const DAY_SECONDS: u64 = 24 * 3600;
+
 /// The `[ingest]` section: local disk and memory of the ingest and compactor roles.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -23,6 +25,8 @@ pub struct IngestConfig {
     pub spool_limit: Size,
     /// The budget for each role's buffers, RocksDB's and librdkafka's included.
     pub memory: Size,
+    /// Rejects are deleted at this age, since no erasure can search them.
+    pub reject_retention: Span,
 }
 
 impl Default for IngestConfig {
@@ -31,6 +35,7 @@ impl Default for IngestConfig {
             spool: "spool".into(),
             spool_limit: Size(8 << 30),
             memory: Size(512 << 20),
+            reject_retention: Span(Duration::from_secs(14 * DAY_SECONDS)),
         }
     }
 }
@@ -53,6 +58,8 @@ pub struct KafkaConfig {
     /// Used only if the topic has to be created.
     #[serde(default = "default_partitions")]
     pub partitions: NonZero<u16>,
+    /// Likewise. By default a week more than the join needs.
+    pub retention: Option<Span>,
     /// Passed to librdkafka as they are.
     #[serde(default, deserialize_with = "values_as_text")]
     pub options: BTreeMap<String, String>,
@@ -108,6 +115,26 @@ fn default_partitions() -> NonZero<u16> {
 }
 
 impl KafkaConfig {
+    /// The table's own topic, then those that others write.
+    pub(crate) fn topics(&self) -> impl Iterator<Item = &str> {
+        let others = self.sources.iter().map(|source| &*source.topic);
+        [&*self.topic].into_iter().chain(others)
+    }
+
+    /// How long a topic that Headrace creates keeps its records.
+    pub(crate) fn retention(&self, join: Option<&JoinConfig>) -> Result<Duration, PipelineError> {
+        let held = join.map_or(Duration::ZERO, |join| join.window.0.saturating_mul(2));
+        match self.retention {
+            None => Ok(held.saturating_add(Duration::from_secs(7 * DAY_SECONDS))),
+            Some(Span(retention)) if retention > held => Ok(retention),
+            Some(_) => Err(PipelineError::Invalid(
+                "[kafka] retention would delete records that are still needed; make it longer \
+                 than any outage of the compactor, plus two [join] windows"
+                    .into(),
+            )),
+        }
+    }
+
     /// Refuses a section that cannot work, without asking Kafka.
     pub fn check(&self) -> Result<(), PipelineError> {
         let invalid = |fault: String| Err(PipelineError::Invalid(format!("[kafka] {fault}")));
@@ -115,7 +142,7 @@ impl KafkaConfig {
             return invalid("brokers is empty; give host:port".into());
         }
         let mut seen = BTreeSet::new();
-        for topic in (self.sources.iter().map(|source| &source.topic)).chain([&self.topic]) {
+        for topic in self.topics() {
             let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
             if !(1..=249).contains(&topic.len()) || !topic.chars().all(allowed) {
                 return invalid(format!(

@@ -21,6 +21,8 @@ mod join;
 mod kafka;
 mod log;
 mod pipeline;
+mod purger;
+mod reporting;
 mod service;
 mod shape;
 mod spool;

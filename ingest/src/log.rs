@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 
+use crate::compactor::Share;
 use crate::error::Result;
 use crate::spool::Spool;
 
@@ -27,11 +28,11 @@ pub(crate) struct Delivery {
 /// Named sources of records. A record may come more than once, but within a lane no entry is
 /// complete before the one ahead of it.
 pub(crate) trait Log: Send + Sync {
-    /// Reads each source in order, from its offset or earlier. The stream ends only if nothing
-    /// more can come.
-    fn read(&self, offsets: &Offsets) -> BoxStream<'static, Result<Vec<Delivery>>>;
+    /// Reads each source of the `share` in order, from its offset or earlier. The stream ends only
+    /// if nothing more can come.
+    fn read(&self, offsets: &Offsets, share: &Share) -> BoxStream<'static, Result<Vec<Delivery>>>;
 
-    /// Whether [`Self::read`] covers the source of that name.
+    /// Whether the source of that name is in this log.
     fn covers(&self, source: &str) -> bool;
 
     /// Says that no reader will need the source's records below `offset` again.
@@ -54,7 +55,7 @@ impl SpoolLog {
 impl Log for SpoolLog {
     /// Starts at the spool's front, whatever the table says: dropping a few repeats is cheap, and
     /// the table's offset would be wrong for a spool that was restored or relayed meanwhile.
-    fn read(&self, _: &Offsets) -> BoxStream<'static, Result<Vec<Delivery>>> {
+    fn read(&self, _: &Offsets, _: &Share) -> BoxStream<'static, Result<Vec<Delivery>>> {
         let start = (Arc::clone(&self.spool), Arc::clone(&self.source), 0);
         futures::stream::try_unfold(start, |(spool, source, from)| async move {
             let entries = spool.read(from, READ_BYTES).await?;

@@ -1,4 +1,4 @@
-"""One process for each role, two where Headrace allows it, joined by links that can be cut."""
+"""One process for each role, several where Headrace allows it, joined by links that can be cut."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -24,12 +24,12 @@ class Cluster:
     links: dict[str, list[Link]]
 
 
-def _config(brokers: str, join: bool, node: int) -> dict[str, Any]:
+def _config(brokers: str, join: bool, node: int, group: str = "chaos") -> dict[str, Any]:
     config: dict[str, Any] = {
         "table": {"name": "chaos", "commit_interval": "100ms"},
         "columns": COLUMNS,
         "ingest": {"spool": f"spool-{node}"},
-        "kafka": {"brokers": brokers, "topic": "chaos"},
+        "kafka": {"brokers": brokers, "topic": "chaos", "options": {"group.id": group}},
     }
     if join:
         config["join"] = {**JOIN, "state": f"join-state-{node}"}
@@ -38,7 +38,10 @@ def _config(brokers: str, join: bool, node: int) -> dict[str, Any]:
 
 @contextmanager
 def running_cluster(folder: Path, join: bool, sabotage: str | None) -> Iterator[Cluster]:
-    """Two compactors read the whole topic and race for every commit, so fencing is always at work."""
+    """Three compactors share the topic, so fencing is at work around each rebalance.
+
+    To show what happens without it, the third has a group of its own and races for every commit.
+    """
     with ExitStack() as stack:
 
         def link(target_port: int = 0) -> Link:
@@ -54,10 +57,12 @@ def running_cluster(folder: Path, join: bool, sabotage: str | None) -> Iterator[
         binary = SABOTAGE_BINARY if sabotage else BINARY
         project = stack.enter_context(Project(folder, _config(to_kafka.address, join, 1), binary))
         configs = [project.config, project.write("node-2.toml", _config(to_kafka.address, join, 2))]
+        group = "rival" if sabotage == "fencing" else "chaos"
+        configs.append(project.write("node-3.toml", _config(to_kafka.address, join, 3, group)))
         project.run("init")
 
         env = {"HEADRACE_SABOTAGE": sabotage or ""}
-        ingests = [project.start("ingest", "--config", config, env=env) for config in configs]
+        ingests = [project.start("ingest", "--config", config, env=env) for config in configs[:2]]
         compactors = [project.start("compact", "--config", config, env=env) for config in configs]
         master = project.start("master")
         to_master = [link(master.port) for _ in range(2)]

@@ -22,6 +22,8 @@ SECONDS_BETWEEN_FAULTS = (0.2, 1.0)
 SHORT_SECONDS = (0.1, 1.5)
 # Long enough for leases and requests to time out.
 LONG_SECONDS = (5.0, 12.0)
+# Longer than the consumer group waits for a member.
+EXPELLED_SECONDS = (7.0, 10.0)
 LONG_SHARE = 0.06
 BROKER_SETTLES_SECONDS = 8
 
@@ -32,6 +34,7 @@ class Fault:
     name: str
     strike: Callable[[], None]
     heal: Callable[[], None]
+    seconds: tuple[float, float] | None = None
 
 
 def _kill(process: Process) -> Fault:
@@ -40,6 +43,17 @@ def _kill(process: Process) -> Fault:
 
 def _pause(process: Process) -> Fault:
     return Fault(process, process.name, process.pause, process.resume)
+
+
+def _leave(compactor: Process) -> Fault:
+    def strike() -> None:
+        compactor.stop()
+
+    return Fault(compactor, compactor.name, strike, compactor.spawn)
+
+
+def _pause_until_expelled(compactor: Process) -> Fault:
+    return Fault(compactor, compactor.name, compactor.pause, compactor.resume, EXPELLED_SECONDS)
 
 
 def _cut(link: Link) -> Fault:
@@ -108,6 +122,11 @@ class Faults:
         for role, processes in self._cluster.processes.items():
             kinds[f"kill -9 {role}"] = list(map(_kill, processes))
             kinds[f"SIGSTOP {role}"] = list(map(_pause, processes))
+        compactors = self._cluster.processes["compactor"]
+        kinds["compactor leaves, then joins"] = list(map(_leave, compactors))
+        kinds["SIGSTOP compactor until it is expelled"] = list(
+            map(_pause_until_expelled, compactors)
+        )
         for route, links in self._cluster.links.items():
             kinds[f"cut {route}"] = list(map(_cut, links))
             kinds[f"lose replies, {route}"] = list(map(_lose_replies, links))
@@ -119,7 +138,7 @@ class Faults:
         if self._join:
             kinds["lose the join's disk"] = [
                 _lose_disk(compactor, self._cluster.project.folder / f"join-state-{node}")
-                for node, compactor in enumerate(self._cluster.processes["compactor"], start=1)
+                for node, compactor in enumerate(compactors, start=1)
             ]
         return kinds
 
@@ -141,7 +160,9 @@ class Faults:
 
     def _strike(self, kind: str, fault: Fault) -> None:
         is_long = self._random.random() < LONG_SHARE
-        seconds = self._random.uniform(*(LONG_SECONDS if is_long else SHORT_SECONDS))
+        seconds = self._random.uniform(
+            *(fault.seconds or (LONG_SECONDS if is_long else SHORT_SECONDS))
+        )
         self._record(f"{kind}: {fault.name}, for {seconds:.1f} s")
         fault.strike()
         self._open.append((time.monotonic() + seconds, fault))

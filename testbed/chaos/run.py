@@ -61,9 +61,9 @@ def _catch_up(condition: Callable[[], bool], faults: Faults) -> None:
         wait_for(met, "the pipeline to catch up", CATCH_UP_SECONDS)
 
 
-def _panics(cluster: Cluster) -> int:
+def _logged(cluster: Cluster, text: str) -> int:
     logs = cluster.project.folder.glob("*.log")
-    return sum(log.read_text(errors="replace").count("panicked at") for log in logs)
+    return sum(log.read_text(errors="replace").count(text) for log in logs)
 
 
 def run(folder: Path, seed: int, count: int, join: bool, sabotage: str | None = None) -> Report:
@@ -95,12 +95,15 @@ def run(folder: Path, seed: int, count: int, join: bool, sabotage: str | None = 
         "rows acknowledged": len(ledger.acknowledged),
         "rows committed while faults went on": committed_under_faults,
         "HTTP failovers": ledger.failovers,
+        "changes of a compactor's partitions": _logged(cluster, "this compactor now reads"),
+        "commits that the table fenced off": _logged(cluster, "another writer came first"),
         "trainer resumes": trainers.runs - 1,
         "rows consumed before the last resume": consumed_under_faults,
         "rows consumed": len(trainers.consumed),
     }
+    panics = _logged(cluster, "panicked at")
     findings = audit_table(ledger, rows) | audit_training(trainers.consumed, replay, ranks)
-    findings |= {"steps with ranks out of step": trainers.uneven_steps, "panics": _panics(cluster)}
+    findings |= {"steps with ranks out of step": trainers.uneven_steps, "panics": panics}
     if join:
         activity["clicks joined"] = sum(row["click"] > 0 for row in rows)
         findings |= audit_join(ledger, rows)

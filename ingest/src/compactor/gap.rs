@@ -2,19 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use headrace_table::stages::GAPS_SOURCE;
 use headrace_table::{Progress, Source, Table, Timestamp};
 
 use crate::KafkaConfig;
 use crate::error::Result;
 use crate::join;
 use crate::kafka::{Extent, Surveyor, source_name};
-
-/// Its offset counts the gaps accepted, and its note gives the time of the last.
-const SOURCE: &str = "gaps";
-
-pub(super) fn accepted_at(sources: &BTreeMap<String, Source>) -> Option<Timestamp> {
-    sources.get(SOURCE)?.note.as_deref()?.parse().ok()
-}
 
 /// Returns a line for each thing that it did.
 pub(crate) async fn accept_gap(table: &Table, kafka: Option<&KafkaConfig>) -> Result<Vec<String>> {
@@ -40,9 +34,9 @@ pub(crate) async fn accept_gap(table: &Table, kafka: Option<&KafkaConfig>) -> Re
         mut report,
     } = repair;
     join::forget_what_was_read(&sources, &mut progress)?;
-    let gaps = sources.get(SOURCE).map_or(0, |source| source.offset);
-    progress.offsets.insert(SOURCE.into(), gaps..gaps + 1);
-    progress.notes.insert(SOURCE.into(), now.to_string());
+    let gaps = sources.get(GAPS_SOURCE).map_or(0, |source| source.offset);
+    progress.offsets.insert(GAPS_SOURCE.into(), gaps..gaps + 1);
+    progress.notes.insert(GAPS_SOURCE.into(), now.to_string());
     let head = table.commit(Vec::new(), progress).await?;
     report.push(format!(
         "commit {}: rows accepted before {now} that never arrive no longer stop the compactor",

@@ -1,17 +1,20 @@
 //! The compactor: records in, table commits out, each row once.
 //!
 //! It keeps nothing that the table and the log cannot give back. So there is one way to recover,
-//! whether from a crash, a lost disk or a rival: start a new [`Session`] from the table's last
-//! commit. Two compactors are safe, because each commit carries the offsets and claims that it
-//! covers and the table refuses the second one.
+//! whether from a crash, a lost disk, a rival or a rebalance: start a new [`Session`] from the
+//! table's last commit. Two compactors that read the same records are safe, because each commit
+//! carries the offsets and claims that it covers and the table refuses the second one.
 
 mod dedupe;
 mod draft;
 mod gap;
 mod metrics;
+mod opener;
+mod pulse;
 mod schedule;
 mod screen;
 mod session;
+mod share;
 #[cfg(test)]
 mod simulation;
 
@@ -20,13 +23,16 @@ use std::time::Duration;
 
 use headrace_table::{Keys, Table, TableError};
 use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::draft::Draft;
 pub(crate) use self::gap::accept_gap;
 pub(crate) use self::metrics::Metrics;
+pub(crate) use self::pulse::Pulse;
 pub(crate) use self::screen::Arrival;
-use self::session::Session;
+use self::session::{Ending, Session};
+pub(crate) use self::share::Share;
 use crate::budget::Budget;
 use crate::error::{PipelineError, Result};
 use crate::log::Log;
@@ -41,6 +47,9 @@ pub(crate) struct Compactor {
     pub log: Arc<dyn Log>,
     /// Topics that others write.
     pub topics: Option<Topics>,
+    /// Its sender must outlive the run.
+    pub shares: watch::Receiver<Share>,
+    pub pulse: Pulse,
     pub join: Option<JoinConfig>,
     pub commit_interval: Duration,
     /// How long a file may go uncommitted before it is swept, and how often to look.
@@ -60,16 +69,34 @@ impl Compactor {
     }
 
     async fn run_sessions(&self, stop: &CancellationToken) -> Result<()> {
+        let mut shares = self.shares.clone();
         loop {
-            let outcome = async { Session::begin(self, stop).await?.run().await };
+            let share = shares.borrow_and_update().clone();
+            self.metrics.partitions.keep_only(&share);
+            let outcome = async {
+                Session::begin(self, &share, stop)
+                    .await?
+                    .run(&mut shares)
+                    .await
+            };
             match outcome.await {
+                Ok(Ending::Finished) => return Ok(()),
+                Ok(Ending::Reassigned) => {
+                    self.metrics.rebalances.inc();
+                    continue;
+                }
                 Err(PipelineError::Table(TableError::Conflict(reason))) => {
                     self.metrics.conflicts.inc();
                     tracing::warn!("another writer came first ({reason}); reading on from there");
-                    stop.run_until_cancelled(self.stand_by()).await;
+                    tokio::select! {
+                        biased;
+                        () = stop.cancelled() => {}
+                        Ok(()) = shares.changed() => { self.metrics.rebalances.inc(); }
+                        () = self.stand_by(&share) => {}
+                    }
                 }
                 Err(error) if error.is_retryable() => tracing::warn!("{error}"),
-                done => return done,
+                Err(error) => return Err(error),
             }
             let pause = tokio::time::sleep(RETRY_PAUSE);
             if stop.run_until_cancelled(pause).await.is_none() {
@@ -80,13 +107,22 @@ impl Compactor {
 
     /// Rebuilding a join is too costly to do after every lost race, so the loser waits until the
     /// winner has missed a heartbeat.
-    async fn stand_by(&self) {
+    async fn stand_by(&self, share: &Share) {
+        let Some(join) = &self.join else { return };
         let patience = schedule::longest_pause(self.commit_interval) * 3 / 2;
+        let made = || {
+            Some(join::checkpoints_made(
+                &self.table,
+                &share.shards(join.shards),
+            ))
+        };
         let mut seen = None;
-        while self.join.is_some() && seen != Some(join::checkpoints_made(&self.table)) {
-            seen = Some(join::checkpoints_made(&self.table));
+        while seen != made() {
+            seen = made();
             tokio::time::sleep(patience).await;
-            _ = self.table.refresh().await;
+            if self.table.refresh().await.is_ok() {
+                self.pulse.beat();
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use headrace_table::{ClaimKey, Keys, RangeSet, Table, Timestamp};
 
 use super::dedupe::{Claim, Dedupe, drops_repeats};
 use super::metrics::Metrics;
-use crate::entry::{Body, Header, Identity, Kind, Rows, RunId, Stamp};
+use crate::entry::{Body, Header, Identity, Kind, Rows, RunId, Stamp, lane_key};
 use crate::error::{PipelineError, Result};
 
 /// New rows, if any, and the claims to commit with them.
@@ -137,8 +137,6 @@ impl Screen<'_> {
     }
 
     fn lane_key(&self, stamp: &Stamp, shard: u16) -> ClaimKey {
-        let (run, shard) = (stamp.run.0.to_be_bytes(), shard.to_be_bytes());
-        let name = [&run[..], &shard, &[stamp.kind_code()]].concat();
-        self.keys.keyed_hash("lane", &name).into()
+        lane_key(self.keys, stamp.run, shard, stamp.kind)
     }
 }

@@ -17,7 +17,7 @@ mod stamper;
 use std::fmt;
 
 use bytes::{Buf, BufMut, Bytes};
-use headrace_table::{Keys, TableId, Timestamp};
+use headrace_table::{ClaimKey, Keys, TableId, Timestamp};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -30,7 +30,7 @@ use crate::error::{PipelineError, Result};
 const MAGIC: &[u8] = b"HRCE";
 const FORMAT: u8 = 1;
 const HEADER_LEN: usize = 89;
-const PREFIX_LEN: usize = HEADER_LEN + 4;
+pub(crate) const PREFIX_LEN: usize = HEADER_LEN + 4;
 const PURPOSE: &str = "entry";
 
 /// Chosen at random when a spool's folder is created.
@@ -60,7 +60,7 @@ pub(crate) struct Stamp {
     pub run: RunId,
     /// `None` for a watermark.
     pub kind: Option<Kind>,
-    /// Each kind counts on its own. A join commits the kinds at different delays, and one count
+    /// Each kind counts from 0 in each run. A join commits the kinds at different delays, and one count
     /// would break into as many claimed ranges as there are entries in a window.
     pub number: u64,
     /// The accept time of the entry's rows.
@@ -68,13 +68,9 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
-    pub fn kind_code(&self) -> u8 {
-        self.kind.map_or(u8::MAX, |kind| kind as u8)
-    }
-
     fn write(&self, out: &mut Vec<u8>) {
         out.put_u64(self.run.0);
-        out.put_u8(self.kind_code());
+        out.put_u8(kind_code(self.kind));
         out.put_u64(self.number);
         out.put_i64(self.time.0);
     }
@@ -87,6 +83,21 @@ impl Stamp {
             time: Timestamp(input.get_i64()),
         }
     }
+}
+
+fn kind_code(kind: Option<Kind>) -> u8 {
+    kind.map_or(u8::MAX, |kind| kind as u8)
+}
+
+/// The key under which the table claims the numbers of such entries.
+pub(crate) fn lane_key(keys: &Keys, run: RunId, shard: u16, kind: Option<Kind>) -> ClaimKey {
+    let name = [
+        &run.0.to_be_bytes()[..],
+        &shard.to_be_bytes(),
+        &[kind_code(kind)],
+    ]
+    .concat();
+    keys.keyed_hash("lane", &name).into()
 }
 
 /// What an entry shows without the keys.
@@ -143,6 +154,11 @@ impl Record {
         let plain = keys.open(PURPOSE, &self.header.encode(), &self.sealed)?;
         Body::decode(Bytes::from(plain))
             .map_err(|error| PipelineError::Damaged(format!("an entry is damaged: {error}")))
+    }
+
+    /// The master key that a whole entry names.
+    pub fn key_id(&self) -> Option<String> {
+        Keys::sealed_by(&self.sealed)
     }
 
     pub fn encode(&self) -> Vec<u8> {

@@ -42,6 +42,9 @@ impl Stamper {
 
     pub fn stamp(&mut self, run: RunId, shard: u16, kind: Option<Kind>) -> Header {
         let lane = self.lanes.entry(shard).or_default();
+        if lane.last.is_some_and(|last| last.run != run) {
+            lane.next = [0; 3];
+        }
         let next = &mut lane.next[kind.map_or(2, |kind| kind as usize)];
         let stamp = Stamp {
             run,

@@ -26,7 +26,7 @@ pub use load::{LoadOptions, Report, load};
 pub use rejects::{Reject, RejectStore, Replay, Replayed};
 pub use source::Source;
 
-pub(crate) use rejects::Record;
+pub(crate) use rejects::{KEYLESS, Record, Tally};
 
 /// What a set of rows is, which decides their columns and their way into the table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize)]

@@ -1,38 +1,41 @@
 //! What each commit records of the join, so that its state can be rebuilt from the log.
+//!
+//! It is kept by shard and by source, so the next compactor may hold any other set of shards. A
+//! shard's offset counts its checkpoints, which fences the note that holds the newest.
 
 use std::collections::BTreeMap;
 
+use headrace_table::stages::join_source;
 use headrace_table::{Progress, Source, Table, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::roster::Run;
 use super::watermarks::{Lane, LaneId};
+use crate::compactor::Share;
 use crate::error::{PipelineError, Result};
 use crate::log::Offsets;
 
-/// Its offset counts checkpoints, which fences the note that holds the newest.
-const SOURCE: &str = "join";
 const FORMAT: u8 = 1;
+/// Followed by a source's name. Its offset says how far that source backs the lanes' times.
+const READ_PREFIX: &str = "join/read/";
+
+type Sources = BTreeMap<String, Source>;
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Checkpoint {
+struct Note {
     format: u8,
-    /// Every window that closed by this time has been written.
-    pub emitted_through: Timestamp,
-    /// How far the lanes' times are backed by records. A rebuild reads to here before it releases
-    /// anything. Sources with nothing to read again are left out.
-    pub read_through: Offsets,
-    pub lanes: Vec<(LaneId, Lane)>,
-    #[serde(skip)]
-    number: u64,
+    /// Every window that closed by this time has been written. The master reads it too.
+    emitted_through: Timestamp,
+    lanes: Vec<(LaneId, Lane)>,
 }
 
-impl Checkpoint {
-    pub fn load(sources: &BTreeMap<String, Source>) -> Result<Self> {
+impl Note {
+    fn load(sources: &Sources, shard: u16) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
             format: u8,
         }
-        let Some(source) = sources.get(SOURCE) else {
+        let Some(source) = sources.get(&join_source(shard)) else {
             return Ok(Self::default());
         };
         let damaged =
@@ -40,39 +43,140 @@ impl Checkpoint {
         let note = source.note.as_deref().unwrap_or_default();
         let Versioned { format } = serde_json::from_str(note).map_err(damaged)?;
         PipelineError::check_format("the join's checkpoint", format, FORMAT)?;
-        Ok(Self {
-            number: source.offset,
-            ..serde_json::from_str(note).map_err(damaged)?
-        })
+        serde_json::from_str(note).map_err(damaged)
     }
 
-    pub fn record(&mut self, progress: &mut Progress) {
-        self.format = FORMAT;
+    fn record(&self, shard: u16, number: u64, progress: &mut Progress) {
         let note = serde_json::to_string(self).expect("a checkpoint is plain data");
-        progress.notes.insert(SOURCE.into(), note);
-        (progress.offsets).insert(SOURCE.into(), self.number..self.number + 1);
-        self.number += 1;
+        progress.notes.insert(join_source(shard), note);
+        (progress.offsets).insert(join_source(shard), number..number + 1);
     }
 }
 
-/// Rises with every commit of a compactor that is running the join.
-pub(crate) fn checkpoints_made(table: &Table) -> u64 {
-    table.offset(SOURCE).unwrap_or(0)
+struct Shard {
+    number: u64,
+    emitted_through: Timestamp,
+}
+
+pub(super) struct Checkpoint {
+    shards: BTreeMap<u16, Shard>,
+    /// As the table has them.
+    read_through: Offsets,
+    /// A rebuild reads to here before it releases anything.
+    rebuild_to: Offsets,
+}
+
+impl Checkpoint {
+    /// Also returns the lanes of those `shards`.
+    pub fn load(
+        sources: &Sources,
+        share: &Share,
+        shards: &[u16],
+    ) -> Result<(Self, Vec<(LaneId, Lane)>)> {
+        let mut checkpoint = Self {
+            shards: BTreeMap::new(),
+            read_through: read_through(sources).collect(),
+            rebuild_to: held(sources).filter(|(name, _)| share.has(name)).collect(),
+        };
+        let mut lanes = Vec::new();
+        for &shard in shards {
+            let mut note = Note::load(sources, shard)?;
+            lanes.append(&mut note.lanes);
+            let loaded = Shard {
+                number: sources.get(&join_source(shard)).map_or(0, |s| s.offset),
+                emitted_through: note.emitted_through,
+            };
+            checkpoint.shards.insert(shard, loaded);
+        }
+        Ok((checkpoint, lanes))
+    }
+
+    pub fn is_rebuilding(&self, read: &Offsets) -> bool {
+        let behind = |(source, offset)| read.get(source) < Some(offset);
+        self.rebuild_to.iter().any(behind)
+    }
+
+    pub fn latest_emitted(&self) -> Timestamp {
+        let times = self.shards.values().map(|shard| shard.emitted_through);
+        times.max().unwrap_or_default()
+    }
+
+    pub fn emitted(&mut self, through: Timestamp) {
+        (self.shards.values_mut()).for_each(|shard| shard.emitted_through = through);
+    }
+
+    /// Adds it to a commit that has `read` this far, and moves the sources to `replay_from`.
+    pub fn record(
+        &mut self,
+        lanes: &[(LaneId, Lane)],
+        read: Offsets,
+        replay_from: &Offsets,
+        progress: &mut Progress,
+    ) {
+        for (source, offset) in read {
+            let known = self.read_through.get(&source).copied().unwrap_or(0);
+            if offset > known && replay_from.get(&source) < Some(&offset) {
+                (progress.offsets).insert(format!("{READ_PREFIX}{source}"), known..offset);
+                self.read_through.insert(source, offset);
+            }
+        }
+        for (&index, shard) in &mut self.shards {
+            let own = lanes.iter().filter(|(id, _)| id.shard == index);
+            let note = Note {
+                format: FORMAT,
+                emitted_through: shard.emitted_through,
+                lanes: own.copied().collect(),
+            };
+            note.record(index, shard.number, progress);
+            shard.number += 1;
+        }
+    }
+}
+
+fn read_through(sources: &Sources) -> impl Iterator<Item = (String, u64)> {
+    let named = sources.iter();
+    named.filter_map(|(name, read)| Some((name.strip_prefix(READ_PREFIX)?.into(), read.offset)))
+}
+
+/// The sources from which the join holds records, and how far each was read.
+pub(super) fn held(sources: &Sources) -> impl Iterator<Item = (String, u64)> {
+    let replay_from = |name: &String| sources.get(name).map_or(0, |source| source.offset);
+    read_through(sources).filter(move |(name, read)| *read > replay_from(name))
+}
+
+/// Rises with every commit of a compactor that is running those shards.
+pub(crate) fn checkpoints_made(table: &Table, shards: &[u16]) -> u64 {
+    let made = shards
+        .iter()
+        .map(|&shard| table.offset(&join_source(shard)));
+    made.flatten().sum()
+}
+
+/// The runs that all `shards` have recorded, whichever compactors hold them.
+pub(super) fn recorded<'a>(sources: &Sources, shards: u8, roster: &'a [Run]) -> Vec<&'a Run> {
+    let mut runs = Vec::from_iter(roster);
+    for shard in 0..shards.into() {
+        let lanes = Note::load(sources, shard).unwrap_or_default().lanes;
+        runs.retain(|run| lanes.iter().any(|(id, _)| id.run == run.id));
+    }
+    runs
 }
 
 /// After a gap, the records behind a checkpoint may be gone or elsewhere. This makes the join stop
 /// looking for them at their old offsets, and wait to hear each open lane afresh.
-pub(crate) fn forget_what_was_read(
-    sources: &BTreeMap<String, Source>,
-    progress: &mut Progress,
-) -> Result<()> {
-    if sources.contains_key(SOURCE) {
-        let mut checkpoint = Checkpoint::load(sources)?;
-        checkpoint.read_through.clear();
-        for (_, lane) in checkpoint.lanes.iter_mut().filter(|(_, lane)| lane.open) {
-            lane.time = lane.time.min(checkpoint.emitted_through);
+pub(crate) fn forget_what_was_read(sources: &Sources, progress: &mut Progress) -> Result<()> {
+    for (source, offset) in read_through(sources) {
+        (progress.offsets).insert(format!("{READ_PREFIX}{source}"), offset..0);
+    }
+    for shard in 0..u8::MAX.into() {
+        let Some(source) = sources.get(&join_source(shard)) else {
+            continue;
+        };
+        let mut note = Note::load(sources, shard)?;
+        for (_, lane) in note.lanes.iter_mut().filter(|(_, lane)| lane.open) {
+            lane.time = lane.time.min(note.emitted_through);
         }
-        checkpoint.record(progress);
+        note.record(shard, source.offset, progress);
     }
     Ok(())
 }

@@ -14,8 +14,10 @@ use prost::Message;
 
 use super::key::JoinKey;
 use super::rules::Rule;
-use super::state::{Changes, OutcomeId, State, Ticket};
+use super::state::{Changes, Fate, OutcomeId, State, Ticket};
+use super::supply::Supply;
 use super::value::Value;
+use super::written::Written;
 use crate::compactor::{Arrival, Draft, Metrics};
 use crate::entry::{Kind, PackedRows, Rows};
 use crate::error::{PipelineError, Result};
@@ -42,6 +44,8 @@ pub(super) struct Matcher {
     pub state: State,
     pub window: Duration,
     pub rules: Vec<Rule>,
+    pub supply: Supply,
+    pub written: Written,
     pub metrics: Metrics,
     /// Outcomes from before this time may have met events that an earlier session wrote.
     pub resumed_at: Timestamp,
@@ -73,10 +77,14 @@ impl Matcher {
         match arrival.rows {
             None => {}
             Some(rows) if is_outcomes => {
-                self.index_outcomes(shape, &rows, ticket, &mut held, &mut changes)?;
+                let counts = self.index_outcomes(shape, &rows, ticket, &mut held, &mut changes)?;
+                for (column, count) in counts.into_iter().enumerate() {
+                    self.supply.add_values(column, count);
+                }
             }
             Some(rows) => {
                 held.events = Some(rows.pack()?);
+                self.supply.add_events(arrival.time, rows.len() as u64);
                 self.metrics.waiting_events.inc_by(rows.len() as i64);
             }
         }
@@ -85,6 +93,7 @@ impl Matcher {
         Ok(ticket.due)
     }
 
+    /// Returns how many values each outcome column has.
     fn index_outcomes(
         &self,
         shape: &Shape,
@@ -92,7 +101,7 @@ impl Matcher {
         ticket: Ticket,
         held: &mut Held,
         changes: &mut Changes<'_>,
-    ) -> Result<()> {
+    ) -> Result<Vec<u64>> {
         let columns = ColumnsById::new(rows, &self.table)?;
         let outcomes = columns.get_all(&shape.outcome_columns)?;
         let keys = JoinKey::of_rows(&self.keys, &columns.get_all(&shape.key_columns)?);
@@ -106,11 +115,20 @@ impl Matcher {
             for column in &outcomes {
                 Value::at(column, row).write(&mut values);
             }
-            changes.add_outcome(OutcomeId { key, time, serial }, &values);
+            changes.add_outcome(OutcomeId { key, time, serial }, self.unmet(key), &values);
             held.outcome_keys.extend(key.0);
             serial += 1;
         }
-        Ok(())
+        let counts = outcomes.iter().map(|c| (c.len() - c.null_count()) as u64);
+        Ok(counts.collect())
+    }
+
+    /// The fate of an outcome that meets no event.
+    fn unmet(&self, key: JoinKey) -> Fate {
+        match self.written.contains(key) {
+            true => Fate::Late,
+            false => Fate::Unmatched,
+        }
     }
 
     /// Moves what is due by `watermark` into `draft`, until that holds `max_bytes`. Returns the
@@ -126,12 +144,13 @@ impl Matcher {
         if self.earliest_due > watermark {
             return Ok(through);
         }
-        let mut request: Vec<(Ticket, Held)> = Vec::new();
+        let (mut request, mut keys): (Vec<(Ticket, Held)>, _) = (Vec::new(), Vec::new());
         for item in self.state.due(self.earliest_due, watermark) {
             let (ticket, held) = item?;
             let place = |ticket: &Ticket| (ticket.due, ticket.is_outcomes, ticket.request);
             if (request.first()).is_some_and(|(first, _)| place(first) != place(&ticket)) {
-                self.release_request(shape, std::mem::take(&mut request), draft)?;
+                self.release_request(shape, std::mem::take(&mut request), draft, &mut keys)?;
+                keys.drain(..).for_each(|key| self.written.insert(key));
                 if draft.bytes >= max_bytes {
                     through = Timestamp(ticket.due.0 - 1);
                     break;
@@ -139,16 +158,19 @@ impl Matcher {
             }
             request.push((ticket, Held::decode(held.as_slice()).map_err(damaged)?));
         }
-        self.release_request(shape, request, draft)?;
+        self.release_request(shape, request, draft, &mut keys)?;
+        keys.into_iter().for_each(|key| self.written.insert(key));
         self.earliest_due = Timestamp(through.0 + 1);
         Ok(through)
     }
 
+    /// Adds the keys of its events to `written`.
     fn release_request(
         &self,
         shape: &Shape,
         shards: Vec<(Ticket, Held)>,
         draft: &mut Draft,
+        written: &mut Vec<JoinKey>,
     ) -> Result<()> {
         let Some(time) = shards.first().map(|(_, held)| Timestamp(held.time)) else {
             return Ok(());
@@ -163,7 +185,8 @@ impl Matcher {
                 None => self.expire_outcomes(ticket, &held, &mut changes)?,
             }
         }
-        let rows = reunite(events)?.map(|rows| self.label(shape, time, rows, &mut changes));
+        let rows =
+            reunite(events)?.map(|rows| self.label(shape, time, rows, &mut changes, written));
         draft.add(Arrival {
             time,
             kind: None,
@@ -184,10 +207,16 @@ impl Matcher {
         for (serial, &key) in (ticket.serial..).zip(held.outcome_keys.as_chunks().0) {
             let key = JoinKey(key);
             let outcome = OutcomeId { key, time, serial };
-            if self.state.was_matched(outcome)? {
-                self.metrics.matched_outcomes.inc();
-            } else if time > self.resumed_at {
-                self.metrics.unmatched_outcomes.inc();
+            // Its event may have been written only after it was read.
+            let fate = match self.state.fate(outcome)? {
+                Fate::Unmatched => self.unmet(key),
+                known => known,
+            };
+            match fate {
+                Fate::Matched => _ = self.metrics.matched_outcomes.inc(),
+                _ if time <= self.resumed_at => {}
+                Fate::Late => _ = self.metrics.late_outcomes.inc(),
+                Fate::Unmatched => _ = self.metrics.unmatched_outcomes.inc(),
             }
             changes.remove_outcome(outcome);
         }
@@ -201,6 +230,7 @@ impl Matcher {
         time: Timestamp,
         events: Rows,
         changes: &mut Changes<'_>,
+        written: &mut Vec<JoinKey>,
     ) -> Result<Rows> {
         let columns = ColumnsById::new(&events, &self.table)?;
         let keys = JoinKey::of_rows(&self.keys, &columns.get_all(&shape.key_columns)?);
@@ -209,6 +239,7 @@ impl Matcher {
         let (mut finder, mut matched) = (self.state.finder(), 0);
         for (row, key) in keys.into_iter().enumerate() {
             let Some(key) = key else { continue };
+            written.push(key);
             let mut found = false;
             finder.visit(key, times.clone(), changes, |mut values| {
                 found = true;
@@ -221,6 +252,9 @@ impl Matcher {
         self.metrics.matched_events.inc_by(matched);
         (self.metrics.unmatched_events).inc_by(events.len() as u64 - matched);
         self.metrics.waiting_events.dec_by(events.len() as i64);
+        for ((metrics, rule), values) in self.metrics.labels.iter().zip(&self.rules).zip(&labels) {
+            metrics.labelled.inc_by(rule.count_labelled(values));
+        }
 
         let arrays = shape.schema.columns.iter().map(|column| {
             match shape.outcome_columns.iter().position(|c| c == column) {

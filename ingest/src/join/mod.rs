@@ -10,14 +10,16 @@ mod matcher;
 mod roster;
 mod rules;
 mod state;
+mod supply;
 mod value;
 mod watermarks;
+mod written;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use headrace_table::{Progress, Source, Timestamp};
+use headrace_table::{Keys, Progress, Source, Timestamp};
 use tokio::time::Instant;
 
 use self::checkpoint::Checkpoint;
@@ -28,11 +30,14 @@ pub(crate) use self::roster::Run;
 use self::rules::Rule;
 pub(crate) use self::rules::check;
 use self::state::State;
+use self::supply::Supply;
 use self::watermarks::Watermarks;
+use self::written::Written;
 use crate::JoinConfig;
-use crate::compactor::{Arrival, Compactor, Draft, blocking};
+use crate::compactor::{Arrival, Compactor, Draft, Share, blocking};
 use crate::error::{PipelineError, Result};
 use crate::log::Offsets;
+use crate::purger::PURGE_INTERVAL;
 use crate::shape::Shapes;
 
 /// A window is tracked in about this many stretches, whatever it holds.
@@ -63,32 +68,39 @@ impl Join {
     pub fn resume(
         compactor: &Compactor,
         config: &JoinConfig,
+        share: &Share,
         sources: &BTreeMap<String, Source>,
     ) -> Result<Self> {
-        let checkpoint = Checkpoint::load(sources)?;
+        let shards = share.shards(config.shards);
+        let (checkpoint, lanes) = Checkpoint::load(sources, share, &shards)?;
         let topics = compactor.topics.as_ref();
         let covered = |s: &str| compactor.log.covers(s) || topics.is_some_and(|t| t.covers(s));
-        if let Some(source) = checkpoint.read_through.keys().find(|s| !covered(s)) {
+        if let Some((source, _)) = checkpoint::held(sources).find(|(s, _)| !covered(s)) {
             return Err(PipelineError::Gap(format!(
                 "the join holds rows from {source}, which this process does not read: a spool was \
                  lost, [kafka] was changed, or two ingest nodes share a join without Kafka"
             )));
         }
-        compactor.metrics.waiting_events.set(0);
-        let keys = Arc::clone(&compactor.keys);
+        // The state never outlives this process, so neither need its keys. A folder that a crash
+        // leaves behind can be read by nobody, and no rotation concerns it.
+        let keys = Arc::new(Keys::generate());
+        let (window, memory) = (config.window.0, compactor.budget.join);
+        let purge_interval = window.max(PURGE_INTERVAL);
         let topics = topics.into_iter().flat_map(|topics| topics.names());
         Ok(Self {
-            watermarks: Watermarks::new(checkpoint.lanes.clone(), topics),
+            watermarks: Watermarks::new(shards, lanes, topics),
             config: config.clone(),
             shapes: Shapes::new(&compactor.table, Some(config))?,
             matcher: Matcher {
                 table: compactor.table.clone(),
-                state: State::create(&config.state, Arc::clone(&keys), compactor.budget.join)?,
+                state: State::create(&config.state, Arc::clone(&keys), memory, purge_interval)?,
                 keys,
-                window: config.window.0,
+                window,
+                supply: Supply::new(window, config.outcomes.len()),
+                written: Written::new(compactor.budget.written_keys),
                 rules: Rule::all(config)?,
                 metrics: compactor.metrics.clone(),
-                resumed_at: checkpoint.emitted_through,
+                resumed_at: checkpoint.latest_emitted(),
                 serial: 0,
                 earliest_due: Timestamp(i64::MAX),
             },
@@ -124,10 +136,15 @@ impl Join {
         Some(self.held.get(source)?.front()?.offset)
     }
 
+    /// No event held from `source` was accepted earlier.
+    pub fn oldest_held(&self, source: &str) -> Option<Timestamp> {
+        let (due, window) = (self.held.get(source)?.front()?.due, self.config.window.0);
+        Some(due.saturating_sub(window.saturating_add(window / STRETCHES_PER_WINDOW)))
+    }
+
     /// Whether records that the last checkpoint held are still to be read again.
     pub fn is_rebuilding(&self, read: &Offsets) -> bool {
-        let behind = |(source, offset)| read.get(source) < Some(offset);
-        self.checkpoint.read_through.iter().any(behind)
+        self.checkpoint.is_rebuilding(read)
     }
 
     /// When [`Self::release`] should next be called.
@@ -160,20 +177,25 @@ impl Join {
         }
         let expired = through.saturating_sub(self.config.window.0.saturating_mul(2));
         self.watermarks.forget_closed(expired, &self.roster);
-        self.checkpoint.emitted_through = through;
+        self.checkpoint.emitted(through);
         Ok(())
     }
 
     /// `None` while the store fails, since the roster must be read first.
     async fn find_watermark(&mut self, listened: Duration) -> Result<Option<Timestamp>> {
-        let Matcher { table, metrics, .. } = &self.matcher;
+        let Matcher {
+            table,
+            metrics,
+            supply,
+            ..
+        } = &self.matcher;
         let now = table.now();
         self.roster = match Run::list(table).await {
             Err(error) if error.is_retryable() => return Ok(None),
             listed => listed?,
         };
         for run in &self.roster {
-            self.watermarks.expect(run, self.config.shards.get());
+            self.watermarks.expect(run);
         }
         for silent in self.watermarks.listened(listened, self.config.max_stall.0) {
             metrics.stalls_given_up.inc();
@@ -184,26 +206,44 @@ impl Join {
         }
         let watermark = self.watermarks.watermark(now);
         (metrics.join_lag_seconds).set(now.since(watermark).as_secs() as i64);
+        for (column, label) in metrics.labels.iter().enumerate() {
+            let is_silent = supply.is_silent(column, watermark);
+            if label.silent.set(is_silent.into()) == 0 && is_silent {
+                tracing::error!(
+                    "events keep coming, but the outcome {:?} has stopped; check its producer",
+                    label.outcome
+                );
+            }
+        }
         Ok(Some(watermark))
     }
 
     /// Adds the join's checkpoint to a commit that moves the sources to `replay_from`.
     pub fn record(&mut self, read: Offsets, replay_from: &Offsets, progress: &mut Progress) {
-        let read_through = &mut self.checkpoint.read_through;
-        for (source, offset) in read {
-            let known = read_through.entry(source).or_default();
-            *known = offset.max(*known);
-        }
-        read_through.retain(|source, offset| replay_from.get(source) < Some(offset));
-        self.checkpoint.lanes = self.watermarks.lanes();
-        self.checkpoint.record(progress);
+        let lanes = self.watermarks.lanes();
+        self.checkpoint.record(&lanes, read, replay_from, progress);
     }
 
     /// Follows each commit that [`Self::record`] added to.
     pub async fn committed(&mut self) {
-        for run in &self.roster {
+        if self.roster.is_empty() {
+            return;
+        }
+        let (table, shards) = (&self.matcher.table, self.config.shards.get());
+        for run in checkpoint::recorded(&table.sources(), shards, &self.roster) {
             // One that stays is listed again, and withdrawn after the next commit.
-            _ = run.withdraw(&self.matcher.table).await;
+            _ = run.withdraw(table).await;
+        }
+    }
+}
+
+/// The shards may go to another compactor, which then speaks for them.
+impl Drop for Join {
+    fn drop(&mut self) {
+        let metrics = &self.matcher.metrics;
+        let silent = metrics.labels.iter().map(|label| &label.silent);
+        for gauge in silent.chain([&metrics.waiting_events, &metrics.join_lag_seconds]) {
+            gauge.set(0);
         }
     }
 }

@@ -1,8 +1,8 @@
 //! How the join learns of an ingest node whose entries have not reached it.
 //!
 //! A node announces each run beside the table's log before it acknowledges anything. Otherwise a
-//! new node with a stalled relay would be invisible, and its clicks would become negatives. The
-//! compactor removes an announcement once a commit has recorded it.
+//! new node with a stalled relay would be invisible, and its clicks would become negatives. A
+//! compactor removes an announcement once every shard's checkpoint has recorded it.
 
 use bytes::Bytes;
 use headrace_table::{Table, Timestamp};

@@ -60,6 +60,12 @@ impl Rule {
         }
     }
 
+    /// How many of `values` say more than the default does.
+    pub fn count_labelled(&self, values: &[Value]) -> u64 {
+        let is_label = |value: &&Value| **value != Value::Null && **value != self.default;
+        values.iter().filter(is_label).count() as u64
+    }
+
     pub fn finish(&self, values: &mut [Value], ty: ColumnType) -> ArrayRef {
         let unset = values.iter_mut().filter(|value| **value == Value::Null);
         unset.for_each(|value| value.clone_from(&self.default));

@@ -5,6 +5,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use headrace_table::{Keys, Timestamp};
 use rocksdb::{
@@ -15,6 +16,7 @@ use uuid::Uuid;
 
 use super::key::JoinKey;
 use crate::error::{PipelineError, Result};
+use crate::purger::{Occasion, Purger};
 
 const OUTCOMES: &str = "outcomes";
 const PURPOSE: &str = "join state";
@@ -69,7 +71,8 @@ fn sortable(time: Timestamp) -> [u8; 8] {
 }
 
 pub(super) struct State {
-    db: DB,
+    _purger: Purger,
+    db: Arc<DB>,
     keys: Arc<Keys>,
     /// Dropped after `db`.
     scratch: Scratch,
@@ -77,7 +80,12 @@ pub(super) struct State {
 
 impl State {
     /// Makes a folder of its own in `parent`, since a paused compactor may still hold its last.
-    pub fn create(parent: &Path, keys: Arc<Keys>, memory: usize) -> Result<Self> {
+    pub fn create(
+        parent: &Path,
+        keys: Arc<Keys>,
+        memory: usize,
+        purge_interval: Duration,
+    ) -> Result<Self> {
         std::fs::create_dir_all(parent).map_err(|error| failure(parent, error))?;
         remove_abandoned(parent);
         let scratch = Scratch(parent.join(format!("{FOLDER_PREFIX}{}", Uuid::new_v4())));
@@ -109,8 +117,20 @@ impl State {
 
         let families = [("default", queue), (OUTCOMES, outcomes)];
         let db = DB::open_cf_with_opts(&options, &scratch.0, families);
-        let db = db.map_err(|error| failure(parent, error))?;
-        Ok(Self { db, keys, scratch })
+        let db = Arc::new(db.map_err(|error| failure(parent, error))?);
+        let purged = Arc::clone(&db);
+        let purger = Purger::start(purge_interval, move |occasion| {
+            if occasion == Occasion::Routine {
+                purge(&purged);
+            }
+            Ok(())
+        })?;
+        Ok(Self {
+            _purger: purger,
+            db,
+            keys,
+            scratch,
+        })
     }
 
     pub fn changes(&self) -> Changes<'_> {
@@ -146,10 +166,12 @@ impl State {
         }
     }
 
-    pub fn was_matched(&self, outcome: OutcomeId) -> Result<bool> {
+    pub fn fate(&self, outcome: OutcomeId) -> Result<Fate> {
         let stored = self.db.get_pinned_cf(self.outcomes(), outcome.encode());
         let stored = stored.map_err(|error| self.failure(error))?;
-        Ok(stored.is_some_and(|stored| stored.first() == Some(&MATCHED)))
+        let mark = stored.and_then(|stored| stored.first().copied());
+        let mut fates = [Fate::Matched, Fate::Late].into_iter();
+        Ok((fates.find(|&fate| mark == Some(fate as u8))).unwrap_or(Fate::Unmatched))
     }
 
     fn outcomes(&self) -> &ColumnFamily {
@@ -161,9 +183,29 @@ impl State {
     }
 }
 
-/// The byte ahead of an outcome's sealed values.
-const UNMATCHED: u8 = 0;
-const MATCHED: u8 = 1;
+/// Cuts a purge short, which would otherwise be waited for.
+impl Drop for State {
+    fn drop(&mut self) {
+        self.db.cancel_all_background_work(false);
+    }
+}
+
+/// A compaction flushes first. A failure in it fails the next write.
+fn purge(db: &DB) {
+    let everything = None::<&[u8]>;
+    db.compact_range(everything, everything);
+    if let Some(outcomes) = db.cf_handle(OUTCOMES) {
+        db.compact_range_cf(outcomes, everything, everything);
+    }
+}
+
+/// What has become of an outcome so far. It is the byte ahead of the sealed values.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fate {
+    Unmatched,
+    Matched,
+    Late,
+}
 
 pub(super) struct Changes<'a> {
     state: &'a State,
@@ -181,10 +223,10 @@ impl Changes<'_> {
         self.batch.delete(ticket.encode());
     }
 
-    pub fn add_outcome(&mut self, outcome: OutcomeId, values: &[u8]) {
+    pub fn add_outcome(&mut self, outcome: OutcomeId, fate: Fate, values: &[u8]) {
         let key = outcome.encode();
         let stored = [
-            &[UNMATCHED],
+            &[fate as u8],
             &self.state.keys.seal(PURPOSE, &key, values)[..],
         ]
         .concat();
@@ -222,8 +264,8 @@ impl Finder<'_> {
             && id <= last.as_slice()
         {
             visit(&self.state.keys.open(PURPOSE, id, sealed)?);
-            if *mark == UNMATCHED {
-                let marked = [&[MATCHED], sealed].concat();
+            if *mark != Fate::Matched as u8 {
+                let marked = [&[Fate::Matched as u8], sealed].concat();
                 changes.batch.put_cf(self.state.outcomes(), id, marked);
             }
             self.cursor.next();
@@ -258,4 +300,61 @@ fn failure(folder: &Path, error: impl std::fmt::Display) -> PipelineError {
     PipelineError::Unavailable(format!(
         "cannot keep the join's state in {folder}: {error}; check its disk, or set [join] state"
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::purger::is_on_disk;
+
+    fn wait_until(condition: impl Fn() -> bool) {
+        let began = std::time::Instant::now();
+        while !condition() {
+            assert!(
+                began.elapsed() < Duration::from_secs(60),
+                "it never happened"
+            );
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    #[test]
+    fn what_the_join_lets_go_leaves_its_files() {
+        let (folder, keys) = (tempfile::tempdir().unwrap(), Arc::new(Keys::generate()));
+        let state = State::create(folder.path(), keys, 8 << 20, Duration::from_millis(20)).unwrap();
+        let (time, key) = (Timestamp(1), JoinKey([7; 16]));
+        let ticket = |serial| Ticket {
+            due: time,
+            is_outcomes: false,
+            request: 0,
+            serial,
+        };
+        let outcome = OutcomeId {
+            key,
+            time,
+            serial: 0,
+        };
+        let mut changes = state.changes();
+        changes.enqueue(ticket(0), &[1; 100]);
+        // Large enough for a blob file.
+        changes.enqueue(ticket(1), &[2; 10_000]);
+        changes.add_outcome(outcome, Fate::Unmatched, &[3; 8]);
+        changes.apply().unwrap();
+        let stored = [
+            state.db.get(ticket(0).encode()),
+            state.db.get(ticket(1).encode()),
+            state.db.get_cf(state.outcomes(), outcome.encode()),
+        ];
+        let stored = stored.map(|value| value.unwrap().unwrap());
+        let is_kept = |value: &Vec<u8>| is_on_disk(&state.scratch.0, value);
+        wait_until(|| stored.iter().all(is_kept));
+
+        let mut changes = state.changes();
+        (0..2).for_each(|serial| changes.dequeue(ticket(serial)));
+        changes.remove_outcome(outcome);
+        changes.enqueue(ticket(2), &[4; 10_000]);
+        changes.apply().unwrap();
+        wait_until(|| !stored.iter().any(is_kept));
+        assert_eq!(state.due(time, time).count(), 1);
+    }
 }

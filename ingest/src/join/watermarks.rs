@@ -19,8 +19,8 @@ use crate::entry::{Header, RunId, SpoolId};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct LaneId {
     spool: SpoolId,
-    shard: u16,
-    run: RunId,
+    pub shard: u16,
+    pub run: RunId,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -43,14 +43,21 @@ impl Lane {
 }
 
 pub(crate) struct Watermarks {
+    /// Those that this compactor holds.
+    shards: Vec<u16>,
     lanes: BTreeMap<LaneId, Lane>,
     /// Topics that others write.
     topics: BTreeMap<String, Lane>,
 }
 
 impl Watermarks {
-    pub(super) fn new(lanes: Vec<(LaneId, Lane)>, topics: impl Iterator<Item = String>) -> Self {
+    pub(super) fn new(
+        shards: Vec<u16>,
+        lanes: Vec<(LaneId, Lane)>,
+        topics: impl Iterator<Item = String>,
+    ) -> Self {
         Self {
+            shards,
             lanes: lanes.into_iter().collect(),
             topics: topics.map(|name| (name, Lane::at(Timestamp(0)))).collect(),
         }
@@ -61,8 +68,8 @@ impl Watermarks {
     }
 
     /// Waits for a run that has announced itself, whether or not its entries get through.
-    pub(super) fn expect(&mut self, run: &Run, shards: u8) {
-        for shard in 0..shards.into() {
+    pub(super) fn expect(&mut self, run: &Run) {
+        for &shard in &self.shards {
             let (spool, since, run) = (run.spool, run.since, run.id);
             let id = LaneId { spool, shard, run };
             // The entry stamped `since` is yet to be heard.
@@ -71,6 +78,9 @@ impl Watermarks {
     }
 
     pub fn heard(&mut self, header: &Header, farewell: bool, is_repeat: bool) {
+        if !self.shards.contains(&header.shard) {
+            return;
+        }
         let in_run = |run| LaneId {
             spool: header.spool,
             shard: header.shard,
@@ -168,8 +178,8 @@ mod tests {
     }
 
     fn expecting(runs: &[&Run]) -> Watermarks {
-        let mut watermarks = Watermarks::new(Vec::new(), std::iter::empty());
-        runs.iter().for_each(|run| watermarks.expect(run, 1));
+        let mut watermarks = Watermarks::new(vec![0], Vec::new(), std::iter::empty());
+        runs.iter().for_each(|run| watermarks.expect(run));
         watermarks
     }
 

@@ -1,9 +1,13 @@
 //! Kafka between ingest nodes and the compactor.
 //!
-//! Offsets live in the table's commits, never in a consumer group, so rows and offsets cannot part.
+//! Offsets live in the table's commits, so rows and offsets cannot part. The consumer group only
+//! says which compactor reads which partition.
 
+mod group;
+mod member;
 mod reader;
 mod relay;
+mod spread;
 mod survey;
 
 use std::sync::Arc;
@@ -17,12 +21,16 @@ use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientContext, Message};
 
-pub(crate) use self::reader::{Fetched, FirstOffset, Reached, TopicReader};
+pub(crate) use self::group::Group;
+pub(crate) use self::reader::{Fetched, FirstOffset, Reached, Reading, TopicReader};
 pub(crate) use self::relay::Relay;
+use self::spread::{shard_partition, spread};
 pub(crate) use self::survey::{Extent, Surveyor};
 use crate::KafkaConfig;
+use crate::compactor::Share;
 use crate::error::{PipelineError, Result};
 use crate::log::{Delivery, Log, Offsets};
+use crate::reporting::Partitions;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -42,12 +50,19 @@ pub(crate) fn is_source_of(topic: &str, source: &str) -> bool {
 pub(crate) struct KafkaLog {
     pub config: KafkaConfig,
     pub memory: usize,
+    pub partitions: Partitions,
 }
 
 impl Log for KafkaLog {
-    fn read(&self, offsets: &Offsets) -> BoxStream<'static, Result<Vec<Delivery>>> {
-        let (config, topic) = (&self.config, &self.config.topic);
-        let reader = TopicReader::read(config, topic, offsets, FirstOffset::Zero, self.memory);
+    fn read(&self, offsets: &Offsets, share: &Share) -> BoxStream<'static, Result<Vec<Delivery>>> {
+        let reading = Reading {
+            topic: self.config.topic.clone(),
+            share: share.clone(),
+            committed: offsets.clone(),
+            first: FirstOffset::Zero,
+            progress: self.partitions.clone(),
+        };
+        let reader = TopicReader::read(&self.config, reading, self.memory);
         let deliveries = |fetched| match fetched {
             Fetched::Surveyed { .. } => Vec::new(),
             Fetched::Records(records) => {
@@ -69,8 +84,17 @@ impl Log for KafkaLog {
     fn release(&self, _: &str, _: u64) {}
 }
 
-/// Makes a client from our `defaults`, then the user's options, then what the promises rest on.
 fn connect<Client: FromClientConfigAndContext<Reporter>>(
+    config: &KafkaConfig,
+    defaults: &[(&str, &str)],
+    required: &[(&str, &str)],
+) -> Result<Client> {
+    connect_with(Reporter::default(), config, defaults, required)
+}
+
+/// Makes a client from our `defaults`, then the user's options, then what the promises rest on.
+fn connect_with<Context: ClientContext, Client: FromClientConfigAndContext<Context>>(
+    context: Context,
     config: &KafkaConfig,
     defaults: &[(&str, &str)],
     required: &[(&str, &str)],
@@ -84,7 +108,7 @@ fn connect<Client: FromClientConfigAndContext<Reporter>>(
     client.extend(owned(defaults));
     client.extend(config.options.clone());
     client.extend(owned(required));
-    let client = client.create_with_context(Reporter::default());
+    let client = client.create_with_context(context);
     client.map_err(|error| match error {
         // The error's own text would show the value, which may be a password.
         KafkaError::ClientConfig(_, reason, name, value) => {

@@ -1,4 +1,4 @@
-//! Reads every partition of one topic, committed records only, from the offsets in the table.
+//! Reads a compactor's share of one topic, committed records only, from the offsets in the table.
 //!
 //! It waits for brokers and for the topic, and takes up partitions as they are added. An offset
 //! that Kafka does not hold is a [`PipelineError::Gap`], never a reason to jump.
@@ -19,8 +19,10 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::{Background, Extent, Reporter, Surveyor, connect, is_source_of, source_name};
 use crate::KafkaConfig;
+use crate::compactor::Share;
 use crate::error::{PipelineError, Result};
 use crate::log::{Offsets, READ_BYTES};
+use crate::reporting::Partitions;
 
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
 const SURVEY_RETRY: Duration = Duration::from_millis(200);
@@ -54,30 +56,51 @@ pub(crate) struct Reached {
     pub caught_up: bool,
 }
 
+pub(crate) struct Reading {
+    pub topic: String,
+    pub share: Share,
+    pub committed: Offsets,
+    pub first: FirstOffset,
+    pub progress: Partitions,
+}
+
 struct Partition {
     source: Arc<str>,
     next: u64,
+    /// The time and end of the oldest survey that reading has yet to reach.
+    goal: Option<(Timestamp, u64)>,
+}
+
+impl Partition {
+    /// The time of the latest survey that reading has now reached, if it has reached a new one.
+    fn catch_up(&mut self, as_of: Timestamp, end: u64) -> Option<Timestamp> {
+        let met = self.goal.take_if(|(_, end)| self.next >= *end);
+        if self.next >= end {
+            return Some(as_of);
+        }
+        self.goal.get_or_insert((as_of, end));
+        met.map(|(time, _)| time)
+    }
 }
 
 pub(crate) struct TopicReader {
-    topic: String,
+    reading: Reading,
     consumer: Background<StreamConsumer<Reporter>>,
     surveyor: Surveyor,
     survey: BoxFuture<'static, (Timestamp, Result<Vec<Extent>>)>,
-    committed: Offsets,
-    first: FirstOffset,
     partitions: BTreeMap<i32, Partition>,
 }
 
 impl TopicReader {
     pub fn read(
         config: &KafkaConfig,
-        topic: &str,
-        offsets: &Offsets,
-        first: FirstOffset,
+        reading: Reading,
         memory: usize,
     ) -> BoxStream<'static, Result<Fetched>> {
-        match Self::new(config, topic, offsets, first, memory) {
+        if !reading.share.has_some_of(&reading.topic) {
+            return futures::stream::pending().boxed();
+        }
+        match Self::new(config, reading, memory) {
             Err(error) => futures::stream::iter([Err(error)]).boxed(),
             Ok(reader) => futures::stream::try_unfold(reader, |mut reader| async move {
                 Ok(Some((reader.next().await?, reader)))
@@ -86,13 +109,7 @@ impl TopicReader {
         }
     }
 
-    fn new(
-        config: &KafkaConfig,
-        topic: &str,
-        offsets: &Offsets,
-        first: FirstOffset,
-        memory: usize,
-    ) -> Result<Self> {
+    fn new(config: &KafkaConfig, mut reading: Reading, memory: usize) -> Result<Self> {
         // The queue can overshoot its limit by one fetch.
         let queue_kib = (memory / 2 / 1024).clamp(1024, 1 << 20).to_string();
         let fetch_bytes = (memory / 4).clamp(1 << 20, 1 << 28).to_string();
@@ -111,18 +128,17 @@ impl TopicReader {
             ("auto.offset.reset", "error"),
             ("isolation.level", "read_committed"),
         ];
-        let known = offsets.keys().any(|source| is_source_of(topic, source));
-        let surveyor = Surveyor::new(config, topic)?;
+        let mut sources = reading.committed.keys();
+        let is_known = sources.any(|source| is_source_of(&reading.topic, source));
+        if reading.first == FirstOffset::Latest && is_known {
+            reading.first = FirstOffset::Earliest;
+        }
+        let surveyor = Surveyor::new(config, &reading.topic)?;
         Ok(Self {
-            topic: topic.into(),
+            reading,
             consumer: Background::new(connect(config, &defaults, &required)?),
             survey: survey_after(&surveyor, Duration::ZERO),
             surveyor,
-            committed: offsets.clone(),
-            first: match first {
-                FirstOffset::Latest if known => FirstOffset::Earliest,
-                other => other,
-            },
             partitions: BTreeMap::new(),
         })
     }
@@ -175,7 +191,7 @@ impl TopicReader {
                         self.check_holds(&extent, partition.next)?;
                     }
                 }
-                let topic = &self.topic;
+                let topic = &self.reading.topic;
                 Err(PipelineError::Unavailable(format!(
                     "cannot read on in topic {topic:?}: {error}"
                 )))
@@ -196,7 +212,7 @@ impl TopicReader {
         let extents = match found {
             Ok(extents) if !extents.is_empty() => extents,
             Ok(_) => {
-                let trouble = format!("waiting for topic {:?} to be created", self.topic);
+                let trouble = format!("waiting for topic {:?} to be created", self.reading.topic);
                 self.consumer.context().warn(trouble);
                 return Ok(None);
             }
@@ -206,17 +222,34 @@ impl TopicReader {
             }
         };
         self.survey = survey_after(&self.surveyor, SURVEY_INTERVAL);
+        // "Latest" is one moment for the whole topic, so the first commit fixes it for all readers.
+        let fixes_all = self.reading.first == FirstOffset::Latest;
         self.assign_new(&extents)?;
         self.pass_markers();
-        let partitions = extents.iter().map(|extent| {
-            let partition = &self.partitions[&extent.partition];
-            Reached {
-                source: Arc::clone(&partition.source),
-                offset: partition.next,
-                caught_up: partition.next >= extent.written,
-            }
-        });
-        let partitions = partitions.collect();
+        let Reading {
+            topic, progress, ..
+        } = &self.reading;
+        let mut partitions = Vec::new();
+        for extent in extents {
+            let (source, offset) = match self.partitions.get_mut(&extent.partition) {
+                Some(partition) => {
+                    let caught_up = partition.catch_up(as_of, extent.written);
+                    let unread = extent.written.saturating_sub(partition.next);
+                    progress.surveyed(&partition.source, topic, caught_up, unread);
+                    (Arc::clone(&partition.source), partition.next)
+                }
+                None if fixes_all => (
+                    source_name(topic, extent.partition).into(),
+                    extent.offsets.end,
+                ),
+                None => continue,
+            };
+            partitions.push(Reached {
+                source,
+                offset,
+                caught_up: offset >= extent.written,
+            });
+        }
         Ok(Some(Fetched::Surveyed { as_of, partitions }))
     }
 
@@ -224,24 +257,30 @@ impl TopicReader {
         let refused = |error| PipelineError::Unavailable(format!("Kafka: {error}"));
         let mut added = TopicPartitionList::new();
         for extent in extents {
-            if self.partitions.contains_key(&extent.partition) {
+            let source = source_name(&self.reading.topic, extent.partition);
+            if self.partitions.contains_key(&extent.partition) || !self.reading.share.has(&source) {
                 continue;
             }
-            let source = source_name(&self.topic, extent.partition);
-            let next = (self.committed.get(&source).copied()).unwrap_or(match self.first {
-                FirstOffset::Zero => 0,
-                FirstOffset::Earliest => extent.offsets.start,
-                FirstOffset::Latest => extent.offsets.end,
-            });
+            let next = (self.reading.committed.get(&source).copied()).unwrap_or(
+                match self.reading.first {
+                    FirstOffset::Zero => 0,
+                    FirstOffset::Earliest => extent.offsets.start,
+                    FirstOffset::Latest => extent.offsets.end,
+                },
+            );
             self.check_holds(extent, next)?;
             added
-                .add_partition_offset(&self.topic, extent.partition, Offset::Offset(next as i64))
+                .add_partition_offset(
+                    &self.reading.topic,
+                    extent.partition,
+                    Offset::Offset(next as i64),
+                )
                 .map_err(refused)?;
-            let source = source.into();
-            (self.partitions).insert(extent.partition, Partition { source, next });
+            let (source, goal) = (source.into(), None);
+            (self.partitions).insert(extent.partition, Partition { source, next, goal });
         }
-        if self.first == FirstOffset::Latest {
-            self.first = FirstOffset::Earliest;
+        if self.reading.first == FirstOffset::Latest {
+            self.reading.first = FirstOffset::Earliest;
         }
         if added.count() > 0 {
             self.consumer.incremental_assign(&added).map_err(refused)?;
@@ -261,7 +300,10 @@ impl TopicReader {
 
     fn check_holds(&self, extent: &Extent, next: u64) -> Result<()> {
         let (start, end) = (extent.offsets.start, extent.offsets.end);
-        let place = format!("partition {} of topic {:?}", extent.partition, self.topic);
+        let place = format!(
+            "partition {} of topic {:?}",
+            extent.partition, self.reading.topic
+        );
         if next < start {
             return Err(PipelineError::Gap(format!(
                 "offsets {next} to {} of {place} were deleted before they reached the table, \

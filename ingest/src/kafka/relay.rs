@@ -8,29 +8,34 @@ use std::time::Duration;
 
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
+use headrace_table::Table;
 use prometheus_client::metrics::counter::Counter;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
 use rdkafka::types::RDKafkaErrorCode;
 
-use super::{Background, REQUEST_TIMEOUT, Reporter, Surveyor, connect};
-use crate::KafkaConfig;
+use super::{Background, REQUEST_TIMEOUT, Reporter, Surveyor, connect, shard_partition, spread};
 use crate::entry::{Header, MAX_PART_BYTES, Record};
 use crate::error::{PipelineError, Result};
 use crate::log::READ_BYTES;
 use crate::spool::Spool;
+use crate::{KafkaConfig, Pipeline};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// What librdkafka and the relay keep for a record, beside its bytes.
 const RECORD_OVERHEAD: usize = 512;
+/// Kafka deletes whole segments, so a record outlives the retention by up to this part of it.
+const SEGMENTS_PER_RETENTION: u128 = 8;
 
 type Producer = Background<FutureProducer<Reporter>>;
 
 pub(crate) struct Relay {
     config: KafkaConfig,
     spool: Arc<Spool>,
-    /// Whether entries are split into a join's shards.
-    sharded: bool,
+    table: Table,
+    /// The join's, if there is one.
+    shards: Option<u32>,
+    retention: Duration,
     memory: usize,
     relayed_bytes: Counter,
     surveyor: Surveyor,
@@ -40,16 +45,18 @@ pub(crate) struct Relay {
 impl Relay {
     /// Checks the options, but does not wait for Kafka.
     pub fn new(
+        pipeline: &Pipeline,
         config: &KafkaConfig,
         spool: Arc<Spool>,
-        sharded: bool,
         memory: usize,
         relayed_bytes: Counter,
     ) -> Result<Self> {
         let relay = Self {
             config: config.clone(),
             spool,
-            sharded,
+            table: pipeline.table.clone(),
+            shards: pipeline.join.as_ref().map(|join| join.shards.get().into()),
+            retention: config.retention(pipeline.join.as_ref())?,
             memory,
             relayed_bytes,
             surveyor: Surveyor::new(config, &config.topic)?,
@@ -71,7 +78,7 @@ impl Relay {
     }
 
     async fn relay(&self) -> Result<()> {
-        let partitions = self.spool.partitions(self.count_partitions().await?);
+        let partitions = self.usable_partitions().await?;
         let producer = self.producer()?;
         let mut unconfirmed = FuturesOrdered::new();
         let (mut next, mut bytes_out, mut finished) = (0, 0, false);
@@ -125,11 +132,24 @@ impl Relay {
 
     /// A shard's entries from all nodes meet in one partition. Unsharded nodes spread out.
     fn partition(&self, header: &Header, partitions: u32) -> i32 {
-        let lane = match self.sharded {
-            true => u128::from(header.shard),
-            false => header.spool.0.as_u128(),
+        match self.shards {
+            Some(_) => shard_partition(header.shard, partitions),
+            None => (header.spool.0.as_u128() % u128::from(partitions)) as i32,
+        }
+    }
+
+    async fn usable_partitions(&self) -> Result<u32> {
+        let available = self.count_partitions().await?;
+        let Some(shards) = self.shards else {
+            return Ok(self.spool.partitions(available));
         };
-        (lane % u128::from(partitions)) as i32
+        let spread = spread(&self.table, &self.config.topic, available).await?;
+        match spread.min(shards) {
+            needed if needed > available => Err(self.failed(format!(
+                "the join's shards lie in {needed} partitions, and it now has {available}; add the rest"
+            ))),
+            _ => Ok(spread),
+        }
     }
 
     async fn confirm(
@@ -180,7 +200,12 @@ impl Relay {
         const BROKERS_DEFAULT: TopicReplication<'_> = TopicReplication::Fixed(-1);
         let admin: Background<AdminClient<_>> = Background::new(connect(&self.config, &[], &[])?);
         let partitions = self.config.partitions.get().into();
-        let topic = NewTopic::new(&self.config.topic, partitions, BROKERS_DEFAULT);
+        let millis = self.retention.as_millis().min(i64::MAX as u128);
+        let segment = (millis / SEGMENTS_PER_RETENTION).max(1).to_string();
+        let retention = millis.to_string();
+        let topic = NewTopic::new(&self.config.topic, partitions, BROKERS_DEFAULT)
+            .set("retention.ms", &retention)
+            .set("segment.ms", &segment);
         let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
         let outcomes = admin.create_topics([&topic], &options).await;
         for outcome in outcomes.map_err(|error| self.failed(error))? {

@@ -78,6 +78,8 @@ impl Surveyor {
         partitions.sort_unstable();
         let starts = self.offsets_at(&self.client, &partitions, Offset::Beginning)?;
         let ends = self.offsets_at(&self.client, &partitions, Offset::End)?;
+        // That client learns of added partitions only by asking.
+        (self.uncommitted).fetch_metadata(Some(&self.topic), REQUEST_TIMEOUT)?;
         let written = self.offsets_at(&self.uncommitted, &partitions, Offset::End)?;
         let extent = |index: usize| Extent {
             partition: partitions[index],

@@ -1,5 +1,6 @@
 //! Wires the parts into the two roles: an ingest node, and a compactor.
 
+mod compacting;
 #[cfg(test)]
 mod suite;
 
@@ -12,19 +13,19 @@ use headrace_table::{Keys, Table};
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
+use self::compacting::Upstream;
 use crate::budget::Budget;
-use crate::compactor::{self, Compactor, blocking};
+use crate::compactor::{self, blocking};
 use crate::error::{PipelineError, Result};
-use crate::kafka::{KafkaLog, Relay};
-use crate::log::{Log, SpoolLog};
+use crate::kafka::Relay;
+use crate::purger::PURGE_INTERVAL;
+use crate::reporting::{NodeReporter, while_reporting};
 use crate::service::{self, Intake};
 use crate::spool::{Spool, SpoolOptions};
-use crate::topics::Topics;
 use crate::{IngestConfig, JoinConfig, KafkaConfig, join};
 
 /// How long a stopping node keeps emptying its spool. What is left waits for its next start.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
-const ORPHAN_AGE: Duration = Duration::from_secs(600);
 const SCHEMA_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A role's work. It ends soon after the role's token is cancelled, or sooner with an error.
@@ -56,35 +57,49 @@ impl Pipeline {
             table: self.table.id(),
             limit: self.ingest.spool_limit.0,
             memory: budget.spool,
+            purge_interval: PURGE_INTERVAL,
             held_bytes: metrics.spool_bytes.clone(),
         };
         let spool = Arc::new(blocking(|| Spool::open(options, Arc::clone(&self.keys)))?);
 
         let out_of_time = CancellationToken::new();
         let emptying = if let Some(kafka) = &self.kafka {
-            let (sharded, relayed) = (self.join.is_some(), metrics.relayed_bytes.clone());
-            let relay = Relay::new(kafka, Arc::clone(&spool), sharded, budget.relay, relayed)?;
+            let relayed = metrics.relayed_bytes.clone();
+            let relay = Relay::new(self, kafka, Arc::clone(&spool), budget.relay, relayed)?;
             let relaying = out_of_time.clone().run_until_cancelled_owned(relay.run());
             relaying.map(|ended| ended.unwrap_or(Ok(()))).boxed()
         } else {
-            let log = Arc::new(SpoolLog::new(Arc::clone(&spool)));
-            self.compact(log, budget, registry, out_of_time.clone())?
+            self.compact(
+                Upstream::Spool(&spool),
+                budget,
+                registry,
+                out_of_time.clone(),
+            )?
         };
 
         let join = self.join.as_ref();
-        let intake = Intake::new(&self.table, &self.keys, &spool, join, budget, metrics)?;
+        let intake = Intake::new(
+            &self.table,
+            &self.keys,
+            &spool,
+            join,
+            budget,
+            metrics.clone(),
+        )?;
         if join.is_some() {
             let since = intake.append_watermark(false).await?;
             let (spool, id) = (spool.id, spool.run);
             join::Run { spool, id, since }.announce(&self.table).await?;
         }
+        let reporter = NodeReporter::start(self, &spool, metrics).await?;
         let node = IngestNode {
             pipeline: self.clone(),
             intake: Arc::new(intake),
             spool,
         };
         let routes = node.intake.routes();
-        Ok((routes, node.run(emptying, stop, out_of_time).boxed()))
+        let work = node.run(emptying, stop, out_of_time);
+        Ok((routes, while_reporting(reporter, work).boxed()))
     }
 
     /// The compactor for a pipeline with Kafka. Without Kafka, the ingest node has its own.
@@ -93,7 +108,7 @@ impl Pipeline {
         registry: &mut Registry,
         stop: CancellationToken,
     ) -> Result<RoleTask> {
-        let config = self.kafka.clone().ok_or_else(|| {
+        let config = self.kafka.as_ref().ok_or_else(|| {
             PipelineError::Invalid(
                 "there is no separate compactor without a [kafka] section: only one process can \
                  open the spool, so `headrace ingest` and `headrace serve` compact it themselves"
@@ -101,41 +116,13 @@ impl Pipeline {
             )
         })?;
         let budget = self.check().await?;
-        let memory = budget.fetched / (1 + config.sources.len());
-        self.compact(
-            Arc::new(KafkaLog { config, memory }),
-            budget,
-            registry,
-            stop,
-        )
+        self.compact(Upstream::Kafka(config), budget, registry, stop)
     }
 
     /// Writes off what a [`PipelineError::Gap`] found missing, so that the compactor can go on.
     /// Returns a line for each thing that it did.
     pub async fn accept_gap(&self) -> Result<Vec<String>> {
         compactor::accept_gap(&self.table, self.kafka.as_ref()).await
-    }
-
-    fn compact(
-        &self,
-        log: Arc<dyn Log>,
-        budget: Budget,
-        registry: &mut Registry,
-        stop: CancellationToken,
-    ) -> Result<RoleTask> {
-        let metrics = compactor::Metrics::registered(registry);
-        let compactor = Compactor {
-            table: self.table.clone(),
-            keys: Arc::clone(&self.keys),
-            log,
-            topics: Topics::new(self, budget, &metrics)?,
-            join: self.join.clone(),
-            commit_interval: self.commit_interval,
-            orphan_age: ORPHAN_AGE,
-            budget,
-            metrics,
-        };
-        Ok(on_own_task(async move { compactor.run(&stop).await }))
     }
 
     async fn check(&self) -> Result<Budget> {
@@ -147,6 +134,9 @@ impl Pipeline {
         if self.commit_interval.is_zero() {
             return invalid("[table] commit_interval is zero; try \"100ms\"".into());
         }
+        if self.ingest.reject_retention.0.is_zero() {
+            return invalid("[ingest] reject_retention is zero; try \"14d\"".into());
+        }
         if let Some(kafka) = &self.kafka {
             kafka.check()?;
         }
@@ -155,17 +145,6 @@ impl Pipeline {
         }
         Ok(Budget::new(self.ingest.memory.0))
     }
-}
-
-/// The compactor blocks its task at times, which must not delay watermarks.
-fn on_own_task(work: impl Future<Output = Result<()>> + Send + 'static) -> RoleTask {
-    Box::pin(async move {
-        let task = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(work));
-        (task.await).unwrap_or_else(|error| match error.try_into_panic() {
-            Ok(panic) => std::panic::resume_unwind(panic),
-            Err(_cancelled) => Ok(()),
-        })
-    })
 }
 
 struct IngestNode {

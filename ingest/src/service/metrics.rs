@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use super::request::Receipt;
+use super::producers::Producers;
+use super::request::{Receipt, Request};
 use crate::entry::Kind;
 use crate::error::PipelineError;
+use crate::files::Tally;
 
 type CounterBy = Family<[(&'static str, &'static str); 1], Counter>;
 
@@ -19,8 +22,10 @@ pub(crate) struct Metrics {
     accepted: CounterBy,
     rejected: CounterBy,
     refused: CounterBy,
+    producers: Producers,
     unknown_values: Counter,
     warned_of_unknown: Arc<AtomicBool>,
+    pub rejects: Tally,
     pub spool_bytes: Gauge,
     pub relayed_bytes: Counter,
 }
@@ -31,6 +36,8 @@ impl Metrics {
         let registry = registry.sub_registry_with_prefix("headrace_ingest");
         let help = "Rows acknowledged, repeats included";
         registry.register("rows_accepted", help, metrics.accepted.clone());
+        let help = "Rows acknowledged, by who sent them";
+        registry.register("producer_rows", help, metrics.producers.rows.clone());
         let help = "Rows that did not fit the table and were kept as rejects";
         registry.register("rows_rejected", help, metrics.rejected.clone());
         let help = "Requests of which nothing was kept";
@@ -49,7 +56,13 @@ impl Metrics {
         metrics
     }
 
-    pub(super) fn count(&self, kind: Kind, receipt: &Receipt) {
+    pub fn accepted(&self, kind: Kind) -> u64 {
+        self.accepted.get_or_create(&[("kind", kind.name())]).get()
+    }
+
+    pub(super) fn count(&self, request: &Request, receipt: &Receipt) {
+        let Request { kind, producer, .. } = request;
+        (self.producers).count(*kind, producer, receipt.accepted, Instant::now());
         let kind = [("kind", kind.name())];
         self.accepted.get_or_create(&kind).inc_by(receipt.accepted);
         (self.rejected.get_or_create(&kind)).inc_by(receipt.rejected_count);

@@ -7,6 +7,7 @@ mod admission;
 mod grpc;
 mod http;
 mod metrics;
+mod producers;
 mod request;
 
 use std::num::NonZero;
@@ -60,7 +61,7 @@ impl Intake {
             spool: Arc::clone(spool),
             shapes: Shapes::new(table, join)?,
             shards: join.map(|join| join.shards),
-            rejects: RejectStore::new(table.clone(), Arc::clone(keys)),
+            rejects: RejectStore::new(table.clone(), Arc::clone(keys)).counted_in(&metrics.rejects),
             bodies: Allowance::new(budget.bodies),
             decoding: Allowance::new(budget.decoding),
             metrics,
@@ -137,7 +138,7 @@ impl Intake {
         if prepared.accepted > 0 {
             self.spool.append(prepared.bodies).await?;
         }
-        self.metrics.count(request.kind, &receipt);
+        self.metrics.count(&request, &receipt);
         Ok(receipt)
     }
 

@@ -182,7 +182,7 @@ fn reject_keyless(decoded: &mut decode::Decoded, shape: &Shape) -> Result<()> {
             decode::push_number(&mut decoded.numbers, row);
             continue;
         };
-        let reason = format!("an outcome needs its key; give it a value for {name:?}");
+        let reason = format!("{}; give it a value for {name:?}", files::KEYLESS);
         decoded.rejected.push(Rejected {
             row,
             line: row + 1,

@@ -4,6 +4,7 @@
 //! Neither the sender nor a reader hears of an entry before it is synced. Offsets are dense, and
 //! entries leave from the front only.
 
+mod epochs;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -12,18 +13,22 @@ mod writer;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use bytes::Bytes;
+use headrace_table::stages::{Stretch, Timeline};
 use headrace_table::{Keys, TableId, Timestamp};
 use parking_lot::RwLock;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::epochs::Epoch;
 use self::store::{State, Store};
 use self::writer::{Append, Command, Writer};
 use crate::entry::{Body, RunId, SpoolId};
 use crate::error::{PipelineError, Result};
+use crate::purger::{Occasion, Purger};
 
 /// `None` while a failed store waits to be opened again.
 type Shared = Arc<RwLock<Option<Store>>>;
@@ -33,6 +38,7 @@ pub(crate) struct SpoolOptions {
     pub table: TableId,
     pub limit: u64,
     pub memory: usize,
+    pub purge_interval: Duration,
     pub held_bytes: Gauge,
 }
 
@@ -56,6 +62,15 @@ impl From<&State> for Contents {
     }
 }
 
+pub(crate) struct Survey {
+    /// The events accepted since the last survey.
+    pub accepted: Vec<Stretch>,
+    pub epochs: Vec<Epoch>,
+    /// The accept time of the oldest entry held.
+    pub front: Option<Timestamp>,
+    pub bytes: u64,
+}
+
 pub(crate) struct Spool {
     pub id: SpoolId,
     pub run: RunId,
@@ -66,6 +81,8 @@ pub(crate) struct Spool {
     commands: mpsc::Sender<Command>,
     /// Dropped after `commands`, which is what ends the thread.
     _writer: JoinOnDrop,
+    /// Dropped after the writer, whose last releases it purges.
+    _purger: Purger,
 }
 
 impl Spool {
@@ -76,6 +93,7 @@ impl Spool {
         let store = Arc::new(RwLock::new(Some(store)));
         let (publisher, contents) = watch::channel(Contents::from(&state));
         let (commands, inbox) = mpsc::channel();
+        let purger = start_purger(options.purge_interval, Arc::clone(&store), contents.clone())?;
         let writer = Writer {
             options,
             keys,
@@ -85,6 +103,8 @@ impl Spool {
             contents: publisher,
             failure: None,
             release_below: 0,
+            accepted: Timeline::default(),
+            front: None,
         };
         let thread = std::thread::Builder::new().name("spool".into());
         let thread = thread.spawn(move || writer.run(&inbox)).map_err(|error| {
@@ -98,6 +118,7 @@ impl Spool {
             finished: CancellationToken::new(),
             commands,
             _writer: JoinOnDrop(Some(thread)),
+            _purger: purger,
         })
     }
 
@@ -106,6 +127,13 @@ impl Spool {
         let (done, reply) = oneshot::channel();
         _ = self.commands.send(Command::Append(Append { bodies, done }));
         reply.await.map_err(|_| closed())?
+    }
+
+    /// Answers only while the spool's thread works. The spool may now forget the epochs `over`.
+    pub async fn survey(&self, over: Vec<Epoch>) -> Result<Survey> {
+        let (done, reply) = oneshot::channel();
+        _ = self.commands.send(Command::Survey { over, done });
+        reply.await.map_err(|_| closed())
     }
 
     /// Lets the spool delete its entries below `offset`.
@@ -159,6 +187,28 @@ impl Spool {
             contents.changed().await.map_err(|_| closed())?;
         }
     }
+}
+
+fn start_purger(
+    interval: Duration,
+    store: Shared,
+    contents: watch::Receiver<Contents>,
+) -> Result<Purger> {
+    let mut purged_below = 0;
+    Purger::start(interval, move |occasion| {
+        let held = contents.borrow().offsets.clone();
+        // Rewriting a backlog could keep the node from stopping.
+        let is_welcome = occasion == Occasion::Routine || held.is_empty();
+        if is_welcome && held.start > purged_below {
+            store
+                .read()
+                .as_ref()
+                .ok_or_else(closed)?
+                .purge(held.start)?;
+            purged_below = held.start;
+        }
+        Ok(())
+    })
 }
 
 fn read_entries(store: &Store, offsets: Range<u64>, max_bytes: usize) -> Result<Vec<(u64, Bytes)>> {

@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use headrace_table::TableId;
+use headrace_table::{TableId, Timestamp};
 use rocksdb::{BlockBasedOptions, ColumnFamily, DB, ErrorKind, Options, WriteBatch, WriteOptions};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::entry::{SpoolId, Stamper};
+use super::Epoch;
+use crate::entry::{PREFIX_LEN, Record, SpoolId, Stamper};
 use crate::error::{PipelineError, Result};
 
 const FORMAT: u8 = 1;
@@ -26,6 +27,8 @@ pub(super) struct State {
     bytes_appended: u64,
     /// How many of the topic's partitions this spool spreads over.
     pub partitions: Option<u32>,
+    #[serde(default)]
+    pub epochs: Vec<Epoch>,
 }
 
 impl State {
@@ -37,6 +40,7 @@ impl State {
             bytes_released: 0,
             bytes_appended: 0,
             partitions: None,
+            epochs: Vec::new(),
         }
     }
 
@@ -138,6 +142,30 @@ impl Store {
             deleted.map_err(|error| failure(&self.folder, "trim", &error))?;
         }
         Ok(())
+    }
+
+    /// Rids the files of the entries below `offset`, which must have been released.
+    pub fn purge(&self, offset: u64) -> Result<()> {
+        let (from, to) = (0_u64.to_be_bytes(), offset.to_be_bytes());
+        // Deleting whole files may have taken the tombstones of entries that others still hold.
+        let mut batch = WriteBatch::default();
+        batch.delete_range(from, to);
+        // The log goes once both families are flushed. The state is first, as in `release`.
+        let flushed = (self.db.flush_cf(self.state_family()))
+            .and_then(|()| self.db.write(batch))
+            .and_then(|()| self.db.flush())
+            .and_then(|()| self.db.flush_cf(self.state_family()));
+        flushed.map_err(|error| failure(&self.folder, "purge", &error))?;
+        self.db.compact_range(Some(from), Some(to));
+        Ok(())
+    }
+
+    pub fn accept_time(&self, offset: u64) -> Result<Option<Timestamp>> {
+        let value = self.db.get_pinned(offset.to_be_bytes());
+        let value = value.map_err(|error| failure(&self.folder, "read", &error))?;
+        let prefix = (value.as_deref()).and_then(|v| v.get(size_of::<u64>()..)?.get(..PREFIX_LEN));
+        let record = Record::parse(Bytes::copy_from_slice(prefix.unwrap_or_default()))?;
+        Ok(record.map(|record| record.header.stamp.time))
     }
 
     /// `None` if the entry has been released.

@@ -5,15 +5,21 @@ use uuid::Uuid;
 
 use super::*;
 use crate::entry::{FileRows, Identity};
+use crate::purger::{PURGE_INTERVAL, is_on_disk};
 
 const MEMORY: usize = 1 << 20;
 
 fn open(folder: &Path) -> Spool {
+    open_purging(folder, PURGE_INTERVAL)
+}
+
+fn open_purging(folder: &Path, purge_interval: Duration) -> Spool {
     let options = SpoolOptions {
         folder: folder.into(),
         table: TableId(Uuid::nil()),
         limit: u64::MAX,
         memory: MEMORY,
+        purge_interval,
         held_bytes: Gauge::default(),
     };
     Spool::open(options, Arc::new(Keys::generate())).unwrap()
@@ -71,4 +77,39 @@ async fn a_released_backlog_gives_its_disk_back() {
     assert_eq!(spool.read(0, usize::MAX).await.unwrap()[0].0, 399);
     drop(spool);
     assert!(on_disk() < 16 * MEMORY as u64, "{} bytes", on_disk());
+}
+
+#[tokio::test]
+async fn released_entries_leave_the_files_of_a_quiet_spool() {
+    let folder = tempfile::tempdir().unwrap();
+    let spool = open_purging(folder.path(), Duration::from_millis(20));
+    // Enough that the first lie in table files, and the last only in the log.
+    for _ in 0..30 {
+        spool.append(request(MEMORY / 20)).await.unwrap();
+    }
+    let entries = spool.read(0, usize::MAX).await.unwrap();
+    let is_kept = |at: usize| is_on_disk(folder.path(), &entries[at].1[200..232]);
+    assert!(is_kept(0) && is_kept(28));
+
+    spool.release(29);
+    let purged = async {
+        while (0..29).any(is_kept) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    let waited = tokio::time::timeout(Duration::from_secs(60), purged).await;
+    waited.expect("released entries are still on disk");
+    assert_eq!(spool.read(0, usize::MAX).await.unwrap(), entries[29..]);
+}
+
+#[tokio::test]
+async fn a_spool_that_closes_empty_leaves_no_entry_behind() {
+    let folder = tempfile::tempdir().unwrap();
+    let spool = open(folder.path());
+    spool.append(request(500)).await.unwrap();
+    let (_, entry) = spool.read(0, usize::MAX).await.unwrap().remove(0);
+    assert!(is_on_disk(folder.path(), &entry));
+    spool.release(1);
+    drop(spool);
+    assert!(!is_on_disk(folder.path(), &entry));
 }

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
+use headrace_table::stages::{Stretch, Timeline};
 use headrace_table::{Keys, Timestamp};
 use prost::Message;
 use tokio::sync::{oneshot, watch};
 
 use super::store::{State, Store};
-use super::{Contents, Shared, SpoolOptions};
-use crate::entry::{Body, Record, RunId};
+use super::{Contents, Epoch, Shared, SpoolOptions, Survey, epochs};
+use crate::entry::{Body, Kind, Record, RunId};
 use crate::error::{PipelineError, Result};
 
 /// A group stops growing here, so that its copies in memory stay small.
@@ -21,10 +22,14 @@ pub(super) enum Command {
     Append(Append),
     Release(u64),
     SetPartitions(u32),
+    Survey {
+        over: Vec<Epoch>,
+        done: oneshot::Sender<Survey>,
+    },
 }
 
 pub(super) struct Append {
-    /// One for each shard.
+    /// One for each shard, so at least one.
     pub bodies: Vec<Body>,
     pub done: oneshot::Sender<Result<Timestamp>>,
 }
@@ -33,6 +38,11 @@ impl Append {
     fn bytes(&self) -> u64 {
         let sizes = self.bodies.iter().map(Message::encoded_len);
         sizes.sum::<usize>() as u64
+    }
+
+    fn rows(&self) -> u64 {
+        let rows = self.bodies.iter().filter_map(|body| body.rows.as_ref());
+        rows.map(|rows| rows.count).sum()
     }
 }
 
@@ -46,6 +56,10 @@ pub(super) struct Writer {
     /// Set by a failed write, after which only the disk knows what the spool holds.
     pub failure: Option<(Instant, String)>,
     pub release_below: u64,
+    /// Since the last survey.
+    pub accepted: Timeline,
+    /// The offset and accept time of the oldest entry, at the last survey.
+    pub front: Option<(u64, Timestamp)>,
 }
 
 impl Writer {
@@ -56,11 +70,12 @@ impl Writer {
                 received => received.ok(),
             };
             self.recover();
-            let (mut group, mut bytes) = (Vec::new(), 0);
+            let (mut group, mut bytes, mut surveys) = (Vec::new(), 0, Vec::new());
             for command in first.into_iter().chain(commands.try_iter()) {
                 match command {
                     Command::Release(offset) => self.release_below = self.release_below.max(offset),
                     Command::SetPartitions(count) => self.state.partitions = Some(count),
+                    Command::Survey { over, done } => surveys.push((over, done)),
                     Command::Append(append) => match self.check_room(&append, bytes) {
                         Err(refusal) => _ = append.done.send(Err(refusal)),
                         Ok(()) => {
@@ -75,6 +90,26 @@ impl Writer {
             }
             self.append(group);
             self.release();
+            for (over, done) in surveys {
+                _ = done.send(self.survey(&over));
+            }
+        }
+    }
+
+    fn survey(&mut self, over: &[Epoch]) -> Survey {
+        self.state.epochs.retain(|epoch| !over.contains(epoch));
+        let first = self.state.first;
+        if first == self.state.next {
+            self.front = None;
+        } else if self.front.is_none_or(|(offset, _)| offset != first) {
+            let time = (self.store.read().as_ref()).and_then(|s| s.accept_time(first).ok()?);
+            self.front = time.map(|time| (first, time)).or(self.front);
+        }
+        Survey {
+            accepted: std::mem::take(&mut self.accepted.stretches),
+            epochs: self.state.epochs.clone(),
+            front: self.front.map(|(_, time)| time),
+            bytes: self.state.bytes_held(),
         }
     }
 
@@ -104,20 +139,38 @@ impl Writer {
             return;
         }
         let (run, keys) = (self.run, Arc::clone(&self.keys));
-        let mut times = Vec::new();
+        let mut stamps = Vec::new();
         let outcome = self.change(|store, state| {
             let mut entries = Vec::new();
             for append in &group {
-                times.push(state.stamper.tick(Timestamp::now()));
+                state.stamper.tick(Timestamp::now());
                 for (shard, body) in (0..).zip(&append.bodies) {
                     let header = state.stamper.stamp(run, shard, body.kind());
-                    entries.push(Record::seal(header, body, &keys).encode());
+                    let entry = Record::seal(header, body, &keys);
+                    epochs::note(
+                        &mut state.epochs,
+                        &header,
+                        entry.key_id().unwrap_or_default(),
+                    );
+                    entries.push(entry.encode());
+                    stamps.extend((shard == 0).then_some(header.stamp));
                 }
             }
             store.append(state, &entries)
         });
         for (index, append) in group.into_iter().enumerate() {
-            let reply = outcome.clone().map(|()| times[index]);
+            let reply = outcome.clone().map(|()| stamps[index]);
+            if let Ok(stamp) = reply
+                && stamp.kind == Some(Kind::Events)
+            {
+                self.accepted.push(Stretch {
+                    first: stamp.time,
+                    last: stamp.time,
+                    last_entry: stamp.number,
+                    events: append.rows(),
+                });
+            }
+            let reply = reply.map(|stamp| stamp.time);
             _ = append.done.send(reply.map_err(PipelineError::Unavailable));
         }
     }

@@ -19,13 +19,13 @@ use rdkafka::message::OwnedMessage;
 
 use self::registry::SchemaRegistry;
 use crate::budget::Budget;
-use crate::compactor::{Metrics, blocking};
+use crate::compactor::{Metrics, Share, blocking};
 use crate::config::{SourceConfig, SourceFormat, SourceRows, SourceStart};
 use crate::decode::{self, Decoded, Rejected};
 use crate::entry::{Kind, Rows};
 use crate::error::{PipelineError, Result};
 use crate::files::RejectStore;
-use crate::kafka::{Fetched, FirstOffset, Reached, TopicReader, is_source_of};
+use crate::kafka::{Fetched, FirstOffset, Reached, Reading, TopicReader, is_source_of};
 use crate::log::Offsets;
 use crate::shape::Shapes;
 use crate::{KafkaConfig, Pipeline};
@@ -71,6 +71,7 @@ impl Topics {
         let shapes = Shapes::new(&pipeline.table, pipeline.join.as_ref())?;
         for source in &kafka.sources {
             shapes.current()?.of(source.holds.into())?;
+            metrics.topic_rows(&source.topic);
         }
         Ok(Some(Self {
             kafka: kafka.clone(),
@@ -90,9 +91,9 @@ impl Topics {
         self.names().any(|topic| is_source_of(&topic, source))
     }
 
-    pub fn read(&self, offsets: &Offsets) -> BoxStream<'static, Result<TopicRead>> {
+    pub fn read(&self, offsets: &Offsets, share: &Share) -> BoxStream<'static, Result<TopicRead>> {
         let streams = self.kafka.sources.iter().map(|source| {
-            let topic = Topic::new(self, source, offsets);
+            let topic = Topic::new(self, source, offsets, share);
             futures::stream::try_unfold(topic, |mut topic| async move {
                 Ok(topic.next().await?.map(|read| (read, topic)))
             })
@@ -131,20 +132,28 @@ struct Topic {
 }
 
 impl Topic {
-    fn new(shared: &Topics, source: &SourceConfig, offsets: &Offsets) -> Self {
+    fn new(shared: &Topics, source: &SourceConfig, offsets: &Offsets, share: &Share) -> Self {
         let first = match source.start {
             SourceStart::Earliest => FirstOffset::Earliest,
             SourceStart::Latest => FirstOffset::Latest,
         };
+        let reading = Reading {
+            topic: source.topic.clone(),
+            share: share.clone(),
+            committed: offsets.clone(),
+            first,
+            progress: shared.metrics.partitions.clone(),
+        };
+        let rejects = RejectStore::new(shared.table.clone(), Arc::clone(&shared.keys));
         let registry = source.schema_registry.as_deref();
         let registry = registry.filter(|_| source.format == SourceFormat::Avro);
         Self {
             shared: shared.clone(),
             name: source.topic.as_str().into(),
             kind: source.holds.into(),
-            fetched: TopicReader::read(&shared.kafka, &source.topic, offsets, first, shared.memory),
+            fetched: TopicReader::read(&shared.kafka, reading, shared.memory),
             registry: registry.map(SchemaRegistry::new),
-            rejects: RejectStore::new(shared.table.clone(), Arc::clone(&shared.keys)),
+            rejects: rejects.counted_in(&shared.metrics.rejects),
             partitions: BTreeMap::new(),
             warned_of_unknown: false,
         }
@@ -295,6 +304,7 @@ impl Topic {
 
     fn count(&mut self, records: &[(Arc<str>, OwnedMessage)], decoded: &Decoded) {
         let metrics = &self.shared.metrics;
+        (metrics.topic_rows(&self.name)).inc_by(decoded.batch.num_rows() as u64);
         let tombstones = records.iter().filter(|(_, r)| r.payload().is_none());
         metrics.tombstones.inc_by(tombstones.count() as u64);
         (metrics.unknown_fields).inc_by(decoded.unknown_fields.values().sum());

@@ -4,6 +4,7 @@
 //! to hold each row once. `HEADRACE_SEED=N` replays one run.
 
 mod faults;
+mod group;
 mod script;
 mod upstream;
 
@@ -21,13 +22,15 @@ use headrace_table::{BlockId, BlockReader, Environment, Keys, Schema, Table, Tab
 use object_store::ObjectStore;
 use object_store::memory::InMemory;
 use tempfile::TempDir;
+use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use self::faults::{Dice, FaultyStore};
+use self::group::Group;
 use self::script::Script;
 use self::upstream::{Node, Topic};
-use super::{Compactor, Metrics};
+use super::{Compactor, Metrics, Pulse, Share};
 use crate::JoinConfig;
 use crate::budget::Budget;
 use crate::shape::Shape;
@@ -55,6 +58,7 @@ struct Outcome {
     rows: Vec<(i64, Option<i64>)>,
     commits: u64,
     conflicts: u64,
+    rebalances: u64,
     crashes: BTreeSet<String>,
 }
 
@@ -85,8 +89,11 @@ impl World {
     async fn run(&self) -> Outcome {
         join_all(self.nodes.iter().map(Node::begin_run)).await;
         let script = Script::new(self);
+        let group = Group::new(&self.dice, self.join.as_ref());
         let foreground = async {
             script.play().await;
+            // A join writes its rows a window later, and must meet faults then too.
+            sleep((self.join.as_ref()).map_or(Duration::ZERO, |join| 4 * join.window.0)).await;
             self.dice.stop_faults();
             while self.table.refresh().await.unwrap().next_position.0 < script.rows() {
                 sleep(COMMIT_INTERVAL).await;
@@ -99,7 +106,8 @@ impl World {
             done = tokio::time::timeout(Duration::from_secs(60), foreground) => {
                 done.expect("rows are still missing long after the faults stopped");
             }
-            _ = join_all([0, 1].map(|_| self.keep_compacting())) => {}
+            _ = join_all(group.members().map(|shares| self.keep_compacting(shares))) => {}
+            () = group.keep_rebalancing() => {}
             _ = join_all(self.nodes.iter().map(|node| node.relay(&self.topic))) => {}
             () = self.send_watermarks() => {}
         }
@@ -107,14 +115,15 @@ impl World {
             rows: self.read_table().await,
             commits: self.table.head().commit.0,
             conflicts: self.metrics.conflicts.get(),
+            rebalances: self.metrics.rebalances.get(),
             crashes: self.dice.crashes.lock().clone(),
         };
-        script.audit(&outcome.rows);
+        script.audit(&outcome.rows, group.splits);
         self.check_orphans_are_swept().await;
         outcome
     }
 
-    async fn keep_compacting(&self) {
+    async fn keep_compacting(&self, shares: watch::Receiver<Share>) {
         loop {
             let crashed = CancellationToken::new();
             let mut env = self.env.clone();
@@ -126,13 +135,13 @@ impl World {
             tokio::select! {
                 biased;
                 () = crashed.cancelled() => {}
-                () = self.compact(env) => {}
+                () = self.compact(env, shares.clone()) => {}
             }
             self.dice.pause(0..300).await;
         }
     }
 
-    async fn compact(&self, env: Environment) {
+    async fn compact(&self, env: Environment, shares: watch::Receiver<Share>) {
         let table = match Table::open_in(env, &TableConfig::new("sim")).await {
             Err(error) if error.is_retryable() => return,
             opened => opened.unwrap(),
@@ -142,6 +151,8 @@ impl World {
             keys: Arc::clone(&self.keys),
             log: Arc::new(self.topic.clone()),
             topics: None,
+            shares,
+            pulse: Pulse::default(),
             join: self.join.clone(),
             commit_interval: COMMIT_INTERVAL,
             // Short enough to sweep the file of a writer that was only paused.
@@ -227,6 +238,7 @@ fn simulate_all(seeds: Range<u64>, join: Option<&JoinConfig>, writes: &[&str]) {
     }
     let outcomes = Vec::from_iter(seeds.map(|seed| simulate(seed, join)));
     assert!(outcomes.iter().any(|outcome| outcome.conflicts > 0));
+    assert!(outcomes.iter().any(|outcome| outcome.rebalances > 2));
     let sides = writes
         .iter()
         .flat_map(|w| [format!("before {w}"), format!("after {w}")]);
@@ -253,7 +265,7 @@ fn click_join(folder: &TempDir) -> JoinConfig {
     let section = r#"
         key = "id"
         window = "1s"
-        shards = 2
+        shards = 3
         outcomes.clicks = { type = "int64", default = 0, combine = "sum" }
     "#;
     let mut join: JoinConfig = headrace_settings::parse_toml(section, "[join]").unwrap();

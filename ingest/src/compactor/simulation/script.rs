@@ -3,12 +3,15 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
+use arrow_array::{ArrayRef, Int64Array};
 use headrace_table::Timestamp;
 
 use super::World;
 use crate::entry::Kind;
+use crate::join::JoinKey;
 use crate::service::{Numbering, Payload, Request};
 
 const REQUESTS: u64 = 25;
@@ -130,10 +133,16 @@ impl<'a> Script<'a> {
         self.world.nodes[node as usize].append(&prepared.unwrap().bodies)
     }
 
-    pub fn audit(&self, rows: &[(i64, Option<i64>)]) {
+    pub fn audit(&self, rows: &[(i64, Option<i64>)], was_split: bool) {
         let mut ids = Vec::from_iter(rows.iter().map(|&(id, _)| id as u64));
-        let steady = ids.iter().filter(|&&id| id < ROAMING);
-        assert!(steady.is_sorted(), "one sender's rows changed places");
+        // Shards that two compactors hold keep only their own order.
+        let mut by_shard = BTreeMap::<_, Vec<u64>>::new();
+        for &id in ids.iter().filter(|&&id| id < ROAMING) {
+            let shard = self.shard_of(id).filter(|_| was_split);
+            by_shard.entry(shard).or_default().push(id);
+        }
+        let is_in_order = by_shard.values().all(|ids| ids.is_sorted());
+        assert!(is_in_order, "one sender's rows changed places");
         ids.sort_unstable();
         assert_eq!(ids, Vec::from_iter(0..self.rows()), "rows lost or repeated");
 
@@ -142,6 +151,12 @@ impl<'a> Script<'a> {
             let expected = window.map(|window| self.clicks_within(id as u64, window));
             assert_eq!(clicks, expected, "the label of row {id}");
         }
+    }
+
+    fn shard_of(&self, id: u64) -> Option<usize> {
+        let shards = self.world.join.as_ref()?.shards;
+        let column: ArrayRef = Arc::new(Int64Array::from(vec![id as i64]));
+        Some(JoinKey::of_rows(&self.world.keys, &[column])[0]?.shard(shards))
     }
 
     fn clicks_within(&self, id: u64, window: Duration) -> i64 {

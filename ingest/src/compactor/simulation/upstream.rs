@@ -15,12 +15,13 @@ use tokio::sync::Notify;
 use uuid::Uuid;
 
 use super::faults::Dice;
+use crate::compactor::Share;
 use crate::entry::{Body, Record, RunId, SpoolId, Stamper};
 use crate::error::{PipelineError, Result};
 use crate::join::Run;
 use crate::log::{Delivery, Log, Offsets};
 
-const PARTITIONS: usize = 2;
+pub const PARTITIONS: usize = 2;
 /// Small enough that most entries have several parts.
 const PART_BYTES: usize = 150;
 
@@ -79,8 +80,9 @@ impl Topic {
 }
 
 impl Log for Topic {
-    fn read(&self, offsets: &Offsets) -> BoxStream<'static, Result<Vec<Delivery>>> {
-        let partitions = (0..PARTITIONS).map(|partition| {
+    fn read(&self, offsets: &Offsets, share: &Share) -> BoxStream<'static, Result<Vec<Delivery>>> {
+        let partitions = (0..PARTITIONS).filter(|partition| share.has(&partition.to_string()));
+        let partitions = partitions.map(|partition| {
             let from = offsets.get(&partition.to_string()).copied().unwrap_or(0);
             futures::stream::try_unfold((self.clone(), from), move |(topic, from)| async move {
                 let records = topic.fetch(partition, from).await?;
@@ -89,7 +91,8 @@ impl Log for Topic {
             })
             .boxed()
         });
-        futures::stream::select_all(partitions).boxed()
+        let records = futures::stream::select_all(partitions);
+        records.chain(futures::stream::pending()).boxed()
     }
 
     fn covers(&self, source: &str) -> bool {
@@ -171,7 +174,10 @@ impl Node {
                 self.appended.notified().await;
                 continue;
             };
-            let partition = (self.index + usize::from(entry.header.shard)) % PARTITIONS;
+            let lane = self
+                .shards
+                .map_or(self.index, |_| entry.header.shard.into());
+            let partition = lane % PARTITIONS;
             dice.delay().await;
             for part in Vec::from_iter(entry.split(PART_BYTES)) {
                 if dice.crash("before a part is delivered", 60) {

@@ -1,12 +1,14 @@
-//! Keeps bad rows, sealed, beside the table's log, until they are replayed or discarded.
+//! Keeps bad rows, sealed, beside the table's log, until they are replayed, discarded or old.
 //!
 //! A bad row is known as a file's row is: by its origin's id and its number, which the table has
 //! not claimed. Whatever later brings the row in, a replay or a second import, makes that claim.
 //! So the row arrives once, and a claimed row is no longer a reject, whether or not its record has
 //! been tidied away yet.
 
+mod expiry;
 mod record;
 mod replay;
+mod tally;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -17,6 +19,7 @@ use serde::Serialize;
 
 pub(crate) use record::Record;
 pub use replay::{Replay, Replayed};
+pub(crate) use tally::{KEYLESS, Tally};
 
 use super::{FileError, Origin, Stream, claim_key, fresh_id};
 use crate::decode::{Form, Rejected};
@@ -28,6 +31,7 @@ const PURPOSE: &str = "rejects";
 pub struct RejectStore {
     table: Table,
     keys: Arc<Keys>,
+    tally: Tally,
 }
 
 /// A bad row, as `headrace rejects` shows it.
@@ -55,7 +59,13 @@ struct Pending {
 
 impl RejectStore {
     pub fn new(table: Table, keys: Arc<Keys>) -> Self {
-        Self { table, keys }
+        let tally = Tally::default();
+        Self { table, keys, tally }
+    }
+
+    pub(crate) fn counted_in(mut self, tally: &Tally) -> Self {
+        self.tally = tally.clone();
+        self
     }
 
     /// Keeps a request's bad rows. Those of a request resent under the same producer id and
@@ -121,6 +131,7 @@ impl RejectStore {
             return Ok(());
         }
         record.time = self.table.now();
+        (self.tally).count(&record.rows, &self.table.schema(), record.time);
         // The same rows rejected again replace their earlier record.
         let numbers = record.rows.iter().flat_map(|row| row.row.to_le_bytes());
         let identity: Vec<u8> = record.origin.id.into_iter().chain(numbers).collect();

@@ -1,5 +1,6 @@
 //! One suite, run on the spool alone and through a real Kafka broker.
 
+mod reports;
 mod rig;
 
 use std::ops::Range;

@@ -39,7 +39,7 @@ impl Rig {
         let folder = tempfile::tempdir().unwrap();
         let mut config = TableConfig::new("suite");
         config.resolve(folder.path());
-        let keys = Arc::new(Keys::generate());
+        let keys = Arc::new(Keys::create(&config.keys).unwrap());
         let columns = schema(&[("id", "int64"), ("text", "string"), ("click", "int32")]);
         let table = Table::create(&config, columns, &keys).await.unwrap();
         let kafka = (backend == Backend::Kafka).then(|| {
@@ -74,15 +74,48 @@ impl Rig {
 
     /// An ingest node, and a compactor if Kafka calls for one.
     pub async fn start(&self) -> Running {
-        let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
-        let mut registry = Registry::default();
-        let started = self.pipeline.start_ingest(&mut registry, stop.clone());
-        let (routes, task) = started.await.unwrap();
-        tasks.spawn(task);
+        let mut running = self.start_node().await;
         if self.pipeline.kafka.is_some() {
-            let started = self.pipeline.start_compactor(&mut registry, stop.clone());
-            tasks.spawn(started.await.unwrap());
+            self.add_compactor(&mut running.roles).await;
         }
+        running
+    }
+
+    pub async fn start_compactor(&self) -> Roles {
+        let mut roles = Roles::default();
+        self.add_compactor(&mut roles).await;
+        roles
+    }
+
+    async fn add_compactor(&self, roles: &mut Roles) {
+        let started = (self.pipeline).start_compactor(&mut roles.registry, roles.stop.clone());
+        roles.tasks.spawn(started.await.unwrap());
+    }
+
+    pub async fn start_node(&self) -> Running {
+        self.try_start_node().await.unwrap()
+    }
+
+    /// The tasks of a node that crashed let go of its spool in their own time.
+    pub async fn start_node_when_free(&self) -> Running {
+        for _ in 0..1_200 {
+            if let Ok(running) = self.try_start_node().await {
+                return running;
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        self.start_node().await
+    }
+
+    async fn try_start_node(&self) -> Result<Running> {
+        let mut roles = Roles::default();
+        let Roles {
+            registry,
+            stop,
+            tasks,
+        } = &mut roles;
+        let (routes, task) = self.pipeline.start_ingest(registry, stop.clone()).await?;
+        tasks.spawn(task);
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let server = axum::serve(listener, routes);
@@ -91,12 +124,8 @@ impl Rig {
             server.await.unwrap();
             Ok(())
         });
-        Running {
-            client: IngestClient::connect(url).await.unwrap(),
-            registry,
-            stop,
-            tasks,
-        }
+        let client = IngestClient::connect(url).await.unwrap();
+        Ok(Running { client, roles })
     }
 
     /// Waits for `rows` rows, and returns a column of all that the table then holds.
@@ -135,6 +164,11 @@ impl Rig {
 
 pub struct Running {
     pub client: IngestClient<Channel>,
+    roles: Roles,
+}
+
+#[derive(Default)]
+pub struct Roles {
     registry: Registry,
     stop: CancellationToken,
     tasks: JoinSet<Result<()>>,
@@ -147,6 +181,23 @@ impl Running {
     }
 
     pub fn metric(&self, name: &str) -> u64 {
+        self.roles.metric(name)
+    }
+
+    pub async fn stop(self) {
+        drop(self.client);
+        self.roles.stop().await;
+    }
+
+    /// Ends the roles with no last report.
+    pub async fn crash(mut self) {
+        self.roles.tasks.shutdown().await;
+        self.roles.stop.cancel();
+    }
+}
+
+impl Roles {
+    pub fn metric(&self, name: &str) -> u64 {
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry).unwrap();
         let mut lines = text.lines();
@@ -155,7 +206,6 @@ impl Running {
     }
 
     pub async fn stop(self) {
-        drop(self.client);
         self.stop.cancel();
         for outcome in self.tasks.join_all().await {
             outcome.unwrap();

@@ -3,21 +3,25 @@
 //! A committed offset never passes a record whose rows are not in the table: neither a part of an
 //! unfinished entry nor anything that the join still holds.
 
+mod taking;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use headrace_table::{Progress, StagedFile};
+use headrace_table::{Progress, StagedFile, stages};
+use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::dedupe::Dedupe;
+use super::opener::Opener;
 use super::schedule::Schedule;
 use super::screen::Screen;
-use super::{Arrival, Compactor, Draft, RETRY_PAUSE, blocking, gap};
-use crate::entry::{Assembler, Body, Header, Kind, PackedRows, Record};
+use super::{Compactor, Draft, RETRY_PAUSE, Share, blocking};
+use crate::entry::Assembler;
 use crate::error::{PipelineError, Result};
 use crate::join::Join;
 use crate::log::{Delivery, Offsets};
@@ -39,20 +43,19 @@ enum Input {
     End,
 }
 
-/// An entry that is whole and authentic.
-struct Opened {
-    /// Of its earliest part.
-    offset: u64,
-    header: Header,
-    body: Body,
+pub(super) enum Ending {
+    Finished,
+    Reassigned,
 }
 
 pub(super) struct Session<'a> {
     compactor: &'a Compactor,
+    share: &'a Share,
     stop: &'a CancellationToken,
     /// The table's offsets, as this session last knew them.
     committed: Offsets,
     cursors: BTreeMap<Arc<str>, Cursor>,
+    opener: Opener<'a>,
     screen: Screen<'a>,
     join: Option<Join>,
     draft: Draft,
@@ -61,20 +64,27 @@ pub(super) struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub async fn begin(compactor: &'a Compactor, stop: &'a CancellationToken) -> Result<Self> {
+    pub async fn begin(
+        compactor: &'a Compactor,
+        share: &'a Share,
+        stop: &'a CancellationToken,
+    ) -> Result<Self> {
         let table = &compactor.table;
         table.refresh().await?;
         let sources = table.sources();
         let join = compactor.join.as_ref();
-        let join = join.map(|config| blocking(|| Join::resume(compactor, config, &sources)));
+        let join = join.filter(|config| !share.shards(config.shards).is_empty());
+        let join = join.map(|config| blocking(|| Join::resume(compactor, config, share, &sources)));
         Ok(Self {
             compactor,
+            share,
             stop,
+            opener: Opener::new(table, &compactor.keys),
             screen: Screen {
                 keys: &compactor.keys,
                 metrics: &compactor.metrics,
                 dedupe: Dedupe::new(table.clone()),
-                gap_accepted: gap::accepted_at(&sources),
+                gap_accepted: stages::written_off(table),
             },
             committed: Offsets::from_iter(sources.into_iter().map(|(name, s)| (name, s.offset))),
             cursors: BTreeMap::new(),
@@ -85,27 +95,29 @@ impl<'a> Session<'a> {
         })
     }
 
-    pub async fn run(mut self) -> Result<()> {
-        let outcome = self.read_and_commit().await;
+    /// A session that is reassigned drops its draft, whose commit would only race the next owner's.
+    pub async fn run(mut self, shares: &mut watch::Receiver<Share>) -> Result<Ending> {
+        let outcome = self.read_and_commit(shares).await;
         // What came before a gap is whole, and may be gone from Kafka by the next start.
-        if matches!(outcome, Ok(()) | Err(PipelineError::Gap(_))) {
+        if matches!(outcome, Ok(Ending::Finished) | Err(PipelineError::Gap(_))) {
             self.commit().await?;
         }
         outcome
     }
 
-    async fn read_and_commit(&mut self) -> Result<()> {
+    async fn read_and_commit(&mut self, shares: &mut watch::Receiver<Share>) -> Result<Ending> {
         let mut inputs = self.inputs();
         loop {
             let commit_due = self.schedule.due(self.draft.has_rows());
             let wake = (self.join.as_ref()).map_or(commit_due, |join| commit_due.min(join.due()));
             tokio::select! {
                 biased;
-                () = self.stop.cancelled() => return Ok(()),
+                () = self.stop.cancelled() => return Ok(Ending::Finished),
+                Ok(()) = shares.changed() => return Ok(Ending::Reassigned),
                 input = inputs.try_next() => match input? {
                     Some(Input::Records(records)) => self.take_records(records).await?,
                     Some(Input::Topic(read)) => self.take_rows(read)?,
-                    Some(Input::End) | None => return Ok(()),
+                    Some(Input::End) | None => return Ok(Ending::Finished),
                 },
                 () = tokio::time::sleep_until(wake) => {}
             }
@@ -118,150 +130,24 @@ impl<'a> Session<'a> {
 
     /// The log and others' topics, in turn.
     fn inputs(&self) -> BoxStream<'static, Result<Input>> {
-        let own = self.compactor.log.read(&self.committed);
+        let own = self.compactor.log.read(&self.committed, self.share);
         let own = own
             .map_ok(Input::Records)
             .chain(stream::iter([Ok(Input::End)]));
         match &self.compactor.topics {
             None => own.boxed(),
-            Some(topics) => {
-                stream::select(own, topics.read(&self.committed).map_ok(Input::Topic)).boxed()
-            }
+            Some(topics) => stream::select(
+                own,
+                topics
+                    .read(&self.committed, self.share)
+                    .map_ok(Input::Topic),
+            )
+            .boxed(),
         }
     }
 
     fn is_full(&self) -> bool {
         self.draft.bytes >= self.compactor.budget.rows
-    }
-
-    async fn take_records(&mut self, records: Vec<Delivery>) -> Result<()> {
-        let mut records = records.into_iter();
-        loop {
-            if let Some((delivery, entry)) = blocking(|| self.take_until_pause(&mut records))? {
-                persist(self.stop, || self.compactor.table.refresh()).await?;
-                blocking(|| self.take_entry(&delivery, Some(entry)))?;
-            } else if records.len() == 0 {
-                return Ok(());
-            } else {
-                self.commit().await?;
-            }
-        }
-    }
-
-    /// Stops when the draft is full, which compression hides until a record is opened, or at an
-    /// entry whose schema this process has not yet seen, which it returns.
-    fn take_until_pause(
-        &mut self,
-        records: &mut impl Iterator<Item = Delivery>,
-    ) -> Result<Option<(Delivery, Opened)>> {
-        let known = self.compactor.table.head().schema_version;
-        let is_newer = |rows: &PackedRows| rows.schema_version > known;
-        while !self.is_full()
-            && let Some(delivery) = records.next()
-        {
-            match self.open(&delivery)? {
-                Some(entry) if entry.body.rows.as_ref().is_some_and(is_newer) => {
-                    return Ok(Some((delivery, entry)));
-                }
-                entry => self.take_entry(&delivery, entry)?,
-            }
-        }
-        Ok(None)
-    }
-
-    /// The entry that this record completes, if any.
-    fn open(&mut self, delivery: &Delivery) -> Result<Option<Opened>> {
-        let Compactor { table, keys, .. } = self.compactor;
-        let record = Record::parse(delivery.bytes.clone())?;
-        let Some(record) = record.filter(|record| record.header.table == table.id()) else {
-            self.skip(delivery, "this table's ingest service did not write it");
-            return Ok(None);
-        };
-        if !record.is_whole() && self.screen.is_repeat(&record.header) {
-            return Ok(None);
-        }
-        let parts = &mut self.cursor(&delivery.source).parts;
-        let Some((offset, entry)) = parts.add(delivery.offset, record, table.now()) else {
-            return Ok(None);
-        };
-        // If a damaged entry was ours and no good copy follows, the next one reveals the gap.
-        let Ok(body) = entry.open(keys) else {
-            self.skip(delivery, "it was altered, or sealed with other keys");
-            return Ok(None);
-        };
-        let header = entry.header;
-        Ok(Some(Opened {
-            offset,
-            header,
-            body,
-        }))
-    }
-
-    fn take_entry(&mut self, delivery: &Delivery, entry: Option<Opened>) -> Result<()> {
-        if let Some(Opened {
-            offset,
-            header,
-            body,
-        }) = entry
-        {
-            let (is_repeat, farewell) = (self.screen.is_repeat(&header), body.farewell);
-            if is_repeat {
-                self.compactor.metrics.repeated_entries.inc();
-            } else {
-                // Should this entry reveal a gap, the last commit must not pass its earlier parts.
-                self.cursor(&delivery.source).next = offset;
-                let arrival = self.screen.entry(&header, body)?;
-                self.route(&delivery.source, offset, arrival)?;
-            }
-            if let Some(join) = &mut self.join {
-                join.watermarks.heard(&header, farewell, is_repeat);
-            }
-        }
-        self.cursor(&delivery.source).next = delivery.offset + 1;
-        Ok(())
-    }
-
-    fn take_rows(&mut self, read: TopicRead) -> Result<()> {
-        for mut piece in read.pieces {
-            let mut arrival = Arrival {
-                time: piece.time,
-                kind: Some(read.kind),
-                run: None,
-                rows: None,
-                claims: Vec::new(),
-            };
-            let covered = Some(piece.offsets.clone());
-            let new = (self.screen).claim(&mut arrival, piece.claim_key, covered, true);
-            if let Some(rows) = piece.rows.take() {
-                let rows = self
-                    .screen
-                    .keep(rows, piece.row_offsets.into_iter(), &new)?;
-                arrival.rows = Some(rows).filter(|rows| rows.len() > 0);
-            }
-            blocking(|| self.route(&piece.source, piece.offsets.start, arrival))?;
-            self.cursor(&piece.source).next = piece.offsets.end;
-        }
-        if let Some(join) = &mut self.join {
-            join.watermarks
-                .heard_topic(&read.topic, read.complete_through);
-        }
-        Ok(())
-    }
-
-    fn route(&mut self, source: &Arc<str>, offset: u64, mut arrival: Arrival) -> Result<()> {
-        // Claims with no rows wait their turn too, so that the table's ranges stay few.
-        let waits =
-            arrival.kind.is_some() && (arrival.rows.is_some() || !arrival.claims.is_empty());
-        if let Some(join) = self.join.as_mut().filter(|_| waits) {
-            return join.hold(source, offset, arrival);
-        }
-        // Only a [join] section that was removed leaves outcomes with nothing to join them.
-        if let Some(outcomes) = arrival.rows.take_if(|rows| rows.kind == Kind::Outcomes) {
-            let unmatched = &self.compactor.metrics.unmatched_outcomes;
-            unmatched.inc_by(outcomes.len() as u64);
-        }
-        self.draft.add(arrival);
-        Ok(())
     }
 
     async fn release_joined(&mut self) -> Result<()> {
@@ -280,6 +166,7 @@ impl<'a> Session<'a> {
             // A bare heartbeat fences no one. Two compactors that fenced each other while they
             // rebuilt would never finish.
             persist(self.stop, || table.commit(Vec::new(), Progress::default())).await?;
+            self.compactor.pulse.beat();
             self.schedule.committed(began, false);
             return Ok(());
         }
@@ -306,6 +193,9 @@ impl<'a> Session<'a> {
         if let Some(join) = &mut self.join {
             join.committed().await;
         }
+        let oldest_held = |source: &str| self.join.as_ref()?.oldest_held(source);
+        metrics.partitions.committed(oldest_held);
+        self.compactor.pulse.beat();
         self.schedule.committed(began, had_rows);
         Ok(())
     }
@@ -362,17 +252,6 @@ impl<'a> Session<'a> {
                     header.stamp.time
                 );
             }
-        }
-    }
-
-    fn skip(&mut self, delivery: &Delivery, reason: &str) {
-        self.compactor.metrics.unusable_records.inc();
-        if !std::mem::replace(&mut self.warned_of_strays, true) {
-            let (offset, source) = (delivery.offset, &delivery.source);
-            tracing::error!(
-                "skipped record {offset} of {source}: {reason}; \
-                 headrace_compactor_records_unusable_total counts any more"
-            );
         }
     }
 }

@@ -1,0 +1,137 @@
+//! Notices an outcome that has stopped while events go on, as when its producer dies. Pure.
+//!
+//! It looks at what enters the join, so it speaks before the first event is written unlabelled.
+
+use std::time::Duration;
+
+use headrace_table::Timestamp;
+
+/// A dry spell counts once the odds of its coming by chance are below this.
+const CHANCE: f64 = 1e-9;
+/// With no rate to go by: the events that may pass with no outcome at all, or none for one column.
+const EVENTS_WITHOUT_ANY: u64 = 100;
+const EVENTS_WITHOUT_ONE: u64 = 100_000;
+/// Once events have stopped too, the stream is just idle.
+const SHORTEST_IDLE: Duration = Duration::from_secs(60);
+
+pub(super) struct Supply {
+    window: Duration,
+    events: u64,
+    last_event: Timestamp,
+    columns: Vec<Column>,
+}
+
+#[derive(Clone, Default)]
+struct Column {
+    values: u64,
+    events_at_last_value: u64,
+    /// The accept time from which the lack of a value is no longer chance.
+    overdue: Option<Timestamp>,
+}
+
+impl Column {
+    /// That values spread evenly over `events` would all have come as early as these did.
+    fn odds_of_none_by(&self, events: u64) -> f64 {
+        // The first values may come ahead of their events.
+        let early = self
+            .events_at_last_value
+            .max(self.values.min(EVENTS_WITHOUT_ANY));
+        (early as f64 / events as f64).powf(self.values as f64)
+    }
+}
+
+impl Supply {
+    pub fn new(window: Duration, columns: usize) -> Self {
+        Self {
+            window,
+            events: 0,
+            last_event: Timestamp::default(),
+            columns: vec![Column::default(); columns],
+        }
+    }
+
+    pub fn add_events(&mut self, time: Timestamp, count: u64) {
+        self.events += count;
+        self.last_event = self.last_event.max(time);
+        let has_any = self.columns.iter().any(|column| column.values > 0);
+        for column in self.columns.iter_mut().filter(|c| c.overdue.is_none()) {
+            let dry = self.events - column.events_at_last_value;
+            // Outcomes that come in batches are given half a window, and the first a whole one.
+            let (is_suspect, grace) = match column.values {
+                0 if has_any => (dry >= EVENTS_WITHOUT_ONE, self.window),
+                0 => (dry >= EVENTS_WITHOUT_ANY, self.window),
+                _ => (
+                    column.odds_of_none_by(self.events) < CHANCE,
+                    self.window / 2,
+                ),
+            };
+            column.overdue = is_suspect.then(|| self.last_event.saturating_add(grace));
+        }
+    }
+
+    pub fn add_values(&mut self, column: usize, count: u64) {
+        if count == 0 {
+            return;
+        }
+        if self.columns.iter().all(|column| column.values == 0) {
+            (self.columns.iter_mut()).for_each(|column| column.overdue = None);
+        }
+        let column = &mut self.columns[column];
+        column.values += count;
+        column.events_at_last_value = self.events;
+        column.overdue = None;
+    }
+
+    /// Goes by the watermark, so outcomes that are merely held up upstream are not missed.
+    pub fn is_silent(&self, column: usize, watermark: Timestamp) -> bool {
+        let idle = self.window.saturating_mul(2).max(SHORTEST_IDLE);
+        watermark.since(self.last_event) < idle
+            && (self.columns[column].overdue).is_some_and(|overdue| watermark >= overdue)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const WINDOW: Duration = Duration::from_secs(600);
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp(second * 1_000_000)
+    }
+
+    /// The first second at which column 0 is silent, with 100 events in each of 2,000 seconds.
+    fn first_alarm(values_at: impl Fn(i64) -> [u64; 2]) -> Option<i64> {
+        let mut supply = Supply::new(WINDOW, 2);
+        (1..=2_000).find(|&second| {
+            supply.add_events(at(second), 100);
+            for (column, count) in values_at(second).into_iter().enumerate() {
+                supply.add_values(column, count);
+            }
+            supply.is_silent(0, at(second))
+        })
+    }
+
+    #[test]
+    fn a_producer_that_dies_is_noticed_within_the_window() {
+        let clicks_stop = |second| [if second <= 1_000 { 2 } else { 0 }, 50];
+        assert_eq!(first_alarm(clicks_stop), Some(1_311));
+        assert_eq!(first_alarm(|_| [0, 0]), Some(601));
+        assert_eq!(first_alarm(|_| [0, 50]), Some(1_600));
+    }
+
+    #[test]
+    fn rare_or_batched_outcomes_raise_no_alarm() {
+        assert_eq!(first_alarm(|s| [u64::from(s % 900 == 0), 50]), None);
+        assert_eq!(first_alarm(|s| [500 * u64::from(s % 240 == 0), 0]), None);
+    }
+
+    #[test]
+    fn the_alarm_ends_with_a_value_or_with_the_events() {
+        let mut supply = Supply::new(WINDOW, 1);
+        supply.add_events(at(0), 1_000);
+        assert!(supply.is_silent(0, at(600)) && !supply.is_silent(0, at(1_200)));
+        supply.add_values(0, 1);
+        assert!(!supply.is_silent(0, at(600)));
+    }
+}
