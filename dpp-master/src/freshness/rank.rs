@@ -66,7 +66,10 @@ impl Rank {
             end: RunEnd::new(progress.end_position, progress.end_time),
         };
         self.resume_position = progress.resume_position.map_or(position, Position);
-        (self.seen, self.has_finished) = (now, progress.finished);
+        // A loop that counts its steps stops without asking for one more.
+        let is_at_end = self.place.end.position.is_some_and(|end| position >= end);
+        self.has_finished = progress.finished || (progress.leaving && is_at_end);
+        self.seen = now;
         self.has_left |= progress.leaving;
         self.buffer_fill = plausible(progress.buffer_fill).min(1.0);
         self.rows.observe(progress.rows as f64, elapsed);

@@ -68,8 +68,9 @@ fn state(is_down: bool) -> StageState {
 }
 
 fn trainers(jobs: &[JobStatus]) -> (StageState, f64, u64) {
-    let any = |state| jobs.iter().any(|job| job.state == state);
-    let state = match (any(JobState::Gone), any(JobState::Running)) {
+    let is_missed = |job: &JobStatus| job.state == JobState::Gone && job.sla.is_some();
+    let is_running = |job: &JobStatus| job.state == JobState::Running;
+    let state = match (jobs.iter().any(is_missed), jobs.iter().any(is_running)) {
         (false, false) => StageState::Unused,
         (is_down, _) => state(is_down),
     };

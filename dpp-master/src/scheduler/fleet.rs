@@ -12,6 +12,7 @@ use crate::WorkerStatus;
 use crate::recent::{Rate, plausible, ratio};
 
 const WORKER_TIMEOUT: Duration = Duration::from_secs(5);
+const IDLE_THREADS: f64 = 0.01;
 
 pub type WorkerId = Arc<str>;
 
@@ -23,7 +24,8 @@ pub struct Fleet {
     pub slots: u64,
     pub result_bytes: u64,
     /// Of the time that threads worked or waited for the store, the share that they waited.
-    pub starved_share: f64,
+    /// None if they have hardly done either.
+    pub starved_share: Option<f64>,
 }
 
 pub struct Worker {
@@ -126,7 +128,7 @@ impl Fleet {
             busy += worker.busy.per_second();
             starved += worker.starved.per_second();
         }
-        self.starved_share = ratio(starved, starved + busy);
+        self.starved_share = (starved + busy > IDLE_THREADS).then(|| starved / (starved + busy));
     }
 
     /// The mean of the workers' loads.

@@ -18,6 +18,7 @@ mod tests;
 mod usual;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -37,7 +38,7 @@ pub const NO_WORKER: &str =
 /// How many small blocks are worked on ahead of one reader, unless workers have more slots than this.
 const LOOKAHEAD_BLOCKS: u64 = 256;
 const MAX_LOOKAHEAD_BLOCKS: u64 = 16_384;
-const MAX_BLOCKS_PER_REPLY: usize = 1024;
+const MAX_BLOCKS_PER_REPLY: u64 = 1024;
 /// Urgent splits get this many leases for each that others get, so neither kind can starve.
 const URGENT_IN_A_ROW: u32 = 7;
 
@@ -188,6 +189,14 @@ impl Scheduler {
         (to_keep_busy.min(in_memory).min(MAX_LOOKAHEAD_BLOCKS)).saturating_sub(blocks)
     }
 
+    /// A reply's blocks leave the window, which is then filled, while their results still wait to be
+    /// fetched. So they must be few, or they would push out what trailing ranks and jobs need.
+    fn blocks_per_reply(&self, stream: &Stream, window: &Range<BlockId>) -> usize {
+        let first = stream.splits.get(&window.start);
+        let each = first.map_or(0, |split| stream.usual.result_bytes_of(split.block.bytes));
+        (self.room() / 8 / each.max(1)).clamp(1, MAX_BLOCKS_PER_REPLY) as usize
+    }
+
     /// The workers' memory for each stream's results.
     fn room(&self) -> u64 {
         self.fleet.result_bytes / self.streams.len().max(1) as u64
@@ -334,12 +343,13 @@ impl Scheduler {
             .filter(|_| is_partial)
     }
 
-    /// None if the reader has been forgotten.
-    pub fn ready(&self, reading: &Reading, now: Instant) -> Option<Ready> {
-        let (stream, Reader { window, .. }) = self.reader(reading)?;
+    /// None unless `window` is still the reader's. An erasure may have ended it, or another request
+    /// of the same rank, such as one that it has given up on, may have moved it.
+    pub fn ready(&self, reading: &Reading, window: Range<BlockId>, now: Instant) -> Option<Ready> {
+        let (stream, _) = (self.reader(reading)).filter(|(_, reader)| reader.window == window)?;
         let mut ready = Ready {
-            // Reads that prefetching hides are no bottleneck, however long they take.
-            storage_share: stream.usual.storage_share().min(self.fleet.starved_share),
+            // Splits' own times are second best: they count reads that prefetching hides.
+            storage_share: (self.fleet.starved_share).unwrap_or(stream.usual.storage_share()),
             ..Ready::default()
         };
         if self.fleet.is_empty() && !window.is_empty() {
@@ -359,7 +369,10 @@ impl Scheduler {
             Some((planned, split.block.revision))
         };
         let ids = (window.start.0..window.end.0).map(BlockId);
-        ready.blocks = ids.take(MAX_BLOCKS_PER_REPLY).map_while(planned).collect();
+        ready.blocks = ids
+            .take(self.blocks_per_reply(stream, &window))
+            .map_while(planned)
+            .collect();
         ready.is_whole = ready.blocks.len() as u64 == window.end.0 - window.start.0;
         if !window.is_empty()
             && let Some(pending) = stream.pending.get(&window.start)

@@ -79,7 +79,9 @@ pub fn want(
             break;
         }
     }
-    scheduler.ready(&reading, now).unwrap()
+    let (next, _) = scheduler.move_reader(&reading, BlockId(blocks.start), now);
+    let window = BlockId(blocks.start)..next;
+    scheduler.ready(&reading, window, now).unwrap()
 }
 
 /// Two workers, and the given jobs each wanting two blocks.
@@ -214,6 +216,26 @@ fn counts_from_before_an_erasure_are_never_handed_out_after_it() {
     };
     scheduler.report(&revised, now);
     assert_eq!(ready(&mut scheduler), 1);
+}
+
+#[test]
+fn a_request_is_not_answered_from_a_window_that_another_has_moved() {
+    let now = Instant::now();
+    let (mut scheduler, job) = (two_workers(&[0], now), spec(0));
+    want(&mut scheduler, "0", &job, 1..2, now);
+    let ready = scheduler.ready(&reading("0", &job), BlockId(0)..BlockId(2), now);
+    assert!(ready.is_none());
+}
+
+#[test]
+fn a_reply_takes_an_eighth_of_the_workers_memory_at_most() {
+    let now = Instant::now();
+    let mut scheduler = two_workers(&[], now);
+    want(&mut scheduler, "0", &spec(0), 0..10, now);
+    (0..10).for_each(|block| scheduler.report(&done("0.0", 0, block), now));
+    let ready = want(&mut scheduler, "0", &spec(0), 0..10, now);
+    assert_eq!(ready.blocks.len() as u64, 2 * RESULTS_PER_WORKER / 8);
+    assert!(!ready.is_whole);
 }
 
 #[test]

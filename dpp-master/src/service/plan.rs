@@ -43,15 +43,17 @@ impl Shared {
         loop {
             let split_changed = self.split_changed.of((&job.digest, from.0)).notified();
             head.mark_unchanged();
-            let beyond = self.want(&reading, from).await?;
+            let (until, beyond) = self.want(&reading, from).await?;
             let gathering = self.scheduler.lock().gathering(&reading);
             if let Some(gathering) = gathering.filter(|_| !has_gathered) {
                 tokio::time::sleep(gathering).await;
                 has_gathered = true;
                 continue;
             }
-            let ready = self.scheduler.lock().ready(&reading, Instant::now());
-            // An erasure has just made the scheduler start afresh.
+            let ready = self
+                .scheduler
+                .lock()
+                .ready(&reading, from..until, Instant::now());
             let Some(ready) = ready else { continue };
             let has_erased = || ready.blocks.iter().any(|&(_, revision)| revision > 0);
             if run.is_some() && self.is_recovering() && has_erased() {
@@ -85,8 +87,12 @@ impl Shared {
         }
     }
 
-    /// Makes the reader's window begin at `from`, and fills it.
-    async fn want(&self, reading: &Reading<'_>, from: BlockId) -> Result<Beyond, MasterError> {
+    /// Makes the reader's window begin at `from`, and fills it. Returns where it stops, and why.
+    async fn want(
+        &self,
+        reading: &Reading<'_>,
+        from: BlockId,
+    ) -> Result<(BlockId, Beyond), MasterError> {
         loop {
             let head = self.table.head();
             if from < head.oldest_block {
@@ -100,7 +106,7 @@ impl Shared {
                 scheduler.move_reader(reading, from, Instant::now())
             };
             if next >= head.next_block {
-                return Ok(Beyond::of_head(next, head, reading.end));
+                return Ok((next, Beyond::of_head(next, head, reading.end)));
             }
             // One more than fits, to see whether the run ends there.
             let limit = room.min(BLOCKS_PER_LISTING) + 1;
@@ -125,9 +131,9 @@ impl Shared {
             }
             self.call_workers(scheduler);
             match stopped {
-                Some(beyond) => return Ok(beyond),
+                Some(beyond) => return Ok((next, beyond)),
                 None if next == head.next_block => {
-                    return Ok(Beyond::of_head(next, head, reading.end));
+                    return Ok((next, Beyond::of_head(next, head, reading.end)));
                 }
                 None => {}
             }
