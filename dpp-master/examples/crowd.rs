@@ -1,0 +1,224 @@
+//! Simulated workers and ranks, to load a real master. Each has its own connection.
+//!
+//! ```text
+//! crowd fill CONFIG BLOCKS                        lists full blocks in an empty table's log
+//! crowd run URL WORKERS SPLIT_MS JOBS RANKS       runs until it is killed; RANKS is for each job
+//! ```
+//!
+//! A master never opens data files, so the blocks have none, and workers only sleep and report.
+
+use std::error::Error;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use headrace_proto::v1::master_client::MasterClient;
+use headrace_proto::v1::report_request::Outcome;
+use headrace_proto::v1::*;
+use headrace_proto::{Credentials, Link};
+use headrace_table::{BlockId, MAX_BLOCK_BYTES, MAX_BLOCK_ROWS, Progress, Table, TableConfig};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
+
+const USAGE: &str = "usage: crowd fill CONFIG BLOCKS | crowd run URL WORKERS SPLIT_MS JOBS RANKS";
+const BLOCKS_PER_FILE: u64 = 32;
+const FILES_PER_COMMIT: u64 = 32;
+const SLOTS: u32 = 2;
+const RESULT_BYTES: u64 = 8 << 20;
+const HEARTBEAT: Duration = Duration::from_secs(1);
+const PROGRESS: Duration = Duration::from_millis(500);
+
+#[tokio::main]
+async fn main() -> Result {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["fill", config, blocks] => fill(Path::new(config), blocks.parse()?).await,
+        ["run", url, workers, split_ms, jobs, ranks] => {
+            let split = Duration::from_millis(split_ms.parse()?);
+            run(url, workers.parse()?, split, jobs.parse()?, ranks.parse()?).await
+        }
+        _ => Err(USAGE.into()),
+    }
+}
+
+async fn fill(config: &Path, blocks: u64) -> Result {
+    #[derive(Deserialize)]
+    struct Config {
+        table: TableConfig,
+    }
+    let Config {
+        table: mut settings,
+    } = toml::from_str(&std::fs::read_to_string(config)?)?;
+    settings.resolve(config.parent().ok_or("CONFIG is not a file")?);
+    let table = Table::open(&settings).await?;
+    if table.head().next_block.0 > 0 {
+        return Err("the table has rows already, and blocks without files would damage it".into());
+    }
+    while table.head().next_block.0 < blocks {
+        let (now, first) = (table.now(), table.head().next_block);
+        let block = json!({
+            "rows": MAX_BLOCK_ROWS, "decoded_bytes": MAX_BLOCK_BYTES,
+            "accept_times": [now, now], "event_times": [now, now],
+        });
+        let file = |number: u64| {
+            let file = json!({
+                "path": format!("data/2026-01-31T12/{:032x}-{number}.parquet", first.0),
+                "bytes": 1 << 28, "checksum": u64::MAX, "footer_bytes": 1 << 16,
+                "footer_checksum": u64::MAX, "blocks": BLOCKS_PER_FILE, "schema_version": 0,
+                "master_key": "0123456789abcdef",
+            });
+            let blocks = vec![&block; BLOCKS_PER_FILE as usize];
+            serde_json::from_value(json!({"file": file, "begun": now, "blocks": blocks}))
+        };
+        let files: serde_json::Result<_> = (0..FILES_PER_COMMIT).map(file).collect();
+        table.commit(files?, Progress::default()).await?;
+    }
+    Ok(())
+}
+
+async fn run(url: &str, workers: u32, split: Duration, jobs: u32, ranks: u32) -> Result {
+    let credentials = Credentials::default();
+    let connect = || credentials.link(url).map(MasterClient::new);
+    let attached = connect()?.attach(AttachRequest::default()).await?;
+    let table_id = attached.into_inner().table_id;
+    let mut crowd = JoinSet::new();
+    for number in 0..workers {
+        let info = WorkerInfo {
+            id: uuid::Uuid::new_v4().to_string(),
+            address: format!("http://worker-{number}.invalid:7400"),
+            threads: 1,
+            slots: SLOTS,
+            result_bytes: 256 << 20,
+            table_id: table_id.clone(),
+            ..WorkerInfo::default()
+        };
+        let mut master = connect()?;
+        // One connection at a time, so as not to overflow the listener's queue.
+        heartbeat(&mut master, &info).await?;
+        for _ in 0..SLOTS {
+            crowd.spawn(take_splits(master.clone(), info.clone(), split));
+        }
+        crowd.spawn(async move {
+            loop {
+                sleep(HEARTBEAT).await;
+                heartbeat(&mut master, &info).await?;
+            }
+        });
+    }
+    for (job, rank) in (0..jobs).flat_map(|job| (0..ranks).map(move |rank| (job, rank))) {
+        let spec = JobSpec {
+            table_id: table_id.clone(),
+            job_json: " ".repeat(1000),
+            digest: blake3::hash(&job.to_le_bytes()).as_bytes().to_vec().into(),
+            columns: (0..40).collect(),
+            schema_version: 0,
+        };
+        let member = RunMember {
+            run_key: format!("job {job}"),
+            rank,
+            world_size: ranks,
+            reader_id: uuid::Uuid::new_v4().to_string(),
+        };
+        let (mut master, planned_to) = (connect()?, Arc::new(AtomicU64::new(0)));
+        master.attach(AttachRequest::default()).await?;
+        let reporting = report_progress(master.clone(), member.clone(), planned_to.clone());
+        crowd.spawn(reporting);
+        crowd.spawn(follow_plan(master, member, spec, planned_to));
+    }
+    crowd.join_next().await.ok_or("nobody is in the crowd")??
+}
+
+async fn heartbeat(master: &mut MasterClient<Link>, info: &WorkerInfo) -> Result {
+    let request = HeartbeatRequest {
+        worker: Some(info.clone()),
+        leaving: false,
+    };
+    master.heartbeat(request).await?;
+    Ok(())
+}
+
+async fn take_splits(mut master: MasterClient<Link>, info: WorkerInfo, usual: Duration) -> Result {
+    #[derive(Deserialize)]
+    struct Block {
+        id: BlockId,
+    }
+    loop {
+        let worker = Some(info.clone());
+        let lease = master.lease(LeaseRequest { worker }).await?;
+        let Some(split) = lease.into_inner().split else {
+            continue;
+        };
+        let took = usual.mul_f64(rand::random_range(0.75..1.25));
+        sleep(took).await;
+        let counts = RowCounts {
+            kept: MAX_BLOCK_ROWS as u64,
+            ..RowCounts::default()
+        };
+        let report = ReportRequest {
+            worker_id: info.id.clone(),
+            digest: split.job.ok_or("a split has no job")?.digest,
+            block: serde_json::from_str::<Block>(&split.block_json)?.id.0,
+            outcome: Some(Outcome::Done(counts)),
+            compute_seconds: took.as_secs_f64() / f64::from(SLOTS),
+            result_bytes: RESULT_BYTES,
+            ..ReportRequest::default()
+        };
+        master.report(report).await?;
+    }
+}
+
+/// A rank whose trainer takes every step at once.
+async fn follow_plan(
+    mut master: MasterClient<Link>,
+    member: RunMember,
+    job: JobSpec,
+    planned_to: Arc<AtomicU64>,
+) -> Result {
+    let mut request = PlanRequest {
+        reader_id: member.reader_id,
+        run: member.run_key,
+        job: Some(job),
+        ..PlanRequest::default()
+    };
+    loop {
+        let reply = master.plan(request.clone()).await?.into_inner();
+        if reply.complete_through.is_some() {
+            return Err("the ranks have read the whole table; fill it with more blocks".into());
+        }
+        request.from_block += reply.blocks.len() as u64;
+        planned_to.store(request.from_block, Ordering::Relaxed);
+    }
+}
+
+async fn report_progress(
+    mut master: MasterClient<Link>,
+    member: RunMember,
+    planned_to: Arc<AtomicU64>,
+) -> Result {
+    let began = Instant::now();
+    loop {
+        let planned_to = planned_to.load(Ordering::Relaxed);
+        let position = planned_to * MAX_BLOCK_ROWS as u64;
+        let request = ProgressRequest {
+            member: Some(member.clone()),
+            job_name: member.run_key.clone(),
+            run: member.run_key.clone(),
+            planned_to,
+            position,
+            rows: position / u64::from(member.world_size),
+            time_spent: Some(TimeSpent {
+                worker_cpu: began.elapsed().as_secs_f64(),
+                ..TimeSpent::default()
+            }),
+            delays: vec![Delay::default(); 16],
+            ..ProgressRequest::default()
+        };
+        master.progress(request).await?;
+        sleep(PROGRESS).await;
+    }
+}
