@@ -71,6 +71,26 @@ def test_pyarrow_and_duckdb_read_every_value_with_the_key(project, rows, open_ta
     assert emails == [(100,)]
 
 
+def test_pyarrow_reads_what_upkeep_and_erasure_leave(project, rows, open_table, tmp_path):
+    def read():
+        dataset = open_table(project.folder / "table", project.folder / "keys.toml")
+        return dataset.to_table(columns=list(COLUMNS))
+
+    # A job's columns move to the front of the merged file.
+    job = {"dense": [{"columns": ["rating"]}], "sparse": [{"columns": ["history"]}]}
+    with headrace.Loader(project.config, job) as loader:
+        next(iter(loader))
+    project.run("upkeep", "--reorder", env={"HEADRACE__UPKEEP__KEEP_COMMITS": "1"})
+    assert read().equals(rows)
+
+    # The second block is left empty.
+    project.run("erase", "--where", "_position < 10 OR _position >= 2500")
+    project.run("upkeep", env={"HEADRACE__UPKEEP__KEEP_COMMITS": "1"})
+    pq.write_table(rows[:7], tmp_path / "third.parquet")
+    project.run("import", tmp_path / "third.parquet")
+    assert read().equals(pa.concat_tables([rows[10:2500], rows[:7]]))
+
+
 def test_pyarrow_reads_nothing_without_the_key(project, make_project, open_table):
     files = list(project.folder.glob("table/data/*/*.parquet"))
     assert len(files) == 2

@@ -4,11 +4,20 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use headrace_table::{Erasure, Position, Table, TableError};
+use headrace_settings::Span;
+use headrace_table::stages::Stages;
+use headrace_table::{Erasure, Position, Table, TableError, Timestamp};
 use headrace_transform::{Job, JobError, Plan};
+use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
+use tokio::time::{Duration, Instant, sleep};
 
 use crate::config::Config;
+
+const POLL: Duration = Duration::from_millis(250);
+const DEFAULT_WAIT: Duration = Duration::from_secs(30);
+/// Unless told how long to wait, a pipeline that stands still for this long is not waited for.
+const STANDSTILL: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,6 +27,10 @@ pub struct Args {
     /// Count the rows, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// How long to wait for events that were already accepted to reach the table [default: up to
+    /// 30s, while they are arriving]
+    #[arg(long, value_name = "TIME")]
+    wait: Option<Span>,
     /// Print a JSON object
     #[arg(long)]
     json: bool,
@@ -27,14 +40,20 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     let config = Config::load(config)?;
     let table = config.open_table().await?;
     let keys = config.load_keys(&table)?;
-    let erasure = erasure(&table, &args.filter)?;
+    let style =
+        ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} rows, {eta} left")?;
+    let progress = ProgressBar::new(table.usage().rows).with_style(style);
+    let erasure = erasure(&table, &args.filter, progress.clone())?;
 
+    let mut in_flight_since = None;
     let (rows, files) = if args.dry_run {
         erasure.count(&table, &keys).await?
     } else {
+        in_flight_since = wait_for_pipeline(&table, args.wait).await?;
         let erased = erasure.run(&table, &keys).await;
         erased.context("the erasure is not complete; run it again")?
     };
+    progress.finish_and_clear();
     let has_rejects = !table.list_side("rejects").await?.is_empty();
 
     let mut out = io::stdout().lock();
@@ -44,6 +63,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
             "files": files,
             "dry_run": args.dry_run,
             "has_rejects": has_rejects,
+            "in_flight_since": in_flight_since.map(|time| time.to_string()),
         });
         writeln!(out, "{report:#}")?;
     } else if args.dry_run {
@@ -57,11 +77,17 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
              --discard` removes them now."
         );
     }
+    if let Some(time) = in_flight_since {
+        eprintln!(
+            "Events accepted since {time} had not all reached the table, and were not searched. \
+             Run this again when they have, or with a longer --wait."
+        );
+    }
     Ok(())
 }
 
 /// Chooses rows exactly as a job with this filter would.
-fn erasure(table: &Table, filter: &str) -> Result<Erasure> {
+fn erasure(table: &Table, filter: &str, progress: ProgressBar) -> Result<Erasure> {
     let schema = table.schema();
     let plan = Job::from_json(&json!({ "filter": filter }).to_string(), "--where")
         .and_then(|job| Plan::bind(&job, &schema.to_arrow_with_system()))
@@ -72,10 +98,34 @@ fn erasure(table: &Table, filter: &str) -> Result<Erasure> {
     let names = plan.select_columns().iter();
     let columns = Vec::from_iter(names.filter_map(|name| schema.column_id(name)));
     Ok(Erasure::new(schema, &columns, move |rows| {
+        progress.inc(rows.num_rows() as u64);
         let chosen = plan.select(rows);
         let chosen = chosen.map_err(|error| TableError::Invalid(error.to_string()))?;
         Ok((chosen.positions().iter())
             .map(|&at| Position(at as u64))
             .collect())
     }))
+}
+
+/// If it gives up, returns the time from which events may still be on their way.
+async fn wait_for_pipeline(table: &Table, wait: Option<Span>) -> Result<Option<Timestamp>> {
+    let began = table.now();
+    let deadline = Instant::now() + wait.map_or(DEFAULT_WAIT, |wait| wait.0);
+    let (mut latest, mut last_moved) = (None, Instant::now());
+    loop {
+        let settled = Stages::read(table).await?.settled_through(table.now());
+        if settled >= began {
+            return Ok(None);
+        }
+        if latest.is_none() {
+            eprintln!("Waiting for the events accepted so far to reach the table");
+        }
+        if latest.replace(settled) != Some(settled) {
+            last_moved = Instant::now();
+        }
+        if Instant::now() >= deadline || wait.is_none() && last_moved.elapsed() >= STANDSTILL {
+            return Ok(Some(settled));
+        }
+        sleep(POLL).await;
+    }
 }
