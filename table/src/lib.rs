@@ -65,6 +65,7 @@ pub use block::{Block, BlockSummary, MAX_BLOCK_BYTES, MAX_BLOCK_ROWS, StagedFile
 pub use config::TableConfig;
 pub use environment::{Environment, Host, sabotaged};
 pub use error::{Result, TableError};
+pub use file::FooterKey;
 pub use ids::{BlockId, ColumnId, CommitNumber, Position, TableId, Timestamp};
 pub use keys::Keys;
 pub use listing::TableFile;

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use futures::{Stream, stream};
+use xxhash_rust::xxh3::xxh3_64;
 
+use crate::encoding::Input;
 use crate::log::Target;
-use crate::{Block, BlockId, DataFile, Result, Table, TableError};
+use crate::{Block, BlockId, DataFile, FooterKey, Keys, Result, Table, TableError};
 
 /// A file that the table uses, with its blocks.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,6 +77,19 @@ impl Table {
             file.blocks.retain(|block| (from..end).contains(&block.id));
             Ok((!file.blocks.is_empty()).then_some((file, (table, next))))
         })
+    }
+
+    /// Unwraps the key of `file`, for a reader that is not ours.
+    pub async fn footer_key(&self, keys: &Keys, file: &TableFile) -> Result<FooterKey> {
+        let (env, data) = (self.env(), file.data());
+        let range = [data.footer_range()];
+        let footer = env.get_ranges(&data.path, data.bytes, &range).await?;
+        let mut after_directory = Input(&footer[0]);
+        if xxh3_64(&footer[0]) != data.footer_checksum || after_directory.length_prefixed().is_err()
+        {
+            return Err(env.damaged(&data.path, "its footer was altered, or is another file's"));
+        }
+        Ok(FooterKey::read(&mut after_directory, keys, self.id(), &data.path)?.0)
     }
 
     /// How many of the table's files each master key opens. The log itself needs no key.

@@ -111,6 +111,31 @@ impl FileKey {
     }
 }
 
+/// What another Parquet reader needs to open one file, and no other in its place.
+pub struct FooterKey {
+    pub key: Zeroizing<Vec<u8>>,
+    pub aad_prefix: String,
+}
+
+impl FooterKey {
+    /// Also gives the file's own part of the AAD.
+    pub(crate) fn read<'a>(
+        input: &mut Input<'a>,
+        keys: &Keys,
+        table: TableId,
+        path: &str,
+    ) -> Result<(Self, &'a [u8])> {
+        let (unique, wrapped) = read_key_material(input).ok_or_else(|| invalid_key(path))?;
+        let key = Zeroizing::new(keys.open(WRAP_PURPOSE, b"", &wrapped)?);
+        let aad_prefix = aad_prefix(table, path);
+        Ok((Self { key, aad_prefix }, unique))
+    }
+}
+
+fn invalid_key(path: &str) -> TableError {
+    TableError::damaged(path, "its key material is not valid")
+}
+
 impl FileCipher {
     fn new(key: &[u8], prefix: &str, unique: &[u8]) -> Option<Self> {
         Some(Self {
@@ -122,10 +147,8 @@ impl FileCipher {
     /// Reads the crypto metadata and unwraps the key. The AAD prefix stored there, for other
     /// readers, is ignored in favour of the one that `table` and `path` call for.
     pub(super) fn read(input: &mut Input, keys: &Keys, table: TableId, path: &str) -> Result<Self> {
-        let damaged = || TableError::damaged(path, "its key material is not valid");
-        let (unique, wrapped) = read_key_material(input).ok_or_else(damaged)?;
-        let key = Zeroizing::new(keys.open(WRAP_PURPOSE, b"", &wrapped)?);
-        Self::new(&key, &aad_prefix(table, path), unique).ok_or_else(damaged)
+        let (footer_key, unique) = FooterKey::read(input, keys, table, path)?;
+        Self::new(&footer_key.key, &footer_key.aad_prefix, unique).ok_or_else(|| invalid_key(path))
     }
 
     /// Appends `plain` as a sealed module.

@@ -13,6 +13,7 @@ mod parquet_schema;
 mod thrift;
 
 pub(crate) use self::chunk::{SealedChunk, open_chunk, reseal_chunk, seal_chunk};
+pub use self::cipher::FooterKey;
 pub(crate) use self::cipher::{ChunkPlace, FileCipher, FileKey};
 pub(crate) use self::directory::Directory;
 pub(crate) use self::footer::{RowGroup, assemble};
