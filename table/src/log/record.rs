@@ -1,5 +1,7 @@
 //! How the log stores a record: JSON, wrapped with a format number and a checksum.
 
+use std::num::NonZero;
+
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -17,6 +19,7 @@ struct Versioned {
 
 #[derive(Deserialize)]
 struct Record<'a> {
+    format: NonZero<u32>,
     checksum: &'a str,
     #[serde(borrow)]
     body: &'a RawValue,
@@ -39,9 +42,14 @@ pub(super) fn decode<T: DeserializeOwned>(
     bytes: &[u8],
 ) -> Result<T> {
     let damaged = |error: serde_json::Error| env.damaged(path, error);
-    let Versioned { format } = serde_json::from_slice(bytes).map_err(damaged)?;
+    let record = serde_json::from_slice::<Record>(bytes);
+    let format = match &record {
+        Ok(record) => record.format.get(),
+        // A newer format may have another shape.
+        Err(_) => (serde_json::from_slice::<Versioned>(bytes).map_err(damaged)?).format,
+    };
     TableError::check_format(env.locate(path), format, FORMAT)?;
-    let record: Record = serde_json::from_slice(bytes).map_err(damaged)?;
+    let record = record.map_err(damaged)?;
     if record.checksum != checksum(record.body.get()) {
         return Err(env.damaged(path, "its checksum does not match"));
     }

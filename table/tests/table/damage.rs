@@ -70,6 +70,7 @@ async fn a_commit_that_is_altered_moved_missing_or_newer() {
     let intact = fs::read_to_string(fixture.path(&first)).unwrap();
     for text in [
         intact.replace("\"rows\":6", "\"rows\":7"),
+        intact.replace("\"format\":1", "\"format\":0"),
         intact[..intact.len() / 2].into(),
         fs::read_to_string(fixture.path(&second)).unwrap(),
     ] {
