@@ -55,7 +55,7 @@ lint: ## rustfmt, clippy, ruff and mypy
 bench: setup ## measure Headrace beside its peers; ARGS=--help lists the parts
 	@scripts/system-packages kafka
 	@scripts/python-packages test bench
-	@scripts/with-build-cache scripts/install-native floor
+	@scripts/with-build-cache scripts/install-native benchmarks
 	@$(PYTHON) -m testbed.bench $(ARGS)
 
 chaos: setup ## inject 200 faults under load and audit every row, without and with a join
