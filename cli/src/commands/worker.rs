@@ -10,7 +10,7 @@ use headrace_table::Table;
 use headrace_worker::{Depth, Engine, work_for};
 
 use crate::config::Config;
-use crate::node::{ListenArgs, Node};
+use crate::node::{ListenArgs, Node, names_this_machine};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,6 +37,12 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     };
     credentials.link(&address)?;
     check_advertised(&address, node.scheme())?;
+    if is_loopback(&address) && !is_loopback(&complete(&args.master, "http", 80)) {
+        tracing::warn!(
+            "only trainers on this machine can reach {address}; to serve others, give this worker \
+             --listen and --advertise"
+        );
+    }
     tracing::info!(%address, "advertising this worker");
     start(&mut node, &config, table, master, address)?;
     node.run().await
@@ -54,6 +60,14 @@ fn complete(given: &str, scheme: &str, port: u16) -> String {
         Some((_, tail)) if !tail.ends_with(']') => format!("{scheme}://{given}"),
         _ => format!("{scheme}://{given}:{port}"),
     }
+}
+
+fn is_loopback(url: &str) -> bool {
+    let authority = url
+        .parse::<Uri>()
+        .ok()
+        .and_then(|uri| uri.into_parts().authority);
+    authority.is_some_and(|authority| names_this_machine(authority.as_str()))
 }
 
 fn check_advertised(address: &str, own_scheme: &str) -> Result<()> {

@@ -34,7 +34,7 @@ pub fn is_from_another_site(request: &Request, only_local_names: bool) -> bool {
     is_rebound || is_foreign_origin || is_embedded
 }
 
-fn names_this_machine(host: &str) -> bool {
+pub fn names_this_machine(host: &str) -> bool {
     host.parse::<Authority>().is_ok_and(|authority| {
         let name = authority.host().trim_matches(['[', ']']);
         name.eq_ignore_ascii_case("localhost")

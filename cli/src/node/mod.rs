@@ -26,6 +26,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+pub use self::browsers::names_this_machine;
 pub use self::client::http_client;
 pub use self::config::ServerConfig;
 use self::gate::Gate;
