@@ -8,10 +8,11 @@ from itertools import count
 import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
-from table_contents import lines, wait_for_ids, wait_for_rows
+from table_contents import lines, read_rows, send_ids, wait_for_ids, wait_for_rows
 
 from testbed.process import wait_for
 
+COMMITTED = "headrace_compactor_rows_committed_total"
 JOIN = {
     "key": "id",
     "window": "2s",
@@ -35,10 +36,10 @@ def wait_for_shares(compactors, expected):
     wait_for(lambda: shares() == expected, f"shares of {expected} partitions")
 
 
-def send_until(done, nodes, join):
+def send_until(done, nodes, join, pause=0.1):
     """Sends each request to every node, and returns how many ids there were."""
     for sequence in count():
-        if done.wait(0.1):
+        if done.wait(pause):
             return sequence * 8
         ids = range(sequence * 8, sequence * 8 + 8)
         headers = {"Headrace-Producer": "web", "Headrace-Sequence": str(sequence)}
@@ -62,9 +63,9 @@ def test_rows_land_once_as_compactors_join_freeze_and_leave(make_project, kafka_
             second = project.start("compact")
             wait_for_shares([first, second], [2, 2])
             if join:
-                rows = "headrace_compactor_rows_committed_total"
-                before = first.metric(rows)
-                wait_for(lambda: first.metric(rows) > before and second.metric(rows), "both")
+                before = first.metric(COMMITTED)
+                wait_for(lambda: first.metric(COMMITTED) > before, "the first to commit")
+                wait_for(lambda: second.metric(COMMITTED), "the second to commit")
 
             first.pause()
             wait_for_shares([second], [4])
@@ -79,6 +80,47 @@ def test_rows_land_once_as_compactors_join_freeze_and_leave(make_project, kafka_
     rows = wait_for_rows(project, sent, "id", *(["click"] if join else []))
     assert sorted(row["id"] for row in rows) == list(range(sent))
     assert not join or all(row["click"] == (row["id"] % 3 == 0) for row in rows)
+
+
+def start_node_in(project, compactor, spools):
+    """An ingest node whose partition that compactor reads. A spool's id picks it, at random."""
+    for spool in spools:
+        node, rows = project.start("ingest", "--spool", spool), len(read_rows(project, "id"))
+        before = compactor.metric(COMMITTED)
+        send_ids(node, [-1])
+        wait_for_ids(project, rows + 1)
+        wait_for(lambda n=rows: committed_by_all(project) > n, "the commit to be counted")
+        if compactor.metric(COMMITTED) > before:
+            return node
+        node.stop()
+
+
+def committed_by_all(project):
+    return sum(role.metric(COMMITTED) for role in project.roles if role.name.startswith("compact"))
+
+
+def test_repeats_across_partitions_starve_neither_compactor(make_project, kafka_section):
+    project = make_project(config(kafka_section))
+    compactors = [project.start("compact") for _ in range(2)]
+    spools, done = (f"spool-{number}" for number in count()), threading.Event()
+    project.start("ingest", "--spool", next(spools))
+    wait_for_shares(compactors, [2, 2])
+    nodes = [start_node_in(project, compactor, spools) for compactor in compactors]
+
+    with ThreadPoolExecutor(1) as thread:
+        sending = thread.submit(send_until, done, nodes, False, 0.01)
+        try:
+            conflicts = "headrace_compactor_conflicts_total"
+            wait_for(lambda: any(role.metric(conflicts) for role in compactors), "a lost race")
+            for node, id in zip(nodes, (-2, -3), strict=True):
+                send_ids(node, [id])
+            wait_for(lambda: {-2, -3} <= set(wait_for_ids(project, 1)), "each node's own row")
+        finally:
+            done.set()
+    expected = list(range(sending.result()))
+    wait_for(
+        lambda: sorted(id for id in wait_for_ids(project, 1) if id >= 0) == expected, "all once"
+    )
 
 
 @pytest.fixture
@@ -103,7 +145,7 @@ def test_the_topics_of_others_are_shared_too(make_project, kafka_section, theirs
     project = make_project(config({**kafka_section, "sources": sources}))
     compactors = [project.start("compact") for _ in range(2)]
     wait_for_shares(compactors, [1, 1])
-    wait_for(lambda: "kafka/" in project.run("log", "--json").stdout, "the start to be fixed")
+    wait_for(lambda: topic in project.run("log", "--json").stdout, "the start to be fixed")
 
     for partition in range(2):
         produce(partition, {"id": partition})

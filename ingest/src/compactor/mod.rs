@@ -69,15 +69,16 @@ impl Compactor {
     }
 
     async fn run_sessions(&self, stop: &CancellationToken) -> Result<()> {
-        let mut shares = self.shares.clone();
+        let (mut shares, mut lost_race) = (self.shares.clone(), false);
         loop {
             let share = shares.borrow_and_update().clone();
             self.metrics.partitions.keep_only(&share);
             let outcome = async {
-                Session::begin(self, &share, stop)
-                    .await?
-                    .run(&mut shares)
-                    .await
+                let mut session = Session::begin(self, &share, stop).await?;
+                if std::mem::take(&mut lost_race) {
+                    session.hurry();
+                }
+                session.run(&mut shares).await
             };
             match outcome.await {
                 Ok(Ending::Finished) => return Ok(()),
@@ -86,6 +87,7 @@ impl Compactor {
                     continue;
                 }
                 Err(PipelineError::Table(TableError::Conflict(reason))) => {
+                    lost_race = true;
                     self.metrics.conflicts.inc();
                     tracing::warn!("another writer came first ({reason}); reading on from there");
                     tokio::select! {

@@ -29,6 +29,7 @@ use crate::topics::TopicRead;
 
 /// An ingest node that lost its disk mid-entry must not pin its partition's offset for good.
 const UNFINISHED_ENTRY_PATIENCE: Duration = Duration::from_secs(6 * 3600);
+const HURRIED_READS: u8 = 3;
 
 #[derive(Default)]
 struct Cursor {
@@ -60,6 +61,8 @@ pub(super) struct Session<'a> {
     join: Option<Join>,
     draft: Draft,
     schedule: Schedule,
+    /// How many more reads are committed as soon as they are taken.
+    hurried_reads: u8,
     warned_of_strays: bool,
 }
 
@@ -91,8 +94,18 @@ impl<'a> Session<'a> {
             join: join.transpose()?,
             draft: Draft::default(),
             schedule: Schedule::new(compactor.commit_interval, Instant::now()),
+            hurried_reads: 0,
             warned_of_strays: false,
         })
+    }
+
+    /// For a session that follows a conflict. While producers keep sending the same requests into
+    /// two compactors' partitions, the one that gathers rows for a whole interval would lose every
+    /// race, and its other rows with it. A join has no such races, since it splits by key.
+    pub fn hurry(&mut self) {
+        if self.join.is_none() {
+            self.hurried_reads = HURRIED_READS;
+        }
     }
 
     /// A session that is reassigned drops its draft, whose commit would only race the next owner's.
@@ -115,7 +128,7 @@ impl<'a> Session<'a> {
                 () = self.stop.cancelled() => return Ok(Ending::Finished),
                 Ok(()) = shares.changed() => return Ok(Ending::Reassigned),
                 input = inputs.try_next() => match input? {
-                    Some(Input::Records(records)) => self.take_records(records).await?,
+                    Some(Input::Records(records)) => self.take_read(records).await?,
                     Some(Input::Topic(read)) => self.take_rows(read)?,
                     Some(Input::End) | None => return Ok(Ending::Finished),
                 },
@@ -128,22 +141,27 @@ impl<'a> Session<'a> {
         }
     }
 
+    async fn take_read(&mut self, records: Vec<Delivery>) -> Result<()> {
+        if self.hurried_reads == 0 || records.is_empty() {
+            return self.take_records(records).await;
+        }
+        self.hurried_reads -= 1;
+        persist(self.stop, || self.compactor.table.refresh()).await?;
+        self.take_records(records).await?;
+        self.commit().await
+    }
+
     /// The log and others' topics, in turn.
     fn inputs(&self) -> BoxStream<'static, Result<Input>> {
         let own = self.compactor.log.read(&self.committed, self.share);
         let own = own
             .map_ok(Input::Records)
             .chain(stream::iter([Ok(Input::End)]));
-        match &self.compactor.topics {
-            None => own.boxed(),
-            Some(topics) => stream::select(
-                own,
-                topics
-                    .read(&self.committed, self.share)
-                    .map_ok(Input::Topic),
-            )
-            .boxed(),
-        }
+        let Some(topics) = &self.compactor.topics else {
+            return own.boxed();
+        };
+        let others = topics.read(&self.committed, self.share);
+        stream::select(own, others.map_ok(Input::Topic)).boxed()
     }
 
     fn is_full(&self) -> bool {
