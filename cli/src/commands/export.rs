@@ -81,9 +81,9 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
         copied = copy => copied?,
     }
     fs::rename(unfinished.path(), &target).with_context(cannot_write)?;
+    let (rows, files) = (progress.position(), parts.files);
     progress.finish_and_clear();
 
-    let (rows, files) = (progress.position(), parts.files);
     let (start, end) = (positions.start, positions.end);
     let report = match args.json {
         true => serde_json::json!({"rows": rows, "files": files, "start": start, "end": end})

@@ -1,5 +1,6 @@
 """A streaming, single-pass data pipeline for recommendation models."""
 
+from headrace._dataset import dataset
 from headrace._native import __version__
 from headrace.batch import Batch
 from headrace.errors import DataWarning, ExpiredError, HeadraceError, InvalidError, WaitTimeout
@@ -20,4 +21,5 @@ __all__ = [
     "Transform",
     "WaitTimeout",
     "__version__",
+    "dataset",
 ]

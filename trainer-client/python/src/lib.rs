@@ -2,6 +2,7 @@
 
 mod batch;
 mod errors;
+mod listing;
 mod loader;
 mod producer;
 mod transform;
@@ -16,6 +17,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_function(wrap_pyfunction!(listing::list_table, module)?)?;
     module.add_class::<loader::Loader>()?;
     module.add_class::<transform::Transform>()?;
     producer::register(module)
