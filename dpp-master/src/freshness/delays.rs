@@ -2,11 +2,11 @@
 
 use crate::recent::plausible;
 
-/// In seconds. The last is what the metrics library writes as infinity.
+/// In seconds.
 #[rustfmt::skip]
 const BOUNDS: [f64; 20] = [
     0.05, 0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.5, 5.0, 10.0, 30.0, 60.0, 150.0, 300.0, 600.0, 1800.0,
-    3600.0, 21_600.0, 86_400.0, f64::MAX,
+    3600.0, 21_600.0, 86_400.0, f64::INFINITY,
 ];
 
 #[derive(Clone, Debug, Default)]

@@ -12,7 +12,7 @@ use super::time_use::TimeUse;
 use super::{Delays, Upstream};
 use crate::recent::ratio;
 use crate::status::unix_seconds;
-use crate::{JobState, JobStatus, LagByStage, RunEnd, Sla, Stage};
+use crate::{Bottleneck, JobState, JobStatus, LagByStage, RunEnd, Sla, Stage};
 
 /// A backfill that has not moved for this long, or for its SLA, is no longer catching up.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
@@ -222,6 +222,13 @@ impl Job {
         let time_use = self.time_use(now);
         let sizes = self.ranks.values().map(|rank| rank.place.world_size);
         let rates = self.live(now).map(|rank| rank.rows.per_second());
+        let sla = self.sla.map(|sla| self.judge(lag.total(), sla, now));
+        let is_overdue = sla == Some(Sla::Breached) && lag.slowest() == Some(Stage::Trainer);
+        let bottleneck = match time_use.bottleneck() {
+            // Those waits are over: there is data, and the trainer is not taking it.
+            Some(Bottleneck::NoNewData) if is_overdue => Some(Bottleneck::Trainer),
+            bottleneck => bottleneck,
+        };
         JobStatus {
             name: name.to_owned(),
             state,
@@ -230,13 +237,13 @@ impl Job {
             lag_seconds: lag.total(),
             lag_by_stage: lag,
             slowest_stage: lag.slowest(),
-            sla: self.sla.map(|sla| self.judge(lag.total(), sla, now)),
+            sla,
             sla_seconds: self.sla.map(|sla| sla.as_secs_f64()),
             ranks: self.live(now).count() as u32,
             world_size: sizes.max().unwrap_or_default(),
             rows_per_second: rates.fold(0.0, |sum, rate| sum + rate),
             stall_share: time_use.stall_share().min(1.0),
-            bottleneck: time_use.bottleneck().filter(|_| state == JobState::Running),
+            bottleneck: bottleneck.filter(|_| state == JobState::Running),
             last_seen: unix_seconds(self.last_seen()),
             lag_history: self.history.iter().copied().collect(),
         }

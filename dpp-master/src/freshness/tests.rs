@@ -165,12 +165,12 @@ fn unread_rows_are_blamed_on_workers_if_the_rank_waits_and_on_the_trainer_if_it_
         }
         assert_eq!(world.status().bottleneck, Some(Bottleneck::NoNewData));
         assert_eq!(world.status().stall_share, 1.0);
-        for _ in 0..20 {
+        for _ in 0..6 {
             world.flow(1);
             spend(&mut spent);
             world.hear(spending(100, spent));
         }
-        assert_eq!(world.verdict(), (30.0, Some(stage), Sla::Breached));
+        assert_eq!(world.verdict(), (16.0, Some(stage), Sla::Breached));
         assert_eq!(world.status().bottleneck, Some(bottleneck));
     }
 }
