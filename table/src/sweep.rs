@@ -4,6 +4,7 @@
 //! begun earlier can be committed; only then is "not in the log" final for such a file.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::Duration;
 use std::{fs, io};
 
@@ -17,15 +18,24 @@ impl Table {
     /// Any `grace` is safe: a slower writer gets a conflict and writes its file again. A handle's
     /// first sweep lists every file; later ones start at the hour of the previous cutoff.
     pub async fn sweep(&self, grace: Duration) -> Result<usize> {
+        self.sweep_patiently(grace, Duration::ZERO).await
+    }
+
+    /// Gives the writers of what it finds until `patience` after the cutoff to commit it.
+    pub(crate) async fn sweep_patiently(
+        &self,
+        grace: Duration,
+        patience: Duration,
+    ) -> Result<usize> {
         let mut swept_until = self.swept_until().await;
         let cutoff = self.now().saturating_sub(grace);
         self.catch_up().await?;
 
         let hours = hour_folder(*swept_until)..=hour_folder(cutoff);
-        let mut deleted = self.sweep_folder(INDEX, cutoff).await?;
+        let mut deleted = self.sweep_folder(INDEX, cutoff, patience).await?;
         for folder in self.env().list_folders(DATA).await? {
             if hours.contains(&folder) {
-                deleted += self.sweep_folder(&folder, cutoff).await?;
+                deleted += self.sweep_folder(&folder, cutoff, patience).await?;
             }
         }
         *swept_until = cutoff;
@@ -41,20 +51,36 @@ impl Table {
         committed.await.map(drop)
     }
 
-    async fn sweep_folder(&self, folder: &str, cutoff: Timestamp) -> Result<usize> {
+    async fn sweep_folder(
+        &self,
+        folder: &str,
+        cutoff: Timestamp,
+        patience: Duration,
+    ) -> Result<usize> {
+        let partial = self.find_partial_files(folder, cutoff).await;
         let listed = self.env().list(folder).await?.into_iter();
         let mut orphans: BTreeSet<String> = listed
             .filter(|path| begun_at(path).is_some_and(|begun| begun < cutoff))
             .collect();
         let mut unsearched = None;
         self.remove_known(&mut orphans, &mut unsearched).await?;
+        let pause = cutoff
+            .saturating_add(patience)
+            .since(self.now())
+            .min(patience);
+        if !pause.is_zero() && orphans.len() + partial.len() > 0 {
+            tokio::time::sleep(pause).await;
+            self.catch_up().await?;
+            // A partial file may have become an orphan, so the folder is listed again.
+            return Box::pin(self.sweep_folder(folder, cutoff, Duration::ZERO)).await;
+        }
         if !orphans.is_empty() {
             self.commit_cutoff(cutoff).await?;
             self.remove_known(&mut orphans, &mut unsearched).await?;
         }
         let count = orphans.len();
         self.delete_all(Vec::from_iter(orphans)).await?;
-        Ok(count + self.delete_partial_files(folder, cutoff).await)
+        Ok(count + delete_partial_files(partial).await)
     }
 
     /// Takes out the files that are in use, or were and wait to be deleted. `unsearched` is where
@@ -105,32 +131,40 @@ impl Table {
     }
 
     /// A process killed in mid-write leaves `name#1` in a folder, which the store never lists.
-    /// If its writer is only paused, that write fails.
-    async fn delete_partial_files(&self, folder: &str, cutoff: Timestamp) -> usize {
+    async fn find_partial_files(&self, folder: &str, cutoff: Timestamp) -> Vec<PathBuf> {
         let Some(root) = self.env().folder.clone() else {
-            return 0;
+            return Vec::new();
         };
         let folder = folder.to_owned();
-        let delete = move || -> io::Result<usize> {
-            let mut deleted = 0;
+        let find = move || -> io::Result<Vec<PathBuf>> {
+            let mut found = Vec::new();
             for entry in fs::read_dir(root.join(&folder))? {
                 let entry = entry?;
                 let path = format!("{folder}/{}", entry.file_name().display());
                 let begun = path.split_once('#').and_then(|(name, _)| begun_at(name));
                 if begun.is_some_and(|begun| begun < cutoff) {
-                    deleted += usize::from(fs::remove_file(entry.path()).is_ok());
+                    found.push(entry.path());
                 }
             }
-            Ok(deleted)
+            Ok(found)
         };
-        let outcome = tokio::task::spawn_blocking(delete).await;
+        let outcome = tokio::task::spawn_blocking(find).await;
         outcome
             .unwrap_or_else(|error| Err(error.into()))
             .unwrap_or_else(|error| {
                 if error.kind() != io::ErrorKind::NotFound {
                     tracing::warn!(%error, "cannot look for partly written files");
                 }
-                0
+                Vec::new()
             })
     }
+}
+
+/// If a file's writer is only paused, its write fails.
+async fn delete_partial_files(paths: Vec<PathBuf>) -> usize {
+    if paths.is_empty() {
+        return 0;
+    }
+    let delete = move || paths.iter().filter(|p| fs::remove_file(p).is_ok()).count();
+    tokio::task::spawn_blocking(delete).await.unwrap_or(0)
 }

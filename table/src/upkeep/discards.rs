@@ -11,6 +11,9 @@ use crate::log::{read_commit, read_floor};
 use crate::names::{DATA, hour_folder};
 use crate::{CommitNumber, Result, Table, Timestamp};
 
+/// Refusing a compactor's file costs it its work since the last commit, and a join its state.
+const PATIENCE_WITH_WRITERS: Duration = Duration::from_secs(2);
+
 impl Table {
     /// Deletes what was discarded up to `through`, or else everything, and counts it.
     pub(crate) async fn delete_discards(&self, through: Option<Timestamp>) -> Result<u64> {
@@ -40,12 +43,13 @@ impl Table {
         Ok(count)
     }
 
-    /// Deletes every file that the table does not use, without waiting for readers or writers.
+    /// Deletes every file that the table does not use, without waiting for readers.
     pub(super) async fn purge(&self) -> Result<()> {
         self.catch_up().await?;
         self.delete_discards(None).await?;
         *self.swept_until().await = Timestamp::default();
-        self.sweep(Duration::ZERO).await?;
+        self.sweep_patiently(Duration::ZERO, PATIENCE_WITH_WRITERS)
+            .await?;
         // The sweep spares what another process has discarded meanwhile.
         self.delete_discards(None).await.map(drop)
     }

@@ -1,6 +1,7 @@
 //! Erasure takes away the chosen rows and every copy of them, and moves no other row.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow_array::{ArrayRef, BooleanArray, Int64Array, RecordBatch};
 use arrow_select::concat::concat_batches;
@@ -9,7 +10,7 @@ use headrace_table::*;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
-use crate::fixture::{Fixture, erasure, impatient, numbers_in, stored};
+use crate::fixture::{Fixture, erasure, impatient, numbers_in, schema, stored};
 use crate::random_rows;
 use crate::round_trip::{joined, twin_reader};
 
@@ -83,7 +84,7 @@ async fn no_copy_is_left_whatever_holds_it() {
     fixture.tidy(&UpkeepConfig::default()).await;
     fixture.stage(table, &[7]).await.unwrap();
     let before = fixture.stored("data").await;
-    tokio::time::advance(std::time::Duration::from_secs(1)).await;
+    tokio::time::advance(Duration::from_secs(1)).await;
 
     let erasure = erasure(table, |n| n == 7);
     assert_eq!(erasure.count(table, keys).await.unwrap(), (1, 1));
@@ -117,4 +118,45 @@ async fn a_reader_learns_that_its_block_has_lost_rows() {
     ));
     let latest = reader.fetch_latest(&blocks[1], &schema, &columns).await;
     assert_eq!(numbers(latest.unwrap()), [3, 5]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_writer_that_is_about_to_commit_is_not_refused() {
+    let fixture = Fixture::simulated().await;
+    fixture.count_on(1).await;
+    let writer = fixture.reopen().await.unwrap();
+    let file = fixture.stage(&writer, &[3]).await.unwrap();
+    tokio::time::advance(Duration::from_millis(10)).await;
+    let commit = async {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        writer.commit(vec![file], Progress::default()).await
+    };
+    let erasure = erasure(&fixture.table, |n| n == 1);
+    tokio::try_join!(erasure.run(&fixture.table, &fixture.keys), commit).unwrap();
+    assert_eq!(fixture.numbers().await.unwrap(), [0, 2, 3]);
+}
+
+#[tokio::test]
+async fn rekeying_leaves_no_file_under_the_old_key() {
+    let fixture = Fixture::on_disk(schema(&[("n", "int64")])).await;
+    let (table, old) = (&fixture.table, fixture.keys.current_id());
+    fixture.count_on(3).await;
+    let late = fixture.stage(table, &[-1]).await.unwrap();
+    let old_files = fixture.files().await;
+    let mut key_file = keys::KeyFile::edit(&fixture.config.keys).unwrap();
+    let new = key_file.rotate();
+    key_file.save().unwrap();
+    let keys = Keys::load(&fixture.config.keys).unwrap();
+
+    assert_eq!(table.master_keys_in_use().await.unwrap(), [(old, 3)].into());
+    assert_eq!(table.rekey(&keys).await.unwrap(), 3);
+    assert_eq!(table.master_keys_in_use().await.unwrap(), [(new, 3)].into());
+    assert!(
+        !old_files
+            .iter()
+            .any(|file| fixture.path(file.path()).exists())
+    );
+    let refused = table.commit(vec![late], Progress::default()).await;
+    assert!(matches!(refused, Err(TableError::Conflict(_))));
+    assert!(fixture.numbers().await.unwrap().into_iter().eq(0..9));
 }
