@@ -36,6 +36,7 @@ SINGLE_NODE = {
     "transaction.state.log.min.isr": "1",
     "transaction.state.log.num.partitions": "1",
     "group.initial.rebalance.delay.ms": "0",
+    "group.min.session.timeout.ms": "1000",
     # Production clusters seldom allow it, so Headrace must not come to rely on it.
     "auto.create.topics.enable": "false",
     # After kill -9, the broker cannot register again until its old session has expired.

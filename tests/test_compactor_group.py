@@ -52,7 +52,8 @@ def send_until(done, nodes, join, pause=0.1):
 
 @pytest.mark.parametrize("join", [False, True], ids=["labelled", "joined"])
 def test_rows_land_once_as_compactors_join_freeze_and_leave(make_project, kafka_section, join):
-    project = make_project(config(kafka_section, **({"join": JOIN} if join else {})))
+    kafka = {**kafka_section, "options": {"session.timeout.ms": 2000}}
+    project = make_project(config(kafka, **({"join": JOIN} if join else {})))
     nodes = [project.start("ingest", "--spool", spool) for spool in "ab"]
     first, done = project.start("compact"), threading.Event()
 

@@ -179,7 +179,7 @@ def test_nothing_readable_lies_in_the_spool(make_project):
 def test_a_failing_store_fills_the_spool_then_pushes_back(make_project):
     project = make_project(config(ingest={"spool_limit": "1MiB"}))
     node = project.start("ingest")
-    obstacles = [project.folder / "table" / name for name in ("data", "side")]
+    obstacles = [project.folder / "table" / name for name in ("data", "side/rejects")]
     for obstacle in obstacles:
         obstacle.write_text("a file where a folder must go")
 

@@ -82,7 +82,8 @@ def gap_reported(compactor):
 
 
 def test_two_nodes_and_two_compactors_keep_each_request_once(make_project, kafka_section):
-    project = make_project(config({**kafka_section, "partitions": 3}))
+    options = {"session.timeout.ms": 2000}
+    project = make_project(config({**kafka_section, "partitions": 3, "options": options}))
     compactors = [project.start("compact") for _ in range(2)]
     nodes = [project.start("ingest", "--spool", spool) for spool in "ab"]
     for sequence in range(40):
