@@ -38,7 +38,8 @@ class ClickModel(nn.Module):
 
     def forward(self, dense: torch.Tensor, ids: torch.Tensor, lengths: torch.Tensor) -> Any:
         lengths = lengths.view(len(self.bags), len(dense)).long()
-        by_feature = zip(self.bags, ids.long().split(lengths.sum(1).tolist()), lengths, strict=True)
+        ids_by_feature = torch.split(ids.long(), lengths.sum(1).tolist())
+        by_feature = zip(self.bags, ids_by_feature, lengths, strict=True)
         pooled = [bag(own, counts.cumsum(0) - counts) for bag, own, counts in by_feature]
         return self.top(torch.cat([dense, *pooled], dim=1))
 

@@ -102,7 +102,12 @@ impl Feed {
     pub async fn run(mut self, stretches: Vec<Stretch>) -> Result<(), LoaderError> {
         let mut stretches = stretches.into_iter().map(Arc::new).peekable();
         while let Some(stretch) = stretches.next() {
-            self.read(&stretch).await?;
+            if let Err(error) = self.read(&stretch).await {
+                // Where a run stops must not depend on how the plan was split into replies.
+                self.is_at_head = false;
+                self.send_cuts().await;
+                return Err(error);
+            }
             // A step can span stretches only if their batches look alike.
             if stretches
                 .peek()
@@ -137,7 +142,7 @@ impl Feed {
                 .lock()
                 .plan_to(BlockId(request.from_block));
             for planned in reply.blocks {
-                self.push(stretch, planned, reply.storage_share).await?;
+                self.planned_to = self.push(stretch, planned, reply.storage_share).await?;
             }
             if let Some(time) = reply.complete_through {
                 request.known_time = time;
@@ -192,17 +197,16 @@ impl Feed {
         }
     }
 
-    /// Gives the cutter a block's rows.
+    /// Gives the cutter a block's rows, and returns the position that follows the block.
     async fn push(
         &mut self,
         stretch: &Arc<Stretch>,
         planned: PlannedBlock,
         storage_share: f64,
-    ) -> Result<(), LoaderError> {
+    ) -> Result<Position, LoaderError> {
         let block: Block = serde_json::from_str(&planned.block_json)?;
         let (counts, is_contested) = (planned.counts.unwrap_or_default(), planned.is_contested);
         stretch.check_boundaries(block.first..block.end())?;
-        self.planned_to = block.end();
         let planned = Arc::new(Planned {
             stretch: stretch.clone(),
             block,
@@ -213,7 +217,7 @@ impl Feed {
         let (block, kept) = (&planned.block, counts.kept as usize);
         if stretch.skips(block) {
             self.cutter.push(planned.clone(), 0..0, block.commit_time);
-            return Ok(());
+            return Ok(block.end());
         }
         self.check_ranks_agree(block, is_contested)?;
         let rows = match kept > 0 && stretch.cuts(block) {
@@ -233,7 +237,7 @@ impl Feed {
             self.left_out.last_block = Some(block.id);
         }
         self.cutter.push(planned.clone(), rows, block.commit_time);
-        Ok(())
+        Ok(block.end())
     }
 
     /// An erasure changes a block's row count, and with it every later step. If it came during the
