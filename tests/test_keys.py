@@ -1,6 +1,7 @@
 """Master keys from a file, the environment and Vault: rotated while rows flow, and retired."""
 
 import json
+import os
 import tomllib
 
 import pytest
@@ -176,7 +177,7 @@ def test_vault_wraps_the_keys_of_a_live_pipeline(make_project, vault, monkeypatc
     use_transit_key(vault, monkeypatch, "live")
     project = make_project(CONFIG, init=False)
     project.run("init", "--vault-key", "transit/live")
-    service = project.serve()
+    service = project.start("serve", env={"HEADRACE_LOG": "trace"})
     send_ids(service, [0])
     service.wait_for_rows(1)
 
@@ -198,6 +199,11 @@ def test_vault_wraps_the_keys_of_a_live_pipeline(make_project, vault, monkeypatc
     finally:
         vault.resume()
     assert ids_through_pyarrow(project) == [0, 1, 2]
+
+    project.run("keys", "unwrap")
+    plain = key_file(project)
+    for secret in [os.environ["VAULT_TOKEN"], plain["identity"], *plain["master"].values()]:
+        assert secret not in service.output()
 
 
 def test_keys_move_into_and_out_of_vault_and_its_refusals_are_clear(

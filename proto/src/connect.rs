@@ -83,6 +83,10 @@ pub fn is_untrusted(status: &Status) -> bool {
 pub fn cause_of(status: &Status) -> String {
     match (status.source().map(root_cause), tls_remedy(status)) {
         (Some(root), Some(remedy)) => format!("{root}; {remedy}"),
+        // That is how HTTP/2 reads the alert with which a TLS server answers plain text.
+        (Some(root), None) if root.to_string().ends_with("frame with invalid size") => {
+            format!("{root}; if the service has TLS, use https://")
+        }
         (Some(root), None) => root.to_string(),
         _ if status.message().is_empty() => status.code().description().to_owned(),
         _ => status.message().to_owned(),

@@ -198,7 +198,14 @@ async fn retire(table: &Table, keys: &Keys, path: &Path, id: &str) -> Result<Str
 async fn refuse_if_needed(table: &Table, keys: &Keys, id: &str) -> Result<()> {
     let mut causes = Vec::new();
     for key in (survey(table, keys).await?.into_iter()).filter(|key| key.id == id) {
-        causes.extend(key.pipeline);
+        if !key.pipeline.is_empty() {
+            causes.extend(key.pipeline);
+            causes.push(
+                "(let those roles run with the new keys until they are done with it; \
+                 `headrace status --remove-node ID` writes off one that will not be back)"
+                    .into(),
+            );
+        }
         let stored = [
             (key.data_files, "data files"),
             (key.side_objects as u64, "rejects, stored jobs or artifacts"),
