@@ -8,6 +8,7 @@ const SLA_STATES = {
 };
 /** Longer lists are cut short, with their most pressing rows first. */
 const MOST_ROWS = 12;
+const MOST_JOBS = 50;
 
 const badge = (tone, word) => html(`span.badge.${tone}`, icon(tone), word);
 const breachedJobs = (status) => status.jobs.filter((job) => job.sla === 'breached');
@@ -171,12 +172,15 @@ function rejectsView({ rejects, time }) {
 function statusView(status) {
   const span = chartSpan(status);
   const urgency = (job) => Object.keys(SLA_STATES).indexOf(String(job.sla));
-  const jobs = status.jobs.toSorted((a, b) => urgency(a) - urgency(b));
+  const isOver = (job) => job.state !== 'running';
+  const jobs = status.jobs.toSorted((a, b) => urgency(a) - urgency(b) || isOver(a) - isOver(b));
+  const shown = jobs.slice(0, MOST_JOBS).map((job) => jobView(job, status, span));
+  const more = jobs.length > MOST_JOBS && html('p.empty', `and ${exact(jobs.length - MOST_JOBS)} more, which `, html('code', 'headrace status'), ' lists');
   const noJobs = html('p.card.empty', 'A job appears here when a trainer opens a loader on this address.');
   return [
     section('pipeline', 'Pipeline', '', html('ol.card', status.stages.map((stage) => stageView(stage, status)))),
     section('jobs', 'Jobs', jobs.length && 'Lag over time, and where it builds up now',
-      jobs.length ? html('div.card', jobs.map((job) => jobView(job, status, span))) : noJobs),
+      jobs.length ? html('div.card', shown, more) : noJobs),
     html('div.columns', workersView(status), nodesView(status), status.labels && labelsView(status.labels), rejectsView(status)),
   ];
 }
