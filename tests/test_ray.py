@@ -107,13 +107,17 @@ def test_workers_take_credentials_and_say_why_they_cannot_start(workers_on_ray, 
     with pytest.raises(headrace.InvalidError, match="ca_file"):
         workers_on_ray(table.config, master.url, token=locks.tokens["admin"])
 
-    options = {"token": locks.tokens["admin"], "env": table.project.env, **trust}
+    options = {"env": table.project.env, **trust}
     with (
-        workers_on_ray(table.project.folder / "absent.toml", master.url, **options) as workers,
-        pytest.raises(headrace.HeadraceError, match=r"could not start.*absent\.toml"),
+        workers_on_ray(
+            table.config, master.url, token=locks.tokens["observe"], **options
+        ) as workers,
+        pytest.raises(headrace.HeadraceError, match=r"(?s)could not start.*role"),
     ):
         workers.wait(timeout=PATIENCE)
-    with workers_on_ray(table.config, master.url, **options) as workers:
+    with workers_on_ray(
+        table.config, master.url, token=locks.tokens["admin"], **options
+    ) as workers:
         workers.wait(timeout=PATIENCE)
         assert workers.addresses[0].startswith("https://")
         loader = headrace.Loader(master.url, JOB, token=locks.tokens["train"], **trust)

@@ -32,6 +32,7 @@ class _Worker:
     call: Any
     """The one call that is out: to start, watch or drain."""
     address: str | None = None
+    has_joined: bool = False
     is_draining: bool = False
 
 
@@ -101,8 +102,9 @@ class Workers:
 
     @property
     def addresses(self) -> list[str]:
-        """Those of the workers that are up, and not draining."""
-        return [w.address for w in self._workers if w.address and not w.is_draining]
+        """Those of the workers that the master has listed, and that are not draining."""
+        up = (w for w in self._workers if w.has_joined and not w.is_draining)
+        return [worker.address for worker in up if worker.address]
 
     def wait(self, count: int = 1, timeout: float | None = 120.0) -> None:
         """Waits until `count` workers are up. If one fails to start meanwhile, raises the cause."""
@@ -119,8 +121,8 @@ class Workers:
         if self._closing.is_set():
             raise InvalidError("these Workers are closed; make new ones")
         raise WaitTimeout(
-            f"{len(self.addresses)} of {count} workers are up after {timeout} s; check that "
-            "min_workers asks for them, and with `ray status` that the cluster has CPUs free"
+            f"{len(self.addresses)} of {count} workers are up after {timeout} s; check that the master "
+            "is running, that min_workers asks for them, and with `ray status` that the cluster has CPUs free"
         )
 
     def close(self) -> None:
@@ -163,7 +165,12 @@ class Workers:
             self._status_fault = str(error)
             return
         self._status_fault = ""
-        others = sum(worker["address"] not in self._own_addresses for worker in status["workers"])
+        listed = {worker["address"] for worker in status["workers"]}
+        for worker in self._workers:
+            if worker.address and worker.address in listed and not worker.has_joined:
+                _log.info("headrace: a worker is up at %s", worker.address)
+                worker.has_joined, self._failure = True, None
+        others = len(listed.difference(self._own_addresses))
         least, most = self._bounds
         self._targets.append(min(max(status["workers_wanted"] - others, least), most))
 
@@ -182,21 +189,22 @@ class Workers:
                 self._remove(worker)
                 continue
             if worker.address is None:
-                _log.info("headrace: a worker is up at %s", answer)
                 self._own_addresses.append(answer)
-                worker.address, self._failure = answer, None
-            else:
-                self._pause = 0.0
+                worker.address = answer
             worker.call = worker.actor.watch.remote(_TICK_SECONDS)
 
     def _lose(self, worker: _Worker, error: Exception) -> None:
         _log.warning("headrace: lost %s: %s", worker.address or "a new worker", _cause(error))
         self._remove(worker)
-        # A worker that exits by itself would most likely do so again. A lost node is no such sign.
-        if not isinstance(error, ray.exceptions.ActorDiedError) or worker.address is None:
+        if not worker.has_joined:
             self._failure = error
-            self._pause = min(max(2 * self._pause, 1), _LONGEST_PAUSE_SECONDS)
-            self._paused_until = time.monotonic() + self._pause
+        elif isinstance(error, ray.exceptions.RayActorError):
+            return
+        # Unlike one whose node was lost, this one would most likely fail again.
+        now = time.monotonic()
+        is_repeat = now < self._paused_until + _LONGEST_PAUSE_SECONDS
+        self._pause = min(max(2 * self._pause * is_repeat, 1), _LONGEST_PAUSE_SECONDS)
+        self._paused_until = now + self._pause
 
     def _resize(self) -> None:
         target = 0 if self._closing.is_set() else max(self._targets)
