@@ -1,0 +1,91 @@
+"""One worker's throughput from a folder, from MinIO, and from MinIO with 30 ms on every request."""
+
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from pyarrow.fs import copy_files
+
+import headrace
+from testbed.bench.reordering import copy_of
+from testbed.bench.report import markdown_table
+from testbed.bench.workloads import CRITEO, WIDE, Workload
+from testbed.minio import Minio, running_minio
+from testbed.project import Project
+from testbed.s3_proxy import S3Proxy
+
+DELAY = 0.030
+PASSES = 2
+# With how many times the rows are imported, so that a pass lasts well beyond its first requests.
+TABLES = ((CRITEO, 3), (WIDE, 3))
+
+
+@contextmanager
+def on_core(core: int) -> Iterator[None]:
+    """Confines the threads and processes that the block starts."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [core])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def prepare(folder: Path, workload: Workload, copies: int) -> None:
+    """Makes the table, with its columns reordered if the job reads only some."""
+    project = copy_of(workload, folder)
+    for _ in range(copies - 1):
+        project.run("import", "--again", *workload.plain_files())
+    if len(workload.columns_read) < len(workload.columns):
+        with headrace.Loader(project.config, workload.job()) as loader:
+            next(iter(loader))
+        project.run("upkeep", "--reorder", timeout=900)
+
+
+def seconds_a_pass(
+    folder: Path, workload: Workload, store: str, env: Mapping[str, str], core: int
+) -> float:
+    """From asking for the first batch to having the last. Each worker is new, and knows no footer."""
+    config = workload.config()
+    config["table"] |= {"store": store}
+    times = []
+    with Project(folder, config) as project:
+        master = project.start("master", env=env)
+        for salt in range(PASSES):
+            with on_core(core):
+                worker = project.start("worker", "--master", master.url, env=env)
+            with headrace.Loader(master.url, workload.job(salt)) as loader:
+                began = time.perf_counter()
+                for _ in loader:
+                    pass
+                times.append(time.perf_counter() - began)
+            worker.stop()
+    return min(times)
+
+
+def compare(folder: Path, workload: Workload, minio: Minio, delay: float, core: int) -> list[float]:
+    store = minio.new_store()
+    objects = store.removeprefix("s3://")
+    copy_files(str(folder / "table"), objects, destination_filesystem=minio.files())
+    with S3Proxy(minio.port, delay=delay) as proxy:
+        places = [("table", {}), (store, minio.env), (store, minio.env_through(proxy.url))]
+        return [seconds_a_pass(folder, workload, place, env, core) for place, env in places]
+
+
+def measure(tables: Sequence[tuple[Workload, int]] = TABLES, delay: float = DELAY) -> str:
+    cores = sorted(os.sched_getaffinity(0))
+    if len(cores) < 2:
+        raise SystemExit("This part needs two cores: one for the worker, and one for the rest.")
+    rows = []
+    for workload, copies in tables:
+        with tempfile.TemporaryDirectory(prefix="headrace-bench-") as folder:
+            prepare(Path(folder), workload, copies)
+            with on_core(cores[0]), running_minio() as minio:
+                times = compare(Path(folder), workload, minio, delay, cores[-1])
+        rates = [f"{copies * workload.rows / seconds:,.0f}" for seconds in times]
+        rows.append([workload.title, *rates, f"**{times[0] / times[2]:.0%}**"])
+    header = ["Input rows a second", "Folder", "MinIO", f"MinIO + {delay * 1e3:g} ms", "Kept"]
+    return markdown_table(header, rows)
