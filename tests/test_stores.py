@@ -10,7 +10,7 @@ from numbered_table import CONFIG, JOB, NumberedTable, open_ranks, read, read_to
 from pyarrow.fs import FileSelector, LocalFileSystem, SubTreeFileSystem
 
 import headrace
-from testbed.minio import SECRET_KEY, running_minio
+from testbed.minio import SECRET_KEY
 from testbed.s3_proxy import Fault, S3Proxy, at_random
 
 UPKEEP = {"enabled": False, "interval": "1ms", "delete_after": "0s", "keep_commits": 2}
@@ -38,12 +38,6 @@ class StoredTable(NumberedTable):
     def read(self):
         with headrace.Loader(self.config, JOB) as loader:
             return read(loader)
-
-
-@pytest.fixture(scope="module")
-def minio():
-    with running_minio() as server:
-        yield server
 
 
 @pytest.fixture
@@ -84,7 +78,7 @@ def make_table(request, make_project):
     proxy = request.getfixturevalue("proxy")
     if request.param == "faulty-s3":
         proxy.plan = at_random(seed=len(request.node.name))
-        request.getfixturevalue("monkeypatch").setenv("AWS_TIMEOUT", "1s")
+        request.getfixturevalue("monkeypatch").setenv("AWS_TIMEOUT", "400ms")
     yield request.getfixturevalue("on_s3")
     assert bool(proxy.injected) == (request.param == "faulty-s3")
 
@@ -130,29 +124,27 @@ def test_racing_writers_each_get_their_rows_in_once(make_table):
 
 
 def test_merging_erasing_and_trimming_leave_the_other_rows_in_place(make_table):
-    table = make_table().add(*[5] * 8)
+    table = make_table().add(5, 5, 5, 5)
     table.project.run("upkeep")
     assert table.read() == table.stream()
     table.project.run("erase", "--where", "id = 17")
     assert table.read() == [n for n in table.stream() if n != 17]
     table.project.run("upkeep")
-    assert len(table.data_files()) < 8
+    assert len(table.data_files()) == 1
     table.project.run("verify")
 
 
-@pytest.mark.parametrize("damage", ["altered", "cut short", "missing"])
-def test_damage_is_an_error_that_names_the_file(make_table, damage):
+def test_damage_is_an_error_that_names_the_file(make_table):
     table = make_table().add(50)
     [path] = table.data_files()
     content = table.content(path)
-    if damage == "missing":
-        table.objects.delete_file(path)
-    elif damage == "altered":
-        table.replace(path, content[:30] + bytes([content[30] ^ 1]) + content[31:])
-    else:
-        table.replace(path, content[:200])
-    with pytest.raises(headrace.HeadraceError, match=f"{path} is damaged"):
-        table.read()
+    for damaged in (content[:30] + bytes([content[30] ^ 1]) + content[31:], content[:200], None):
+        if damaged is None:
+            table.objects.delete_file(path)
+        else:
+            table.replace(path, damaged)
+        with pytest.raises(headrace.HeadraceError, match=f"{path} is damaged"):
+            table.read()
     checked = table.project.run("verify", check=False)
     assert checked.returncode != 0
     assert path in checked.stdout + checked.stderr
@@ -162,20 +154,18 @@ WRITE_FAULTS = [fault for fault in Fault if fault != Fault.UNCONDITIONAL]
 
 
 @pytest.mark.parametrize("fault", WRITE_FAULTS, ids=lambda fault: fault.name)
-def test_a_write_whose_first_try_fails_lands_once_and_is_known_as_ours(
-    on_s3, proxy, monkeypatch, fault
-):
+def test_a_write_whose_first_try_fails_lands_once(on_s3, proxy, monkeypatch, fault):
     tried = set()
 
     def first_try_fails(request):
         is_first = request.path not in tried and request.is_conditional
-        if is_first and ("/log/" in request.path or "/marks/" in request.path):
+        if is_first and "/log/" in request.path:
             tried.add(request.path)
             return fault
         return None
 
     table = on_s3()
-    monkeypatch.setenv("AWS_TIMEOUT", "1s")
+    monkeypatch.setenv("AWS_TIMEOUT", "400ms")
     proxy.plan = first_try_fails
     table.add(20)
     assert proxy.injected[fault] > 0

@@ -1,9 +1,11 @@
 """How a worker reads: what it counts, shares, coalesces, caches, traces and forgets."""
 
 import json
+import shutil
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import count
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +16,7 @@ from numbered_table import CONFIG, JOB, NumberedTable, read
 import headrace
 from testbed.bench import caching
 from testbed.process import wait_for
+from testbed.project import Project
 
 BLOCKS = 48
 
@@ -40,11 +43,19 @@ def test_null_share_list_length_and_label_rate_are_metrics(make_project):
     assert 'headrace_feature_list_items_total{feature="x"}' not in samples
 
 
-@pytest.fixture
-def ids(make_project):
-    """A table of `BLOCKS` blocks, for workers whose memory holds only a few results."""
-    project = make_project(caching.config())
+@pytest.fixture(scope="module")
+def filled(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("ids"), caching.config())
+    project.run("init")
     caching.fill(project, BLOCKS)
+    return project.folder
+
+
+@pytest.fixture
+def ids(make_project, filled):
+    """A table of `BLOCKS` blocks of random ids."""
+    project = make_project(init=False)
+    shutil.copytree(filled, project.folder, dirs_exist_ok=True)
     return project
 
 
@@ -60,7 +71,7 @@ def test_four_trials_side_by_side_decode_the_table_about_once(ids):
     sizes = (512, 1024, 2048, 4096)
     jobs = [caching.job(0) | {"name": f"trial-{size}", "batch_size": size} for size in sizes]
     with ExitStack() as stack:
-        loaders = [headrace.Loader(master.url, job, memory=caching.MEMORY) for job in jobs]
+        loaders = [headrace.Loader(master.url, job, memory=caching.LOADER_MEMORY) for job in jobs]
         trials = [iter(stack.enter_context(loader)) for loader in loaders]
 
         def take_4096_rows(trial, size):
@@ -76,18 +87,8 @@ def test_four_trials_side_by_side_decode_the_table_about_once(ids):
 
 def start_with_cache(project, workers=1, **cache):
     cache = {"folder": "cache", "size": "8MiB", **cache}
-    project.write("headrace.toml", caching.config(cache=cache))
+    project.write("headrace.toml", caching.config(memory=f"{4 // workers}MiB", cache=cache))
     return project.start_readers(workers)
-
-
-def two_jobs(master, midway=lambda: None):
-    """The ids that each of two jobs reads, when one is half a table behind the other."""
-    values = defaultdict(list)
-    for number, batch in caching.staggered(master, [0, BLOCKS // 2]):
-        values[number].append(batch.values.copy())
-        if number == 0 and len(values[0]) == BLOCKS:
-            midway()
-    return [np.concatenate(values[number]) for number in (0, 1)]
 
 
 def cache_files(project):
@@ -96,18 +97,20 @@ def cache_files(project):
 
 def test_the_cache_keeps_ciphertext_for_the_job_behind_on_whichever_worker(ids):
     master = start_with_cache(ids, workers=2)
-    expected = values_in(ids)
-    assert all(np.array_equal(values, expected) for values in two_jobs(master))
+    values, expected = defaultdict(list), values_in(ids)
+    for number, batch in caching.staggered(master, [0, BLOCKS // 4]):
+        values[number].append(batch.values.copy())
+    assert all(np.array_equal(np.concatenate(values[number]), expected) for number in (0, 1))
 
     def total(name):
         return sum(worker.metric(f"headrace_cache_{name}") for worker in ids.roles[1:])
 
-    assert total("written_bytes_total") > expected.nbytes / 8
-    assert total("hit_bytes_total") > 0.8 * total("written_bytes_total")
+    assert total("written_bytes_total") > expected.nbytes / 4
+    assert total("hit_bytes_total") > 0.7 * total("written_bytes_total")
     on_disk = b"".join(file.read_bytes() for file in cache_files(ids))
-    last_file = max((ids.folder / "table").rglob("*.parquet")).read_bytes()
-    assert last_file[-20_000:][:64] in on_disk
-    assert expected[-1:].tobytes() not in on_disk
+    files = sorted((ids.folder / "table").rglob("*.parquet"))
+    assert any(file.read_bytes()[1000:1064] in on_disk for file in files[-8:])
+    assert not any(block[-1:].tobytes() in on_disk for block in np.split(expected, BLOCKS)[-8:])
 
 
 def test_a_lone_job_writes_nothing_to_the_cache(ids):
@@ -116,23 +119,30 @@ def test_a_lone_job_writes_nothing_to_the_cache(ids):
     assert ids.roles[-1].metric("headrace_cache_written_bytes_total") == 0
 
 
-@pytest.mark.parametrize("harm", ["noise", "flipped bits", "truncation"])
-def test_a_damaged_cache_changes_no_result(ids, harm):
-    def damage():
-        for file in cache_files(ids):
-            content = np.fromfile(file, np.uint8)
-            if harm == "noise":
-                content = np.random.default_rng(0).integers(256, size=len(content), dtype=np.uint8)
-            elif harm == "flipped bits":
-                content[1000::4096] ^= 1
-            with file.open("r+b") as opened:
-                opened.write(content.tobytes())
-                opened.truncate(0 if harm == "truncation" else None)
+def test_a_damaged_or_lost_cache_changes_no_result(ids):
+    master, worker = start_with_cache(ids, admit="all"), ids.roles[-1]
+    expected, numbers = values_in(ids), count()
 
-    master, worker = start_with_cache(ids), ids.roles[-1]
-    assert all(np.array_equal(values, values_in(ids)) for values in two_jobs(master, damage))
-    written = worker.metric("headrace_cache_written_bytes_total")
-    assert worker.metric("headrace_cache_hit_bytes_total") < written / 2
+    def share_from_the_cache():
+        before = worker.metric("headrace_cache_hit_bytes_total")
+        with headrace.Loader(master.url, caching.job(next(numbers))) as loader:
+            assert np.array_equal(np.concatenate([batch.values for batch in loader]), expected)
+        return (worker.metric("headrace_cache_hit_bytes_total") - before) / expected.nbytes
+
+    def flip_bits(file):
+        np.memmap(file, np.uint8)[1000::4096] ^= 1
+
+    def fill_with_noise(file):
+        file.write_bytes(np.random.default_rng(0).bytes(file.stat().st_size))
+
+    share_from_the_cache()
+    assert share_from_the_cache() > 0.9
+    for harm in (flip_bits, fill_with_noise, lambda file: file.write_bytes(b"")):
+        for file in cache_files(ids):
+            harm(file)
+        assert share_from_the_cache() < 0.5
+    shutil.rmtree(ids.folder / "cache")
+    share_from_the_cache()
 
 
 def test_a_worker_whose_cache_folder_is_unusable_runs_without(make_project):

@@ -21,7 +21,7 @@ use crate::job::refused;
 use crate::known::KnownJob;
 use crate::load::{Load, Stage};
 use crate::metrics::Metrics;
-use crate::results::{Address, Results, Rows};
+use crate::results::{Address, Purpose, Results, Rows};
 use crate::{BoundJob, Budget, Charge, Depth, SplitResult, WorkerConfig, WorkerError};
 
 const JOBS_KEPT: NonZero<usize> = NonZero::new(64).unwrap();
@@ -108,7 +108,7 @@ impl Engine {
         self.result_under(None, spec, block, depth).await
     }
 
-    /// The same, with what the master knows of the block's other readers.
+    /// The same. A lease comes with a `demand`: what the master knows of the block's readers.
     pub(crate) async fn result_under(
         &self,
         demand: Option<Demand>,
@@ -122,6 +122,7 @@ impl Engine {
             revision: block.revision,
             depth,
         };
+        let purpose = demand.as_ref().map_or(Purpose::Fetch, |_| Purpose::Lease);
         let compute = async {
             let outcome = self.run(demand, spec, block, depth).await;
             match (&outcome, self.cache.get()) {
@@ -135,7 +136,7 @@ impl Engine {
                 _ => outcome,
             }
         };
-        self.results.get_or_compute(address, compute).await
+        self.results.get_or_compute(address, purpose, compute).await
     }
 
     /// Frees results that the engine's only reader has passed, so that their memory is reused warm.

@@ -1,8 +1,12 @@
 //! Splits' results, kept until their space is needed. Each is computed once however many ask at once.
+//!
+//! Readers move forward, so LRU would be wrong: a result that has just been fetched again is the
+//! least likely to be wanted. Fetched results go in the order of their first fetch, and before those
+//! that still await their reader, so that a quick job does not push out a slow one's.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use headrace_proto::v1::RowCounts;
@@ -16,6 +20,8 @@ use crate::WorkerError;
 
 /// What an entry costs besides its rows, so that empty results are bounded too.
 const ENTRY_BYTES: u64 = 4096;
+/// A result that nobody has fetched in this time has probably lost its reader.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// How much of a split to compute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -114,6 +120,14 @@ pub(crate) struct Address {
     pub depth: Depth,
 }
 
+/// Why a result is asked for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// For a reader that has yet to come.
+    Lease,
+    Fetch,
+}
+
 type Slot = Arc<OnceCell<Arc<SplitResult>>>;
 
 pub(crate) struct Results {
@@ -122,68 +136,182 @@ pub(crate) struct Results {
 }
 
 struct Held {
-    /// With the bytes counted for each.
-    entries: LruCache<Address, (Slot, u64)>,
+    awaiting: Queue,
+    fetched: Queue,
+}
+
+/// Entries are only ever peeked at, so they stay in the order in which they came.
+struct Queue {
+    entries: LruCache<Address, Entry>,
     bytes: u64,
+}
+
+struct Entry {
+    slot: Slot,
+    bytes: u64,
+    made: Instant,
 }
 
 impl Results {
     pub fn new(limit: u64) -> Self {
-        let held = Held {
+        let queue = || Queue {
             entries: LruCache::unbounded(),
             bytes: 0,
         };
+        let (awaiting, fetched) = (queue(), queue());
         Self {
             limit,
-            held: Mutex::new(held),
+            held: Mutex::new(Held { awaiting, fetched }),
         }
     }
 
     pub async fn get_or_compute(
         &self,
         key: Address,
+        purpose: Purpose,
         compute: impl Future<Output = Result<SplitResult, WorkerError>>,
     ) -> Result<Arc<SplitResult>, WorkerError> {
-        let cell = {
+        let slot = {
             let mut held = self.held.lock();
-            let cell = held
-                .entries
-                .get_or_insert(key.clone(), Default::default)
-                .0
-                .clone();
-            held.count(&key, ENTRY_BYTES, self.limit);
-            cell
+            let slot = held.slot_for(&key, purpose);
+            held.evict(&key, self.limit, Instant::now());
+            slot
         };
-        let result = cell
+        let result = slot
             .get_or_try_init(async || compute.await.map(Arc::new))
             .await?;
-        self.held.lock().count(&key, result.bytes(), self.limit);
+        let mut held = self.held.lock();
+        held.awaiting.count(&key, result.bytes());
+        held.fetched.count(&key, result.bytes());
+        held.evict(&key, self.limit, Instant::now());
         Ok(result.clone())
     }
 
     pub fn blocks(&self) -> BTreeSet<BlockId> {
         let held = self.held.lock();
-        held.entries.iter().map(|(key, _)| key.block).collect()
+        let entries = held.awaiting.entries.iter().chain(&held.fetched.entries);
+        entries.map(|(key, _)| key.block).collect()
     }
 
     pub fn discard(&self, is_spent: impl Fn(&Address) -> bool) {
-        let mut held = self.held.lock();
-        let spent = held.entries.iter().filter(|(key, _)| is_spent(key));
-        for key in spent.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-            held.bytes -= held.entries.pop(&key).map_or(0, |(_, bytes)| bytes);
+        let held = &mut *self.held.lock();
+        for queue in [&mut held.awaiting, &mut held.fetched] {
+            let keys = queue.entries.iter().map(|(key, _)| key);
+            for key in keys
+                .filter(|key| is_spent(key))
+                .cloned()
+                .collect::<Vec<_>>()
+            {
+                queue.remove(&key);
+            }
         }
     }
 }
 
 impl Held {
-    /// Counts an entry as at least `bytes`, then evicts others down to `limit`.
-    fn count(&mut self, key: &Address, bytes: u64, limit: u64) {
-        if let Some((_, counted)) = self.entries.get_mut(key) {
-            self.bytes += bytes.saturating_sub(*counted);
-            *counted = bytes.max(*counted);
+    fn slot_for(&mut self, key: &Address, purpose: Purpose) -> Slot {
+        let (from, to) = match purpose {
+            Purpose::Lease => (&mut self.fetched, &mut self.awaiting),
+            Purpose::Fetch => (&mut self.awaiting, &mut self.fetched),
+        };
+        if let Some(entry) = to.entries.peek(key) {
+            return entry.slot.clone();
         }
-        while self.bytes > limit && self.entries.len() > 1 {
-            self.bytes -= self.entries.pop_lru().map_or(0, |(_, (_, bytes))| bytes);
+        let known = from.remove(key).map(|entry| (entry.slot, entry.bytes));
+        let (slot, bytes) = known.unwrap_or_else(|| (Slot::default(), ENTRY_BYTES));
+        let entry = Entry {
+            slot: slot.clone(),
+            bytes,
+            made: Instant::now(),
+        };
+        to.entries.put(key.clone(), entry);
+        to.bytes += bytes;
+        slot
+    }
+
+    /// Evicts others than `kept`, down to `limit`.
+    fn evict(&mut self, kept: &Address, limit: u64, now: Instant) {
+        while self.awaiting.bytes + self.fetched.bytes > limit {
+            // A quarter is left for the ranks and jobs that trail the first to fetch.
+            let is_crowding = self.awaiting.bytes > limit / 4 * 3;
+            let is_stale = |entry: &Entry| now.saturating_duration_since(entry.made) > LONGEST_WAIT;
+            let (awaiting, fetched) = (
+                self.awaiting.oldest_but(kept),
+                self.fetched.oldest_but(kept),
+            );
+            let forsaken = awaiting.filter(|(_, entry)| is_crowding || is_stale(entry));
+            let Some((key, _)) = forsaken.or(fetched).or(awaiting) else {
+                return;
+            };
+            let key = key.clone();
+            self.awaiting.remove(&key);
+            self.fetched.remove(&key);
         }
+    }
+}
+
+impl Queue {
+    /// Counts an entry, if it is here, as `bytes`.
+    fn count(&mut self, key: &Address, bytes: u64) {
+        if let Some(entry) = self.entries.peek_mut(key) {
+            self.bytes = self.bytes - entry.bytes + bytes;
+            entry.bytes = bytes;
+        }
+    }
+
+    fn remove(&mut self, key: &Address) -> Option<Entry> {
+        let entry = self.entries.pop(key)?;
+        self.bytes -= entry.bytes;
+        Some(entry)
+    }
+
+    fn oldest_but(&self, kept: &Address) -> Option<(&Address, &Entry)> {
+        self.entries.iter().rev().find(|(key, _)| *key != kept)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether the block's result had to be computed.
+    async fn computes(results: &Results, block: u64, purpose: Purpose) -> bool {
+        let address = Address {
+            digest: Bytes::new(),
+            block: BlockId(block),
+            revision: 0,
+            depth: Depth::Tensors,
+        };
+        let mut computed = false;
+        let compute = async {
+            computed = true;
+            Ok(SplitResult::new(RowCounts::default(), Rows::None))
+        };
+        results
+            .get_or_compute(address, purpose, compute)
+            .await
+            .unwrap();
+        computed
+    }
+
+    #[tokio::test]
+    async fn a_reader_shares_results_from_as_far_behind_as_memory_reaches() {
+        let results = Results::new(10 * ENTRY_BYTES);
+        for block in 0..100 {
+            assert!(computes(&results, block, Purpose::Fetch).await);
+            assert!(!computes(&results, block.saturating_sub(9), Purpose::Fetch).await);
+        }
+        assert_eq!(results.blocks().len(), 10);
+    }
+
+    #[tokio::test]
+    async fn a_quick_job_does_not_push_out_what_a_slow_one_has_yet_to_fetch() {
+        let results = Results::new(10 * ENTRY_BYTES);
+        computes(&results, 1000, Purpose::Lease).await;
+        for block in 0..100 {
+            computes(&results, block, Purpose::Lease).await;
+            assert!(!computes(&results, block, Purpose::Fetch).await);
+        }
+        assert!(!computes(&results, 1000, Purpose::Fetch).await);
     }
 }

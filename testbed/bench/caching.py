@@ -20,7 +20,8 @@ BLOCKS = 300
 BLOCK_ROWS = 2048
 CACHE_SHARE = 0.2
 # So little that a job's reads stay within a few blocks of its trainer, as on a large table.
-MEMORY = "1MiB"
+WORKER_MEMORY = "8MiB"
+LOADER_MEMORY = "512KiB"
 # When each job starts, as a share of one pass.
 STARTS = {
     "Every 2% of a pass": [0.02 * job for job in range(6)],
@@ -41,7 +42,7 @@ def fill(project: Project, blocks: int) -> int:
 
 
 def config(**worker: Any) -> dict[str, Any]:
-    return {"table": {"name": "ids"}, "columns": COLUMNS, "worker": {"memory": MEMORY, **worker}}
+    return {"table": {"name": "ids"}, "columns": COLUMNS, "worker": {"memory": WORKER_MEMORY, **worker}}
 
 
 def job(number: int) -> dict[str, Any]:
@@ -56,7 +57,7 @@ def staggered(master: Role, starts: Sequence[int]) -> Iterator[tuple[int, Any]]:
         running: dict[int, Iterator[Any]] = {}
         for tick in count():
             for number in (n for n, start in enumerate(starts) if start == tick):
-                loader = headrace.Loader(master.url, job(number), memory=MEMORY)
+                loader = headrace.Loader(master.url, job(number), memory=LOADER_MEMORY)
                 running[number] = iter(stack.enter_context(loader))
             for number, batches in list(running.items()):
                 if (batch := next(batches, None)) is None:
@@ -71,9 +72,10 @@ def absorbed(folder: Path, cache: dict[str, str], starts: Sequence[int]) -> tupl
     """The bytes that came from the cache, and those written to it."""
     with Project(folder, config(cache=cache)) as project:
         master = project.start_readers(workers=1)
-        for _ in staggered(master, starts):
-            pass
+        rows = sum(len(batch) for _, batch in staggered(master, starts))
         worker = project.roles[-1]
+        if worker.metric("headrace_worker_rows_decoded_total") > 1.02 * rows:
+            raise SystemExit("Splits were computed twice, which would count as the cache's hits.")
         return (
             worker.metric("headrace_cache_hit_bytes_total"),
             worker.metric("headrace_cache_written_bytes_total"),

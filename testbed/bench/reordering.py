@@ -43,4 +43,6 @@ def measure(workload: Workload = WIDE) -> str:
         for store in GAPS
         for when, figures in (("before", before), ("after", after))
     ]
-    return markdown_table(["One pass", "Requests", "KiB a request", "MiB read", "MiB over-read"], rows)
+    return markdown_table(
+        ["One pass", "Requests", "KiB a request", "MiB read", "MiB over-read"], rows
+    )
