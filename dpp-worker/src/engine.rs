@@ -149,12 +149,11 @@ impl Engine {
             .get_or_insert(spec.digest.clone(), Arc::default)
             .clone();
         let bind = async || {
+            let _stay = self.load.enter(Stage::Reading);
             let bound = BoundJob::for_worker(spec, &self.table, &self.keys).await;
             bound.map(|bound| KnownJob::new(bound, &self.features))
         };
-        let job = cell.get_or_try_init(bind).await?;
-        job.record(&self.table, &self.keys).await;
-        Ok(job.clone())
+        cell.get_or_try_init(bind).await.cloned()
     }
 
     async fn run(
@@ -164,7 +163,35 @@ impl Engine {
         block: &Block,
         depth: Depth,
     ) -> Result<SplitResult, WorkerError> {
+        let began = Instant::now();
         let job = self.job(spec).await?;
+        let binding = began.elapsed();
+        let record = async {
+            let _stay = self.load.enter(Stage::Reading);
+            job.record(&self.table, &self.keys).await;
+        };
+        let produce = async {
+            (
+                self.produce(demand, &job, block, depth).await,
+                Instant::now(),
+            )
+        };
+        let ((), (result, produced)) = tokio::join!(record, produce);
+        let mut result = result?;
+        // Both wait for the store, but only at a job's start, so they do not set how far to read ahead.
+        let setting_up = binding + produced.elapsed();
+        result.effort.read += setting_up;
+        result.effort.whole += setting_up;
+        Ok(result)
+    }
+
+    async fn produce(
+        &self,
+        demand: Option<Demand>,
+        job: &Arc<KnownJob>,
+        block: &Block,
+        depth: Depth,
+    ) -> Result<SplitResult, WorkerError> {
         let times = self.table.event_time_column().zip(block.event_times);
         let may_match =
             times.is_none_or(|(column, (min, max))| job.bound.plan.may_match(column, min.0, max.0));
@@ -177,9 +204,9 @@ impl Engine {
         }
         let memory = self.reading.charge(job.bytes_to_read(block)).await;
         let began = Instant::now();
-        let fetched = self.read(demand, &job, block, depth).await?;
+        let fetched = self.read(demand, job, block, depth).await?;
         let read = began.elapsed();
-        let mut result = self.compute(&job, block, (fetched, memory), depth).await?;
+        let mut result = self.compute(job, block, (fetched, memory), depth).await?;
         (result.effort.read, result.effort.whole) = (read, began.elapsed());
         self.load.note_split(read, result.effort.compute);
         self.metrics.rows_decoded.inc_by(block.stored_rows().into());
