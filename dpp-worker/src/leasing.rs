@@ -14,6 +14,7 @@ use headrace_proto::v1::{
 use headrace_proto::{Link, cause_of, is_retryable};
 use headrace_table::storage::{Demand, LaterRead, ReaderId};
 use headrace_table::{ColumnId, TableError};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
@@ -24,6 +25,8 @@ use crate::{Engine, WorkerError};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
+/// Lets workers with more room take the splits on offer first.
+const CROWDED_PAUSE: Duration = Duration::from_millis(20);
 /// How long splits in hand may take to finish after `stop`.
 const DRAIN_LIMIT: Duration = Duration::from_secs(5);
 
@@ -37,6 +40,7 @@ pub async fn work_for(
 ) -> Result<(), WorkerError> {
     engine.open_cache().await;
     let hand = Hand {
+        asking: Semaphore::new(engine.threads),
         engine,
         master: MasterClient::new(master),
         id: uuid::Uuid::new_v4().to_string(),
@@ -64,6 +68,9 @@ struct Hand {
     master: MasterClient<Link>,
     id: String,
     address: String,
+    /// The master serves waiting requests in turn. With one for each idle slot, the worker that has
+    /// most slots would take most splits, and evict their results while others had room.
+    asking: Semaphore,
     stop: CancellationToken,
 }
 
@@ -75,6 +82,10 @@ impl Hand {
         loop {
             let lease = async {
                 let _ = slots.wait_for(|&slots| slot < slots).await;
+                if self.engine.results.is_crowded() {
+                    tokio::time::sleep(CROWDED_PAUSE).await;
+                }
+                let _turn = self.asking.acquire().await;
                 let worker = Some(self.info());
                 master.lease(LeaseRequest { worker }).await
             };

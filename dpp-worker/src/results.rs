@@ -187,6 +187,11 @@ impl Results {
         Ok(result.clone())
     }
 
+    /// Whether more awaits its readers here than the master plans for a worker to hold.
+    pub fn is_crowded(&self) -> bool {
+        self.held.lock().awaiting.bytes > self.limit / 8 * 5
+    }
+
     pub fn blocks(&self) -> BTreeSet<BlockId> {
         let held = self.held.lock();
         let entries = held.awaiting.entries.iter().chain(&held.fetched.entries);
