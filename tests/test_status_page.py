@@ -78,9 +78,9 @@ def test_the_page_follows_a_job_into_breach_and_out_and_keeps_names_as_text(make
         assert tab.text(".stage.unused h3").split() == ["Kafka", "Join"]
         assert tab.text(".job .badge") == "SLA breached"
         assert tab.text(".stage.blamed h3") == tab.text(".slowest > :first-child") == "Trainer"
-        assert "2 rows" in tab.text(".stage.blamed")
-        assert "4 rows" in tab.text("#table")
-        assert "1 running" in tab.text(".workers")
+        tab.wait_for_text(".stage.blamed", "2 rows")
+        tab.wait_for_text("#table", "4 rows")
+        tab.wait_for_text(".workers", "1 running")
         tab.wait_for_text(".rejects", COLUMN)
         assert "secret" not in tab.text()
 

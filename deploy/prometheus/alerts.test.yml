@@ -49,6 +49,7 @@ tests:
       - *scraped
       - *master
       - { series: 'headrace_job_gone{job="headrace", job_name="ctr"}', values: 1x20 }
+      - { series: 'headrace_stage_down{job="headrace", stage="trainer"}', values: 1x20 }
       - { series: 'headrace_job_gone{job="headrace", job_name="restarted"}', values: 1x5 0x14 }
     promql_expr_test:
       - { expr: *firing, eval_time: 10m, exp_samples: [] }

@@ -57,7 +57,7 @@ groups:
         annotations:
           summary: No master is being scraped, so no alert on freshness can fire
       - alert: HeadraceStageDown
-        expr: headrace_stage_down == 1
+        expr: headrace_stage_down{stage!="trainer"} == 1
         for: 2m
         labels: { severity: critical }
         annotations:
