@@ -61,8 +61,10 @@ def test_the_manifests_pass_strict_validation_which_catches_a_slip(cluster):
 
     accepted = apply(manifests)
     assert accepted.returncode == 0, accepted.stderr
-    assert "unknown field" in apply(manifests.replace("readinessProbe", "readynessProbe")).stderr
-    assert "PodSecurity" in apply(manifests.replace("Escalation: false", "Escalation: true")).stderr
+    misspelt = manifests.replace("readinessProbe", "readynessProbe", 1)
+    refused = apply(misspelt.replace("Escalation: false", "Escalation: true"))
+    assert "unknown field" in refused.stderr
+    assert "PodSecurity" in refused.stderr
 
 
 def test_services_budgets_and_the_autoscaler_select_the_role_of_their_name(cluster):
