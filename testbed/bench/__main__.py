@@ -3,15 +3,30 @@
 import argparse
 from collections.abc import Callable
 
-from testbed.bench import accelerator, importing, ingesting, joining, memory, report
+from testbed.bench import (
+    accelerator,
+    caching,
+    history,
+    importing,
+    ingesting,
+    joining,
+    latency,
+    master_load,
+    memory,
+    reordering,
+    report,
+    slow_store,
+)
 from testbed.bench.reading import TITLES, Reading
 from testbed.bench.workloads import WORKLOADS
 from testbed.process import unwind_on_sigterm
 
-SPEED_PARTS = ["in-process", "remote", "threads", "accelerator", "import", "ingest"]
+SPEED_PARTS = ["in-process", "remote", "threads", "accelerator", "import", "ingest", "latency"]
+SCALE_PARTS = ["history", "master-load", "slow-store", "reordering", "caching"]
+DEFAULT_PARTS = SPEED_PARTS + SCALE_PARTS
 # Each of these sends ten million events, so they run only when named.
 MEMORY_PARTS = ["memory", "join"]
-PARTS = SPEED_PARTS + MEMORY_PARTS
+PARTS = DEFAULT_PARTS + MEMORY_PARTS
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -19,12 +34,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "parts",
         nargs="*",
-        help=f"by default {', '.join(SPEED_PARTS)}; also {', '.join(MEMORY_PARTS)}",
+        help=f"by default {', '.join(DEFAULT_PARTS)}; also {', '.join(MEMORY_PARTS)}",
     )
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--contenders", nargs="+", choices=TITLES, default=list(TITLES))
     parser.add_argument("--passes", type=int, default=3, help="timed passes; the best counts")
-    parser.add_argument("--update-docs", action="store_true", help="rewrite docs/performance.md")
+    parser.add_argument("--update-docs", action="store_true", help="rewrite the tables in docs/")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"no part is named {', '.join(unknown)}: choose from {', '.join(PARTS)}")
@@ -46,10 +61,16 @@ def main() -> None:
         "accelerator": accelerator.measure,
         "import": lambda: importing.measure(arguments.passes),
         "ingest": ingesting.measure,
+        "latency": latency.measure,
+        "history": history.measure,
+        "master-load": master_load.measure,
+        "slow-store": slow_store.measure,
+        "reordering": reordering.measure,
+        "caching": caching.measure,
         "memory": memory.measure,
         "join": joining.measure,
     }
-    for part in ["machine", *(arguments.parts or SPEED_PARTS)]:
+    for part in ["machine", *(arguments.parts or DEFAULT_PARTS)]:
         text = measures[part]()
         print(f"\n## {part}\n\n{text}\n", flush=True)
         if arguments.update_docs:
