@@ -197,6 +197,20 @@ def test_a_lost_read_is_tried_again_long_before_its_timeout(on_s3, proxy, monkey
     assert proxy.injected[Fault.SILENT] == 1
 
 
+def test_one_thread_reads_many_blocks_ahead_of_a_slow_store(on_s3, proxy):
+    table = on_s3()
+    project = table.project
+    project.run("import", *(project.write(f"{n}.json", json.dumps(rows([n]))) for n in range(20)))
+    master = project.start("master")
+    options = ["--master", master.url, "--io-trace", "trace.jsonl"]
+    project.start("worker", *options, env={"HEADRACE__WORKER__THREADS": "1"})
+    proxy.delay = 0.15
+    with headrace.Loader(master.url, JOB) as loader:
+        assert read(loader) == list(range(20))
+    report = json.loads(project.run("io-report", "trace.jsonl", "--json").stdout)
+    assert max(stretch["max_queue_depth"] for stretch in report["timeline"]) >= 8
+
+
 def test_a_store_that_cannot_be_used_says_why(make_project, minio, proxy, monkeypatch):
     def refusal(store):
         result = make_project(config_for(store), init=False).run("init", check=False)

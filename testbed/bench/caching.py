@@ -42,7 +42,11 @@ def fill(project: Project, blocks: int) -> int:
 
 
 def config(**worker: Any) -> dict[str, Any]:
-    return {"table": {"name": "ids"}, "columns": COLUMNS, "worker": {"memory": WORKER_MEMORY, **worker}}
+    return {
+        "table": {"name": "ids"},
+        "columns": COLUMNS,
+        "worker": {"memory": WORKER_MEMORY, **worker},
+    }
 
 
 def job(number: int) -> dict[str, Any]:

@@ -48,7 +48,7 @@ def prepare(folder: Path, workload: Workload, copies: int) -> None:
 def seconds_a_pass(
     folder: Path, workload: Workload, store: str, env: Mapping[str, str], core: int
 ) -> float:
-    """From asking for the first batch to having the last. Each worker is new, and knows no footer."""
+    """From the first batch to the last. Each worker is new, and knows no footer."""
     config = workload.config()
     config["table"] |= {"store": store}
     times = []
@@ -58,8 +58,10 @@ def seconds_a_pass(
             with on_core(core):
                 worker = project.start("worker", "--master", master.url, env=env)
             with headrace.Loader(master.url, workload.job(salt)) as loader:
+                batches = iter(loader)
+                next(batches)
                 began = time.perf_counter()
-                for _ in loader:
+                for _ in batches:
                     pass
                 times.append(time.perf_counter() - began)
             worker.stop()
