@@ -1,7 +1,6 @@
 //! The object store, with errors that name the path. A write is durable when it returns.
 
 use std::ops::Range;
-use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -83,14 +82,15 @@ impl Environment {
                 Bytes::len,
             )
         };
-        let mut first = pin!(attempt());
-        if self.bucket.is_none() {
-            return first.await;
-        }
-        match tokio::time::timeout(SECOND_TRY_AFTER, &mut first).await {
-            Ok(reply) => reply,
-            Err(_) => tokio::select! { reply = first => reply, reply = attempt() => reply },
-        }
+        let Some(bucket) = &self.bucket else {
+            return attempt().await;
+        };
+        let second = async {
+            tokio::time::sleep(SECOND_TRY_AFTER).await;
+            let _turn = bucket.second_tries.acquire().await;
+            attempt().await
+        };
+        tokio::select! { reply = attempt() => reply, reply = second => reply }
     }
 
     pub(crate) async fn put(&self, path: &str, payload: impl Into<PutPayload>) -> Result<()> {

@@ -11,7 +11,7 @@ use object_store::{
     Attribute, Attributes, BackoffConfig, Error, GetOptions, ObjectStore, PutMode, PutOptions,
     RetryConfig,
 };
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 
 use crate::{Result, TableError};
 
@@ -26,6 +26,7 @@ const RETRIES: RetryConfig = RetryConfig {
     max_retries: 6,
     retry_timeout: Duration::from_secs(45),
 };
+const SECOND_TRIES_AT_ONCE: usize = 2;
 const CREATE_ATTEMPTS: u32 = 4;
 const CREATE_PAUSE: Duration = Duration::from_millis(50);
 /// Metadata that tells a writer its own object from another's.
@@ -36,6 +37,8 @@ pub(crate) struct Bucket {
     /// `s3://bucket/prefix`, with no slash at the end.
     pub url: String,
     pub store: Arc<dyn ObjectStore>,
+    /// Few, because on a saturated link every read is slow, and repeating them all would halve it.
+    pub second_tries: Semaphore,
     refuses_second_write: OnceCell<bool>,
 }
 
@@ -97,6 +100,7 @@ impl Bucket {
         Ok(Self {
             url: url.trim_end_matches('/').to_owned(),
             store: Arc::new(PrefixStore::new(client, prefix)),
+            second_tries: Semaphore::new(SECOND_TRIES_AT_ONCE),
             refuses_second_write: OnceCell::new(),
         })
     }
