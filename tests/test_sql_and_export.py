@@ -41,6 +41,7 @@ def test_sql_finds_the_table_under_its_name(table):
     assert row["items"] == [5, 5] and row["_accept_time"].endswith("+00:00")
     assert "_producer" in table.project.run("sql", f"DESCRIBE {QUOTED}").stdout
     assert "1770" in table.project.run("sql", total).stdout
+    assert "named 'a'" in refusal(table, "sql", "--json", "SELECT 1 AS a, 2 AS a")
     assert "nothing" in refusal(table, "sql", f"SELECT nothing FROM {QUOTED}")
 
 
@@ -75,6 +76,8 @@ def test_export_writes_a_range_as_plain_parquet(table):
     assert report == {"rows": 29, "files": 3, "start": 5, "end": 35}
     expected = [{"_position": row["id"], **row} for row in rows(range(5, 35)) if row["id"] != 12]
     assert pq.read_table(project.folder / "out").to_pylist() == expected
+
+    assert (project.folder / "out").stat().st_mode & 0o777 == 0o700
 
     since = table.commits()[2]["time"]
     assert (

@@ -4,6 +4,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -16,6 +17,7 @@ use indicatif::ProgressBar;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::properties::WriterProperties;
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::scan::{self, Scan};
 use crate::config::Config;
@@ -58,10 +60,14 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     let positions = scan::positions(&table, args.start, args.end).await?;
     let mut scan = Scan::start(&table, &reader, positions.clone()).await?;
 
+    // Returning, rather than dying of a signal, deletes the rows written so far.
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     let cannot_write = || format!("cannot write {shown}");
     let target = std::path::absolute(&args.folder).with_context(cannot_write)?;
     let unfinished = tempfile::Builder::new()
         .prefix(".headrace-export-")
+        .permissions(fs::Permissions::from_mode(0o700))
         .tempdir_in(target.parent().unwrap_or(&target))
         .with_context(cannot_write)?;
     let mut parts = Parts::new(unfinished.path(), arrow_schema, args.file_size);
@@ -74,10 +80,10 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
         }
         parts.close_file().with_context(cannot_write)
     };
-    // Returning, rather than dying of the signal, deletes the rows written so far.
     tokio::select! {
         biased;
-        _ = tokio::signal::ctrl_c() => anyhow::bail!("interrupted; nothing was exported"),
+        _ = interrupt.recv() => anyhow::bail!("interrupted; nothing was exported"),
+        _ = terminate.recv() => anyhow::bail!("terminated; nothing was exported"),
         copied = copy => copied?,
     }
     fs::rename(unfinished.path(), &target).with_context(cannot_write)?;

@@ -11,7 +11,7 @@ import duckdb
 import pyarrow as pa
 
 from headrace._dataset import dataset
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, InvalidError
 
 ROWS_SHOWN = 100
 
@@ -31,11 +31,16 @@ def main(config: str, name: str, query: str, commit: str, output: str) -> None:
             _print_json(pa.RecordBatchReader.from_stream(result))
         else:
             result.show(max_rows=ROWS_SHOWN)
-    except (HeadraceError, duckdb.Error, pa.ArrowException, OSError) as error:
+    except (HeadraceError, duckdb.Error, pa.ArrowException, OSError, OverflowError) as error:
         sys.exit(f"error: {error}")
 
 
 def _print_json(batches: pa.RecordBatchReader) -> None:
+    names = batches.schema.names
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InvalidError(
+            f"JSON cannot hold two columns named {repeated[0]!r}; rename one with AS"
+        )
     before = "["
     for batch in batches:
         for row in batch.to_pylist():
