@@ -68,18 +68,28 @@ def build_sharded(
     return model, torch.optim.Adam(dense, lr=0.005)
 
 
-def holdout_job(job: dict[str, Any], last_position: int) -> dict[str, Any]:
-    return {
+def read_holdout(
+    source: str, job: dict[str, Any], last_position: int, device: torch.device
+) -> list[TorchRecBatch]:
+    holdout = {
         **{key: job[key] for key in job.keys() - {"shuffle_seed", "downsample", "freshness_sla"}},
         "name": f"{job.get('name', 'job')}-holdout",
         "split": {**job["split"], "part": "holdout"},
         "follow": False,
-        "start": max(0, last_position + 1 - EVALUATION_SPAN),
         "end": last_position + 1,
     }
 
+    def read_from(start: int | str) -> list[TorchRecBatch]:
+        with headrace.Loader(source, {**holdout, "start": start}) as loader:
+            return list(Dataset(loader, device=device))
 
-def evaluate(model: torch.nn.Module, holdout: Dataset) -> str:
+    try:
+        return read_from(max(0, last_position + 1 - EVALUATION_SPAN))
+    except headrace.ExpiredError:
+        return read_from("earliest")  # retention has left less than the span
+
+
+def evaluate(model: torch.nn.Module, holdout: list[TorchRecBatch]) -> str:
     model.eval()
     with torch.no_grad():
         scored = [(model(batch)[1].cpu(), batch.labels.cpu()) for batch in holdout]
@@ -108,8 +118,7 @@ def retrain(arguments: argparse.Namespace, device: torch.device) -> None:
             return
         # The pipeline rewires the model for its prefetching, and does so again at its next step.
         pipeline.detach()
-        with headrace.Loader(arguments.source, holdout_job(job, saved.position)) as holdout:
-            result = evaluate(model, Dataset(holdout, device=device))
+        result = evaluate(model, read_holdout(arguments.source, job, saved.position, device))
         say(f"checkpoint {saved.number}  step {saved.steps}  row {saved.position}  {result}")
 
     with headrace.Loader(arguments.source, job, idle_after=arguments.idle_after) as loader:

@@ -14,7 +14,7 @@ from numbered_table import CONFIG, NumberedTable
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
 import headrace
-from examples.retrain_dlrm import JOB_DEFAULTS, Ranker
+from examples.retrain_dlrm import JOB_DEFAULTS, Ranker, read_holdout
 from headrace.torch import list_checkpoints, load_model
 from testbed.checkout import EXAMPLES, ROOT
 from testbed.process import Process, free_port, wait_for
@@ -136,6 +136,20 @@ def test_the_example_survives_kills_changes_world_size_and_follows_the_head(make
         unsharded = Ranker(features)
     load_model(killed, unsharded)
     torch.testing.assert_close(dict(unsharded.state_dict()), after["model"], rtol=0, atol=0)
+
+
+def test_the_example_takes_its_holdout_from_the_rows_that_retention_has_left(make_project):
+    table = NumberedTable(make_project(CONFIG)).add(200, 200)
+    job = JOB_DEFAULTS | {"labels": [{"columns": ["label"]}], "sparse": [{"columns": ["id"]}]}
+
+    def holdout():
+        batches = read_holdout(str(table.config), job, 349, torch.device("cpu"))
+        return [position for batch in batches for position in batch.positions.tolist()]
+
+    before = holdout()
+    assert before[0] < 200 <= before[-1] < 350
+    table.project.run("upkeep", env={"HEADRACE__UPKEEP__RETAIN_SIZE": "1B"})
+    assert holdout() == [position for position in before if position >= 200]
 
 
 def test_ranks_save_together_or_fail_together(make_project, tmp_path):
