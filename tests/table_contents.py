@@ -2,8 +2,9 @@
 
 import json
 
-from table_rows import read_table
+import pyarrow as pa
 
+import headrace
 from testbed.process import wait_for
 
 
@@ -14,6 +15,18 @@ def lines(rows):
 def send_ids(node, ids, **fields):
     reply = node.post("/v1/events", lines({"id": id, **fields} for id in ids))
     assert reply["rejected"] == []
+
+
+def read_table(project, columns=("*",)):
+    """The columns in position order, or None if the table has no rows."""
+    job = {"name": "read-back", "batch_size": 65_536, "passthrough": list(columns)}
+    with headrace.Loader(project.config, job) as loader:
+        batches = [batch.passthrough for batch in loader]
+    return pa.Table.from_batches(batches) if batches else None
+
+
+def read_tuples(project, columns=("*",)):
+    return [tuple(row.values()) for row in read_rows(project, *columns)]
 
 
 def read_rows(project, *columns):

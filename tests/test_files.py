@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from table_rows import read_rows, read_table
+from table_contents import read_table, read_tuples
 
 from testbed.checkout import BINARY
 from testbed.process import free_port, wait_for
@@ -53,7 +53,7 @@ def test_the_format_is_told_from_the_content(make_project):
     project = make_project(CONFIG)
     files = [project.write(f"{n}.parquet.gz", form) for n, form in enumerate(forms)]
     project.run("import", "--again", *files)
-    assert read_rows(project) == ROWS * len(forms)
+    assert read_tuples(project) == ROWS * len(forms)
 
 
 def test_a_file_is_known_by_its_content_whatever_its_name_or_way_in(make_project):
@@ -63,7 +63,7 @@ def test_a_file_is_known_by_its_content_whatever_its_name_or_way_in(make_project
         result = summary(project, "import", again, stdin=CSV.decode())
         assert (result["added"], result["already_there"]) == (0, 2)
     assert summary(project, "import", "a.csv", "--again")["added"] == 2
-    assert read_rows(project, ["n", "_producer"]) == [(1, "a.csv"), (2, "a.csv")] * 2
+    assert read_tuples(project, ["n", "_producer"]) == [(1, "a.csv"), (2, "a.csv")] * 2
 
 
 def test_standard_input_may_be_long_or_parquet(make_project):
@@ -82,7 +82,7 @@ def test_a_folder_is_read_in_natural_order_without_its_markers(make_project):
     project.write("logs/_SUCCESS", "done")
     project.write("logs/day_2/.part-0.crc", b"\x00\x01")
     project.run("import", "logs")
-    assert read_rows(project, ["n"]) == [(0,), (1,), (2,)]
+    assert read_tuples(project, ["n"]) == [(0,), (1,), (2,)]
 
 
 def test_the_flags_describe_what_cannot_be_detected(make_project):
@@ -93,7 +93,7 @@ def test_the_flags_describe_what_cannot_be_detected(make_project):
     project.run(
         "import", path, *flags.split(), "--decimal-mark", "comma", "--encoding", "shift_jis"
     )
-    [(day, tags, price)] = read_rows(project)
+    [(day, tags, price)] = read_tuples(project)
     assert (day.isoformat(), tags, price) == ("2024-02-01T00:00:00+00:00", ["ア", "b"], 1.234)
 
 
@@ -127,7 +127,7 @@ def test_a_file_that_cannot_be_read_adds_nothing_and_stops_the_run(make_project,
     )
     assert result.returncode == 1
     assert "bad: " in result.stderr and cause in result.stderr
-    assert read_rows(project) == ROWS
+    assert read_tuples(project) == ROWS
 
 
 def test_a_parquet_dictionary_is_not_expanded_all_at_once(make_project):
@@ -175,7 +175,7 @@ def test_send_needs_only_an_address_and_shares_its_claims_with_import(make_proje
     assert summary(project, "import", path)["already_there"] == 2
     elsewhere.run("send", path, "--to", service.url, "--again")
     service.wait_for_rows(4)
-    assert read_rows(project) == ROWS * 2
+    assert read_tuples(project) == ROWS * 2
 
 
 def test_sends_racing_an_import_add_each_row_once(make_project):
@@ -187,7 +187,7 @@ def test_sends_racing_an_import_add_each_row_once(make_project):
         list(pool.map(lambda command: project.run(*command), commands))
     # Once this row is in, the compactor has dealt with all that came before it.
     service.post("/v1/events", '{"n": -1}')
-    wait_for(lambda: (-1,) in read_rows(project, ["n"])[-1:], "the last row")
+    wait_for(lambda: (-1,) in read_tuples(project, ["n"])[-1:], "the last row")
     assert read_table(project, ["n"])["n"].to_pylist() == [*range(600_000), -1]
 
 
@@ -225,7 +225,7 @@ def test_with_a_join_send_takes_outcomes_and_import_takes_joined_rows(make_proje
     )
     project.run("send", project.write("events.csv", CSV), "--to", service.url)
     service.wait_for_rows(3)
-    assert sorted(read_rows(project)) == [(0, "old", 1), (1, "007", 1), (2, "623049e6", 0)]
+    assert sorted(read_tuples(project)) == [(0, "old", 1), (1, "007", 1), (2, "623049e6", 0)]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from table_rows import read_table
+from table_contents import read_table
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 

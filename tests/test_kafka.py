@@ -7,9 +7,9 @@ from urllib.error import HTTPError
 import pytest
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, NewTopic
-from self_signed import make_certificate
 from table_contents import lines, send_ids, wait_for_ids
 
+from testbed.authority import Authority
 from testbed.kafka import running_broker
 from testbed.process import wait_for
 
@@ -105,7 +105,8 @@ def test_two_nodes_and_two_compactors_keep_each_request_once(make_project, kafka
 @pytest.fixture
 def locked_broker(tmp_path):
     """A broker of the test's own that demands TLS and a password, and the options to reach it."""
-    certificate, keystore = make_certificate(tmp_path)
+    authority, keystore = Authority(tmp_path), tmp_path / "server.pem"
+    authority.issue(keystore, keystore, "127.0.0.1")
     login = 'username="me" password="hunter2" user_me="hunter2"'
     settings = {
         "listener.security.protocol.map": "PLAINTEXT:SASL_SSL,CONTROLLER:PLAINTEXT",
@@ -118,11 +119,11 @@ def locked_broker(tmp_path):
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": keystore,
         "ssl.truststore.type": "PEM",
-        "ssl.truststore.location": certificate,
+        "ssl.truststore.location": authority.ca_file,
     }
     options = {
         "security.protocol": "SASL_SSL",
-        "ssl.ca.location": str(certificate),
+        "ssl.ca.location": str(authority.ca_file),
         "sasl": {"mechanism": "PLAIN", "username": "me", "password": "hunter2"},
     }
     with running_broker(settings) as broker:

@@ -16,9 +16,9 @@ import fastavro
 import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
-from self_signed import make_certificate
 from table_contents import lines, send_ids, wait_for_ids, wait_for_rows
 
+from testbed.authority import Authority
 from testbed.process import wait_for
 
 
@@ -190,8 +190,9 @@ class Registry(BaseHTTPRequestHandler):
 def registry(tmp_path):
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     with ThreadingHTTPServer(("127.0.0.1", 0), Registry) as server:
-        server.certificate, with_key = make_certificate(tmp_path)
-        tls.load_cert_chain(with_key)
+        server.authority = Authority(tmp_path)
+        server.authority.issue(tmp_path / "tls.crt", tmp_path / "tls.key", "127.0.0.1")
+        tls.load_cert_chain(tmp_path / "tls.crt", tmp_path / "tls.key")
         server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.up = threading.Event()
         threading.Thread(target=server.serve_forever).start()
@@ -220,7 +221,7 @@ def test_avro_waits_for_its_registry_and_rejects_only_bad_records(
     columns = {"id": "int64", "text": "string", "at": "timestamp", "scores": "list<float64>"}
     columns |= {"price": "float64", "user.age": "int32"}
     project = make_project(config(kafka_section, source, columns=columns))
-    compactor = project.start("compact", env={"SSL_CERT_FILE": str(registry.certificate)})
+    compactor = project.start("compact", env={"SSL_CERT_FILE": str(registry.authority.ca_file)})
     wait_for(lambda: "waiting for the schema registry" in compactor.output(), "a warning")
 
     registry.up.set()

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from table_rows import read_table
+from table_contents import read_table
 
 from testbed.checkout import BINARY
 from testbed.network import Network

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from table_rows import read_rows
+from table_contents import read_tuples
 
 from testbed.process import wait_for
 
@@ -61,7 +61,7 @@ def test_a_files_bad_rows_are_reported_kept_and_replayed_once(make_project, comm
 
     assert "added 0 rows" in project.run(*load).stdout
     assert rejects(project) == []
-    assert [n for n, _ in read_rows(project)] == [1, 4, 3_000_000_000, 2]
+    assert [n for n, _ in read_tuples(project)] == [1, 4, 3_000_000_000, 2]
 
 
 def test_a_requests_bad_rows_are_kept_once_under_their_producer(make_project):
@@ -79,7 +79,7 @@ def test_a_requests_bad_rows_are_kept_once_under_their_producer(make_project):
         1,
         0,
     )
-    assert read_rows(project, ["n", "_producer"]) == [(1, "web-1"), (2, "web-1")]
+    assert read_tuples(project, ["n", "_producer"]) == [(1, "web-1"), (2, "web-1")]
     assert "discarded 1 row" in project.run("rejects", "--discard").stdout
     assert "no rejects" in project.run("rejects").stdout
 
@@ -89,7 +89,7 @@ def test_a_flag_settles_an_ambiguous_date(make_project):
     result = project.run("import", project.write("days.csv", "day\n01/02/2024\n"), check=False)
     assert "--time-format" in result.stderr
     assert replay(project, "--time-format", "%m/%d/%Y") == (1, 0)
-    assert read_rows(project)[0][0].date().isoformat() == "2024-01-02"
+    assert read_tuples(project)[0][0].date().isoformat() == "2024-01-02"
 
 
 def test_with_a_join_a_replay_goes_through_it(make_project):
@@ -105,7 +105,7 @@ def test_with_a_join_a_replay_goes_through_it(make_project):
         0,
     )
     service.wait_for_rows(1)
-    assert read_rows(project) == [(1, "a", 1)]
+    assert read_tuples(project) == [(1, "a", 1)]
     assert rejects(project) == []
 
 
@@ -132,7 +132,7 @@ def test_rejects_are_deleted_at_their_retention(make_project):
     project.write("log.csv", CSV)
     project.run("import", "log.csv", check=False)
     node = project.start("ingest")
-    wait_for(lambda: len(read_rows(project)) == 2, "the good rows")
+    wait_for(lambda: len(read_tuples(project)) == 2, "the good rows")
     assert node.stop() == 0 and len(rejects(project)) == 2
 
     project.write("headrace.toml", {**CONFIG, "ingest": {"reject_retention": "1s"}})
