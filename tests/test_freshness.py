@@ -140,6 +140,7 @@ def test_lag_counts_prefetched_rows_but_not_too_few_for_a_step(make_project):
         delays = "headrace_job_accept_to_trainer_seconds"
         wait_for(lambda: service.metric(f"{delays}_count") == 2, "both steps' delays")
         assert service.metric(f"{delays}_sum") > 0.1
+        assert f'{delays}_bucket{{le="+Inf",job_name="numbered"}} 2' in service.get("/metrics")
 
 
 def test_rows_that_came_late_count_from_when_they_were_accepted(make_project, kafka_section):
