@@ -16,12 +16,13 @@ use std::time::{Duration, Instant};
 use headrace_proto::v1::master_client::MasterClient;
 use headrace_proto::v1::report_request::Outcome;
 use headrace_proto::v1::*;
-use headrace_proto::{Credentials, Link};
+use headrace_proto::{Credentials, Link, is_retryable};
 use headrace_table::{BlockId, MAX_BLOCK_BYTES, MAX_BLOCK_ROWS, Progress, Table, TableConfig};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
+use tonic::{Response, Status};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -31,6 +32,7 @@ const FILES_PER_COMMIT: u64 = 32;
 const SLOTS: u32 = 2;
 const RESULT_BYTES: u64 = 8 << 20;
 const HEARTBEAT: Duration = Duration::from_secs(1);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 const PROGRESS: Duration = Duration::from_millis(500);
 
 #[tokio::main]
@@ -83,9 +85,15 @@ async fn fill(config: &Path, blocks: u64) -> Result {
 
 async fn run(url: &str, workers: u32, split: Duration, jobs: u32, ranks: u32) -> Result {
     let credentials = Credentials::default();
-    let connect = || credentials.link(url).map(MasterClient::new);
-    let attached = connect()?.attach(AttachRequest::default()).await?;
-    let table_id = attached.into_inner().table_id;
+    // One at a time, so as not to overflow the listener's queue, and all before the load begins.
+    let (mut connections, mut table_id) = (Vec::new(), String::new());
+    for _ in 0..workers + jobs * ranks {
+        let mut master = MasterClient::new(credentials.link(url)?);
+        let attached = master.attach(AttachRequest::default()).await?;
+        table_id = attached.into_inner().table_id;
+        connections.push(master);
+    }
+    let mut connect = || connections.pop().expect("there is one for each");
     let mut crowd = JoinSet::new();
     for number in 0..workers {
         let info = WorkerInfo {
@@ -97,16 +105,18 @@ async fn run(url: &str, workers: u32, split: Duration, jobs: u32, ranks: u32) ->
             table_id: table_id.clone(),
             ..WorkerInfo::default()
         };
-        let mut master = connect()?;
-        // One connection at a time, so as not to overflow the listener's queue.
-        heartbeat(&mut master, &info).await?;
+        let mut master = connect();
         for _ in 0..SLOTS {
             crowd.spawn(take_splits(master.clone(), info.clone(), split));
         }
         crowd.spawn(async move {
+            let request = HeartbeatRequest {
+                worker: Some(info),
+                leaving: false,
+            };
             loop {
                 sleep(HEARTBEAT).await;
-                heartbeat(&mut master, &info).await?;
+                answer(master.heartbeat(request.clone()).await).await?;
             }
         });
     }
@@ -124,8 +134,7 @@ async fn run(url: &str, workers: u32, split: Duration, jobs: u32, ranks: u32) ->
             world_size: ranks,
             reader_id: uuid::Uuid::new_v4().to_string(),
         };
-        let (mut master, planned_to) = (connect()?, Arc::new(AtomicU64::new(0)));
-        master.attach(AttachRequest::default()).await?;
+        let (master, planned_to) = (connect(), Arc::new(AtomicU64::new(0)));
         let reporting = report_progress(master.clone(), member.clone(), planned_to.clone());
         crowd.spawn(reporting);
         crowd.spawn(follow_plan(master, member, spec, planned_to));
@@ -133,13 +142,15 @@ async fn run(url: &str, workers: u32, split: Duration, jobs: u32, ranks: u32) ->
     crowd.join_next().await.ok_or("nobody is in the crowd")??
 }
 
-async fn heartbeat(master: &mut MasterClient<Link>, info: &WorkerInfo) -> Result {
-    let request = HeartbeatRequest {
-        worker: Some(info.clone()),
-        leaving: false,
-    };
-    master.heartbeat(request).await?;
-    Ok(())
+/// A broken connection counts as an empty answer, so that the caller asks again as real ones do.
+async fn answer<T: Default>(reply: std::result::Result<Response<T>, Status>) -> Result<T> {
+    match reply {
+        Err(status) if is_retryable(&status) => {
+            sleep(RECONNECT_PAUSE).await;
+            Ok(T::default())
+        }
+        reply => Ok(reply?.into_inner()),
+    }
 }
 
 async fn take_splits(mut master: MasterClient<Link>, info: WorkerInfo, usual: Duration) -> Result {
@@ -149,8 +160,8 @@ async fn take_splits(mut master: MasterClient<Link>, info: WorkerInfo, usual: Du
     }
     loop {
         let worker = Some(info.clone());
-        let lease = master.lease(LeaseRequest { worker }).await?;
-        let Some(split) = lease.into_inner().split else {
+        let lease = answer(master.lease(LeaseRequest { worker }).await).await?;
+        let Some(split) = lease.split else {
             continue;
         };
         let took = usual.mul_f64(rand::random_range(0.75..1.25));
@@ -168,7 +179,7 @@ async fn take_splits(mut master: MasterClient<Link>, info: WorkerInfo, usual: Du
             result_bytes: RESULT_BYTES,
             ..ReportRequest::default()
         };
-        master.report(report).await?;
+        answer(master.report(report).await).await?;
     }
 }
 
@@ -186,7 +197,7 @@ async fn follow_plan(
         ..PlanRequest::default()
     };
     loop {
-        let reply = master.plan(request.clone()).await?.into_inner();
+        let reply = answer(master.plan(request.clone()).await).await?;
         if reply.complete_through.is_some() {
             return Err("the ranks have read the whole table; fill it with more blocks".into());
         }
@@ -218,7 +229,7 @@ async fn report_progress(
             delays: vec![Delay::default(); 16],
             ..ProgressRequest::default()
         };
-        master.progress(request).await?;
+        answer(master.progress(request).await).await?;
         sleep(PROGRESS).await;
     }
 }
