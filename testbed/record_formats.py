@@ -37,6 +37,10 @@ price = "float32"
 country = "string"
 history = "list<int64>"
 
+[upkeep]
+keep_commits = 2
+delete_after = "0s"
+
 [ingest]
 reject_retention = "100years"
 
@@ -78,6 +82,7 @@ WEIGHT = 0.5
 IN_KAFKA = range(60, 65)
 IN_SPOOL = range(65, 70)
 PRODUCER = {"Headrace-Producer": "web-1", "Headrace-Sequence": "0"}
+WITH_TOKENS = {"HEADRACE__SERVER__TOKENS": "tokens.toml"}
 
 
 def event(id: int) -> dict[str, Any]:
@@ -104,7 +109,7 @@ def contents(batch: headrace.Batch) -> dict[str, Any]:
 
 
 def write_table(project: Project) -> None:
-    """Imports, rejects, merges, erases and fits, so that each leaves its kind of record."""
+    """Imports, rejects, merges, erases, trims and fits, so that each leaves its kind of record."""
     project.run("init")
     for number, ids in enumerate(IMPORTED):
         rows = lines({**event(id), "click": clicked(id)} for id in ids)
@@ -113,7 +118,13 @@ def write_table(project: Project) -> None:
             project.run("upkeep")
     project.run("import", project.write("bad.jsonl", '{"id": "unknown"}\n').name, check=False)
     project.run("erase", "--where", f"id = {ERASED}")
+    project.run("upkeep")
     project.run("fit", project.write("job.toml", JOB).name)
+
+
+def add_token(project: Project) -> None:
+    added = project.run("tokens", "add", "reader", "--role", "observe", env=WITH_TOKENS)
+    project.write("public-test-token", added.stdout)
 
 
 def make_checkpointer(
@@ -178,6 +189,7 @@ def main() -> None:
     target = FORMATS / parser.parse_args().name
     with tempfile.TemporaryDirectory() as folder, Project(Path(folder), CONFIG) as project:
         write_table(project)
+        add_token(project)
         train(project)
         leave_events_on_their_way(project)
         unwanted = shutil.ignore_patterns("ingest-*.log", "LOG", "LOG.old.*", "bad.jsonl")

@@ -77,6 +77,14 @@ def test_marks_rejects_and_imported_files_are_remembered(project):
     assert "added 0 rows" in project.run("import", "rows-0.jsonl").stdout
 
 
+def test_a_token_still_opens_its_routes(project):
+    master = project.start("master", env=recorded.WITH_TOKENS)
+    token = (project.folder / "public-test-token").read_text().strip()
+    status = ["status", "--at", master.url]
+    assert "clicks" in project.run(*status, env={"HEADRACE_TOKEN": token}).stdout
+    assert project.run(*status, check=False).returncode != 0
+
+
 def test_events_in_kafka_and_in_the_spool_reach_the_table_once(project, kafka_section):
     refill_topic(project, kafka_section)
     service = project.serve()
