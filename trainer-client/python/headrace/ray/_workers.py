@@ -86,7 +86,7 @@ class Workers:
         self._bounds = (min_workers, max_workers)
         self._workers: list[_Worker] = []
         # The master lists a lost worker for a few seconds more.
-        self._own_addresses: deque[str] = deque(maxlen=4 * max_workers)
+        self._former_addresses: deque[str] = deque(maxlen=4 * max_workers)
         self._targets = deque([min_workers], maxlen=_TICKS_BEFORE_SHRINKING)
         self._failure: Exception | None = None
         self._pause, self._paused_until = 0.0, 0.0
@@ -170,7 +170,8 @@ class Workers:
             if worker.address and worker.address in listed and not worker.has_joined:
                 _log.info("headrace: a worker is up at %s", worker.address)
                 worker.has_joined, self._failure = True, None
-        others = len(listed.difference(self._own_addresses))
+        own = {worker.address for worker in self._workers if worker.address}
+        others = len(listed.difference(own, self._former_addresses))
         least, most = self._bounds
         self._targets.append(min(max(status["workers_wanted"] - others, least), most))
 
@@ -189,7 +190,6 @@ class Workers:
                 self._remove(worker)
                 continue
             if worker.address is None:
-                self._own_addresses.append(answer)
                 worker.address = answer
             worker.call = worker.actor.watch.remote(_TICK_SECONDS)
 
@@ -221,6 +221,8 @@ class Workers:
 
     def _remove(self, worker: _Worker) -> None:
         ray.kill(worker.actor)
+        if worker.address:
+            self._former_addresses.append(worker.address)
         self._workers = [other for other in self._workers if other is not worker]
 
 
