@@ -48,8 +48,9 @@ pub struct Scheduler {
     /// By the digest of the job.
     streams: BTreeMap<Bytes, Stream>,
     holders: Holders,
-    /// The fair-share clock. A stream that has been idle starts from here, with no credit saved up.
-    served: Duration,
+    /// The fair-share clocks, of ordinary splits and of urgent ones, which go out of turn. A stream
+    /// that has been idle starts from here, with no credit saved up.
+    served: [Duration; 2],
     urgent_in_a_row: u32,
     /// The table's, which rises with each erasure.
     revision: u64,
@@ -254,12 +255,9 @@ impl Scheduler {
         };
         let stream = self.streams.get_mut(&digest)?;
         stream.lease(block, &worker, now);
-        let from = self.served.max(stream.served);
-        stream.served = from + stream.usual.cost();
-        // Urgent splits go out of turn, so they must not move the others' clock.
-        if !is_urgent {
-            self.served = from;
-        }
+        let clock = usize::from(is_urgent);
+        self.served[clock] = self.served[clock].max(stream.served[clock]);
+        stream.served[clock] = self.served[clock] + stream.usual.cost();
 
         let stream = &self.streams[&digest];
         let split = &stream.splits[&block];
@@ -288,7 +286,7 @@ impl Scheduler {
     ) -> Option<(bool, Bytes, BlockId)> {
         let candidates = self.streams.iter().filter_map(|(digest, stream)| {
             let block = stream.next_for(worker, is_urgent, now)?;
-            Some((stream.served, digest, block))
+            Some((stream.served[usize::from(is_urgent)], digest, block))
         });
         let (_, digest, block) = candidates.min()?;
         Some((is_urgent, digest.clone(), block))

@@ -32,8 +32,8 @@ pub struct Stream {
     pub pending: BTreeMap<BlockId, Pending>,
     pub offers: Offers,
     pub usual: Usual,
-    /// The workers' time that it has had, on the scheduler's fair-share clock.
-    pub served: Duration,
+    /// The workers' time that it has had, on each of the scheduler's fair-share clocks.
+    pub served: [Duration; 2],
     /// Results that no window holds, by the turn at which they were finished.
     spare: BTreeMap<u64, BlockId>,
     result_bytes: u64,
@@ -73,7 +73,7 @@ impl Stream {
             pending: BTreeMap::new(),
             offers: Offers::default(),
             usual: Usual::default(),
-            served: Duration::ZERO,
+            served: [Duration::ZERO; 2],
             spare: BTreeMap::new(),
             result_bytes: 0,
             turns: 0,

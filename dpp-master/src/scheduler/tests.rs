@@ -148,6 +148,22 @@ fn a_job_under_an_sla_goes_before_backfills_even_of_its_own_digest_but_cannot_st
 }
 
 #[test]
+fn time_spent_at_the_head_is_not_held_against_a_job_or_others_of_its_digest() {
+    for (same, other) in [("a", "b"), ("urgent", "urgent too")] {
+        let now = Instant::now();
+        let mut scheduler = two_workers(&[], now);
+        for block in 1000..1100 {
+            want(&mut scheduler, "urgent", &spec(0), block..block + 1, now);
+            assert_eq!(lease(&mut scheduler, "0.0", now), Some((0, block)));
+        }
+        want(&mut scheduler, same, &spec(0), 2000..2004, now);
+        want(&mut scheduler, other, &spec(1), 2000..2004, now);
+        let jobs = [(); 4].map(|()| lease(&mut scheduler, "0.0", now).unwrap().0);
+        assert_eq!(jobs.iter().sum::<u8>(), 2, "{same} and {other}: {jobs:?}");
+    }
+}
+
+#[test]
 fn a_job_that_comes_late_has_no_credit_saved_up() {
     let now = Instant::now();
     let mut scheduler = two_workers(&[], now);
