@@ -27,7 +27,7 @@ def data_files(table):
 
 
 def erase(table, rows, restart=False):
-    table.project.run("erase", "--where", f"id IN ({', '.join(map(str, rows))})")
+    table.project.run("erase", "--wait", "60s", "--where", f"id IN ({', '.join(map(str, rows))})")
     # A worker may hold the old rows for two seconds more, and a new process holds none.
     for role in table.project.roles if restart else ():
         role.kill()

@@ -97,6 +97,30 @@ def test_a_merge_and_an_erasure_leave_other_rows_and_cursors_as_they_were(make_p
     assert "did you mean `id`?" in mistake.stderr
 
 
+def test_erasure_refuses_a_number_as_a_condition(make_project):
+    project = make_project(CONFIG)
+    NumberedTable(project).add(5)
+    for slip in ["3", "id", "id = 3 OR 4", "NOT id - 3", "CASE WHEN id THEN true END"]:
+        result = project.run("erase", "--where", slip, check=False)
+        assert result.returncode != 0, slip
+        assert "a number stands where a condition should" in result.stderr
+    assert report(project, "erase", "--where", "id = 3 OR id = 4")["rows"] == 2
+
+
+def test_erasure_fails_while_a_stopped_node_has_events_in_its_spool(make_project):
+    project = make_project({**CONFIG, "table": {**CONFIG["table"], "commit_interval": "1h"}})
+    NumberedTable(project).add(5)
+    server = project.serve()
+    wait_for(lambda: stored(project, "side/stages/ingest/*"), "the service's first report")
+    server.post("/v1/events", json.dumps(rows([4])))
+    server.kill()
+    result = project.run("erase", "--where", "id = 4", "--wait", "0s", "--json", check=False)
+    assert result.returncode != 0
+    assert "not complete" in result.stderr
+    assert json.loads(result.stdout)["in_flight_since"]
+    assert 4 not in positions(project.config, JOB)
+
+
 def test_erasure_reaches_events_that_were_acknowledged_but_not_yet_committed(make_project):
     project = make_project({**CONFIG, "table": {**CONFIG["table"], "commit_interval": "2s"}})
     server = project.serve()

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use headrace_settings::Span;
 use headrace_table::stages::Stages;
 use headrace_table::{Erasure, Position, Table, TableError, Timestamp};
@@ -78,9 +78,10 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
         );
     }
     if let Some(time) = in_flight_since {
-        eprintln!(
-            "Events accepted since {time} had not all reached the table, and were not searched. \
-             Run this again when they have, or with a longer --wait."
+        bail!(
+            "the erasure is not complete: events accepted since {time} had not all reached the \
+             table, and were not searched; run it again when they have, or with a longer --wait. \
+             `headrace status` shows where they are"
         );
     }
     Ok(())
@@ -95,6 +96,11 @@ fn erasure(table: &Table, filter: &str, progress: ProgressBar) -> Result<Erasure
             JobError::Invalid { problem, .. } => anyhow::anyhow!("--where: {problem}"),
             other => other.into(),
         })?;
+    ensure!(
+        !plan.filter_tests_a_number(),
+        "--where: a number stands where a condition should, and would match nearly every row; \
+         compare it with something, as in `user_id = 42` or `user_id IN (42, 43)`"
+    );
     let names = plan.select_columns().iter();
     let columns = Vec::from_iter(names.filter_map(|name| schema.column_id(name)));
     Ok(Erasure::new(schema, &columns, move |rows| {

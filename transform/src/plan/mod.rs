@@ -71,6 +71,12 @@ impl Plan {
         input.is_none_or(|input| filter.condition.may_hold(input, &(min..=max)))
     }
 
+    /// Whether the filter takes a number as a condition, as in `id = 1 OR 2`. SQL allows that, but
+    /// it is most often a slip that passes nearly every row.
+    pub fn filter_tests_a_number(&self) -> bool {
+        (self.rules.filter.as_ref()).is_some_and(|filter| filter.condition.tests_a_number)
+    }
+
     /// A hash of all that affects a block's tensors. Plans with equal digests can share results.
     pub fn digest(&self) -> [u8; 32] {
         let job = &self.job;

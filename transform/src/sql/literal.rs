@@ -15,6 +15,7 @@ impl Expr {
             stages: Vec::new(),
             ty,
             is_literal: true,
+            tests_a_number: false,
         }
     }
 

@@ -29,6 +29,8 @@ pub(crate) struct Expr {
     ty: Ty,
     /// A bare literal adapts to the type of what it meets.
     is_literal: bool,
+    /// Whether some part takes a number as a condition, which holds unless the number is 0.
+    pub tests_a_number: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

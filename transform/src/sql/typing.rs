@@ -27,6 +27,7 @@ impl Expr {
             stages: Vec::new(),
             ty,
             is_literal: false,
+            tests_a_number: false,
         }
     }
 
@@ -52,7 +53,10 @@ impl Expr {
     pub fn into_condition(self) -> Built {
         match self.ty {
             Ty::Bool | Ty::Null => self.cast(Ty::Bool),
-            ty if ty.is_number() => self.cast(Ty::Bool),
+            ty if ty.is_number() => Ok(Self {
+                tests_a_number: true,
+                ..self.cast(Ty::Bool)?
+            }),
             ty => Err(format!(
                 "expected a condition, not a {ty}; compare it with something"
             )),
@@ -77,6 +81,7 @@ impl Expr {
     fn then(mut self, stage: Stage, ty: Ty) -> Built {
         let is_constant =
             self.constant().is_some() && stage.operands().all(|e| e.constant().is_some());
+        self.tests_a_number |= stage.operands().any(|e| e.tests_a_number);
         self.stages.push(stage);
         (self.ty, self.is_literal) = (ty, false);
         // An overflow is left for the rows that reach it, of which there may be none.
@@ -232,9 +237,11 @@ impl Expr {
                 .into_iter()
                 .chain(branches.iter().map(|(_, then)| then)),
         )?;
-        let branches = (branches.into_iter())
+        let branches: Vec<_> = (branches.into_iter())
             .map(|(when, then)| Ok((when.into_condition()?, then.cast(ty)?)))
             .collect::<Result<_, String>>()?;
+        let tests_a_number = otherwise.tests_a_number
+            || (branches.iter()).any(|(when, then)| when.tests_a_number || then.tests_a_number);
         let atom = Atom::Case {
             branches,
             otherwise: Box::new(otherwise.cast(ty)?),
@@ -244,6 +251,7 @@ impl Expr {
             stages: Vec::new(),
             ty,
             is_literal: false,
+            tests_a_number,
         })
     }
 
