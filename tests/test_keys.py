@@ -130,6 +130,19 @@ def test_a_key_is_kept_while_the_join_holds_its_events(make_project):
     wait_for_refusal(project, rotate(project, ingest), "still in its spool, Kafka or the join")
 
 
+def test_a_retirement_that_could_not_be_saved_leaves_the_key_usable(make_project):
+    project = make_project(CONFIG)
+    project.run("keys", "rotate", "--stage")
+    staged = key_file(project)["staged"]
+    in_the_way = project.folder / "keys.toml.new"
+    in_the_way.mkdir()
+    assert "cannot change the key file" in refusal(project, "keys", "retire", staged)
+    in_the_way.rmdir()
+    project.run("keys", "rotate")
+    import_ids(project, 0)
+    assert (listed(project)[1]["id"], listed(project)[1]["data_files"]) == (staged, 1)
+
+
 def test_keys_in_the_environment_rotate_in_two_steps(make_project, monkeypatch):
     project = make_project(CONFIG | {"table": {"name": "t", "keys": "env:TEST_KEYS"}}, init=False)
     on_file = {"HEADRACE__TABLE__KEYS": "keys.toml"}

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use headrace_table::keys::{KeyFile, KeyState};
 use headrace_table::stages::Stages;
 use headrace_table::{Keys, Table};
@@ -174,7 +174,10 @@ async fn retire(table: &Table, keys: &Keys, path: &Path, id: &str) -> Result<Str
     match key.map(|key| key.state) {
         // The id is not repeated, in case it is the key itself.
         None => bail!("{origin} has no master key with that id; `headrace keys list` shows them"),
-        Some(KeyState::Retired) => return Ok(format!("Master key {id} is already retired.")),
+        Some(KeyState::Retired) => {
+            table.record_retired_key(id).await?;
+            return Ok(format!("Master key {id} is already retired."));
+        }
         Some(KeyState::Current) => {
             bail!("master key {id} seals new data; run `headrace keys rotate` first")
         }
@@ -188,8 +191,11 @@ async fn retire(table: &Table, keys: &Keys, path: &Path, id: &str) -> Result<Str
     tokio::time::sleep(SETTLING.saturating_sub(age)).await;
     table.refuse_begun_files().await?;
     refuse_if_needed(table, keys, id).await?;
-    table.record_retired_key(id).await?;
+    // The file goes first. A staged key that was recorded as retired but stayed in it would become
+    // current at the next rotation, and then every command and role would refuse the file.
     file.save()?;
+    let recorded = table.record_retired_key(id).await;
+    recorded.context("the retirement is not complete; run it again")?;
     Ok(format!(
         "Retired master key {id}. Older backups of the table still need an older copy of {origin}."
     ))
