@@ -197,6 +197,21 @@ def test_tokens_and_certificates_change_without_a_restart(make_project):
     assert new not in master.output()
 
 
+def test_a_role_reads_a_tokens_file_from_another_tool_but_not_an_empty_token(make_project):
+    project = make_project(CONFIG | {"server": {"tokens": "tokens.toml"}})
+
+    def write(token):
+        digest = hashlib.sha256(token.encode()).hexdigest()
+        text = f"[[token]]\r\nname = 'a'\r\nroles = ['observe']\r\nsha256 = '{digest}'\r\n"
+        project.write("tokens.toml", text.encode("utf-16"))
+
+    write("from-powershell")
+    master = project.start("master")
+    assert ask(master, "GET", "/v1/status", "from-powershell")[0] == 200
+    write("")
+    wait_for(lambda: "hash of an empty text" in master.output(), "the file to be refused")
+
+
 def test_a_silent_or_plain_connection_holds_up_no_other(locked):
     service = locked.roles[0]
     address = ("127.0.0.1", service.port)

@@ -11,7 +11,7 @@ use toml::Spanned;
 use toml::de::DeTable;
 
 pub use overrides::parse_config;
-pub use text::read_text;
+pub use text::{decode_text, read_text};
 pub use units::{Size, Span};
 
 /// What is wrong with a file of settings, worded for the person who wrote it.

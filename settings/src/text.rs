@@ -9,15 +9,17 @@ pub fn read_text(path: impl AsRef<Path>) -> Result<String, SettingsError> {
     let path = path.as_ref();
     let bytes = std::fs::read(path)
         .map_err(|error| SettingsError(format!("cannot read {}: {error}", path.display())))?;
-    let text = match bytes.as_slice() {
+    decode_text(&bytes, &path.display().to_string())
+}
+
+/// As [`read_text`], for a file that has been read already. `origin` names it in errors.
+pub fn decode_text(bytes: &[u8], origin: &str) -> Result<String, SettingsError> {
+    let text = match bytes {
         [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
     };
-    text.ok_or_else(|| {
-        let path = path.display();
-        SettingsError(format!("{path} is not UTF-8 text; save it as UTF-8"))
-    })
+    text.ok_or_else(|| SettingsError(format!("{origin} is not UTF-8 text; save it as UTF-8")))
 }
 
 fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {

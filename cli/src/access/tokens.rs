@@ -56,6 +56,11 @@ impl Tokens {
             if !hex::decode(&entry.sha256).is_ok_and(|hash| hash.len() == SHA256.output_len()) {
                 return Err(invalid(&format!("has no valid hash in token {number}")));
             }
+            // What hashing a shell variable that is not set gives.
+            ensure!(
+                entry.sha256 != hash_of(""),
+                "{origin} has the hash of an empty text in token {number}; hash the token again"
+            );
         }
         Ok(tokens)
     }

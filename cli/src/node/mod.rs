@@ -19,7 +19,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
-use headrace_settings::Span;
+use headrace_settings::{Span, decode_text};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -175,6 +175,6 @@ async fn watch_tokens(path: &Path) -> Result<Watched<Tokens>> {
         path.exists(),
         "there is no tokens file at {origin}; make one with `headrace tokens add NAME --role ROLE`"
     );
-    let parse = move |[text]: &[Vec<u8>; 1]| Tokens::parse(&String::from_utf8_lossy(text), &origin);
+    let parse = move |[text]: &[Vec<u8>; 1]| Tokens::parse(&decode_text(text, &origin)?, &origin);
     Watched::load([path.into()], parse).await
 }
