@@ -27,22 +27,6 @@ tests:
         exp_samples:
           - { labels: '{alertname="HeadraceSlaBreached", job_name="ctr", stage="trainer"}', value: 1 }
 
-  - name: a backfill alerts only if it does not gain
-    interval: 1m
-    input_series:
-      - *scraped
-      - *master
-      - { series: 'headrace_job_catching_up{job="headrace", job_name="stuck"}', values: 1x60 }
-      - { series: 'headrace_job_lag_seconds{job="headrace", job_name="stuck"}', values: 9000+60x60 }
-      - { series: 'headrace_job_catching_up{job="headrace", job_name="gaining"}', values: 1x60 }
-      - { series: 'headrace_job_lag_seconds{job="headrace", job_name="gaining"}', values: 9000-60x60 }
-    promql_expr_test:
-      - { expr: *firing, eval_time: 35m, exp_samples: [] }
-      - expr: *firing
-        eval_time: 45m
-        exp_samples:
-          - { labels: '{alertname="HeadraceNotCatchingUp", job_name="stuck"}', value: 1 }
-
   - name: a trainer that stays away alerts, and one that restarts does not
     interval: 1m
     input_series:

@@ -13,14 +13,6 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.job_name }} is past its freshness SLA; the longest wait is at stage {{ $labels.stage }}"
-      - alert: HeadraceNotCatchingUp
-        expr: |
-          (headrace_job_lag_seconds >= headrace_job_lag_seconds offset 30m)
-          and headrace_job_catching_up == 1
-        for: 10m
-        labels: { severity: warning }
-        annotations:
-          summary: "{{ $labels.job_name }} is {{ $value | humanizeDuration }} behind, and is not gaining"
       - alert: HeadraceTrainerGone
         expr: headrace_job_gone == 1
         for: 15m

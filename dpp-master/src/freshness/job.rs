@@ -7,6 +7,7 @@ use headrace_proto::v1::{ProgressRequest, RunMember};
 use headrace_table::{Position, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::gap::Gap;
 use super::rank::{Place, Rank, SILENCE};
 use super::time_use::TimeUse;
 use super::{Delays, Upstream};
@@ -34,6 +35,8 @@ pub struct Job {
     known_since: Timestamp,
     /// The slowest rank's position, and when it came there.
     moved: (Position, Timestamp),
+    /// Since it became a backfill, through any relaunches.
+    gap: Gap,
     history: VecDeque<(f64, f64, Option<Stage>)>,
 }
 
@@ -69,6 +72,7 @@ impl Job {
             has_caught_up: false,
             known_since: now,
             moved: (Position(0), now),
+            gap: Gap::default(),
             history: VecDeque::new(),
         }
     }
@@ -81,14 +85,15 @@ impl Job {
         now: Timestamp,
     ) {
         let sla = progress.freshness_sla_seconds;
-        self.sla = sla.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let sla = sla.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        self.sla = sla.or(self.sla);
         if !self.ranks.contains_key(&member.reader_id) {
             // A run that begins behind the last one is a backfill; one that goes on from it is not.
             let last = self.slowest().map(|rank| rank.place.position);
             self.has_caught_up &= last.is_some_and(|last| progress.position >= last.0);
         }
         let rank = self.ranks.entry(member.reader_id.clone()).or_default();
-        rank.hear(member, progress, head, self.sla, now);
+        rank.hear(member, progress, head, sla, now);
         for delay in progress.delays.iter().take(MAX_DELAYS_PER_REPORT) {
             self.since_accept.observe(delay.since_accept_seconds);
             if let Some(seconds) = delay.since_event_seconds {
@@ -136,6 +141,10 @@ impl Job {
                 latest_by_rank[&rank.place.rank] > rank.seen || rank.place.world_size != latest.1;
             rank.is_live(now) || !is_replaced
         });
+        // A reader that merely shares the name must not lift the SLA.
+        if self.live(now).next().is_some() {
+            self.sla = self.live(now).filter_map(|rank| rank.sla).min();
+        }
         self.has_caught_up |= self.ranks.values().all(|rank| rank.has_reached_head);
         if self.position() != self.moved.0 {
             self.moved = (self.position(), now);
@@ -219,6 +228,10 @@ impl Job {
     pub fn assess(&mut self, name: &str, upstream: Upstream, now: Timestamp) -> JobStatus {
         let (lag, state) = (self.lag(upstream, now), self.state(now));
         self.record(&lag, now);
+        match self.has_caught_up || state == JobState::Finished {
+            true => self.gap = Gap::default(),
+            false => self.gap.observe(self.unread.rows, lag.total(), now),
+        }
         let time_use = self.time_use(now);
         let sizes = self.ranks.values().map(|rank| rank.place.world_size);
         let rates = self.live(now).map(|rank| rank.rows.per_second());
@@ -256,7 +269,7 @@ impl Job {
         let is_moving = now.since(self.moved.1) <= STUCK_AFTER.max(sla);
         if lag <= sla.as_secs_f64() {
             Sla::Ok
-        } else if !self.has_caught_up && is_there && is_moving {
+        } else if !self.has_caught_up && is_there && is_moving && !self.gap.is_widening {
             Sla::CatchingUp
         } else {
             Sla::Breached

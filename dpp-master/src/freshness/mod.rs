@@ -2,6 +2,7 @@
 
 mod ages;
 mod delays;
+mod gap;
 mod job;
 mod lag;
 mod rank;

@@ -27,6 +27,7 @@ pub struct Place {
 pub struct Rank {
     pub place: Place,
     pub resume_position: Position,
+    pub sla: Option<Duration>,
     pub seen: Timestamp,
     pub has_left: bool,
     pub has_finished: bool,
@@ -69,7 +70,7 @@ impl Rank {
         // A loop that counts its steps stops without asking for one more.
         let is_at_end = self.place.end.position.is_some_and(|end| position >= end);
         self.has_finished = progress.finished || (progress.leaving && is_at_end);
-        self.seen = now;
+        (self.sla, self.seen) = (sla, now);
         self.has_left |= progress.leaving;
         self.buffer_fill = plausible(progress.buffer_fill).min(1.0);
         self.rows.observe(progress.rows as f64, elapsed);

@@ -227,6 +227,40 @@ fn a_backfill_that_is_stuck_or_gone_is_breached() {
 }
 
 #[test]
+fn a_relaunch_excuses_a_slow_trainer_only_until_it_is_seen_to_lose_ground() {
+    let (mut world, mut position) = (World::at(100), 100);
+    world.hear(progress(position));
+    let mut relaunch = |rows_a_minute| {
+        let reader = format!("at {}", world.now);
+        // A loader reports the job's start until it is given its cursor.
+        world.hear_rank(&reader, (0, 1), progress(0));
+        for _ in 0..3 {
+            world.flow(60);
+            position += rows_a_minute;
+            world.hear_rank(&reader, (0, 1), progress(position));
+            world.status();
+        }
+        world.verdict().2
+    };
+    assert_eq!(relaunch(10), Sla::CatchingUp);
+    assert_eq!(relaunch(10), Sla::Breached);
+    assert_eq!(relaunch(10), Sla::Breached);
+    relaunch(90);
+    relaunch(90);
+    assert_eq!(relaunch(90), Sla::CatchingUp);
+}
+
+#[test]
+fn a_backfill_gains_while_either_its_lag_or_its_rows_fall() {
+    for (rows, lag, is_widening) in [(90, 400.0, false), (900, 90.0, false), (101, 101.0, true)] {
+        let mut gap = gap::Gap::default();
+        gap.observe(100, 100.0, at(0));
+        gap.observe(rows, lag, at(300));
+        assert_eq!(gap.is_widening, is_widening);
+    }
+}
+
+#[test]
 fn a_job_whose_trainer_has_gone_stays_with_a_rising_lag_through_a_restart() {
     let mut world = World::at(100);
     world.hear(ProgressRequest {
@@ -266,6 +300,21 @@ fn a_name_that_is_used_again_from_the_start_is_a_backfill() {
     world.flow(60);
     world.hear_rank("second", (0, 1), progress(0));
     assert_eq!(world.verdict().2, Sla::CatchingUp);
+}
+
+#[test]
+fn a_reader_that_shares_the_name_lifts_the_sla_only_once_it_is_alone() {
+    let without_sla = || ProgressRequest {
+        freshness_sla_seconds: None,
+        ..progress(100)
+    };
+    let mut world = World::at(100);
+    world.hear(progress(100));
+    world.hear_rank("notebook", (0, 1), without_sla());
+    assert_eq!(world.status().sla_seconds, Some(SLA));
+    world.flow(60);
+    world.hear_rank("notebook", (0, 1), without_sla());
+    assert_eq!(world.status().sla_seconds, None);
 }
 
 #[test]
