@@ -202,3 +202,12 @@ def test_the_trace_shows_scattered_columns_coalesced_into_large_requests(make_pr
     refused = project.run("io-report", "headrace.toml", check=False)
     assert refused.returncode != 0
     assert "not an I/O trace" in refused.stderr
+
+
+def test_a_trace_replaces_an_earlier_one_and_no_other_file(make_project):
+    project = make_project(CONFIG)
+    for _ in range(2):
+        project.run("log", "--io-trace", "trace.jsonl")
+    keys = (project.folder / "keys.toml").read_bytes()
+    assert "not an I/O trace" in project.run("log", "--io-trace", "keys.toml", check=False).stderr
+    assert (project.folder / "keys.toml").read_bytes() == keys

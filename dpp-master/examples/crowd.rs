@@ -35,7 +35,8 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 const PROGRESS: Duration = Duration::from_millis(500);
 
-#[tokio::main]
+// One queue serves everyone in turn. Saturated, the usual runtime would leave new tasks unstarted.
+#[tokio::main(flavor = "current_thread")]
 async fn main() -> Result {
     let args: Vec<String> = std::env::args().skip(1).collect();
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {

@@ -14,9 +14,9 @@ mod known;
 mod leasing;
 mod load;
 mod metrics;
+mod reply;
 mod results;
 mod service;
-mod unsent;
 
 pub use budget::{Budget, Charge};
 pub use config::WorkerConfig;

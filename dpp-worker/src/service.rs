@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use bytes::Bytes;
 use headrace_proto::v1::worker_server::{Worker, WorkerServer};
 use headrace_proto::v1::{
     FetchReply, FetchRequest, JobSpec, RecallJobReply, RecallJobRequest, Split,
@@ -13,21 +12,16 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
 use crate::job::refused;
-use crate::unsent::{Unsent, charge_body};
+use crate::reply::{UnsentTensors, append_tensors};
 use crate::{BoundJob, Engine, WorkerError};
 
 impl Engine {
     /// The gRPC service.
-    pub fn service(self: &Arc<Self>) -> WorkerServer<Self> {
-        WorkerServer::from_arc(self.clone())
-    }
-
-    /// The same, for trainers in other processes, with its replies counted against the budget.
     pub fn router(self: &Arc<Self>) -> axum::Router {
-        let router = Routes::new(self.service())
+        let router = Routes::new(WorkerServer::from_arc(self.clone()))
             .into_axum_router()
             .reset_fallback();
-        router.route_layer(axum::middleware::map_response(charge_body))
+        router.route_layer(axum::middleware::map_response(append_tensors))
     }
 
     async fn answer(&self, request: FetchRequest) -> Result<Response<FetchReply>, WorkerError> {
@@ -57,17 +51,19 @@ impl Engine {
         let read_seconds = asked.elapsed().as_secs_f64() * result.effort.read_share();
         let positions = result.positions_of(&request.probes)?;
         let tensors = match slices.last() {
-            // This is a copy at memory speed, which costs less than a hand-over to another thread.
+            // This is at most a copy at memory speed, which costs less than a hand-over to another thread.
             Some(last) => result.tensors(last.end)?.encode(&slices),
-            None => Bytes::new(),
+            None => Vec::new(),
         };
         let mut response = Response::new(FetchReply {
-            tensors,
             positions,
             read_seconds,
             compute_seconds: arrived.elapsed().as_secs_f64() - read_seconds,
+            ..FetchReply::default()
         });
-        response.extensions_mut().insert(Unsent::new(charge));
+        response
+            .extensions_mut()
+            .insert(UnsentTensors::new(tensors, charge));
         Ok(response)
     }
 }

@@ -1,6 +1,6 @@
 """The real master under a thousand simulated workers and 512 ranks.
 
-The master has one core to itself, and `dpp-master/examples/crowd.rs` runs on the others. Splits are
+The master has one core to itself, and `dpp-master/examples/crowd.rs` runs on another. Splits are
 counted as the slowest rank of each job hears of them, so one that is computed twice counts once.
 """
 

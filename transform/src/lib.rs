@@ -29,6 +29,6 @@ mod types;
 pub use error::{JobError, TransformError};
 pub use fit::{Artifact, Fitter};
 pub use job::{Bound, IdType, Job};
-pub use output::{Batch, Ids, Layout, SparseFeature, Tensors};
+pub use output::{Batch, Ids, Layout, SparseFeature, Tensors, WIRE_ALIGNMENT};
 pub use plan::{Plan, RowCounts, Selection, order_key};
 pub use serving::Transform;

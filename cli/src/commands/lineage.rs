@@ -160,7 +160,7 @@ impl Range {
         let last = unless_expired(table.block_at(last_row).await)?;
         let head = table.head();
         let first_kept = first.as_ref().map_or(head.oldest_block, |block| block.id);
-        let commit_time = |block: &Block| block.commit_time.to_string();
+        let commit_time = |block: &Block| format!("{:.6}", block.commit_time);
         Ok(Some(Self {
             job: recall(leg, table, keys).await,
             job_digest: leg.job.clone(),

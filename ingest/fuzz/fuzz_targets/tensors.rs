@@ -22,7 +22,7 @@ static VALID: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let tensors = PLAN.apply(&ROWS, &PLAN.select(&ROWS).unwrap()).unwrap();
     tensors
         .encode(std::slice::from_ref(&(0..tensors.len())))
-        .into()
+        .concat()
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

@@ -1,7 +1,7 @@
 //! Records each storage operation of this process as a line of JSON, after a line with the format.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Instant;
@@ -66,8 +66,15 @@ pub(super) struct Record {
     pub outcome: Outcome,
 }
 
-/// From now on, records every storage operation of this process in `path`, which is replaced.
+/// From now on, records every storage operation of this process in `path`. An earlier trace
+/// there is replaced, but no other file.
 pub fn trace_to(path: &Path) -> Result<()> {
+    if holds_something_else(path) {
+        return Err(TableError::Invalid(format!(
+            "{} is not an I/O trace, and would be overwritten; choose another file",
+            path.display()
+        )));
+    }
     let header = Header {
         io_trace: FORMAT,
         began: Timestamp::now().to_string(),
@@ -88,6 +95,14 @@ pub fn trace_to(path: &Path) -> Result<()> {
     };
     (TRACE.set(trace))
         .map_err(|_| TableError::Invalid("this process is writing an I/O trace already".into()))
+}
+
+fn holds_something_else(path: &Path) -> bool {
+    const START: &[u8; 11] = br#"{"io_trace""#;
+    let has_content = std::fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0);
+    let mut start = [0; START.len()];
+    let mut read = || File::open(path)?.read_exact(&mut start);
+    has_content && (read().is_err() || start != *START)
 }
 
 pub(crate) fn is_on() -> bool {

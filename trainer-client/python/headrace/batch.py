@@ -41,6 +41,13 @@ class Batch:
     def __len__(self) -> int:
         return len(self.positions)
 
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        for name, value in state[1].items():
+            setattr(self, name, value)
+        # pyarrow's pickle of a batch with no columns forgets how many rows it has.
+        if self.passthrough.num_columns == 0:
+            self.passthrough = pa.record_batch([self.positions], ["positions"]).select([])
+
     def to_torchrec(self) -> TorchRecBatch:
         """A TorchRec `Batch` on the same memory, which also carries the cursor and the rest."""
         try:

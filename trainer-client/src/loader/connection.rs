@@ -320,7 +320,8 @@ async fn start_local_roles(
     };
     let engine = Engine::new(table.clone(), Arc::new(keys), &config.worker, depth)?;
     let master = Master::new(table);
-    let link = Link::Local(master.routes().add_service(engine.service()));
+    let routes = master.routes().into_axum_router().merge(engine.router());
+    let link = Link::Local(routes.into());
     tokio::spawn(master.run(stop.clone()));
     tokio::spawn(work_for(engine.clone(), link.clone(), String::new(), stop));
     Ok((link, engine))

@@ -13,3 +13,4 @@ pub use layout::{Layout, SparseFeature};
 pub(crate) use picked::Picked;
 pub(crate) use sparse::SparseColumn;
 pub use tensors::Tensors;
+pub use wire::WIRE_ALIGNMENT;

@@ -19,7 +19,7 @@ use arrow_buffer::{ArrowNativeType, Buffer, ScalarBuffer, ToByteSlice};
 use arrow_ipc::{reader::StreamReader, writer::StreamWriter};
 use arrow_schema::ArrowError;
 use arrow_select::concat::concat_batches;
-use bytes::Bytes;
+use bytes::{BufMut, Bytes, BytesMut};
 
 use super::sparse::StoredIds;
 use super::{Layout, SparseColumn, SparseFeature, Tensors};
@@ -28,7 +28,9 @@ use crate::TransformError;
 const MAGIC: &[u8; 3] = b"HRT";
 const VERSION: u8 = 1;
 /// A cache line. On AMD, `memcpy` is several times slower when it shifts data by a few bytes.
-const ALIGNMENT: usize = 64;
+pub const WIRE_ALIGNMENT: usize = 64;
+/// Smaller arrays are copied together, because each part of a message costs a write.
+const LEAST_LENT_BYTES: usize = 64 << 10;
 
 const _: () = assert!(
     cfg!(target_endian = "little"),
@@ -36,11 +38,12 @@ const _: () = assert!(
 );
 
 impl Tensors {
-    /// Encodes the rows in `ranges`, one range after another.
+    /// Encodes the rows in `ranges`, one range after another, as the parts of one message. Large
+    /// arrays are not copied: their parts share this memory.
     ///
     /// # Panics
     /// If a range is not within `0..self.len()`.
-    pub fn encode(&self, ranges: &[Range<usize>]) -> Bytes {
+    pub fn encode(&self, ranges: &[Range<usize>]) -> Vec<Bytes> {
         let rows: usize = ranges.iter().map(Range::len).sum();
         let replaced = serde_json::to_vec(&self.replaced).expect("pairs are valid JSON");
         let passthrough = self
@@ -54,13 +57,13 @@ impl Tensors {
             .iter()
             .map(|column| column.encoded_size(ranges))
             .sum();
-        let framing = ALIGNMENT * (8 + floats + 4 * self.sparse.len());
+        let framing = WIRE_ALIGNMENT * (8 + floats + 4 * self.sparse.len());
         let size = rows * (8 + 4 * floats) + sparse + replaced.len() + passthrough.len() + framing;
 
-        let mut out = Writer(Vec::with_capacity(size));
-        out.0.extend_from_slice(MAGIC);
-        out.0.push(VERSION);
-        out.0.extend_from_slice(&(rows as u32).to_le_bytes());
+        let mut out = Writer::new(size);
+        out.copied.put_slice(MAGIC);
+        out.copied.put_u8(VERSION);
+        out.copied.put_u32_le(rows as u32);
         out.pad();
         out.rows(&self.positions, 1, ranges);
         for label in self.labels.iter() {
@@ -75,7 +78,8 @@ impl Tensors {
         }
         out.sized(&replaced);
         out.sized(&passthrough);
-        out.0.into()
+        out.end_part();
+        out.parts
     }
 
     /// Reads what [`encode`](Self::encode) wrote, without copying if `bytes` is aligned.
@@ -156,17 +160,53 @@ fn damaged(reason: impl ToString) -> TransformError {
     TransformError::Wire(reason.to_string())
 }
 
-struct Writer(Vec<u8>);
+struct Writer {
+    parts: Vec<Bytes>,
+    /// The length of `parts` together.
+    ended: usize,
+    copied: BytesMut,
+}
 
 impl Writer {
-    fn pad(&mut self) {
-        self.0.resize(self.0.len().next_multiple_of(ALIGNMENT), 0);
+    fn new(size: usize) -> Self {
+        Self {
+            parts: Vec::new(),
+            ended: 0,
+            copied: BytesMut::with_capacity(size),
+        }
     }
 
-    fn rows<T: ArrowNativeType>(&mut self, values: &[T], width: usize, ranges: &[Range<usize>]) {
+    fn push(&mut self, part: Bytes) {
+        self.ended += part.len();
+        self.parts.extend((!part.is_empty()).then_some(part));
+    }
+
+    fn end_part(&mut self) {
+        let copied = self.copied.split().freeze();
+        self.push(copied);
+    }
+
+    fn pad(&mut self) {
+        let len = self.ended + self.copied.len();
+        let padding = len.next_multiple_of(WIRE_ALIGNMENT) - len;
+        self.copied.put_bytes(0, padding);
+    }
+
+    fn rows<T: ArrowNativeType>(
+        &mut self,
+        values: &ScalarBuffer<T>,
+        width: usize,
+        ranges: &[Range<usize>],
+    ) {
         for range in ranges {
-            let part = &values[range.start * width..range.end * width];
-            self.0.extend_from_slice(part.to_byte_slice());
+            let part = values.slice(range.start * width, range.len() * width);
+            let part = part.into_inner();
+            if part.len() < LEAST_LENT_BYTES {
+                self.copied.put_slice(&part);
+            } else {
+                self.end_part();
+                self.push(part.into());
+            }
         }
         self.pad();
     }
@@ -179,7 +219,7 @@ impl Writer {
                 let ends = &offsets[range.start + 1..range.end + 1];
                 rebased.extend(ends.iter().map(|end| end + shift));
             }
-            self.0.extend_from_slice(rebased.to_byte_slice());
+            self.copied.put_slice(rebased.to_byte_slice());
             self.pad();
         }
         let items: Vec<_> = ranges.iter().map(|rows| column.items(rows)).collect();
@@ -193,10 +233,9 @@ impl Writer {
     }
 
     fn sized(&mut self, bytes: &[u8]) {
-        self.0
-            .extend_from_slice(&(bytes.len() as u64).to_le_bytes());
+        self.copied.put_u64_le(bytes.len() as u64);
         self.pad();
-        self.0.extend_from_slice(bytes);
+        self.copied.put_slice(bytes);
         self.pad();
     }
 }
@@ -207,7 +246,7 @@ struct Reader(Buffer);
 impl Reader {
     fn array<T: ArrowNativeType>(&mut self, len: usize) -> Result<ScalarBuffer<T>, TransformError> {
         let size = len.saturating_mul(size_of::<T>());
-        let padded = size.checked_next_multiple_of(ALIGNMENT);
+        let padded = size.checked_next_multiple_of(WIRE_ALIGNMENT);
         let Some(padded) = padded.filter(|&padded| padded <= self.0.len()) else {
             return Err(damaged("the message is cut short"));
         };

@@ -1,5 +1,9 @@
 //! Tensors across the wire, and batches cut from several blocks.
 
+use std::sync::Arc;
+
+use arrow_array::{Int64Array, RecordBatch};
+use arrow_schema::{DataType, Field, Schema};
 use bytes::Bytes;
 use headrace_transform::{Batch, Plan, Tensors};
 use proptest::prelude::*;
@@ -36,7 +40,7 @@ proptest! {
         };
         let ranges: Vec<_> = cuts.iter().take(cuts.len() % 5).map(range).collect();
 
-        let sent = Bytes::from([&vec![0; misalignment], &*tensors.encode(&ranges)].concat()).slice(misalignment..);
+        let sent = Bytes::from([vec![0; misalignment], tensors.encode(&ranges).concat()].concat()).slice(misalignment..);
         let received = Tensors::decode(plan.layout(), sent).unwrap();
 
         let parts: Vec<_> = ranges.iter().map(|range| (&tensors, range.clone())).collect();
@@ -60,7 +64,7 @@ proptest! {
     fn damage_is_refused_or_harmless(rows in table::rows(), damage: [(Index, u8); 32]) {
         let plan = plan();
         let tensors = table::tensors(&plan, &table::block(&rows, 0));
-        let whole = tensors.encode(std::slice::from_ref(&(0..tensors.len())));
+        let whole = Bytes::from(tensors.encode(std::slice::from_ref(&(0..tensors.len()))).concat());
         for (at, byte) in damage {
             let at = at.index(whole.len());
             prop_assert!(Tensors::decode(plan.layout(), whole.slice(..at)).is_err());
@@ -75,11 +79,29 @@ proptest! {
 }
 
 #[test]
+fn large_arrays_are_sent_from_where_they_lie() {
+    let schema = Schema::new(vec![Field::new("_position", DataType::Int64, true)]);
+    let positions = Arc::new(Int64Array::from_iter_values(0..30_001));
+    let block = RecordBatch::try_new(Arc::new(schema), vec![positions]).unwrap();
+    let plan = table::plan(r#"dense = [{ columns = ["_position"] }]"#, &block.schema());
+    let tensors = table::tensors(&plan, &block);
+    let ranges = [1..20_002, 20_005..20_008];
+    let (parts, again) = (tensors.encode(&ranges), tensors.encode(&ranges));
+    let is_shared = |(a, b): &(&Bytes, &Bytes)| a.as_ptr() == b.as_ptr();
+    assert_eq!(parts.iter().zip(&again).filter(is_shared).count(), 2);
+
+    let received = Tensors::decode(plan.layout(), parts.concat().into()).unwrap();
+    let direct = Batch::assemble(plan.layout(), &ranges.map(|range| (&tensors, range))).unwrap();
+    let remote = Batch::assemble(plan.layout(), &[(&received, 0..received.len())]).unwrap();
+    assert_eq!(table::exactly(&remote), table::exactly(&direct));
+}
+
+#[test]
 fn a_newer_format_is_refused_by_name() {
     let plan = plan();
     let mut message = table::tensors(&plan, &table::block(&[], 0))
         .encode(&[])
-        .to_vec();
+        .concat();
     message[3] = 2;
     let error = Tensors::decode(plan.layout(), message.into())
         .unwrap_err()
