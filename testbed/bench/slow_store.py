@@ -6,7 +6,9 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
+import psutil
 from pyarrow.fs import copy_files
 
 import headrace
@@ -20,7 +22,12 @@ from testbed.s3_proxy import S3Proxy
 DELAY = 0.030
 PASSES = 2
 # With how many times the rows are imported, so that a pass lasts well beyond its first requests.
-TABLES = ((CRITEO, 3), (WIDE, 3))
+TABLES = ((CRITEO, 3), (WIDE, 8))
+
+
+class Pass(NamedTuple):
+    seconds: float
+    other_core_busy: float
 
 
 @contextmanager
@@ -45,13 +52,14 @@ def prepare(folder: Path, workload: Workload, copies: int) -> None:
         project.run("upkeep", "--reorder", timeout=900)
 
 
-def seconds_a_pass(
+def best_pass(
     folder: Path, workload: Workload, store: str, env: Mapping[str, str], core: int
-) -> float:
+) -> Pass:
     """From the first batch to the last. Each worker is new, and knows no footer."""
     config = workload.config()
     config["table"] |= {"store": store}
-    times = []
+    passes = []
+    [other_core] = os.sched_getaffinity(0)
     with Project(folder, config) as project:
         master = project.start("master", env=env)
         for salt in range(PASSES):
@@ -60,21 +68,23 @@ def seconds_a_pass(
             with headrace.Loader(master.url, workload.job(salt)) as loader:
                 batches = iter(loader)
                 next(batches)
+                psutil.cpu_percent(percpu=True)
                 began = time.perf_counter()
                 for _ in batches:
                     pass
-                times.append(time.perf_counter() - began)
+                seconds = time.perf_counter() - began
+                passes.append(Pass(seconds, psutil.cpu_percent(percpu=True)[other_core] / 100))
             worker.stop()
-    return min(times)
+    return min(passes)
 
 
-def compare(folder: Path, workload: Workload, minio: Minio, delay: float, core: int) -> list[float]:
+def compare(folder: Path, workload: Workload, minio: Minio, delay: float, core: int) -> list[Pass]:
     store = minio.new_store()
     objects = store.removeprefix("s3://")
     copy_files(str(folder / "table"), objects, destination_filesystem=minio.files())
     with S3Proxy(minio.port, delay=delay) as proxy:
         places = [("table", {}), (store, minio.env), (store, minio.env_through(proxy.url))]
-        return [seconds_a_pass(folder, workload, place, env, core) for place, env in places]
+        return [best_pass(folder, workload, place, env, core) for place, env in places]
 
 
 def measure(tables: Sequence[tuple[Workload, int]] = TABLES, delay: float = DELAY) -> str:
@@ -86,8 +96,10 @@ def measure(tables: Sequence[tuple[Workload, int]] = TABLES, delay: float = DELA
         with tempfile.TemporaryDirectory(prefix="headrace-bench-") as folder:
             prepare(Path(folder), workload, copies)
             with on_core(cores[0]), running_minio() as minio:
-                times = compare(Path(folder), workload, minio, delay, cores[-1])
-        rates = [f"{copies * workload.rows / seconds:,.0f}" for seconds in times]
-        rows.append([workload.title, *rates, f"**{times[0] / times[2]:.0%}**"])
-    header = ["Input rows a second", "Folder", "MinIO", f"MinIO + {delay * 1e3:g} ms", "Kept"]
-    return markdown_table(header, rows)
+                local, near, far = compare(Path(folder), workload, minio, delay, cores[-1])
+        rates = [f"{copies * workload.rows / run.seconds:,.0f}" for run in (local, near, far)]
+        kept = [f"**{run.seconds / far.seconds:.0%}**" for run in (local, near)]
+        rows.append([workload.title, *rates, *kept, f"{far.other_core_busy:.0%}"])
+    places = ["Folder", "MinIO", f"MinIO + {delay * 1e3:g} ms"]
+    kept = ["Kept of the folder's", "Of MinIO's", "Other core busy"]
+    return markdown_table(["Input rows a second", *places, *kept], rows)
