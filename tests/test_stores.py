@@ -173,6 +173,21 @@ def test_a_write_whose_first_try_fails_lands_once(on_s3, proxy, monkeypatch, fau
     assert table.read() == table.stream()
 
 
+@pytest.mark.parametrize("fault", [Fault.SILENT, Fault.LATE], ids=lambda fault: fault.name)
+def test_a_delete_that_times_out_is_tried_again(on_s3, proxy, monkeypatch, fault):
+    def first_delete_of_data_fails(request):
+        is_delete = request.path.endswith("?delete") and b"/data/" in request.body
+        return fault if is_delete and not proxy.injected else None
+
+    table = on_s3().add(20)
+    [old_file] = table.data_files()
+    monkeypatch.setenv("AWS_TIMEOUT", "400ms")
+    proxy.plan = first_delete_of_data_fails
+    table.project.run("erase", "--where", "id = 17")
+    assert proxy.injected[fault] == 1
+    assert old_file not in table.data_files()
+
+
 def test_a_reader_waits_out_a_store_that_is_down(on_s3, proxy):
     table = on_s3().add(40)
     master = table.project.start_readers(workers=1)

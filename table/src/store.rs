@@ -132,8 +132,13 @@ impl Environment {
 
     pub(crate) async fn delete(&self, path: &str) -> Result<()> {
         let location = Path::from(path);
-        let delete = Traced::begin(Op::Delete, path).run(self.store.delete(&location), |_| 0);
-        match delete.await {
+        let delete = async {
+            match &self.bucket {
+                Some(bucket) => bucket.delete(&location).await,
+                None => self.store.delete(&location).await,
+            }
+        };
+        match Traced::begin(Op::Delete, path).run(delete, |_| 0).await {
             Ok(()) | Err(Error::NotFound { .. }) => Ok(()),
             Err(cause) => Err(self.failure("delete", path, cause)),
         }

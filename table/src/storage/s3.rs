@@ -8,8 +8,8 @@ use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{
-    Attribute, Attributes, BackoffConfig, Error, GetOptions, ObjectStore, PutMode, PutOptions,
-    RetryConfig,
+    Attribute, Attributes, BackoffConfig, Error, GetOptions, ObjectStore, ObjectStoreExt, PutMode,
+    PutOptions, RetryConfig,
 };
 use tokio::sync::{OnceCell, Semaphore};
 
@@ -27,7 +27,8 @@ const RETRIES: RetryConfig = RetryConfig {
     retry_timeout: Duration::from_secs(45),
 };
 const SECOND_TRIES_AT_ONCE: usize = 2;
-const CREATE_ATTEMPTS: u32 = 4;
+/// Of a create or a delete, each with the client's own retries.
+const ATTEMPTS: u32 = 4;
 const CREATE_PAUSE: Duration = Duration::from_millis(50);
 /// Metadata that tells a writer its own object from another's.
 const WRITE_ID: Attribute = Attribute::Metadata(std::borrow::Cow::Borrowed("headrace-write"));
@@ -152,12 +153,23 @@ impl Bucket {
                 .await
             {
                 Ok(found) => return Ok(found.attributes.get(&WRITE_ID) == Some(&id.into())),
-                Err(Error::NotFound { .. }) if attempts < CREATE_ATTEMPTS => {
+                Err(Error::NotFound { .. }) if attempts < ATTEMPTS => {
                     tokio::time::sleep(CREATE_PAUSE * attempts).await;
                 }
                 Err(_) => return Err(failure),
             }
         }
+    }
+
+    /// The client does not repeat a delete that timed out, though that is safe.
+    pub async fn delete(&self, path: &Path) -> Result<(), Error> {
+        for _ in 1..ATTEMPTS {
+            match self.store.delete(path).await {
+                Err(Error::Generic { .. }) => {}
+                outcome => return outcome,
+            }
+        }
+        self.store.delete(path).await
     }
 }
 
