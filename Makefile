@@ -24,8 +24,11 @@ dist: setup ## build the wheel and a binary archive, in dist/
 	@scripts/python-packages dist
 	@scripts/with-build-cache scripts/dist
 
-demo: setup ## stream simulated clicks into a training DLRM
-	@scripts/python-packages torch
+# PyTorch takes minutes to install, so it goes beside the build.
+demo: ## stream simulated clicks into a training DLRM
+	@scripts/system-packages build
+	@scripts/python-packages base
+	@scripts/python-packages torch & $(MAKE) --no-print-directory setup && wait $$!
 	@$(PYTHON) -m testbed.demo $(ARGS)
 
 loop: setup ## chart frozen, periodic and continuous training on simulated users
