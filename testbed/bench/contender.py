@@ -61,7 +61,7 @@ def timed_pass(batches: Callable[[], Iterable[Any]], services: list[int]) -> dic
         pass
     wall, own = time.perf_counter() - wall, time.process_time() - own
     helping = sum(seconds - before.get(pid, 0) for pid, seconds in others().items())
-    return {"wall": wall, "cpu": own + helping, "own_cpu": own}
+    return {"wall": wall, "cpu": own + helping, "own_cpu": own, "others_cpu": helping}
 
 
 def headrace_batches(source: str, workload: Workload, salt: int) -> Iterator[Any]:

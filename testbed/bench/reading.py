@@ -28,6 +28,7 @@ class Result:
     wall: float
     cpu: float
     own_cpu: float
+    others_cpu: float
 
 
 def check_same_rows(name: str, result: Result, other_name: str, other: Result) -> None:
@@ -114,7 +115,11 @@ class Reading:
             result = self._contend(
                 "headrace", CRITEO, "--source", master.url, "--services", *services
             )
-        counted = {"Master, worker and trainer": result.cpu, "The trainer alone": result.own_cpu}
+        counted = {
+            "Master, worker and trainer": result.cpu,
+            "Master and worker": result.others_cpu,
+            "The trainer alone": result.own_cpu,
+        }
         rows = [
             [who, f"{CRITEO.rows / cpu:,.0f}"]
             + [self._times_faster(cpu, peers, CRITEO) for peers in self._peer_groups.values()]
