@@ -131,7 +131,7 @@ def test_the_example_learns_every_row_once_although_a_node_is_lost(cluster, tabl
     # The run cannot end before its last rows come, which is after the node has gone.
     job = project.write("job.toml", {**JOB, "sparse": hashed, "follow": True, "end": 1000})
     command = [sys.executable, EXAMPLES / "train_ray.py", table.config, master.url, job]
-    options = ["--storage", "runs", "--min-workers", "2", "--max-workers", "2", "--save-every", "20"]
+    options = ["--storage=runs", "--min-workers=2", "--max-workers=2", "--save-every=20"]
     example = Process("example", [*command, *options], project.folder / "log", cwd=project.folder)
 
     def is_past_a_checkpoint():
