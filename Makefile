@@ -40,7 +40,7 @@ test: setup ## run every Rust and Python test, against real services
 	@scripts/python-packages torch test bench
 	$(CARGO) test $(EVERYTHING) --no-run
 	$(PYTHON) -m testbed.kafka -- $(CARGO) test $(EVERYTHING)
-	$(PYTHON) -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(PYTHON) -m pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 test-install: dist ## install from dist/, the checkout and git, and run a job with each
 	@scripts/with-build-cache $(PYTHON) -m testbed.install $(ARGS)
