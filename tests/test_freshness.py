@@ -85,6 +85,9 @@ def test_each_stage_is_blamed_when_it_stops(make_project, kafka_section):
         assert later["lag_seconds"] == pytest.approx(sum(later["lag_by_stage"].values()))
         return {stage["name"]: stage for stage in master.status()["stages"]}[stage]
 
+    def states():
+        return [(stage["name"], stage["state"]) for stage in master.status()["stages"]]
+
     def recovery():
         position = master.status()["jobs"][0]["position"]
         job_when(master, lambda job: job["lag_seconds"] < 1 and job["position"] > position, "calm")
@@ -92,9 +95,8 @@ def test_each_stage_is_blamed_when_it_stops(make_project, kafka_section):
     with repeating(produce), repeating(train) as training, loader:
         job_when(master, lambda job: job["position"] > 0, "the first step")
         recovery()
-        assert [(s["name"], s["state"]) for s in master.status()["stages"]] == [
-            (stage, "up") for stage in STAGES
-        ]
+        # Rows can arrive before the compactor's first report does.
+        wait_for(lambda: states() == [(stage, "up") for stage in STAGES], "every stage to be up")
 
         training.clear()
         assert assert_blamed("trainer")["backlog"] > 0
