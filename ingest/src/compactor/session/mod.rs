@@ -53,7 +53,7 @@ pub(super) struct Session<'a> {
     compactor: &'a Compactor,
     share: &'a Share,
     stop: &'a CancellationToken,
-    /// The table's offsets, as this session last knew them.
+    /// The table's offsets, as last read or committed.
     committed: Offsets,
     cursors: BTreeMap<Arc<str>, Cursor>,
     opener: Opener<'a>,
