@@ -6,22 +6,20 @@ import pytest
 from numbered_table import CONFIG, JOB, NumberedTable, read, rows
 
 import headrace
-from testbed.project import Project
 
 # Were a refusal retried, the tests would run into this and fail with a WaitTimeout.
 PATIENT = {"timeout": 30}
 STRANGER = "a-token-that-nobody-was-given"
 
 
-@pytest.fixture(scope="module")
-def locked(tmp_path_factory):
-    with Project(tmp_path_factory.mktemp("locked"), CONFIG) as project:
-        project.run("init")
-        NumberedTable(project).add(40)
-        locks = project.lock()
-        project.ingest, project.master = project.start("ingest"), project.start("master")
-        project.start("worker", "--master", project.master.url, env=locks.environment("worker"))
-        yield project
+@pytest.fixture
+def locked(make_project):
+    """One for each test, since the rows that a test sends are committed some time after."""
+    project = make_project(CONFIG)
+    NumberedTable(project).add(40)
+    project.lock()
+    project.ingest, project.master = project.start("ingest"), project.start_readers(workers=1)
+    return project
 
 
 @pytest.fixture(autouse=True)
