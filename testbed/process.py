@@ -3,6 +3,8 @@
 A process is only ever signalled through the id that starting it returned.
 """
 
+import fcntl
+import functools
 import os
 import random
 import signal
@@ -14,22 +16,34 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from testbed.checkout import CACHE
+
 T = TypeVar("T")
 
 _ports_given: set[int] = set()
 
 
+@functools.cache
+def _port_claims() -> int:
+    """A file whose byte N is locked by the process that was given port N, until that ends."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    return os.open(CACHE / "ports.lock", os.O_WRONLY | os.O_CREAT, 0o644)
+
+
 def free_port() -> int:
     """A free loopback port below the ephemeral range.
 
-    No outgoing connection can take such a port while its server is down between restarts.
+    Neither an outgoing connection nor a test in another process can take it while its server is
+    starting, or down between restarts.
     """
+    claims = _port_claims()
     while True:
         port = random.SystemRandom().randrange(15_000, 32_000)
         if port in _ports_given:
             continue
         with socket.socket() as probe:
             try:
+                fcntl.lockf(claims, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
                 probe.bind(("127.0.0.1", port))
             except OSError:
                 continue
