@@ -35,6 +35,8 @@ def running_cluster(head_cpus: int) -> Iterator[Any]:
         mock.patch.dict(os.environ, local_environment(Path(home))),
     ):
         os.environ["RAY_enable_worker_prestart"] = "0"  # noqa: SIM112
+        # At Ray's usual low priority, its workers get almost no CPU beside other tests.
+        os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
         import ray.cluster_utils
 
         cluster = ray.cluster_utils.Cluster()
