@@ -41,9 +41,12 @@ def free_port() -> int:
         port = random.SystemRandom().randrange(15_000, 32_000)
         if port in _ports_given:
             continue
+        try:
+            fcntl.lockf(claims, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
+        except (BlockingIOError, PermissionError):
+            continue
         with socket.socket() as probe:
             try:
-                fcntl.lockf(claims, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
                 probe.bind(("127.0.0.1", port))
             except OSError:
                 continue
