@@ -6,8 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import pytest
-from confluent_kafka import Producer
-from confluent_kafka.admin import AdminClient, NewTopic
+from kafka_topics import create_topic, produce
 from table_contents import lines, read_rows, send_ids, wait_for_ids, wait_for_rows
 
 from testbed.process import wait_for
@@ -127,21 +126,19 @@ def test_repeats_across_partitions_starve_neither_compactor(make_project, kafka_
 @pytest.fixture
 def theirs(kafka):
     """A topic of two partitions that others write, and a function that writes to one."""
-    topic, client = f"theirs-{uuid.uuid4().hex}", {"bootstrap.servers": kafka}
-    admin, producer = AdminClient(client), Producer(client)
-    admin.create_topics([NewTopic(topic, 2)])[topic].result(30)
+    topic = f"theirs-{uuid.uuid4().hex}"
+    create_topic(kafka, topic, 2)
 
-    def produce(partition, row):
-        producer.produce(topic, lines([row]), partition=partition)
-        assert producer.flush(30) == 0
+    def write(partition, row):
+        produce(kafka, topic, [lines([row])], partition=partition)
 
-    return topic, produce
+    return topic, write
 
 
 def test_the_topics_of_others_are_shared_too(make_project, kafka_section, theirs):
-    topic, produce = theirs
+    topic, write = theirs
     for partition in range(2):
-        produce(partition, {"id": -1})
+        write(partition, {"id": -1})
     sources = [{"topic": topic, "start": "latest"}]
     project = make_project(config({**kafka_section, "sources": sources}))
     compactors = [project.start("compact") for _ in range(2)]
@@ -149,13 +146,13 @@ def test_the_topics_of_others_are_shared_too(make_project, kafka_section, theirs
     wait_for(lambda: topic in project.run("log", "--json").stdout, "the start to be fixed")
 
     for partition in range(2):
-        produce(partition, {"id": partition})
+        write(partition, {"id": partition})
     assert sorted(wait_for_ids(project, 2)) == [0, 1]
     assert [role.metric("headrace_topic_rows_total") for role in compactors] == [1, 1]
 
 
 def test_one_compactor_runs_a_join_that_reads_others_topics(make_project, kafka_section, theirs):
-    topic, produce = theirs
+    topic, write = theirs
     kafka = {**kafka_section, "sources": [{"topic": topic, "holds": "outcomes"}]}
     project = make_project(config(kafka, join=JOIN))
     node = project.start("ingest")
@@ -164,6 +161,6 @@ def test_one_compactor_runs_a_join_that_reads_others_topics(make_project, kafka_
 
     node.post("/v1/events", lines({"id": id} for id in range(8)))
     for id in range(4):
-        produce(id % 2, {"id": id, "click": 1})
+        write(id % 2, {"id": id, "click": 1})
     rows = wait_for_rows(project, 8, "click")
     assert [row["click"] for row in rows] == [1] * 4 + [0] * 4

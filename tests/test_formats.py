@@ -9,8 +9,7 @@ import shutil
 
 import pytest
 import torch
-from confluent_kafka import Producer
-from confluent_kafka.admin import AdminClient, NewTopic
+from kafka_topics import create_topic, produce
 from table_contents import wait_for_rows
 
 import headrace
@@ -47,13 +46,11 @@ def refill_topic(project, kafka_section, change=lambda value: value):
     brokers, topic = kafka_section["brokers"], kafka_section["topic"]
     config = project.config.read_text().replace("127.0.0.1:9092", brokers)
     project.config.write_text(config.replace('topic = "clicks"', f'topic = "{topic}"'))
-    admin = AdminClient({"bootstrap.servers": brokers})
-    admin.create_topics([NewTopic(topic, 1)])[topic].result()
-    producer = Producer({"bootstrap.servers": brokers, "enable.idempotence": True})
-    for record in json_lines(project.folder / "kafka-records.jsonl"):
-        key, value = base64.b64decode(record["key"]), base64.b64decode(record["value"])
-        producer.produce(topic, change(value), key or None)
-    assert producer.flush(60) == 0
+    records = json_lines(project.folder / "kafka-records.jsonl")
+    keys = [base64.b64decode(record["key"]) or None for record in records]
+    values = [change(base64.b64decode(record["value"])) for record in records]
+    create_topic(brokers, topic)
+    produce(brokers, topic, values, keys)
 
 
 def test_the_job_gives_the_recorded_order_and_values(project):

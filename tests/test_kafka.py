@@ -5,8 +5,9 @@ import random
 from urllib.error import HTTPError
 
 import pytest
-from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, NewTopic
+from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource
+from kafka_topics import create_topic, grow_topic, produce
 from table_contents import lines, send_ids, wait_for_ids
 
 from testbed.authority import Authority
@@ -27,8 +28,8 @@ class Topic:
     """The pipeline's topic, as a Kafka operator would handle it."""
 
     def __init__(self, section):
-        self.name = section["topic"]
-        self.client = {"bootstrap.servers": section["brokers"]}
+        self.name, self.brokers = section["topic"], section["brokers"]
+        self.client = {"bootstrap.servers": self.brokers}
         self.admin = AdminClient(self.client)
 
     def records(self):
@@ -41,10 +42,7 @@ class Topic:
         return records
 
     def produce(self, values):
-        producer = Producer(self.client)
-        for value in values:
-            producer.produce(self.name, value, partition=0)
-        assert producer.flush(30) == 0
+        produce(self.brokers, self.name, values, partition=0)
 
     def expire(self, offset):
         """Moves the log's start, as retention does."""
@@ -54,7 +52,7 @@ class Topic:
     def recreate(self):
         def created():
             try:
-                self.admin.create_topics([NewTopic(self.name, 1)])[self.name].result(30)
+                create_topic(self.brokers, self.name)
             except KafkaException:
                 return False
             return True
@@ -230,7 +228,7 @@ def test_a_harmed_record_with_no_good_copy_stops_the_compactor(
     first, second, third = topic.records()
     copy = {**kafka_section, "topic": f"{topic.name}-copy"}
     harmed = Topic(copy)
-    harmed.admin.create_topics([NewTopic(harmed.name, 1)])[harmed.name].result(30)
+    create_topic(harmed.brokers, harmed.name)
     harmed.produce([first, *harm(second, third)])
 
     project.write("headrace.toml", config(copy))
@@ -251,7 +249,7 @@ def test_added_partitions_do_not_reorder_a_node(make_project, kafka_section, top
     project = make_project(config(kafka_section))
     node = project.start("ingest")
     send_through_kafka(node, [0, 1])
-    topic.admin.create_partitions([NewPartitions(topic.name, 50)])[topic.name].result(30)
+    grow_topic(topic.brokers, topic.name, 50)
     assert node.stop() == 0
     node.start()
     send_through_kafka(node, [2])

@@ -15,7 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import fastavro
 import pytest
 from confluent_kafka import Producer
-from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+from kafka_topics import create_topic, grow_topic, produce
 from table_contents import lines, send_ids, wait_for_ids, wait_for_rows
 
 from testbed.authority import Authority
@@ -32,29 +32,13 @@ def config(kafka, *sources, **sections):
 
 
 @pytest.fixture
-def admin(kafka):
-    return AdminClient({"bootstrap.servers": kafka})
-
-
-@pytest.fixture
-def new_topic(admin):
+def new_topic(kafka):
     def create():
         name = f"theirs-{uuid.uuid4().hex}"
-        admin.create_topics([NewTopic(name, 1)])[name].result(30)
+        create_topic(kafka, name)
         return name
 
     return create
-
-
-@pytest.fixture
-def produce(kafka):
-    def produce(topic, *values, **placement):
-        producer = Producer({"bootstrap.servers": kafka})
-        for value in values:
-            producer.produce(topic, value, **placement)
-        assert producer.flush(30) == 0
-
-    return produce
 
 
 def test_json_from_kcat_lands_once_beside_our_own_rows(make_project, kafka_section, new_topic):
@@ -98,25 +82,23 @@ def test_only_committed_transactions_are_read(make_project, kafka_section, new_t
     assert wait_for_ids(project, 3) == [0, 2, 4]
 
 
-def test_latest_skips_history_but_not_an_added_partition(
-    make_project, kafka_section, admin, new_topic, produce
-):
+def test_latest_skips_history_but_not_an_added_partition(make_project, kafka, kafka_section, new_topic):
     topic = new_topic()
-    produce(topic, '{"id": 0}')
+    produce(kafka, topic, ['{"id": 0}'])
     project = make_project(config(kafka_section, {"topic": topic, "start": "latest"}))
     project.start("compact")
     wait_for(lambda: topic in project.run("log", "--json").stdout, "the start to be committed")
-    admin.create_partitions([NewPartitions(topic, 2)])[topic].result(30)
-    produce(topic, '{"id": 1}', partition=1)
+    grow_topic(kafka, topic, 2)
+    produce(kafka, topic, ['{"id": 1}'], partition=1)
     assert wait_for_ids(project, 1) == [1]
 
 
-def test_a_backlog_joins_by_its_record_times(make_project, kafka_section, new_topic, produce):
+def test_a_backlog_joins_by_its_record_times(make_project, kafka, kafka_section, new_topic):
     events, clicks = new_topic(), new_topic()
     yesterday, minute = int(time.time() - 86_400) * 1000, 60_000
-    produce(events, *lines({"id": id} for id in range(3)).splitlines(), timestamp=yesterday)
-    produce(clicks, '{"id": 1, "click": 1}', timestamp=yesterday + 9 * minute)
-    produce(clicks, '{"id": 2, "click": 1}', timestamp=yesterday + 11 * minute)
+    produce(kafka, events, lines({"id": id} for id in range(3)).splitlines(), timestamp=yesterday)
+    produce(kafka, clicks, ['{"id": 1, "click": 1}'], timestamp=yesterday + 9 * minute)
+    produce(kafka, clicks, ['{"id": 2, "click": 1}'], timestamp=yesterday + 11 * minute)
 
     outcomes = {"click": {"type": "int32", "default": 0}}
     join = {"key": "id", "window": "10m", "outcomes": outcomes}
@@ -208,13 +190,14 @@ def framed(schema_id, schema, record):
 
 
 def test_avro_waits_for_its_registry_and_rejects_only_bad_records(
-    make_project, kafka_section, new_topic, produce, registry
+    make_project, kafka, kafka_section, new_topic, registry
 ):
     topic = new_topic()
     at = datetime(1970, 1, 2, 3, 4, 5, 6000, UTC)
     row = {"id": 1, "text": "HOME", "at": at, "scores": [0.1, float("-inf")]}
     new = framed(2, NEW, {**row, "price": Decimal("-12.25"), "user": {"age": 41}})
-    produce(topic, framed(9, OLD, {"id": 9}), new[:-3], b"{}", new, framed(1, OLD, {"id": 2}))
+    bad = [framed(9, OLD, {"id": 9}), new[:-3], b"{}"]
+    produce(kafka, topic, [*bad, new, framed(1, OLD, {"id": 2})])
 
     url = f"https://me:hunter2@127.0.0.1:{registry.server_port}"
     source = {"topic": topic, "format": "avro", "schema_registry": url}

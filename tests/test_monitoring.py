@@ -8,7 +8,7 @@ from urllib.error import HTTPError
 
 import pytest
 import yaml
-from confluent_kafka.admin import AdminClient, NewTopic
+from kafka_topics import create_topic
 
 from testbed.checkout import ROOT
 from testbed.live_pipeline import CLICK_RATE, live_pipeline
@@ -47,8 +47,7 @@ def watched(tmp_path_factory, kafka):
     """A pipeline with a job at its head, and a Prometheus that scrapes all of its roles."""
     folder = tmp_path_factory.mktemp("monitoring")
     own, others = (f"test-{uuid.uuid4().hex}" for _ in range(2))
-    admin = AdminClient({"bootstrap.servers": kafka})
-    admin.create_topics([NewTopic(others, 1)])[others].result()
+    create_topic(kafka, others)
     section = {"brokers": kafka, "topic": own, "sources": [{"topic": others}]}
     with live_pipeline(folder, section) as pipeline:
         with pytest.raises(HTTPError):

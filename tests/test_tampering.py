@@ -1,8 +1,8 @@
 """A Kafka record that is changed on its way is never taken, and its loss is never passed over."""
 
 import pytest
-from confluent_kafka import Consumer, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka import Consumer, TopicPartition
+from kafka_topics import create_topic, produce
 from table_contents import read_rows, send_ids
 
 from testbed.process import wait_for
@@ -26,12 +26,8 @@ def consume(kafka, count):
 
 
 def fill_topic(kafka, records):
-    settings = {"bootstrap.servers": kafka["brokers"]}
-    admin, producer = AdminClient(settings), Producer(settings)
-    admin.create_topics([NewTopic(kafka["topic"], 1)])[kafka["topic"]].result(60)
-    for record in records:
-        producer.produce(kafka["topic"], record, partition=0)
-    assert producer.flush(60) == 0
+    create_topic(kafka["brokers"], kafka["topic"])
+    produce(kafka["brokers"], kafka["topic"], records)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,41 @@
+"""Creates topics on the real broker and writes to them, as other programs would."""
+
+from confluent_kafka import Producer
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+
+from testbed.process import wait_for
+
+
+def create_topic(brokers, topic, partitions=1):
+    admin = AdminClient({"bootstrap.servers": brokers})
+    admin.create_topics([NewTopic(topic, partitions)])[topic].result(60)
+    wait_until_served(admin, topic, partitions)
+
+
+def grow_topic(brokers, topic, partitions):
+    admin = AdminClient({"bootstrap.servers": brokers})
+    admin.create_partitions([NewPartitions(topic, partitions)])[topic].result(60)
+    wait_until_served(admin, topic, partitions)
+
+
+def wait_until_served(admin, topic, partitions):
+    """The controller confirms a change before the broker knows of it."""
+
+    def served():
+        known = admin.list_topics(topic, timeout=60).topics[topic].partitions.values()
+        return sum(partition.leader >= 0 for partition in known) == partitions
+
+    wait_for(served, f"the broker to serve {partitions} partitions of {topic}")
+
+
+def produce(brokers, topic, values, keys=None, **placement):
+    """Returns once the broker has stored every value, in order."""
+    producer = Producer({"bootstrap.servers": brokers, "enable.idempotence": True})
+    errors = []
+    for value, key in zip(values, keys or [None] * len(values), strict=True):
+        producer.produce(
+            topic, value, key, on_delivery=lambda error, _: errors.append(error), **placement
+        )
+    # A flush also ends when a record has been refused, so only the reports tell.
+    producer.flush(60)
+    assert errors == [None] * len(values)
