@@ -9,28 +9,34 @@ from testbed.process import wait_for
 def create_topic(brokers, topic, partitions=1):
     admin = AdminClient({"bootstrap.servers": brokers})
     admin.create_topics([NewTopic(topic, partitions)])[topic].result(60)
-    wait_until_served(admin, topic, partitions)
+    wait_until_listed(admin, topic, partitions)
 
 
 def grow_topic(brokers, topic, partitions):
     admin = AdminClient({"bootstrap.servers": brokers})
     admin.create_partitions([NewPartitions(topic, partitions)])[topic].result(60)
-    wait_until_served(admin, topic, partitions)
+    wait_until_listed(admin, topic, partitions)
 
 
-def wait_until_served(admin, topic, partitions):
+def delete_topic(brokers, topic):
+    admin = AdminClient({"bootstrap.servers": brokers})
+    admin.delete_topics([topic])[topic].result(60)
+    wait_until_listed(admin, topic, 0)
+
+
+def wait_until_listed(admin, topic, partitions):
     """The controller confirms a change before the broker knows of it."""
 
-    def served():
+    def listed():
         known = admin.list_topics(topic, timeout=60).topics[topic].partitions.values()
         return sum(partition.leader >= 0 for partition in known) == partitions
 
-    wait_for(served, f"the broker to serve {partitions} partitions of {topic}")
+    wait_for(listed, f"the broker to list {partitions} partitions of {topic}")
 
 
 def produce(brokers, topic, values, keys=None, **placement):
     """Returns once the broker has stored every value, in order."""
-    producer = Producer({"bootstrap.servers": brokers, "enable.idempotence": True})
+    producer = Producer({"bootstrap.servers": brokers, "max.in.flight": 1})
     errors = []
     for value, key in zip(values, keys or [None] * len(values), strict=True):
         producer.produce(

@@ -70,19 +70,24 @@ def test_only_committed_transactions_are_read(make_project, kafka_section, new_t
     compactor = project.start("compact")
     producer = Producer({"bootstrap.servers": kafka_section["brokers"], "transactional.id": topic})
     producer.init_transactions(60)
+    errors = []
     for id in range(5):
         producer.begin_transaction()
-        producer.produce(topic, json.dumps({"id": id}, indent=2))
+        value = json.dumps({"id": id}, indent=2)
+        producer.produce(topic, value, on_delivery=lambda error, _: errors.append(error))
         producer.flush(30)
         if id == 3:
             wait_for_ids(project, 2)
             compactor.kill()
             compactor.start()
         (producer.abort_transaction if id % 2 else producer.commit_transaction)(60)
+    assert errors == [None] * 5
     assert wait_for_ids(project, 3) == [0, 2, 4]
 
 
-def test_latest_skips_history_but_not_an_added_partition(make_project, kafka, kafka_section, new_topic):
+def test_latest_skips_history_but_not_an_added_partition(
+    make_project, kafka, kafka_section, new_topic
+):
     topic = new_topic()
     produce(kafka, topic, ['{"id": 0}'])
     project = make_project(config(kafka_section, {"topic": topic, "start": "latest"}))

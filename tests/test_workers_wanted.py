@@ -42,4 +42,4 @@ def test_trainers_that_wait_on_a_busy_worker_raise_the_workers_wanted(make_proje
             done.set()
             for trainer in trainers:
                 trainer.result()
-    assert master.status()["workers_wanted"] > 1
+    assert master.status()["workers_wanted"] == 2
