@@ -5,9 +5,9 @@ import random
 from urllib.error import HTTPError
 
 import pytest
-from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource
-from kafka_topics import create_topic, grow_topic, produce
+from kafka_topics import create_topic, delete_topic, grow_topic, produce, wait_until_listed
 from table_contents import lines, send_ids, wait_for_ids
 
 from testbed.authority import Authority
@@ -50,15 +50,8 @@ class Topic:
             done.result(30)
 
     def recreate(self):
-        def created():
-            try:
-                create_topic(self.brokers, self.name)
-            except KafkaException:
-                return False
-            return True
-
-        self.admin.delete_topics([self.name])[self.name].result(30)
-        wait_for(created, "the topic to be created again")
+        delete_topic(self.brokers, self.name)
+        create_topic(self.brokers, self.name)
 
 
 @pytest.fixture
@@ -243,6 +236,18 @@ def test_a_topic_that_headrace_creates_forgets_in_time(make_project, kafka_secti
     settings = described.result(30)
     hours = [int(settings[name].value) / 3_600_000 for name in ("retention.ms", "segment.ms")]
     assert hours == [8, 1]
+
+
+def test_a_topic_that_is_deleted_at_once_is_created_again(make_project, kafka_section, topic):
+    node = make_project(config(kafka_section)).start("ingest")
+    wait_for(lambda: "created the Kafka topic" in node.output(), "the topic to be created")
+    # The node looks for its new topic 250 ms later; the pause is meant to come first.
+    node.pause()
+    wait_until_listed(topic.admin, topic.name, 1)
+    delete_topic(topic.brokers, topic.name)
+    node.resume()
+    send_through_kafka(node, [0])
+    assert len(topic.records()) == 1
 
 
 def test_added_partitions_do_not_reorder_a_node(make_project, kafka_section, topic):

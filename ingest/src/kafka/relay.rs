@@ -22,6 +22,8 @@ use crate::spool::Spool;
 use crate::{KafkaConfig, Pipeline};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// Brokers list a new topic after a short lag. One that outlasts this many surveys is reported.
+const TOPIC_SURVEYS: u32 = 20;
 /// What librdkafka and the relay keep for a record, beside its bytes.
 const RECORD_OVERHEAD: usize = 512;
 /// Kafka deletes whole segments, so a record outlives the retention by up to this part of it.
@@ -185,15 +187,16 @@ impl Relay {
 
     /// Creates the topic if it is absent.
     async fn count_partitions(&self) -> Result<u32> {
-        let mut found = self.surveyor.survey().await?;
-        if found.is_empty() {
+        for _ in 0..TOPIC_SURVEYS {
+            let found = self.surveyor.survey().await?;
+            if !found.is_empty() {
+                return Ok(found.len() as u32);
+            }
+            // On every round, since a new topic may be deleted before a survey has seen it.
             self.create_topic().await?;
-        }
-        while found.is_empty() {
             tokio::time::sleep(RETRY_PAUSE).await;
-            found = self.surveyor.survey().await?;
         }
-        Ok(found.len() as u32)
+        Err(self.failed("it exists, but the brokers do not list it"))
     }
 
     async fn create_topic(&self) -> Result<()> {
