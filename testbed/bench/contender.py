@@ -82,10 +82,13 @@ def main() -> None:
     arguments = parser.parse_args()
     workload = replace(WORKLOADS[arguments.workload], light=arguments.light)
     salts = count()
+    source = arguments.source
+    if arguments.contender == "headrace" and not source:
+        # Outside the passes, since finding the table hashes the binary.
+        source = str(workload.project(reimport=False).config)
 
     def batches() -> Iterable[Any]:
         if arguments.contender == "headrace":
-            source = arguments.source or str(workload.project(reimport=False).config)
             return headrace_batches(source, workload, next(salts))
         peer = importlib.import_module(f"testbed.bench.peers.with_{arguments.contender}")
         peer_batches: Iterable[Any] = peer.batches(workload)
