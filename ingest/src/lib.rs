@@ -14,6 +14,7 @@ mod config;
 pub mod decode;
 mod entry;
 mod error;
+mod faults;
 pub mod files;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;

@@ -5,6 +5,7 @@
 //! will make, and the table shows which are still to come. So the age of those events is known
 //! whatever has died since.
 
+mod fault;
 mod report;
 mod summary;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use self::fault::Fault;
 pub use self::report::{
     CompactorReport, IngestReport, JoinReport, KeyUse, LabelReport, PartitionReport, RejectReason,
     Report, TopicProgress,

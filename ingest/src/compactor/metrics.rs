@@ -7,6 +7,7 @@ use prometheus_client::registry::Registry;
 
 use crate::JoinConfig;
 use crate::entry::{Kind, Rows};
+use crate::faults::Faults;
 use crate::files::Tally;
 use crate::reporting::Partitions;
 
@@ -51,6 +52,7 @@ pub(crate) struct Metrics {
     pub read_events: Counter,
     pub read_outcomes: Counter,
     pub rejects: Tally,
+    pub faults: Faults,
     pub partitions: Partitions,
 }
 

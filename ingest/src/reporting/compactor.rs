@@ -113,6 +113,7 @@ impl CompactorReporter {
             outcomes_per_second: self.outcomes.per_second(now, metrics.read_outcomes.get()),
             rejected_per_second: self.rejected.per_second(now, metrics.rejects.total()),
             rejects: metrics.rejects.recent(now),
+            faults: metrics.faults.current(),
             details: CompactorReport {
                 topics: self.topics.clone(),
                 partitions: metrics.partitions.0.lock().clone(),

@@ -140,6 +140,7 @@ impl Reporter for NodeReporter {
             (self.outcomes).per_second(now, metrics.accepted(Kind::Outcomes));
         report.rejected_per_second = self.rejected.per_second(now, metrics.rejects.total());
         report.rejects = metrics.rejects.recent(now);
+        report.faults = metrics.faults.current();
         Ok(match left && report.details.key_uses.is_empty() {
             true => report.withdraw(&self.table).await,
             false => report.publish(&self.table).await,

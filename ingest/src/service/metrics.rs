@@ -13,6 +13,7 @@ use super::producers::Producers;
 use super::request::{Receipt, Request};
 use crate::entry::Kind;
 use crate::error::PipelineError;
+use crate::faults::Faults;
 use crate::files::Tally;
 
 type CounterBy = Family<[(&'static str, &'static str); 1], Counter>;
@@ -26,6 +27,7 @@ pub(crate) struct Metrics {
     unknown_values: Counter,
     warned_of_unknown: Arc<AtomicBool>,
     pub rejects: Tally,
+    pub faults: Faults,
     pub spool_bytes: Gauge,
     pub relayed_bytes: Counter,
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Details, Role, SILENCE, Timeline};
+use super::{Details, Fault, Role, SILENCE, Timeline};
 use crate::{ClaimKey, Table, Timestamp};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,6 +22,8 @@ pub struct Report<D> {
     pub outcomes_per_second: f64,
     pub rejected_per_second: f64,
     pub rejects: Vec<RejectReason>,
+    #[serde(default)]
+    pub faults: Vec<Fault>,
     pub details: D,
 }
 
