@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use headrace_table::Progress;
 
 use crate::compactor::Share;
 use crate::error::Result;
@@ -37,6 +38,10 @@ pub(crate) trait Log: Send + Sync {
 
     /// Says that no reader will need the source's records below `offset` again.
     fn release(&self, source: &str, offset: u64);
+
+    /// Adds to a commit what a later reader needs to tell whether the offsets still mean the same
+    /// records. If that commit fails, reading must begin again.
+    fn record(&self, _progress: &mut Progress) {}
 }
 
 /// The embedded default.
