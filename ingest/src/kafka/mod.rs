@@ -24,6 +24,7 @@ use rdkafka::{ClientContext, Message};
 pub(crate) use self::group::Group;
 pub(crate) use self::reader::{Fetched, FirstOffset, Reached, Reading, TopicReader};
 pub(crate) use self::relay::Relay;
+pub(crate) use self::spread::check_spread;
 use self::spread::{shard_partition, spread};
 pub(crate) use self::survey::{Extent, Surveyor};
 use crate::KafkaConfig;

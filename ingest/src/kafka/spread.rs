@@ -43,3 +43,11 @@ pub(super) async fn spread(table: &Table, topic: &str, available: u32) -> Result
         .ok_or_else(|| damaged(&"it has no count"))?;
     Ok(partitions.get())
 }
+
+/// For `headrace verify`.
+pub(crate) fn check_spread(_path: &str, json: &[u8]) -> Result<(), String> {
+    let spread: Spread = serde_json::from_slice(json).map_err(|error| error.to_string())?;
+    PipelineError::check_format("it", spread.format, FORMAT).map_err(|e| e.to_string())?;
+    let count = spread.partitions.map(drop);
+    count.ok_or_else(|| "it has no count".into())
+}
