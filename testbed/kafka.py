@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -25,9 +25,7 @@ POM = Path(__file__).with_name("kafka.pom.xml")
 # A small heap and only the quick compiler: the broker shares two cores with what it serves.
 JAVA = ["java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
 
-SINGLE_NODE = {
-    "process.roles": "broker,controller",
-    "node.id": "1",
+SETTINGS = {
     "controller.listener.names": "CONTROLLER",
     "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT",
     "offsets.topic.replication.factor": "1",
@@ -61,43 +59,32 @@ def fetch_jars() -> Path:
     return cached(f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}", fetch)
 
 
-class Broker(Process):
-    """A formatted broker. After `kill` or `stop`, `start` brings it back with its data and port."""
+def new_cluster_id() -> str:
+    return uuid.uuid4().hex[:21] + "A"  # 16 bytes in base64, never starting with a dash
 
-    def __init__(self, folder: Path, settings: Mapping[str, str] | None = None) -> None:
-        self.port = free_port()
-        self.address = f"127.0.0.1:{self.port}"
-        controller = f"127.0.0.1:{free_port()}"
-        properties = {
-            **SINGLE_NODE,
-            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
-            "advertised.listeners": f"PLAINTEXT://{self.address}",
-            "controller.quorum.voters": f"1@{controller}",
-            "log.dirs": str(folder / "data"),
-            **(settings or {}),
-        }
+
+class Server(Process):
+    """A broker, a controller or both. After `kill` or `stop`, `start` brings it back as it was."""
+
+    def __init__(
+        self, name: str, folder: Path, settings: Mapping[str, str], java_options: Sequence[str] = ()
+    ) -> None:
+        self.data = folder / "data"
+        properties = {**SETTINGS, "log.dirs": str(self.data), **settings}
         folder.mkdir(parents=True, exist_ok=True)
-        config = folder / "server.properties"
-        config.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
+        self._config = folder / "server.properties"
+        self._config.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
+        self._java = [*JAVA, *java_options, "-cp", f"{fetch_jars()}/*"]
+        super().__init__(name, [*self._java, "kafka.Kafka", self._config], folder / "kafka.log")
+        self._log_start = 0
 
-        java = [*JAVA, "-cp", f"{fetch_jars()}/*"]
-        cluster = uuid.uuid4().hex[:21] + "A"  # 16 bytes in base64, never starting with a dash
-        storage_tool = [
-            *java,
-            "kafka.tools.StorageTool",
-            "format",
-            "-t",
-            cluster,
-            "-c",
-            str(config),
-        ]
-        formatter = Process("Kafka's storage tool", storage_tool, folder / "format.log")
+    def format(self, cluster_id: str) -> None:
+        tool: list[str | Path] = [*self._java, "kafka.tools.StorageTool", "format"]
+        tool += ["-t", cluster_id, "-c", self._config]
+        formatter = Process("Kafka's storage tool", tool, self.log.with_name("format.log"))
         formatter.spawn()
         if formatter.wait(120) != 0:
             raise RuntimeError(f"could not format Kafka's folder:\n{formatter.log_tail()}")
-
-        super().__init__("kafka", [*java, "kafka.Kafka", config], folder / "kafka.log")
-        self._log_start = 0
 
     def spawn(self) -> None:
         self._log_start = self.log.stat().st_size if self.log.exists() else 0
@@ -110,11 +97,36 @@ class Broker(Process):
             return b"Kafka Server started" in log.read()
 
 
+class Broker(Server):
+    """A formatted broker that is its own controller."""
+
+    def __init__(
+        self,
+        folder: Path,
+        settings: Mapping[str, str] | None = None,
+        java_options: Sequence[str] = (),
+    ) -> None:
+        self.port = free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        controller = f"127.0.0.1:{free_port()}"
+        single_node = {
+            "process.roles": "broker,controller",
+            "node.id": "1",
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
+            "advertised.listeners": f"PLAINTEXT://{self.address}",
+            "controller.quorum.voters": f"1@{controller}",
+        }
+        super().__init__("kafka", folder, {**single_node, **(settings or {})}, java_options)
+        self.format(new_cluster_id())
+
+
 @contextmanager
-def running_broker(settings: Mapping[str, str] | None = None) -> Iterator[Broker]:
+def running_broker(
+    settings: Mapping[str, str] | None = None, java_options: Sequence[str] = ()
+) -> Iterator[Broker]:
     """A started broker in a temporary folder; both are gone when the block ends."""
     with tempfile.TemporaryDirectory(prefix="headrace-kafka-") as folder:
-        broker = Broker(Path(folder), settings)
+        broker = Broker(Path(folder), settings, java_options)
         try:
             broker.start()
             yield broker
