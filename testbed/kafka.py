@@ -76,7 +76,7 @@ class Server(Process):
         self._config.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
         self._java = [*JAVA, *java_options, "-cp", f"{fetch_jars()}/*"]
         super().__init__(name, [*self._java, "kafka.Kafka", self._config], folder / "kafka.log")
-        self._log_start = 0
+        self._has_started = False
 
     def format(self, cluster_id: str) -> None:
         tool: list[str | Path] = [*self._java, "kafka.tools.StorageTool", "format"]
@@ -87,14 +87,14 @@ class Server(Process):
             raise RuntimeError(f"could not format Kafka's folder:\n{formatter.log_tail()}")
 
     def spawn(self) -> None:
-        self._log_start = self.log.stat().st_size if self.log.exists() else 0
+        self._has_started = False
         super().spawn()
 
     def ready(self) -> bool:
         # The port opens well before the broker answers on it.
-        with self.log.open("rb") as log:
-            log.seek(self._log_start)
-            return b"Kafka Server started" in log.read()
+        if not self._has_started:
+            self._has_started = "Kafka Server started" in self.output_since_start()
+        return self._has_started
 
 
 class Broker(Server):

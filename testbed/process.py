@@ -90,12 +90,14 @@ class Process:
         self._cwd = cwd
         self._env = {**os.environ, **(env or {})}
         self._child: subprocess.Popen[bytes] | None = None
+        self._log_start = 0
 
     def spawn(self) -> None:
         """Starts the command without waiting for it to be ready."""
         if self.running():
             raise RuntimeError(f"{self.name} is already running")
         with self.log.open("ab") as log:
+            self._log_start = log.tell()
             self._child = subprocess.Popen(
                 self._command,
                 cwd=self._cwd,
@@ -157,10 +159,14 @@ class Process:
             self._child.kill()
             self._child.wait()
 
-    def stop(self, timeout: float = 30) -> int:
-        """Sends SIGTERM and returns the exit code. A command that will not end is an error."""
+    def terminate(self) -> None:
+        """Sends SIGTERM, without waiting."""
         self._started().terminate()
         self.resume()
+
+    def stop(self, timeout: float = 30) -> int:
+        """Sends SIGTERM and returns the exit code. A command that will not end is an error."""
+        self.terminate()
         try:
             return self.wait(timeout)
         except subprocess.TimeoutExpired:
@@ -169,6 +175,12 @@ class Process:
 
     def output(self) -> str:
         return self.log.read_text(errors="replace")
+
+    def output_since_start(self) -> str:
+        """What the command has written since it was last started."""
+        with self.log.open("rb") as log:
+            log.seek(self._log_start)
+            return log.read().decode(errors="replace")
 
     def log_tail(self, lines: int = 30) -> str:
         return "\n".join(self.output().splitlines()[-lines:])
