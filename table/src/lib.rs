@@ -48,6 +48,7 @@ mod names;
 mod progress;
 mod range_set;
 mod reader;
+pub mod reject_counts;
 mod schema;
 mod side;
 pub mod stages;
