@@ -1,13 +1,24 @@
-"""A wrong wall clock for chosen processes, through libfaketime. Their monotonic clock stays true."""
+"""A wrong wall clock for chosen processes. Their monotonic clock stays true."""
 
+import ctypes
+import hashlib
+import mmap
+import subprocess
 from pathlib import Path
+
+from testbed.checkout import cached
+
+SOURCE = Path(__file__).with_suffix(".c")
 
 
 def _library() -> Path:
-    found = sorted(Path("/usr/lib").glob("**/faketime/libfaketimeMT.so.1"))
-    if not found:
-        raise FileNotFoundError("libfaketime is missing; run scripts/system-packages test")
-    return found[0]
+    def build(folder: Path) -> None:
+        command = ["cc", "-O2", "-shared", "-fPIC", "-o", folder / "clock.so", SOURCE, "-ldl"]
+        subprocess.run([str(word) for word in command], check=True)
+
+    return (
+        cached(f"clock-{hashlib.sha256(SOURCE.read_bytes()).hexdigest()[:12]}", build) / "clock.so"
+    )
 
 
 class Clock:
@@ -15,19 +26,15 @@ class Clock:
 
     def __init__(self, file: Path, seconds_fast: float = 0) -> None:
         self._file = file
+        file.write_bytes(bytes(8))
+        with file.open("r+b") as opened:
+            # One aligned store, so that no process reads half of a change.
+            self._shift = ctypes.c_int64.from_buffer(mmap.mmap(opened.fileno(), 8))
         self.set(seconds_fast)
 
     def set(self, seconds_fast: float) -> None:
         """A negative number makes the clock slow."""
-        draft = self._file.with_suffix(".draft")
-        draft.write_text(f"{seconds_fast:+f}\n")
-        draft.replace(self._file)
+        self._shift.value = round(seconds_fast * 1e9)
 
     def environment(self) -> dict[str, str]:
-        return {
-            "LD_PRELOAD": str(_library()),
-            "FAKETIME_TIMESTAMP_FILE": str(self._file),
-            "FAKETIME_NO_CACHE": "1",
-            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-            "NO_FAKE_STAT": "1",
-        }
+        return {"LD_PRELOAD": str(_library()), "TESTBED_CLOCK": str(self._file)}
