@@ -10,6 +10,10 @@ use tonic::{Code, Status};
 
 /// Room for all the tensors of one block. tonic's default is 4 MiB.
 pub const MAX_MESSAGE_BYTES: usize = 1 << 30;
+/// The longest job, as JSON. Its text goes with every request for a block.
+pub const MAX_JOB_BYTES: usize = 4 << 20;
+/// Room for a job and all that goes with it.
+pub const MAX_REQUEST_BYTES: usize = 2 * MAX_JOB_BYTES;
 /// HTTP/2's default windows of 64 KiB would hold a stream to a fraction of the link.
 pub const STREAM_WINDOW: u32 = 8 << 20;
 pub const CONNECTION_WINDOW: u32 = 32 << 20;
@@ -72,6 +76,17 @@ pub fn is_retryable(status: &Status) -> bool {
             | Code::Unknown
             | Code::Internal
     )
+}
+
+/// Whether the call failed before any of it was sent.
+pub fn never_connected(status: &Status) -> bool {
+    let mut causes = std::iter::successors(status.source(), |&cause| cause.source());
+    causes.any(|cause| cause.is::<tonic::ConnectError>())
+}
+
+/// Whether the rows asked for have expired. tonic uses the same code for a message that is too long.
+pub fn has_expired(status: &Status) -> bool {
+    status.code() == Code::OutOfRange && !status.message().contains("message length too large")
 }
 
 /// Whether TLS failed in a way that only new settings mend, such as an unknown certificate.

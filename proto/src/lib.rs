@@ -5,8 +5,9 @@ mod credentials;
 mod link;
 
 pub use connect::{
-    CONNECTION_WINDOW, ConnectError, MAX_FRAME_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW, cause_of,
-    is_retryable, is_untrusted,
+    CONNECTION_WINDOW, ConnectError, MAX_FRAME_BYTES, MAX_JOB_BYTES, MAX_MESSAGE_BYTES,
+    MAX_REQUEST_BYTES, STREAM_WINDOW, cause_of, has_expired, is_retryable, is_untrusted,
+    never_connected,
 };
 pub use credentials::Credentials;
 pub use link::Link;

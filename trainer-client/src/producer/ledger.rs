@@ -47,6 +47,13 @@ pub struct RejectedRow {
     pub reason: String,
 }
 
+/// Why a node refused a whole request.
+pub(super) struct Refusal {
+    pub cause: String,
+    /// An earlier attempt got no clear answer, and may have been kept.
+    pub in_doubt: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Ledger {
     pub stats: ProducerStats,
@@ -54,7 +61,8 @@ pub(super) struct Ledger {
     /// How many pieces and rows have ever been queued.
     pub pieces: u64,
     rows: u64,
-    refusal: Option<(u64, String)>,
+    /// The rows refused since the last report, and the first cause.
+    refusal: Option<(u64, Refusal)>,
     last_failure: Option<String>,
     /// Why the nodes refuse the credentials, until one takes a request.
     pub denial: Option<String>,
@@ -79,14 +87,17 @@ impl Ledger {
         self.last_failure = Some(cause);
     }
 
-    pub fn answered(&mut self, first_row: u64, rows: u64, answer: Result<SendReply, String>) {
+    pub fn answered(&mut self, first_row: u64, rows: u64, answer: Result<SendReply, Refusal>) {
         self.stats.queued -= rows;
         (self.last_failure, self.denial) = (None, None);
         let reply = match answer {
             Ok(reply) => reply,
-            Err(reason) => {
+            Err(refusal) => {
                 self.stats.refused += rows;
-                self.refusal.get_or_insert((0, reason)).0 += rows;
+                let in_doubt = refusal.in_doubt;
+                let (count, first) = self.refusal.get_or_insert((0, refusal));
+                *count += rows;
+                first.in_doubt |= in_doubt;
                 return;
             }
         };
@@ -107,11 +118,16 @@ impl Ledger {
     }
 
     pub fn take_refusal(&mut self) -> Result<(), ProducerError> {
-        self.refusal.take().map_or(Ok(()), |(rows, reason)| {
-            Err(ProducerError::Invalid(format!(
-                "{rows} rows were refused and not kept: {reason}"
-            )))
-        })
+        let Some((rows, Refusal { cause, in_doubt })) = self.refusal.take() else {
+            return Ok(());
+        };
+        let fate = match in_doubt {
+            true => "refused, but may have been kept by an earlier attempt that got no answer",
+            false => "refused and not kept",
+        };
+        Err(ProducerError::Invalid(format!(
+            "{rows} rows were {fate}: {cause}"
+        )))
     }
 
     pub fn check_access(&self) -> Result<(), ProducerError> {

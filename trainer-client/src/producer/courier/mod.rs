@@ -1,18 +1,21 @@
 //! The task that turns a producer's queue into requests, and sends each until it is answered.
 
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use headrace_proto::v1::ingest_client::IngestClient;
 use headrace_proto::v1::send_request::{Identity, Payload};
 use headrace_proto::v1::{ProducerSequence, RowKind, SendReply, SendRequest};
-use headrace_proto::{Link, cause_of};
+use headrace_proto::{Link, cause_of, never_connected};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
-use tonic::Status;
+use tonic::{Code, Status};
 use uuid::Uuid;
 
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Refusal};
 use super::rows::{Piece, REQUEST_BYTES, REQUEST_ROWS};
 use crate::access::is_denial;
 
@@ -77,10 +80,12 @@ impl Courier {
     }
 
     /// Rows must not be lost for the company that batching gave them, so if a batch is refused,
-    /// its parcels are tried one by one.
+    /// its parcels are tried one by one. They take new sequences, so that is safe only if no node
+    /// can have kept the batch.
     async fn send(&mut self, parcels: &[Parcel]) {
         let answer = self.deliver(parcels).await;
-        if answer.is_ok() || parcels.len() == 1 || parcels[0].numbered.is_some() {
+        let is_kept_nowhere = answer.as_ref().is_err_and(|refusal| !refusal.in_doubt);
+        if !is_kept_nowhere || parcels.len() == 1 || parcels[0].numbered.is_some() {
             let rows = parcels.iter().map(|parcel| parcel.piece.rows).sum();
             return self
                 .ledger
@@ -149,24 +154,27 @@ impl Courier {
     }
 
     /// Fails only if a node refuses the request for good. The node that answers stays first.
-    async fn deliver(&mut self, parcels: &[Parcel]) -> Result<SendReply, String> {
+    async fn deliver(&mut self, parcels: &[Parcel]) -> Result<SendReply, Refusal> {
         let (request, mut pause) = (self.request(parcels), FIRST_PAUSE);
+        let mut in_doubt = false;
         loop {
             let mut denial = None;
             for _ in 0..self.nodes.len() {
-                let (address, client) = &mut self.nodes[0];
-                let attempt = tokio::time::timeout(ATTEMPT_TIMEOUT, client.send(request.clone()));
-                let timed_out = |_| Err(Status::deadline_exceeded("it did not answer in time"));
-                let status = match attempt.await.unwrap_or_else(timed_out) {
-                    Ok(reply) => return Ok(reply.into_inner()),
+                let status = match self.attempt(&request).await {
+                    Ok(reply) => return Ok(reply),
                     Err(status) => status,
                 };
-                let cause = format!("{address}: {}", cause_of(&status));
+                let cause = format!("{}: {}", self.nodes[0].0, cause_of(&status));
                 // Only the rows' own fault is final. A node that is not an ingest node, or is
                 // broken, says nothing about the others or about itself a minute from now.
-                if status.code() == tonic::Code::InvalidArgument {
-                    return Err(cause);
+                if status.code() == Code::InvalidArgument {
+                    let reply = match in_doubt {
+                        true => self.ask_the_others(&request).await,
+                        false => None,
+                    };
+                    return reply.ok_or(Refusal { cause, in_doubt });
                 }
+                in_doubt |= may_have_been_kept(&status);
                 if is_denial(&status) {
                     denial = Some(cause.clone());
                 }
@@ -184,4 +192,33 @@ impl Courier {
             pause = LONGEST_PAUSE.min(2 * pause);
         }
     }
+
+    /// A node that kept the request before will take it again, and that settles the doubt.
+    async fn ask_the_others(&mut self, request: &SendRequest) -> Option<SendReply> {
+        for _ in 1..self.nodes.len() {
+            self.nodes.rotate_left(1);
+            if let Ok(reply) = self.attempt(request).await {
+                return Some(reply);
+            }
+        }
+        self.nodes.rotate_left(1);
+        None
+    }
+
+    async fn attempt(&mut self, request: &SendRequest) -> Result<SendReply, Status> {
+        let (_, client) = &mut self.nodes[0];
+        match tokio::time::timeout(ATTEMPT_TIMEOUT, client.send(request.clone())).await {
+            Ok(answer) => answer.map(tonic::Response::into_inner),
+            Err(_) => Err(Status::deadline_exceeded("it did not answer in time")),
+        }
+    }
+}
+
+/// False only if the attempt failed before the node could write to its spool.
+fn may_have_been_kept(failure: &Status) -> bool {
+    // HTTP/2 reports some broken connections as exhaustion too, and those have a source.
+    let is_busy =
+        failure.code() == Code::ResourceExhausted && std::error::Error::source(failure).is_none();
+    let is_no_ingest_node = failure.code() == Code::Unimplemented;
+    !(is_busy || is_no_ingest_node || is_denial(failure) || never_connected(failure))
 }
