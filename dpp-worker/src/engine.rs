@@ -28,6 +28,8 @@ const JOBS_KEPT: NonZero<usize> = NonZero::new(64).unwrap();
 
 pub struct Engine {
     pub(crate) table: Table,
+    /// As requests spell it.
+    pub(crate) table_id: String,
     pub(crate) keys: Arc<Keys>,
     pub(crate) config: WorkerConfig,
     pub(crate) threads: usize,
@@ -65,6 +67,7 @@ impl Engine {
         let sixteenth = config.memory.0 / 16;
         Ok(Arc::new(Self {
             reader: BlockReader::new(table.clone(), keys.clone()),
+            table_id: table.id().to_string(),
             table,
             keys,
             config: config.clone(),
@@ -116,6 +119,7 @@ impl Engine {
         block: &Block,
         depth: Depth,
     ) -> Result<Arc<SplitResult>, WorkerError> {
+        self.check_table(&spec.table_id)?;
         let address = Address {
             digest: spec.digest.clone(),
             block: block.id,
@@ -137,6 +141,19 @@ impl Engine {
             }
         };
         self.results.get_or_compute(address, purpose, compute).await
+    }
+
+    /// Two tables with one schema give a job the same digest and their blocks the same ids, so this
+    /// must come before any look at a cache.
+    pub(crate) fn check_table(&self, table_id: &str) -> Result<(), WorkerError> {
+        if table_id == self.table_id {
+            return Ok(());
+        }
+        Err(refused(format!(
+            "the job is for another table than this worker's ({:?}); check the worker's config, \
+             and the address that each worker gives in --advertise",
+            self.table.name()
+        )))
     }
 
     /// Frees results that the engine's only reader has passed, so that their memory is reused warm.

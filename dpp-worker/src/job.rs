@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use headrace_proto::MAX_JOB_BYTES;
 use headrace_proto::v1::{JobSpec, RecallJobReply};
 use headrace_table::{ColumnId, Keys, Schema, Table};
 use headrace_transform::{Job, JobError, Plan};
@@ -37,6 +38,19 @@ struct StoredJob {
 
 impl BoundJob {
     pub fn bind(job: Job, table_id: &str, schema: Arc<Schema>) -> Result<Self, JobError> {
+        let job_json = job.to_json();
+        if job_json.len() > MAX_JOB_BYTES {
+            let bytes = job_json.len();
+            return Err(JobError::Invalid {
+                origin: job.origin().to_owned(),
+                key: "the whole job".into(),
+                problem: format!(
+                    "it is {bytes} bytes as JSON, and the limit is {} MiB; shorten its lists of \
+                     values, or have `headrace fit` learn them as a vocabulary",
+                    MAX_JOB_BYTES >> 20
+                ),
+            });
+        }
         let plan = Plan::bind(&job, &schema.to_arrow_with_system())?;
         let names = plan.select_columns().iter().chain(plan.value_columns());
         let column_ids: HashMap<_, _> = names
@@ -56,7 +70,7 @@ impl BoundJob {
         }
         let spec = JobSpec {
             table_id: table_id.to_owned(),
-            job_json: job.to_json(),
+            job_json,
             schema_version: schema.version,
             digest: Bytes::copy_from_slice(digest.finalize().as_bytes()),
             columns: all_columns.iter().map(|column| column.0).collect(),
@@ -86,11 +100,6 @@ impl BoundJob {
         table: &Table,
         keys: &Keys,
     ) -> Result<Self, WorkerError> {
-        if spec.table_id != table.id().to_string() {
-            return Err(refused(
-                "the job is for another table than this worker's; check its config",
-            ));
-        }
         if table.schema_at(spec.schema_version).is_none() {
             table.refresh().await?;
         }

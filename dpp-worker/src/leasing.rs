@@ -42,7 +42,8 @@ pub async fn work_for(
     let hand = Hand {
         asking: Semaphore::new(engine.threads),
         engine,
-        master: MasterClient::new(master),
+        master: MasterClient::new(master)
+            .max_decoding_message_size(headrace_proto::MAX_REQUEST_BYTES),
         id: uuid::Uuid::new_v4().to_string(),
         address,
         stop,
@@ -156,7 +157,7 @@ impl Hand {
             address: self.address.clone(),
             threads: u32::try_from(engine.threads).unwrap_or(u32::MAX),
             result_bytes: engine.results.limit,
-            table_id: engine.table.id().to_string(),
+            table_id: engine.table_id.clone(),
             slots: u32::try_from(slots).unwrap_or(u32::MAX),
             cache_bytes: cache.map_or(0, |cache| cache.size.0),
             busy_seconds: time.busy.get(),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use headrace_proto::MAX_REQUEST_BYTES;
 use headrace_proto::v1::worker_server::{Worker, WorkerServer};
 use headrace_proto::v1::{
     FetchReply, FetchRequest, JobSpec, RecallJobReply, RecallJobRequest, Split,
@@ -18,7 +19,8 @@ use crate::{BoundJob, Engine, WorkerError};
 impl Engine {
     /// The gRPC service.
     pub fn router(self: &Arc<Self>) -> axum::Router {
-        let router = Routes::new(WorkerServer::from_arc(self.clone()))
+        let server = WorkerServer::from_arc(self.clone());
+        let router = Routes::new(server.max_decoding_message_size(MAX_REQUEST_BYTES))
             .into_axum_router()
             .reset_fallback();
         router.route_layer(axum::middleware::map_response(append_tensors))
@@ -87,7 +89,11 @@ impl Worker for Engine {
         &self,
         request: Request<RecallJobRequest>,
     ) -> Result<Response<RecallJobReply>, Status> {
-        let recalled = BoundJob::recall(&request.get_ref().digest, &self.table, &self.keys).await?;
+        let RecallJobRequest { digest, table_id } = request.into_inner();
+        if !table_id.is_empty() {
+            self.check_table(&table_id)?;
+        }
+        let recalled = BoundJob::recall(&digest, &self.table, &self.keys).await?;
         Ok(Response::new(recalled))
     }
 }

@@ -77,7 +77,8 @@ impl Master {
 
     /// The gRPC service. It needs [`run`](Self::run) beside it.
     pub fn routes(&self) -> Routes {
-        Routes::new(MasterServer::new(self.clone()))
+        let server = MasterServer::new(self.clone());
+        Routes::new(server.max_decoding_message_size(headrace_proto::MAX_REQUEST_BYTES))
     }
 
     /// Follows the log, holds running jobs' rows, and expires what has gone quiet, until `stop`.

@@ -1,6 +1,6 @@
 //! What can go wrong for a loader, sorted by what its caller should do next.
 
-use headrace_proto::{ConnectError, cause_of};
+use headrace_proto::{ConnectError, cause_of, has_expired};
 use headrace_settings::SettingsError;
 use headrace_table::TableError;
 use headrace_transform::{JobError, TransformError};
@@ -62,7 +62,8 @@ impl From<WorkerError> for LoaderError {
 impl From<tonic::Status> for LoaderError {
     fn from(status: tonic::Status) -> Self {
         match status.code() {
-            Code::OutOfRange => Self::Expired(cause_of(&status)),
+            Code::OutOfRange if has_expired(&status) => Self::Expired(cause_of(&status)),
+            Code::OutOfRange => Self::Invalid(cause_of(&status)),
             Code::Aborted => Self::Erased(cause_of(&status)),
             _ => Self::Failed(cause_of(&status)),
         }

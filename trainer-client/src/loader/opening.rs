@@ -80,7 +80,7 @@ impl Opening {
         let mut stretches = Vec::new();
         for (index, leg) in mark.legs.iter().enumerate() {
             let Some(last) = leg.last else { continue };
-            let (mut job, schema) = recall(connection, leg).await?;
+            let (mut job, schema) = recall(connection, &table_id, leg).await?;
             // The stored job is the first that had these rows and features, whatever else it said.
             (job.name, job.batch_size) = (
                 format!("replay of {name}"),
@@ -190,11 +190,16 @@ async fn attach(
     ))
 }
 
-async fn recall(connection: &Connection, leg: &Leg) -> Result<(Job, Arc<Schema>), LoaderError> {
+async fn recall(
+    connection: &Connection,
+    table_id: &str,
+    leg: &Leg,
+) -> Result<(Job, Arc<Schema>), LoaderError> {
     let digest =
         hex::decode(&leg.job).map_err(|_| LoaderError::Failed("the mark is damaged".into()))?;
     let request = &RecallJobRequest {
         digest: digest.into(),
+        table_id: table_id.to_owned(),
     };
     let reply = connection.ask_worker(BlockId(0), None, |mut worker| async move {
         worker.recall_job(request.clone()).await
