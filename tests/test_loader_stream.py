@@ -187,3 +187,27 @@ def test_a_bad_job_is_refused_before_any_row_is_read(source):
         headrace.Loader(source, job(sparse=[{"columns": ["itmes"]}]))
     with pytest.raises(headrace.InvalidError, match="did you mean `batch_size`"):
         headrace.Loader(source, job(batchsize=3))
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_job_runs_up_to_its_size_limit_and_is_invalid_past_it(make_project, is_remote):
+    table = NumberedTable(make_project(CONFIG)).add(16)
+    source = table.project.start_readers(workers=1).url if is_remote else table.config
+
+    def job_of(size):
+        return {**JOB, "filter": f"_producer <> '{'x' * size}'"}
+
+    with headrace.Loader(source, job_of((4 << 20) - 400)) as loader:
+        assert read(loader) == list(range(16))
+    with pytest.raises(headrace.InvalidError, match="the limit is 4 MiB"):
+        headrace.Loader(source, job_of(4 << 20))
+
+
+def test_the_warning_for_a_list_of_the_wrong_length_names_its_operator(make_project):
+    table = NumberedTable(make_project(CONFIG)).add(16)
+    job = {"dense": [{"columns": ["items"], "ops": [{"op": "fixed_length", "n": 2}]}]}
+    with (
+        pytest.warns(match="`items` has lists of the wrong length for its `fixed_length`"),
+        headrace.Loader(table.config, job) as loader,
+    ):
+        list(loader)

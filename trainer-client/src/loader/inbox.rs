@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use headrace_table::BlockId;
+use headrace_worker::BoundJob;
 use tokio::sync::mpsc;
 use tokio::sync::mpsc::error::TryRecvError;
 use tokio_util::task::AbortOnDropHandle;
@@ -57,6 +58,7 @@ impl Tally {
 pub struct Inbox {
     connection: Arc<Connection>,
     trail: SharedTrail,
+    jobs: Vec<Arc<BoundJob>>,
     items: mpsc::UnboundedReceiver<Item>,
     ended: Option<Result<(), LoaderError>>,
 }
@@ -71,6 +73,7 @@ impl Inbox {
         let (parcel_sender, parcels) = mpsc::unbounded_channel();
         let (item_sender, items) = mpsc::unbounded_channel();
         let trail = errand.trail.clone();
+        let jobs = Vec::from_iter(stretches.iter().map(|stretch| stretch.job.clone()));
         let feed = Feed::new(connection.clone(), errand, parcel_sender);
         let feed = AbortOnDropHandle::new(tokio::spawn(feed.run(stretches)));
         let assembler = Assembler::new(connection.clone(), tally.replaced_from, item_sender);
@@ -81,6 +84,7 @@ impl Inbox {
         Ok(Self {
             connection,
             trail,
+            jobs,
             items,
             ended: None,
         })
@@ -144,10 +148,20 @@ impl Inbox {
     fn count_replaced(&self, replaced: Vec<(String, u64)>, stats: &mut LoaderStats) {
         for (feature, count) in replaced {
             if !stats.replaced.contains_key(&feature) {
-                self.warn(format!(
-                    "the feature `{feature}` has values that are NaN or infinite, which became 0; \
-                     clamp or filter its input"
-                ));
+                let mut plans = self.jobs.iter().map(|job| &job.plan);
+                self.warn(
+                    match plans.find_map(|plan| plan.length_check_of(&feature)) {
+                        Some(operator) => format!(
+                            "the feature `{feature}` has lists of the wrong length for its \
+                         `{operator}`, or else values that are not finite, and they became 0; \
+                         check the lengths of its input"
+                        ),
+                        None => format!(
+                            "the feature `{feature}` has values that are NaN or infinite, which \
+                         became 0; clamp or filter its input"
+                        ),
+                    },
+                );
             }
             *stats.replaced.entry(feature).or_default() += count;
         }

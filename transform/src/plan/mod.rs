@@ -18,6 +18,7 @@ pub(crate) use select::positions;
 pub use select::{RowCounts, Selection};
 
 use crate::graph::{Action, Feature, Graph, Sizes, StepId};
+use crate::ops::Operator;
 use crate::{Job, JobError, Layout};
 
 /// Everything needed to run a job on rows of one schema.
@@ -75,6 +76,19 @@ impl Plan {
     /// it is most often a slip that passes nearly every row.
     pub fn filter_tests_a_number(&self) -> bool {
         (self.rules.filter.as_ref()).is_some_and(|filter| filter.condition.tests_a_number)
+    }
+
+    /// The operator that counts a list of the wrong length among the feature's replaced values.
+    pub fn length_check_of(&self, feature: &str) -> Option<&'static str> {
+        let mut features = self.dense.iter().chain(&self.sparse);
+        let feature = features.find(|known| known.name == feature)?;
+        let outputs = [feature.step];
+        let mut steps = self.graph.needed(&outputs);
+        steps.find_map(|step| match step.action {
+            Action::Apply(Operator::FixedLength(_)) => Some("fixed_length"),
+            Action::Apply(Operator::Weights) => Some("weights"),
+            _ => None,
+        })
     }
 
     /// A hash of all that affects a block's tensors. Plans with equal digests can share results.
