@@ -18,6 +18,7 @@ mod faults;
 pub mod files;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod in_flight;
 mod join;
 mod kafka;
 mod log;
@@ -34,4 +35,5 @@ pub use config::{
     SourceRows, SourceStart,
 };
 pub use error::PipelineError;
+pub use in_flight::InFlight;
 pub use pipeline::{Pipeline, RoleTask};

@@ -48,8 +48,22 @@ pub enum TableError {
     #[error("rows were erased from block {block} while it was being read; read it again")]
     Erased { block: BlockId },
 
-    #[error("{path} is damaged: {reason}; restore it from a backup")]
+    #[error(
+        "{path} is damaged: {reason}; restore it from a backup{}",
+        last_resort(path)
+    )]
     Damaged { path: String, reason: String },
+
+    /// Work on the whole table went around damaged data files, and is done for all the others.
+    #[error(
+        "these files were left out:\n{}",
+        Vec::from_iter(damage.iter().map(ToString::to_string)).join("\n")
+    )]
+    LeftOut {
+        rows_erased: u64,
+        files_rewritten: usize,
+        damage: Vec<TableError>,
+    },
 
     #[error("{what} has format {found}, but this Headrace reads up to {supported}; upgrade it")]
     NewerFormat {
@@ -57,6 +71,13 @@ pub enum TableError {
         found: u32,
         supported: u32,
     },
+}
+
+fn last_resort(path: &str) -> &'static str {
+    match path.ends_with(".parquet") {
+        true => ", or give up its unreadable rows with `headrace write-off FILE`",
+        false => "",
+    }
 }
 
 impl TableError {

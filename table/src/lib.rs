@@ -76,5 +76,5 @@ pub use range_set::RangeSet;
 pub use reader::{BlockReader, FetchedBlock};
 pub use schema::{Column, ColumnType, MAX_COLUMNS, Schema, SchemaChange, ValueType};
 pub use table::Table;
-pub use upkeep::{ColumnOrder, Erasure, Hold, Pass, Task, Upkeep, UpkeepConfig};
+pub use upkeep::{ColumnOrder, Erasure, Hold, Pass, Task, Upkeep, UpkeepConfig, WriteOff};
 pub use verify::Verification;

@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use headrace_ingest::InFlight;
 use headrace_settings::Span;
 use headrace_table::stages::Stages;
 use headrace_table::{Erasure, Position, Table, TableError, Timestamp};
@@ -45,13 +46,22 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     let progress = ProgressBar::new(table.usage().rows).with_style(style);
     let erasure = erasure(&table, &args.filter, progress.clone())?;
 
-    let mut in_flight_since = None;
+    let (mut unsettled, mut damage) = (None, Vec::new());
     let (rows, files) = if args.dry_run {
         erasure.count(&table, &keys).await?
     } else {
-        in_flight_since = wait_for_pipeline(&table, args.wait).await?;
-        let erased = erasure.run(&table, &keys).await;
-        erased.context("the erasure is not complete; run it again")?
+        unsettled = wait_for_pipeline(&table, &config, args.wait).await?;
+        match erasure.run(&table, &keys).await {
+            Err(TableError::LeftOut {
+                rows_erased,
+                files_rewritten,
+                damage: errors,
+            }) => {
+                damage = Vec::from_iter(errors.iter().map(ToString::to_string));
+                (rows_erased, files_rewritten)
+            }
+            erased => erased.context("the erasure is not complete; run it again")?,
+        }
     };
     progress.finish_and_clear();
     let has_rejects = !table.list_side("rejects").await?.is_empty();
@@ -63,7 +73,8 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
             "files": files,
             "dry_run": args.dry_run,
             "has_rejects": has_rejects,
-            "in_flight_since": in_flight_since.map(|time| time.to_string()),
+            "in_flight_since": unsettled.as_ref().map(|unsettled| unsettled.since.to_string()),
+            "damage": damage,
         });
         writeln!(out, "{report:#}")?;
     } else if args.dry_run {
@@ -77,13 +88,24 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
              --discard` removes them now."
         );
     }
-    if let Some(time) = in_flight_since {
-        bail!(
-            "the erasure is not complete: events accepted since {time} had not all reached the \
-             table, and were not searched; run it again when they have, or with a longer --wait. \
-             `headrace status` shows where they are"
-        );
+    let mut causes = Vec::new();
+    if let Some(Unsettled { remaining, .. }) = unsettled {
+        causes.push(format!(
+            "Some events that were accepted before it had not reached the table, and were not \
+             searched: {}. Run it again when they have, or with a longer --wait. `headrace status` \
+             shows where they are.",
+            remaining.join("; ")
+        ));
     }
+    if !damage.is_empty() {
+        causes.push("Nothing was erased from these files. Mend them and run it again:".into());
+        causes.extend(damage);
+    }
+    ensure!(
+        causes.is_empty(),
+        "the erasure is not complete.\n{}",
+        causes.join("\n")
+    );
     Ok(())
 }
 
@@ -113,25 +135,37 @@ fn erasure(table: &Table, filter: &str, progress: ProgressBar) -> Result<Erasure
     }))
 }
 
-/// If it gives up, returns the time from which events may still be on their way.
-async fn wait_for_pipeline(table: &Table, wait: Option<Span>) -> Result<Option<Timestamp>> {
-    let began = table.now();
-    let deadline = Instant::now() + wait.map_or(DEFAULT_WAIT, |wait| wait.0);
-    let (mut latest, mut last_moved) = (None, Instant::now());
+/// The events that were still on their way when the wait ran out.
+struct Unsettled {
+    remaining: Vec<String>,
+    /// For people to read. It rests on the nodes' clocks, so no decision does.
+    since: Timestamp,
+}
+
+async fn wait_for_pipeline(
+    table: &Table,
+    config: &Config,
+    wait: Option<Span>,
+) -> Result<Option<Unsettled>> {
+    let (began, longest) = (Instant::now(), wait.map_or(DEFAULT_WAIT, |wait| wait.0));
+    let mut in_flight = InFlight::now(table, config.kafka.as_ref()).await?;
+    let (mut earlier, mut last_moved) = (Vec::new(), began);
     loop {
-        let settled = Stages::read(table).await?.settled_through(table.now());
-        if settled >= began {
+        let remaining = in_flight.remaining().await?;
+        if remaining.is_empty() {
             return Ok(None);
         }
-        if latest.is_none() {
+        if earlier.is_empty() {
             eprintln!("Waiting for the events accepted so far to reach the table");
         }
-        if latest.replace(settled) != Some(settled) {
+        if remaining != earlier {
             last_moved = Instant::now();
         }
-        if Instant::now() >= deadline || wait.is_none() && last_moved.elapsed() >= STANDSTILL {
-            return Ok(Some(settled));
+        if began.elapsed() >= longest || wait.is_none() && last_moved.elapsed() >= STANDSTILL {
+            let since = Stages::read(table).await?.settled_through(table.now());
+            return Ok(Some(Unsettled { remaining, since }));
         }
+        earlier = remaining;
         sleep(POLL).await;
     }
 }

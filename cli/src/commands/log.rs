@@ -104,7 +104,10 @@ fn changes(commit: &Commit) -> Vec<String> {
         let (files, bytes) = (rewrite.old_files, Size(rewrite.old_bytes));
         changes.push(match rewrite.reason {
             Reason::Merge => format!("merged files: {files} ({bytes})"),
-            Reason::Erase => format!("erased rows: {}", rewrite.erased_rows),
+            Reason::Erase => match &rewrite.written_off {
+                Some(path) => format!("wrote off {path}, lost rows: {}", rewrite.erased_rows),
+                None => format!("erased rows: {}", rewrite.erased_rows),
+            },
             Reason::Reorder => format!("reordered a file's columns ({bytes})"),
             Reason::Rekey => format!("gave a file a new key ({bytes})"),
         });
@@ -139,6 +142,7 @@ fn to_json(commit: &Commit) -> Value {
             "reason": rewrite.reason,
             "path": rewrite.path(),
             "old_files": rewrite.old_files,
+            "written_off": rewrite.written_off,
         })),
         "erased_rows": commit.rewrite.as_ref().map_or(0, |rewrite| rewrite.erased_rows),
         "expired_rows": commit.expiry.map_or(0, |expiry| expiry.rows),

@@ -26,6 +26,7 @@ mod tokens;
 mod upkeep;
 mod verify;
 mod worker;
+mod write_off;
 
 use std::path::Path;
 
@@ -67,6 +68,8 @@ pub enum Command {
     Verify(verify::Args),
     /// Remove the rows that match a filter, for good
     Erase(erase::Args),
+    /// Give up the unreadable rows of a damaged or missing data file
+    WriteOff(write_off::Args),
     /// List, rotate or retire master keys
     Keys(keys::Args),
     /// Add, list or remove access tokens
@@ -102,6 +105,7 @@ impl Command {
             Self::Upkeep(args) => upkeep::run(config, args).await,
             Self::Verify(args) => verify::run(config, args).await,
             Self::Erase(args) => erase::run(config, args).await,
+            Self::WriteOff(args) => write_off::run(config, args).await,
             Self::Keys(args) => keys::run(config, args).await,
             Self::Tokens(args) => tokens::run(config, args),
             Self::IoReport(args) => io_report::run(config, args).await,

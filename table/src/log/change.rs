@@ -17,6 +17,9 @@ pub struct Rewrite {
     pub old_bytes: u64,
     #[serde(default, skip_serializing_if = "is_zero")]
     pub erased_rows: u64,
+    /// The damaged file whose unreadable rows this erasure gives up on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub written_off: Option<String>,
     pub(crate) file: Arc<DataFile>,
     pub(crate) first_block: BlockId,
     /// The rows that are newly erased, counted from the first of their block.

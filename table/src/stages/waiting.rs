@@ -1,6 +1,6 @@
 //! Finds the events that the table lacks: how old they are, and which stage has them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -198,7 +198,30 @@ impl Stages {
         node.left && uses.all(|key_use| key_use.is_over(&self.table, written_off))
     }
 
-    /// Every event that was accepted before this time is in the table.
+    pub fn nodes(&self) -> &[Report<IngestReport>] {
+        &self.nodes
+    }
+
+    /// The stretches of a node's timeline whose events the table still lacks.
+    pub fn not_in_table<'a>(&self, timeline: &'a Timeline) -> &'a [Stretch] {
+        timeline.waiting(&self.table, written_off(&self.table))
+    }
+
+    /// The master keys that running roles seal with, and that entries on their way were sealed with.
+    pub fn keys_in_use(&self) -> BTreeSet<String> {
+        let written_off = written_off(&self.table);
+        let uses = self.nodes.iter().flat_map(|node| &node.details.key_uses);
+        let needed = uses.filter(|used| !used.is_over(&self.table, written_off));
+        let nodes = self.nodes.iter().filter(|node| !node.left);
+        let compactors = self.compactors.iter().filter(|compactor| !compactor.left);
+        let sealing = nodes.map(|n| &n.key).chain(compactors.map(|c| &c.key));
+        sealing
+            .chain(needed.map(|used| &used.key))
+            .cloned()
+            .collect()
+    }
+
+    /// Every event that was accepted before this time is in the table, if the clocks agree.
     pub fn settled_through(&self, now: Timestamp) -> Timestamp {
         let written_off = written_off(&self.table);
         let mut times = vec![now];

@@ -44,7 +44,7 @@ impl Erasure {
         let reader = &BlockReader::new(table.clone(), keys.clone());
         let (rows, files) = (&AtomicU64::new(0), &AtomicU64::new(0));
         let counted_through = &AtomicU64::new(0);
-        table
+        let searched = table
             .replace_each(keys, |mut file| async move {
                 // A merge may have joined it to blocks that are already counted.
                 let end = file.end_block().0;
@@ -56,6 +56,7 @@ impl Erasure {
                 Ok(None)
             })
             .await?;
+        searched.if_complete()?;
         Ok((
             rows.load(Ordering::Relaxed),
             files.load(Ordering::Relaxed) as usize,
@@ -64,22 +65,21 @@ impl Erasure {
 
     /// Erases the chosen rows among those committed so far, whatever holds them, and deletes every
     /// old copy. Counts the rows and the files rewritten. After an error, run it again.
+    ///
+    /// Damaged files are passed over, and then named in [`TableError::LeftOut`].
     pub async fn run(&self, table: &Table, keys: &Arc<Keys>) -> Result<(u64, usize)> {
         let reader = &BlockReader::new(table.clone(), keys.clone());
         let order = &table.column_order().await?;
-        let found = &parking_lot::Mutex::new(BTreeMap::new());
-        let files = table.replace_each(keys, |file| async move {
+        let replaced = table.replace_each(keys, |file| async move {
             let holes = self.search(table, reader, &file).await?;
-            // By block, so that a file that has to be done again is not counted twice.
-            (found.lock()).extend(holes.iter().map(|(&id, rows)| (id, rows.len())));
             Ok((!holes.is_empty()).then(|| Replacement {
                 holes,
                 ..Replacement::new(Reason::Erase, vec![file], order)
             }))
         });
-        let files = files.await?;
+        let replaced = replaced.await?;
         table.purge().await?;
-        Ok((found.lock().values().sum(), files))
+        Ok((replaced.rows_erased, replaced.if_complete()?))
     }
 
     async fn search(

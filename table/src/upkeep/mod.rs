@@ -14,6 +14,7 @@ mod merge_plan;
 mod refile;
 mod retention;
 mod rewrite;
+mod write_off;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -25,6 +26,7 @@ pub use self::config::UpkeepConfig;
 pub use self::erase::Erasure;
 pub(crate) use self::holds::HOLDS;
 pub use self::holds::Hold;
+pub use self::write_off::WriteOff;
 use crate::{BlockId, Keys, Result, Table, TableError, Timestamp};
 
 const TIDYING_INTERVAL: Duration = Duration::from_secs(60 * 60);

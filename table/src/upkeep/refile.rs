@@ -6,6 +6,29 @@ use crate::{BlockId, ColumnOrder, Keys, Reason, Result, Table, TableError, Table
 /// Old copies are deleted this often, so that a pass over the table does not double its size.
 const FILES_PER_DELETION: usize = 64;
 
+/// What a pass over the table's files did.
+#[derive(Default)]
+pub(super) struct Replaced {
+    pub rows_erased: u64,
+    files: usize,
+    /// Why each file that was passed over could not be read.
+    damage: Vec<TableError>,
+}
+
+impl Replaced {
+    /// How many files were rewritten, or an error if any was passed over.
+    pub fn if_complete(self) -> Result<usize> {
+        match self.damage.is_empty() {
+            true => Ok(self.files),
+            false => Err(TableError::LeftOut {
+                rows_erased: self.rows_erased,
+                files_rewritten: self.files,
+                damage: self.damage,
+            }),
+        }
+    }
+}
+
 impl Table {
     /// Rewrites every file whose columns lie in another order, and counts them. The old copies are
     /// left for upkeep to delete.
@@ -15,7 +38,8 @@ impl Table {
             let differs = file.data().column_order != wanted;
             Ok(differs.then(|| Replacement::new(Reason::Reorder, vec![file], order)))
         })
-        .await
+        .await?
+        .if_complete()
     }
 
     /// Rewrites every file that needs another master key than the current one, deletes the old
@@ -23,41 +47,42 @@ impl Table {
     pub async fn rekey(&self, keys: &Keys) -> Result<usize> {
         self.commit_cutoff(self.now()).await?;
         let (order, current) = (&self.column_order().await?, &keys.current_id());
-        let count = self.replace_each(keys, |file| async move {
+        let replaced = self.replace_each(keys, |file| async move {
             let differs = file.data().master_key != *current;
             Ok(differs.then(|| Replacement::new(Reason::Rekey, vec![file], order)))
         });
-        let count = count.await?;
+        let replaced = replaced.await?;
         self.purge().await?;
-        Ok(count)
+        replaced.if_complete()
     }
 
-    /// Offers `decide` each file up to the head, again if another process replaces it first, and
-    /// counts the replacements.
+    /// Offers `decide` each file up to the head, again if another process replaces it first.
+    /// A damaged file does not keep the others from their turn.
     pub(super) async fn replace_each<Decision: Future<Output = Result<Option<Replacement>>>>(
         &self,
         keys: &Keys,
         decide: impl Fn(TableFile) -> Decision,
-    ) -> Result<usize> {
+    ) -> Result<Replaced> {
         self.check_keys(keys)?;
         let end = self.catch_up().await?.next_block;
-        let (mut next, mut count) = (BlockId(0), 0);
+        let (mut next, mut replaced) = (BlockId(0), Replaced::default());
         while next < end
             && let Some(file) = self.file_from(next).await?
         {
-            let after = file.end_block();
+            let (after, shown_as) = (file.end_block(), self.env().locate(file.path()));
             let outcome = match decide(file).await {
                 Ok(Some(replacement)) => {
-                    let reason = replacement.reason;
-                    self.replace(keys, replacement).await.map(|()| Some(reason))
+                    let done = (replacement.reason, replacement.erased_rows());
+                    self.replace(keys, replacement).await.map(|()| Some(done))
                 }
                 other => other.map(|_| None),
             };
             match outcome {
                 Ok(None) => {}
-                Ok(Some(reason)) => {
-                    count += 1;
-                    if reason != Reason::Reorder && count % FILES_PER_DELETION == 0 {
+                Ok(Some((reason, rows_erased))) => {
+                    replaced.rows_erased += rows_erased;
+                    replaced.files += 1;
+                    if reason != Reason::Reorder && replaced.files % FILES_PER_DELETION == 0 {
                         self.delete_discards(None).await?;
                     }
                 }
@@ -66,10 +91,13 @@ impl Table {
                     | TableError::Erased { .. }
                     | TableError::Expired { .. },
                 ) => continue,
+                Err(TableError::Damaged { path, reason }) if path == shown_as => {
+                    replaced.damage.push(TableError::Damaged { path, reason });
+                }
                 Err(error) => return Err(error),
             }
             next = after;
         }
-        Ok(count)
+        Ok(replaced)
     }
 }

@@ -23,6 +23,7 @@ pub(super) struct Replacement {
     /// The rows to erase, counted from the first of their block.
     pub holes: BTreeMap<BlockId, RangeSet>,
     pub settled: BlockId,
+    pub written_off: Option<String>,
 }
 
 impl Replacement {
@@ -33,7 +34,12 @@ impl Replacement {
             order: order.clone(),
             holes: BTreeMap::new(),
             settled: BlockId(0),
+            written_off: None,
         }
+    }
+
+    pub fn erased_rows(&self) -> u64 {
+        self.holes.values().map(RangeSet::len).sum()
     }
 
     fn blocks(&self) -> impl Iterator<Item = &Block> {
@@ -55,9 +61,20 @@ impl Table {
                 self.catch_up().await?;
                 return self.check_unchanged(&replacement).await.and(Err(damage));
             }
-            outcome => Arc::new(outcome?),
+            outcome => outcome?,
         };
-        let outcome = self.commit_replacement(&replacement, &file, begun).await;
+        self.replace_with(&replacement, file, begun).await
+    }
+
+    /// Commits `file`, which is in the store, in the old files' place.
+    pub(super) async fn replace_with(
+        &self,
+        replacement: &Replacement,
+        file: DataFile,
+        begun: Timestamp,
+    ) -> Result<()> {
+        let file = Arc::new(file);
+        let outcome = self.commit_replacement(replacement, &file, begun).await;
         // After any other error the commit may have landed, so the file is left for the sweep.
         if matches!(outcome, Err(TableError::Conflict(_))) {
             self.env().delete(&file.path).await?;
@@ -110,7 +127,7 @@ impl Table {
         file: &Arc<DataFile>,
         begun: Timestamp,
     ) -> Result<()> {
-        let erased_rows = replacement.holes.values().map(RangeSet::len).sum();
+        let erased_rows = replacement.erased_rows();
         loop {
             self.refresh().await?;
             let (layout, revision) = {
@@ -126,6 +143,7 @@ impl Table {
                 old_files: replacement.old.len() as u64,
                 old_bytes: replacement.old.iter().map(TableFile::bytes).sum(),
                 erased_rows,
+                written_off: replacement.written_off.clone(),
                 file: file.clone(),
                 first_block: replacement.first_block(),
                 holes: replacement.holes.clone(),

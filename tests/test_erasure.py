@@ -1,0 +1,103 @@
+"""Erasure under wrong clocks and damage, and writing off what cannot be read."""
+
+import json
+import uuid
+
+import pytest
+from kafka_topics import create_topic, produce
+from numbered_table import CONFIG, JOB, NumberedTable, read, rows
+
+import headrace
+from testbed.clock import Clock
+
+
+def positions(project):
+    with headrace.Loader(project.config, JOB) as loader:
+        return read(loader)
+
+
+def data_files(project):
+    listed = json.loads(project.run("log", "--files", "--json").stdout)
+    return [project.folder / "table" / file["path"] for file in listed]
+
+
+@pytest.fixture
+def slow_clock(tmp_path):
+    return Clock(tmp_path / "clock", seconds_fast=-60).environment()
+
+
+def test_a_slow_clock_does_not_make_erasure_miss_an_acknowledged_row(make_project, slow_clock):
+    project = make_project({**CONFIG, "table": {**CONFIG["table"], "commit_interval": "4s"}})
+    server = project.serve()
+    server.post("/v1/events", json.dumps(rows(range(5))))
+    server.wait_for_rows(5)
+    server.post("/v1/events", json.dumps(rows(range(5, 10))))
+    done = project.run("erase", "--where", "id = 7", "--wait", "60s", "--json", env=slow_clock)
+    assert json.loads(done.stdout)["rows"] == 1
+    assert positions(project) == [0, 1, 2, 3, 4, 5, 6, 8, 9]
+
+
+def test_erasure_waits_for_the_offsets_of_a_topic_that_others_write(
+    make_project, kafka, kafka_section, slow_clock
+):
+    topic = f"theirs-{uuid.uuid4().hex}"
+    create_topic(kafka, topic)
+    produce(kafka, topic, [json.dumps(row) for row in rows(range(4))])
+    project = make_project({**CONFIG, "kafka": {**kafka_section, "sources": [{"topic": topic}]}})
+
+    unread = project.run("erase", "--where", "id = 2", "--wait", "0s", check=False)
+    assert unread.returncode != 0
+    assert f"kafka/{topic}/0 is in the table up to offset 0 of 4" in unread.stderr
+
+    project.start("compact", wait=False)
+    project.run("erase", "--where", "id = 2", "--wait", "60s", env=slow_clock)
+    assert positions(project) == [0, 1, 3]
+
+
+def test_a_lost_file_keeps_no_other_from_erasure_and_can_be_written_off(make_project):
+    project = make_project(CONFIG)
+    NumberedTable(project).add(16, 16, 16)
+    with headrace.Loader(project.config, JOB) as loader:
+        next(loader)
+        in_the_lost_file = next(loader).cursor
+    first, lost, last = data_files(project)
+    lost.unlink()
+
+    partly = project.run("erase", "--where", "id IN (1, 17, 33)", "--json", check=False)
+    assert partly.returncode != 0
+    assert json.loads(partly.stdout)["rows"] == 2
+    assert lost.name in partly.stderr
+    assert "headrace write-off" in partly.stderr
+    assert not first.exists()
+    assert not last.exists()
+
+    assert "16 rows lost, 0 kept" in project.run("write-off", lost, "--dry-run").stdout
+    assert project.run("verify", check=False).returncode != 0
+    assert "lost: positions 16 to 31" in project.run("write-off", lost).stdout
+    assert f"{lost.name}, lost rows: 16" in project.run("log").stdout
+    project.run("erase", "--where", "id IN (1, 17, 33)")
+    project.run("verify")
+    kept = [i for i in range(48) if i not in (1, 33) and not 16 <= i < 32]
+    assert positions(project) == kept
+    assert headrace.dataset(project.config).to_table()["id"].to_pylist() == kept
+    with headrace.Loader(project.config, JOB) as loader:
+        loader.load_state_dict(in_the_lost_file)
+        assert read(loader) == kept[15:]
+
+
+def test_a_write_off_keeps_the_blocks_that_are_whole(make_project):
+    project = make_project(CONFIG)
+    NumberedTable(project).add(10, 10, 10)
+    project.run("upkeep")
+    project.run("erase", "--where", "id IN (3, 25)")
+    (merged,) = data_files(project)
+    for path, cause in [(merged, "is whole"), ("data/none.parquet", "has no data file")]:
+        assert cause in project.run("write-off", path, check=False).stderr
+
+    damaged = bytearray(merged.read_bytes())
+    damaged[30] ^= 1
+    merged.write_bytes(damaged)
+    done = json.loads(project.run("write-off", merged, "--json").stdout)
+    assert (done["lost"], done["rows_kept"]) == ([[0, 2], [4, 9]], 19)
+    assert positions(project) == [i for i in range(10, 30) if i != 25]
+    project.run("verify")
