@@ -249,3 +249,14 @@ def test_keys_move_into_and_out_of_vault_and_its_refusals_are_clear(
     from_file = {"VAULT_TOKEN": "", "VAULT_TOKEN_FILE": str(project.write("token", token + "\n"))}
     project.run("keys", "unwrap", env=from_file)
     assert key_file(project) == plain
+
+
+def test_the_list_shows_a_key_that_files_need_and_the_key_file_lacks(make_project):
+    project = make_project({"table": {"name": "stale"}, "columns": {"id": "int64"}})
+    stale = (project.folder / "keys.toml").read_text()
+    project.run("keys", "rotate")
+    project.run("import", project.write("rows.jsonl", '{"id": 1}'))
+    project.write("keys.toml", stale)
+    listed = json.loads(project.run("keys", "--json").stdout)["keys"]
+    assert [(key["state"], key["data_files"]) for key in listed] == [("current", 0), ("missing", 1)]
+    assert "lacks this key" in project.run("keys", "list").stdout

@@ -94,3 +94,19 @@ def test_a_replay_whose_steps_span_legs_resumes_and_marks_exactly(source):
     assert before + read(resumed) == trained
     resumed.mark("copy")
     assert read(headrace.Loader.replay(source, "copy")) == trained
+
+
+def test_lineage_gives_the_split_the_sampling_and_the_rows_erased_since(table):
+    rules = {
+        "split": {"key": "id", "holdout": 0.25, "part": "train"},
+        "sample": {"rate": 0.5, "seed": 3},
+        "downsample": {"rate": 0.75},
+    }
+    with headrace.Loader(table.config, {**JOB, **rules, "start": 50}) as loader:
+        loader.mark("model", next(loader).cursor)
+    table.project.run("erase", "--where", "id IN (49, 50, 51, 149)")
+    text = table.project.run("lineage", "model").stdout
+    assert 'split: key = "id", holdout = 0.25, part = "train"' in text
+    assert "sample: rate = 0.5, seed = 3" in text
+    assert "downsample: rate = 0.75" in text
+    assert "erased rows: 2," in text

@@ -1,5 +1,6 @@
 //! `headrace keys`: lists, rotates and retires master keys, and moves them into or out of Vault.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
@@ -14,6 +15,9 @@ use crate::config::Config;
 
 /// Long enough for every process that follows the key file to have read it again.
 const SETTLING: Duration = Duration::from_secs(2);
+
+/// The state of a key that something needs and the key file has never had.
+const MISSING: &str = "missing";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -106,22 +110,33 @@ fn edit<T>(
 /// Rows move from the pipeline into the store, so looking in that order misses none.
 async fn survey(table: &Table, keys: &Keys) -> Result<Vec<Listed>> {
     let stages = Stages::read(table).await?;
-    let masters = keys.masters().into_iter();
-    let masters = Vec::from_iter(masters.map(|key| (stages.needs_key(&key.id, table.now()), key)));
+    let masters = keys.masters();
+    let pipeline_keys = stages.keys_in_use();
+    let needs = |id: &String| (id.clone(), stages.needs_key(id, table.now()));
+    let ids = masters.iter().map(|key| &key.id).chain(&pipeline_keys);
+    let mut pipeline = BTreeMap::from_iter(ids.map(needs));
     let files = table.master_keys_in_use().await?;
     let side = table.sealed_side_objects().await?;
-    let listed = masters.into_iter().map(|(pipeline, key)| Listed {
-        state: match key.state {
+
+    let mut missing = BTreeSet::from_iter(files.keys().chain(side.keys()).chain(&pipeline_keys));
+    missing.retain(|&id| masters.iter().all(|key| key.id != *id));
+    let known = masters.iter().map(|key| {
+        let state = match key.state {
             KeyState::Staged => "staged",
             KeyState::Current => "current",
             KeyState::Old => "old",
             KeyState::Retired => "retired",
-        },
-        created: key.created.map(|time| time.to_string()),
-        data_files: files.get(&key.id).copied().unwrap_or(0),
-        side_objects: side.get(&key.id).map_or(0, Vec::len),
-        pipeline,
-        id: key.id,
+        };
+        (&key.id, state, key.created)
+    });
+    let all = known.chain(missing.into_iter().map(|id| (id, MISSING, None)));
+    let listed = all.map(|(id, state, created)| Listed {
+        id: id.clone(),
+        state,
+        created: created.map(|time| time.to_string()),
+        data_files: files.get(id).copied().unwrap_or(0),
+        side_objects: side.get(id).map_or(0, Vec::len),
+        pipeline: pipeline.remove(id).unwrap_or_default(),
     });
     Ok(listed.collect())
 }
@@ -146,6 +161,15 @@ async fn list(table: &Table, keys: &Keys, as_json: bool) -> Result<()> {
             "{}  {:7}  {created:10.10}  {:10}  {:12}",
             key.id, key.state, key.data_files, key.side_objects
         )?;
+        let seals_stored_data = key.data_files > 0 || key.side_objects > 0;
+        if key.state == MISSING || key.state == "retired" && seals_stored_data {
+            let origin = keys.origin();
+            writeln!(
+                out,
+                "  {origin} lacks this key, so what it seals cannot be read; use a copy of the \
+                 key file that has it"
+            )?;
+        }
         for cause in key.pipeline.iter().filter(|_| key.state != "current") {
             writeln!(out, "  {cause}")?;
         }

@@ -46,6 +46,8 @@ struct Range {
     last_commit_time: Option<String>,
     /// Set if retention has removed any of the range's rows.
     expired_before: Option<Position>,
+    /// Erased or written off, before the mark was made or since, whether or not the job kept them.
+    erased_rows: u64,
     files: IndexSet<String>,
 }
 
@@ -161,22 +163,37 @@ impl Range {
         let head = table.head();
         let first_kept = first.as_ref().map_or(head.oldest_block, |block| block.id);
         let commit_time = |block: &Block| format!("{:.6}", block.commit_time);
-        Ok(Some(Self {
+        let first_position = (leg.first_row(is_shuffled)).or(first.as_ref().map(|b| b.first));
+        let last_position = match &last {
+            Some(last) if is_shuffled => Position(last.end().0 - 1),
+            _ => last_row,
+        };
+        let mut range = Self {
             job: recall(leg, table, keys).await,
             job_digest: leg.job.clone(),
-            first_position: (leg.first_row(is_shuffled)).or(first.as_ref().map(|b| b.first)),
-            last_position: match &last {
-                Some(last) if is_shuffled => Position(last.end().0 - 1),
-                _ => last_row,
-            },
+            first_position,
+            last_position,
             first_commit_time: first.as_ref().map(commit_time),
             last_commit_time: last.as_ref().map(commit_time),
             expired_before: first.is_none().then_some(head.oldest_position),
-            files: match &last {
-                Some(last) => files_between(first_kept, last, table).await?,
-                None => IndexSet::new(),
-            },
-        }))
+            erased_rows: 0,
+            files: IndexSet::new(),
+        };
+        if let Some(last) = last {
+            for from in (first_kept.0..=last.id.0).step_by(BLOCKS_PER_READ) {
+                let blocks = table.blocks(BlockId(from), BLOCKS_PER_READ).await?;
+                (blocks.iter().filter(|block| block.id <= last.id)).for_each(|b| range.add(b));
+            }
+        }
+        Ok(Some(range))
+    }
+
+    fn add(&mut self, block: &Block) {
+        self.files.insert(block.file().to_owned());
+        let within = self.first_position.unwrap_or(block.first).0..=self.last_position.0;
+        let erased = block.holes().iter().flatten();
+        let erased = erased.filter(|row| within.contains(&(block.first.0 + row)));
+        self.erased_rows += erased.count() as u64;
     }
 
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
@@ -196,6 +213,19 @@ impl Range {
             Some(Some(filter)) => writeln!(out, "  filter: {filter:?}")?,
             Some(None) => writeln!(out, "  no filter")?,
             None => writeln!(out, "  the job's text is sealed, and could not be opened")?,
+        }
+        let job = json!(self.job);
+        for rule in ["split", "sample", "downsample"] {
+            if let Some(settings) = job[rule].as_object() {
+                let settings = settings
+                    .iter()
+                    .map(|(key, value)| format!("{key} = {value}"));
+                writeln!(out, "  {rule}: {}", Vec::from_iter(settings).join(", "))?;
+            }
+        }
+        if self.erased_rows > 0 {
+            let rows = self.erased_rows;
+            writeln!(out, "  erased rows: {rows}, which a replay leaves out")?;
         }
         writeln!(out, "  files: {}", self.files.len())?;
         for file in self.files.iter().take(FILES_SHOWN) {
@@ -220,18 +250,4 @@ async fn recall(leg: &Leg, table: &Table, keys: Option<&Keys>) -> Option<Job> {
         .await
         .ok()?;
     Job::from_json(&stored.job_json, "the marked job").ok()
-}
-
-async fn files_between(first: BlockId, last: &Block, table: &Table) -> Result<IndexSet<String>> {
-    let mut files = IndexSet::new();
-    for from in (first.0..=last.id.0).step_by(BLOCKS_PER_READ) {
-        let blocks = table.blocks(BlockId(from), BLOCKS_PER_READ).await?;
-        files.extend(
-            blocks
-                .iter()
-                .filter(|block| block.id <= last.id)
-                .map(|block| block.file().to_owned()),
-        );
-    }
-    Ok(files)
 }
