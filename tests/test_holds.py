@@ -54,3 +54,10 @@ def test_a_pinned_mark_can_be_replayed_until_it_is_unpinned(table):
     assert (found["first_position"], found["last_position"]) == (0, 47)
     assert found["expired_before"] == oldest > 0
     assert "already removed" in run("lineage", "model", "--pin", check=False).stderr
+
+
+def test_check_lets_go_of_its_hold_before_it_exits(table):
+    job = table.project.write("job.toml", JOB)
+    for _ in range(20):
+        assert table.project.run("check", job).stderr == ""
+    assert not list(table.project.folder.glob("table/side/holds/*"))

@@ -2,12 +2,15 @@
 
 use std::io::IsTerminal;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use headrace_table::Timestamp;
 use serde_json::json;
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::fmt::writer::MakeWriterExt;
 
 static FORMAT: OnceLock<LogFormat> = OnceLock::new();
+static IS_CLOSED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum LogFormat {
@@ -21,7 +24,7 @@ impl LogFormat {
         let filter = EnvFilter::try_from_env("HEADRACE_LOG").unwrap_or_else(|_| "info".into());
         let logs = tracing_subscriber::fmt()
             .with_env_filter(filter)
-            .with_writer(std::io::stderr);
+            .with_writer(std::io::stderr.with_filter(|_| !IS_CLOSED.load(Ordering::Relaxed)));
         match self {
             Self::Text => logs
                 .with_target(false)
@@ -30,6 +33,12 @@ impl LogFormat {
             Self::Json => logs.json().flatten_event(true).init(),
         }
     }
+}
+
+/// For when the command is over. Exiting cancels the background tasks that are left, and they
+/// would log that as a failure.
+pub fn close() {
+    IS_CLOSED.store(true, Ordering::Relaxed);
 }
 
 /// Writes a line for scripts to standard output, whatever the filter lets through.

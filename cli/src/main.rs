@@ -56,7 +56,9 @@ async fn main() -> ExitCode {
         }
         cli.command.run(&cli.config).await
     };
-    match run.await {
+    let outcome = run.await;
+    logs::close();
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         // The reader of our output, such as `head`, has all that it wants.
         Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,

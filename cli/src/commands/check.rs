@@ -53,18 +53,21 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
         LoaderOptions::default(),
     )
     .await?;
-    let batch = match loader.next().await? {
+    let first = loader.next().await;
+    let (layout, stats) = (loader.layout().clone(), loader.stats().clone());
+    // Exiting would cut short the release of its hold on the table's rows.
+    loader.close().await;
+    let batch = match first? {
         Next::Step(step) => step.batch,
-        Next::Idle | Next::End => Batch::assemble(loader.layout(), &[])?,
+        Next::Idle | Next::End => Batch::assemble(&layout, &[])?,
     };
-    let report = Report::of(name, loader.layout(), &batch, args.rows.min(batch.rows))?;
+    let report = Report::of(name, &layout, &batch, args.rows.min(batch.rows))?;
     let mut out = io::stdout().lock();
     if args.json {
         return Ok(writeln!(out, "{:#}", json!(report))?);
     }
     report.print(&mut out)?;
     if batch.rows == 0 {
-        let stats = loader.stats();
         writeln!(
             out,
             "\nNo row is in its stream yet ({} filtered out, {} with no label, {} sampled out).",
