@@ -1,7 +1,7 @@
 # From the repository's root: docker build --file deploy/Dockerfile --tag headrace:0.1.0 .
 
 FROM rust:1.95-bookworm AS build
-RUN apt-get update && apt-get install --yes --no-install-recommends libclang-dev
+RUN apt-get update && apt-get install --yes --no-install-recommends libclang-dev libcurl4-openssl-dev
 WORKDIR /source
 COPY . .
 # RocksDB is compiled from source. The cache mounts spare later builds from that.

@@ -10,6 +10,7 @@ import pytest
 from numbered_table import CONFIG, NumberedTable, rows
 
 import headrace
+from testbed.process import free_port
 
 COLUMNS = list(CONFIG["columns"])
 
@@ -78,6 +79,9 @@ def test_old_rows_have_the_present_columns(table):
 def test_a_table_on_s3(make_project, minio, monkeypatch):
     for name, value in minio.env.items():
         monkeypatch.setenv(name, value)
+    # The variable for S3 alone comes first, for pyarrow as for Headrace.
+    for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT"):
+        monkeypatch.setenv(name, f"http://127.0.0.1:{free_port()}")
     config = {**CONFIG, "table": {"name": "remote", "store": minio.new_store()}}
     table = NumberedTable(make_project(config)).add(10, 20)
     assert headrace.dataset(table.config).to_table(COLUMNS).to_pylist() == rows(range(30))

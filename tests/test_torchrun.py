@@ -1,7 +1,6 @@
 """Several ranks under `torchrun`: the retraining example, and how ranks agree on checkpoints."""
 
 import re
-import sys
 import tomllib
 from contextlib import contextmanager, suppress
 
@@ -16,7 +15,7 @@ from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 import headrace
 from examples.retrain_dlrm import JOB_DEFAULTS, Ranker, read_holdout
 from headrace.torch import list_checkpoints, load_model
-from testbed.checkout import EXAMPLES, ROOT
+from testbed.checkout import BINARY, EXAMPLES, ROOT
 from testbed.process import Process, free_port, wait_for
 from testbed.traffic import COLUMNS, Traffic
 
@@ -36,7 +35,7 @@ JOB = {
 @contextmanager
 def torchrun(ranks, log, *arguments):
     """Leaving the block is kill -9 for the launcher and for each rank."""
-    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    launcher = [BINARY.with_name("torchrun"), f"--nproc-per-node={ranks}"]
     loopback = ["--master-addr=127.0.0.1", f"--master-port={free_port()}", "--local-addr=127.0.0.1"]
     env = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
     run = Process("torchrun", [*launcher, *loopback, *arguments], log, env=env)

@@ -51,9 +51,11 @@ def _filesystem(store: str) -> tuple["pyarrow.fs.FileSystem", str]:
     if not store.startswith("s3://"):
         return fs.LocalFileSystem(), store
     setting = os.environ.get
+    # In the order of precedence that Headrace's own S3 client gives them.
+    endpoint = setting("AWS_ENDPOINT_URL_S3") or setting("AWS_ENDPOINT_URL")
     s3 = fs.S3FileSystem(
         region=setting("AWS_REGION") or setting("AWS_DEFAULT_REGION") or "us-east-1",
-        endpoint_override=setting("AWS_ENDPOINT_URL") or setting("AWS_ENDPOINT"),
+        endpoint_override=endpoint or setting("AWS_ENDPOINT"),
     )
     return s3, store.removeprefix("s3://").rstrip("/")
 
