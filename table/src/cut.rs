@@ -3,9 +3,11 @@
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
+use arrow_array::types::Int32Type;
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::DataType;
 
+use crate::schema::runs::run_lengths;
 use crate::{MAX_BLOCK_BYTES, MAX_BLOCK_ROWS};
 
 /// One block's rows, as slices of the batches.
@@ -64,6 +66,7 @@ fn batch_bytes(batch: &RecordBatch, rows: Range<usize>) -> usize {
     columns.map(|array| array_bytes(array, rows.clone())).sum()
 }
 
+/// As a plain array, so that blocks are the same however their rows were encoded.
 fn array_bytes(array: &dyn Array, rows: Range<usize>) -> usize {
     let covered = |offsets: &[i32]| offsets[rows.start] as usize..offsets[rows.end] as usize;
     let offset_bytes = rows.len() * size_of::<i32>();
@@ -72,6 +75,12 @@ fn array_bytes(array: &dyn Array, rows: Range<usize>) -> usize {
         DataType::List(_) => {
             let lists = array.as_list::<i32>();
             offset_bytes + array_bytes(lists.values(), covered(lists.value_offsets()))
+        }
+        DataType::RunEndEncoded(..) => {
+            let runs = array.as_run::<Int32Type>().slice(rows.start, rows.len());
+            let values = runs.values_slice();
+            let bytes = |(run, rows)| rows * array_bytes(&values, run..run + 1);
+            run_lengths(&runs).enumerate().map(bytes).sum()
         }
         fixed => rows.len() * fixed.primitive_width().unwrap_or(1),
     }

@@ -4,8 +4,9 @@ use std::error::Error;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::TimestampMicrosecondType;
-use arrow_array::{Array, RecordBatch};
+use arrow_array::types::{Int32Type, TimestampMicrosecondType};
+use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_schema::ArrowError;
 use arrow_select::concat::concat;
 use bytes::Bytes;
 use object_store::PutPayload;
@@ -16,8 +17,8 @@ use crate::encoding::encode_column;
 use crate::file::{ChunkPlace, FileKey, RowGroup, assemble, seal_chunk};
 use crate::names::data_path;
 use crate::{
-    BlockSummary, Column, ColumnOrder, Keys, Result, Schema, StagedFile, Table, TableError,
-    Timestamp,
+    BlockSummary, Column, ColumnOrder, ColumnType, Keys, Result, Schema, StagedFile, Table,
+    TableError, Timestamp, ValueType,
 };
 
 /// Parquet's encryption numbers row groups with 15 bits.
@@ -28,6 +29,7 @@ type Failure = Box<dyn Error + Send + Sync>;
 impl Table {
     /// Writes `batches`, which have the columns of [`Schema::to_arrow_stored`], to a new file.
     ///
+    /// A column may be run-end encoded, with 32-bit ends. It is expanded one block at a time.
     /// `schema` may be any version of the table's. With no rows, nothing is written, and
     /// committing the result adds nothing.
     pub async fn write_file(
@@ -83,13 +85,11 @@ fn check_batch(batch: &RecordBatch, schema: &Schema) -> Result<()> {
     if found != needed {
         return invalid(format!("of {found} columns where {needed} are stored"));
     }
-    for (field, column) in batch
-        .schema_ref()
-        .fields()
-        .iter()
-        .zip(schema.stored_columns())
-    {
-        if *field.name() != column.name || !field.data_type().equals_datatype(&column.ty.to_arrow())
+    let arrays = batch.schema_ref().fields().iter().zip(batch.columns());
+    for ((field, array), column) in arrays.zip(schema.stored_columns()) {
+        let values = (array.as_run_opt::<Int32Type>()).map_or(array, |runs| runs.values());
+        if *field.name() != column.name
+            || !values.data_type().equals_datatype(&column.ty.to_arrow())
         {
             return invalid(format!(
                 "with {:?} ({}) in the place of {:?} ({})",
@@ -135,7 +135,8 @@ impl NewFile {
     fn encode_block(&self, cut: &Cut, row_group: u16) -> Result<RowGroup, Failure> {
         let columns: Vec<&Column> = self.schema.stored_columns().collect();
         let chunks = columns.par_iter().enumerate().map(|(index, column)| {
-            let parts: Vec<&dyn Array> = cut.parts.iter().map(|p| &**p.column(index)).collect();
+            let parts = plain_parts(cut, index, column.ty)?;
+            let parts: Vec<&dyn Array> = parts.iter().map(|part| &**part).collect();
             let pages = encode_column(&concat(&parts)?, column.ty)?;
             let place = ChunkPlace {
                 row_group,
@@ -154,17 +155,25 @@ impl NewFile {
         Ok(BlockSummary {
             rows: cut.rows as u32,
             decoded_bytes: cut.decoded_bytes as u64,
-            accept_times: time_range(cut, accept_time).ok_or("they have no accept time")?,
-            event_times: self.event_time.and_then(|column| time_range(cut, column)),
+            accept_times: time_range(cut, accept_time)?.ok_or("they have no accept time")?,
+            event_times: match self.event_time {
+                Some(column) => time_range(cut, column)?,
+                None => None,
+            },
         })
     }
 }
 
-fn time_range(cut: &Cut, column: usize) -> Option<(Timestamp, Timestamp)> {
-    let parts = cut.parts.iter().map(|part| part.column(column));
-    let times = parts.flat_map(|array| array.as_primitive::<TimestampMicrosecondType>());
-    (times
+fn plain_parts(cut: &Cut, column: usize, ty: ColumnType) -> Result<Vec<ArrayRef>, ArrowError> {
+    let parts = cut.parts.iter();
+    parts.map(|part| ty.plain(part.column(column))).collect()
+}
+
+fn time_range(cut: &Cut, column: usize) -> Result<Option<(Timestamp, Timestamp)>, ArrowError> {
+    let parts = plain_parts(cut, column, ColumnType::Single(ValueType::Timestamp))?;
+    let times = (parts.iter()).flat_map(|array| array.as_primitive::<TimestampMicrosecondType>());
+    let ranges = times
         .flatten()
-        .map(|time| (Timestamp(time), Timestamp(time))))
-    .reduce(|(min, max), (time, _)| (min.min(time), max.max(time)))
+        .map(|time| (Timestamp(time), Timestamp(time)));
+    Ok(ranges.reduce(|(min, max), (time, _)| (min.min(time), max.max(time))))
 }

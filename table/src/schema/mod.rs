@@ -1,6 +1,7 @@
 //! A table's columns. Files and readers match columns by id, never by name or place.
 
 mod change;
+pub(crate) mod runs;
 mod types;
 
 use std::collections::HashSet;
