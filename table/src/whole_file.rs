@@ -1,4 +1,4 @@
-//! A data file that is read all at once, to be checked or copied.
+//! A data file that is read from end to end, at once or in parts, to be checked or copied.
 //!
 //! A chunk that loses no row is only decrypted and encrypted again, so its values cannot change.
 
@@ -39,31 +39,67 @@ impl Table {
             ));
         }
         let hashed = bytes.clone();
-        if env.compute(move || xxh3_64(&hashed)).await != file.checksum {
-            return damaged("it was altered, or is another file");
-        }
+        self.check_checksum(file, env.compute(move || xxh3_64(&hashed)).await)?;
         Ok(bytes)
     }
 
-    pub(crate) async fn read_whole(&self, keys: &Keys, file: &DataFile) -> Result<WholeFile> {
-        let bytes = self.read_checked(file).await?;
-        let (footer, shown_as) = (file.footer_range(), self.env().locate(&file.path));
+    pub(crate) fn check_checksum(&self, file: &DataFile, found: u64) -> Result<()> {
+        match found == file.checksum {
+            true => Ok(()),
+            false => Err((self.env()).damaged(&file.path, "it was altered, or is another file")),
+        }
+    }
+
+    pub(crate) async fn read_whole(&self, keys: &Keys, file: &DataFile) -> Result<FilePart> {
+        let (bytes, footer) = (self.read_checked(file).await?, file.footer_range());
         let footer = &bytes[footer.start as usize..footer.end as usize];
-        Ok(WholeFile {
-            directory: Directory::read(footer, file, &shown_as, self.id(), keys)?,
+        let directory = Arc::new(self.directory_of(keys, file, footer)?);
+        Ok(FilePart::new(
             bytes,
-            shown_as,
-        })
+            0,
+            directory,
+            self.env().locate(&file.path),
+        ))
+    }
+
+    /// `footer` is what lies at the file's [`footer_range`](DataFile::footer_range).
+    pub(crate) fn directory_of(
+        &self,
+        keys: &Keys,
+        file: &DataFile,
+        footer: &[u8],
+    ) -> Result<Directory> {
+        Directory::read(
+            footer,
+            file,
+            &self.env().locate(&file.path),
+            self.id(),
+            keys,
+        )
     }
 }
 
-pub(crate) struct WholeFile {
+/// Some consecutive row groups of a file, or all of it.
+pub(crate) struct FilePart {
     bytes: Bytes,
-    directory: Directory,
+    /// Where `bytes` lie in the file.
+    start: u64,
+    directory: Arc<Directory>,
     shown_as: String,
 }
 
-impl WholeFile {
+impl FilePart {
+    pub const OTHER_BLOCKS: &str = "its blocks are not those in the log";
+
+    pub fn new(bytes: Bytes, start: u64, directory: Arc<Directory>, shown_as: String) -> Self {
+        Self {
+            bytes,
+            start,
+            directory,
+            shown_as,
+        }
+    }
+
     /// Authenticates and decodes every page.
     pub fn check(&self, schema: &Schema) -> Result<()> {
         for (row_group, group) in (0..).zip(&self.directory.groups) {
@@ -111,17 +147,8 @@ impl WholeFile {
         let filter = |&(index, column): &(u16, &Column)| {
             let [from, to] = places(index);
             let values = self.decode(from, column, block.stored_rows())?;
-            let encode = || -> Result<SealedChunk, Box<dyn Error>> {
-                let values = arrow_select::filter::filter(&values, &kept)?;
-                // Unpacking the dictionary leaves no entry that only an erased row used.
-                let values = arrow_cast::cast(&values, &column.ty.to_arrow())?;
-                Ok(seal_chunk(
-                    &encode_column(&values, column.ty)?,
-                    &key.cipher,
-                    to,
-                )?)
-            };
-            encode().map_err(TableError::cannot_encode)
+            let values = arrow_select::filter::filter(&values, &kept);
+            seal_values(&values.map_err(TableError::cannot_encode)?, column, key, to)
         };
         Ok(RowGroup {
             rows: kept.true_count(),
@@ -146,14 +173,12 @@ impl WholeFile {
         let found = || {
             let group = self.directory.groups.get(usize::from(place.row_group))?;
             let chunk = group.chunks.get(usize::from(place.column))?;
-            let sealed = self
-                .bytes
-                .get(chunk.range.start as usize..chunk.range.end as usize)?;
+            let start = chunk.range.start.checked_sub(self.start)?;
+            let sealed =
+                (self.bytes).get(start as usize..(chunk.range.end - self.start) as usize)?;
             Some((sealed, chunk.has_dictionary))
         };
-        found().ok_or_else(|| {
-            TableError::damaged(&self.shown_as, "its blocks are not those in the log")
-        })
+        found().ok_or_else(|| TableError::damaged(&self.shown_as, Self::OTHER_BLOCKS))
     }
 
     fn damaged(&self, column: &Column, Malformed(reason): Malformed) -> TableError {
@@ -162,4 +187,20 @@ impl WholeFile {
             format!("column {:?}: {reason}", column.name),
         )
     }
+}
+
+/// Encodes decoded values afresh, as a chunk of the file that `key` seals.
+pub(crate) fn seal_values(
+    values: &ArrayRef,
+    column: &Column,
+    key: &FileKey,
+    place: ChunkPlace,
+) -> Result<SealedChunk> {
+    let seal = || -> Result<SealedChunk, Box<dyn Error>> {
+        // Unpacking the dictionary leaves no entry that only an erased row used.
+        let values = arrow_cast::cast(values, &column.ty.to_arrow())?;
+        let pages = encode_column(&values, column.ty)?;
+        Ok(seal_chunk(&pages, &key.cipher, place)?)
+    };
+    seal().map_err(TableError::cannot_encode)
 }

@@ -30,7 +30,28 @@ pub(crate) struct SealedChunk {
     pub(super) encoding: Encoding,
 }
 
+/// What the footer says of a chunk, kept once its bytes have gone to the store.
+pub(super) struct ChunkSummary {
+    pub stored_bytes: usize,
+    pub data_page_offset: usize,
+    pub uncompressed_bytes: usize,
+    pub levels: usize,
+    pub encoding: Encoding,
+}
+
 impl SealedChunk {
+    pub(super) fn summary(&self) -> ChunkSummary {
+        ChunkSummary {
+            stored_bytes: self.bytes.len(),
+            data_page_offset: self.data_page_offset,
+            uncompressed_bytes: self.uncompressed_bytes,
+            levels: self.levels,
+            encoding: self.encoding,
+        }
+    }
+}
+
+impl ChunkSummary {
     pub(super) fn has_dictionary(&self) -> bool {
         self.data_page_offset > 0
     }

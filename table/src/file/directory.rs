@@ -10,9 +10,9 @@ use std::ops::Range;
 use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::FileCipher;
 use super::cipher::Module;
-use super::footer::MAGIC;
-use super::{FileCipher, RowGroup};
+use super::footer::{GroupSummary, MAGIC};
 use crate::encoding::{Input, Malformed, Parsed, push_varint};
 use crate::{ColumnId, ColumnType, DataFile, Keys, Result, Schema, TableError, TableId};
 
@@ -37,7 +37,7 @@ pub(crate) struct ChunkLayout {
     pub has_dictionary: bool,
 }
 
-pub(super) fn encode(schema: &Schema, groups: &[RowGroup], order: &[usize]) -> Vec<u8> {
+pub(super) fn encode(schema: &Schema, groups: &[GroupSummary], order: &[usize]) -> Vec<u8> {
     let mut out = Vec::new();
     push_varint(&mut out, FORMAT.into());
     push_varint(&mut out, schema.stored_columns().count() as u64);
@@ -53,7 +53,7 @@ pub(super) fn encode(schema: &Schema, groups: &[RowGroup], order: &[usize]) -> V
     for group in groups {
         push_varint(&mut out, group.rows as u64);
         for chunk in order.iter().map(|&place| &group.chunks[place]) {
-            let size = chunk.bytes.len() as u64;
+            let size = chunk.stored_bytes as u64;
             push_varint(&mut out, size << 1 | u64::from(chunk.has_dictionary()));
         }
     }
@@ -85,6 +85,12 @@ impl Directory {
         let mut input = Input(plain.map_err(damaged)?);
         TableError::check_format(shown_as, number(&mut input).map_err(damaged)?, FORMAT)?;
         Self::parse(input, cipher).map_err(damaged)
+    }
+
+    /// The offset after a row group's last chunk.
+    pub fn end_of(&self, row_group: u16) -> Option<u64> {
+        let chunks = &self.groups.get(usize::from(row_group))?.chunks;
+        chunks.iter().map(|chunk| chunk.range.end).max()
     }
 
     fn parse(mut input: Input, cipher: FileCipher) -> Parsed<Self> {

@@ -12,6 +12,7 @@ use parquet::file::metadata::{
 use parquet::schema::types::ColumnDescPtr;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
+use super::chunk::ChunkSummary;
 use super::cipher::Module;
 use super::{FileKey, SealedChunk, directory, parquet_schema};
 use crate::{ColumnOrder, DataFile, Schema};
@@ -26,6 +27,11 @@ pub(crate) struct RowGroup {
     pub chunks: Vec<SealedChunk>,
 }
 
+pub(super) struct GroupSummary {
+    pub rows: usize,
+    pub chunks: Vec<ChunkSummary>,
+}
+
 /// Returns the file's bytes, in parts, and its description for the log.
 pub(crate) fn assemble(
     path: String,
@@ -34,54 +40,102 @@ pub(crate) fn assemble(
     order: &ColumnOrder,
     key: &FileKey,
 ) -> Result<(Vec<Bytes>, DataFile), ParquetError> {
-    let (column_order, order) = (order.digest(schema), order.places(schema));
-    let mut metadata = Vec::new();
-    ParquetMetaDataWriter::new(&mut metadata, &describe(schema, &groups, &order)?).finish()?;
-    // That writer ends with a length and the magic of a file that is not encrypted.
-    metadata.truncate(metadata.len() - 8);
-
-    let mut footer = Vec::new();
-    let directory = directory::encode(schema, &groups, &order);
-    key.cipher.seal(&mut footer, Module::Directory, &directory);
-    let parquet_starts = footer.len();
-    footer.extend(&key.crypto_metadata);
-    let key_ends = footer.len();
-    key.cipher.seal(&mut footer, Module::Footer, &metadata);
-    footer.extend(((footer.len() - parquet_starts) as u32).to_le_bytes());
-    footer.extend(MAGIC);
-    let (read, skipped) = footer.split_at(match metadata.len() {
-        ..=LARGEST_FOOTER_READ => footer.len(),
-        _ => key_ends,
-    });
-    let (footer_bytes, footer_checksum) = (read.len() as u64, xxh3_64(read));
-    let (skipped_bytes, blocks) = (skipped.len() as u64, groups.len() as u16);
-
-    let mut parts = vec![Bytes::from_static(MAGIC)];
-    for group in groups {
-        let chunks: Vec<&[u8]> = order.iter().map(|&at| &*group.chunks[at].bytes).collect();
-        parts.push(chunks.concat().into());
-    }
-    parts.push(footer.into());
-    let mut hasher = Xxh3Default::new();
-    parts.iter().for_each(|part| hasher.update(part));
-    let file = DataFile {
-        path,
-        bytes: parts.iter().map(|part| part.len() as u64).sum(),
-        checksum: hasher.digest(),
-        footer_bytes,
-        footer_checksum,
-        skipped_bytes,
-        blocks,
-        schema_version: schema.version,
-        master_key: key.master_key.clone(),
-        column_order,
-    };
+    let mut assembler = Assembler::new(path, schema, order);
+    let mut parts = Vec::from_iter(groups.into_iter().map(|group| assembler.add(group)));
+    let (footer, file) = assembler.finish(schema, key)?;
+    parts.push(footer);
     Ok((parts, file))
+}
+
+/// Gives a file's bytes a row group at a time, and keeps only what the footer needs.
+pub(crate) struct Assembler {
+    path: String,
+    column_order: u64,
+    /// The columns' indexes, in the order in which their chunks lie.
+    order: Vec<usize>,
+    groups: Vec<GroupSummary>,
+    hasher: Box<Xxh3Default>,
+    bytes: u64,
+}
+
+impl Assembler {
+    pub fn new(path: String, schema: &Schema, order: &ColumnOrder) -> Self {
+        Self {
+            path,
+            column_order: order.digest(schema),
+            order: order.places(schema),
+            groups: Vec::new(),
+            hasher: Box::default(),
+            bytes: 0,
+        }
+    }
+
+    /// Returns the file's next bytes.
+    pub fn add(&mut self, group: RowGroup) -> Bytes {
+        self.groups.push(GroupSummary {
+            rows: group.rows,
+            chunks: group.chunks.iter().map(SealedChunk::summary).collect(),
+        });
+        let chunks = self.order.iter().map(|&at| &*group.chunks[at].bytes);
+        self.join(chunks.collect())
+    }
+
+    /// Returns the file's last bytes, and its description for the log.
+    pub fn finish(
+        mut self,
+        schema: &Schema,
+        key: &FileKey,
+    ) -> Result<(Bytes, DataFile), ParquetError> {
+        let (groups, order) = (&self.groups, &self.order);
+        let mut metadata = Vec::new();
+        ParquetMetaDataWriter::new(&mut metadata, &describe(schema, groups, order)?).finish()?;
+        // That writer ends with a length and the magic of a file that is not encrypted.
+        metadata.truncate(metadata.len() - 8);
+
+        let mut footer = Vec::new();
+        let directory = directory::encode(schema, groups, order);
+        key.cipher.seal(&mut footer, Module::Directory, &directory);
+        let parquet_starts = footer.len();
+        footer.extend(&key.crypto_metadata);
+        let key_ends = footer.len();
+        key.cipher.seal(&mut footer, Module::Footer, &metadata);
+        footer.extend(((footer.len() - parquet_starts) as u32).to_le_bytes());
+        footer.extend(MAGIC);
+        let (read, skipped) = footer.split_at(match metadata.len() {
+            ..=LARGEST_FOOTER_READ => footer.len(),
+            _ => key_ends,
+        });
+        let last_bytes = self.join(vec![&footer]);
+        let file = DataFile {
+            path: self.path,
+            bytes: self.bytes,
+            checksum: self.hasher.digest(),
+            footer_bytes: read.len() as u64,
+            footer_checksum: xxh3_64(read),
+            skipped_bytes: skipped.len() as u64,
+            blocks: self.groups.len() as u16,
+            schema_version: schema.version,
+            master_key: key.master_key.clone(),
+            column_order: self.column_order,
+        };
+        Ok((last_bytes, file))
+    }
+
+    /// `pieces` as the file's next bytes, after the magic if they are its first.
+    fn join(&mut self, mut pieces: Vec<&[u8]>) -> Bytes {
+        if self.bytes == 0 {
+            pieces.insert(0, MAGIC);
+        }
+        let bytes = pieces.concat();
+        self.hasher.update(&bytes);
+        self.bytes += bytes.len() as u64;
+        bytes.into()
+    }
 }
 
 fn describe(
     schema: &Schema,
-    groups: &[RowGroup],
+    groups: &[GroupSummary],
     order: &[usize],
 ) -> Result<ParquetMetaData, ParquetError> {
     let schema = Arc::new(parquet_schema::to_parquet(schema)?);
@@ -97,7 +151,7 @@ fn describe(
         let mut offsets = vec![0; order.len()];
         for &place in order {
             offsets[place] = offset;
-            offset += group.chunks[place].bytes.len();
+            offset += group.chunks[place].stored_bytes;
         }
         let mut columns = Vec::new();
         for ((chunk, column), offset) in group.chunks.iter().zip(schema.columns()).zip(offsets) {
@@ -117,7 +171,7 @@ fn describe(
 }
 
 fn describe_chunk(
-    chunk: &SealedChunk,
+    chunk: &ChunkSummary,
     column: ColumnDescPtr,
     offset: usize,
 ) -> Result<ColumnChunkMetaData, ParquetError> {
@@ -130,7 +184,7 @@ fn describe_chunk(
         .set_num_values(chunk.levels as i64)
         .set_dictionary_page_offset(has_dictionary.then_some(offset as i64))
         .set_data_page_offset((offset + chunk.data_page_offset) as i64)
-        .set_total_compressed_size(chunk.bytes.len() as i64)
+        .set_total_compressed_size(chunk.stored_bytes as i64)
         .set_total_uncompressed_size(chunk.uncompressed_bytes as i64)
         .set_column_crypto_metadata(Some(ColumnCryptoMetaData::ENCRYPTION_WITH_FOOTER_KEY))
         .build()

@@ -16,4 +16,4 @@ pub(crate) use self::chunk::{SealedChunk, open_chunk, reseal_chunk, seal_chunk};
 pub use self::cipher::FooterKey;
 pub(crate) use self::cipher::{ChunkPlace, FileCipher, FileKey};
 pub(crate) use self::directory::Directory;
-pub(crate) use self::footer::{RowGroup, assemble};
+pub(crate) use self::footer::{Assembler, RowGroup, assemble};

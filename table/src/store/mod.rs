@@ -1,5 +1,7 @@
 //! The object store, with errors that name the path. A write is durable when it returns.
 
+mod upload;
+
 use std::ops::Range;
 use std::time::Duration;
 
@@ -8,10 +10,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{Error, ObjectStoreExt, PutMode, PutPayload};
 
+pub(crate) use self::upload::Upload;
 use crate::storage::coalesce::Request;
 use crate::storage::s3;
 use crate::storage::trace::{self, Op, Traced};
-use crate::{Environment, Result, TableError};
+use crate::{DataFile, Environment, Result, TableError};
 
 /// For one block, on an object store.
 const REQUESTS_AT_ONCE: usize = 32;
@@ -46,8 +49,31 @@ impl Environment {
         size: u64,
         requests: &[Request],
     ) -> Result<Vec<Bytes>> {
+        let reply = self.send(path, requests).await;
+        self.check_reply(path, size, requests, reply).await
+    }
+
+    /// A stretch of a file that is being read from end to end. It may be long, so it is not hurried
+    /// with a second try.
+    pub(crate) async fn get_part(&self, file: &DataFile, range: Range<u64>) -> Result<Bytes> {
+        let (location, request) = (Path::from(&*file.path), [Request::exactly(range.clone())]);
+        let traced = Traced::begin(Op::Get, &file.path).at(range.start, 0);
+        let reply = traced.run(self.store.get_range(&location, range), Bytes::len);
+        let reply = reply.await.map(|bytes| vec![bytes]);
+        let parts = self.check_reply(&file.path, file.bytes, &request, reply);
+        Ok(parts.await?.remove(0))
+    }
+
+    /// Tells a file that is missing or cut short from a store that fails.
+    async fn check_reply(
+        &self,
+        path: &str,
+        size: u64,
+        requests: &[Request],
+        reply: Result<Vec<Bytes>, Error>,
+    ) -> Result<Vec<Bytes>> {
         let wanted = requests.iter().map(Request::len);
-        let cause = match self.send(path, requests).await {
+        let cause = match reply {
             Ok(parts) if parts.iter().map(|part| part.len() as u64).eq(wanted) => return Ok(parts),
             Ok(_) => return Err(self.damaged(path, "it is cut short")),
             Err(Error::NotFound { .. }) => return Err(self.damaged(path, "it is missing")),
