@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::header::RETRY_AFTER;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
@@ -16,8 +16,9 @@ use crate::entry::Kind;
 use crate::error::{PipelineError, Result};
 
 pub(super) fn routes(intake: &Arc<Intake>) -> Router {
-    let route =
-        |kind| post(move |State(intake), headers, body| answer(intake, kind, headers, body));
+    let route = |kind| {
+        post(move |State(intake), uri, headers, body| answer(intake, kind, uri, headers, body))
+    };
     Router::new()
         .route("/v1/events", route(Kind::Events))
         .route("/v1/outcomes", route(Kind::Outcomes))
@@ -26,12 +27,38 @@ pub(super) fn routes(intake: &Arc<Intake>) -> Router {
         .with_state(Arc::clone(intake))
 }
 
-async fn answer(intake: Arc<Intake>, kind: Kind, headers: HeaderMap, body: Bytes) -> Response {
-    let accepting = async { intake.accept(request(kind, &headers, body)?).await };
+async fn answer(
+    intake: Arc<Intake>,
+    kind: Kind,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
+    let accepting = async {
+        refuse_parameters(&uri, intake.table.name())?;
+        intake.accept(request(kind, &headers, body)?).await
+    };
     match accepting.await {
         Ok(receipt) => Json(receipt).into_response(),
         Err(error) => refusal(&intake, error),
     }
+}
+
+/// A sender that writes `?table=x` or `?sequence=1` expects something that would not happen.
+fn refuse_parameters(uri: &Uri, table: &str) -> Result<()> {
+    let mut parameters = uri.query().unwrap_or_default().split('&');
+    let Some(parameter) = parameters.find(|parameter| !parameter.is_empty()) else {
+        return Ok(());
+    };
+    // The value may be a secret, so only the name is repeated.
+    let name = parameter.split('=').next().unwrap_or_default();
+    Err(PipelineError::Invalid(format!(
+        "unknown query parameter {:?}: {} takes none, and no row was kept; this node writes only \
+         to the table {table:?}, and a producer and sequence go in the Headrace-Producer and \
+         Headrace-Sequence headers",
+        &name[..name.floor_char_boundary(100)],
+        uri.path()
+    )))
 }
 
 fn request(kind: Kind, headers: &HeaderMap, body: Bytes) -> Result<Request> {
