@@ -4,12 +4,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int32Type;
 use arrow_array::{ArrayRef, new_null_array};
 use arrow_schema::SchemaRef;
 use headrace_table::{Column, ColumnId, ColumnType, Schema, Table, ValueType};
 use parking_lot::Mutex;
 
 use crate::JoinConfig;
+use crate::decode::Layout;
 use crate::entry::{Kind, Rows};
 use crate::error::{PipelineError, Result};
 
@@ -159,11 +162,21 @@ impl<'a> ColumnsById<'a> {
 
     /// Null if the column is newer than the rows, and cast if it has been widened since.
     pub fn get(&self, column: &Column) -> Result<ArrayRef> {
-        let wanted = column.ty.to_arrow();
         Ok(match self.arrays.get(&column.id) {
-            Some(&array) if *array.data_type() == wanted => Arc::clone(array),
-            Some(array) => arrow_cast::cast(array, &wanted)?,
-            None => new_null_array(&wanted, self.rows),
+            Some(array) => column.ty.plain(array)?,
+            None => new_null_array(&column.ty.to_arrow(), self.rows),
+        })
+    }
+
+    /// As [`get`](Self::get), but a column that is mostly null may be run-end encoded. For columns
+    /// that are only passed on to the table.
+    pub fn get_sparse(&self, column: &Column) -> Result<ArrayRef> {
+        let Some(array) = self.arrays.get(&column.id) else {
+            return Ok(Layout::Sparse.nulls(&column.ty.to_arrow(), self.rows));
+        };
+        Ok(match array.as_run_opt::<Int32Type>() {
+            Some(runs) => Arc::new(runs.with_values(column.ty.plain(runs.values())?)),
+            None => column.ty.plain(array)?,
         })
     }
 

@@ -16,9 +16,11 @@ mod encoding;
 mod error;
 mod infer;
 mod json;
+mod meter;
 mod names;
 mod options;
 mod rows;
+mod sparse;
 mod text;
 mod value;
 mod window;
@@ -27,6 +29,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use arrow_array::RecordBatch;
+use arrow_schema::{ArrowError, SchemaRef};
 
 pub use arrow::{arrow_ipc, conform};
 pub use error::DecodeError;
@@ -34,10 +37,12 @@ pub use infer::Inferred;
 pub use options::{DecimalMark, Options, TimeFormat};
 pub use text::{Form, TextReader, json};
 
-pub(crate) use arrow::Conformer;
+pub(crate) use arrow::{Conformer, arrow_ipc_within};
 pub(crate) use compression::Compression;
 pub(crate) use infer::{infer_arrow, infer_text};
-pub(crate) use text::absent_note;
+pub(crate) use meter::{Meter, Room};
+pub(crate) use sparse::{Layout, bytes_saved, sparse_batch};
+pub(crate) use text::{absent_note, json_within};
 
 /// The most bytes in a request, after decompression.
 pub const MAX_REQUEST_BYTES: usize = 64 << 20;
@@ -49,9 +54,9 @@ pub const MAX_LIST_ITEMS: usize = 65_536;
 pub const MAX_COLUMNS: usize = 10_000;
 /// The most levels of nesting in JSON.
 pub const MAX_DEPTH: usize = 64;
-/// The most memory that a request's rows may take. Missing columns are filled with nulls, so a
+/// The most that a request's rows may take as plain arrays. Missing columns count as nulls, so a
 /// small request can stand for a large batch.
-const MAX_DECODED_BYTES: usize = 4 * MAX_REQUEST_BYTES;
+pub(crate) const MAX_DECODED_BYTES: usize = 4 * MAX_REQUEST_BYTES;
 /// The most bad rows in a request. Each costs far more memory than its text.
 const MAX_REQUEST_REJECTS: usize = 100_000;
 
@@ -79,6 +84,30 @@ impl Decoded {
         }
         self
     }
+
+    /// Consecutive parts of one input as one. Their batches have `schema`.
+    pub(crate) fn concat(schema: &SchemaRef, mut parts: Vec<Self>) -> Result<Self, ArrowError> {
+        if parts.len() == 1 {
+            return Ok(parts.remove(0));
+        }
+        let batches = parts.iter().map(|part| &part.batch);
+        let mut all = Self {
+            batch: arrow_select::concat::concat_batches(schema, batches)?,
+            numbers: Vec::new(),
+            rejected: Vec::new(),
+            unknown_fields: BTreeMap::new(),
+        };
+        for part in parts {
+            for number in part.numbers.into_iter().flatten() {
+                push_number(&mut all.numbers, number);
+            }
+            all.rejected.extend(part.rejected);
+            for (name, count) in part.unknown_fields {
+                *all.unknown_fields.entry(name).or_default() += count;
+            }
+        }
+        Ok(all)
+    }
 }
 
 /// A row that does not fit the table.
@@ -97,6 +126,10 @@ pub struct Rejected {
 }
 
 impl Rejected {
+    pub(crate) fn bytes(&self) -> usize {
+        size_of::<Self>() + self.reason.len() + self.raw.len()
+    }
+
     /// Rejects a row of a decoded batch, for a reason of the caller's.
     pub fn from_batch(
         batch: &RecordBatch,

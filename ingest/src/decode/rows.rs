@@ -1,14 +1,15 @@
 //! Gathers parsed rows into a batch, numbering them and setting the bad ones aside.
 //!
-//! Between rows, every column has exactly as many values as there are kept rows.
+//! Between rows, no column is longer than the kept rows. One that is shorter gets its nulls when a
+//! row next names it, or at the end.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::SchemaRef;
 
 use super::column::Column;
+use super::sparse::{Layout, sparse_batch};
 use super::value::{Misfit, Spelling};
 use super::{DecodeError, Decoded, MAX_ROW_BYTES, Rejected};
 
@@ -46,9 +47,12 @@ pub(super) struct Rows {
     pub(super) spelling: Spelling,
     /// The number of the row being parsed.
     pub(super) number: u64,
+    /// Whether long gaps in a column become runs. Plain unless it is set before the first row.
+    pub(super) layout: Layout,
     kept: usize,
     numbers: Vec<Range<u64>>,
     rejected: Vec<Rejected>,
+    rejected_bytes: usize,
     weight: usize,
 }
 
@@ -60,27 +64,24 @@ impl Rows {
             columns: columns.collect::<Result<_, _>>()?,
             spelling,
             number: 0,
+            layout: Layout::Plain,
             kept: 0,
             numbers: Vec::new(),
             rejected: Vec::new(),
+            rejected_bytes: 0,
             weight: 0,
         })
     }
 
-    /// Whether the row being parsed has given this column its value.
+    /// Readies a column for its value in the row being parsed. False if it has one already.
     #[inline]
-    pub(super) fn is_filled(&self, column: usize) -> bool {
-        self.columns[column].len() > self.kept
-    }
-
-    /// Gives null to each column that the row being parsed has not filled.
-    #[inline]
-    pub(super) fn fill_with_nulls(&mut self) {
-        for column in &mut self.columns {
-            if column.len() == self.kept {
-                column.push_null();
-            }
+    pub(super) fn reach(&mut self, column: usize) -> bool {
+        let column = &mut self.columns[column];
+        let rows = column.len();
+        if rows < self.kept {
+            column.pad_to(self.kept, self.layout);
         }
+        rows <= self.kept
     }
 
     #[cold]
@@ -92,7 +93,7 @@ impl Rows {
         })
     }
 
-    /// Ends the row being parsed, whose text is `raw`. A good row must have filled every column.
+    /// Ends the row being parsed, whose text is `raw`.
     #[inline]
     pub(super) fn end(&mut self, outcome: Result<(), Box<Fault>>, line: u64, raw: &[u8]) {
         match outcome {
@@ -101,7 +102,7 @@ impl Rows {
         }
     }
 
-    /// Keeps the next `count` rows, which have filled every column from `bytes` of text.
+    /// Keeps the next `count` rows, which were read from `bytes` of text.
     #[inline]
     pub(super) fn keep(&mut self, count: usize, bytes: usize) {
         let numbers = self.number..self.number + count as u64;
@@ -117,8 +118,7 @@ impl Rows {
     #[cold]
     fn reject(&mut self, fault: Fault, line: u64, raw: &[u8]) {
         self.undo();
-        self.weight += size_of::<Rejected>() + fault.reason.len() + raw.len();
-        self.rejected.push(Rejected {
+        let rejected = Rejected {
             row: self.number,
             line,
             column: fault
@@ -126,7 +126,10 @@ impl Rows {
                 .map(|column| self.schema.field(column).name().clone()),
             reason: fault.reason,
             raw: raw.to_vec(),
-        });
+        };
+        self.weight += rejected.bytes();
+        self.rejected_bytes += rejected.bytes();
+        self.rejected.push(rejected);
         self.number += 1;
     }
 
@@ -141,7 +144,18 @@ impl Rows {
         self.kept
     }
 
-    /// Roughly the bytes held. Lists of short numbers take a few times more.
+    /// Counts null items that no text spelled out.
+    pub(super) fn weigh_padding(&mut self, items: usize) {
+        self.weight += 8 * items;
+    }
+
+    /// The bytes held. It visits every column, so it is too slow to call for each row.
+    pub(super) fn bytes(&self) -> usize {
+        let columns: usize = self.columns.iter().map(Column::bytes).sum();
+        columns + self.rejected_bytes + size_of_val(self.numbers.as_slice())
+    }
+
+    /// Roughly the rows' bytes as plain arrays. Lists of short numbers take a few times more.
     pub(super) fn weight(&self) -> usize {
         self.weight
     }
@@ -152,12 +166,16 @@ impl Rows {
 
     /// Hands over the rows so far. Numbering goes on.
     pub(super) fn finish(&mut self, unknown_fields: BTreeMap<String, u64>) -> Decoded {
-        let columns = self.columns.iter_mut().map(Column::finish).collect();
-        let options = RecordBatchOptions::new().with_row_count(Some(self.kept));
-        (self.kept, self.weight) = (0, 0);
+        let rows = std::mem::take(&mut self.kept);
+        let columns = self.columns.iter_mut().map(|column| {
+            column.pad_to(rows, self.layout);
+            column.finish()
+        });
+        let columns = columns.collect();
+        (self.weight, self.rejected_bytes) = (0, 0);
         Decoded {
-            batch: RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
-                .expect("the columns were built from the schema, and every row fills them all"),
+            batch: sparse_batch(&self.schema, columns, rows)
+                .expect("the columns were built from the schema, and padded to one length"),
             numbers: std::mem::take(&mut self.numbers),
             rejected: std::mem::take(&mut self.rejected),
             unknown_fields,

@@ -8,14 +8,19 @@ use serde::{Deserialize, Serialize};
 use super::compression::Compression;
 use super::delimited::{self, Dialect};
 use super::json::{self, Framing};
+use super::meter::{Room, ask};
 use super::names::some_of;
 use super::rows::{Fault, Rows};
+use super::sparse::Layout;
 use super::value::Spelling;
 use super::window::Window;
 use super::{
     DecodeError, Decoded, MAX_DECODED_BYTES, MAX_REQUEST_BYTES, MAX_REQUEST_REJECTS, MAX_ROW_BYTES,
     Options,
 };
+
+/// Rows are measured each time that their weight has risen by this much.
+const MEASURE_EVERY_BYTES: usize = 256 << 10;
 
 /// Decodes a request of JSON Lines or a JSON array, plain or under gzip or zstd.
 ///
@@ -32,6 +37,17 @@ use super::{
 /// # Ok::<(), decode::DecodeError>(())
 /// ```
 pub fn json(bytes: &[u8], schema: &SchemaRef, options: &Options) -> Result<Decoded, DecodeError> {
+    json_within(bytes, schema, options, Layout::Plain, &mut |_| true)
+}
+
+/// As [`json`], asking `room` for memory as the rows grow.
+pub(crate) fn json_within(
+    bytes: &[u8],
+    schema: &SchemaRef,
+    options: &Options,
+    layout: Layout,
+    room: Room,
+) -> Result<Decoded, DecodeError> {
     // Measuring first refuses a bomb before any of it is held.
     let compression = Compression::of(bytes);
     let length = match compression {
@@ -50,11 +66,16 @@ pub fn json(bytes: &[u8], schema: &SchemaRef, options: &Options) -> Result<Decod
     let mut framing = Framing::of(window.ahead()?);
     let mut parser = json::RowParser::new(schema);
     let mut rows = Rows::new(schema, Spelling::default().overridden_by(options))?;
+    rows.layout = layout;
+    let mut measured_at = 0;
     while framing.read_row(&mut window, &mut parser, &mut rows)? {
         if rows.weight() > MAX_DECODED_BYTES {
             return Err(DecodeError::too_many_values());
         } else if rows.rejected().len() > MAX_REQUEST_REJECTS {
             return Err(DecodeError::too_many_rejects(&rows.rejected()[0]));
+        } else if rows.weight() - measured_at >= MEASURE_EVERY_BYTES {
+            measured_at = rows.weight();
+            ask(room, rows.bytes())?;
         }
     }
     Ok(rows.finish(parser.take_unknown_fields()))
@@ -84,7 +105,18 @@ impl Form {
         schema: &SchemaRef,
         options: &Options,
     ) -> Result<Decoded, DecodeError> {
+        self.reread_as(Layout::Plain, set_aside, schema, options)
+    }
+
+    pub(crate) fn reread_as<'r>(
+        &self,
+        layout: Layout,
+        set_aside: impl IntoIterator<Item = (u64, u64, &'r [u8])>,
+        schema: &SchemaRef,
+        options: &Options,
+    ) -> Result<Decoded, DecodeError> {
         let mut rows = Rows::new(schema, self.spelling.clone().overridden_by(options))?;
+        rows.layout = layout;
         let mut parser = self.parser(schema, Framing::Lines)?;
         for (number, line, raw) in set_aside {
             rows.number = number;

@@ -10,9 +10,9 @@ use axum::middleware::Next;
 use axum::response::Response;
 use bytes::Bytes;
 use futures::StreamExt;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
+use super::allowance::{Allowance, Share};
 use super::{Intake, grpc, http};
 use crate::decode::MAX_REQUEST_BYTES;
 use crate::error::{PipelineError, Result};
@@ -22,41 +22,8 @@ pub(super) const MAX_MESSAGE_BYTES: usize = MAX_REQUEST_BYTES + (1 << 20);
 const GRPC_PREFIX_BYTES: usize = 5;
 /// A body of unknown length is read this far on trust, and beyond that counts as the largest.
 const UNDECLARED_BYTES: usize = 256 << 10;
-/// The least that a request costs: its task, its buffers and its columns.
-const SMALLEST_SHARE: usize = 16 << 10;
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// A sender that stalls mid-body must not keep its share from the others.
 const LONGEST_SILENCE: Duration = Duration::from_secs(5);
-
-/// A number of bytes, lent out first come, first served.
-pub(super) struct Allowance {
-    kibibytes: Arc<Semaphore>,
-    total: u32,
-}
-
-impl Allowance {
-    pub fn new(bytes: usize) -> Self {
-        let total = u32::try_from(bytes >> 10).unwrap_or(u32::MAX);
-        Self {
-            kibibytes: Arc::new(Semaphore::new(total as usize)),
-            total,
-        }
-    }
-
-    fn bytes(&self) -> usize {
-        (self.total as usize) << 10
-    }
-
-    /// A request larger than the whole allowance runs alone.
-    pub async fn take(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
-        let wanted = ((bytes.max(SMALLEST_SHARE) >> 10) as u32).min(self.total);
-        let share = Arc::clone(&self.kibibytes).acquire_many_owned(wanted);
-        let share = timeout(LONGEST_WAIT, share).await.ok().and_then(Result::ok);
-        share.ok_or_else(|| {
-            PipelineError::Busy("this ingest node has more requests than it can take; retry".into())
-        })
-    }
-}
 
 pub(super) async fn admit(
     State(intake): State<Arc<Intake>>,
@@ -91,7 +58,7 @@ impl Upload {
         allowance: &Allowance,
         mut declared: Option<usize>,
         is_grpc: bool,
-    ) -> Result<(Bytes, OwnedSemaphorePermit)> {
+    ) -> Result<(Bytes, Share)> {
         if is_grpc {
             self.read_past(GRPC_PREFIX_BYTES - 1).await?;
             let prefix = self.received.first_chunk::<GRPC_PREFIX_BYTES>();

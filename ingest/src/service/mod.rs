@@ -2,8 +2,12 @@
 //!
 //! Only then is it answered, and by then its rejected rows are stored too. A request holds a share
 //! of the memory budget from its first byte to its answer, so a slow disk slows the senders.
+//! The share starts as a guess from the request's length, and grows with what decoding takes.
 
 mod admission;
+mod allowance;
+#[cfg(test)]
+mod charges;
 mod grpc;
 mod http;
 mod metrics;
@@ -17,7 +21,7 @@ use std::sync::Arc;
 use headrace_table::{Keys, Table};
 use tokio_util::task::TaskTracker;
 
-use self::admission::Allowance;
+use self::allowance::{Allowance, Share};
 pub(crate) use self::metrics::Metrics;
 #[cfg(test)]
 pub(crate) use self::request::Payload;
@@ -102,12 +106,12 @@ impl Intake {
             ));
         }
         request.check()?;
-        let share = self.decoding.take(request.working_bytes()).await?;
+        let share = self.decoding.take(request.likely_bytes()).await?;
         // A task of its own keeps the share until the memory is free, even if the sender hangs up.
         let intake = Arc::clone(self);
         let task = tokio::spawn(async move {
-            let _held = (share, in_flight);
-            intake.keep(request).await
+            let _held = in_flight;
+            intake.keep(request, share).await
         });
         task.await.unwrap_or_else(|error| {
             Err(PipelineError::Damaged(format!(
@@ -116,9 +120,9 @@ impl Intake {
         })
     }
 
-    async fn keep(&self, request: Request) -> Result<Receipt> {
+    async fn keep(&self, request: Request, share: Share) -> Result<Receipt> {
         let request = Arc::new(request);
-        let mut prepared = self.prepare(&request).await;
+        let (mut prepared, mut share) = self.prepare(&request, share).await?;
         // The sender may know of a schema change before this node does.
         if !prepared.as_ref().is_ok_and(Prepared::is_clean) {
             let version = match &prepared {
@@ -127,7 +131,7 @@ impl Intake {
             };
             if (self.table.refresh().await).is_ok_and(|head| head.schema_version != version) {
                 drop(prepared);
-                prepared = self.prepare(&request).await;
+                (prepared, share) = self.prepare(&request, share).await?;
             }
         }
         let prepared = prepared?;
@@ -138,6 +142,7 @@ impl Intake {
         if prepared.accepted > 0 {
             self.spool.append(prepared.bodies).await?;
         }
+        drop(share);
         self.metrics.count(&request, &receipt);
         Ok(receipt)
     }
@@ -153,10 +158,25 @@ impl Intake {
         }?)
     }
 
-    async fn prepare(&self, request: &Arc<Request>) -> Result<Prepared> {
-        let (shape, shards) = (self.shapes.current()?, self.shards);
-        let (request, keys) = (Arc::clone(request), Arc::clone(&self.keys));
-        on_rayon(move || request.prepare(&shape, shards, &keys)).await
+    /// Also returns the share that covers the outcome, which may itself be a refusal.
+    async fn prepare(
+        &self,
+        request: &Arc<Request>,
+        mut share: Share,
+    ) -> Result<(Result<Prepared>, Share)> {
+        loop {
+            let (shape, shards) = (self.shapes.current()?, self.shards);
+            let (request, keys) = (Arc::clone(request), Arc::clone(&self.keys));
+            let attempt = on_rayon(move || {
+                let room = &mut |bytes| share.grow_to(bytes);
+                (request.prepare_within(&shape, shards, &keys, room), share)
+            });
+            let (outcome, used) = attempt.await;
+            match outcome.transpose() {
+                Some(prepared) => return Ok((prepared, used)),
+                None => share = self.decoding.exchange(used).await?,
+            }
+        }
     }
 }
 

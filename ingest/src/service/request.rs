@@ -8,7 +8,7 @@ use bytes::Bytes;
 use headrace_table::Keys;
 use serde::Serialize;
 
-use crate::decode::{self, MAX_REQUEST_BYTES, Rejected};
+use crate::decode::{self, Compression, DecodeError, Layout, MAX_REQUEST_BYTES, Rejected, Room};
 use crate::entry::{Body, FileRows, Identity, Kind, Rows};
 use crate::error::{PipelineError, Result};
 use crate::files;
@@ -19,7 +19,9 @@ const MAX_NAME_BYTES: usize = 256;
 /// The most rejected rows, and the most unknown fields, that a reply lists.
 const MAX_LISTED: usize = 1_000;
 /// A decoded batch, its Arrow stream, and that stream compressed and sealed.
-const WORKING_BYTES_PER_BYTE: usize = 4;
+const COPIES_OF_ROWS: usize = 3;
+/// Most requests decode to no more than their own length, so this seldom has to grow.
+const LIKELY_BYTES_PER_BYTE: usize = COPIES_OF_ROWS + 1;
 
 pub(crate) struct Request {
     pub kind: Kind,
@@ -80,28 +82,53 @@ impl Request {
         Err(PipelineError::Invalid(fault))
     }
 
-    /// About how much memory [`Self::prepare`] will need.
-    pub fn working_bytes(&self) -> usize {
-        const GZIP: &[u8] = &[0x1f, 0x8b];
-        const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
+    /// The memory to set aside before [`Self::prepare_within`], which asks for any more that it needs.
+    pub fn likely_bytes(&self) -> usize {
         match &self.payload {
-            Payload::Json(bytes) if bytes.starts_with(GZIP) || bytes.starts_with(ZSTD) => {
-                MAX_REQUEST_BYTES
+            Payload::Json(bytes) | Payload::Arrow(bytes) if !self.is_compressed() => {
+                LIKELY_BYTES_PER_BYTE * bytes.len()
             }
-            Payload::Json(bytes) | Payload::Arrow(bytes) => WORKING_BYTES_PER_BYTE * bytes.len(),
+            _ => MAX_REQUEST_BYTES,
         }
     }
 
+    fn is_compressed(&self) -> bool {
+        matches!(&self.payload, Payload::Json(bytes) if Compression::of(bytes) != Compression::None)
+    }
+
+    #[cfg(test)]
     pub fn prepare(
         &self,
         shape: &Shape,
         shards: Option<NonZero<u8>>,
         keys: &Keys,
     ) -> Result<Prepared> {
-        let schema = shape.of(self.kind)?;
-        let mut decoded = match &self.payload {
-            Payload::Arrow(bytes) => decode::arrow_ipc(bytes.clone(), schema)?,
-            Payload::Json(bytes) => decode::json(bytes, schema, &decode::Options::default())?,
+        let prepared = self.prepare_within(shape, shards, keys, &mut |_| true)?;
+        Ok(prepared.expect("it had all the room that it asked for"))
+    }
+
+    /// `None` if `room` refused the memory that the request turned out to need.
+    pub fn prepare_within(
+        &self,
+        shape: &Shape,
+        shards: Option<NonZero<u8>>,
+        keys: &Keys,
+        room: Room,
+    ) -> Result<Option<Prepared>> {
+        let (schema, options) = (shape.of(self.kind)?, decode::Options::default());
+        // Outcomes have few columns, and the join reads them all.
+        let layout = match self.kind {
+            Kind::Events => Layout::Sparse,
+            Kind::Outcomes => Layout::Plain,
+        };
+        let room = &mut |rows: usize| room(rows.saturating_mul(COPIES_OF_ROWS));
+        let decoded = match &self.payload {
+            Payload::Arrow(bytes) => decode::arrow_ipc_within(bytes.clone(), schema, layout, room),
+            Payload::Json(bytes) => decode::json_within(bytes, schema, &options, layout, room),
+        };
+        let mut decoded = match decoded {
+            Err(DecodeError::NoRoom) => return Ok(None),
+            outcome => outcome?,
         };
         if self.kind == Kind::Outcomes {
             reject_keyless(&mut decoded, shape)?;
@@ -131,17 +158,17 @@ impl Request {
         };
         let bodies = match shards.filter(|shards| shards.get() > 1) {
             None => vec![body(&rows, &mut (0..rows.len() as u32))?],
-            Some(shards) => (split(&rows, shape, shards, keys).into_iter())
+            Some(shards) => (split(&rows, shape, shards, keys)?.into_iter())
                 .map(|indexes| body(&rows.take(indexes.clone())?, &mut indexes.into_iter()))
                 .collect::<Result<_>>()?,
         };
-        Ok(Prepared {
+        Ok(Some(Prepared {
             schema_version: rows.schema_version,
             bodies,
             accepted: rows.len() as u64,
             rejected: decoded.rejected,
             unknown_fields: decoded.unknown_fields,
-        })
+        }))
     }
 
     /// The good rows' numbers in their file. A rejected row's is not claimed, so it can come again.
@@ -195,14 +222,18 @@ fn reject_keyless(decoded: &mut decode::Decoded, shape: &Shape) -> Result<()> {
 }
 
 /// The indexes of each shard's rows.
-fn split(rows: &Rows, shape: &Shape, shards: NonZero<u8>, keys: &Keys) -> Vec<Vec<u32>> {
+fn split(rows: &Rows, shape: &Shape, shards: NonZero<u8>, keys: &Keys) -> Result<Vec<Vec<u32>>> {
     let columns = shape.key_columns.iter();
-    let columns = columns.filter_map(|column| rows.batch.column_by_name(&column.name).cloned());
+    let columns = columns.filter_map(|column| {
+        let array = rows.batch.column_by_name(&column.name)?;
+        Some(column.ty.plain(array))
+    });
+    let columns = columns.collect::<Result<Vec<_>, _>>()?;
     let mut indexes = vec![Vec::new(); shards.get().into()];
-    for (index, key) in (0..).zip(JoinKey::of_rows(keys, &Vec::from_iter(columns))) {
+    for (index, key) in (0..).zip(JoinKey::of_rows(keys, &columns)) {
         indexes[key.map_or(0, |key| key.shard(shards))].push(index);
     }
-    indexes
+    Ok(indexes)
 }
 
 /// The answer to a request, and the body of its HTTP reply.

@@ -4,13 +4,18 @@ use std::io::Write;
 use std::sync::Arc;
 
 use arrow_array::types::Int32Type;
-use arrow_array::{ArrayRef, DictionaryArray, ListArray, NullArray, RecordBatch, StringArray};
+use arrow_array::{
+    ArrayRef, BooleanArray, DictionaryArray, FixedSizeBinaryArray, Int32Array, ListArray,
+    NullArray, RecordBatch, StringArray,
+};
+use arrow_buffer::{BooleanBuffer, OffsetBuffer};
+use arrow_schema::{DataType, Field};
 use headrace_ingest::decode::{
     self, MAX_COLUMNS, MAX_DEPTH, MAX_LIST_ITEMS, MAX_REQUEST_BYTES, MAX_ROW_BYTES, Options,
 };
 
 use crate::arrow::stream;
-use crate::{assert_says, read, refusal, schema};
+use crate::{Outcome, assert_says, read, refusal, schema};
 
 fn one_column(array: ArrayRef) -> RecordBatch {
     RecordBatch::try_from_iter([("a", array)]).unwrap()
@@ -156,4 +161,59 @@ fn endless_unknown_names_are_counted_together() {
         (3000, 1001)
     );
     assert_eq!(decoded.unknown_fields["(other fields)"], 2000);
+}
+
+#[test]
+fn the_nulls_that_align_lists_of_objects_count_as_decoded() {
+    let columns = (0..500).map(|n| format!("events.c{n}:list<bool> "));
+    let row = format!("{{\"events\":[{}]}}\n", vec!["{}"; 2_000].join(","));
+    let (wide, options) = (schema(&String::from_iter(columns)), Options::default());
+    let error = decode::json(row.repeat(40).as_bytes(), &wide, &options).unwrap_err();
+    assert_says(&error.to_string(), "256 MiB once decoded");
+}
+
+#[test]
+fn widened_arrow_values_count_at_the_size_of_their_column() {
+    let bits: ArrayRef = Arc::new(BooleanArray::new(BooleanBuffer::new_unset(400_000), None));
+    let names = Vec::from_iter((0..100).map(|n| format!("c{n}")));
+    let batch = RecordBatch::try_from_iter(names.iter().map(|name| (name, bits.clone())));
+    let wide = schema(&String::from_iter(
+        names.iter().map(|n| format!("{n}:int64 ")),
+    ));
+    let error = decode::arrow_ipc(stream(&[batch.unwrap()]), &wide).unwrap_err();
+    assert_says(&error.to_string(), "256 MiB once decoded");
+}
+
+#[test]
+fn oversized_arrow_rows_are_rejected_without_being_expanded() {
+    // Expanded, the first would take 200 GB and the second 480 MB.
+    let values = StringArray::from(vec!["x".repeat(2 * MAX_ROW_BYTES), "1".into(), "x".into()]);
+    let keys = [vec![0; 99_000], vec![1, 2, 1]].concat();
+    let repeats = DictionaryArray::<Int32Type>::new(keys.into(), Arc::new(values));
+    let decoded = decode::arrow_ipc(stream(&[one_column(Arc::new(repeats))]), &schema("a:int32"));
+    let outcome = Outcome::of(decoded.unwrap());
+    assert_eq!(outcome.numbers, [99_000, 99_002]);
+    assert_says(&outcome.rejected[0].reason, "limit of 1 MiB");
+    assert_eq!(outcome.rejected[99_000].raw, br#"{"a":"x"}"#);
+
+    let item = Arc::new(Field::new_list_field(DataType::Null, true));
+    let offsets = OffsetBuffer::from_lengths([1, 60_000_000, 2]);
+    let nulls = ListArray::new(item, offsets, Arc::new(NullArray::new(60_000_003)), None);
+    let decoded = decode::arrow_ipc(
+        stream(&[one_column(Arc::new(nulls))]),
+        &schema("a:list<int64>"),
+    );
+    let outcome = Outcome::of(decoded.unwrap());
+    assert_eq!(outcome.rows, ["[-]", "[-, -]"]);
+    assert_eq!(outcome.rejected[0].column.as_deref(), Some("a"));
+    assert_says(&outcome.rejected[0].reason, "limit of 65536 items");
+}
+
+#[test]
+fn null_rows_of_a_fixed_size_dictionary_take_no_width() {
+    let wide = FixedSizeBinaryArray::try_from_iter([vec![b'x'; MAX_ROW_BYTES]].into_iter());
+    let keys = Int32Array::new_null(500_000);
+    let nulls = DictionaryArray::<Int32Type>::new(keys, Arc::new(wide.unwrap()));
+    let decoded = decode::arrow_ipc(stream(&[one_column(Arc::new(nulls))]), &schema("a:string"));
+    assert_eq!(decoded.unwrap().batch.column(0).null_count(), 500_000);
 }

@@ -58,8 +58,13 @@ pub(super) enum Cells {
 
 impl Cells {
     pub(super) fn of(array: &ArrayRef) -> Result<Self, ArrowError> {
-        if let DataType::Dictionary(_, values) = array.data_type() {
-            return Self::of(&cast(array, values)?);
+        if let Some(dictionary) = array.as_any_dictionary_opt() {
+            // As fixed-size values, even the null rows would take their whole width.
+            if let DataType::FixedSizeBinary(_) = dictionary.values().data_type() {
+                let values = cast(dictionary.values(), &DataType::Binary)?;
+                return Self::of(&dictionary.with_values(values));
+            }
+            return Self::of(&cast(array, dictionary.values().data_type())?);
         }
         let unsupported =
             || ArrowError::CastError(format!("no column holds {}", array.data_type()));

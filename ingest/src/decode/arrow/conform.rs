@@ -6,27 +6,31 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow_array::cast::AsArray;
-use arrow_array::{
-    Array, ArrayRef, BooleanArray, ListArray, RecordBatch, RecordBatchOptions, new_null_array,
-};
-use arrow_schema::{ArrowError, DataType, Field, Fields, SchemaRef};
+use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow_schema::{ArrowError, DataType, Fields, Schema, SchemaRef};
+use arrow_select::filter::{filter, filter_record_batch};
 
-use super::cells::{Cells, Family, row_as_json};
-use super::flatten::{Leaf, describe, item_type, leaves};
-use super::size::row_sizes;
+use super::cells::row_as_json;
+use super::convert::{check_types, convert, overlong_lists, unreadable};
+use super::flatten::{Leaf, leaves};
+use super::size::{conversion_cost, measuring_bytes, row_sizes};
 use crate::decode::column::Column;
 use crate::decode::names::{Names, some_of};
 use crate::decode::rows::Fault;
-use crate::decode::value::{Cell, Misfit, Spelling};
+use crate::decode::value::{Misfit, Spelling};
 use crate::decode::{
-    DecodeError, Decoded, MAX_COLUMNS, MAX_DECODED_BYTES, MAX_LIST_ITEMS, MAX_REQUEST_REJECTS,
-    MAX_ROW_BYTES, Options, Rejected, push_number,
+    DecodeError, Decoded, Layout, MAX_COLUMNS, MAX_DECODED_BYTES, MAX_REQUEST_REJECTS,
+    MAX_ROW_BYTES, Meter, Options, Rejected, push_number, sparse_batch,
 };
+
+/// Even an empty array takes about this much memory.
+pub(super) const ARRAY_BYTES: usize = 256;
 
 /// Matches `batch`'s columns to `schema` by name and converts them. Missing columns become null.
 pub fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<Decoded, DecodeError> {
-    Conformer::new(batch.schema_ref().fields(), schema, &Options::default())?.conform(batch)
+    let conformer = Conformer::new(batch.schema_ref().fields(), schema, &Options::default())?;
+    let part = conformer.conform(batch, &mut Meter::new(MAX_DECODED_BYTES, &mut |_| true))?;
+    conformer.complete(vec![part], Layout::Plain)
 }
 
 /// The plan for batches of one input schema.
@@ -34,8 +38,18 @@ pub(crate) struct Conformer {
     schema: SchemaRef,
     /// Where each of the table's columns comes from.
     sources: Vec<Option<Leaf>>,
+    /// The columns whose sources can hold a value, and their schema.
+    filled: Vec<usize>,
+    filled_schema: SchemaRef,
     unknown: Vec<String>,
     spelling: Spelling,
+}
+
+/// A batch's columns, in the table's order, with what they would take once decoded.
+struct Measured {
+    inputs: Vec<Option<ArrayRef>>,
+    column_sizes: Vec<usize>,
+    row_sizes: Vec<usize>,
 }
 
 /// The first fault of each bad row.
@@ -53,7 +67,7 @@ impl Conformer {
         }
         let table_names = Names::of(schema);
         let names: Vec<_> = leaves.iter().map(|leaf| leaf.name.clone()).collect();
-        let mut sources = vec![None; schema.fields().len()];
+        let mut sources: Vec<Option<Leaf>> = vec![None; schema.fields().len()];
         let mut unknown = Vec::new();
         for (leaf, target) in leaves.into_iter().zip(table_names.assign(&names)?) {
             match target {
@@ -81,8 +95,14 @@ impl Conformer {
             )));
         }
         let spelling = Spelling::default().overridden_by(options);
+        let has_values = |leaf: &Leaf| leaf.data_type != DataType::Null;
+        let filled = (0..sources.len()).filter(|&at| sources[at].as_ref().is_some_and(has_values));
+        let filled = Vec::from_iter(filled);
+        let fields = filled.iter().map(|&at| Arc::clone(&schema.fields()[at]));
         Ok(Self {
             schema: schema.clone(),
+            filled_schema: Arc::new(Schema::new(Vec::from_iter(fields))),
+            filled,
             sources,
             unknown,
             spelling,
@@ -116,80 +136,155 @@ impl Conformer {
             .collect()
     }
 
-    pub(crate) fn conform(&self, batch: &RecordBatch) -> Result<Decoded, DecodeError> {
-        self.conform_within(batch, &mut { MAX_DECODED_BYTES })
-    }
-
-    /// Takes the memory that the rows need out of `budget`, before using it.
-    pub(crate) fn conform_within(
+    /// Converts the columns that the input has, asking `meter` before it takes memory. The others
+    /// are left for [`complete`](Self::complete).
+    pub(crate) fn conform(
         &self,
         batch: &RecordBatch,
-        budget: &mut usize,
+        meter: &mut Meter,
     ) -> Result<Decoded, DecodeError> {
+        let (rows, measured) = (batch.num_rows(), self.measure(batch, meter)?);
+        let mut faults = self.oversized_rows(&measured)?;
+        let fits = |&row: &usize| measured.row_sizes[row] <= MAX_ROW_BYTES;
+        let places = (!faults.is_empty()).then(|| Vec::from_iter((0..rows).filter(fits)));
+        let place = |index: usize| places.as_ref().map_or(index, |places| places[index]);
+        let count = places.as_ref().map_or(rows, Vec::len);
+
+        let mut columns = Vec::new();
+        for (column, input) in self.to_convert(&measured, !faults.is_empty(), meter)? {
+            let field = self.schema.field(column);
+            let kind = Column::new(field)?.type_name();
+            let misfit = |index: usize, misfit: Misfit, value: &str| {
+                blame(&mut faults, place(index), || Fault {
+                    column: Some(column),
+                    reason: misfit.explain(value, &kind),
+                });
+            };
+            columns.push(convert(&input, field, &self.spelling, misfit)?);
+        }
+        let is_good = (0..count).map(|index| !faults.contains_key(&place(index)));
+        let is_good = BooleanArray::from(Vec::from_iter(is_good));
+        let mut numbers = Vec::new();
+        for index in is_good.values().set_indices() {
+            push_number(&mut numbers, place(index) as u64);
+        }
+        let all = sparse_batch(&self.filled_schema, columns, count).map_err(invalid)?;
+        let unknown = self.unknown.iter().filter(|_| rows > 0);
+        Ok(Decoded {
+            rejected: self.all_rejected(&measured, faults, meter)?,
+            batch: filter_record_batch(&all, &is_good).map_err(invalid)?,
+            numbers,
+            unknown_fields: unknown.map(|name| (name.clone(), rows as u64)).collect(),
+        })
+    }
+
+    /// Puts results of [`conform`](Self::conform) together, with nulls for the other columns.
+    pub(crate) fn complete(
+        &self,
+        parts: Vec<Decoded>,
+        layout: Layout,
+    ) -> Result<Decoded, DecodeError> {
+        let mut all = Decoded::concat(&self.filled_schema, parts).map_err(invalid)?;
+        let rows = all.batch.num_rows();
+        let columns = self.schema.fields().iter().enumerate();
+        let columns = columns.map(|(column, field)| match self.filled.binary_search(&column) {
+            Ok(at) => Arc::clone(all.batch.column(at)),
+            Err(_) => layout.nulls(field.data_type(), rows),
+        });
+        all.batch = sparse_batch(&self.schema, columns.collect(), rows).map_err(invalid)?;
+        Ok(all)
+    }
+
+    fn measure(&self, batch: &RecordBatch, meter: &mut Meter) -> Result<Measured, DecodeError> {
         let rows = batch.num_rows();
-        let mut spend = |bytes: usize| {
-            *budget = budget
-                .checked_sub(bytes)
-                .ok_or_else(DecodeError::too_many_values)?;
-            Ok::<_, DecodeError>(())
-        };
-        spend(rows.saturating_mul(4 * self.sources.len().max(4)))?;
-        let mut inputs = Vec::new();
-        let mut sizes = vec![0; rows];
+        meter.count_input(rows.saturating_mul(4 * self.sources.len().max(4)))?;
+        let roots = self.sources.iter().flatten();
+        let scratch = roots.map(|leaf| measuring_bytes(batch.column(leaf.root)));
+        meter.borrow(rows * size_of::<usize>() + scratch.max().unwrap_or(0))?;
+
+        let (mut inputs, mut column_sizes, mut sizes) = (Vec::new(), Vec::new(), vec![0; rows]);
         for (source, field) in self.sources.iter().zip(self.schema.fields()) {
-            let input = source
-                .as_ref()
-                .map(|leaf| leaf.extract(batch.column(leaf.root)));
-            let input = input
-                .transpose()
-                .map_err(|error| unreadable(field, &error))?;
-            if let Some(input) = &input {
-                spend(row_sizes(input, &mut sizes).ok_or_else(DecodeError::too_many_values)?)?;
-            }
+            let input = (source.as_ref()).map(|leaf| leaf.extract(batch.column(leaf.root)));
+            let input = (input.transpose()).map_err(|error| unreadable(field, &error))?;
+            let size = (input.as_ref()).map_or(Some(0), |input| row_sizes(input, &mut sizes));
+            column_sizes.push(size.ok_or_else(DecodeError::too_many_values)?);
             inputs.push(input);
         }
-
-        let mut faults = Faults::new();
-        let mut columns = Vec::new();
-        for (column, (input, field)) in inputs.iter().zip(self.schema.fields()).enumerate() {
-            columns.push(match input {
-                Some(input) => self.convert(input, column, &mut faults)?,
-                None => new_null_array(field.data_type(), rows),
-            });
-        }
-        for row in (0..rows).filter(|&row| sizes[row] > MAX_ROW_BYTES) {
-            faults.entry(row).or_insert_with(|| *Fault::too_long());
-        }
-
-        let mut numbers = Vec::new();
-        let keep: BooleanArray = (0..rows)
-            .map(|row| !faults.contains_key(&row))
-            .collect::<Vec<_>>()
-            .into();
-        keep.values()
-            .set_indices()
-            .for_each(|row| push_number(&mut numbers, row as u64));
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        let batch = RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
-            .and_then(|all| arrow_select::filter::filter_record_batch(&all, &keep))
-            .map_err(|error| DecodeError::Malformed(format!("invalid Arrow data: {error}")))?;
-        let mut rejected = Vec::new();
-        for (row, fault) in faults {
-            let reject = self.rejected(&inputs, row, fault, sizes[row]);
-            spend(reject.raw.len())?;
-            rejected.push(reject);
-        }
-        if rejected.len() > MAX_REQUEST_REJECTS {
-            return Err(DecodeError::too_many_rejects(&rejected[0]));
-        }
-        let unknown = self.unknown.iter().filter(|_| rows > 0);
-        let unknown_fields = unknown.map(|name| (name.clone(), rows as u64)).collect();
-        Ok(Decoded {
-            batch,
-            numbers,
-            rejected,
-            unknown_fields,
+        // Those rows are rejected without being converted.
+        let oversized: usize = sizes.iter().filter(|&&size| size > MAX_ROW_BYTES).sum();
+        meter.count_input(column_sizes.iter().sum::<usize>() - oversized)?;
+        Ok(Measured {
+            inputs,
+            column_sizes,
+            row_sizes: sizes,
         })
+    }
+
+    fn oversized_rows(&self, measured: &Measured) -> Result<Faults, DecodeError> {
+        let mut faults = Faults::new();
+        let is_oversized = |&row: &usize| measured.row_sizes[row] > MAX_ROW_BYTES;
+        let mut rows = (0..measured.row_sizes.len())
+            .filter(is_oversized)
+            .peekable();
+        if rows.peek().is_none() {
+            return Ok(faults);
+        }
+        for (column, input) in measured.inputs.iter().enumerate() {
+            let kind = Column::new(self.schema.field(column))?.type_name();
+            for row in input.iter().flat_map(overlong_lists).filter(is_oversized) {
+                blame(&mut faults, row, || Fault {
+                    column: Some(column),
+                    reason: Misfit::TooManyItems.explain("", &kind),
+                });
+            }
+        }
+        rows.for_each(|row| blame(&mut faults, row, || *Fault::too_long()));
+        Ok(faults)
+    }
+
+    /// Each filled column's input, less any oversized rows, once there is room to convert them all.
+    fn to_convert(
+        &self,
+        measured: &Measured,
+        has_oversized_rows: bool,
+        meter: &mut Meter,
+    ) -> Result<Vec<(usize, ArrayRef)>, DecodeError> {
+        let fit = measured.row_sizes.iter().map(|&size| size <= MAX_ROW_BYTES);
+        let fit = has_oversized_rows.then(|| BooleanArray::from(Vec::from_iter(fit)));
+        let (mut inputs, mut held, mut scratch) = (Vec::new(), 0, 0);
+        for &column in &self.filled {
+            let mut input = (measured.inputs[column].clone()).expect("it has a source");
+            let mut size = measured.column_sizes[column];
+            if let Some(fit) = &fit {
+                input = filter(&input, fit).map_err(invalid)?;
+                size = row_sizes(&input, &mut vec![0; input.len()]).unwrap_or(size);
+            }
+            let cost = conversion_cost(&input, size, self.schema.field(column).data_type());
+            (held, scratch) = (held + cost.held + ARRAY_BYTES, scratch.max(cost.scratch));
+            inputs.push((column, input));
+        }
+        meter.hold(held)?;
+        meter.borrow(scratch)?;
+        Ok(inputs)
+    }
+
+    fn all_rejected(
+        &self,
+        measured: &Measured,
+        faults: Faults,
+        meter: &mut Meter,
+    ) -> Result<Vec<Rejected>, DecodeError> {
+        let (is_too_many, mut all) = (faults.len() > MAX_REQUEST_REJECTS, Vec::new());
+        for (row, fault) in faults {
+            let rejected = self.rejected(&measured.inputs, row, fault, measured.row_sizes[row]);
+            if is_too_many {
+                return Err(DecodeError::too_many_rejects(&rejected));
+            }
+            meter.count_input(rejected.raw.len())?;
+            meter.hold(rejected.bytes())?;
+            all.push(rejected);
+        }
+        Ok(all)
     }
 
     fn rejected(
@@ -216,113 +311,15 @@ impl Conformer {
             },
         }
     }
-
-    /// Converts one column. A value that does not fit becomes null, and its row gets a fault.
-    fn convert(
-        &self,
-        input: &ArrayRef,
-        column: usize,
-        faults: &mut Faults,
-    ) -> Result<ArrayRef, DecodeError> {
-        let field = self.schema.field(column);
-        let kind = Column::new(field)?.type_name();
-        let mut blame = |row: usize, misfit: Misfit, value: &str| {
-            if faults.len() <= MAX_REQUEST_REJECTS {
-                let fault = || Fault {
-                    column: Some(column),
-                    reason: misfit.explain(value, &kind),
-                };
-                faults.entry(row).or_insert_with(fault);
-            }
-        };
-        let (Some(lists), DataType::List(item)) = (input.as_list_opt::<i32>(), field.data_type())
-        else {
-            return self.convert_cells(input, field, blame);
-        };
-        for (row, length) in lists.offsets().lengths().enumerate() {
-            if length > MAX_LIST_ITEMS && lists.is_valid(row) {
-                blame(row, Misfit::TooManyItems, "");
-            }
-        }
-        let items = self.convert_cells(lists.values(), item, |item, misfit, value| {
-            let row = lists
-                .offsets()
-                .partition_point(|&offset| offset as usize <= item)
-                - 1;
-            if lists.is_valid(row) {
-                blame(row, misfit, value);
-            }
-        })?;
-        let lists = ListArray::try_new(
-            item.clone(),
-            lists.offsets().clone(),
-            items,
-            lists.nulls().cloned(),
-        );
-        Ok(Arc::new(lists.map_err(|error| unreadable(field, &error))?))
-    }
-
-    fn convert_cells(
-        &self,
-        input: &ArrayRef,
-        field: &Field,
-        mut blame: impl FnMut(usize, Misfit, &str),
-    ) -> Result<ArrayRef, DecodeError> {
-        if input.data_type() == field.data_type() {
-            return Ok(input.clone());
-        }
-        let cells = Cells::of(input).map_err(|error| unreadable(field, &error))?;
-        if let (Cells::Text(strings), DataType::Utf8) = (&cells, field.data_type()) {
-            return Ok(Arc::new(strings.clone()));
-        }
-        let mut column = Column::new(field)?;
-        for row in 0..input.len() {
-            let push = |cell: Cell| {
-                column
-                    .push(cell, &self.spelling)
-                    .map_err(|misfit| (misfit, cell.show()))
-            };
-            if let Err((misfit, value)) = cells.get(row).and_then(push) {
-                blame(row, misfit, &value.chars().take(80).collect::<String>());
-                column.truncate(row);
-                column.push_null();
-            }
-        }
-        Ok(column.finish())
-    }
 }
 
-/// Refuses a type none of whose values the column could take.
-fn check_types(input: &DataType, field: &Field) -> Result<(), DecodeError> {
-    let family = match (item_type(input), item_type(field.data_type())) {
-        (Some(_), None) => None,
-        (input_item, _) => Family::of(input_item.unwrap_or(input)),
-    };
-    let fits = match (
-        family,
-        item_type(field.data_type()).unwrap_or(field.data_type()),
-    ) {
-        (None, _) | (Some(Family::Float), DataType::Utf8) => false,
-        (Some(Family::Time), target) => matches!(target, DataType::Timestamp(..)),
-        (Some(Family::Bool), DataType::Timestamp(..)) => false,
-        _ => true,
-    };
-    if fits {
-        return Ok(());
-    }
-    Err(DecodeError::Column {
-        column: field.name().clone(),
-        reason: format!(
-            "{} cannot be stored as {}; convert the column, or leave it out",
-            describe(input),
-            Column::new(field)?.type_name()
-        ),
-    })
+fn invalid(error: ArrowError) -> DecodeError {
+    DecodeError::Malformed(format!("invalid Arrow data: {error}"))
 }
 
-fn unreadable(field: &Field, error: &ArrowError) -> DecodeError {
-    DecodeError::Column {
-        column: field.name().clone(),
-        reason: format!("cannot be read: {error}"),
+/// Notes a row's fault, unless it has one or there are too many already.
+fn blame(faults: &mut Faults, row: usize, fault: impl FnOnce() -> Fault) {
+    if faults.len() <= MAX_REQUEST_REJECTS {
+        faults.entry(row).or_insert_with(fault);
     }
 }

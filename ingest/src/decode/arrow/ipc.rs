@@ -3,18 +3,18 @@
 //! `arrow-ipc` validates arrays, but believes the lengths that a message declares. They are checked
 //! here first, so that a forged one cannot make it allocate or index out of bounds.
 
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use arrow_array::RecordBatch;
 use arrow_buffer::Buffer;
 use arrow_ipc::reader::StreamDecoder;
-use arrow_schema::{ArrowError, SchemaRef};
+use arrow_schema::{Fields, SchemaRef};
 use bytes::Bytes;
 
-use super::conform::Conformer;
+use super::conform::{ARRAY_BYTES, Conformer};
 use crate::decode::{
-    DecodeError, Decoded, MAX_DECODED_BYTES, MAX_REQUEST_BYTES, MAX_REQUEST_REJECTS, Options,
-    push_number,
+    DecodeError, Decoded, Layout, MAX_DECODED_BYTES, MAX_REQUEST_BYTES, MAX_REQUEST_REJECTS, Meter,
+    Options, Room,
 };
 
 /// Each one copies its whole dictionary.
@@ -22,11 +22,23 @@ const MAX_DICTIONARY_DELTAS: usize = 256;
 
 /// Decodes all the batches of a stream into one, as [`conform`](super::conform()) does each.
 pub fn arrow_ipc(bytes: Bytes, schema: &SchemaRef) -> Result<Decoded, DecodeError> {
+    arrow_ipc_within(bytes, schema, Layout::Plain, &mut |_| true)
+}
+
+/// As [`arrow_ipc`], asking `room` for memory before it is taken.
+pub(crate) fn arrow_ipc_within(
+    bytes: Bytes,
+    schema: &SchemaRef,
+    layout: Layout,
+    room: Room,
+) -> Result<Decoded, DecodeError> {
     if bytes.len() > MAX_REQUEST_BYTES {
         return Err(DecodeError::request_too_large());
     }
     check_lengths(&bytes)?;
-    catch_unwind(AssertUnwindSafe(|| decode_stream(bytes.into(), schema)))
+    let meter = Meter::new(MAX_DECODED_BYTES, room);
+    let decode = || decode_stream(bytes.into(), schema, layout, meter);
+    catch_unwind(AssertUnwindSafe(decode))
         .unwrap_or_else(|_| Err(invalid("its arrays do not match its schema")))
 }
 
@@ -36,59 +48,46 @@ fn invalid(cause: impl std::fmt::Display) -> DecodeError {
     ))
 }
 
-fn decode_stream(mut stream: Buffer, schema: &SchemaRef) -> Result<Decoded, DecodeError> {
-    let mut all = Decoded {
-        batch: RecordBatch::new_empty(schema.clone()),
-        numbers: Vec::new(),
-        rejected: Vec::new(),
-        unknown_fields: Default::default(),
-    };
+fn decode_stream(
+    mut stream: Buffer,
+    schema: &SchemaRef,
+    layout: Layout,
+    mut meter: Meter,
+) -> Result<Decoded, DecodeError> {
+    let plan = |input: &Fields| Conformer::new(input, schema, &Options::default());
     let mut decoder = StreamDecoder::new();
-    let (mut conformer, mut batches) = (None, Vec::new());
-    let (mut first_row, mut budget) = (0, MAX_DECODED_BYTES);
+    let (mut conformer, mut parts) = (None, Vec::<Decoded>::new());
+    let (mut first_row, mut rejects, mut unknown_fields) = (0, 0, BTreeMap::new());
     while let Some(batch) = decoder.decode(&mut stream).map_err(invalid)? {
         let conformer = match &mut conformer {
             Some(conformer) => conformer,
-            none => none.insert(Conformer::new(
-                batch.schema_ref().fields(),
-                schema,
-                &Options::default(),
-            )?),
+            none => none.insert(plan(batch.schema_ref().fields())?),
         };
-        // Even an empty array takes memory.
-        budget = budget.saturating_sub(256 * schema.fields().len());
-        if budget == 0 {
-            return Err(DecodeError::too_many_values());
+        meter.count_input(ARRAY_BYTES * schema.fields().len())?;
+        let mut part = (conformer.conform(&batch, &mut meter)?).numbered_from(first_row);
+        // Counted here, or each of many small parts would hold all the names.
+        for (name, count) in std::mem::take(&mut part.unknown_fields) {
+            *unknown_fields.entry(name).or_default() += count;
         }
-        let part = conformer
-            .conform_within(&batch, &mut budget)?
-            .numbered_from(first_row);
-        for number in part.numbers.into_iter().flatten() {
-            push_number(&mut all.numbers, number);
-        }
-        all.rejected.extend(part.rejected);
-        if all.rejected.len() > MAX_REQUEST_REJECTS {
-            return Err(DecodeError::too_many_rejects(&all.rejected[0]));
-        }
-        for (name, count) in part.unknown_fields {
-            *all.unknown_fields.entry(name).or_default() += count;
-        }
-        batches.push(part.batch);
         first_row += batch.num_rows() as u64;
+        rejects += part.rejected.len();
+        parts.push(part);
+        if rejects > MAX_REQUEST_REJECTS {
+            let first = parts.iter().find_map(|part| part.rejected.first());
+            return Err(DecodeError::too_many_rejects(
+                first.expect("there are rejects"),
+            ));
+        }
     }
     decoder.finish().map_err(invalid)?;
     if decoder.schema().is_none() {
         return Err(invalid("it has no schema"));
     }
-    all.batch = concatenate(schema, batches).map_err(invalid)?;
-    Ok(all)
-}
-
-fn concatenate(schema: &SchemaRef, batches: Vec<RecordBatch>) -> Result<RecordBatch, ArrowError> {
-    match <[_; 1]>::try_from(batches) {
-        Ok([only]) => Ok(only),
-        Err(batches) => arrow_select::concat::concat_batches(schema, &batches),
-    }
+    let conformer = conformer.map_or_else(|| plan(&Fields::empty()), Ok)?;
+    Ok(Decoded {
+        unknown_fields,
+        ..conformer.complete(parts, layout)?
+    })
 }
 
 /// Walks the stream's messages without decoding their bodies.

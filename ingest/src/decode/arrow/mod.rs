@@ -2,6 +2,7 @@
 
 mod cells;
 mod conform;
+mod convert;
 mod flatten;
 mod ipc;
 mod size;
@@ -11,3 +12,4 @@ pub(crate) use conform::Conformer;
 pub use conform::conform;
 pub(super) use flatten::{describe, item_type, leaves};
 pub use ipc::arrow_ipc;
+pub(crate) use ipc::arrow_ipc_within;

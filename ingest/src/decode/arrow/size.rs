@@ -5,6 +5,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use arrow_schema::DataType;
 
+use super::flatten::item_type;
 use crate::decode::MAX_REQUEST_BYTES;
 
 /// Adds each row's bytes of text and list items to `sizes`, and returns their sum.
@@ -40,7 +41,7 @@ pub(super) fn row_sizes(array: &ArrayRef, sizes: &mut [usize]) -> Option<usize> 
         DataType::List(item) => {
             let lists = array.as_list::<i32>();
             let width = item.data_type().primitive_width().unwrap_or(4);
-            if item.data_type().is_primitive() {
+            if has_one_size(item.data_type()) {
                 return add(
                     sizes,
                     lists.offsets().lengths().map(|length| length * width),
@@ -57,6 +58,61 @@ pub(super) fn row_sizes(array: &ArrayRef, sizes: &mut [usize]) -> Option<usize> 
             )
         }
         _ => Some(0),
+    }
+}
+
+fn has_one_size(data_type: &DataType) -> bool {
+    data_type.is_primitive() || matches!(data_type, DataType::Null | DataType::Boolean)
+}
+
+/// The memory that taking a column apart and measuring it needs, beside the column itself.
+pub(super) fn measuring_bytes(array: &ArrayRef) -> usize {
+    let items = match array.data_type() {
+        DataType::List(_) => array.as_list::<i32>().values(),
+        DataType::LargeList(_) => array.as_list::<i64>().values(),
+        DataType::FixedSizeList(..) => array.as_fixed_size_list().values(),
+        DataType::Struct(_) => {
+            let fields = array.as_struct().columns().iter();
+            return fields.map(measuring_bytes).max().unwrap_or(0);
+        }
+        _ => return 0,
+    };
+    match has_one_size(items.data_type()) {
+        true => 0,
+        false => items.len() * size_of::<usize>() + measuring_bytes(items),
+    }
+}
+
+/// What converting a column takes.
+pub(super) struct Cost {
+    /// Of the result.
+    pub held: usize,
+    /// Meanwhile.
+    pub scratch: usize,
+}
+
+/// `size` is `input`'s total from [`row_sizes`].
+pub(super) fn conversion_cost(input: &ArrayRef, size: usize, target: &DataType) -> Cost {
+    const OFFSET: usize = size_of::<i32>();
+    /// A value as a wide number, and the flag that says whether it is null.
+    const CELL: usize = 9;
+    let lists = input.as_list_opt::<i32>();
+    let values = lists.map_or(input, |lists| lists.values());
+    let (value_type, is_list) = item_type(target).map_or((target, false), |item| (item, true));
+    let offsets = usize::from(is_list || *target == DataType::Utf8) * OFFSET * input.len();
+    let held = match value_type {
+        DataType::Utf8 => size,
+        fixed => values.len() * fixed.primitive_width().unwrap_or(1),
+    };
+    let scratch = match (is_list, lists) {
+        // A cell of text may hold an item in every other byte.
+        (true, None) => CELL * values.len() + size + CELL * size / 2,
+        _ if values.data_type() == value_type => 0,
+        _ => CELL * values.len() + size,
+    };
+    Cost {
+        held: offsets + held,
+        scratch,
     }
 }
 

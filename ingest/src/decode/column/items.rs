@@ -58,6 +58,16 @@ impl Items {
         self.valid.len()
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        let (width, text) = match &self.values {
+            Values::Bool(_) => (1, 0),
+            Values::Int32(_) | Values::Float32(_) => (4, 0),
+            Values::String { bytes, .. } => (4, bytes.len()),
+            _ => (8, 0),
+        };
+        self.len() * (width + size_of::<bool>()) + text
+    }
+
     pub(super) fn is_string(&self) -> bool {
         matches!(self.values, Values::String { .. })
     }

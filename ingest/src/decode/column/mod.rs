@@ -3,6 +3,7 @@
 
 mod bulk;
 mod convert;
+mod gaps;
 mod items;
 
 use std::sync::Arc;
@@ -12,12 +13,14 @@ use arrow_schema::{DataType, Field, FieldRef};
 
 use super::value::{self, Cell, Misfit, Spelling, list};
 use super::{DecodeError, MAX_LIST_ITEMS};
+use gaps::Gaps;
 use items::{Items, take_nulls, take_offsets};
 
 pub(super) struct Column {
     /// The values, or for a list column the items of all its lists.
     items: Items,
     lists: Option<Lists>,
+    gaps: Gaps,
 }
 
 struct Lists {
@@ -44,14 +47,29 @@ impl Column {
             column: field.name().clone(),
             reason: format!("this version has no column type {item_type}; upgrade Headrace"),
         })?;
-        Ok(Self { items, lists })
+        Ok(Self {
+            items,
+            lists,
+            gaps: Gaps::default(),
+        })
     }
 
     #[inline]
     pub(super) fn len(&self) -> usize {
+        self.stored_rows() + self.gaps.rows_left_out
+    }
+
+    #[inline]
+    fn stored_rows(&self) -> usize {
         self.lists
             .as_ref()
             .map_or(self.items.len(), |lists| lists.valid.len())
+    }
+
+    /// The memory that the rows so far take.
+    pub(super) fn bytes(&self) -> usize {
+        let lists = self.lists.as_ref().map_or(0, |lists| lists.valid.len());
+        self.items.bytes() + lists * (size_of::<i32>() + 1) + self.gaps.bytes()
     }
 
     #[inline]
@@ -130,8 +148,9 @@ impl Column {
         }
     }
 
-    /// Takes back all but the first `rows` rows, and any list being written.
+    /// Takes back all but the first `rows` rows, and any list being written. No gap may end later.
     pub(super) fn truncate(&mut self, rows: usize) {
+        let rows = (rows - self.gaps.rows_left_out).min(self.stored_rows());
         let mut items = rows;
         if let Some(lists) = &mut self.lists {
             lists.offsets.truncate(rows + 1);
@@ -143,6 +162,11 @@ impl Column {
 
     /// Hands over the rows so far, and starts afresh.
     pub(super) fn finish(&mut self) -> ArrayRef {
+        let stored = self.take_stored();
+        std::mem::take(&mut self.gaps).restore(stored)
+    }
+
+    fn take_stored(&mut self) -> ArrayRef {
         let items = self.items.finish();
         let Some(lists) = &mut self.lists else {
             return items;

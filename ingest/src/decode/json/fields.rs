@@ -73,10 +73,6 @@ impl Fields {
         }
     }
 
-    pub(super) fn has_inner_columns(&self) -> bool {
-        !self.by_prefix.is_empty()
-    }
-
     /// Takes the name of a member of `parent`. `previous` is the member before it, if any.
     #[inline(always)]
     pub(super) fn take_name(

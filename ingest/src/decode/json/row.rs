@@ -27,7 +27,7 @@ impl RowParser {
         }
     }
 
-    /// Fills every column of `rows` from `text`, which must be one object.
+    /// Gives the columns of `rows` their values from `text`, which must be one object.
     pub(in crate::decode) fn parse(&mut self, text: &[u8], rows: &mut Rows) -> Scanned<()> {
         if simdutf8::basic::from_utf8(text).is_err() {
             return Err(Fault::not_utf8());
@@ -41,6 +41,7 @@ impl RowParser {
             known: 0,
             unknown: 0,
             gathered: 0,
+            padding: 0,
         };
         if walk.scanner.peek() != b'{' {
             return Err(Fault::of_row(format!(
@@ -54,7 +55,7 @@ impl RowParser {
         if !walk.scanner.is_finished() {
             return Err(walk.scanner.expected("the end of the row"));
         }
-        let (known, unknown) = (walk.known, walk.unknown);
+        let (known, unknown, padding) = (walk.known, walk.unknown, walk.padding);
         if known == 0 && unknown > 0 {
             let columns = some_of(
                 rows.schema
@@ -66,9 +67,7 @@ impl RowParser {
                 "none of the row's fields is a column; name them as the table does: {columns}"
             )));
         }
-        if known != rows.columns.len() || self.fields.has_inner_columns() {
-            rows.fill_with_nulls();
-        }
+        rows.weigh_padding(padding);
         Ok(())
     }
 
@@ -87,8 +86,10 @@ struct Walk<'a> {
     /// How many of the row's fields match a column, and how many do not.
     known: usize,
     unknown: usize,
-    /// How many items the row's lists of objects have made.
+    /// How many items the row's lists of objects have made, and how many of those are nulls for
+    /// fields that an object lacked.
     gathered: usize,
+    padding: usize,
 }
 
 impl Walk<'_> {
@@ -124,7 +125,7 @@ impl Walk<'_> {
     fn claim(&mut self, column: usize) -> Scanned<()> {
         self.known += 1;
         let is_taken = match self.element {
-            None => self.rows.is_filled(column),
+            None => !self.rows.reach(column),
             Some(element) => self.rows.columns[column].open_items() != element,
         };
         if is_taken {
@@ -222,6 +223,7 @@ impl Walk<'_> {
         for &column in columns {
             let target = &mut self.rows.columns[column];
             if target.open_items() < count {
+                self.padding += 1;
                 target
                     .push_item(Cell::Null, &self.rows.spelling)
                     .map_err(|misfit| self.rows.misfit(column, misfit, "null"))?;

@@ -1,0 +1,72 @@
+//! Keeps the nulls of absent fields from taking memory.
+//!
+//! Rows that name one of a table's 500 columns are 500 times larger as plain arrays than as text.
+//! So on the way to the table, a column that is mostly null is run-end encoded, and the writer
+//! expands it one block at a time.
+
+use std::sync::Arc;
+
+use arrow_array::types::Int32Type;
+use arrow_array::{
+    Array, ArrayRef, Int32Array, RecordBatch, RecordBatchOptions, RunArray, new_null_array,
+};
+use arrow_schema::{ArrowError, DataType, FieldRef, Schema, SchemaRef};
+
+/// Fewer nulls than this save too little to be worth a run.
+pub(super) const SHORTEST_RUN: usize = 16;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Layout {
+    /// Every column has exactly its field's type.
+    Plain,
+    /// A column may be run-end encoded.
+    Sparse,
+}
+
+impl Layout {
+    pub(crate) fn nulls(self, data_type: &DataType, rows: usize) -> ArrayRef {
+        match self {
+            Self::Sparse if rows >= SHORTEST_RUN => {
+                runs(vec![rows as i32], &new_null_array(data_type, 1))
+            }
+            _ => new_null_array(data_type, rows),
+        }
+    }
+}
+
+/// `ends` must rise, one for each of `values`.
+pub(super) fn runs(ends: Vec<i32>, values: &dyn Array) -> ArrayRef {
+    let runs = RunArray::<Int32Type>::try_new(&Int32Array::from(ends), values);
+    Arc::new(runs.expect("every value has an end, and they rise"))
+}
+
+fn is_encoded(column: &ArrayRef) -> bool {
+    matches!(column.data_type(), DataType::RunEndEncoded(..))
+}
+
+/// A batch of `schema`, but for the types of the columns that are run-end encoded.
+pub(crate) fn sparse_batch(
+    schema: &SchemaRef,
+    columns: Vec<ArrayRef>,
+    rows: usize,
+) -> Result<RecordBatch, ArrowError> {
+    let field = |(field, column): (&FieldRef, &ArrayRef)| match is_encoded(column) {
+        true => Arc::new((**field).clone().with_data_type(column.data_type().clone())),
+        false => Arc::clone(field),
+    };
+    let schema = match columns.iter().any(is_encoded) {
+        true => {
+            let fields = schema.fields().iter().zip(&columns).map(field);
+            Arc::new(Schema::new(Vec::from_iter(fields)))
+        }
+        false => Arc::clone(schema),
+    };
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    RecordBatch::try_new_with_options(schema, columns, &options)
+}
+
+/// Roughly how much more `batch` would take as plain arrays. Blocks are cut by that size.
+pub(crate) fn bytes_saved(batch: &RecordBatch) -> usize {
+    let encoded = batch.columns().iter().filter(|column| is_encoded(column));
+    encoded.count() * batch.num_rows() * size_of::<u64>()
+}

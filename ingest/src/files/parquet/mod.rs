@@ -1,0 +1,253 @@
+//! Reads other people's Parquet files a batch at a time, and only the columns that the table has.
+//!
+//! A few bytes of Parquet can stand for gigabytes, so sizes are checked three times, each before
+//! the memory is taken: in the metadata and page headers (`survey`), in each page before it is
+//! decoded (`pages`), and in each batch before its dictionaries are expanded (`Conformer`).
+
+mod encodings;
+mod gauge;
+mod headers;
+mod metadata;
+mod pages;
+mod survey;
+
+use std::collections::VecDeque;
+use std::io::{BufReader, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+use bytes::Bytes;
+use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaData;
+use parquet::file::reader::{ChunkReader, Length};
+use parquet::schema::types::ColumnDescriptor;
+
+pub(super) use self::metadata::read_metadata;
+use self::pages::{Batches, Plan, Stop};
+use self::survey::{check_growth, survey};
+use super::content::{Content, ContentReader};
+use super::reader::BatchSize;
+use crate::decode::{
+    Conformer, DecodeError, Decoded, Layout, MAX_REQUEST_BYTES, Meter, Options, absent_note,
+};
+
+pub(super) struct ParquetReader {
+    content: Content,
+    metadata: Arc<ParquetMetaData>,
+    columns: FieldLevels,
+    /// For the whole file. A row group whose rows are uneven is read with a plan of its own.
+    usual: Plan,
+    batches: Batches,
+    /// The number of the next row that `batches` will give.
+    reached: u64,
+    /// Rows that are read but were too large to convert at once.
+    waiting: VecDeque<RecordBatch>,
+    conformer: Conformer,
+    next_row: u64,
+    total_rows: u64,
+    /// What the rows so far have taken.
+    decoded_bytes: u128,
+    pub(super) notes: Vec<String>,
+}
+
+impl ParquetReader {
+    pub(super) fn new(
+        content: &Content,
+        schema: &SchemaRef,
+        options: &Options,
+        size: BatchSize,
+    ) -> Result<Self, DecodeError> {
+        let file = read_metadata(content)?;
+        let (metadata, fields) = (file.metadata(), file.schema().fields());
+        let mut conformer = Conformer::new(fields, schema, options)?;
+        let mask = ProjectionMask::roots(file.parquet_schema(), conformer.roots());
+        conformer.project();
+        let row_bytes = survey(content, metadata, &mask)?.max(8 * schema.fields().len());
+        let usual = Plan {
+            groups: 0..metadata.num_row_groups(),
+            first_row: 0,
+            batch_rows: (size.bytes / row_bytes).clamp(1, size.rows),
+            batch_bytes: size.bytes,
+        };
+        let columns =
+            contained(|| parquet_to_arrow_field_levels(file.parquet_schema(), mask, Some(fields)))?;
+        Ok(Self {
+            batches: Batches::new(content, metadata, &columns, usual.clone())?,
+            content: content.clone(),
+            metadata: Arc::clone(metadata),
+            columns,
+            usual,
+            reached: 0,
+            waiting: VecDeque::new(),
+            notes: Vec::from_iter(absent_note(&conformer.absent_columns(), schema)),
+            conformer,
+            next_row: 0,
+            total_rows: metadata.file_metadata().num_rows() as u64,
+            decoded_bytes: 0,
+        })
+    }
+
+    pub(super) fn share_read(&self) -> f64 {
+        self.next_row as f64 / self.total_rows.max(1) as f64
+    }
+
+    pub(super) fn next_batch(&mut self) -> Result<Option<Decoded>, DecodeError> {
+        let (mut parts, first_row, first_byte) = (Vec::new(), self.next_row, self.decoded_bytes);
+        // Each batch may become a commit, so the small ones of an uneven group are put together.
+        while let Some(part) = self.next_part()? {
+            parts.push(part);
+            let rows = (self.next_row - first_row) as usize + self.batches.plan().batch_rows;
+            let bytes = (self.decoded_bytes - first_byte) as usize;
+            if rows > self.usual.batch_rows || bytes > self.usual.batch_bytes / 2 {
+                break;
+            }
+        }
+        let complete = (!parts.is_empty()).then(|| self.conformer.complete(parts, Layout::Plain));
+        complete.transpose()
+    }
+
+    fn next_part(&mut self) -> Result<Option<Decoded>, DecodeError> {
+        loop {
+            if self.waiting.is_empty() {
+                let batch = self.read()?;
+                self.waiting.extend(batch);
+            }
+            let Some(batch) = self.waiting.pop_front() else {
+                let (read, total) = (self.next_row, self.total_rows);
+                return if read == total {
+                    Ok(None)
+                } else {
+                    Err(damaged(&format!("it has {read} rows and declares {total}")))
+                };
+            };
+            let (rows, room) = (batch.num_rows(), &mut |_| true);
+            let mut meter = match rows {
+                1 => Meter::new(MAX_REQUEST_BYTES, room),
+                _ => Meter::new(2 * self.usual.batch_bytes, room),
+            };
+            match self.conformer.conform(&batch, &mut meter) {
+                Err(error) if error.is_too_large() && rows > 1 => {
+                    (self.waiting).push_front(batch.slice(rows / 2, rows - rows / 2));
+                    self.waiting.push_front(batch.slice(0, rows / 2));
+                }
+                decoded => {
+                    let decoded = decoded?.numbered_from(self.next_row);
+                    self.next_row += rows as u64;
+                    self.decoded_bytes += meter.held() as u128;
+                    // Many writers leave the size of a column's text out of the metadata.
+                    let largest = largest_column(&decoded.batch);
+                    check_growth(&self.content, self.decoded_bytes, largest)?;
+                    return Ok(Some(decoded));
+                }
+            }
+        }
+    }
+
+    /// The rows from `next_row` on, as the file has them.
+    fn read(&mut self) -> Result<Option<RecordBatch>, DecodeError> {
+        loop {
+            let plan = match self.batches.next() {
+                Ok(Some(batch)) => {
+                    let (rows, seen) = (batch.num_rows(), (self.next_row - self.reached) as usize);
+                    self.reached += rows as u64;
+                    if seen < rows {
+                        return Ok(Some(batch.slice(seen, rows - seen)));
+                    }
+                    continue;
+                }
+                Ok(None) if self.batches.plan().groups.end == self.usual.groups.end => {
+                    return Ok(None);
+                }
+                Ok(None) => Plan {
+                    groups: self.batches.plan().groups.end..self.usual.groups.end,
+                    first_row: self.next_row,
+                    ..self.usual
+                },
+                Err(Stop::BatchTooLarge(bytes)) => self.smaller_batches(bytes)?,
+                Err(Stop::Refused(error)) => return Err(error),
+            };
+            self.reached = plan.first_row;
+            self.batches = Batches::new(&self.content, &self.metadata, &self.columns, plan)?;
+        }
+    }
+
+    /// A plan to read the next row's group again from its start, since a batch took `bytes`.
+    fn smaller_batches(&self, bytes: u64) -> Result<Plan, DecodeError> {
+        let rows = self.batches.plan().batch_rows;
+        let mut first_row = 0_u64;
+        let group = self.metadata.row_groups().iter().position(|group| {
+            let end = first_row.saturating_add(group.num_rows().max(0) as u64);
+            let is_passed = end <= self.next_row;
+            first_row = if is_passed { end } else { first_row };
+            !is_passed
+        });
+        let Some(group) = group.filter(|_| rows > 1) else {
+            return Err(DecodeError::TooLarge(format!(
+                "from row {} on, rows take up to {} MiB, far past the limit of 1 MiB; shorten \
+                 their largest values",
+                self.next_row + 1,
+                bytes >> 20
+            )));
+        };
+        let fitting = rows as u64 * self.usual.batch_bytes as u64 / 2 / bytes;
+        Ok(Plan {
+            groups: group..group + 1,
+            first_row,
+            batch_rows: (fitting as usize).max(1),
+            ..self.usual
+        })
+    }
+}
+
+/// The top-level column that a leaf belongs to.
+fn column_name(leaf: &ColumnDescriptor) -> &str {
+    leaf.path().parts().first().map_or("", String::as_str)
+}
+
+fn largest_column(batch: &RecordBatch) -> &str {
+    let columns = batch.schema_ref().fields().iter().zip(batch.columns());
+    let largest = columns.max_by_key(|(_, column)| column.get_buffer_memory_size());
+    largest.map_or("", |(field, _)| field.name())
+}
+
+/// `parquet` panics on some kinds of damage.
+fn contained<T, E: ToString>(read: impl FnOnce() -> Result<T, E>) -> Result<T, DecodeError> {
+    match catch_unwind(AssertUnwindSafe(read)) {
+        Ok(outcome) => outcome.map_err(|error| damaged(&error.to_string())),
+        Err(_) => Err(damaged("its pages contradict its metadata")),
+    }
+}
+
+fn damaged(cause: &str) -> DecodeError {
+    DecodeError::Malformed(format!(
+        "it is damaged or unfinished Parquet ({cause}); copy or export it again"
+    ))
+}
+
+impl Length for Content {
+    fn len(&self) -> u64 {
+        Content::len(self)
+    }
+}
+
+impl ChunkReader for Content {
+    type T = BufReader<ContentReader>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        Ok(BufReader::new(self.reader_at(start)))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        if length as u64 > self.len().saturating_sub(start) {
+            return Err(ParquetError::EOF(
+                "a page lies past the end of the file".into(),
+            ));
+        }
+        let mut bytes = vec![0; length];
+        self.reader_at(start).read_exact(&mut bytes)?;
+        Ok(bytes.into())
+    }
+}

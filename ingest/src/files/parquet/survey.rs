@@ -1,0 +1,108 @@
+//! Refuses a Parquet file, before any row is read, if its metadata or its page headers show that
+//! it stands for far more than it holds.
+
+use parquet::arrow::ProjectionMask;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
+
+use super::headers::Headers;
+use super::{column_name, damaged};
+use crate::decode::{DecodeError, MAX_DECODED_BYTES, MAX_REQUEST_BYTES, MAX_ROW_BYTES};
+use crate::files::content::Content;
+
+/// Some writers make one page of a whole column. Real pages of that size shrink less than this.
+const MAX_PAGE_RATIO: u64 = 100;
+/// Values up to this size are always read, and beyond it up to this many times the file's size.
+/// A single column of ids or times keeps a real file far below that.
+const VALUE_BYTES_ON_TRUST: u128 = 1 << 30;
+const MAX_VALUE_RATIO: u128 = 10_000;
+
+/// Returns the bytes that a row takes, on average, in the row group where they take most.
+pub(super) fn survey(
+    content: &Content,
+    metadata: &ParquetMetaData,
+    mask: &ProjectionMask,
+) -> Result<usize, DecodeError> {
+    let (mut row_bytes, mut total) = (1, 0);
+    for group in metadata.row_groups() {
+        let chunks = chunks_read(group, mask);
+        let Some(largest) = chunks.iter().max_by_key(|chunk| value_bytes(chunk)) else {
+            continue;
+        };
+        let column = column_name(largest.column_descr());
+        let bytes: u128 = chunks.iter().map(|chunk| value_bytes(chunk)).sum();
+        let average = bytes / group.num_rows().max(1) as u128;
+        row_bytes = row_bytes.max(average);
+        if row_bytes > MAX_REQUEST_BYTES as u128 / 2 {
+            return Err(DecodeError::TooLarge(format!(
+                "its rows average {} MiB, far past the limit of 1 MiB; shorten their largest \
+                 values, which are in column {column:?}",
+                row_bytes >> 20
+            )));
+        }
+        // Rows past the limit are rejected without being decoded.
+        if average <= MAX_ROW_BYTES as u128 {
+            total += bytes;
+        }
+        check_growth(content, total, column)?;
+        check_pages(content, &chunks)?;
+    }
+    Ok(row_bytes as usize)
+}
+
+/// `bytes` are what some of the file's values take, most of all those in `column`.
+pub(super) fn check_growth(
+    content: &Content,
+    bytes: u128,
+    column: &str,
+) -> Result<(), DecodeError> {
+    if bytes <= VALUE_BYTES_ON_TRUST.max(MAX_VALUE_RATIO * u128::from(content.len())) {
+        return Ok(());
+    }
+    Err(DecodeError::TooLarge(format!(
+        "column {column:?}: the values grow more than the limit of {MAX_VALUE_RATIO} times when \
+         decoded, as a compression bomb does; if they are real, split the file into parts that \
+         decode to under {} GiB",
+        VALUE_BYTES_ON_TRUST >> 30
+    )))
+}
+
+fn chunks_read<'a>(
+    group: &'a RowGroupMetaData,
+    mask: &ProjectionMask,
+) -> Vec<&'a ColumnChunkMetaData> {
+    let chunks = group.columns().iter().enumerate();
+    Vec::from_iter(chunks.filter_map(|(leaf, chunk)| mask.leaf_included(leaf).then_some(chunk)))
+}
+
+fn value_bytes(chunk: &ColumnChunkMetaData) -> u128 {
+    let text = chunk.unencoded_byte_array_data_bytes().unwrap_or(0);
+    let bytes = i128::from(text.max(chunk.uncompressed_size()));
+    bytes.max(8 * i128::from(chunk.num_values())).max(0) as u128
+}
+
+/// A page is decompressed whole, and every column has its dictionary and a page open at once.
+fn check_pages(content: &Content, chunks: &[&ColumnChunkMetaData]) -> Result<(), DecodeError> {
+    let (mut open, mut stored, mut largest) = (0, 0, (0, ""));
+    for chunk in chunks {
+        let mut headers = Headers::of(chunk, content);
+        let mut most = [(0, 0); 2];
+        while let Some(header) = (headers.next()).map_err(|error| damaged(&error.to_string()))? {
+            let most = &mut most[usize::from(header.is_dictionary)];
+            *most = (header.decompressed_bytes, header.stored_bytes).max(*most);
+        }
+        let [data, dictionary] = most;
+        open += data.0 + dictionary.0;
+        stored += data.1 + dictionary.1;
+        largest = largest.max((data.0.max(dictionary.0), column_name(chunk.column_descr())));
+    }
+    if open <= (MAX_DECODED_BYTES as u64).max(MAX_PAGE_RATIO * stored) {
+        return Ok(());
+    }
+    Err(DecodeError::TooLarge(format!(
+        "column {:?}: the pages that are read together decompress to {} MiB, past the limit of {} \
+         MiB and {MAX_PAGE_RATIO} times their size; write the file with smaller pages",
+        largest.1,
+        open >> 20,
+        MAX_DECODED_BYTES >> 20,
+    )))
+}
