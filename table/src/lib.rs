@@ -34,6 +34,7 @@
 //! ```
 
 mod block;
+pub mod clock;
 mod config;
 mod cut;
 mod encoding;
