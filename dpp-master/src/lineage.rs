@@ -174,22 +174,37 @@ impl Mark {
         format!("mark {}", self.name)
     }
 
+    /// Checks the object at `path` in `side/marks` or `side/marked-cursors`, for `headrace verify`.
+    pub fn check_stored(path: &str, bytes: &[u8]) -> Result<(), String> {
+        if !path.starts_with("marks/") {
+            let name = str::from_utf8(bytes).ok().filter(|name| !name.is_empty());
+            return (name.map(drop)).ok_or_else(|| "it holds no mark's name".into());
+        }
+        let mark = Self::parse(path, bytes).map_err(|error| error.to_string())?;
+        match path_of(&mark.name) == path {
+            true => Ok(()),
+            false => Err("it is another mark's".into()),
+        }
+    }
+
     async fn read(table: &Table, path: &str) -> Result<Option<Self>, MasterError> {
+        let json = table.get_side(path).await?;
+        json.map(|json| Self::parse(path, &json)).transpose()
+    }
+
+    fn parse(path: &str, json: &[u8]) -> Result<Self, MasterError> {
         #[derive(Deserialize)]
         struct Versioned {
             format: u32,
         }
-        let Some(json) = table.get_side(path).await? else {
-            return Ok(None);
-        };
         let damaged = |error| MasterError::Refused(format!("{path} is damaged: {error}"));
-        let Versioned { format } = serde_json::from_slice(&json).map_err(damaged)?;
+        let Versioned { format } = serde_json::from_slice(json).map_err(damaged)?;
         if format > FORMAT {
             return Err(MasterError::Refused(format!(
                 "the mark {path} has format {format}, but this Headrace reads up to {FORMAT}; upgrade it"
             )));
         }
-        serde_json::from_slice(&json).map(Some).map_err(damaged)
+        serde_json::from_slice(json).map_err(damaged)
     }
 }
 

@@ -1,13 +1,16 @@
 //! Reads everything that the table is made of, and reports all that is damaged.
 
+mod inventory;
+mod side;
+
+use std::collections::BTreeSet;
+
 use futures::{StreamExt, stream};
 
-use crate::keys::SEALED_SIDE;
 use crate::log::{
     CHECKPOINTS, FLOOR, LOG, State, Target, list_numbers, read_commit, read_floor, read_state,
     record, state_at_floor,
 };
-use crate::upkeep::{ColumnsRead, HOLDS, READS};
 use crate::{Block, BlockId, CommitNumber, Keys, Result, Table, TableError};
 
 const FILES_CHECKED_AT_ONCE: usize = 4;
@@ -17,6 +20,9 @@ pub struct Verification {
     pub commits: u64,
     pub files: u64,
     pub bytes: u64,
+    pub side_objects: u64,
+    /// The paths in the store that no check has covered. See [`Table::verify_side`].
+    pub unchecked: BTreeSet<String>,
     /// Each names a file.
     pub problems: Vec<TableError>,
 }
@@ -44,8 +50,9 @@ impl Verification {
 }
 
 impl Table {
-    /// Checks the log, the checkpoints, the index, the holds and every data file's checksum. With
-    /// `keys`, it also decodes every page and opens every sealed side object. `progress` is told the bytes checked.
+    /// Checks the log, the checkpoints, the index, this crate's side objects and every data file's
+    /// checksum. With `keys`, it also decodes every page and opens every sealed side object.
+    /// `progress` is told the bytes checked.
     ///
     /// The table may be in use. Call it on a handle that has just been opened, and so has no pages
     /// in its cache.
@@ -64,15 +71,8 @@ impl Table {
                 break report;
             }
         };
-        for path in env.list(HOLDS).await? {
-            report.note(self.read_hold(&path).await)?;
-        }
-        for path in env.list(READS).await? {
-            report.note(record::read::<ColumnsRead>(env, &path).await)?;
-        }
-        if let Some(keys) = keys {
-            self.verify_sealed_side(keys, &mut report).await?;
-        }
+        report.unchecked = inventory::beside_the_log(env).await?;
+        self.verify_own_side(keys, &mut report).await?;
         self.verify_files(keys, &mut report, progress).await?;
         Ok(report)
     }
@@ -124,19 +124,6 @@ impl Table {
                 report
                     .problems
                     .push(env.damaged(&path, "it does not agree with the log"));
-            }
-        }
-        Ok(())
-    }
-
-    async fn verify_sealed_side(&self, keys: &Keys, report: &mut Verification) -> Result<()> {
-        for (folder, purpose) in SEALED_SIDE {
-            for path in self.list_side(folder).await? {
-                if let Some(sealed) = self.get_side(&path).await? {
-                    let opened = keys.open(purpose, path.as_bytes(), &sealed);
-                    report
-                        .note(opened.map_err(|error| self.blame(&format!("side/{path}"), error)))?;
-                }
             }
         }
         Ok(())

@@ -13,12 +13,18 @@ use crate::node::{ListenArgs, Node};
 pub struct Args {
     #[command(flatten)]
     listen: ListenArgs,
+    #[command(flatten)]
+    spool: ingest::SpoolArgs,
 }
 
 pub async fn run(config: &Path, args: Args) -> Result<()> {
-    let config = Config::load(config)?;
+    let mut config = Config::load(config)?;
+    args.spool.apply(&mut config);
     let table = config.open_table().await?;
     let pipeline = ingest::pipeline(&config, table.clone())?;
+    if args.spool.salvage {
+        return ingest::salvage(&pipeline).await;
+    }
     let mut node = Node::bind(&config, &args.listen).await?;
     ingest::start(&mut node, &pipeline).await?;
     if config.kafka.is_some() {

@@ -1,5 +1,6 @@
 //! Wires the parts into the two roles: an ingest node, and a compactor.
 
+mod checking;
 mod compacting;
 #[cfg(test)]
 mod suite;
@@ -21,7 +22,7 @@ use crate::kafka::Relay;
 use crate::purger::PURGE_INTERVAL;
 use crate::reporting::{NodeReporter, while_reporting};
 use crate::service::{self, Intake};
-use crate::spool::{Spool, SpoolOptions};
+use crate::spool::{Salvage, Spool, SpoolOptions};
 use crate::{IngestConfig, JoinConfig, KafkaConfig, join};
 
 /// How long a stopping node keeps emptying its spool. What is left waits for its next start.
@@ -59,6 +60,7 @@ impl Pipeline {
             memory: budget.spool,
             purge_interval: PURGE_INTERVAL,
             held_bytes: metrics.spool_bytes.clone(),
+            faults: metrics.faults.clone(),
         };
         let spool = Arc::new(blocking(|| Spool::open(options, Arc::clone(&self.keys)))?);
 
@@ -125,6 +127,19 @@ impl Pipeline {
         compactor::accept_gap(&self.table, self.kafka.as_ref()).await
     }
 
+    /// Rebuilds a stopped node's spool from every entry that can be read, and writes off the rest.
+    /// Returns the lines of a report.
+    pub async fn salvage_spool(&self) -> Result<Vec<String>> {
+        let salvage = Salvage {
+            folder: &self.ingest.spool,
+            table: &self.table,
+            keys: &self.keys,
+            memory: self.check().await?.spool,
+            relays: self.kafka.is_some(),
+        };
+        salvage.run().await
+    }
+
     async fn check(&self) -> Result<Budget> {
         let invalid = |fault: String| Err(PipelineError::Invalid(fault));
         if self.ingest.memory.0 < Budget::SMALLEST {
@@ -177,6 +192,7 @@ impl IngestNode {
         };
         tokio::select! {
             outcome = emptying => outcome,
+            damage = self.spool.damaged() => Err(damage),
             never = serving => never,
         }
     }

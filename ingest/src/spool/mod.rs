@@ -2,9 +2,17 @@
 //! table has them.
 //!
 //! Neither the sender nor a reader hears of an entry before it is synced. Offsets are dense, and
-//! entries leave from the front only.
+//! entries leave from the front only. A spool that lacks an entry which it acknowledged stops its
+//! node, and stays as it is until it is salvaged.
 
+mod alarms;
 mod epochs;
+mod folder;
+mod high_water;
+mod inspection;
+mod raw_files;
+mod salvage;
+mod state;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -23,11 +31,16 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
+use self::alarms::Damage;
 pub(crate) use self::epochs::Epoch;
-use self::store::{State, Store};
-use self::writer::{Append, Command, Writer};
+pub(crate) use self::inspection::verify;
+pub(crate) use self::salvage::Salvage;
+use self::state::State;
+use self::store::Store;
+use self::writer::{Append, Chores, Command, Writer};
 use crate::entry::{Body, RunId, SpoolId};
 use crate::error::{PipelineError, Result};
+use crate::faults::Faults;
 use crate::purger::{Occasion, Purger};
 
 /// `None` while a failed store waits to be opened again.
@@ -40,11 +53,12 @@ pub(crate) struct SpoolOptions {
     pub memory: usize,
     pub purge_interval: Duration,
     pub held_bytes: Gauge,
+    pub faults: Faults,
 }
 
 impl SpoolOptions {
-    fn open_store(&self) -> Result<(Store, State)> {
-        Store::open(&self.folder, self.table, self.memory)
+    fn open_store(&self, known: Option<&State>) -> Result<(Store, State)> {
+        Store::open(&self.folder, self.table, self.memory, known)
     }
 }
 
@@ -77,6 +91,7 @@ pub(crate) struct Spool {
     store: Shared,
     contents: watch::Receiver<Contents>,
     finished: CancellationToken,
+    damage: Damage,
     /// Unbounded, because every append holds a share of the memory budget until it is answered.
     commands: mpsc::Sender<Command>,
     /// Dropped after `commands`, which is what ends the thread.
@@ -87,13 +102,19 @@ pub(crate) struct Spool {
 
 impl Spool {
     pub fn open(options: SpoolOptions, keys: Arc<Keys>) -> Result<Self> {
-        let (store, state) = options.open_store()?;
+        let (store, state) = options.open_store(None)?;
         options.held_bytes.set(state.bytes_held() as i64);
         let (id, run) = (state.stamper.spool, RunId::random());
         let store = Arc::new(RwLock::new(Some(store)));
         let (publisher, contents) = watch::channel(Contents::from(&state));
         let (commands, inbox) = mpsc::channel();
-        let purger = start_purger(options.purge_interval, Arc::clone(&store), contents.clone())?;
+        let (damage, interval) = (Damage::default(), options.purge_interval);
+        let purger = start_purger(
+            interval,
+            Arc::clone(&store),
+            contents.clone(),
+            damage.clone(),
+        )?;
         let writer = Writer {
             options,
             keys,
@@ -105,6 +126,8 @@ impl Spool {
             release_below: 0,
             accepted: Timeline::default(),
             front: None,
+            damage: damage.clone(),
+            chores: Chores::default(),
         };
         let thread = std::thread::Builder::new().name("spool".into());
         let thread = thread.spawn(move || writer.run(&inbox)).map_err(|error| {
@@ -116,6 +139,7 @@ impl Spool {
             store,
             contents,
             finished: CancellationToken::new(),
+            damage,
             commands,
             _writer: JoinOnDrop(Some(thread)),
             _purger: purger,
@@ -143,6 +167,11 @@ impl Spool {
 
     pub fn offsets(&self) -> Range<u64> {
         self.contents.borrow().offsets.clone()
+    }
+
+    /// Waits until the spool is found to be damaged, after which it takes no more entries.
+    pub async fn damaged(&self) -> PipelineError {
+        self.damage.wait().await
     }
 
     /// Promises readers that nothing more will be appended.
@@ -174,13 +203,13 @@ impl Spool {
             }
             let (store, offsets) = (Arc::clone(&self.store), unread(&self.offsets()));
             let reading = tokio::task::spawn_blocking(move || {
-                read_entries(
-                    store.read().as_ref().ok_or_else(closed)?,
-                    offsets,
-                    max_bytes,
-                )
+                Some(read_entries(store.read().as_ref()?, offsets, max_bytes))
             });
-            let entries = reading.await.map_err(|_| closed())??;
+            let entries = reading.await.ok().flatten().ok_or_else(closed)?;
+            let entries = entries.inspect_err(|error| {
+                self.damage.note(error);
+                _ = self.commands.send(Command::ReadFailed(error.to_string()));
+            })?;
             if !entries.is_empty() {
                 return Ok(entries);
             }
@@ -193,18 +222,16 @@ fn start_purger(
     interval: Duration,
     store: Shared,
     contents: watch::Receiver<Contents>,
+    damage: Damage,
 ) -> Result<Purger> {
     let mut purged_below = 0;
     Purger::start(interval, move |occasion| {
         let held = contents.borrow().offsets.clone();
         // Rewriting a backlog could keep the node from stopping.
         let is_welcome = occasion == Occasion::Routine || held.is_empty();
-        if is_welcome && held.start > purged_below {
-            store
-                .read()
-                .as_ref()
-                .ok_or_else(closed)?
-                .purge(held.start)?;
+        if is_welcome && held.start > purged_below && !damage.is_found() {
+            let purged = store.read().as_ref().ok_or_else(closed)?.purge(held.start);
+            purged.inspect_err(|error| damage.note(error))?;
             purged_below = held.start;
         }
         Ok(())
@@ -214,7 +241,6 @@ fn start_purger(
 fn read_entries(store: &Store, offsets: Range<u64>, max_bytes: usize) -> Result<Vec<(u64, Bytes)>> {
     let (mut entries, mut bytes) = (Vec::new(), 0);
     for offset in offsets {
-        // A missing entry was released meanwhile. Had it been lost, the next would reveal that.
         if let Some(entry) = store.read(offset)? {
             bytes += entry.len();
             entries.push((offset, entry));

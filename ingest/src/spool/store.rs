@@ -4,113 +4,128 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use headrace_table::{TableId, Timestamp};
-use rocksdb::{BlockBasedOptions, ColumnFamily, DB, ErrorKind, Options, WriteBatch, WriteOptions};
-use serde::{Deserialize, Serialize};
-use uuid::Uuid;
+use rocksdb::{
+    BlockBasedOptions, ColumnFamily, DB, DBRecoveryMode, Options, WriteBatch, WriteOptions,
+};
 
-use super::Epoch;
-use crate::entry::{PREFIX_LEN, Record, SpoolId, Stamper};
+use super::folder::{Lock, damaged, failure, unavailable};
+use super::high_water::{HighWaterFile, encode_state};
+use super::inspection::inspect;
+use super::state::State;
+use crate::entry::{PREFIX_LEN, Record};
 use crate::error::{PipelineError, Result};
 
 const FORMAT: u8 = 1;
 /// Kept apart so that the entries' files never overlap, and can be deleted whole.
-const STATE: &str = "state";
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct State {
-    pub stamper: Stamper,
-    /// The spool holds the offsets `first..next`.
-    pub first: u64,
-    pub next: u64,
-    /// Running totals. Each entry is stored behind the total before it.
-    bytes_released: u64,
-    bytes_appended: u64,
-    /// How many of the topic's partitions this spool spreads over.
-    pub partitions: Option<u32>,
-    #[serde(default)]
-    pub epochs: Vec<Epoch>,
-}
-
-impl State {
-    fn new(table: TableId) -> Self {
-        Self {
-            stamper: Stamper::new(table, SpoolId(Uuid::new_v4())),
-            first: 0,
-            next: 0,
-            bytes_released: 0,
-            bytes_appended: 0,
-            partitions: None,
-            epochs: Vec::new(),
-        }
-    }
-
-    pub fn bytes_held(&self) -> u64 {
-        self.bytes_appended - self.bytes_released
-    }
-}
+pub(super) const STATE: &str = "state";
+/// Each entry is stored behind the running total of the bytes before it.
+pub(super) const TOTAL_LEN: usize = size_of::<u64>();
 
 pub(super) struct Store {
     db: DB,
+    high_water: HighWaterFile,
     folder: PathBuf,
     memory: usize,
+    /// Dropped after `db`.
+    _lock: Lock,
+}
+
+pub(super) fn options() -> Options {
+    let mut tables = BlockBasedOptions::default();
+    tables.disable_cache();
+    let mut options = Options::default();
+    options.set_block_based_table_factory(&tables);
+    // Entries are ciphertext, and a salvage looks for them as they are.
+    options.set_compression_type(rocksdb::DBCompressionType::None);
+    // The stricter modes refuse what a power cut leaves of an unsynced write. This one stops
+    // there, as at any damage, and the inspection tells the two apart.
+    options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
+    options.set_max_open_files(64);
+    options.set_keep_log_file_num(2);
+    options.set_max_log_file_size(1 << 20);
+    options
+}
+
+pub(super) fn families(options: &Options) -> [(&'static str, Options); 2] {
+    [("default", options.clone()), (STATE, options.clone())]
+}
+
+pub(super) fn state_family(db: &DB) -> &ColumnFamily {
+    db.cf_handle(STATE).expect("opened with the database")
+}
+
+pub(super) fn load_state(db: &DB, folder: &Path) -> Result<Option<State>> {
+    let saved = db.get_cf(state_family(db), STATE);
+    let saved = saved.map_err(|error| failure(folder, "read", &error))?;
+    let Some((&format, json)) = saved.as_deref().and_then(<[u8]>::split_first) else {
+        return Ok(None);
+    };
+    PipelineError::check_format("the spool", format, FORMAT)?;
+    serde_json::from_slice(json).map_err(|error| damaged(folder, error))
 }
 
 impl Store {
-    pub fn open(folder: &Path, table: TableId, memory: usize) -> Result<(Self, State)> {
-        let mut tables = BlockBasedOptions::default();
-        tables.disable_cache();
-        let mut options = Options::default();
-        options.create_if_missing(true);
-        options.create_missing_column_families(true);
-        options.set_block_based_table_factory(&tables);
-        options.set_compression_type(rocksdb::DBCompressionType::None);
-        options.set_write_buffer_size(memory / 2);
-        options.set_max_total_wal_size(memory as u64);
-        options.set_max_open_files(64);
-        options.set_keep_log_file_num(2);
-        options.set_max_log_file_size(1 << 20);
-
-        let families = [("default", options.clone()), (STATE, options.clone())];
-        let db = DB::open_cf_with_opts(&options, folder, families).map_err(|error| {
-            if error.kind() == ErrorKind::IOError && error.as_ref().contains("/LOCK") {
-                return PipelineError::Invalid(format!(
-                    "the spool {} is in use by another process; stop that one, or give this one \
-                     a folder of its own with [ingest] spool or --spool",
-                    folder.display()
-                ));
+    /// Changes nothing in a damaged spool. `known` is the state in which this process last had it
+    /// open. Without one, every entry is read first.
+    pub fn open(
+        folder: &Path,
+        table: TableId,
+        memory: usize,
+        known: Option<&State>,
+    ) -> Result<(Self, State)> {
+        let lock = Lock::take(folder)?;
+        let Some(recovered) = inspect(folder, &options(), table, known)? else {
+            if known.is_some() {
+                return Err(damaged(folder, "its files have gone"));
             }
-            failure(folder, "open", &error)
-        })?;
-        let folder = folder.to_owned();
-        let store = Self { db, folder, memory };
-        let state = store.load_state(table)?;
-        Ok((store, state))
+            let mut state = State::new(table);
+            return Ok((Self::create(folder, memory, lock, &mut state)?, state));
+        };
+        if known.is_none() {
+            recovered.scan(|_, _| Ok(()))?;
+        }
+        let mut state = recovered.into_state();
+        Ok((Self::start(folder, memory, lock, &mut state)?, state))
     }
 
-    fn load_state(&self, table: TableId) -> Result<State> {
-        let saved = self.db.get_cf(self.state_family(), STATE);
-        let saved = saved.map_err(|error| failure(&self.folder, "read", &error))?;
-        let Some((&format, json)) = saved.as_deref().and_then(<[u8]>::split_first) else {
-            let mut state = State::new(table);
-            self.append(&mut state, &[])?;
-            return Ok(state);
+    /// Makes a spool that holds nothing, with that `state`.
+    pub fn create(folder: &Path, memory: usize, lock: Lock, state: &mut State) -> Result<Self> {
+        // The mark comes first, to show that a half-made database has never held an entry.
+        HighWaterFile::open(folder, state).map_err(|error| unavailable(folder, "create", error))?;
+        Self::start(folder, memory, lock, state)
+    }
+
+    fn start(folder: &Path, memory: usize, lock: Lock, state: &mut State) -> Result<Self> {
+        let mut options = options();
+        options.create_if_missing(true);
+        options.create_missing_column_families(true);
+        options.set_write_buffer_size(memory / 2);
+        options.set_max_total_wal_size(memory as u64);
+        let db = DB::open_cf_with_opts(&options, folder, families(&options));
+        let db = db.map_err(|error| failure(folder, "open", &error))?;
+        // Opening has synced all that was recovered, so the mark may now cover it.
+        let high_water = HighWaterFile::open(folder, state);
+        let store = Self {
+            db,
+            high_water: high_water.map_err(|error| unavailable(folder, "write to", error))?,
+            folder: folder.to_owned(),
+            memory,
+            _lock: lock,
         };
-        PipelineError::check_format("the spool", format, FORMAT)?;
-        let state: State = serde_json::from_slice(json).map_err(|error| self.damaged(error))?;
-        if state.stamper.table != table {
-            return Err(PipelineError::Invalid(format!(
-                "the spool {} belongs to table {}, not to this one ({table}); set [ingest] spool \
-                 to another folder, or delete this one if that table is gone",
-                self.folder.display(),
-                state.stamper.table
-            )));
-        }
-        Ok(state)
+        state.has_high_water = true;
+        store.append(state, &[])?;
+        Ok(store)
     }
 
     /// Adds `entries` and syncs. `state` is meaningless after an error.
     pub fn append(&self, state: &mut State, entries: &[Vec<u8>]) -> Result<()> {
         let mut batch = WriteBatch::default();
+        if let Some((first, last)) = entries.first().zip(entries.last()) {
+            if state.entries_held() == 0 {
+                state.oldest = accept_time(first);
+            }
+            state.newest = accept_time(last);
+        }
         for entry in entries {
             let value = [&state.bytes_appended.to_be_bytes(), entry.as_slice()].concat();
             batch.put(state.next.to_be_bytes(), value);
@@ -123,9 +138,9 @@ impl Store {
     /// Deletes the entries below `offset`. A crash may undo this, which only makes repeats.
     pub fn release(&self, state: &mut State, offset: u64) -> Result<()> {
         let before = state.bytes_released;
-        state.bytes_released = match offset == state.next {
-            true => state.bytes_appended,
-            false => self.bytes_before(offset)?,
+        (state.bytes_released, state.oldest) = match offset == state.next {
+            true => (state.bytes_appended, state.newest),
+            false => self.outline(offset)?,
         };
         let mut batch = WriteBatch::default();
         (state.first..offset).for_each(|offset| batch.delete(offset.to_be_bytes()));
@@ -160,27 +175,34 @@ impl Store {
         Ok(())
     }
 
-    pub fn accept_time(&self, offset: u64) -> Result<Option<Timestamp>> {
+    /// The total before an entry that the spool holds, and its accept time.
+    pub fn outline(&self, offset: u64) -> Result<(u64, Option<Timestamp>)> {
         let value = self.db.get_pinned(offset.to_be_bytes());
         let value = value.map_err(|error| failure(&self.folder, "read", &error))?;
-        let prefix = (value.as_deref()).and_then(|v| v.get(size_of::<u64>()..)?.get(..PREFIX_LEN));
-        let record = Record::parse(Bytes::copy_from_slice(prefix.unwrap_or_default()))?;
-        Ok(record.map(|record| record.header.stamp.time))
+        let parts = value.as_deref().and_then(<[u8]>::split_first_chunk);
+        let (total, entry) = parts.ok_or_else(|| self.lacks(offset))?;
+        Ok((u64::from_be_bytes(*total), accept_time(entry)))
     }
 
     /// `None` if the entry has been released.
     pub fn read(&self, offset: u64) -> Result<Option<Bytes>> {
         let value = self.db.get(offset.to_be_bytes());
-        let value = value.map_err(|error| failure(&self.folder, "read", &error))?;
-        Ok(value.map(|value| Bytes::from(value).split_off(size_of::<u64>())))
+        match value.map_err(|error| failure(&self.folder, "read", &error))? {
+            Some(value) if value.len() > TOTAL_LEN => {
+                Ok(Some(Bytes::from(value).split_off(TOTAL_LEN)))
+            }
+            _ => match load_state(&self.db, &self.folder)? {
+                Some(state) if offset < state.first => Ok(None),
+                _ => Err(self.lacks(offset)),
+            },
+        }
     }
 
-    fn bytes_before(&self, offset: u64) -> Result<u64> {
-        let value = self.db.get_pinned(offset.to_be_bytes());
-        let value = value.map_err(|error| failure(&self.folder, "read", &error))?;
-        let total = value.as_deref().and_then(|value| value.first_chunk::<8>());
-        let total = total.ok_or_else(|| self.damaged(format!("entry {offset} is missing")))?;
-        Ok(u64::from_be_bytes(*total))
+    fn lacks(&self, offset: u64) -> PipelineError {
+        damaged(
+            &self.folder,
+            format!("it lacks the entry at offset {offset}"),
+        )
     }
 
     /// Whether `bytes` more would leave RocksDB the room that it needs to flush and to delete.
@@ -194,13 +216,19 @@ impl Store {
     }
 
     fn write(&self, mut batch: WriteBatch, state: &State, sync: bool) -> Result<()> {
-        let mut saved = vec![FORMAT];
-        serde_json::to_writer(&mut saved, state).expect("the state is plain data");
-        batch.put_cf(self.state_family(), STATE, saved);
+        let json = encode_state(state);
+        batch.put_cf(self.state_family(), STATE, [&[FORMAT], &*json].concat());
         let mut options = WriteOptions::default();
         options.set_sync(sync);
         let written = self.db.write_opt(batch, &options);
-        written.map_err(|error| failure(&self.folder, "write to", &error))
+        written.map_err(|error| failure(&self.folder, "write to", &error))?;
+        let marked = self.high_water.write(state, &json);
+        marked.map_err(|error| unavailable(&self.folder, "write to", error))
+    }
+
+    pub fn sync_high_water(&self) -> Result<()> {
+        let synced = self.high_water.sync();
+        synced.map_err(|error| unavailable(&self.folder, "write to", error))
     }
 
     /// How often RocksDB has synced its log.
@@ -213,21 +241,11 @@ impl Store {
     }
 
     fn state_family(&self) -> &ColumnFamily {
-        self.db.cf_handle(STATE).expect("opened with the database")
-    }
-
-    pub fn damaged(&self, reason: impl std::fmt::Display) -> PipelineError {
-        PipelineError::Damaged(format!(
-            "the spool {} is damaged: {reason}; move it aside to start with an empty one, \
-             without the rows that it still holds",
-            self.folder.display()
-        ))
+        state_family(&self.db)
     }
 }
 
-fn failure(folder: &Path, action: &str, error: &rocksdb::Error) -> PipelineError {
-    let folder = folder.display();
-    PipelineError::Unavailable(format!(
-        "cannot {action} the spool {folder}: {error}; check its disk"
-    ))
+fn accept_time(entry: &[u8]) -> Option<Timestamp> {
+    let record = Record::parse(Bytes::copy_from_slice(entry.get(..PREFIX_LEN)?));
+    Some(record.ok()??.header.stamp.time)
 }

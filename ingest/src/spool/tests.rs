@@ -1,3 +1,5 @@
+mod damage;
+
 use std::path::Path;
 
 use futures::future::try_join_all;
@@ -14,15 +16,19 @@ fn open(folder: &Path) -> Spool {
 }
 
 fn open_purging(folder: &Path, purge_interval: Duration) -> Spool {
-    let options = SpoolOptions {
+    Spool::open(options(folder, purge_interval), Arc::new(Keys::generate())).unwrap()
+}
+
+fn options(folder: &Path, purge_interval: Duration) -> SpoolOptions {
+    SpoolOptions {
         folder: folder.into(),
         table: TableId(Uuid::nil()),
         limit: u64::MAX,
         memory: MEMORY,
         purge_interval,
         held_bytes: Gauge::default(),
-    };
-    Spool::open(options, Arc::new(Keys::generate())).unwrap()
+        faults: Faults::default(),
+    }
 }
 
 fn request(bytes: usize) -> Vec<Body> {

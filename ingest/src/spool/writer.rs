@@ -9,7 +9,9 @@ use headrace_table::{Keys, Timestamp};
 use prost::Message;
 use tokio::sync::{oneshot, watch};
 
-use super::store::{State, Store};
+use super::alarms::{Damage, Obstacle};
+use super::state::State;
+use super::store::Store;
 use super::{Contents, Epoch, Shared, SpoolOptions, Survey, epochs};
 use crate::entry::{Body, Kind, Record, RunId};
 use crate::error::{PipelineError, Result};
@@ -17,11 +19,18 @@ use crate::error::{PipelineError, Result};
 /// A group stops growing here, so that its copies in memory stay small.
 const GROUP_BYTES: u64 = 4 << 20;
 const REOPEN_PAUSE: Duration = Duration::from_secs(1);
+/// How often the thread looks for room and for other chores, whether or not requests come.
+const TICK: Duration = Duration::from_millis(250);
+/// How long the high-water mark may go unsynced, and so how far it lags after a power cut.
+const HIGH_WATER_LAG: Duration = Duration::from_secs(1);
+/// A disk that fails again after each reopening must not look sound in between.
+const FAILURE_SHOWN_FOR: Duration = Duration::from_secs(3);
 
 pub(super) enum Command {
     Append(Append),
     Release(u64),
     SetPartitions(u32),
+    ReadFailed(String),
     Survey {
         over: Vec<Epoch>,
         done: oneshot::Sender<Survey>,
@@ -60,13 +69,27 @@ pub(super) struct Writer {
     pub accepted: Timeline,
     /// The offset and accept time of the oldest entry, at the last survey.
     pub front: Option<(u64, Timestamp)>,
+    pub damage: Damage,
+    pub chores: Chores,
+}
+
+#[derive(Default)]
+pub(super) struct Chores {
+    last_done: Option<Instant>,
+    /// When the high-water mark first moved since its last sync.
+    unsynced_since: Option<Instant>,
+    last_failure: Option<Instant>,
+    /// The size of the last request, if the disk had no room for it.
+    refused_bytes: u64,
 }
 
 impl Writer {
     pub fn run(mut self, commands: &Receiver<Command>) {
         loop {
-            let first = match commands.recv_timeout(REOPEN_PAUSE) {
-                Err(std::sync::mpsc::RecvTimeoutError::Disconnected) => return,
+            let first = match commands.recv_timeout(TICK) {
+                Err(std::sync::mpsc::RecvTimeoutError::Disconnected) => {
+                    return self.sync_high_water();
+                }
                 received => received.ok(),
             };
             self.recover();
@@ -75,9 +98,10 @@ impl Writer {
                 match command {
                     Command::Release(offset) => self.release_below = self.release_below.max(offset),
                     Command::SetPartitions(count) => self.state.partitions = Some(count),
+                    Command::ReadFailed(cause) => _ = self.fail(&PipelineError::Unavailable(cause)),
                     Command::Survey { over, done } => surveys.push((over, done)),
                     Command::Append(append) => match self.check_room(&append, bytes) {
-                        Err(refusal) => _ = append.done.send(Err(refusal)),
+                        Err(obstacle) => _ = append.done.send(Err(obstacle.refusal())),
                         Ok(()) => {
                             bytes += append.bytes();
                             group.push(append);
@@ -90,9 +114,39 @@ impl Writer {
             }
             self.append(group);
             self.release();
+            self.do_chores();
             for (over, done) in surveys {
                 _ = done.send(self.survey(&over));
             }
+        }
+    }
+
+    fn do_chores(&mut self) {
+        let is_older = |time: Option<Instant>, age| time.map(|time| time.elapsed() >= age);
+        if is_older(self.chores.last_done, TICK) == Some(false) {
+            return;
+        }
+        self.chores.last_done = Some(Instant::now());
+        // Up to two ticks pass before the next look.
+        if is_older(self.chores.unsynced_since, HIGH_WATER_LAG - 2 * TICK) == Some(true) {
+            self.sync_high_water();
+        }
+        let is_failing = self.failure.is_some()
+            || is_older(self.chores.last_failure, FAILURE_SHOWN_FOR) == Some(false);
+        let obstacle = self.obstacle(0, self.chores.refused_bytes);
+        let obstacle = obstacle.or(is_failing.then_some(Obstacle::FailingDisk));
+        let SpoolOptions { faults, folder, .. } = &self.options;
+        let node = self.state.stamper.spool;
+        Obstacle::show(obstacle, faults, node, &folder.display().to_string());
+    }
+
+    fn sync_high_water(&mut self) {
+        if self.chores.unsynced_since.take().is_none() {
+            return;
+        }
+        let synced = self.store.read().as_ref().map(Store::sync_high_water);
+        if let Some(Err(error)) = synced {
+            self.fail(&error);
         }
     }
 
@@ -102,7 +156,7 @@ impl Writer {
         if first == self.state.next {
             self.front = None;
         } else if self.front.is_none_or(|(offset, _)| offset != first) {
-            let time = (self.store.read().as_ref()).and_then(|s| s.accept_time(first).ok()?);
+            let time = (self.store.read().as_ref()).and_then(|s| s.outline(first).ok()?.1);
             self.front = time.map(|time| (first, time)).or(self.front);
         }
         Survey {
@@ -113,25 +167,27 @@ impl Writer {
         }
     }
 
-    fn check_room(&self, append: &Append, ahead: u64) -> Result<()> {
-        let bytes = ahead + append.bytes();
-        let (held, limit) = (self.state.bytes_held(), self.options.limit);
-        // Watermarks pass a full spool, since a join needs them to empty it. So does one request
-        // larger than the limit, which no wait would help.
-        let has_rows = append.bodies.iter().any(|body| body.rows.is_some());
-        if has_rows && held + ahead >= limit {
-            return Err(PipelineError::Busy(format!(
-                "the spool has reached its limit of {limit} bytes, because Kafka or the table is \
-                 not taking rows; retry later"
-            )));
+    fn check_room(&mut self, append: &Append, ahead: u64) -> Result<(), Obstacle> {
+        // Watermarks pass a full spool, since a join needs them to empty it.
+        if append.bodies.iter().all(|body| body.rows.is_none()) {
+            return Ok(());
         }
-        let store = self.store.read();
-        if has_rows && store.as_ref().is_some_and(|s| !s.has_room_for(bytes)) {
-            return Err(PipelineError::Unavailable(
-                "the spool's disk is full; retry later".into(),
-            ));
+        let obstacle = self.obstacle(ahead, append.bytes());
+        self.chores.refused_bytes = match obstacle {
+            Some(Obstacle::FullDisk) => append.bytes(),
+            _ => 0,
+        };
+        obstacle.map_or(Ok(()), Err)
+    }
+
+    /// What keeps out a request of `bytes`, behind others of `ahead` bytes. One that is larger than
+    /// the limit passes, since no wait would help it.
+    fn obstacle(&self, ahead: u64, bytes: u64) -> Option<Obstacle> {
+        if self.state.bytes_held() + ahead >= self.options.limit {
+            return Some(Obstacle::Limit(self.options.limit));
         }
-        Ok(())
+        let has_room = self.store.read().as_ref()?.has_room_for(ahead + bytes);
+        (!has_room).then_some(Obstacle::FullDisk)
     }
 
     fn append(&mut self, group: Vec<Append>) {
@@ -188,6 +244,9 @@ impl Writer {
         &mut self,
         write: impl FnOnce(&Store, &mut State) -> Result<()>,
     ) -> Result<(), String> {
+        if self.damage.is_found() {
+            return Err("this ingest node is stopping, since its spool is damaged".into());
+        }
         if let Some((_, cause)) = &self.failure {
             return Err(cause.clone());
         }
@@ -198,6 +257,7 @@ impl Writer {
         );
         match outcome {
             Ok(()) => {
+                self.chores.unsynced_since.get_or_insert_with(Instant::now);
                 self.publish(state);
                 Ok(())
             }
@@ -206,30 +266,36 @@ impl Writer {
     }
 
     fn fail(&mut self, error: &PipelineError) -> String {
-        if self.failure.is_none() {
+        self.damage.note(error);
+        if self.failure.is_none() && !self.damage.is_found() {
             tracing::error!("{error}");
         }
-        self.failure = Some((Instant::now(), error.to_string()));
+        // Readers that keep failing must not put off the reopening.
+        self.failure
+            .get_or_insert((Instant::now(), error.to_string()));
+        self.chores.last_failure = Some(Instant::now());
         error.to_string()
     }
 
     /// RocksDB takes no write after a failed one, so it is opened afresh.
     fn recover(&mut self) {
         let due = |(at, _): &(Instant, String)| at.elapsed() >= REOPEN_PAUSE;
-        if !self.failure.as_ref().is_some_and(due) {
+        if !self.failure.as_ref().is_some_and(due) || self.damage.is_found() {
             return;
         }
         let shared = Arc::clone(&self.store);
         let mut slot = shared.write();
         *slot = None;
-        match self.options.open_store() {
+        match self.options.open_store(Some(&self.state)) {
             Ok((store, state)) => {
                 tracing::info!("the spool is open again");
                 *slot = Some(store);
                 self.failure = None;
                 self.publish(state);
             }
-            Err(error) => _ = self.fail(&error),
+            Err(error) => {
+                self.failure = Some((Instant::now(), self.fail(&error)));
+            }
         }
     }
 
