@@ -1,7 +1,11 @@
 """Records what this version stores, as a fixture that every later version must open.
 
 Run `python -m testbed.record_formats NAME` when a stored format changes, and keep the old folders
-of tests/formats as they are. The rows are made up, and the keys protect nothing.
+of tests/formats as they are. With `--long` it records a narrow table with a long history instead.
+The rows are made up, and the keys protect nothing.
+
+To record what another checkout's build stores, run this file with that one's Python and testbed:
+`PYTHONPATH=OLD OLD/.venv/bin/python -P testbed/record_formats.py --long NAME`.
 """
 
 import argparse
@@ -10,6 +14,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +23,11 @@ from confluent_kafka import Consumer, TopicPartition
 
 import headrace
 from headrace.torch import Checkpointer
-from testbed.checkout import ROOT
 from testbed.kafka import running_broker
+from testbed.process import wait_for
 from testbed.project import Project, Role
 
-FORMATS = ROOT / "tests" / "formats"
+FORMATS = Path(__file__).resolve().parent.parent / "tests" / "formats"
 CONFIG = """\
 [table]
 name = "clicks"
@@ -83,6 +88,34 @@ IN_KAFKA = range(60, 65)
 IN_SPOOL = range(65, 70)
 PRODUCER = {"Headrace-Producer": "web-1", "Headrace-Sequence": "0"}
 WITH_TOKENS = {"HEADRACE__SERVER__TOKENS": "tokens.toml"}
+
+LONG_CONFIG = """\
+[table]
+name = "long"
+keys = "public-test-keys.toml"
+commit_interval = "100ms"
+
+[columns]
+id = "int64"
+
+[upkeep]
+delete_after = "0s"
+"""
+LONG_JOB = """\
+name = "replay"
+batch_size = 16
+shuffle_seed = 7
+passthrough = ["id"]
+"""
+COMMITS_PER_CHECKPOINT = 256
+# A page of 512 blocks is written once as many again follow it.
+LONG_BLOCKS = 1030
+ROWS_PER_BLOCK = 3
+# Erasing all but every 50th block keeps the files small, and rewrites the index page.
+KEPT_EVERY = 50 * ROWS_PER_BLOCK
+LONG_KEPT = [id for id in range(LONG_BLOCKS * ROWS_PER_BLOCK) if id % KEPT_EVERY < ROWS_PER_BLOCK]
+LONG_IN_SPOOL = range(10_000, 10_020)
+NEVER_COMMITTING = {"HEADRACE__TABLE__COMMIT_INTERVAL": "1h", "HEADRACE__UPKEEP__ENABLED": "false"}
 
 
 def event(id: int) -> dict[str, Any]:
@@ -183,17 +216,83 @@ def leave_events_on_their_way(project: Project) -> None:
         node.kill()
 
 
+def write_long_table(project: Project) -> None:
+    """Leaves an index page, and a short log from a floor past a checkpoint."""
+    project.run("init")
+    node = project.start(
+        "ingest", env={**NEVER_COMMITTING, "HEADRACE__TABLE__COMMIT_INTERVAL": "2ms"}
+    )
+
+    def commit(ids: range) -> None:
+        node.post("/v1/events", lines({"id": id} for id in ids))
+        committed = "headrace_compactor_rows_committed_total"
+        wait_for(lambda: node.metric(committed) == ids.stop, "a commit")
+
+    for first in range(0, LONG_BLOCKS * ROWS_PER_BLOCK, ROWS_PER_BLOCK):
+        commit(range(first, first + ROWS_PER_BLOCK))
+    node.stop()
+    project.run("upkeep")
+    project.run("erase", "--where", f"id % {KEPT_EVERY} >= {ROWS_PER_BLOCK}")
+    # Each start and stop makes a heartbeat commit or two. The last two checkpoints are kept, and
+    # one from before the merge would be large.
+    checkpoint = (newest_commit(project) // COMMITS_PER_CHECKPOINT + 2) * COMMITS_PER_CHECKPOINT
+    while newest_commit(project) < checkpoint + 2:
+        node.start()
+        node.stop()
+    project.run("upkeep", env={"HEADRACE__UPKEEP__KEEP_COMMITS": "8"})
+
+
+def newest_commit(project: Project) -> int:
+    return int(max(project.folder.glob("table/log/*.json")).stem)
+
+
+def long_contents(batch: headrace.Batch) -> dict[str, Any]:
+    assert batch.passthrough is not None
+    return {"positions": batch.positions.tolist(), "ids": batch.passthrough["id"].to_pylist()}
+
+
+def crash_in_mid_run(project: Project) -> None:
+    """Leaves a pinned mark, a watched job, reports, and a spool with table files and a log."""
+    job = project.write("job.toml", LONG_JOB)
+    with headrace.Loader(project.config, job) as loader:
+        batches = list(loader)
+        loader.mark("model-1", batches[1].cursor)
+    project.run("lineage", "--pin", "model-1")
+    project.write("cursor.json", json.dumps(batches[1].cursor) + "\n")
+    project.write("batches.jsonl", lines(map(long_contents, batches)))
+
+    service = project.start("serve", env=NEVER_COMMITTING)
+    for id in LONG_IN_SPOOL:
+        service.post("/v1/events", lines([{"id": id}]))
+        if id == LONG_IN_SPOOL[len(LONG_IN_SPOOL) // 2]:
+            service.kill()
+            service.start()
+    with headrace.Loader(service.url, job) as loader:
+        next(loader)
+        for folder in ("watched-jobs", "stages/compactor"):
+            stored = project.folder / "table" / "side" / folder
+            wait_for(partial(has_files, stored), folder)
+        service.kill()
+
+
+def has_files(folder: Path) -> bool:
+    return any("#" not in file.name for file in folder.glob("*"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m testbed.record_formats", description=__doc__)
     parser.add_argument("name", help="a new folder of tests/formats")
-    target = FORMATS / parser.parse_args().name
-    with tempfile.TemporaryDirectory() as folder, Project(Path(folder), CONFIG) as project:
-        write_table(project)
-        add_token(project)
-        train(project)
-        leave_events_on_their_way(project)
-        unwanted = shutil.ignore_patterns("ingest-*.log", "LOG", "LOG.old.*", "bad.jsonl")
-        shutil.copytree(folder, target, ignore=unwanted)
+    parser.add_argument("--long", action="store_true", help="record a long history")
+    arguments = parser.parse_args()
+    config, steps = CONFIG, [write_table, add_token, train, leave_events_on_their_way]
+    if arguments.long:
+        config, steps = LONG_CONFIG, [write_long_table, crash_in_mid_run]
+    with tempfile.TemporaryDirectory() as folder, Project(Path(folder), config) as project:
+        for step in steps:
+            step(project)
+        logs = ["ingest-*.log", "serve-*.log", "LOG", "LOG.old.*"]
+        unwanted = shutil.ignore_patterns(*logs, "bad.jsonl")
+        shutil.copytree(folder, FORMATS / arguments.name, ignore=unwanted)
 
 
 if __name__ == "__main__":

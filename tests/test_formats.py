@@ -15,7 +15,7 @@ from table_contents import wait_for_rows
 import headrace
 from testbed import record_formats as recorded
 
-VERSIONS = sorted(folder.name for folder in recorded.FORMATS.iterdir())
+VERSIONS = sorted(f.name for f in recorded.FORMATS.iterdir() if not f.name.endswith("-long"))
 
 
 @pytest.fixture(params=VERSIONS)
