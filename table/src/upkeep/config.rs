@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::{Result, TableError};
 
-/// A merge holds its output in memory.
+/// Verifying a file, or writing it off, holds all of it in memory.
 const LARGEST_FILE: Size = Size(1 << 30);
 
 #[derive(Clone, Debug, Deserialize)]

@@ -11,6 +11,7 @@ mod erase;
 mod holds;
 mod merge;
 mod merge_plan;
+mod merge_stream;
 mod refile;
 mod retention;
 mod rewrite;
@@ -26,6 +27,7 @@ pub use self::config::UpkeepConfig;
 pub use self::erase::Erasure;
 pub(crate) use self::holds::HOLDS;
 pub use self::holds::Hold;
+use self::merge_stream::MergeMemory;
 pub use self::write_off::WriteOff;
 use crate::{BlockId, Keys, Result, Table, TableError, Timestamp};
 
@@ -35,6 +37,7 @@ pub struct Upkeep {
     table: Table,
     keys: Arc<Keys>,
     config: UpkeepConfig,
+    memory: MergeMemory,
     is_eager: bool,
     /// Like the log's own mark, but it also passes over stretches with nothing to merge.
     settled: BlockId,
@@ -105,6 +108,7 @@ impl Upkeep {
             table,
             keys,
             config,
+            memory: MergeMemory::default(),
             is_eager: false,
             settled: BlockId(0),
             damaged: HashSet::new(),

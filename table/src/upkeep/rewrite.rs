@@ -3,23 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
-use object_store::PutPayload;
-
-use crate::file::{FileKey, RowGroup, assemble};
-use crate::names::data_path;
+use super::merge_stream::MergeMemory;
 use crate::{
     Block, BlockId, ColumnOrder, DataFile, Keys, RangeSet, Reason, Result, Rewrite, Table,
     TableError, TableFile, Timestamp,
 };
-
-const FILES_READ_AT_ONCE: usize = 8;
 
 pub(super) struct Replacement {
     pub reason: Reason,
     /// Whole, consecutive, and of one schema version.
     pub old: Vec<TableFile>,
     pub order: ColumnOrder,
+    pub memory: MergeMemory,
     /// The rows to erase, counted from the first of their block.
     pub holes: BTreeMap<BlockId, RangeSet>,
     pub settled: BlockId,
@@ -32,6 +27,7 @@ impl Replacement {
             reason,
             old,
             order: order.clone(),
+            memory: MergeMemory::default(),
             holes: BTreeMap::new(),
             settled: BlockId(0),
             written_off: None,
@@ -46,7 +42,7 @@ impl Replacement {
         self.old.iter().flat_map(|file| &file.blocks)
     }
 
-    fn first_block(&self) -> BlockId {
+    pub fn first_block(&self) -> BlockId {
         self.old[0].first().id
     }
 }
@@ -80,45 +76,6 @@ impl Table {
             self.env().delete(&file.path).await?;
         }
         outcome
-    }
-
-    async fn write_replacement(
-        &self,
-        keys: &Keys,
-        replacement: &Arc<Replacement>,
-        begun: Timestamp,
-    ) -> Result<DataFile> {
-        let env = self.env();
-        let path = data_path(begun, env.host.unique_id(), Some(replacement.first_block()));
-        let key = Arc::new(FileKey::generate(keys, self.id(), &path));
-        let schema = self.schema_of(replacement.old[0].data())?;
-
-        let reads = stream::iter(0..replacement.old.len()).map(|index| async move {
-            let file = replacement.old[index].data();
-            self.read_whole(keys, file)
-                .await
-                .map(|whole| (index, whole))
-        });
-        let mut reads = reads.buffered(FILES_READ_AT_ONCE);
-        let mut groups = Vec::new();
-        while let Some((index, source)) = reads.try_next().await? {
-            let (replacement, key, schema) = (replacement.clone(), key.clone(), schema.clone());
-            let copy = move || -> Result<Vec<RowGroup>> {
-                let blocks = replacement.old[index].blocks.iter();
-                let copy = |block: &Block| {
-                    let row_group = (block.id.0 - replacement.first_block().0) as u16;
-                    let holes = replacement.holes.get(&block.id);
-                    source.copy(block, holes, row_group, &schema, &key)
-                };
-                blocks.map(copy).collect()
-            };
-            groups.extend(env.compute(copy).await?);
-        }
-        let order = replacement.order.clone();
-        let assembled = env.compute(move || assemble(path, &schema, groups, &order, &key));
-        let (parts, file) = assembled.await.map_err(TableError::cannot_encode)?;
-        env.put(&file.path, PutPayload::from_iter(parts)).await?;
-        Ok(file)
     }
 
     async fn commit_replacement(

@@ -3,21 +3,19 @@
 //! Each page authenticates itself, so the blocks that are still whole are kept. The others' rows
 //! become holes, exactly as erased rows do, and the commit names the file.
 
-use std::error::Error;
 use std::pin::pin;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch};
+use arrow_array::RecordBatch;
 use futures::TryStreamExt;
 use object_store::PutPayload;
 
 use super::rewrite::Replacement;
-use crate::encoding::encode_column;
-use crate::file::{ChunkPlace, FileKey, RowGroup, SealedChunk, assemble, seal_chunk};
+use crate::file::{ChunkPlace, FileKey, RowGroup, assemble};
 use crate::names::data_path;
+use crate::whole_file::seal_values;
 use crate::{
-    Block, BlockReader, Column, Keys, RangeSet, Reason, Result, Schema, Table, TableError,
-    TableFile,
+    Block, BlockReader, Keys, RangeSet, Reason, Result, Schema, Table, TableError, TableFile,
 };
 
 /// What writing off one file costs.
@@ -130,20 +128,4 @@ fn seal_rows(
         rows: rows.num_rows(),
         chunks: chunks.collect::<Result<_>>()?,
     })
-}
-
-/// Encodes decoded values afresh, as a chunk of the file that `key` seals.
-fn seal_values(
-    values: &ArrayRef,
-    column: &Column,
-    key: &FileKey,
-    place: ChunkPlace,
-) -> Result<SealedChunk> {
-    let seal = || -> Result<SealedChunk, Box<dyn Error>> {
-        // Unpacking the dictionary leaves no entry that only an erased row used.
-        let values = arrow_cast::cast(values, &column.ty.to_arrow())?;
-        let pages = encode_column(&values, column.ty)?;
-        Ok(seal_chunk(&pages, &key.cipher, place)?)
-    };
-    seal().map_err(TableError::cannot_encode)
 }
