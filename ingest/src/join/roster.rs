@@ -46,6 +46,14 @@ impl Run {
             .collect()
     }
 
+    /// Checks a stored announcement, for `headrace verify`.
+    pub fn check_stored(path: &str, bytes: &[u8]) -> Result<(), String> {
+        match Self::parse(path).is_some_and(|run| run.path() == path) && bytes.is_empty() {
+            true => Ok(()),
+            false => Err("it is not the announcement of a run".into()),
+        }
+    }
+
     /// The name holds everything, so one listing reads the whole roster.
     fn path(&self) -> String {
         format!("{FOLDER}/v1_{}_{}_{}", self.spool, self.id.0, self.since.0)

@@ -101,6 +101,16 @@ fn invalid(fault: &str) -> Result<()> {
     Err(PipelineError::Invalid(format!("[join] {fault}")))
 }
 
+/// Checks the stored layout, for `headrace verify`.
+pub(crate) fn check_layout(_path: &str, json: &[u8]) -> Result<(), String> {
+    let layout: Layout = serde_json::from_slice(json).map_err(|error| error.to_string())?;
+    PipelineError::check_format("it", layout.format, LAYOUT_FORMAT).map_err(|e| e.to_string())?;
+    match layout.shards == 0 || layout.key.is_empty() {
+        true => Err("it has no shards or no key".into()),
+        false => Ok(()),
+    }
+}
+
 /// Refuses a join that cannot work. The first call for a table fixes its key and shards.
 pub(crate) async fn check(table: &Table, join: &JoinConfig) -> Result<()> {
     join.check(&table.schema())?;

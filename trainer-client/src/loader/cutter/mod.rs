@@ -79,10 +79,15 @@ impl<B: Clone> Cutter<B> {
         self.is_finished = true;
     }
 
+    /// The rows that are in no step yet.
+    pub fn rows_waiting(&self) -> usize {
+        self.queue.iter().map(|run| run.rows.len()).sum()
+    }
+
     /// The rows that will never be in a step. Ask once there are no more cuts.
     pub fn rows_left_over(&self) -> usize {
         match self.is_finished {
-            true => self.queue.iter().map(|run| run.rows.len()).sum(),
+            true => self.rows_waiting(),
             false => 0,
         }
     }
