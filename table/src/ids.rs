@@ -48,9 +48,10 @@ numbered! {
 pub struct Timestamp(pub i64);
 
 impl Timestamp {
-    /// The system clock. Code that tests drive should ask [`Table::now`](crate::Table::now).
+    /// The system clock, [guarded against steps](crate::clock). Code that tests drive should ask
+    /// [`Table::now`](crate::Table::now).
     pub fn now() -> Self {
-        Self(jiff::Timestamp::now().as_microsecond())
+        crate::clock::now()
     }
 
     pub fn saturating_add(self, span: Duration) -> Self {

@@ -28,6 +28,7 @@ impl Table {
         patience: Duration,
     ) -> Result<usize> {
         let mut swept_until = self.swept_until().await;
+        self.check_clock().await;
         let cutoff = self.now().saturating_sub(grace);
         self.catch_up().await?;
 

@@ -10,9 +10,10 @@ use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
 use parking_lot::{RwLock, RwLockReadGuard};
-use tokio::sync::{Mutex, MutexGuard, watch};
+use tokio::sync::{Mutex, MutexGuard, OnceCell, watch};
 use uuid::Uuid;
 
+use crate::clock::RisingClock;
 use crate::log::{Identity, PageCache, State, create_commit, load_state};
 use crate::{
     ClaimKey, Commit, CommitNumber, Environment, Head, Keys, RangeSet, Result, Schema, Source,
@@ -33,6 +34,8 @@ struct Shared {
     floor_checked: AtomicI64,
     writing: Mutex<()>,
     swept_until: Mutex<Timestamp>,
+    clock_checked: OnceCell<()>,
+    commit_clock: parking_lot::Mutex<RisingClock>,
 }
 
 impl Table {
@@ -110,6 +113,8 @@ impl Table {
             floor_checked: AtomicI64::default(),
             writing: Mutex::default(),
             swept_until: Mutex::default(),
+            clock_checked: OnceCell::new(),
+            commit_clock: parking_lot::Mutex::default(),
         }))
     }
 
@@ -129,6 +134,17 @@ impl Table {
     /// The clock that commit times come from.
     pub fn now(&self) -> Timestamp {
         self.env().host.now()
+    }
+
+    /// The time for a commit after one made at `previous`. It is ahead of [`Self::now`] if a wrong
+    /// clock has left `previous` in the future.
+    pub(crate) fn commit_time_after(&self, previous: Timestamp) -> Timestamp {
+        self.0.commit_clock.lock().after(previous, self.now())
+    }
+
+    /// The clock by which to tell how long ago a commit was made.
+    pub(crate) fn commit_clock(&self) -> Timestamp {
+        self.commit_time_after(self.head().time)
     }
 
     /// Refuses keys that are not this table's.
@@ -255,6 +271,10 @@ impl Table {
     /// When this handle last made sure that the log had not been trimmed past it.
     pub(crate) fn floor_checked(&self) -> &AtomicI64 {
         &self.0.floor_checked
+    }
+
+    pub(crate) fn clock_checked(&self) -> &OnceCell<()> {
+        &self.0.clock_checked
     }
 
     pub(crate) fn dedupe_window(&self) -> Duration {

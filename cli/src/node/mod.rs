@@ -5,6 +5,7 @@
 
 mod browsers;
 mod client;
+mod clock;
 mod config;
 mod gate;
 mod server;

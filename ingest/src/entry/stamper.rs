@@ -1,8 +1,8 @@
 //! Gives entries their headers: the next number in their lane, and a time that never goes back.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
+use headrace_table::clock::RisingClock;
 use headrace_table::{TableId, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,8 @@ pub(crate) struct Stamper {
     pub table: TableId,
     pub spool: SpoolId,
     time: Timestamp,
+    #[serde(skip)]
+    clock: RisingClock,
     lanes: BTreeMap<u16, Lane>,
 }
 
@@ -30,13 +32,14 @@ impl Stamper {
             table,
             spool,
             time: Timestamp::default(),
+            clock: RisingClock::default(),
             lanes: BTreeMap::new(),
         }
     }
 
     /// Starts a request, and returns the accept time that all its entries will share.
     pub fn tick(&mut self, now: Timestamp) -> Timestamp {
-        self.time = now.max(self.time.saturating_add(Duration::from_micros(1)));
+        self.time = self.clock.after(self.time, now);
         self.time
     }
 

@@ -105,11 +105,13 @@ impl Table {
         let _turn = self.writers_turn().await;
         let env = self.env();
         self.check_head_is_stored().await?;
+        self.check_clock().await;
         loop {
             self.refresh().await?;
             let commit = {
                 let state = self.state();
-                let draft = state.draft(Uuid::from_u128(env.host.unique_id()), self.now());
+                let time = self.commit_time_after(state.head.time);
+                let draft = state.draft(Uuid::from_u128(env.host.unique_id()), time);
                 match decide(&state, draft)? {
                     Some(commit) => commit,
                     None => return Ok(state.head),

@@ -1,5 +1,0 @@
-//! Clocks that a wrong system clock cannot push far.
-
-mod rising;
-
-pub use self::rising::RisingClock;

@@ -1,0 +1,86 @@
+//! The process's clock, which [`Timestamp::now`] reads.
+//!
+//! Accept times, watermarks and commit times never go back, so a system clock that is wrong for a
+//! moment would push them ahead for good. This clock is the system's only while other witnesses
+//! agree: the monotonic clock, the modification times that the table's store gives its objects,
+//! and the clock of whoever made the last commit.
+
+mod guard;
+mod rising;
+mod witness;
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use headrace_settings::Span;
+use parking_lot::Mutex;
+
+use self::guard::{Guard, Reading, Skew};
+pub use self::rising::RisingClock;
+use crate::Timestamp;
+use crate::stages::Fault;
+
+/// Two clocks that are read further apart than this were not read together.
+const TOGETHER: Duration = Duration::from_millis(10);
+
+static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
+static GUARD: LazyLock<Mutex<Guard>> = LazyLock::new(|| Mutex::new(Guard::new(read_clocks())));
+
+pub(crate) fn now() -> Timestamp {
+    GUARD.lock().now(read_clocks())
+}
+
+/// How far the system clock is ahead of its witnesses, or behind if negative. Zero if they agree.
+pub fn skew_seconds() -> f64 {
+    skew().map_or(0.0, |skew| skew.micros as f64 / 1e6)
+}
+
+/// How often the system clock has stepped away from this process's time.
+pub fn steps() -> u64 {
+    GUARD.lock().steps
+}
+
+/// A `clock_skew` fault, while the system clock and its witnesses disagree.
+pub fn fault() -> Option<Fault> {
+    let Skew { micros, since } = skew()?;
+    let size = rounded(Duration::from_micros(micros.unsigned_abs()));
+    let side = if micros > 0 { "ahead of" } else { "behind" };
+    Some(Fault {
+        kind: "clock_skew".into(),
+        message: format!("The host's clock is {size} {side} the table's time"),
+        remedy: "Check NTP on that host and on the table's store (`timedatectl`, `chronyc \
+                 tracking`). Headrace follows a clock that has been set once it has held for 30 s \
+                 and the store agrees."
+            .into(),
+        since,
+    })
+}
+
+/// A difference between clocks, as precisely as a person needs it.
+pub fn rounded(difference: Duration) -> Span {
+    let seconds = difference.as_secs_f64().round() as u64;
+    let unit = if seconds < 600 { 1 } else { 60 };
+    Span(Duration::from_secs((seconds + unit / 2) / unit * unit))
+}
+
+fn skew() -> Option<Skew> {
+    let mut guard = GUARD.lock();
+    guard.now(read_clocks());
+    guard.skew
+}
+
+fn monotonic() -> i64 {
+    STARTED.elapsed().as_micros() as i64
+}
+
+/// A thread that is paused between the two readings would otherwise see a step.
+fn read_clocks() -> Reading {
+    loop {
+        let before = monotonic();
+        let system = jiff::Timestamp::now().as_microsecond();
+        let monotonic = monotonic();
+        if monotonic - before < TOGETHER.as_micros() as i64 {
+            return Reading { monotonic, system };
+        }
+    }
+}
