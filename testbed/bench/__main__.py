@@ -7,6 +7,7 @@ from testbed.bench import (
     accelerator,
     caching,
     history,
+    hot_keys,
     importing,
     ingesting,
     joining,
@@ -22,7 +23,7 @@ from testbed.bench.workloads import WORKLOADS
 from testbed.process import unwind_on_sigterm
 
 SPEED_PARTS = ["in-process", "remote", "threads", "accelerator", "import", "ingest", "latency"]
-SCALE_PARTS = ["history", "master-load", "slow-store", "reordering", "caching"]
+SCALE_PARTS = ["history", "master-load", "slow-store", "reordering", "caching", "hot-keys"]
 DEFAULT_PARTS = SPEED_PARTS + SCALE_PARTS
 # Each of these sends ten million events, so they run only when named.
 MEMORY_PARTS = ["memory", "join"]
@@ -67,6 +68,7 @@ def main() -> None:
         "slow-store": slow_store.measure,
         "reordering": reordering.measure,
         "caching": caching.measure,
+        "hot-keys": hot_keys.measure,
         "memory": memory.measure,
         "join": joining.measure,
     }

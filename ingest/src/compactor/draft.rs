@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arrow_array::{RecordBatch, StringArray, TimestampMicrosecondArray};
 use headrace_table::{Progress, Schema, Table, Timestamp};
 
+use super::dedupe::Claim;
 use super::screen::Arrival;
+use crate::decode::{bytes_saved, sparse_batch};
 use crate::entry::Rows;
 use crate::error::Result;
 use crate::shape::ColumnsById;
@@ -22,7 +24,15 @@ pub(crate) struct Draft {
 
 impl Draft {
     pub fn add(&mut self, arrival: Arrival) {
-        for claim in arrival.claims {
+        self.add_claims(arrival.claims);
+        if let Some(rows) = arrival.rows {
+            self.add_rows(arrival.time, rows);
+        }
+    }
+
+    /// Claims and their rows must be added with no commit between them.
+    pub fn add_claims(&mut self, claims: Vec<Claim>) {
+        for claim in claims {
             let claims = match claim.permanent {
                 true => &mut self.progress.permanent_claims,
                 false => &mut self.progress.claims,
@@ -31,11 +41,12 @@ impl Draft {
             numbers.union_with(&claim.numbers);
             self.bytes += CLAIM_BYTES;
         }
-        if let Some(rows) = arrival.rows {
-            let system_columns = rows.len() * (rows.producer.len() + 12);
-            self.bytes += rows.byte_size() + system_columns;
-            self.rows.push((arrival.time, rows));
-        }
+    }
+
+    pub fn add_rows(&mut self, accepted: Timestamp, rows: Rows) {
+        let system_columns = rows.len() * (rows.producer.len() + 12);
+        self.bytes += rows.byte_size() + bytes_saved(&rows.batch) + system_columns;
+        self.rows.push((accepted, rows));
     }
 
     pub fn has_rows(&self) -> bool {
@@ -46,14 +57,16 @@ impl Draft {
     pub fn take_batches(&mut self, table: &Table, schema: &Schema) -> Result<Vec<RecordBatch>> {
         let stored = schema.to_arrow_stored();
         let batch = |(time, rows): (Timestamp, Rows)| {
-            let mut columns = ColumnsById::new(&rows, table)?.get_all(&schema.columns)?;
+            let by_id = ColumnsById::new(&rows, table)?;
+            let columns = schema.columns.iter().map(|column| by_id.get_sparse(column));
+            let mut columns = columns.collect::<Result<Vec<_>>>()?;
             let times = TimestampMicrosecondArray::from_value(time.0, rows.len());
             columns.push(Arc::new(times.with_timezone("UTC")));
             columns.push(Arc::new(match rows.producer.as_str() {
                 "" => StringArray::new_null(rows.len()),
                 name => StringArray::new_repeated(name, rows.len()),
             }));
-            Ok(RecordBatch::try_new(Arc::clone(&stored), columns)?)
+            Ok(sparse_batch(&stored, columns, rows.len())?)
         };
         self.rows.drain(..).map(batch).collect()
     }

@@ -9,6 +9,7 @@ use crate::JoinConfig;
 use crate::entry::{Kind, Rows};
 use crate::faults::Faults;
 use crate::files::Tally;
+use crate::join::HotKeyMetrics;
 use crate::reporting::Partitions;
 
 /// Its label's values come from the config, so they are few.
@@ -46,12 +47,17 @@ pub(crate) struct Metrics {
     pub waiting_events: Gauge,
     pub join_lag_seconds: Gauge,
     pub partition_count: Gauge,
+    pub accept_time_lead: Gauge,
+    pub commit_time_lead: Gauge,
+    pub hot_keys: HotKeyMetrics,
     /// In the config's order.
     pub labels: Vec<LabelMetrics>,
 
     // Only for the stage report.
     pub read_events: Counter,
     pub read_outcomes: Counter,
+    /// How long events with accept times in the future have waited past their window, in seconds.
+    pub join_overdue: Gauge,
     pub rejects: Tally,
     pub faults: Faults,
     pub partitions: Partitions,
@@ -61,6 +67,7 @@ impl Metrics {
     pub fn registered(registry: &mut Registry, join: Option<&JoinConfig>) -> Self {
         let metrics = Self {
             labels: join.map_or(Vec::new(), |join| LabelMetrics::registered(registry, join)),
+            hot_keys: join.map_or_else(Default::default, |_| HotKeyMetrics::registered(registry)),
             ..Self::default()
         };
         #[rustfmt::skip]
@@ -90,6 +97,8 @@ impl Metrics {
         #[rustfmt::skip]
         let gauges = [
             (&metrics.partition_count, "compactor_partitions", "Kafka partitions that this compactor reads"),
+            (&metrics.accept_time_lead, "compactor_accept_time_lead_seconds", "How far in the future a wrong clock has left accept times"),
+            (&metrics.commit_time_lead, "compactor_commit_time_lead_seconds", "How far in the future a wrong clock has left commit times"),
             (&metrics.waiting_events, "join_events_waiting", "Events whose window is open"),
             (&metrics.join_lag_seconds, "join_lag_seconds", "How far the slowest source holds the join behind the clock"),
         ];

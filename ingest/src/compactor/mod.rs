@@ -17,6 +17,7 @@ mod session;
 mod share;
 #[cfg(test)]
 mod simulation;
+mod skew;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,6 +34,7 @@ pub(crate) use self::pulse::Pulse;
 pub(crate) use self::screen::Arrival;
 use self::session::{Ending, Session};
 pub(crate) use self::share::Share;
+pub(crate) use self::skew::LARGEST_SOUND_LEAD;
 use crate::budget::Budget;
 use crate::error::{PipelineError, Result};
 use crate::log::Log;
@@ -59,6 +61,29 @@ pub(crate) struct Compactor {
 }
 
 impl Compactor {
+    /// Does [`Self::run`] on a thread of its own, until that ends or this future is dropped.
+    ///
+    /// The compactor blocks at times, which must not delay other work. And allocators keep freed
+    /// memory for the thread that took it, so a task that moved from thread to thread would leave
+    /// a copy of the join's cache and of a commit's rows with each.
+    pub async fn run_on_own_thread(self, stop: CancellationToken) -> Result<()> {
+        let (runtime, dropped) = (Handle::current(), CancellationToken::new());
+        let _cancels_on_drop = dropped.clone().drop_guard();
+        let thread = tokio::task::spawn_blocking(move || {
+            runtime.block_on(async {
+                tokio::select! {
+                    biased;
+                    () = dropped.cancelled() => Ok(()),
+                    outcome = self.run(&stop) => outcome,
+                }
+            })
+        });
+        (thread.await).unwrap_or_else(|error| match error.try_into_panic() {
+            Ok(panic) => std::panic::resume_unwind(panic),
+            Err(_cancelled) => Ok(()),
+        })
+    }
+
     /// Runs until the log ends or `stop` is cancelled, then commits what it has read.
     pub async fn run(&self, stop: &CancellationToken) -> Result<()> {
         tokio::select! {

@@ -7,7 +7,7 @@ use headrace_table::Keys;
 
 use super::value::Value;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct JoinKey(pub [u8; 16]);
 
 impl JoinKey {

@@ -5,48 +5,61 @@
 //! oldest record held, so a lost disk is no different from a restart.
 
 mod checkpoint;
+mod float_sum;
+mod hot_keys;
 mod key;
 mod matcher;
 mod roster;
 mod rules;
 mod state;
+mod summary;
 mod supply;
 mod value;
 mod watermarks;
+mod windows;
 mod written;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use headrace_table::{Keys, Progress, Source, Timestamp};
+use headrace_table::{Progress, Source, Timestamp};
 use tokio::time::Instant;
 
 use self::checkpoint::Checkpoint;
 pub(crate) use self::checkpoint::{checkpoints_made, forget_what_was_read};
+pub(crate) use self::hot_keys::HotKeyMetrics;
 pub(crate) use self::key::JoinKey;
 use self::matcher::Matcher;
 pub(crate) use self::roster::Run;
-use self::rules::Rule;
-pub(crate) use self::rules::check;
-use self::state::State;
-use self::supply::Supply;
+pub(crate) use self::rules::{check, check_layout};
 use self::watermarks::Watermarks;
-use self::written::Written;
 use crate::JoinConfig;
-use crate::compactor::{Arrival, Compactor, Draft, Share, blocking};
+use crate::compactor::{Arrival, Compactor, Draft, LARGEST_SOUND_LEAD, Share, blocking};
+use crate::entry::Kind;
 use crate::error::{PipelineError, Result};
 use crate::log::Offsets;
-use crate::purger::PURGE_INTERVAL;
 use crate::shape::Shapes;
 
 /// A window is tracked in about this many stretches, whatever it holds.
 const STRETCHES_PER_WINDOW: u32 = 1_000;
+/// A backlog can span any number of windows, so beyond this its stretches get longer.
+const MOST_STRETCHES: usize = 8_000;
 
 /// Records of one source from `offset` on, up to the next stretch, all due by `due`.
 struct Stretch {
     offset: u64,
+    /// When its first record is due.
+    first_due: Timestamp,
     due: Timestamp,
+}
+
+fn merge_pairs(stretches: &mut VecDeque<Stretch>) {
+    let pairs = stretches.make_contiguous().chunks(2).map(|pair| Stretch {
+        due: pair[pair.len() - 1].due,
+        ..pair[0]
+    });
+    *stretches = pairs.collect();
 }
 
 pub(crate) struct Join {
@@ -56,6 +69,9 @@ pub(crate) struct Join {
     matcher: Matcher,
     checkpoint: Checkpoint,
     held: BTreeMap<Arc<str>, VecDeque<Stretch>>,
+    /// The first events held whose accept time was in the future: when they are due, and when
+    /// they would have been with a sound clock.
+    postdated: Option<(Timestamp, Timestamp)>,
     /// The runs that were announced at the last look.
     roster: Vec<Run>,
     interval: Duration,
@@ -81,31 +97,21 @@ impl Join {
                  lost, [kafka] was changed, or two ingest nodes share a join without Kafka"
             )));
         }
-        // The state never outlives this process, so neither need its keys. A folder that a crash
-        // leaves behind can be read by nobody, and no rotation concerns it.
-        let keys = Arc::new(Keys::generate());
-        let (window, memory) = (config.window.0, compactor.budget.join);
-        let purge_interval = window.max(PURGE_INTERVAL);
+        let Compactor {
+            table,
+            budget,
+            metrics,
+            ..
+        } = compactor;
         let topics = topics.into_iter().flat_map(|topics| topics.names());
         Ok(Self {
             watermarks: Watermarks::new(shards, lanes, topics),
             config: config.clone(),
             shapes: Shapes::new(&compactor.table, Some(config))?,
-            matcher: Matcher {
-                table: compactor.table.clone(),
-                state: State::create(&config.state, Arc::clone(&keys), memory, purge_interval)?,
-                keys,
-                window,
-                supply: Supply::new(window, config.outcomes.len()),
-                written: Written::new(compactor.budget.written_keys),
-                rules: Rule::all(config)?,
-                metrics: compactor.metrics.clone(),
-                resumed_at: checkpoint.latest_emitted(),
-                serial: 0,
-                earliest_due: Timestamp(i64::MAX),
-            },
+            matcher: Matcher::new(table, config, *budget, metrics, checkpoint.latest_emitted())?,
             checkpoint,
             held: BTreeMap::new(),
+            postdated: None,
             roster: Vec::new(),
             interval: compactor.commit_interval,
             draft_bytes: compactor.budget.rows,
@@ -116,11 +122,27 @@ impl Join {
 
     /// Keeps an arrival, read at `offset` of `source`, until it is due.
     pub fn hold(&mut self, source: &Arc<str>, offset: u64, arrival: Arrival) -> Result<()> {
+        let now = self.matcher.table.now();
+        let is_postdated =
+            arrival.kind == Some(Kind::Events) && arrival.time.since(now) > LARGEST_SOUND_LEAD;
         let due = self.matcher.hold(&*self.shapes.current()?, arrival)?;
+        if is_postdated {
+            (self.postdated).get_or_insert((due, now.saturating_add(self.config.window.0)));
+        }
         let stretches = self.held.entry(Arc::clone(source)).or_default();
         if stretches.back().is_none_or(|last| due > last.due) {
-            let due = due.saturating_add(self.config.window.0 / STRETCHES_PER_WINDOW);
-            stretches.push_back(Stretch { offset, due });
+            let (first_due, due) = (
+                due,
+                due.saturating_add(self.config.window.0 / STRETCHES_PER_WINDOW),
+            );
+            stretches.push_back(Stretch {
+                offset,
+                first_due,
+                due,
+            });
+            if stretches.len() > MOST_STRETCHES {
+                merge_pairs(stretches);
+            }
         }
         // An entry in parts can begin ahead of others that were complete before it.
         let later = stretches
@@ -138,8 +160,8 @@ impl Join {
 
     /// No event held from `source` was accepted earlier.
     pub fn oldest_held(&self, source: &str) -> Option<Timestamp> {
-        let (due, window) = (self.held.get(source)?.front()?.due, self.config.window.0);
-        Some(due.saturating_sub(window.saturating_add(window / STRETCHES_PER_WINDOW)))
+        let first_due = self.held.get(source)?.front()?.first_due;
+        Some(first_due.saturating_sub(self.config.window.0))
     }
 
     /// Whether records that the last checkpoint held are still to be read again.
@@ -157,6 +179,7 @@ impl Join {
         let began = Instant::now();
         let listened = (began - self.last_release).min(2 * self.interval);
         (self.last_release, self.next_release) = (began, began + self.interval);
+        (self.matcher.hot_keys).publish(&self.matcher.metrics.hot_keys);
         if self.is_rebuilding(read) {
             return Ok(());
         }
@@ -175,6 +198,7 @@ impl Join {
                 .is_some()
             {}
         }
+        self.postdated.take_if(|(due, _)| *due <= through);
         let expired = through.saturating_sub(self.config.window.0.saturating_mul(2));
         self.watermarks.forget_closed(expired, &self.roster);
         self.checkpoint.emitted(through);
@@ -205,7 +229,9 @@ impl Join {
             );
         }
         let watermark = self.watermarks.watermark(now);
-        (metrics.join_lag_seconds).set(now.since(watermark).as_secs() as i64);
+        let overdue = (self.postdated).map_or(Duration::ZERO, |(_, due)| now.since(due));
+        metrics.join_overdue.set(overdue.as_secs() as i64);
+        (metrics.join_lag_seconds).set(now.since(watermark).max(overdue).as_secs() as i64);
         for (column, label) in metrics.labels.iter().enumerate() {
             let is_silent = supply.is_silent(column, watermark);
             if label.silent.set(is_silent.into()) == 0 && is_silent {
@@ -242,8 +268,10 @@ impl Drop for Join {
     fn drop(&mut self) {
         let metrics = &self.matcher.metrics;
         let silent = metrics.labels.iter().map(|label| &label.silent);
-        for gauge in silent.chain([&metrics.waiting_events, &metrics.join_lag_seconds]) {
+        let lags = [&metrics.join_lag_seconds, &metrics.join_overdue];
+        for gauge in silent.chain(lags).chain([&metrics.waiting_events]) {
             gauge.set(0);
         }
+        metrics.hot_keys.set(0, Vec::new());
     }
 }

@@ -3,10 +3,12 @@
 //! It is scratch space, with no write-ahead log, and starts empty every time. Values are sealed,
 //! and keys hold only times and keyed hashes.
 
+use std::ops::{ControlFlow, RangeInclusive};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Buf;
 use headrace_table::{Keys, Timestamp};
 use rocksdb::{
     BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, DBRawIterator, Options,
@@ -21,6 +23,8 @@ use crate::purger::{Occasion, Purger};
 const OUTCOMES: &str = "outcomes";
 const PURPOSE: &str = "join state";
 const FOLDER_PREFIX: &str = "scratch-";
+/// Changes are written in batches of this size. Nothing needs more of them to be atomic.
+const BATCH_BYTES: usize = 256 << 10;
 
 /// An item's place in the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +45,6 @@ impl Ticket {
     }
 
     fn decode(mut key: &[u8]) -> Self {
-        use bytes::Buf;
         Self {
             due: Timestamp(key.get_i64()),
             is_outcomes: key.get_u8() == 1,
@@ -64,6 +67,10 @@ impl OutcomeId {
         let serial = self.serial.to_be_bytes();
         [&self.key.0[..], &sortable(self.time), &serial].concat()
     }
+
+    fn time_of(encoded: &[u8]) -> Timestamp {
+        Timestamp((&encoded[size_of::<JoinKey>()..]).get_i64())
+    }
 }
 
 fn sortable(time: Timestamp) -> [u8; 8] {
@@ -74,6 +81,9 @@ pub(super) struct State {
     _purger: Purger,
     db: Arc<DB>,
     keys: Arc<Keys>,
+    /// How many values have been unsealed.
+    #[cfg(test)]
+    pub reads: prometheus_client::metrics::counter::Counter,
     /// Dropped after `db`.
     scratch: Scratch,
 }
@@ -129,6 +139,8 @@ impl State {
             _purger: purger,
             db,
             keys,
+            #[cfg(test)]
+            reads: Default::default(),
             scratch,
         })
     }
@@ -152,7 +164,7 @@ impl State {
         let items = self.db.iterator_opt(rocksdb::IteratorMode::Start, options);
         items.map(|item| {
             let (key, sealed) = item.map_err(|error| self.failure(error))?;
-            let item = self.keys.open(PURPOSE, &key, &sealed)?;
+            let item = self.open(&key, &sealed)?;
             Ok((Ticket::decode(&key), item))
         })
     }
@@ -162,16 +174,27 @@ impl State {
         options.set_prefix_same_as_start(true);
         Finder {
             cursor: self.db.raw_iterator_cf_opt(self.outcomes(), options),
+            marks: self.changes(),
             state: self,
         }
     }
 
-    pub fn fate(&self, outcome: OutcomeId) -> Result<Fate> {
-        let stored = self.db.get_pinned_cf(self.outcomes(), outcome.encode());
-        let stored = stored.map_err(|error| self.failure(error))?;
-        let mark = stored.and_then(|stored| stored.first().copied());
+    /// What has become of an outcome, and a way to its values, which are seldom needed.
+    pub fn outcome(&self, outcome: OutcomeId) -> Result<(Fate, impl FnOnce() -> Result<Vec<u8>>)> {
+        let id = outcome.encode();
+        let stored = self.db.get_cf(self.outcomes(), &id);
+        let stored = (stored.map_err(|error| self.failure(error))?).unwrap_or_default();
         let mut fates = [Fate::Matched, Fate::Late].into_iter();
-        Ok((fates.find(|&fate| mark == Some(fate as u8))).unwrap_or(Fate::Unmatched))
+        let fate = fates.find(|&fate| stored.first() == Some(&(fate as u8)));
+        let values = move || self.open(&id, stored.get(1..).unwrap_or_default());
+        Ok((fate.unwrap_or(Fate::Unmatched), values))
+    }
+
+    fn open(&self, key: &[u8], sealed: &[u8]) -> Result<Vec<u8>> {
+        #[cfg(test)]
+        self.reads.inc();
+        let opened = self.keys.open(PURPOSE, key, sealed);
+        opened.map_err(|error| failure(&self.scratch.0, error))
     }
 
     fn outcomes(&self) -> &ColumnFamily {
@@ -237,8 +260,19 @@ impl Changes<'_> {
         (self.batch).delete_cf(self.state.outcomes(), outcome.encode());
     }
 
-    pub fn apply(self) -> Result<()> {
-        let written = self.state.db.write_without_wal(self.batch);
+    /// Call it after each change of a long series, so that they do not pile up in memory.
+    pub fn apply_if_large(&mut self) -> Result<()> {
+        match self.batch.size_in_bytes() >= BATCH_BYTES {
+            true => self.apply(),
+            false => Ok(()),
+        }
+    }
+
+    pub fn apply(&mut self) -> Result<()> {
+        if self.batch.is_empty() {
+            return Ok(());
+        }
+        let written = (self.state.db).write_without_wal(std::mem::take(&mut self.batch));
         written.map_err(|error| self.state.failure(error))
     }
 }
@@ -246,16 +280,17 @@ impl Changes<'_> {
 pub(super) struct Finder<'a> {
     state: &'a State,
     cursor: DBRawIterator<'a>,
+    marks: Changes<'a>,
 }
 
 impl Finder<'_> {
-    /// Visits the values of the key's outcomes within `times`, oldest first, and marks them matched.
+    /// Visits the accept times and values of the key's outcomes within `times`, oldest first, and
+    /// marks them matched.
     pub fn visit(
         &mut self,
         key: JoinKey,
-        times: std::ops::RangeInclusive<Timestamp>,
-        changes: &mut Changes<'_>,
-        mut visit: impl FnMut(&[u8]),
+        times: RangeInclusive<Timestamp>,
+        mut visit: impl FnMut(Timestamp, &[u8]) -> ControlFlow<()>,
     ) -> Result<()> {
         let bound = |&time: &Timestamp, serial| OutcomeId { key, time, serial }.encode();
         let last = bound(times.end(), u64::MAX);
@@ -263,14 +298,21 @@ impl Finder<'_> {
         while let Some((id, [mark, sealed @ ..])) = self.cursor.item()
             && id <= last.as_slice()
         {
-            visit(&self.state.keys.open(PURPOSE, id, sealed)?);
             if *mark != Fate::Matched as u8 {
                 let marked = [&[Fate::Matched as u8], sealed].concat();
-                changes.batch.put_cf(self.state.outcomes(), id, marked);
+                self.marks.batch.put_cf(self.state.outcomes(), id, marked);
+                self.marks.apply_if_large()?;
+            }
+            if visit(OutcomeId::time_of(id), &self.state.open(id, sealed)?).is_break() {
+                break;
             }
             self.cursor.next();
         }
         (self.cursor.status()).map_err(|error| self.state.failure(error))
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        self.marks.apply()
     }
 }
 

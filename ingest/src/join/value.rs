@@ -100,9 +100,32 @@ impl Value {
             (_, Self::Null, later) => *self = later,
             (Combine::Sum, Self::Integer(sum), Self::Integer(more)) => *sum += more,
             (Combine::Sum, Self::Float(sum), Self::Float(more)) => *sum += more,
-            (Combine::Max, Self::Float(most), Self::Float(other)) => *most = most.max(other),
-            (Combine::Max, most, later) if later > *most => *most = later,
+            (Combine::Max, most, later) if later.exceeds(most) => *most = later,
             _ => {}
+        }
+    }
+
+    /// Every number exceeds NaN, so NaN is the maximum only where there is nothing else.
+    pub fn exceeds(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Float(this), Self::Float(other)) if other.is_nan() => !this.is_nan(),
+            _ => self > other,
+        }
+    }
+
+    /// Unlike `==`, it tells the two zeros apart, and finds NaN the same as itself.
+    pub fn is_identical(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Float(this), Self::Float(other)) => this.to_bits() == other.to_bits(),
+            _ => self == other,
+        }
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        match self {
+            Self::Text(text) => text.len(),
+            Self::List(items) => items.iter().map(|i| size_of_val(i) + i.heap_bytes()).sum(),
+            _ => 0,
         }
     }
 

@@ -14,6 +14,7 @@ use headrace_table::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::roster::Run;
+use crate::compactor::LARGEST_SOUND_LEAD;
 use crate::entry::{Header, RunId, SpoolId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -134,8 +135,13 @@ impl Watermarks {
     /// `roster_read` is when the runs were last listed: a run unknown then has only later rows.
     pub(super) fn watermark(&self, roster_read: Timestamp) -> Timestamp {
         let lanes = self.lanes.values().chain(self.topics.values());
-        let times = lanes.filter(|lane| lane.open).map(|lane| lane.time);
-        times.fold(roster_read, Timestamp::min)
+        match lanes.filter(|lane| lane.open).map(|lane| lane.time).min() {
+            // A wrong clock has left every lane in the future. Their rows meet each other there,
+            // and waiting for this clock to get there too would only stall them.
+            Some(time) if time.since(roster_read) > LARGEST_SOUND_LEAD => time,
+            Some(time) => time.min(roster_read),
+            None => roster_read,
+        }
     }
 
     /// Forgets closed lanes that said nothing after `time`, unless the roster would bring them back.
@@ -199,6 +205,18 @@ mod tests {
 
         watermarks.heard(&entry(&stalled, 30), false, false);
         assert_eq!(watermarks.watermark(NOW), Timestamp(30));
+    }
+
+    #[test]
+    fn lanes_in_the_future_are_followed_only_if_all_of_them_are_there() {
+        const HOUR: i64 = 3_600_000_000;
+        let (fast, sound) = (run(1, 1, 10), run(2, 2, 20));
+        let mut watermarks = expecting(&[&fast, &sound]);
+        watermarks.heard(&entry(&fast, HOUR), false, false);
+        watermarks.heard(&entry(&sound, 2_000), false, false);
+        assert_eq!(watermarks.watermark(NOW), NOW);
+        watermarks.heard(&entry(&sound, 2_001), true, false);
+        assert_eq!(watermarks.watermark(NOW), Timestamp(HOUR));
     }
 
     #[test]

@@ -20,6 +20,7 @@ use super::dedupe::Dedupe;
 use super::opener::Opener;
 use super::schedule::Schedule;
 use super::screen::Screen;
+use super::skew::Skew;
 use super::{Compactor, Draft, RETRY_PAUSE, Share, blocking};
 use crate::entry::Assembler;
 use crate::error::{PipelineError, Result};
@@ -61,6 +62,7 @@ pub(super) struct Session<'a> {
     join: Option<Join>,
     draft: Draft,
     schedule: Schedule,
+    skew: Skew,
     /// How many more reads are committed as soon as they are taken.
     hurried_reads: u8,
     warned_of_strays: bool,
@@ -94,6 +96,7 @@ impl<'a> Session<'a> {
             join: join.transpose()?,
             draft: Draft::default(),
             schedule: Schedule::new(compactor.commit_interval, Instant::now()),
+            skew: Skew::default(),
             hurried_reads: 0,
             warned_of_strays: false,
         })
@@ -191,6 +194,7 @@ impl<'a> Session<'a> {
         self.abandon_unfinished();
         let mut draft = std::mem::take(&mut self.draft);
         let safe = self.record_offsets(&mut draft.progress);
+        self.compactor.log.record(&mut draft.progress);
         if let Some(join) = &mut self.join {
             join.record(read, &safe, &mut draft.progress);
         }
@@ -213,6 +217,7 @@ impl<'a> Session<'a> {
         }
         let oldest_held = |source: &str| self.join.as_ref()?.oldest_held(source);
         metrics.partitions.committed(oldest_held);
+        self.skew.report(table, metrics);
         self.compactor.pulse.beat();
         self.schedule.committed(began, had_rows);
         Ok(())

@@ -137,6 +137,7 @@ impl Session<'_> {
                 let arrival = self.screen.entry(&header, body)?;
                 self.route(&delivery.source, offset, arrival)?;
             }
+            self.skew.heard(&header);
             if let Some(join) = &mut self.join {
                 join.watermarks.heard(&header, farewell, is_repeat);
             }

@@ -8,20 +8,29 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow_array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow_array::{ArrayRef, UInt32Array};
+use bytes::Bytes;
 use headrace_table::{Keys, Table, Timestamp};
 use prost::Message;
 
+use super::hot_keys::HotKeys;
 use super::key::JoinKey;
 use super::rules::Rule;
 use super::state::{Changes, Fate, OutcomeId, State, Ticket};
 use super::supply::Supply;
 use super::value::Value;
+use super::windows::Windows;
 use super::written::Written;
+use crate::JoinConfig;
+use crate::budget::Budget;
 use crate::compactor::{Arrival, Draft, Metrics};
+use crate::decode::sparse_batch;
 use crate::entry::{Kind, PackedRows, Rows};
 use crate::error::{PipelineError, Result};
+use crate::purger::PURGE_INTERVAL;
 use crate::shape::{ColumnsById, Shape};
+
+const SLICE_ROWS: usize = 16_384;
 
 /// An item in the queue.
 #[derive(prost::Message)]
@@ -40,21 +49,59 @@ struct Held {
 
 pub(super) struct Matcher {
     pub table: Table,
-    pub keys: Arc<Keys>,
-    pub state: State,
-    pub window: Duration,
-    pub rules: Vec<Rule>,
+    keys: Arc<Keys>,
+    state: Arc<State>,
+    window: Duration,
+    rules: Vec<Rule>,
+    windows: Windows,
     pub supply: Supply,
-    pub written: Written,
+    pub hot_keys: HotKeys,
+    written: Written,
     pub metrics: Metrics,
     /// Outcomes from before this time may have met events that an earlier session wrote.
-    pub resumed_at: Timestamp,
-    pub serial: u64,
+    resumed_at: Timestamp,
+    serial: u64,
     /// Nothing in the queue is due earlier. Scans start here, past the tombstones.
-    pub earliest_due: Timestamp,
+    earliest_due: Timestamp,
 }
 
 impl Matcher {
+    pub fn new(
+        table: &Table,
+        config: &JoinConfig,
+        budget: Budget,
+        metrics: &Metrics,
+        resumed_at: Timestamp,
+    ) -> Result<Self> {
+        // The state never outlives this process, so neither need its keys. A folder that a crash
+        // leaves behind can be read by nobody, and no rotation concerns it.
+        let keys = Arc::new(Keys::generate());
+        let (window, rules) = (config.window.0, Rule::all(config)?);
+        let (window_bytes, purge_interval) = (budget.join / 4, window.max(PURGE_INTERVAL));
+        let state_bytes = budget.join - window_bytes;
+        let state = State::create(
+            &config.state,
+            Arc::clone(&keys),
+            state_bytes,
+            purge_interval,
+        )?;
+        Ok(Self {
+            table: table.clone(),
+            state: Arc::new(state),
+            keys,
+            window,
+            windows: Windows::new(rules.iter().map(|r| r.combine).collect(), window_bytes),
+            rules,
+            supply: Supply::new(window, config.outcomes.len()),
+            hot_keys: HotKeys::new(),
+            written: Written::new(budget.written_keys),
+            metrics: metrics.clone(),
+            resumed_at,
+            serial: 0,
+            earliest_due: Timestamp(i64::MAX),
+        })
+    }
+
     /// Returns the time at which the arrival is due.
     pub fn hold(&mut self, shape: &Shape, arrival: Arrival) -> Result<Timestamp> {
         let is_outcomes = arrival.kind == Some(Kind::Outcomes);
@@ -73,40 +120,46 @@ impl Matcher {
             claims: serde_json::to_vec(&arrival.claims).expect("claims are plain data"),
             ..Held::default()
         };
-        let mut changes = self.state.changes();
         match arrival.rows {
             None => {}
             Some(rows) if is_outcomes => {
-                let counts = self.index_outcomes(shape, &rows, ticket, &mut held, &mut changes)?;
-                for (column, count) in counts.into_iter().enumerate() {
-                    self.supply.add_values(column, count);
+                for slice in slices(&rows) {
+                    self.index_outcomes(shape, &slice, ticket, &mut held)?;
                 }
             }
             Some(rows) => {
+                for slice in slices(&rows) {
+                    let keys = self.keys_of(shape, &ColumnsById::new(&slice, &self.table)?)?;
+                    keys.into_iter().for_each(|key| self.hot_keys.add(key));
+                }
                 held.events = Some(rows.pack()?);
                 self.supply.add_events(arrival.time, rows.len() as u64);
                 self.metrics.waiting_events.inc_by(rows.len() as i64);
             }
         }
+        let mut changes = self.state.changes();
         changes.enqueue(ticket, &held.encode_to_vec());
         changes.apply()?;
         Ok(ticket.due)
     }
 
-    /// Returns how many values each outcome column has.
+    fn keys_of(&self, shape: &Shape, columns: &ColumnsById<'_>) -> Result<Vec<Option<JoinKey>>> {
+        let key_columns = columns.get_all(&shape.key_columns)?;
+        Ok(JoinKey::of_rows(&self.keys, &key_columns))
+    }
+
     fn index_outcomes(
-        &self,
+        &mut self,
         shape: &Shape,
         rows: &Rows,
         ticket: Ticket,
         held: &mut Held,
-        changes: &mut Changes<'_>,
-    ) -> Result<Vec<u64>> {
+    ) -> Result<()> {
         let columns = ColumnsById::new(rows, &self.table)?;
         let outcomes = columns.get_all(&shape.outcome_columns)?;
-        let keys = JoinKey::of_rows(&self.keys, &columns.get_all(&shape.key_columns)?);
-        let (time, mut serial, mut values) = (Timestamp(held.time), ticket.serial, Vec::new());
-        for (row, key) in keys.into_iter().enumerate() {
+        let (mut changes, mut values) = (self.state.changes(), Vec::new());
+        for (row, key) in self.keys_of(shape, &columns)?.into_iter().enumerate() {
+            self.hot_keys.add(key);
             let Some(key) = key else {
                 self.metrics.unmatched_outcomes.inc();
                 continue;
@@ -115,12 +168,20 @@ impl Matcher {
             for column in &outcomes {
                 Value::at(column, row).write(&mut values);
             }
-            changes.add_outcome(OutcomeId { key, time, serial }, self.unmet(key), &values);
+            let outcome = OutcomeId {
+                key,
+                time: Timestamp(held.time),
+                serial: ticket.serial + (held.outcome_keys.len() / size_of::<JoinKey>()) as u64,
+            };
+            changes.add_outcome(outcome, self.unmet(key), &values);
+            changes.apply_if_large()?;
+            self.windows.stored(outcome);
             held.outcome_keys.extend(key.0);
-            serial += 1;
         }
-        let counts = outcomes.iter().map(|c| (c.len() - c.null_count()) as u64);
-        Ok(counts.collect())
+        for (index, column) in outcomes.iter().enumerate() {
+            (self.supply).add_values(index, (column.len() - column.null_count()) as u64);
+        }
+        changes.apply()
     }
 
     /// The fate of an outcome that meets no event.
@@ -144,61 +205,52 @@ impl Matcher {
         if self.earliest_due > watermark {
             return Ok(through);
         }
-        let (mut request, mut keys): (Vec<(Ticket, Held)>, _) = (Vec::new(), Vec::new());
-        for item in self.state.due(self.earliest_due, watermark) {
+        let state = Arc::clone(&self.state);
+        let mut request: Vec<(Ticket, Held)> = Vec::new();
+        for item in state.due(self.earliest_due, watermark) {
             let (ticket, held) = item?;
             let place = |ticket: &Ticket| (ticket.due, ticket.is_outcomes, ticket.request);
             if (request.first()).is_some_and(|(first, _)| place(first) != place(&ticket)) {
-                self.release_request(shape, std::mem::take(&mut request), draft, &mut keys)?;
-                keys.drain(..).for_each(|key| self.written.insert(key));
+                self.release_request(shape, std::mem::take(&mut request), draft)?;
                 if draft.bytes >= max_bytes {
                     through = Timestamp(ticket.due.0 - 1);
                     break;
                 }
             }
-            request.push((ticket, Held::decode(held.as_slice()).map_err(damaged)?));
+            request.push((ticket, Held::decode(Bytes::from(held)).map_err(damaged)?));
         }
-        self.release_request(shape, request, draft, &mut keys)?;
-        keys.into_iter().for_each(|key| self.written.insert(key));
+        self.release_request(shape, request, draft)?;
         self.earliest_due = Timestamp(through.0 + 1);
         Ok(through)
     }
 
-    /// Adds the keys of its events to `written`.
     fn release_request(
-        &self,
+        &mut self,
         shape: &Shape,
         shards: Vec<(Ticket, Held)>,
         draft: &mut Draft,
-        written: &mut Vec<JoinKey>,
     ) -> Result<()> {
         let Some(time) = shards.first().map(|(_, held)| Timestamp(held.time)) else {
             return Ok(());
         };
-        let mut changes = self.state.changes();
-        let (mut claims, mut events) = (Vec::new(), Vec::new());
+        let state = Arc::clone(&self.state);
+        let (mut changes, mut events) = (state.changes(), Vec::new());
         for (ticket, held) in shards {
             changes.dequeue(ticket);
-            claims.append(&mut serde_json::from_slice(&held.claims).map_err(damaged)?);
+            draft.add_claims(serde_json::from_slice(&held.claims).map_err(damaged)?);
             match &held.events {
                 Some(packed) => events.push(packed.unpack()?),
                 None => self.expire_outcomes(ticket, &held, &mut changes)?,
             }
         }
-        let rows =
-            reunite(events)?.map(|rows| self.label(shape, time, rows, &mut changes, written));
-        draft.add(Arrival {
-            time,
-            kind: None,
-            run: None,
-            rows: rows.transpose()?,
-            claims,
-        });
+        for slice in reunite(events)?.iter().flat_map(slices) {
+            draft.add_rows(time, self.label(shape, time, slice)?);
+        }
         changes.apply()
     }
 
     fn expire_outcomes(
-        &self,
+        &mut self,
         ticket: Ticket,
         held: &Held,
         changes: &mut Changes<'_>,
@@ -207,8 +259,10 @@ impl Matcher {
         for (serial, &key) in (ticket.serial..).zip(held.outcome_keys.as_chunks().0) {
             let key = JoinKey(key);
             let outcome = OutcomeId { key, time, serial };
+            let (fate, values) = self.state.outcome(outcome)?;
+            self.windows.removed(outcome, values)?;
             // Its event may have been written only after it was read.
-            let fate = match self.state.fate(outcome)? {
+            let fate = match fate {
                 Fate::Unmatched => self.unmet(key),
                 known => known,
             };
@@ -219,36 +273,28 @@ impl Matcher {
                 Fate::Unmatched => _ = self.metrics.unmatched_outcomes.inc(),
             }
             changes.remove_outcome(outcome);
+            changes.apply_if_large()?;
         }
         Ok(())
     }
 
     /// The events under today's schema, with their outcomes or the defaults.
-    fn label(
-        &self,
-        shape: &Shape,
-        time: Timestamp,
-        events: Rows,
-        changes: &mut Changes<'_>,
-        written: &mut Vec<JoinKey>,
-    ) -> Result<Rows> {
+    fn label(&mut self, shape: &Shape, time: Timestamp, events: Rows) -> Result<Rows> {
         let columns = ColumnsById::new(&events, &self.table)?;
-        let keys = JoinKey::of_rows(&self.keys, &columns.get_all(&shape.key_columns)?);
         let times = time.saturating_sub(self.window)..=time.saturating_add(self.window);
         let mut labels = vec![vec![Value::Null; events.len()]; self.rules.len()];
         let (mut finder, mut matched) = (self.state.finder(), 0);
-        for (row, key) in keys.into_iter().enumerate() {
+        for (row, key) in self.keys_of(shape, &columns)?.into_iter().enumerate() {
             let Some(key) = key else { continue };
-            written.push(key);
-            let mut found = false;
-            finder.visit(key, times.clone(), changes, |mut values| {
-                found = true;
-                for (label, rule) in labels.iter_mut().zip(&self.rules) {
-                    label[row].combine(Value::read(&mut values), rule.combine);
-                }
-            })?;
-            matched += u64::from(found);
+            let is_repeated = self.written.contains(key);
+            self.written.insert(key);
+            let found = (self.windows).combine(&mut finder, key, times.clone(), is_repeated)?;
+            for (label, value) in labels.iter_mut().zip(found.unwrap_or_default()) {
+                label[row].clone_from(value);
+            }
+            matched += u64::from(found.is_some());
         }
+        finder.finish()?;
         self.metrics.matched_events.inc_by(matched);
         (self.metrics.unmatched_events).inc_by(events.len() as u64 - matched);
         self.metrics.waiting_events.dec_by(events.len() as i64);
@@ -259,16 +305,26 @@ impl Matcher {
         let arrays = shape.schema.columns.iter().map(|column| {
             match shape.outcome_columns.iter().position(|c| c == column) {
                 Some(at) => Ok(self.rules[at].finish(&mut labels[at], column.ty)),
-                None => columns.get(column),
+                None => columns.get_sparse(column),
             }
         });
         let arrays = arrays.collect::<Result<Vec<ArrayRef>>>()?;
         Ok(Rows {
             schema_version: shape.schema.version,
-            batch: RecordBatch::try_new(Arc::clone(&shape.whole), arrays)?,
+            batch: sparse_batch(&shape.whole, arrays, events.len())?,
             ..events
         })
     }
+}
+
+/// The work on each row needs far more memory than the row, so a large request is taken in slices.
+fn slices(rows: &Rows) -> impl Iterator<Item = Rows> {
+    (0..rows.len()).step_by(SLICE_ROWS).map(|start| Rows {
+        batch: (rows.batch).slice(start, SLICE_ROWS.min(rows.len() - start)),
+        producer: rows.producer.clone(),
+        places: Vec::new(),
+        ..*rows
+    })
 }
 
 /// Puts the shards of a request back in the order in which its rows were sent.
@@ -297,3 +353,6 @@ fn damaged(error: impl std::fmt::Display) -> PipelineError {
         "the join's state is damaged: {error}; start the compactor again to rebuild it"
     ))
 }
+
+#[cfg(test)]
+mod tests;
