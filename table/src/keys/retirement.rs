@@ -45,6 +45,7 @@ impl Table {
     /// From now on, a file that is already begun cannot be committed. Its writer makes it again,
     /// with whatever key it has by then.
     pub async fn refuse_begun_files(&self) -> Result<()> {
+        self.check_clock().await;
         self.commit_cutoff(self.now()).await
     }
 

@@ -151,11 +151,12 @@ impl Upkeep {
     async fn run(&mut self, task: Task, pass: &mut Pass) -> Result<()> {
         let (table, config) = (&self.table, &self.config);
         table.refresh().await?;
+        table.check_clock().await;
         match task {
             Task::Expire => table.expire(config, pass).await?,
             Task::Merge => self.merge(pass).await?,
             Task::Delete => {
-                let through = table.now().saturating_sub(config.delete_after.0);
+                let through = table.commit_clock().saturating_sub(config.delete_after.0);
                 let all = config.delete_after.0.is_zero();
                 pass.files_deleted = table.delete_discards((!all).then_some(through)).await?;
                 if table.now().since(self.tidied) >= TIDYING_INTERVAL {

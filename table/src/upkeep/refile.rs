@@ -45,7 +45,7 @@ impl Table {
     /// Rewrites every file that needs another master key than the current one, deletes the old
     /// copies, and counts them. A file that a writer had begun before the call is refused.
     pub async fn rekey(&self, keys: &Keys) -> Result<usize> {
-        self.commit_cutoff(self.now()).await?;
+        self.refuse_begun_files().await?;
         let (order, current) = (&self.column_order().await?, &keys.current_id());
         let replaced = self.replace_each(keys, |file| async move {
             let differs = file.data().master_key != *current;
@@ -64,6 +64,7 @@ impl Table {
         decide: impl Fn(TableFile) -> Decision,
     ) -> Result<Replaced> {
         self.check_keys(keys)?;
+        self.check_clock().await;
         let end = self.catch_up().await?.next_block;
         let (mut next, mut replaced) = (BlockId(0), Replaced::default());
         while next < end

@@ -33,6 +33,7 @@ impl Table {
     /// only finds out what that is. A file that is whole is refused.
     pub async fn write_off(&self, keys: &Arc<Keys>, path: &str, dry_run: bool) -> Result<WriteOff> {
         self.check_keys(keys)?;
+        self.check_clock().await;
         let old = self.damaged_file(path).await?;
         let schema = self.schema_of(old.data())?;
         let reader = BlockReader::new(self.clone(), keys.clone());
