@@ -6,7 +6,6 @@ has stopped reading ahead, and then reads to the end.
 
 import json
 import os
-import re
 import sys
 import tempfile
 import time
@@ -19,18 +18,12 @@ from testbed.bench.launch import run_module
 from testbed.bench.report import markdown_table
 from testbed.bench.workloads import BATCH_SIZE, CRITEO
 from testbed.kafka import running_broker
+from testbed.oversized import peak_mib
 from testbed.project import Project
 
 FILES_SENT = (4, 40)
 # Many times what a worker needs to fill any buffer that it has.
 STALL_SECONDS = 10
-
-
-def peak_mib(pid: int) -> int:
-    peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
-    if peak is None:
-        raise RuntimeError(f"process {pid} has ended")
-    return int(peak[1]) // 1024
 
 
 def train(source: str, services: list[int]) -> list[list[int]]:
