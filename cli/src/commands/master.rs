@@ -26,6 +26,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     let config = Config::load(config)?;
     let table = config.open_table().await?;
     let mut node = Node::bind(&config, &args.listen).await?;
+    node.watch_clock(&table).await;
     start(&mut node, &config, table);
     node.run().await
 }
