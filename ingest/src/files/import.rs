@@ -9,7 +9,7 @@ use headrace_table::{Keys, MAX_BLOCK_ROWS, Progress, RangeSet, Schema, Table, Ta
 
 use super::destination::Numbered;
 use super::reader::BatchSize;
-use super::{FileError, Origin, Record, RejectStore, claim_key};
+use super::{FileError, Origin, Record, RejectStore, Tally, claim_key};
 
 /// How often to repeat a write after a failure of the store, or a conflict that changed nothing.
 const ATTEMPTS: u32 = 6;
@@ -19,6 +19,7 @@ pub(super) struct Importer {
     keys: Arc<Keys>,
     /// Fixed for the run: a table takes files of any of its schema's versions.
     schema: Arc<Schema>,
+    rejected: Tally,
 }
 
 impl Importer {
@@ -34,6 +35,7 @@ impl Importer {
             schema: table.schema(),
             table,
             keys,
+            rejected: Tally::default(),
         }
     }
 
@@ -43,13 +45,17 @@ impl Importer {
 
     pub(super) async fn arrived(&self, origin: &Origin) -> Result<RangeSet, FileError> {
         with_retries(|| self.table.refresh()).await?;
+        self.table.check_clock().await;
         Ok(self.table.claimed(claim_key(&self.keys, &origin.id)))
     }
 
     pub(super) async fn keep_rejects(&self, record: Record) -> Result<(), FileError> {
         RejectStore::new(self.table.clone(), self.keys.clone())
+            .counted_in(&self.rejected)
             .keep(record)
-            .await
+            .await?;
+        self.rejected.save(&self.table).await;
+        Ok(())
     }
 
     /// Adds those of `rows` that no one else has, and returns how many that was.
