@@ -5,6 +5,7 @@ import json
 import os
 import select
 import shutil
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,7 +38,7 @@ class Browser(Process):
     def __init__(self, folder: Path) -> None:
         program = next(filter(None, map(shutil.which, PROGRAMS)), None)
         if not program:
-            raise RuntimeError("Chromium is missing: run scripts/system-packages ops")
+            raise RuntimeError("Chromium is missing: run scripts/system-packages test")
         folder.mkdir(parents=True, exist_ok=True)
         for name in ("commands", "replies"):
             os.mkfifo(folder / name)
@@ -88,7 +89,31 @@ class Browser(Process):
         return json.loads(message)
 
 
-class Tab:
+class Page(ABC):
+    """What tests need of a tab, in any browser."""
+
+    @abstractmethod
+    def evaluate(self, script: str) -> Any:
+        """The value of an expression, or of the promise that it gives."""
+
+    @abstractmethod
+    def errors(self) -> list[str]:
+        """Uncaught exceptions, and whatever the page's security policy blocked."""
+
+    def text(self, selector: str = "body") -> str:
+        """What a person sees of the matching elements, one to a line."""
+        shown = f"[...document.querySelectorAll({json.dumps(selector)})]"
+        shown += ".filter(e => e.checkVisibility()).map(e => e.innerText ?? e.textContent)"
+        return "\n".join(self.evaluate(shown))
+
+    def wait_for_text(self, selector: str, wanted: str) -> None:
+        try:
+            wait_for(lambda: wanted in self.text(selector), f"{wanted!r} in {selector}")
+        except TimeoutError as error:
+            raise TimeoutError(f"{error}; the page says:\n{self.text()}\n{self.errors()}") from None
+
+
+class Tab(Page):
     """A page with storage of its own, which records its requests and its errors."""
 
     def __init__(self, browser: Browser, width: int = 1200, scale: float = 1) -> None:
@@ -128,17 +153,8 @@ class Tab:
             raise RuntimeError(f"{script} threw {thrown.get('description')}")
         return reply["result"].get("value")
 
-    def text(self, selector: str = "body") -> str:
-        """What a person sees of the matching elements, one to a line."""
-        shown = f"[...document.querySelectorAll({json.dumps(selector)})]"
-        shown += ".filter(e => e.checkVisibility()).map(e => e.innerText ?? e.textContent)"
-        return "\n".join(self.evaluate(shown))
-
-    def wait_for_text(self, selector: str, wanted: str) -> None:
-        try:
-            wait_for(lambda: wanted in self.text(selector), f"{wanted!r} in {selector}")
-        except TimeoutError as error:
-            raise TimeoutError(f"{error}; the page says:\n{self.text()}\n{self.errors()}") from None
+    def paste(self, text: str) -> None:
+        self.call("Input.insertText", text=text)
 
     def events(self, method: str) -> list[Any]:
         self._browser.call("Browser.getVersion")  # events are read on the way to a reply
@@ -152,7 +168,6 @@ class Tab:
         return [event["request"]["url"] for event in self.events("Network.requestWillBeSent")]
 
     def errors(self) -> list[str]:
-        """Uncaught exceptions, and whatever the page's security policy blocked."""
         thrown = [
             str(event["exceptionDetails"]) for event in self.events("Runtime.exceptionThrown")
         ]
