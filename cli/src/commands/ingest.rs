@@ -45,6 +45,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
         return salvage(&pipeline).await;
     }
     let mut node = Node::bind(&config, &args.listen).await?;
+    node.watch_clock(&pipeline.table).await;
     start(&mut node, &pipeline).await?;
     if config.kafka.is_none() {
         super::upkeep::start(&mut node, &config, pipeline.table.clone())?;

@@ -26,6 +26,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
         return ingest::salvage(&pipeline).await;
     }
     let mut node = Node::bind(&config, &args.listen).await?;
+    node.watch_clock(&table).await;
     ingest::start(&mut node, &pipeline).await?;
     if config.kafka.is_some() {
         compact::start(&mut node, &pipeline).await?;

@@ -5,7 +5,7 @@ use crate::keys::SEALED_SIDE;
 use crate::log::record;
 use crate::stages::{CompactorReport, Details, IngestReport, Report};
 use crate::upkeep::{ColumnsRead, HOLDS, READS};
-use crate::{Keys, Result, Table};
+use crate::{Keys, Result, Table, reject_counts};
 
 impl Verification {
     /// Takes the object at `place`, or those under it, out of the unchecked. A name that no side
@@ -55,6 +55,7 @@ impl Table {
         }
         self.verify_reports::<IngestReport>(report).await?;
         self.verify_reports::<CompactorReport>(report).await?;
+        (self.verify_side(report, "reject-counts", reject_counts::check)).await?;
         (self.verify_side(report, "retired-keys", check_retirement)).await?;
         for (folder, purpose) in SEALED_SIDE {
             match keys {
