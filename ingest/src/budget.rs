@@ -1,6 +1,8 @@
 //! How `[ingest].memory` is shared out. The shares add up to less than the whole even where one
 //! process runs both roles, because encoding and decoding need working room of their own.
 
+use crate::IngestConfig;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Budget {
     /// Request bodies that are being read or wait their turn.
@@ -19,6 +21,8 @@ pub(crate) struct Budget {
     pub join: usize,
     /// The keys of events that the join has written.
     pub written_keys: usize,
+    /// Merging small files, which upkeep does beside a compactor.
+    pub merging: usize,
 }
 
 impl Budget {
@@ -35,6 +39,14 @@ impl Budget {
             rows: share(16),
             join: share(8),
             written_keys: share(64),
+            merging: share(8),
         }
+    }
+}
+
+impl IngestConfig {
+    /// The share of `memory` for [`Upkeep::with_memory`](headrace_table::Upkeep::with_memory).
+    pub fn merging_memory(&self) -> u64 {
+        Budget::new(self.memory.0).merging as u64
     }
 }

@@ -44,6 +44,7 @@ impl Table {
             check_batch(batch, &schema)?;
         }
         let env = self.env();
+        self.check_clock().await;
         let begun = self.begin();
         let path = data_path(begun, env.host.unique_id(), None);
         let file = NewFile {

@@ -2,11 +2,12 @@
 
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use headrace_settings::Size;
-use headrace_table::{Hold, Pass, Table, Task, Upkeep};
+use headrace_table::{Hold, Keys, Pass, Table, Task, Upkeep};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -35,8 +36,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     let config = Config::load(config)?;
     let table = config.open_table().await?;
     let keys = config.load_keys(&table)?;
-    let upkeep = Upkeep::new(table.clone(), keys.clone(), config.upkeep.clone());
-    let mut upkeep = upkeep.context(config.path.display().to_string())?.eager();
+    let mut upkeep = configured(&config, &table, keys.clone())?.eager();
 
     let mut total = upkeep.finish().await;
     let mut reordered = 0;
@@ -51,6 +51,12 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     let failures = Vec::from_iter(failures);
     anyhow::ensure!(failures.is_empty(), failures.join("\n"));
     Ok(())
+}
+
+fn configured(config: &Config, table: &Table, keys: Arc<Keys>) -> Result<Upkeep> {
+    let upkeep = Upkeep::new(table.clone(), keys, config.upkeep.clone());
+    let upkeep = upkeep.context(config.path.display().to_string())?;
+    Ok(upkeep.with_memory(config.ingest.merging_memory()))
 }
 
 fn report(table: &Table, total: &Pass, reordered: usize, args: &Args) -> io::Result<()> {
@@ -87,12 +93,7 @@ fn describe(hold: &Hold) -> String {
 }
 
 pub fn start(node: &mut Node, config: &Config, table: Table) -> Result<()> {
-    let upkeep = Upkeep::new(
-        table.clone(),
-        config.load_keys(&table)?,
-        config.upkeep.clone(),
-    );
-    let upkeep = upkeep.context(config.path.display().to_string())?;
+    let upkeep = configured(config, &table, config.load_keys(&table)?)?;
     if !config.upkeep.enabled {
         return Ok(());
     }

@@ -1,6 +1,7 @@
 //! Walks the files that may still be merged, and merges them.
 
 use super::merge_plan::Group;
+use super::merge_stream::MergeMemory;
 use super::rewrite::Replacement;
 use super::{Pass, Task, Upkeep};
 use crate::{ColumnOrder, Reason, Result, TableError, TableFile};
@@ -9,14 +10,23 @@ use crate::{ColumnOrder, Reason, Result, TableError, TableFile};
 const MERGES_PER_PASS: u64 = 16;
 
 impl Upkeep {
+    /// Keeps a merge within about `bytes` of memory, whatever `file_size` is. The default is 64 MiB.
+    #[must_use]
+    pub fn with_memory(self, bytes: u64) -> Self {
+        Self {
+            memory: MergeMemory::new(bytes),
+            ..self
+        }
+    }
+
     pub(super) async fn merge(&mut self, pass: &mut Pass) -> Result<()> {
         let table = self.table.clone();
         // Followers of the head are still reading newer files.
-        let old_enough = table.now().saturating_sub(self.config.interval.0);
+        let old_enough = table.commit_clock().saturating_sub(self.config.interval.0);
         let end = table.head().next_block;
         self.settled = self.settled.max(table.state().settled);
 
-        let (mut next, mut group, mut order) = (self.settled, Group::new(&self.config), None);
+        let (mut next, mut group, mut order) = (self.settled, self.new_group(), None);
         while next < end
             && let Some(file) = table.file_from(next).await?
             && (self.is_eager || file.last().commit_time <= old_enough)
@@ -31,7 +41,7 @@ impl Upkeep {
                 || is_damaged(&file)
                 || group.files.first().is_some_and(is_damaged)
             {
-                let full = std::mem::replace(&mut group, Group::new(&self.config));
+                let full = std::mem::replace(&mut group, self.new_group());
                 if !self.merge_files(full.files, &mut order, pass).await? {
                     return Ok(());
                 }
@@ -66,6 +76,7 @@ impl Upkeep {
         };
         let replacement = Replacement {
             settled: self.settled,
+            memory: self.memory,
             ..Replacement::new(Reason::Merge, files, order)
         };
         match self.table.replace(&self.keys, replacement).await {
@@ -82,6 +93,10 @@ impl Upkeep {
             }
             Err(error) => Err(error),
         }
+    }
+
+    fn new_group(&self) -> Group {
+        Group::new(&self.config, self.memory.most_chunks())
     }
 
     fn is_damaged(&self, file: &TableFile) -> bool {

@@ -22,11 +22,13 @@ pub(super) struct Group {
     bytes: u64,
     blocks: usize,
     most_bytes: u64,
+    most_chunks: usize,
     longest_span: Duration,
 }
 
 impl Group {
-    pub fn new(config: &UpkeepConfig) -> Self {
+    /// `most_chunks` is how many there is memory for.
+    pub fn new(config: &UpkeepConfig, most_chunks: usize) -> Self {
         let retained_bytes = config.retain_size.map_or(u64::MAX, |size| size.0);
         let retained_span = config.retain_age.map_or(Duration::MAX, |age| age.0);
         Self {
@@ -34,6 +36,7 @@ impl Group {
             bytes: 0,
             blocks: 0,
             most_bytes: (config.file_size.0).min(retained_bytes / u64::from(FILES_PER_RETENTION)),
+            most_chunks: most_chunks.min(MOST_CHUNKS),
             longest_span: LONGEST_SPAN.min(retained_span / FILES_PER_RETENTION),
         }
     }
@@ -49,7 +52,7 @@ impl Group {
             && first.schema_version() == file.schema_version()
             && is_small(file)
             && self.bytes + file.bytes() <= self.most_bytes
-            && self.blocks + file.blocks.len() <= MOST_BLOCKS.min(MOST_CHUNKS / columns)
+            && self.blocks + file.blocks.len() <= MOST_BLOCKS.min(self.most_chunks / columns)
             && span <= self.longest_span
             && is_small(first)
     }

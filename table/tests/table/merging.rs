@@ -3,10 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow_array::{ArrayRef, Int64Array};
+use arrow_array::types::Int64Type;
+use arrow_array::{
+    Array, ArrayRef, Int32Array, Int64Array, ListArray, RecordBatch, RunArray, StringArray,
+};
 use headrace_settings::Size;
 use headrace_table::*;
 use object_store::ObjectStoreExt;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 use tokio::time::advance;
 
 use crate::fixture::{Fixture, impatient, numbers_in, schema, stored};
@@ -196,4 +201,79 @@ async fn columns_that_jobs_read_together_end_up_side_by_side() {
         1
     );
     assert_eq!(gaps().await, [3, 3, 2]);
+}
+
+/// Three files of two blocks of 1.5 MiB, so that each is read in steps and the result sent in parts.
+async fn large_files() -> (Fixture, Schema) {
+    let schema = schema(&[("n", "int64"), ("noise", "list<int64>")]);
+    let (fixture, mut dice) = (
+        Fixture::on_disk(schema.clone()).await,
+        StdRng::seed_from_u64(0),
+    );
+    let rows = 2 * MAX_BLOCK_ROWS as i64;
+    for file in 0..3 {
+        let numbers = Int64Array::from_iter_values(file * rows..(file + 1) * rows);
+        let noise = (0..rows).map(|_| Some(dice.random::<[i64; 3]>().map(Some)));
+        let noise = ListArray::from_iter_primitive::<Int64Type, _, _>(noise);
+        let batch = stored(&schema, vec![Arc::new(numbers), Arc::new(noise)]);
+        fixture.append(&schema, vec![batch]).await;
+    }
+    (fixture, schema)
+}
+
+#[tokio::test]
+async fn files_larger_than_the_memory_allows_are_merged_in_steps_and_checked_to_their_ends() {
+    let (fixture, schema) = large_files().await;
+    let before = fixture.read(&schema, &["n", "noise"]).await.unwrap();
+    let upkeep = || fixture.upkeep(&impatient()).with_memory(0).eager();
+    let on_disk = |file: &TableFile| fixture.config.store.join(file.path());
+    let last = on_disk(&fixture.files().await[2]);
+    let whole = std::fs::read(&last).unwrap();
+    // No page covers the first byte, so only the checksum can tell.
+    let altered = [b"?", &whole[1..]].concat();
+    for (damaged, cause) in [(&altered[..], "altered"), (&whole[..999], "cut short")] {
+        std::fs::write(&last, damaged).unwrap();
+        let pass = upkeep().pass().await;
+        let [(Task::Merge, error)] = &pass.failures[..] else {
+            panic!("{pass:?}")
+        };
+        assert!(error.to_string().contains(cause), "{error}");
+        assert_eq!(fixture.table.sweep(Duration::ZERO).await.unwrap(), 0);
+    }
+    std::fs::write(&last, whole).unwrap();
+
+    let pass = upkeep().finish().await;
+    assert_eq!((pass.files_merged, pass.files_written), (3, 1));
+    assert!(fixture.read(&schema, &["n", "noise"]).await.unwrap() == before);
+    assert_eq!(fixture.problems().await, [""; 0]);
+}
+
+#[tokio::test]
+async fn run_end_encoded_columns_are_written_as_their_plain_twins() {
+    let schema = schema(&[("text", "string"), ("ids", "list<int64>")]);
+    let fixture = Fixture::on_disk(schema.clone()).await;
+    let ends = Int32Array::from(vec![1, 65_530, 65_540, 70_000]);
+    let text = StringArray::from(vec![Some("a"), None, Some("bc"), None]);
+    let ids = [
+        Some(vec![Some(1); 60_000]),
+        None,
+        Some(vec![None]),
+        Some(vec![]),
+    ];
+    let ids = ListArray::from_iter_primitive::<Int64Type, _, _>(ids);
+    let encoded = [&text as &dyn Array, &ids]
+        .map(|values| Arc::new(RunArray::try_new(&ends, values).unwrap()) as ArrayRef);
+    let columns = schema.columns.iter().zip(&encoded);
+    let plain = columns.map(|(column, runs)| column.ty.plain(runs).unwrap());
+    let plain = stored(&schema, plain.collect());
+    assert_eq!(plain.column(1).null_count(), 65_529);
+    let arrays = encoded.iter().chain(&plain.columns()[2..]).cloned();
+    let names = plain.schema_ref().fields().iter().map(|field| field.name());
+    let sparse = RecordBatch::try_from_iter(names.zip(arrays)).unwrap();
+
+    let first = fixture.append(&schema, vec![plain]).await;
+    let second = fixture.append(&schema, vec![sparse]).await;
+    assert_eq!(first.blocks(), second.blocks());
+    let blocks = fixture.read(&schema, &["text", "ids"]).await.unwrap();
+    assert!(blocks.len() == 4 && blocks[..2] == blocks[2..]);
 }
