@@ -47,8 +47,8 @@ pub(super) struct Rows {
     pub(super) spelling: Spelling,
     /// The number of the row being parsed.
     pub(super) number: u64,
-    /// Whether long gaps in a column become runs. Plain unless it is set before the first row.
-    pub(super) layout: Layout,
+    /// A gap in a column this long becomes a run. By default none does.
+    pub(super) shortest_run: usize,
     kept: usize,
     numbers: Vec<Range<u64>>,
     rejected: Vec<Rejected>,
@@ -64,7 +64,7 @@ impl Rows {
             columns: columns.collect::<Result<_, _>>()?,
             spelling,
             number: 0,
-            layout: Layout::Plain,
+            shortest_run: Layout::Plain.shortest_run(),
             kept: 0,
             numbers: Vec::new(),
             rejected: Vec::new(),
@@ -79,7 +79,7 @@ impl Rows {
         let column = &mut self.columns[column];
         let rows = column.len();
         if rows < self.kept {
-            column.pad_to(self.kept, self.layout);
+            column.pad_to(self.kept, self.shortest_run);
         }
         rows <= self.kept
     }
@@ -168,7 +168,7 @@ impl Rows {
     pub(super) fn finish(&mut self, unknown_fields: BTreeMap<String, u64>) -> Decoded {
         let rows = std::mem::take(&mut self.kept);
         let columns = self.columns.iter_mut().map(|column| {
-            column.pad_to(rows, self.layout);
+            column.pad_to(rows, self.shortest_run);
             column.finish()
         });
         let columns = columns.collect();

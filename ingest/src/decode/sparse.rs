@@ -12,8 +12,10 @@ use arrow_array::{
 };
 use arrow_schema::{ArrowError, DataType, FieldRef, Schema, SchemaRef};
 
-/// Fewer nulls than this save too little to be worth a run.
-pub(super) const SHORTEST_RUN: usize = 16;
+/// Fewer nulls than this save too little memory for the time that a run costs.
+const SHORTEST_RUN: usize = 16;
+/// Fewer than this save none.
+pub(super) const SHORTEST_SAVING_RUN: usize = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Layout {
@@ -24,12 +26,18 @@ pub(crate) enum Layout {
 }
 
 impl Layout {
-    pub(crate) fn nulls(self, data_type: &DataType, rows: usize) -> ArrayRef {
+    /// The fewest nulls in a row that become a run.
+    pub(super) fn shortest_run(self) -> usize {
         match self {
-            Self::Sparse if rows >= SHORTEST_RUN => {
-                runs(vec![rows as i32], &new_null_array(data_type, 1))
-            }
-            _ => new_null_array(data_type, rows),
+            Self::Plain => usize::MAX,
+            Self::Sparse => SHORTEST_RUN,
+        }
+    }
+
+    pub(crate) fn nulls(self, data_type: &DataType, rows: usize) -> ArrayRef {
+        match rows >= self.shortest_run() {
+            true => runs(vec![rows as i32], &new_null_array(data_type, 1)),
+            false => new_null_array(data_type, rows),
         }
     }
 }

@@ -11,7 +11,7 @@ use super::json::{self, Framing};
 use super::meter::{Room, ask};
 use super::names::some_of;
 use super::rows::{Fault, Rows};
-use super::sparse::Layout;
+use super::sparse::{Layout, SHORTEST_SAVING_RUN};
 use super::value::Spelling;
 use super::window::Window;
 use super::{
@@ -21,6 +21,8 @@ use super::{
 
 /// Rows are measured each time that their weight has risen by this much.
 const MEASURE_EVERY_BYTES: usize = 256 << 10;
+/// Rows that have outgrown this, and any request of theirs, save memory at some cost in time.
+const THRIFTY_FROM_BYTES: usize = 8 << 20;
 
 /// Decodes a request of JSON Lines or a JSON array, plain or under gzip or zstd.
 ///
@@ -66,7 +68,7 @@ pub(crate) fn json_within(
     let mut framing = Framing::of(window.ahead()?);
     let mut parser = json::RowParser::new(schema);
     let mut rows = Rows::new(schema, Spelling::default().overridden_by(options))?;
-    rows.layout = layout;
+    rows.shortest_run = layout.shortest_run();
     let mut measured_at = 0;
     while framing.read_row(&mut window, &mut parser, &mut rows)? {
         if rows.weight() > MAX_DECODED_BYTES {
@@ -75,7 +77,11 @@ pub(crate) fn json_within(
             return Err(DecodeError::too_many_rejects(&rows.rejected()[0]));
         } else if rows.weight() - measured_at >= MEASURE_EVERY_BYTES {
             measured_at = rows.weight();
-            ask(room, rows.bytes())?;
+            let held = rows.bytes();
+            ask(room, held)?;
+            if layout == Layout::Sparse && held > THRIFTY_FROM_BYTES.max(length as usize) {
+                rows.shortest_run = SHORTEST_SAVING_RUN;
+            }
         }
     }
     Ok(rows.finish(parser.take_unknown_fields()))
@@ -116,7 +122,7 @@ impl Form {
         options: &Options,
     ) -> Result<Decoded, DecodeError> {
         let mut rows = Rows::new(schema, self.spelling.clone().overridden_by(options))?;
-        rows.layout = layout;
+        rows.shortest_run = layout.shortest_run();
         let mut parser = self.parser(schema, Framing::Lines)?;
         for (number, line, raw) in set_aside {
             rows.number = number;
@@ -126,6 +132,9 @@ impl Form {
                 Parser::Delimited(parser) => parser.parse(raw, &mut rows),
             };
             rows.end(outcome, line, raw);
+            if layout == Layout::Sparse && rows.weight() > THRIFTY_FROM_BYTES {
+                rows.shortest_run = SHORTEST_SAVING_RUN;
+            }
         }
         Ok(parser.finish(&mut rows))
     }

@@ -83,6 +83,22 @@ fn a_request_that_grows_is_charged_for_it_and_stops_where_it_is_refused() {
 }
 
 #[test]
+fn a_large_request_saves_on_short_gaps_too() {
+    let full = Vec::from_iter((0..100).map(|index| format!("\"c{index}\":1")));
+    let padded = format!("{{{}}}\n{}", full.join(","), "{}\n".repeat(14));
+    let (wide, request) = (shape(["int64"; 100]), json(padded.repeat(4_000)));
+    let prepared = charge(&request, &wide, usize::MAX).1.unwrap();
+    // As plain arrays the rows take 48 MB.
+    assert!(unpacked_bytes(&prepared) < 24 * MIB);
+    let rows = prepared.bodies[0].rows.as_ref().unwrap().unpack().unwrap();
+    let last = wide.schema.columns[99]
+        .ty
+        .plain(rows.batch.column(99))
+        .unwrap();
+    assert!((0..60_000).all(|row| last.is_valid(row) == (row % 15 == 0)));
+}
+
+#[test]
 fn bad_rows_are_charged() {
     let request = json("x\n".repeat(50_000));
     assert!(charge(&request, &shape(["int64"]), 8 * MIB).1.is_none());

@@ -3,7 +3,7 @@
 use arrow_array::ArrayRef;
 
 use super::Column;
-use crate::decode::sparse::{Layout, SHORTEST_RUN, runs};
+use crate::decode::sparse::runs;
 
 #[derive(Default)]
 pub(super) struct Gaps {
@@ -16,9 +16,9 @@ pub(super) struct Gaps {
 impl Column {
     /// Adds nulls until the column has `rows` rows.
     #[inline(never)]
-    pub(in crate::decode) fn pad_to(&mut self, rows: usize, layout: Layout) {
+    pub(in crate::decode) fn pad_to(&mut self, rows: usize, shortest_run: usize) {
         let gap = rows - self.len();
-        if layout == Layout::Plain || gap < SHORTEST_RUN {
+        if gap < shortest_run {
             return (0..gap).for_each(|_| self.push_null());
         }
         let stand_in = (self.stored_rows() as u32, gap as u32 - 1);
