@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from testbed.bench import (
     accelerator,
+    blowups,
     caching,
     history,
     hot_keys,
@@ -25,8 +26,8 @@ from testbed.process import unwind_on_sigterm
 SPEED_PARTS = ["in-process", "remote", "threads", "accelerator", "import", "ingest", "latency"]
 SCALE_PARTS = ["history", "master-load", "slow-store", "reordering", "caching", "hot-keys"]
 DEFAULT_PARTS = SPEED_PARTS + SCALE_PARTS
-# Each of these sends ten million events, so they run only when named.
-MEMORY_PARTS = ["memory", "join"]
+# Each of these takes minutes, so they run only when named.
+MEMORY_PARTS = ["memory", "join", "blowups"]
 PARTS = DEFAULT_PARTS + MEMORY_PARTS
 
 
@@ -70,6 +71,7 @@ def main() -> None:
         "caching": caching.measure,
         "hot-keys": hot_keys.measure,
         "memory": memory.measure,
+        "blowups": blowups.measure,
         "join": joining.measure,
     }
     for part in ["machine", *(arguments.parts or DEFAULT_PARTS)]:

@@ -157,8 +157,8 @@ mod tests {
         let mut random = StdRng::seed_from_u64(1);
         for _ in 0..20_000 {
             // Exponents that are close together, so that the mantissas overlap.
-            let a: u64 = random.random::<u64>() >> random.random_range(0..2) * 11;
-            let b = a ^ random.random::<u64>() & (1 << 63 | u64::MAX >> 6);
+            let a: u64 = random.random::<u64>() >> (random.random_range(0..2) * 11);
+            let b = a ^ (random.random::<u64>() & (1 << 63 | u64::MAX >> 6));
             let (a, b) = (f64::from_bits(a), f64::from_bits(b));
             let sum = exact(&[1e300, a, -1e300, b]);
             assert!(
