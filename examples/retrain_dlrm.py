@@ -71,8 +71,9 @@ def build_sharded(
 def read_holdout(
     source: str, job: dict[str, Any], last_position: int, device: torch.device
 ) -> list[TorchRecBatch]:
+    only_for_training = {"shuffle_seed", "downsample", "freshness_sla", "max_idle"}
     holdout = {
-        **{key: job[key] for key in job.keys() - {"shuffle_seed", "downsample", "freshness_sla"}},
+        **{key: job[key] for key in job.keys() - only_for_training},
         "name": f"{job.get('name', 'job')}-holdout",
         "split": {**job["split"], "part": "holdout"},
         "follow": False,

@@ -114,11 +114,12 @@ def test_a_node_that_will_not_return_can_be_removed(make_project):
     ingest.kill()
     wait_for(lambda: "SILENT" in status().stdout, "the node to be missed")
     warning = status("--check")
-    assert warning.returncode == 0
+    assert warning.returncode == 1
     assert "stopped reporting" in warning.stdout
     for id in {node["id"] for node in nodes}:
         assert status("--remove-node", id).stdout == f"removed the node {id}\n"
     wait_for(lambda: "SILENT" not in status().stdout, "the node to be forgotten")
+    assert status("--check").returncode == 0
 
 
 def test_watch_redraws_within_the_terminal_and_outlasts_the_server(make_project):

@@ -27,6 +27,42 @@ tests:
         exp_samples:
           - { labels: '{alertname="HeadraceSlaBreached", job_name="ctr", stage="trainer"}', value: 1 }
 
+  - name: each problem alerts once while it lasts, and a notice or a moment's problem does not
+    interval: 1m
+    input_series:
+      - *scraped
+      - *master
+      - { series: 'headrace_problem{job="headrace", kind="rows_rejected"}', values: 0 1x4 0x4 }
+      - { series: 'headrace_problem{job="headrace", kind="requests_refused"}', values: 0 1x4 0x4 }
+      - { series: 'headrace_problem{job="headrace", kind="spool_full"}', values: 0 1x4 0x4 }
+      - { series: 'headrace_problem{job="headrace", kind="rows_repeated"}', values: 0 1x4 0x4 }
+      - { series: 'headrace_problem{job="headrace", kind="topic_missing"}', values: 0 1x4 0x4 }
+      - { series: 'headrace_problem{job="headrace", kind="ingest_stopped"}', values: 0 1x4 0x4 }
+      - { series: 'headrace_problem{job="headrace", kind="label_missing", job_name="ctr"}', values: _ 1x4 stale }
+      - { series: 'headrace_problem{job="headrace", kind="ranks_missing", job_name="ctr"}', values: _ 1x4 stale }
+      - { series: 'headrace_problem{job="headrace", kind="stream_idle", job_name="ctr"}', values: _ 1x4 stale }
+      - { series: 'headrace_problem{job="headrace", kind="clock_skew"}', values: 0 0 0 1 0x5 }
+      - { series: 'headrace_notice{job="headrace", kind="batch_waiting", job_name="ctr"}', values: 1x9 }
+      # An idle stream breaches max_idle with no lag, so no stage is to blame.
+      - { series: 'headrace_job_sla_breached{job="headrace", job_name="ctr"}', values: 0 1x4 0x4 }
+      - { series: 'headrace_job_lag_seconds{job="headrace", job_name="ctr"}', values: 0x9 }
+      - { series: 'headrace_job_stage_lag_seconds{job="headrace", job_name="ctr", stage="spool"}', values: 0x9 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 1m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 3m
+        exp_samples:
+          - { labels: '{alertname="HeadraceProblem", kind="rows_rejected"}', value: 1 }
+          - { labels: '{alertname="HeadraceProblem", kind="requests_refused"}', value: 1 }
+          - { labels: '{alertname="HeadraceProblem", kind="spool_full"}', value: 1 }
+          - { labels: '{alertname="HeadraceProblem", kind="rows_repeated"}', value: 1 }
+          - { labels: '{alertname="HeadraceProblem", kind="topic_missing"}', value: 1 }
+          - { labels: '{alertname="HeadraceProblem", kind="ingest_stopped"}', value: 1 }
+          - { labels: '{alertname="HeadraceProblem", kind="label_missing", job_name="ctr"}', value: 1 }
+          - { labels: '{alertname="HeadraceProblem", kind="ranks_missing", job_name="ctr"}', value: 1 }
+          - { labels: '{alertname="HeadraceProblem", kind="stream_idle", job_name="ctr"}', value: 1 }
+      - { expr: *firing, eval_time: 7m, exp_samples: [] }
+
   - name: a trainer that stays away alerts, and one that restarts does not
     interval: 1m
     input_series:

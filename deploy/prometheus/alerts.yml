@@ -3,6 +3,13 @@
 groups:
   - name: headrace-freshness
     rules:
+      # Whatever fails `headrace status --check`, but for the kinds that have a rule of their own.
+      - alert: HeadraceProblem
+        expr: headrace_problem{kind!~"sla_breached|outcome_silent|rows_delayed|node_silent|stage_down|table_unreadable"} == 1
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.kind }}{{ with $labels.job_name }} in {{ . }}{{ end }}; `headrace status` gives the cause and the remedy"
       # The minute is measured in the expression: `for` would start again whenever the stage changed.
       - alert: HeadraceSlaBreached
         expr: |
@@ -10,6 +17,7 @@ groups:
             max by (job, job_name, stage) (avg_over_time(headrace_job_stage_lag_seconds[1m])))
           and on (job, job_name)
           (min_over_time(headrace_job_sla_breached[1m]) == 1 and headrace_job_sla_breached offset 1m == 1)
+          unless on (job, job_name) headrace_job_lag_seconds == 0
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.job_name }} is past its freshness SLA; the longest wait is at stage {{ $labels.stage }}"

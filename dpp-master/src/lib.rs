@@ -2,14 +2,16 @@
 //!
 //! The master holds no keys and sees no rows. All its state is soft: after a restart, trainers and
 //! workers bring back what it needs. Decisions are made by pure types that are given the time
-//! (`scheduler`, `freshness`, `scaling`, `pins`, `revisions`). `service` and `monitor` do the
-//! waiting and the I/O around them.
+//! (`scheduler`, `freshness`, `problems`, `scaling`, `pins`, `revisions`). `service` and `monitor`
+//! do the waiting and the I/O around them.
 
 mod error;
 mod freshness;
+mod history;
 mod lineage;
 mod monitor;
 mod pins;
+mod problems;
 mod recent;
 mod revisions;
 mod run_end;
@@ -17,14 +19,16 @@ mod scaling;
 mod scheduler;
 mod service;
 mod status;
+pub mod words;
 
 pub use error::MasterError;
+pub use history::{Episode, History, Series, check_history};
 pub use lineage::{Edge, Leg, Mark};
 pub use monitor::{Monitor, Removal};
 use run_end::RunEnd;
 pub use service::Master;
 pub use status::{
     BacklogUnit, Bottleneck, JobState, JobStatus, LabelStatus, LabelsStatus, LagByStage, NodeRole,
-    NodeState, NodeStatus, RejectStatus, Sla, Stage, StageState, StageStatus, Status, TableStatus,
-    WorkerStatus,
+    NodeState, NodeStatus, Problem, RejectStatus, Sla, Stage, StageState, StageStatus, Status,
+    TableStatus, WorkerStatus,
 };

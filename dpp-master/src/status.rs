@@ -5,9 +5,23 @@
 use headrace_table::{Position, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::Episode;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
     pub time: f64,
+    /// The worst thing that is true, in one line.
+    #[serde(default)]
+    pub headline: String,
+    /// Worst first.
+    #[serde(default)]
+    pub problems: Vec<Problem>,
+    /// Some that are over, the latest first.
+    #[serde(default)]
+    pub past_problems: Vec<Episode>,
+    /// When the newest event was accepted.
+    #[serde(default)]
+    pub last_event: Option<f64>,
     pub table: TableStatus,
     /// Always all six, in the order that rows pass them.
     pub stages: Vec<StageStatus>,
@@ -19,6 +33,23 @@ pub struct Status {
     pub rejects: Vec<RejectStatus>,
     /// None without a running join.
     pub labels: Option<LabelsStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Problem {
+    /// A fixed name, such as `rows_rejected`. Newer versions may add more.
+    pub kind: String,
+    /// Names the cause, as a headline would.
+    pub summary: String,
+    /// The same in full sentences.
+    pub message: String,
+    /// What mends it, with commands in backticks.
+    pub remedy: String,
+    pub since: f64,
+    /// None if it concerns the whole pipeline.
+    pub job: Option<String>,
+    /// Otherwise it is only a notice, or is too young to count.
+    pub fails_check: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -129,6 +160,14 @@ pub struct JobStatus {
     pub slowest_stage: Option<Stage>,
     pub sla: Option<Sla>,
     pub sla_seconds: Option<f64>,
+    #[serde(default)]
+    pub max_idle_seconds: Option<f64>,
+    /// Rows at the head that are too few for a step. The lag leaves them out.
+    #[serde(default)]
+    pub rows_awaiting_batch: u64,
+    /// How long ago the first of them was committed.
+    #[serde(default)]
+    pub batch_wait_seconds: f64,
     /// The ranks that are reporting.
     pub ranks: u32,
     pub world_size: u32,
@@ -243,6 +282,9 @@ pub struct LabelsStatus {
     /// The share of events that met an outcome.
     pub match_rate: Option<f64>,
     pub outcomes: Vec<LabelStatus>,
+    /// The share of recent events and outcomes that each of the most common keys has, highest first.
+    #[serde(default)]
+    pub hottest_keys: Vec<f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

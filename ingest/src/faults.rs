@@ -1,23 +1,32 @@
 //! The faults that a role has now. Its stage report takes them to the master's status.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
 use headrace_table::Timestamp;
-use headrace_table::stages::Fault;
+use headrace_table::stages::{Fault, RejectReason};
 use parking_lot::Mutex;
+
+use crate::reporting::{Refusals, Rejections, Repeats};
 
 /// A fault's kind, and what has it: a topic or a node, say, or "" if there is only one.
 type Key = (&'static str, String);
 
 /// Clones share the list. Whoever raises a fault also clears it.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Faults(Arc<Mutex<BTreeMap<Key, Fault>>>);
+#[derive(Clone, Default)]
+pub(crate) struct Faults {
+    raised: Arc<Mutex<BTreeMap<Key, Fault>>>,
+    // These are told what passes and what does not, and find their faults by themselves.
+    pub refusals: Refusals,
+    pub rejections: Rejections,
+    pub repeats: Repeats,
+}
 
 impl Faults {
     /// Raising a fault again updates its texts, and keeps the time at which it began.
     pub fn raise(&self, kind: &'static str, subject: &str, message: String, remedy: String) {
-        let (mut faults, key) = (self.0.lock(), (kind, subject.to_owned()));
+        let (mut faults, key) = (self.raised.lock(), (kind, subject.to_owned()));
         let since = faults.get(&key).map_or_else(Timestamp::now, |f| f.since);
         let fault = Fault {
             kind: kind.into(),
@@ -29,10 +38,26 @@ impl Faults {
     }
 
     pub fn clear(&self, kind: &'static str, subject: &str) {
-        self.0.lock().remove(&(kind, subject.to_owned()));
+        self.raised.lock().remove(&(kind, subject.to_owned()));
     }
 
     pub fn current(&self) -> Vec<Fault> {
-        self.0.lock().values().cloned().collect()
+        self.raised.lock().values().cloned().collect()
+    }
+
+    /// Those that were raised and those that were found. `reasons` are the role's for rejecting rows.
+    pub fn to_report(&self, reasons: &[RejectReason], now: Timestamp) -> Vec<Fault> {
+        let mut faults = self.current();
+        faults.extend(headrace_table::clock::fault());
+        faults.extend(self.refusals.fault(now));
+        faults.extend(self.rejections.fault(reasons, now));
+        faults.extend(self.repeats.fault(now));
+        faults
+    }
+}
+
+impl fmt::Debug for Faults {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.current()).finish()
     }
 }

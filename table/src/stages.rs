@@ -5,6 +5,7 @@
 //! will make, and the table shows which are still to come. So the age of those events is known
 //! whatever has died since.
 
+mod departure;
 mod fault;
 mod report;
 mod summary;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use self::departure::Departure;
 pub use self::fault::Fault;
 pub use self::report::{
     CompactorReport, IngestReport, JoinReport, KeyUse, LabelReport, PartitionReport, RejectReason,
@@ -48,6 +50,7 @@ pub struct Stages {
     table: Table,
     nodes: Vec<Report<IngestReport>>,
     compactors: Vec<Report<CompactorReport>>,
+    departure: Option<Departure>,
 }
 
 /// A role's part of a [`Report`].
@@ -69,6 +72,7 @@ impl Stages {
             table: table.clone(),
             nodes: Vec::new(),
             compactors: Vec::new(),
+            departure: None,
         }
     }
 
@@ -77,11 +81,13 @@ impl Stages {
         let paths = table.list_side(FOLDER).await?;
         let nodes = read_all(table, &paths).await?;
         let compactors = read_all(table, &paths).await?;
+        let departure = Departure::read(table, &paths).await?;
         table.refresh().await?;
         Ok(Self {
             table: table.clone(),
             nodes,
             compactors,
+            departure,
         })
     }
 
@@ -90,7 +96,14 @@ impl Stages {
     pub async fn forget(table: &Table, id: &str) -> Result<bool> {
         let named = [Role::Ingest, Role::Compactor].map(|role| path(role, id));
         let mut paths = table.list_side(FOLDER).await?;
-        paths.retain(|path| named.contains(path));
+        // A note that cannot be read must not keep a report from being removed.
+        let departure = Departure::read(table, &paths).await.ok().flatten();
+        let has_departed = departure.is_some_and(|departure| departure.id == id);
+        let nodes = path(Role::Ingest, "");
+        let is_only_node = (paths.iter().filter(|path| path.starts_with(&nodes))).eq([&named[0]]);
+        paths.retain(|path| {
+            named.contains(path) || (path == departure::PATH && (has_departed || is_only_node))
+        });
         for path in &paths {
             table.delete_side(path).await?;
         }
@@ -113,16 +126,11 @@ impl Stages {
 
 impl<D: Details> Report<D> {
     pub async fn publish(&self, table: &Table) -> Result<()> {
-        let stored = Versioned {
-            format: FORMAT,
-            report: self,
-        };
-        let json = serde_json::to_vec(&stored).expect("a report is plain data");
-        table.put_side(&path(D::ROLE, &self.id), json.into()).await
+        store(table, &path(D::ROLE, &self.id), self).await
     }
 
     pub async fn load(table: &Table, id: &str) -> Result<Option<Self>> {
-        read(table, &path(D::ROLE, id)).await
+        load(table, &path(D::ROLE, id)).await
     }
 
     pub async fn withdraw(&self, table: &Table) -> Result<()> {
@@ -137,12 +145,21 @@ fn path(role: Role, id: &str) -> String {
 async fn read_all<D: Details>(table: &Table, paths: &[String]) -> Result<Vec<Report<D>>> {
     let folder = path(D::ROLE, "");
     let paths = paths.iter().filter(|path| path.starts_with(&folder));
-    let reads = Vec::from_iter(paths.map(|path| read(table, path)));
+    let reads = Vec::from_iter(paths.map(|path| load::<Report<D>>(table, path)));
     let reports = futures::future::try_join_all(reads).await?;
     Ok(reports.into_iter().flatten().collect())
 }
 
-async fn read<D: Details>(table: &Table, path: &str) -> Result<Option<Report<D>>> {
+async fn store(table: &Table, path: &str, report: &impl Serialize) -> Result<()> {
+    let stored = Versioned {
+        format: FORMAT,
+        report,
+    };
+    let json = serde_json::to_vec(&stored).expect("a report is plain data");
+    table.put_side(path, json.into()).await
+}
+
+async fn load<T: DeserializeOwned>(table: &Table, path: &str) -> Result<Option<T>> {
     #[derive(Deserialize)]
     struct Unread {}
     let Some(bytes) = table.get_side(path).await? else {

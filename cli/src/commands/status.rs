@@ -1,7 +1,6 @@
 //! `headrace status`: what the status page shows, for terminals, cron jobs and probes.
 
 mod master;
-mod verdict;
 mod view;
 mod watch;
 mod words;
@@ -10,7 +9,7 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
-use headrace_master::Status;
+use headrace_master::{Problem, Status};
 
 use self::master::Master;
 use self::words::visible;
@@ -29,7 +28,7 @@ pub struct Args {
     /// Keep the view up to date until Ctrl-C
     #[arg(long, group = "action")]
     watch: bool,
-    /// Print only what is wrong. Exit with 1 if an SLA is breached, 2 if that is unknown, else 0
+    /// Print only what is wrong. Exit with 1 if anything is, 2 if that is unknown, else 0
     #[arg(long, group = "action")]
     check: bool,
     /// Forget a job whose trainer will not return
@@ -40,7 +39,7 @@ pub struct Args {
     remove_node: Option<String>,
 }
 
-const EXIT_BREACHED: i32 = 1;
+const EXIT_PROBLEM: i32 = 1;
 const EXIT_UNKNOWN: i32 = 2;
 
 pub async fn run(config: &Path, args: Args) -> Result<()> {
@@ -74,7 +73,8 @@ async fn check(config: &Path, args: &Args) -> Result<i32> {
     let report = if args.json {
         vec![answer.json]
     } else {
-        verdict::causes(&answer.status)
+        let line = |problem: &Problem| visible(&format!("{} {}", problem.message, problem.remedy));
+        failing(&answer.status).map(line).collect()
     };
     for line in report {
         // The exit code is the answer, whether or not anyone reads the report.
@@ -83,9 +83,13 @@ async fn check(config: &Path, args: &Args) -> Result<i32> {
     Ok(exit_code(&answer.status))
 }
 
+fn failing(status: &Status) -> impl Iterator<Item = &Problem> {
+    status.problems.iter().filter(|problem| problem.fails_check)
+}
+
 fn exit_code(status: &Status) -> i32 {
-    if verdict::breached(status).next().is_some() {
-        return EXIT_BREACHED;
+    if failing(status).any(|problem| problem.kind != "table_unreadable") {
+        return EXIT_PROBLEM;
     }
     status.table.error.as_ref().map_or(0, |_| EXIT_UNKNOWN)
 }

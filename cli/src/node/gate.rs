@@ -12,6 +12,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
 
+use super::Node;
 use super::browsers::is_from_another_site;
 use super::watched::Watched;
 use crate::access::{Need, Role, Tokens, need_of};
@@ -20,6 +21,14 @@ pub struct Gate {
     tokens: Option<Watched<Tokens>>,
     only_local_names: bool,
     refusals: Family<[(&'static str, &'static str); 1], Counter>,
+    refused_producers: Counter,
+}
+
+impl Node {
+    /// Counts the requests for ingest's routes that the gate refuses, which ingest never sees.
+    pub fn refused_producers(&self) -> Counter {
+        self.gate.refused_producers.clone()
+    }
 }
 
 enum Refusal {
@@ -37,6 +46,7 @@ impl Gate {
             only_local_names: is_loopback && tokens.is_none(),
             tokens,
             refusals: Family::default(),
+            refused_producers: Counter::default(),
         };
         for reason in Refusal::REASONS {
             drop(gate.refusals.get_or_create(&[("reason", reason)]));
@@ -81,6 +91,9 @@ pub async fn admit(State(gate): State<Arc<Gate>>, mut request: Request, next: Ne
         Err(refusal) => {
             let reason = refusal.reason();
             gate.refusals.get_or_create(&[("reason", reason)]).inc();
+            if need_of(request.method(), request.uri().path()) == Need::Role(Role::Produce) {
+                gate.refused_producers.inc();
+            }
             tracing::debug!(reason, "refused a request");
             refusal.answer(&request)
         }

@@ -7,6 +7,7 @@ use headrace_proto::v1::{ProgressRequest, RunMember};
 use headrace_table::{Position, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::comeback::Comeback;
 use super::gap::Gap;
 use super::rank::{Place, Rank, SILENCE};
 use super::time_use::TimeUse;
@@ -25,18 +26,23 @@ const MAX_DELAYS_PER_REPORT: usize = 256;
 
 pub struct Job {
     pub sla: Option<Duration>,
+    pub max_idle: Option<Duration>,
     pub since_accept: Delays,
     pub since_event: Delays,
     /// Kept while the table cannot be read.
     pub unread: Unread,
     /// By reader. Never empty once the job has been heard or restored.
-    ranks: BTreeMap<String, Rank>,
+    pub(super) ranks: BTreeMap<String, Rank>,
     has_caught_up: bool,
-    known_since: Timestamp,
+    pub(super) known_since: Timestamp,
     /// The slowest rank's position, and when it came there.
     moved: (Position, Timestamp),
     /// Since it became a backfill, through any relaunches.
     gap: Gap,
+    /// From a relaunch until it has caught up.
+    comeback: Option<Comeback>,
+    /// Whether its lag was a breach when it was last assessed.
+    was_breached: bool,
     history: VecDeque<(f64, f64, Option<Stage>)>,
 }
 
@@ -55,6 +61,8 @@ pub struct Unread {
 pub struct SavedJob {
     pub name: String,
     pub sla: Option<Duration>,
+    #[serde(default)]
+    pub max_idle: Option<Duration>,
     pub has_caught_up: bool,
     pub is_running: bool,
     pub slowest: Place,
@@ -65,6 +73,7 @@ impl Job {
     pub fn new(now: Timestamp) -> Self {
         Self {
             sla: None,
+            max_idle: None,
             since_accept: Delays::default(),
             since_event: Delays::default(),
             unread: Unread::default(),
@@ -73,6 +82,8 @@ impl Job {
             known_since: now,
             moved: (Position(0), now),
             gap: Gap::default(),
+            comeback: None,
+            was_breached: false,
             history: VecDeque::new(),
         }
     }
@@ -88,12 +99,18 @@ impl Job {
         let sla = sla.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         self.sla = sla.or(self.sla);
         if !self.ranks.contains_key(&member.reader_id) {
+            let had_caught_up =
+                self.has_caught_up || self.comeback.is_some_and(|c| c.had_caught_up);
+            if self.slowest().is_some() && (had_caught_up || self.was_breached) {
+                self.comeback = Some(Comeback::new(had_caught_up, self.was_breached));
+            }
             // A run that begins behind the last one is a backfill; one that goes on from it is not.
             let last = self.slowest().map(|rank| rank.place.position);
             self.has_caught_up &= last.is_some_and(|last| progress.position >= last.0);
         }
         let rank = self.ranks.entry(member.reader_id.clone()).or_default();
         rank.hear(member, progress, head, sla, now);
+        self.max_idle = rank.max_idle.or(self.max_idle);
         for delay in progress.delays.iter().take(MAX_DELAYS_PER_REPORT) {
             self.since_accept.observe(delay.since_accept_seconds);
             if let Some(seconds) = delay.since_event_seconds {
@@ -108,7 +125,7 @@ impl Job {
             _ => self.has_caught_up |= saved.has_caught_up,
         }
         if self.ranks.is_empty() {
-            self.sla = saved.sla;
+            (self.sla, self.max_idle) = (saved.sla, saved.max_idle);
         }
         let rank = Rank::remembered(saved.slowest, saved.last_seen);
         self.ranks.insert(String::new(), rank);
@@ -119,7 +136,10 @@ impl Job {
         Some(SavedJob {
             name: name.to_owned(),
             sla: self.sla,
-            has_caught_up: self.has_caught_up,
+            max_idle: self.max_idle,
+            // A restart of the master must not excuse what the relaunch did not.
+            has_caught_up: self.has_caught_up
+                || (self.comeback).is_some_and(|c| c.had_caught_up && !c.is_gaining(now)),
             is_running: self.state(now) == JobState::Running,
             slowest: self.slowest()?.place,
             last_seen: self.last_seen(),
@@ -144,6 +164,7 @@ impl Job {
         // A reader that merely shares the name must not lift the SLA.
         if self.live(now).next().is_some() {
             self.sla = self.live(now).filter_map(|rank| rank.sla).min();
+            self.max_idle = self.live(now).filter_map(|rank| rank.max_idle).min();
         }
         self.has_caught_up |= self.ranks.values().all(|rank| rank.has_reached_head);
         if self.position() != self.moved.0 {
@@ -156,7 +177,7 @@ impl Job {
         unfinished.min_by_key(|rank| rank.place.position)
     }
 
-    fn live(&self, now: Timestamp) -> impl Iterator<Item = &Rank> {
+    pub(super) fn live(&self, now: Timestamp) -> impl Iterator<Item = &Rank> {
         self.ranks.values().filter(move |rank| rank.is_live(now))
     }
 
@@ -228,20 +249,20 @@ impl Job {
     pub fn assess(&mut self, name: &str, upstream: Upstream, now: Timestamp) -> JobStatus {
         let (lag, state) = (self.lag(upstream, now), self.state(now));
         self.record(&lag, now);
-        match self.has_caught_up || state == JobState::Finished {
-            true => self.gap = Gap::default(),
-            false => self.gap.observe(self.unread.rows, lag.total(), now),
-        }
+        self.follow_gap(lag.total(), now);
         let time_use = self.time_use(now);
         let sizes = self.ranks.values().map(|rank| rank.place.world_size);
-        let rates = self.live(now).map(|rank| rank.rows.per_second());
         let sla = self.sla.map(|sla| self.judge(lag.total(), sla, now));
-        let is_overdue = sla == Some(Sla::Breached) && lag.slowest() == Some(Stage::Trainer);
+        self.was_breached = sla == Some(Sla::Breached);
+        let awaiting = self.live(now).filter_map(|rank| rank.awaiting_step);
+        let (awaiting_rows, awaiting_since) = awaiting.min_by_key(|a| a.1).unwrap_or((0, now));
+        let is_overdue = self.was_breached && lag.slowest() == Some(Stage::Trainer);
         let bottleneck = match time_use.bottleneck() {
             // Those waits are over: there is data, and the trainer is not taking it.
             Some(Bottleneck::NoNewData) if is_overdue => Some(Bottleneck::Trainer),
             bottleneck => bottleneck,
         };
+        let rates = self.live(now).map(|rank| rank.rows.per_second());
         JobStatus {
             name: name.to_owned(),
             state,
@@ -250,8 +271,11 @@ impl Job {
             lag_seconds: lag.total(),
             lag_by_stage: lag,
             slowest_stage: lag.slowest(),
-            sla,
+            sla: (self.idle_too_long(upstream, now)).map_or(sla, |_| Some(Sla::Breached)),
             sla_seconds: self.sla.map(|sla| sla.as_secs_f64()),
+            max_idle_seconds: self.max_idle.map(|idle| idle.as_secs_f64()),
+            rows_awaiting_batch: awaiting_rows,
+            batch_wait_seconds: now.since(awaiting_since).as_secs_f64(),
             ranks: self.live(now).count() as u32,
             world_size: sizes.max().unwrap_or_default(),
             rows_per_second: rates.fold(0.0, |sum, rate| sum + rate),
@@ -262,14 +286,31 @@ impl Job {
         }
     }
 
+    fn follow_gap(&mut self, lag: f64, now: Timestamp) {
+        if self.has_caught_up || self.state(now) == JobState::Finished {
+            (self.gap, self.comeback) = (Gap::default(), None);
+            return;
+        }
+        self.gap.observe(self.unread.rows, lag, now);
+        let mut ranks = self.ranks.values();
+        let is_underway = ranks.all(|r| r.has_finished || (r.has_yielded && r.is_live(now)));
+        if let Some(comeback) = &mut self.comeback {
+            comeback.observe(is_underway, lag, self.unread.rows, now);
+        }
+    }
+
     fn judge(&self, lag: f64, sla: Duration, now: Timestamp) -> Sla {
         // Ranks take a moment to find a master that has just started.
         let is_there =
             self.state(now) == JobState::Running || now.since(self.known_since) <= SILENCE;
         let is_moving = now.since(self.moved.1) <= STUCK_AFTER.max(sla);
+        let is_gaining = match self.comeback {
+            Some(comeback) => comeback.is_gaining(now),
+            None => !self.gap.is_widening,
+        };
         if lag <= sla.as_secs_f64() {
             Sla::Ok
-        } else if !self.has_caught_up && is_there && is_moving && !self.gap.is_widening {
+        } else if !self.has_caught_up && is_there && is_moving && is_gaining {
             Sla::CatchingUp
         } else {
             Sla::Breached

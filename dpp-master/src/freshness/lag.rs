@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use headrace_table::Timestamp;
+
 use crate::{LagByStage, Stage};
 
 /// The age of the oldest event that each stage keeps from the table.
@@ -15,6 +17,8 @@ pub struct Upstream {
     pub join: Duration,
     /// For how long the table has been unreadable. The others are as they were before that.
     pub unreadable: Duration,
+    /// When the newest event was accepted.
+    pub last_event: Option<Timestamp>,
 }
 
 impl LagByStage {

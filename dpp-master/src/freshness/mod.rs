@@ -1,11 +1,14 @@
 //! How old each job's data is, and why. Pure: it is given the time. `docs/freshness.md` defines lag.
 
 mod ages;
+mod comeback;
 mod delays;
+mod drought;
 mod gap;
 mod job;
 mod lag;
 mod rank;
+mod signs;
 #[cfg(test)]
 mod tests;
 mod time_use;
@@ -13,13 +16,14 @@ mod time_use;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use headrace_proto::v1::{ProgressRequest, RunMember};
+use headrace_proto::v1::{PlannedBlock, ProgressRequest, RunMember};
 use headrace_table::{Position, Timestamp};
 
 pub use self::ages::{Ages, BlockTimes};
 pub use self::delays::Delays;
 pub use self::job::{Job, SavedJob, Unread};
 pub use self::lag::Upstream;
+pub use self::signs::Signs;
 use crate::JobState;
 
 /// Names are metric labels, so both their number and their length are bounded.
@@ -46,6 +50,15 @@ impl Jobs {
         let job = self.by_name.entry(name.to_owned());
         job.or_insert_with(|| Job::new(now))
             .hear(member, progress, head, now);
+    }
+
+    /// Notes how many rows a reader gets from the blocks that it is given.
+    pub fn plan(&mut self, reader: &str, blocks: &[PlannedBlock], now: Timestamp) {
+        let mut jobs = self.by_name.values_mut();
+        if let Some(rank) = jobs.find_map(|job| job.ranks.get_mut(reader)) {
+            let counts = blocks.iter().filter_map(|block| block.counts.as_ref());
+            counts.for_each(|counts| rank.drought.observe(counts, now));
+        }
     }
 
     /// Brings back a job that an earlier master knew, unless its ranks have already done so.

@@ -6,6 +6,7 @@ use headrace_proto::v1::{ProgressRequest, RunMember};
 use headrace_table::{Position, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::drought::Drought;
 use super::time_use::TimeUse;
 use crate::RunEnd;
 use crate::recent::{Rate, plausible};
@@ -28,6 +29,9 @@ pub struct Rank {
     pub place: Place,
     pub resume_position: Position,
     pub sla: Option<Duration>,
+    pub max_idle: Option<Duration>,
+    /// The name that its run's ranks share.
+    pub run: String,
     pub seen: Timestamp,
     pub has_left: bool,
     pub has_finished: bool,
@@ -35,6 +39,10 @@ pub struct Rank {
     pub recent_time: TimeUse,
     pub buffer_fill: f64,
     pub rows: Rate,
+    pub has_yielded: bool,
+    /// Rows that are too few for a step, and when the first was committed.
+    pub awaiting_step: Option<(u64, Timestamp)>,
+    pub drought: Drought,
     total_time: Option<TimeUse>,
     /// Where the head was at some time. A busy table's head is always further on by now.
     chased: Option<(Position, Timestamp)>,
@@ -71,6 +79,12 @@ impl Rank {
         let is_at_end = self.place.end.position.is_some_and(|end| position >= end);
         self.has_finished = progress.finished || (progress.leaving && is_at_end);
         (self.sla, self.seen) = (sla, now);
+        let max_idle = progress.max_idle_seconds;
+        self.max_idle = max_idle.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        self.run.clone_from(&progress.run);
+        self.has_yielded = progress.rows > 0;
+        let since = progress.awaiting_since.map(Timestamp);
+        self.awaiting_step = since.map(|since| (progress.rows_awaiting_step, since));
         self.has_left |= progress.leaving;
         self.buffer_fill = plausible(progress.buffer_fill).min(1.0);
         self.rows.observe(progress.rows as f64, elapsed);

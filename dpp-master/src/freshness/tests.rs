@@ -123,6 +123,7 @@ fn a_stuck_stage_of_the_write_path_is_blamed_for_what_it_adds() {
         kafka: seconds(kafka),
         join: seconds(join),
         unreadable: seconds(unreadable),
+        last_event: None,
     };
     for (upstream, lag, stage) in [
         (stuck(60, 0, 0, 0), 60.0, Stage::Spool),
@@ -226,28 +227,101 @@ fn a_backfill_that_is_stuck_or_gone_is_breached() {
     assert_eq!(world.verdict().2, Sla::Breached);
 }
 
-#[test]
-fn a_relaunch_excuses_a_slow_trainer_only_until_it_is_seen_to_lose_ground() {
-    let (mut world, mut position) = (World::at(100), 100);
-    world.hear(progress(position));
-    let mut relaunch = |rows_a_minute| {
-        let reader = format!("at {}", world.now);
+impl World {
+    /// A new reader resumes at `position`, and reads so many rows in every ten seconds. Gives the
+    /// verdict of each second.
+    fn relaunch(&mut self, position: u64, rows_in_ten: u64, seconds: u64) -> Vec<Sla> {
+        let reader = format!("at {}", self.now);
         // A loader reports the job's start until it is given its cursor.
-        world.hear_rank(&reader, (0, 1), progress(0));
-        for _ in 0..3 {
-            world.flow(60);
-            position += rows_a_minute;
-            world.hear_rank(&reader, (0, 1), progress(position));
-            world.status();
+        self.hear_rank(&reader, (0, 1), progress(0));
+        let mut verdicts = vec![self.verdict().2];
+        for second in 1..=seconds {
+            self.flow(1);
+            let said = ProgressRequest {
+                rows: second,
+                ..progress(position + second * rows_in_ten / 10)
+            };
+            self.hear_rank(&reader, (0, 1), said);
+            verdicts.push(self.verdict().2);
         }
-        world.verdict().2
+        verdicts
+    }
+}
+
+#[test]
+fn a_breached_trainer_that_is_relaunched_stays_breached_until_its_lag_falls() {
+    let mut world = World::at(100);
+    world.hear(progress(100));
+    world.flow(100);
+    assert_eq!(world.verdict().2, Sla::Breached);
+    assert_eq!(world.relaunch(100, 5, 400), [Sla::Breached; 401]);
+    world.flow(10);
+    let faster = world.relaunch(300, 20, 60);
+    assert_eq!(faster[..6], [Sla::Breached; 6]);
+    assert_eq!(faster[6..], [Sla::CatchingUp; 55]);
+}
+
+#[test]
+fn a_relaunch_excuses_a_trainer_that_was_keeping_up_for_only_a_moment() {
+    let mut world = World::at(100);
+    world.hear(ProgressRequest {
+        leaving: true,
+        ..progress(100)
+    });
+    assert_eq!(world.verdict().2, Sla::Ok);
+    world.flow(1);
+    let verdicts = world.relaunch(90, 5, 60);
+    assert_eq!(verdicts[..22], [Sla::CatchingUp; 22]);
+    assert_eq!(verdicts[22..], [Sla::Breached; 39]);
+}
+
+#[test]
+fn a_backfill_that_loses_ground_is_breached_at_the_next_comparison() {
+    let mut world = World::at(1000);
+    let verdicts = world.relaunch(0, 5, 300);
+    assert_eq!(verdicts[299..], [Sla::CatchingUp, Sla::Breached]);
+}
+
+#[test]
+fn max_idle_makes_an_idle_stream_a_breach_until_the_next_event() {
+    let mut world = World::at(100);
+    world.upstream.last_event = Some(at(100));
+    for (pause, sla) in [(60, Sla::Ok), (1, Sla::Breached)] {
+        world.now += pause;
+        world.hear(ProgressRequest {
+            max_idle_seconds: Some(60.0),
+            ..progress(100)
+        });
+        assert_eq!(world.verdict(), (0.0, None, sla));
+    }
+    world.upstream.last_event = Some(at(world.now));
+    assert_eq!(world.verdict().2, Sla::Ok);
+}
+
+#[test]
+fn a_rank_is_missing_unless_it_reports_or_has_finished_the_same_run() {
+    let short = |world: &World| {
+        let job = &world.jobs.by_name["ctr"];
+        job.signs(world.upstream, at(world.now)).short_of_ranks
     };
-    assert_eq!(relaunch(10), Sla::CatchingUp);
-    assert_eq!(relaunch(10), Sla::Breached);
-    assert_eq!(relaunch(10), Sla::Breached);
-    relaunch(90);
-    relaunch(90);
-    assert_eq!(relaunch(90), Sla::CatchingUp);
+    let said = |run: &str, finished| ProgressRequest {
+        run: run.into(),
+        finished,
+        leaving: finished,
+        ..progress(100)
+    };
+    let mut world = World::at(100);
+    world.hear_rank("a", (0, 2), said("first", false));
+    world.hear_rank("notebook", (0, 1), said("", false));
+    assert_eq!(short(&world), Some((1, 2)));
+    world.flow(10);
+    world.hear_rank("b", (1, 2), said("first", true));
+    world.hear_rank("a", (0, 2), said("first", false));
+    assert_eq!(short(&world), None);
+    world.flow(10);
+    assert_eq!(short(&world), None, "the job has gone");
+    world.hear_rank("c", (0, 2), said("second", false));
+    assert_eq!(short(&world), Some((1, 2)));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::time::Duration;
 
-use headrace_table::{BlockId, Head, Position, Table, TableError};
+use headrace_table::{Block, BlockId, Head, Position, Table, TableError, Timestamp};
 use parking_lot::Mutex;
 
 use crate::RunEnd;
@@ -22,6 +22,8 @@ pub struct Backlogs {
     ages: Mutex<(Ages, Option<BlockId>)>,
     /// Last time's answers, so that jobs that stand still do not load old index pages again.
     known: Mutex<HashMap<Reading, Ahead>>,
+    join_window: Duration,
+    last_event: Mutex<Option<Timestamp>>,
 }
 
 #[derive(Clone, Copy)]
@@ -36,7 +38,21 @@ impl Backlogs {
         Self {
             ages: Mutex::new((Ages::new(join_window), None)),
             known: Mutex::default(),
+            join_window,
+            last_event: Mutex::default(),
         }
+    }
+
+    /// When the table's newest event came in.
+    pub fn last_event(&self) -> Option<Timestamp> {
+        *self.last_event.lock()
+    }
+
+    /// An old topic's records are new when they are read, and a fast clock must not hide a pause.
+    fn note_arrival(&self, block: &Block, now: Timestamp) {
+        let read = block.commit_time.saturating_sub(self.join_window);
+        let mut last = self.last_event.lock();
+        *last = (*last).max(Some(block.accept_times.1.max(read).min(now)));
     }
 
     pub async fn update(&self, master: &Shared) -> Result<(), TableError> {
@@ -90,6 +106,7 @@ impl Backlogs {
             for block in &blocks {
                 if Some(block.id) >= *next {
                     ages.push(block.into(), hindmost);
+                    self.note_arrival(block, table.now());
                     *next = Some(BlockId(block.id.0 + 1));
                 }
             }

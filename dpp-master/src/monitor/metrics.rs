@@ -1,5 +1,6 @@
 //! The latest status as Prometheus metrics. A job's series go when the job does.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use prometheus_client::metrics::counter::ConstCounter;
 
 use super::Watch;
 use crate::freshness::{Delays, Job};
+use crate::problems::PIPELINE_KINDS;
 use crate::recent::ratio;
 use crate::{
     BacklogUnit, Bottleneck, JobState, JobStatus, NodeRole, NodeState, Sla, Stage, StageState,
@@ -23,13 +25,15 @@ type Sample<'a> = (Vec<(&'static str, &'a str)>, f64);
 type Metric<T, V = f64> = (&'static str, &'static str, fn(&T) -> V);
 
 #[rustfmt::skip]
-const OF_JOBS: [Metric<JobStatus, Option<f64>>; 9] = [
+const OF_JOBS: [Metric<JobStatus, Option<f64>>; 11] = [
     ("job_lag_seconds", "Age of the oldest event that the slowest rank has yet to pass", |job| Some(job.lag_seconds)),
     ("job_sla_seconds", "The job's freshness_sla", |job| job.sla_seconds),
     ("job_sla_breached", "Whether the lag breaches the SLA", |job| Some(f64::from(job.sla? == Sla::Breached))),
     ("job_catching_up", "Whether a backfill has yet to come within its SLA", |job| Some(f64::from(job.sla? == Sla::CatchingUp))),
     ("job_gone", "Whether the trainer went before the end of its run", |job| Some(f64::from(job.state == JobState::Gone))),
     ("job_ranks", "Ranks that are reporting", |job| Some(job.ranks.into())),
+    ("job_world_size", "Ranks that should be reporting", |job| Some(job.world_size.into())),
+    ("job_batch_wait_seconds", "Age of the oldest row that waits for a full batch", |job| Some(job.batch_wait_seconds)),
     ("job_rows_behind", "Committed rows that the slowest rank has yet to pass", |job| Some(job.rows_behind as f64)),
     ("job_rows_per_second", "Rows that the ranks yield", |job| Some(job.rows_per_second)),
     ("job_stall_share", "Share of recent time that the ranks waited for a step", |job| Some(job.stall_share)),
@@ -65,6 +69,7 @@ impl Collector for Metrics {
             for (name, help, value) in OF_ALL {
                 gauge(&mut out, name, help, [(vec![], value(status))])?;
             }
+            encode_problems(&mut out, status)?;
             encode_jobs(&mut out, &status.jobs)?;
             encode_stages(&mut out, &status.stages)?;
             encode_sources(&mut out, status)?;
@@ -100,6 +105,21 @@ impl Metrics {
 
 fn by_cause(job: &str, cause: Bottleneck) -> Vec<(&'static str, &str)> {
     vec![("job_name", job), ("cause", cause.name())]
+}
+
+fn encode_problems(out: &mut DescriptorEncoder, status: &Status) -> fmt::Result {
+    let mut problems = BTreeMap::from(PIPELINE_KINDS.map(|kind| (vec![("kind", kind)], 0.0)));
+    let mut notices = BTreeMap::new();
+    for problem in &status.problems {
+        let mut labels = vec![("kind", &*problem.kind)];
+        labels.extend(problem.job.as_deref().map(|name| ("job_name", name)));
+        match problem.fails_check {
+            true => problems.insert(labels, 1.0),
+            false => notices.insert(labels, 1.0),
+        };
+    }
+    gauge(out, "problem", "Whether this fails the check", problems)?;
+    gauge(out, "notice", "1 for a problem that does not", notices)
 }
 
 fn encode_jobs(out: &mut DescriptorEncoder, jobs: &[JobStatus]) -> fmt::Result {
@@ -157,7 +177,13 @@ fn encode_sources(out: &mut DescriptorEncoder, status: &Status) -> fmt::Result {
     let labels = status.labels.iter().flat_map(|labels| &labels.outcomes);
     let labels = labels.map(|label| (vec![("outcome", &*label.name)], f64::from(label.silent)));
     let help = "Whether events keep coming while this outcome has stopped";
-    gauge(out, "label_silent", help, labels)
+    gauge(out, "label_silent", help, labels)?;
+    let idle = (status.last_event).map(|last| (vec![], (status.time - last).max(0.0)));
+    gauge(out, "idle_seconds", "Time since the newest event", idle)?;
+    let hottest = status.labels.iter().map(|labels| &labels.hottest_keys);
+    let hottest = hottest.map(|shares| (vec![], shares.first().copied().unwrap_or_default()));
+    let help = "Share of the join's recent rows that have its most common key";
+    gauge(out, "hot_key_share", help, hottest)
 }
 
 fn gauge<'a>(

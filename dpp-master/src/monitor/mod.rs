@@ -4,6 +4,7 @@
 
 mod backlogs;
 mod metrics;
+mod probe;
 mod register;
 mod stages;
 
@@ -11,15 +12,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use headrace_table::stages::Stages;
-use headrace_table::{Table, TableError, Timestamp};
+use headrace_table::{Table, TableError, Timestamp, clock};
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
 use self::backlogs::Backlogs;
+use self::probe::Probe;
 use self::register::Register;
 use self::stages::ReadPath;
 use crate::freshness::{Jobs, Upstream};
+use crate::history::{History, Recorder};
+use crate::problems::{Evidence, Onsets};
 use crate::recent::{Rate, ratio};
 use crate::scaling::{Scaler, Signals};
 use crate::service::Shared;
@@ -48,8 +52,11 @@ struct Watch {
     master: Arc<Shared>,
     backlogs: Backlogs,
     register: Register,
+    history: Recorder,
     reports: Mutex<Reports>,
     trends: Mutex<Trends>,
+    probe: Probe,
+    onsets: Mutex<Onsets>,
     /// For the metrics, which cannot wait for the store.
     latest: Mutex<Option<Status>>,
 }
@@ -78,6 +85,7 @@ impl Monitor {
             master: master.0.clone(),
             backlogs: Backlogs::new(join_window),
             register: Register::default(),
+            history: Recorder::new(table),
             reports: Mutex::new(Reports {
                 stages: Stages::none(table),
                 read: None,
@@ -90,14 +98,20 @@ impl Monitor {
                 computed: Rate::default(),
                 scaler: Scaler::new(now),
             }),
+            probe: Probe::default(),
+            onsets: Mutex::default(),
             latest: Mutex::default(),
         });
         registry.register_collector(Box::new(metrics::Metrics(watch.clone())));
         Self(watch)
     }
 
-    /// Keeps the metrics current and the jobs saved, until `stop`.
+    /// Keeps the metrics current, and the jobs and the history saved, until `stop`.
     pub async fn run(self, stop: CancellationToken) {
+        tokio::join!(self.0.history.run(stop.clone()), self.watch(stop));
+    }
+
+    async fn watch(&self, stop: CancellationToken) {
         let watch = &*self.0;
         let reading = async {
             loop {
@@ -118,15 +132,26 @@ impl Monitor {
                 tokio::time::sleep(TICK / 4).await;
             }
         };
-        stop.run_until_cancelled(async { tokio::join!(reading, assessing, saving) })
+        let probing = watch.probe.run(watch.table(), || {
+            let latest = watch.latest.lock();
+            let mut nodes = latest.iter().flat_map(|status| &status.nodes);
+            nodes.any(|node| node.state == NodeState::Silent)
+        });
+        stop.run_until_cancelled(async { tokio::join!(reading, assessing, saving, probing) })
             .await;
         let _ = tokio::time::timeout(PATIENCE, watch.register.save(&watch.master, true)).await;
     }
 
     pub async fn status(&self) -> Status {
-        let status = self.0.status().await;
+        let mut status = self.0.status().await;
+        self.0.history.record(&mut status).await;
         *self.0.latest.lock() = Some(status.clone());
         status
+    }
+
+    /// The last `span` of the day, with the series of `job`, or else of the most pressing jobs.
+    pub async fn history(&self, span: Duration, job: Option<&str>) -> History {
+        self.0.history.history(span, job).await
     }
 
     /// Stops showing a job whose trainer has gone.
@@ -210,17 +235,24 @@ impl Watch {
         let updated = patiently(self.backlogs.update(&self.master)).await;
         let (fault, now) = (looked.and(updated).err(), table.now());
 
+        let last_event = write_path.last_event.filter(|&time| time <= now);
+        let last_event = last_event.max(self.backlogs.last_event());
         let upstream = Upstream {
             spool: write_path.spool.lag,
             kafka: write_path.kafka.unwrap_or_default().lag,
             join: write_path.join.unwrap_or_default().lag,
             unreadable,
+            last_event,
         };
-        let jobs: Vec<_> = {
+        let (jobs, signs): (Vec<_>, _) = {
             let mut jobs = self.master.jobs.lock();
             jobs.review(now);
             let named = jobs.by_name.iter_mut();
-            (named.map(|(name, job)| job.assess(name, upstream, now))).collect()
+            let assessed = named.map(|(name, job)| {
+                let status = job.assess(name, upstream, now);
+                (status, (name.clone(), job.signs(upstream, now)))
+            });
+            assessed.unzip()
         };
         let rows = table.usage().rows;
         let trends = self.trends.lock();
@@ -233,8 +265,12 @@ impl Watch {
             pending_splits: scheduler.backlog(),
             jobs: &jobs,
         };
-        Status {
+        let mut status = Status {
             time: unix_seconds(now),
+            headline: String::new(),
+            problems: Vec::new(),
+            past_problems: Vec::new(),
+            last_event: last_event.map(unix_seconds),
             table: TableStatus {
                 name: table.name().to_owned(),
                 rows,
@@ -247,7 +283,20 @@ impl Watch {
             workers_wanted: trends.scaler.wanted(),
             rejects: stages::rejects(&write_path),
             labels: stages::labels(&write_path),
-        }
+        };
+        drop((scheduler, trends));
+        let evidence = Evidence {
+            faults: write_path
+                .faults
+                .into_iter()
+                .chain(clock::fault())
+                .collect(),
+            departure: write_path.departure,
+            write_error: self.probe.error(),
+            signs,
+        };
+        self.onsets.lock().conclude(&mut status, &evidence);
+        status
     }
 
     fn measure(&self) {

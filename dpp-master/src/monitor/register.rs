@@ -8,7 +8,7 @@ use headrace_table::{Table, TableError};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, OnceCell};
 
-use super::Removal;
+use super::{Monitor, Removal};
 use crate::JobState;
 use crate::freshness::SavedJob;
 use crate::service::Shared;
@@ -76,7 +76,8 @@ impl Register {
         }
         for (name, job) in current {
             let is_due = |(old, at): &(SavedJob, Instant)| {
-                let standing = |job: &SavedJob| (job.sla, job.has_caught_up, job.is_running);
+                let standing =
+                    |job: &SavedJob| (job.sla, job.max_idle, job.has_caught_up, job.is_running);
                 standing(old) != standing(&job)
                     || (old.slowest != job.slowest && (is_last || at.elapsed() >= INTERVAL))
             };
@@ -111,19 +112,33 @@ impl Register {
 
 /// One that cannot be understood is only logged: it must not hide the others.
 async fn read(table: &Table, path: &str) -> Result<Option<SavedJob>, TableError> {
-    #[derive(Deserialize)]
-    struct Outline {}
     let Some(json) = table.get_side(path).await? else {
         return Ok(None);
     };
-    let job = match serde_json::from_slice::<Versioned<Outline>>(&json) {
+    let logged = |problem: &String| tracing::error!("a job is not shown: side/{path} {problem}");
+    Ok(parse(&json).inspect_err(logged).ok())
+}
+
+impl Monitor {
+    /// Checks the object at `path` in `side/watched-jobs`, for `headrace verify`.
+    pub fn check_saved_job(path: &str, json: &[u8]) -> Result<(), String> {
+        let job = parse(json).map_err(|problem| format!("it {problem}"))?;
+        match path_of(&job.name) == path {
+            true => Ok(()),
+            false => Err("it is another job's".into()),
+        }
+    }
+}
+
+fn parse(json: &[u8]) -> Result<SavedJob, String> {
+    #[derive(Deserialize)]
+    struct Outline {}
+    match serde_json::from_slice::<Versioned<Outline>>(json) {
         Ok(Versioned { format, .. }) if format > FORMAT => Err(format!(
             "has format {format}, but this Headrace reads up to {FORMAT}; upgrade it"
         )),
-        _ => serde_json::from_slice(&json).map_err(|error| format!("is damaged: {error}")),
-    };
-    let logged = |problem: &String| tracing::error!("a job is not shown: side/{path} {problem}");
-    Ok(job.inspect_err(logged).ok())
+        _ => serde_json::from_slice(json).map_err(|error| format!("is damaged: {error}")),
+    }
 }
 
 /// Names are hashed, so that any text is a safe path.

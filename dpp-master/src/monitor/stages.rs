@@ -116,5 +116,6 @@ pub fn labels(write: &WritePath) -> Option<LabelsStatus> {
         outcomes_per_second: labels.outcomes_per_second,
         match_rate: labels.match_rate,
         outcomes: labels.outcomes.iter().map(status).collect(),
+        hottest_keys: labels.hottest_keys.clone(),
     })
 }

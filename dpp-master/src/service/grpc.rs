@@ -96,7 +96,12 @@ impl master_server::Master for Master {
         let request = request.into_inner();
         let job = required(request.job.as_ref(), "job")?;
         self.0.check_table(&job.table_id, "job")?;
-        self.0.plan(&request, job).await.map(Response::new)
+        let reply = self.0.plan(&request, job).await?;
+        if !reply.blocks.is_empty() {
+            let (mut jobs, now) = (self.0.jobs.lock(), self.0.table.now());
+            jobs.plan(&request.reader_id, &reply.blocks, now);
+        }
+        Ok(Response::new(reply))
     }
 
     async fn pick_worker(&self, request: Request<PickWorkerRequest>) -> Reply<PickWorkerReply> {

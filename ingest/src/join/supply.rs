@@ -13,6 +13,13 @@ const EVENTS_WITHOUT_ANY: u64 = 100;
 const EVENTS_WITHOUT_ONE: u64 = 100_000;
 /// Once events have stopped too, the stream is just idle.
 const SHORTEST_IDLE: Duration = Duration::from_secs(60);
+/// A column that has had values in this many separate seconds has shown how long it pauses. It may
+/// then pause for several times that, and for the shortest grace in any case.
+const STEADY_SECONDS: u64 = 5;
+const PAUSES_ALLOWED: u32 = 4;
+const SHORTEST_GRACE: Duration = Duration::from_secs(15);
+/// What is left of the longest pause after each second with values, so that an outage is forgotten.
+const PAUSE_KEPT: f64 = 0.999;
 
 pub(super) struct Supply {
     window: Duration,
@@ -27,9 +34,30 @@ struct Column {
     events_at_last_value: u64,
     /// The accept time from which the lack of a value is no longer chance.
     overdue: Option<Timestamp>,
+    /// By the events' accept times, from the first event on.
+    dry_since: Option<Timestamp>,
+    longest_pause: Duration,
+    seconds_with_values: u64,
 }
 
 impl Column {
+    fn end_pause(&mut self, now: Timestamp) {
+        let pause = now.since(self.dry_since.unwrap_or(now));
+        if pause >= Duration::from_secs(1) {
+            self.dry_since = Some(now);
+            self.longest_pause = self.longest_pause.mul_f64(PAUSE_KEPT).max(pause);
+            self.seconds_with_values += 1;
+        }
+    }
+
+    fn grace(&self, window: Duration) -> Duration {
+        let usual = self.longest_pause.saturating_mul(PAUSES_ALLOWED);
+        match self.seconds_with_values >= STEADY_SECONDS {
+            true => usual.max(SHORTEST_GRACE).min(window / 2),
+            false => window / 2,
+        }
+    }
+
     /// That values spread evenly over `events` would all have come as early as these did.
     fn odds_of_none_by(&self, events: u64) -> f64 {
         // The first values may come ahead of their events.
@@ -55,14 +83,15 @@ impl Supply {
         self.last_event = self.last_event.max(time);
         let has_any = self.columns.iter().any(|column| column.values > 0);
         for column in self.columns.iter_mut().filter(|c| c.overdue.is_none()) {
+            column.dry_since.get_or_insert(self.last_event);
             let dry = self.events - column.events_at_last_value;
-            // Outcomes that come in batches are given half a window, and the first a whole one.
+            // Outcomes that come in batches are given up to half a window, and the first a whole one.
             let (is_suspect, grace) = match column.values {
                 0 if has_any => (dry >= EVENTS_WITHOUT_ONE, self.window),
                 0 => (dry >= EVENTS_WITHOUT_ANY, self.window),
                 _ => (
                     column.odds_of_none_by(self.events) < CHANCE,
-                    self.window / 2,
+                    column.grace(self.window),
                 ),
             };
             column.overdue = is_suspect.then(|| self.last_event.saturating_add(grace));
@@ -77,6 +106,7 @@ impl Supply {
             (self.columns.iter_mut()).for_each(|column| column.overdue = None);
         }
         let column = &mut self.columns[column];
+        column.end_pause(self.last_event);
         column.values += count;
         column.events_at_last_value = self.events;
         column.overdue = None;
@@ -115,7 +145,7 @@ mod tests {
     #[test]
     fn a_producer_that_dies_is_noticed_within_the_window() {
         let clicks_stop = |second| [if second <= 1_000 { 2 } else { 0 }, 50];
-        assert_eq!(first_alarm(clicks_stop), Some(1_311));
+        assert_eq!(first_alarm(clicks_stop), Some(1_026));
         assert_eq!(first_alarm(|_| [0, 0]), Some(601));
         assert_eq!(first_alarm(|_| [0, 50]), Some(1_600));
     }
@@ -124,6 +154,13 @@ mod tests {
     fn rare_or_batched_outcomes_raise_no_alarm() {
         assert_eq!(first_alarm(|s| [u64::from(s % 900 == 0), 50]), None);
         assert_eq!(first_alarm(|s| [500 * u64::from(s % 240 == 0), 0]), None);
+    }
+
+    #[test]
+    fn outcomes_that_come_in_bursts_may_pause_for_as_long_as_they_do() {
+        let bursts = |s| [100 * u64::from(s % 120 >= 100 && s < 1_200), 0];
+        let alarm = first_alarm(bursts).unwrap();
+        assert!((1_500..1_530).contains(&alarm), "{alarm}");
     }
 
     #[test]

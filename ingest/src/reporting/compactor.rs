@@ -51,6 +51,7 @@ impl Partitions {
             let progress = partition.progress.get_or_insert(TopicProgress::default());
             progress.read_through = progress.read_through.max((time.0 > 0).then_some(time));
             progress.uncommitted = progress.uncommitted.or(has_events.then_some(time));
+            progress.last_event = progress.last_event.max(has_events.then_some(time));
         }
     }
 
@@ -104,6 +105,7 @@ impl CompactorReporter {
     /// Also gives the counters their first readings.
     pub fn compose(&mut self, left: bool) -> Report<CompactorReport> {
         let (now, metrics) = (self.table.now(), &self.metrics);
+        let rejects = metrics.rejects.recent(now);
         Report {
             id: self.id.clone(),
             time: now,
@@ -112,8 +114,8 @@ impl CompactorReporter {
             events_per_second: self.events.per_second(now, metrics.read_events.get()),
             outcomes_per_second: self.outcomes.per_second(now, metrics.read_outcomes.get()),
             rejected_per_second: self.rejected.per_second(now, metrics.rejects.total()),
-            rejects: metrics.rejects.recent(now),
-            faults: metrics.faults.current(),
+            faults: metrics.faults.to_report(&rejects, now),
+            rejects,
             details: CompactorReport {
                 topics: self.topics.clone(),
                 partitions: metrics.partitions.0.lock().clone(),
@@ -127,6 +129,7 @@ impl CompactorReporter {
 impl Reporter for CompactorReporter {
     async fn report(&mut self, left: bool) -> Result<()> {
         let report = self.compose(left);
+        self.metrics.rejects.save(&self.table).await;
         (self.metrics.partition_count).set(self.metrics.partitions.count() as i64);
         if left && report.details.partitions.is_empty() {
             return Ok(report.withdraw(&self.table).await?);
@@ -156,6 +159,7 @@ impl JoinCounts {
         let matched = metrics.matched_events.get();
         let written = matched + metrics.unmatched_events.get();
         let labels = metrics.labels.iter().zip(&mut self.labelled);
+        let (recent_rows, hottest_key_rows) = metrics.hot_keys.latest();
         JoinReport {
             window: self.window,
             waiting_events: metrics.waiting_events.get().max(0).unsigned_abs(),
@@ -167,6 +171,9 @@ impl JoinCounts {
                 recent_labelled: recent.rise(now, label.labelled.get()),
                 silent: label.silent.get() > 0,
             })),
+            recent_rows,
+            hottest_key_rows,
+            overdue: Duration::from_secs(metrics.join_overdue.get().max(0).unsigned_abs()),
         }
     }
 }

@@ -4,6 +4,10 @@
 mod compactor;
 mod node;
 mod recent;
+mod refusals;
+mod rejections;
+mod repeats;
+mod streaks;
 
 use std::time::Duration;
 
@@ -15,6 +19,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::compactor::{CompactorReporter, Partitions};
 pub(crate) use self::node::NodeReporter;
+pub(crate) use self::refusals::{Refusal, Refusals};
+pub(crate) use self::rejections::{Rejections, Source};
+pub(crate) use self::repeats::Repeats;
 use crate::error::Result;
 
 /// A store that hangs must not keep a role from stopping.

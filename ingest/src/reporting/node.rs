@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use headrace_table::stages::{self, IngestReport, KeyUse, Report, Stretch, Timeline};
+use headrace_table::stages::{self, Departure, IngestReport, KeyUse, Report, Stretch, Timeline};
 use headrace_table::{ClaimKey, Keys, Table};
 
-use super::Reporter;
 use super::recent::Recent;
+use super::{Refusal, Reporter};
 use crate::Pipeline;
 use crate::entry::{Kind, RunId, lane_key};
 use crate::error::Result;
@@ -26,6 +26,8 @@ pub(crate) struct NodeReporter {
     events: Recent,
     outcomes: Recent,
     rejected: Recent,
+    /// At the last report: rows rejected, rows accepted, and requests turned away.
+    totals: Option<[u64; 3]>,
 }
 
 impl NodeReporter {
@@ -43,6 +45,7 @@ impl NodeReporter {
             events: Recent::default(),
             outcomes: Recent::default(),
             rejected: Recent::default(),
+            totals: None,
         };
         reporter.add_unreported().await?;
         let lanes = reporter.event_lanes(spool.run, join.map_or(1, |j| j.shards.get().into()));
@@ -89,6 +92,20 @@ impl NodeReporter {
         Ok(())
     }
 
+    /// Passes on what is counted outside the handling of a request.
+    fn follow_totals(&mut self) {
+        let metrics = &self.metrics;
+        let accepted = metrics.accepted(Kind::Events) + metrics.accepted(Kind::Outcomes);
+        let totals = [metrics.rejects.total(), accepted, metrics.turned_away.get()];
+        let earlier = self.totals.replace(totals).unwrap_or(totals);
+        let [rejected, accepted, turned_away] = std::array::from_fn(|i| totals[i] - earlier[i]);
+        metrics.faults.rejections.count_all(rejected, accepted);
+        metrics
+            .faults
+            .refusals
+            .count(Refusal::NoAccess, turned_away);
+    }
+
     fn event_lanes(&self, run: RunId, shards: u16) -> Vec<ClaimKey> {
         let lane = |shard| lane_key(&self.keys, run, shard, Some(Kind::Events));
         (0..shards).map(lane).collect()
@@ -110,6 +127,7 @@ impl NodeReporter {
 #[async_trait]
 impl Reporter for NodeReporter {
     async fn report(&mut self, left: bool) -> Result<()> {
+        self.follow_totals();
         // Read first: an entry is then either in the survey, or later and under this key or a newer.
         let (now, key) = (self.table.now(), self.keys.current_id());
         let survey = self.spool.survey(std::mem::take(&mut self.over)).await?;
@@ -140,7 +158,13 @@ impl Reporter for NodeReporter {
             (self.outcomes).per_second(now, metrics.accepted(Kind::Outcomes));
         report.rejected_per_second = self.rejected.per_second(now, metrics.rejects.total());
         report.rejects = metrics.rejects.recent(now);
-        report.faults = metrics.faults.current();
+        metrics.rejects.save(&self.table).await;
+        report.faults = metrics.faults.to_report(&report.rejects, now);
+        if left {
+            let id = report.id.clone();
+            // A full disk refuses this, and still lets the report be withdrawn.
+            _ = Departure { id, time: now }.publish(&self.table).await;
+        }
         Ok(match left && report.details.key_uses.is_empty() {
             true => report.withdraw(&self.table).await,
             false => report.publish(&self.table).await,

@@ -15,6 +15,7 @@ use crate::entry::Kind;
 use crate::error::PipelineError;
 use crate::faults::Faults;
 use crate::files::Tally;
+use crate::reporting::{Refusal, Source};
 
 type CounterBy = Family<[(&'static str, &'static str); 1], Counter>;
 
@@ -27,6 +28,8 @@ pub(crate) struct Metrics {
     unknown_values: Counter,
     warned_of_unknown: Arc<AtomicBool>,
     pub rejects: Tally,
+    /// Producers' requests that the server refused before they reached the service.
+    pub turned_away: Counter,
     pub faults: Faults,
     pub spool_bytes: Gauge,
     pub relayed_bytes: Counter,
@@ -65,6 +68,13 @@ impl Metrics {
     pub(super) fn count(&self, request: &Request, receipt: &Receipt) {
         let Request { kind, producer, .. } = request;
         (self.producers).count(*kind, producer, receipt.accepted, Instant::now());
+        self.faults.refusals.count_taken();
+        let (rejected, accepted) = (receipt.rejected_count, receipt.accepted);
+        (self.faults.rejections).count(Source::Requests(*kind), rejected, accepted);
+        if !producer.is_empty() {
+            let source = Source::Producer(*kind, producer.clone());
+            self.faults.rejections.count(source, rejected, accepted);
+        }
         let kind = [("kind", kind.name())];
         self.accepted.get_or_create(&kind).inc_by(receipt.accepted);
         (self.rejected.get_or_create(&kind)).inc_by(receipt.rejected_count);
@@ -80,12 +90,13 @@ impl Metrics {
     }
 
     pub(super) fn count_refusal(&self, error: &PipelineError) {
-        let reason = match error {
-            PipelineError::Invalid(_) => "invalid",
-            PipelineError::TooLarge(_) => "too_large",
-            PipelineError::Busy(_) => "busy",
-            _ => "unavailable",
+        let refusal = match error {
+            PipelineError::Invalid(_) => Refusal::Invalid,
+            PipelineError::TooLarge(_) => Refusal::TooLarge,
+            PipelineError::Busy(_) => Refusal::Busy,
+            _ => Refusal::Unavailable,
         };
-        self.refused.get_or_create(&[("reason", reason)]).inc();
+        (self.refused.get_or_create(&[("reason", refusal.name())])).inc();
+        self.faults.refusals.count(refusal, 1);
     }
 }

@@ -112,6 +112,9 @@ pub struct TopicProgress {
     pub read_through: Option<Timestamp>,
     /// The accept time of the oldest event that is read and not yet in the table.
     pub uncommitted: Option<Timestamp>,
+    /// The accept time of the newest event that is read.
+    #[serde(default)]
+    pub last_event: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -124,6 +127,15 @@ pub struct JoinReport {
     pub recent_events: u64,
     pub recent_matched: u64,
     pub labels: Vec<LabelReport>,
+    /// Events and outcomes that entered the join lately.
+    #[serde(default)]
+    pub recent_rows: u64,
+    /// How many of them had each of the most common keys, highest first.
+    #[serde(default)]
+    pub hottest_key_rows: Vec<u64>,
+    /// How long events whose accept times are in the future have waited past their window.
+    #[serde(default)]
+    pub overdue: Duration,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

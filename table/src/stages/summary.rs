@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Details, JoinReport, RejectReason, Report, Stages};
+use super::{Departure, Details, Fault, JoinReport, RejectReason, Report, Stages};
 use crate::Timestamp;
 
 const MAX_REJECT_REASONS: usize = 20;
+const MAX_HOT_KEYS: usize = 5;
 
 #[derive(Clone, Debug, Default)]
 pub struct WritePath {
@@ -25,6 +26,11 @@ pub struct WritePath {
     /// `None` without a running join.
     pub labels: Option<Labels>,
     pub processes: Vec<Process>,
+    /// Of processes that have not left. A silent one's last words may say what stopped it.
+    pub faults: Vec<Fault>,
+    pub departure: Option<Departure>,
+    /// The newest accept time that the reports know. They forget events that the table has.
+    pub last_event: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -44,6 +50,8 @@ pub struct Labels {
     /// The share of events that met an outcome.
     pub match_rate: Option<f64>,
     pub outcomes: Vec<Label>,
+    /// The share of recent events and outcomes that each of the most common keys has, highest first.
+    pub hottest_keys: Vec<f64>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -111,7 +119,7 @@ impl Stages {
                 backlog: unread.saturating_sub(waiting.unrelayed_events) + waiting.unread_records,
             }),
             join: has_join.then(|| Stage {
-                lag: waiting.join_lag,
+                lag: (joins.iter().map(|join| join.overdue)).fold(waiting.join_lag, Duration::max),
                 events_per_second: total(joins.iter().map(|join| join.events_per_second)),
                 backlog: joining,
             }),
@@ -121,7 +129,25 @@ impl Stages {
             rejects: merge(rejects.chain(compactors().map(|c| &c.rejects)).flatten()),
             labels: labels(&joins, outcomes_per_second),
             processes: self.processes(now),
+            faults: self.faults(now),
+            departure: self.departure.clone(),
+            last_event: self.last_event(),
         }
+    }
+
+    fn faults(&self, now: Timestamp) -> Vec<Fault> {
+        let nodes = self.nodes.iter().filter(|node| !node.left);
+        let compactors = (self.compactors.iter()).filter(|c| !c.left && !self.is_replaced(c, now));
+        let lists = (nodes.map(|node| &node.faults)).chain(compactors.map(|c| &c.faults));
+        lists.flatten().cloned().collect()
+    }
+
+    fn last_event(&self) -> Option<Timestamp> {
+        let timelines = self.nodes.iter().flat_map(|node| &node.details.timelines);
+        let at_nodes = timelines.filter_map(|timeline| Some(timeline.stretches.last()?.last));
+        let partitions = (self.compactors.iter()).flat_map(|c| c.details.partitions.values());
+        let in_topics = partitions.filter_map(|partition| partition.progress?.last_event);
+        at_nodes.chain(in_topics).max()
     }
 
     fn processes(&self, now: Timestamp) -> Vec<Process> {
@@ -181,5 +207,15 @@ fn labels(joins: &[&JoinReport], outcomes_per_second: f64) -> Option<Labels> {
         outcomes_per_second,
         match_rate: share(joins.iter().map(|join| join.recent_matched).sum()),
         outcomes: names.map(label).collect(),
+        hottest_keys: hottest_keys(joins),
     })
+}
+
+/// A key lives in one shard, so no two compactors count the same one.
+fn hottest_keys(joins: &[&JoinReport]) -> Vec<f64> {
+    let all: u64 = joins.iter().map(|join| join.recent_rows).sum();
+    let mut counts = Vec::from_iter(joins.iter().flat_map(|join| &join.hottest_key_rows));
+    counts.sort_unstable_by_key(|&&rows| Reverse(rows));
+    let share = |&rows: &u64| (rows as f64 / all.max(1) as f64).min(1.0);
+    counts.into_iter().take(MAX_HOT_KEYS).map(share).collect()
 }

@@ -173,7 +173,7 @@ async fn a_topic_that_nobody_reads_ages_until_a_compactor_takes_over() {
     let idle = |id, time| {
         let progress = TopicProgress {
             read_through: Some(at(time - 1)),
-            uncommitted: None,
+            ..TopicProgress::default()
         };
         compactor(id, time, Some(progress))
     };
@@ -187,6 +187,30 @@ async fn a_topic_that_nobody_reads_ages_until_a_compactor_takes_over() {
     let stages = publish(&table, idle("b", 131)).await;
     assert_eq!(lags(&stages, 131), [0, 0, 0]);
     assert_eq!(stages.summary(at(131)).processes.len(), 1);
+}
+
+#[tokio::test]
+async fn a_node_that_left_is_remembered_until_the_last_node_is_forgotten() {
+    let table = table().await;
+    let departure = Departure {
+        id: "first".into(),
+        time: at(50),
+    };
+    let departed = async || {
+        Stages::read(&table)
+            .await
+            .unwrap()
+            .summary(at(100))
+            .departure
+    };
+    for last in ["first", "node"] {
+        departure.publish(&table).await.unwrap();
+        assert!(!Stages::forget(&table, "another").await.unwrap());
+        assert_eq!(departed().await.as_ref(), Some(&departure));
+        publish(&table, node(100, &[], None)).await;
+        assert!(Stages::forget(&table, last).await.unwrap());
+        assert_eq!(departed().await, None);
+    }
 }
 
 #[test]

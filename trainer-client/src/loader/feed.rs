@@ -266,7 +266,13 @@ impl Feed {
         }
         let waiting = self.cutter.first_waiting().filter(|_| !self.is_at_head);
         let passed = waiting.map_or(self.planned_to, |planned| planned.block.first);
-        self.errand.trail.lock().pass(passed, self.is_at_head);
+        let awaiting = self.cutter.first_waiting().filter(|_| self.is_at_head);
+        let rows = self.cutter.rows_waiting() as u64;
+        {
+            let mut trail = self.errand.trail.lock();
+            trail.pass(passed, self.is_at_head);
+            trail.awaiting_step = awaiting.map(|planned| (rows, planned.block.commit_time));
+        }
         self.left_out.left_over = self.cutter.rows_left_over() as u64;
         // Heartbeats alone must not fill the budget while the trainer is busy.
         if !cuts.is_empty() || self.left_out != LeftOut::default() {

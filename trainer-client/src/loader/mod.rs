@@ -128,6 +128,7 @@ impl Loader {
             job_name: first.job.job.name.clone(),
             position: opening.first_position.0,
             freshness_sla_seconds: first.job.job.freshness_sla.map(|sla| sla.0.as_secs_f64()),
+            max_idle_seconds: first.job.job.max_idle.map(|idle| idle.0.as_secs_f64()),
             end_position: last.and_then(|last| Some(last.end_position?.0)),
             end_time: last.and_then(|last| Some(last.end_time?.0)),
             run: opening.run(),

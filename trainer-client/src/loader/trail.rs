@@ -24,6 +24,8 @@ pub struct Trail {
     yielded: Vec<(Origin, Instant)>,
     rows: u64,
     planned_to: BlockId,
+    /// Rows at the head that are too few for a step, and when the first was committed.
+    pub awaiting_step: Option<(u64, Timestamp)>,
     pub buffered_bytes: u64,
     pub is_finished: bool,
 }
@@ -62,6 +64,7 @@ impl Trail {
             yielded: Vec::new(),
             rows: 0,
             planned_to: BlockId(0),
+            awaiting_step: None,
             buffered_bytes: 0,
             is_finished: false,
         }
@@ -86,6 +89,7 @@ impl Trail {
             until: now + HAND_OVER,
         };
         self.upcoming.push_back((origin, excuse));
+        self.awaiting_step = None;
         self.passed = self.passed.max(origin.first);
     }
 
@@ -128,6 +132,8 @@ impl Trail {
         request.position = self.position(now).0;
         request.resume_position = Some(self.cursor.0);
         request.planned_to = self.planned_to.0;
+        request.rows_awaiting_step = self.awaiting_step.map_or(0, |(rows, _)| rows);
+        request.awaiting_since = self.awaiting_step.map(|(_, since)| since.0);
         (request.rows, request.finished) = (self.rows, self.is_finished);
     }
 }

@@ -1,7 +1,8 @@
 //! The job spec: what a user writes in `job.toml`.
 //!
 //! Parsing checks all that can be checked without a table. Columns and types are checked by
-//! [`Plan::bind`](crate::Plan::bind). A job survives a trip through JSON unchanged.
+//! [`Plan::bind`](crate::Plan::bind). A job survives a trip through JSON unchanged, but for
+//! `max_idle`.
 
 mod bound;
 mod literal;
@@ -46,6 +47,10 @@ pub struct Job {
     pub max_wait: Option<Span>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub freshness_sla: Option<Span>,
+    /// Only the master needs it, and the loader tells it apart from the job. Left out of the JSON,
+    /// it cannot make a worker or a stored job unreadable to a version that lacks the key.
+    #[serde(skip_serializing)]
+    pub max_idle: Option<Span>,
     #[serde(default)]
     pub id_type: IdType,
     #[serde(default)]
@@ -241,6 +246,9 @@ impl Job {
         if !(1..=MAX_BATCH_SIZE).contains(&self.batch_size) {
             let problem = format!("use a number of rows from 1 to {MAX_BATCH_SIZE}");
             return Err(self.error("batch_size", problem));
+        }
+        if self.max_idle.is_some_and(|idle| idle.0.is_zero()) {
+            return Err(self.error("max_idle", "use a time above zero, such as \"5m\""));
         }
         let backwards = match (self.start, self.end) {
             (Some(Bound::Position(start)), Some(Bound::Position(end))) => end < start,

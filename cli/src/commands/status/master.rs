@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use headrace_master::Status;
 use headrace_proto::Credentials;
 use reqwest::{Client, Method, StatusCode, Url};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::words::visible;
@@ -63,9 +64,17 @@ impl Master {
                 bail!("the master lists no job named {name:?}; `headrace status` shows them all");
             }
         }
+        let mut status = Status::deserialize(&json).with_context(unreadable)?;
+        if !jobs.is_empty() || status.headline.is_empty() {
+            status.conclude_for_listed_jobs();
+            if let Some(fields) = json.as_object_mut() {
+                fields.insert("headline".into(), status.headline.clone().into());
+                fields.insert("problems".into(), serde_json::to_value(&status.problems)?);
+            }
+        }
         Ok(Answer {
             json: json.to_string(),
-            status: serde_json::from_value(json).with_context(unreadable)?,
+            status,
         })
     }
 

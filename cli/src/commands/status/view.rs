@@ -2,9 +2,9 @@
 
 use console::{Alignment, measure_text_width, pad_str, style};
 use headrace_master::{JobState, JobStatus, NodeRole, NodeState, Sla, Stage, StageState, Status};
+use headrace_table::Timestamp;
 
-use super::verdict;
-use super::words::{backlog, bottleneck, counted, duration, percent, rate, visible};
+use super::words::{backlog, batch_wait, bottleneck, counted, duration, percent, rate, visible};
 
 /// Longer lists are cut short; `--json` has them whole.
 const MOST_ROWS: usize = 12;
@@ -12,16 +12,14 @@ const HISTORY_SECONDS: f64 = 900.0;
 const HISTORY_MARKS: usize = 45;
 
 pub fn lines(status: &Status) -> Vec<String> {
-    let causes = verdict::causes(status);
-    let headline = style(verdict::headline(status)).bold();
-    let headline = if causes.is_empty() {
-        headline
-    } else {
-        headline.red()
+    let headline = visible(&status.headline);
+    let headline = match super::failing(status).next() {
+        Some(_) => alarming(&headline),
+        None => style(headline).bold().to_string(),
     };
     let table = &status.table;
     let title = format!("{}: {}", visible(&table.name), counted(table.rows, "rows"));
-    let mut sections = vec![[vec![title, headline.to_string()], causes].concat()];
+    let mut sections = vec![[vec![title, headline], problems(status)].concat()];
     sections.push(stages(status));
     let mut jobs: Vec<_> = status.jobs.iter().collect();
     jobs.sort_by_key(|job| job.sla != Some(Sla::Breached));
@@ -31,6 +29,7 @@ pub fn lines(status: &Status) -> Vec<String> {
         nodes(status),
         labels(status),
         rejects(status),
+        past_problems(status),
     ]);
     sections.retain(|section| !section.is_empty());
     sections.join(&String::new())
@@ -40,11 +39,27 @@ fn alarming(text: &str) -> String {
     style(text).red().bold().to_string()
 }
 
+fn problems(status: &Status) -> Vec<String> {
+    let mut lines = Vec::new();
+    for problem in status.problems.iter().take(MOST_ROWS) {
+        let note = if problem.fails_check { "" } else { "Note: " };
+        lines.push(format!("{note}{}", visible(&problem.message)));
+        lines.push(format!("  {}", visible(&problem.remedy)));
+    }
+    let left_out = status.problems.len().saturating_sub(MOST_ROWS);
+    lines.extend((left_out > 0).then(|| format!("and {left_out} more")));
+    lines
+}
+
+fn is_late(job: &JobStatus) -> bool {
+    job.sla == Some(Sla::Breached) && job.sla_seconds.is_some_and(|sla| job.lag_seconds > sla)
+}
+
 fn stages(status: &Status) -> Vec<String> {
     let stages = status.stages.iter();
     let used = stages.filter(|stage| stage.state != StageState::Unused);
     let rows = used.map(|stage| {
-        let breached = verdict::breached(status);
+        let breached = status.jobs.iter().filter(|job| is_late(job));
         let delayed = breached.filter(|job| job.slowest_stage == Some(stage.name));
         let state = match (stage.state, delayed.count() as u64) {
             (StageState::Down, _) => alarming("DOWN"),
@@ -67,7 +82,11 @@ fn job(job: &JobStatus, now: f64) -> Vec<String> {
     let sla = match job.sla {
         Some(Sla::Ok) => format!("within its SLA of {allowed}"),
         Some(Sla::CatchingUp) => format!("catching up to its SLA of {allowed}"),
-        Some(Sla::Breached) => alarming(&format!("BREACHED its SLA of {allowed}")),
+        Some(Sla::Breached) if is_late(job) => alarming(&format!("BREACHED its SLA of {allowed}")),
+        Some(Sla::Breached) => {
+            let allowed = duration(job.max_idle_seconds.unwrap_or_default());
+            alarming(&format!("BREACHED its max_idle of {allowed}"))
+        }
         None => "no SLA".into(),
     };
     let since = duration(now - job.last_seen);
@@ -83,10 +102,14 @@ fn job(job: &JobStatus, now: f64) -> Vec<String> {
             job.bottleneck.map_or("not known yet", bottleneck)
         ),
     };
-    let (name, lag) = (style(visible(&job.name)).bold(), duration(job.lag_seconds));
+    let name = style(visible(&job.name)).bold();
+    let lag = match job.batch_wait_seconds > job.lag_seconds.max(1.0) && !is_late(job) {
+        true => batch_wait(job.rows_awaiting_batch, job.batch_wait_seconds) + " (see max_wait)",
+        false => format!("{} behind", duration(job.lag_seconds)),
+    };
     let ahead = counted(job.rows_behind, "rows");
     vec![
-        format!("{name}: {lag} behind, {sla}"),
+        format!("{name}: {lag}, {sla}"),
         format!("  by stage  {}", lag_by_stage(job)),
         format!("  history   {}", history(job, now)),
         format!("  trainer   {trainer}"),
@@ -177,6 +200,10 @@ fn labels(status: &Status) -> Vec<String> {
     let mut lines = columns(["LABEL", "OF EVENTS", ""], rows);
     let (arriving, matched) = (rate(labels.outcomes_per_second), share(labels.match_rate));
     lines.push(format!("{arriving} outcomes/s, events matched: {matched}"));
+    if !labels.hottest_keys.is_empty() {
+        let shares = Vec::from_iter(labels.hottest_keys.iter().map(|&share| percent(share)));
+        lines.push(format!("hottest keys: {} of rows", shares.join(", ")));
+    }
     lines
 }
 
@@ -190,6 +217,18 @@ fn rejects(status: &Status) -> Vec<String> {
         ]
     });
     columns(["REJECTED", "LAST", "COLUMN", "REASON"], rows)
+}
+
+fn past_problems(status: &Status) -> Vec<String> {
+    let rows = status.past_problems.iter().map(|past| {
+        [
+            Timestamp((past.since.floor() * 1e6) as i64).to_string(),
+            duration((past.until - past.since).round().max(1.0)),
+            past.times.to_string(),
+            visible(&past.message),
+        ]
+    });
+    columns(["BEGAN", "LASTED", "TIMES", "PAST PROBLEM"], rows)
 }
 
 /// Aligned under their headings. With no rows there are no lines.
