@@ -7,8 +7,9 @@ PYTHON := .venv/bin/python
 # One profile and the whole workspace every time, so that dependencies are built once.
 CARGO := scripts/with-build-cache cargo
 EVERYTHING := --release --workspace --locked
+SEEDS ?= 10000
 
-.PHONY: help setup dist demo loop test test-install lint bench chaos chaos-sabotage
+.PHONY: help setup dist demo loop test test-install lint bench chaos chaos-sabotage simulate
 .NOTPARALLEL:
 
 help: ## list these targets
@@ -73,3 +74,8 @@ chaos-sabotage: setup ## show that the audit fails once dedupe or fencing is off
 	@scripts/with-build-cache scripts/install-native sabotage
 	@$(PYTHON) -m testbed.chaos --sabotage dedupe --faults 40 $(ARGS)
 	@$(PYTHON) -m testbed.chaos --sabotage fencing --faults 40 $(ARGS)
+
+simulate: ## run SEEDS seeds of the simulations, on every core
+	@scripts/system-packages build
+	@scripts/python-packages base
+	@scripts/with-build-cache $(PYTHON) -m testbed.simulate $(SEEDS) $(ARGS)

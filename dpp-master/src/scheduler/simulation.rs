@@ -3,6 +3,7 @@
 //!
 //! Once the faults stop, every reader must reach its end with each block's true count, in order. The
 //! one job that has a bad block must fail there, and the stalled job must hold up no other.
+//! `make simulate` runs more seeds, or replays one.
 
 use std::time::{Duration, Instant};
 
@@ -182,24 +183,37 @@ impl World {
     }
 }
 
+fn simulate(seed: u64) {
+    let mut world = World::new(seed);
+    (0..FAULTY_TICKS + CALM_TICKS).for_each(|_| world.step());
+    for reader in &world.readers {
+        let (end, failure) = match reader.job {
+            BAD_JOB => (
+                BAD_BLOCK,
+                Some("block 17 failed on every worker: a bad value"),
+            ),
+            _ => (BLOCKS, None),
+        };
+        let expected: Vec<_> = (0..end)
+            .map(|block| true_count(reader.job, block))
+            .collect();
+        assert_eq!(reader.counts, expected, "seed {seed}");
+        assert_eq!(reader.failure.as_deref(), failure, "seed {seed}");
+    }
+}
+
+/// The seeds that `HEADRACE_SEEDS=FROM..TO` asks for. Each is printed as it begins, so that even a
+/// run that hangs can be replayed.
+fn chosen_seeds() -> Option<impl Iterator<Item = u64>> {
+    let range = std::env::var("HEADRACE_SEEDS").ok()?;
+    let (from, to) = range.split_once("..").expect("HEADRACE_SEEDS is FROM..TO");
+    Some((from.parse().unwrap()..to.parse().unwrap()).inspect(|seed| println!("seed {seed}")))
+}
+
 #[test]
 fn every_reader_gets_its_whole_stream_once_the_faults_stop() {
-    for seed in 0..300 {
-        let mut world = World::new(seed);
-        (0..FAULTY_TICKS + CALM_TICKS).for_each(|_| world.step());
-        for reader in &world.readers {
-            let (end, failure) = match reader.job {
-                BAD_JOB => (
-                    BAD_BLOCK,
-                    Some("block 17 failed on every worker: a bad value"),
-                ),
-                _ => (BLOCKS, None),
-            };
-            let expected: Vec<_> = (0..end)
-                .map(|block| true_count(reader.job, block))
-                .collect();
-            assert_eq!(reader.counts, expected, "seed {seed}");
-            assert_eq!(reader.failure.as_deref(), failure, "seed {seed}");
-        }
+    match chosen_seeds() {
+        Some(chosen) => chosen.for_each(simulate),
+        None => (0..300).for_each(simulate),
     }
 }

@@ -1,7 +1,7 @@
 //! Writers, upkeepers, an eraser, a sweeper and slow readers share a faulty store. They are paused
 //! and killed at random. Each row holds its own position, which is all the model that readers need.
 //!
-//! `SEEDS=1000` runs more seeds.
+//! `make simulate` runs more seeds, or replays one.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -278,11 +278,24 @@ async fn simulate(seed: u64) -> BTreeSet<&'static str> {
     world.model.into_inner().seen
 }
 
+/// The seeds that `HEADRACE_SEEDS=FROM..TO` asks for. Each is printed as it begins, so that even a
+/// run that hangs can be replayed.
+fn chosen_seeds() -> Option<impl Iterator<Item = u64>> {
+    let range = std::env::var("HEADRACE_SEEDS").ok()?;
+    let (from, to) = range.split_once("..").expect("HEADRACE_SEEDS is FROM..TO");
+    Some((from.parse().unwrap()..to.parse().unwrap()).inspect(|seed| println!("seed {seed}")))
+}
+
 #[tokio::test(start_paused = true)]
 async fn no_row_is_lost_moved_or_brought_back() {
-    let seeds = std::env::var("SEEDS").map_or(12, |seeds| seeds.parse().unwrap());
+    if let Some(chosen) = chosen_seeds() {
+        for seed in chosen {
+            Box::pin(simulate(seed)).await;
+        }
+        return;
+    }
     let mut seen = BTreeSet::new();
-    for seed in 0..seeds {
+    for seed in 0..12 {
         seen.extend(Box::pin(simulate(seed)).await);
     }
     let all = [

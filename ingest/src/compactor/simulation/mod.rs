@@ -1,7 +1,7 @@
 //! Two compactors, the commit log and two ingest nodes under seeded faults, in simulated time.
 //!
 //! Senders work through a script while faults strike. Then the faults stop, and the table must come
-//! to hold each row once. `HEADRACE_SEED=N` replays one run.
+//! to hold each row once. `make simulate` runs more seeds, or replays one.
 
 mod faults;
 mod group;
@@ -227,14 +227,21 @@ fn simulate(seed: u64, join: Option<&JoinConfig>) -> Outcome {
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
     let run = async { World::new(seed, join.cloned()).await.run().await };
     panic::catch_unwind(AssertUnwindSafe(|| runtime.block_on(run)))
-        .unwrap_or_else(|_| panic!("the simulation failed; replay it with HEADRACE_SEED={seed}"))
+        .unwrap_or_else(|_| panic!("the simulation failed with seed {seed}"))
+}
+
+/// The seeds that `HEADRACE_SEEDS=FROM..TO` asks for. Each is printed as it begins, so that even a
+/// run that hangs can be replayed.
+fn chosen_seeds() -> Option<impl Iterator<Item = u64>> {
+    let range = std::env::var("HEADRACE_SEEDS").ok()?;
+    let (from, to) = range.split_once("..").expect("HEADRACE_SEEDS is FROM..TO");
+    Some((from.parse().unwrap()..to.parse().unwrap()).inspect(|seed| println!("seed {seed}")))
 }
 
 /// Runs the seeds, and fails unless they reached both sides of each of the durable `writes`.
 fn simulate_all(seeds: Range<u64>, join: Option<&JoinConfig>, writes: &[&str]) {
-    if let Ok(seed) = std::env::var("HEADRACE_SEED") {
-        simulate(seed.parse().unwrap(), join);
-        return;
+    if let Some(chosen) = chosen_seeds() {
+        return chosen.for_each(|seed| _ = simulate(seed, join));
     }
     let outcomes = Vec::from_iter(seeds.map(|seed| simulate(seed, join)));
     assert!(outcomes.iter().any(|outcome| outcome.conflicts > 0));
