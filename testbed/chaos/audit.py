@@ -1,52 +1,75 @@
 """Compares the producers' ledger with the table, and what ranks consumed with a replay.
 
-Each check returns counts of what went wrong, by name. A sound run has only zeros.
+Each check returns counts of what went wrong, by name. A sound run has only zeros. The table's rows
+are gone through once and not kept, since a long run has millions.
 """
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from testbed.chaos.events import COLUMNS, JOIN_WINDOW_SECONDS, event
-from testbed.chaos.producers import Ledger
+import numpy as np
+from numpy.typing import ArrayLike
+
+from testbed.chaos.events import COLUMNS, JOIN_WINDOW_SECONDS, clicked_keys, event
+from testbed.chaos.ledger import Ledger, Request, ids_of
 
 Row = Mapping[str, Any]
 Findings = dict[str, int]
 
 
-def audit_table(ledger: Ledger, rows: Sequence[Row]) -> Findings:
-    copies = Counter(row["id"] for row in rows)
+def audit_table(ledger: Ledger, rows: Iterable[Row]) -> Findings:
+    ids: set[int] = set()
+    twice = altered = misplaced = 0
+    for position, row in enumerate(rows):
+        twice += row["id"] in ids
+        ids.add(row["id"])
+        altered += {name: row[name] for name in COLUMNS} != event(row["id"])
+        misplaced += row["_position"] != position
     return {
-        "acknowledged but not in the table": len(ledger.acknowledged - copies.keys()),
-        "in the table twice": len(rows) - len(copies),
-        "in the table but never sent": len(copies.keys() - ledger.acknowledged - ledger.in_doubt),
-        "altered": sum({name: row[name] for name in COLUMNS} != event(row["id"]) for row in rows),
-        "out of position": sum(row["_position"] != n for n, row in enumerate(rows)),
+        "acknowledged, and neither in the table nor reported lost": sum(
+            number not in ids for number in ledger.owed()
+        ),
+        "in the table twice": twice,
+        "in the table but never sent": len(ids) - sum(n in ids for n in ids_of(ledger.events())),
+        "altered": altered,
+        "out of position": misplaced,
     }
 
 
-def audit_join(ledger: Ledger, rows: Sequence[Row]) -> Findings:
-    def surely_in_time(row: Row) -> bool:
-        accepted = row["_accept_time"].timestamp()
-        return all(abs(time - accepted) < JOIN_WINDOW_SECONDS for time in ledger.clicks[row["id"]])
+def audit_join(ledger: Ledger, rows: Iterable[Row]) -> Findings:
+    clicks: defaultdict[int, list[tuple[Request, int]]] = defaultdict(list)
+    for request in ledger.requests:
+        if request.is_clicks:
+            for key, count in Counter(clicked_keys(request.ids)).items():
+                clicks[key].append((request, count))
 
-    clicked = [row for row in rows if row["id"] in ledger.clicks]
-    others = [row for row in rows if row["id"] not in ledger.clicks]
+    missed = twice = invented = 0
+    for row in rows:
+        accepted, sent = row["_accept_time"].timestamp(), clicks.get(row["key"], [])
+        opens, closes = accepted - JOIN_WINDOW_SECONDS, accepted + JOIN_WINDOW_SECONDS
+        surely_in_time = sum(
+            count
+            for request, count in sent
+            if request.acknowledged and opens < request.earliest and request.latest < closes
+        )
+        missed += row["click"] < surely_in_time
+        twice += bool(sent) and row["click"] > sum(count for _, count in sent)
+        invented += not sent and row["click"] != 0
     return {
-        "clicks turned into negatives": sum(not r["click"] and surely_in_time(r) for r in clicked),
-        "clicks counted twice": sum(row["click"] > 1 for row in clicked),
-        "clicks never sent": sum(row["click"] != 0 for row in others),
+        "events that miss a click": missed,
+        "events with a click counted twice": twice,
+        "events with a click never sent": invented,
     }
 
 
-def audit_training(
-    consumed: Sequence[tuple[int, int]], replay: Sequence[tuple[int, int]], ranks: int
-) -> Findings:
+def audit_training(consumed: ArrayLike, replay: ArrayLike, ranks: int) -> Findings:
     """Rows are (position, fingerprint). Fewer rows than ranks may be left at the end."""
-    copies = Counter(position for position, _ in consumed)
-    due = replay[: len(consumed)] if len(replay) - len(consumed) < ranks else replay
+    got, wanted = (np.asarray(rows, np.int64).reshape(-1, 2) for rows in (consumed, replay))
+    due = wanted[: len(got)] if len(wanted) - len(got) < ranks else wanted
+    both = min(len(got), len(wanted))
     return {
-        "never consumed": sum(position not in copies for position, _ in due),
-        "consumed twice": len(consumed) - len(copies),
-        "not as in the replay": len(consumed) - sum(map(tuple.__eq__, consumed, replay)),
+        "never consumed": int(np.isin(due[:, 0], got[:, 0], invert=True).sum()),
+        "consumed twice": len(got) - len(np.unique(got[:, 0])),
+        "not as in the replay": len(got) - int((got[:both] == wanted[:both]).all(axis=1).sum()),
     }

@@ -1,94 +1,176 @@
-"""One process for each role, several where Headrace allows it, joined by links that can be cut."""
+"""One process for each role, several where Headrace allows it, with links, disks and clocks to harm."""
 
-from collections.abc import Iterator
+import math
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from testbed.chaos.disk import Disk
 from testbed.chaos.events import COLUMNS, JOIN
 from testbed.chaos.link import Link
-from testbed.checkout import BINARY
-from testbed.kafka import Broker
-from testbed.process import Process, free_port
+from testbed.chaos.power import recording
+from testbed.clock import Clock
+from testbed.kafka_cluster import KafkaCluster
+from testbed.process import free_port
 from testbed.project import Project, Role
 
-SABOTAGE_BINARY = BINARY.with_name("headrace-sabotage")
+TOPIC = "chaos"
+PARTITIONS = 4
+# Leaders go back to their first brokers, or they would all gather on the one least harmed.
+KAFKA = {"auto.leader.rebalance.enable": "true", "leader.imbalance.check.interval.seconds": "10"}
+# A role that starts with its clock this close to the store's believes it, and goes on doing so
+# for a while after the clock is put right. Any larger error must not show in accept times.
+BELIEVED_SKEW_SECONDS = 3
+BELIEVED_FOR_SECONDS = 40
+STORE_TIME_ERROR_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Setup:
+    binary: Path
+    join: bool
+    sabotage: str | None
+    # The records of a disk's syncs grow until its next cut, so none are made unless one will come.
+    spools_lose_power: bool
+    table_loses_power: bool
+
+
+class SteppingClock(Clock):
+    def __init__(self, file: Path) -> None:
+        super().__init__(file)
+        self.name = file.stem
+        # Until when each error may show in accept times.
+        self._errors: dict[float, float] = {}
+
+    @contextmanager
+    def stepped(self, seconds: float) -> Iterator[None]:
+        believed = abs(seconds) if abs(seconds) <= BELIEVED_SKEW_SECONDS else 0
+        error = believed + STORE_TIME_ERROR_SECONDS
+        self._errors[error] = math.inf
+        self.set(seconds)
+        yield
+        self.set(0)
+        self._errors[error] = time.monotonic() + BELIEVED_FOR_SECONDS
+
+    def error(self) -> float:
+        now = time.monotonic()
+        return max((error for error, end in self._errors.copy().items() if now < end), default=0)
 
 
 @dataclass
 class Cluster:
     project: Project
-    master: Role
-    processes: dict[str, list[Process]]
+    kafka: KafkaCluster
+    processes: dict[str, list[Role]]
     links: dict[str, list[Link]]
+    clocks: dict[str, list[SteppingClock]]
+    table: Disk
+    # In the order of the ingest nodes and of the compactors.
+    spools: list[Disk]
+    join_states: list[Disk]
+    configs: list[Path]
+
+    @property
+    def roles(self) -> list[Role]:
+        return [role for group in self.processes.values() for role in group]
+
+    @property
+    def disks(self) -> list[Disk]:
+        return [self.table, *self.spools, *self.join_states]
+
+    def accept_time_error(self) -> float:
+        return max(clock.error() for clock in self.clocks["ingest"])
 
 
-def _config(brokers: str, join: bool, node: int, group: str = "chaos") -> dict[str, Any]:
+def _config(
+    brokers: str, table: Disk, spool: Path, join_state: Disk | None, group: str
+) -> dict[str, Any]:
+    kafka = {"brokers": brokers, "topic": TOPIC, "partitions": PARTITIONS}
     config: dict[str, Any] = {
-        "table": {"name": "chaos", "commit_interval": "100ms"},
+        "table": {"name": "chaos", "store": str(table.path), "commit_interval": "100ms"},
         "columns": COLUMNS,
-        "ingest": {"spool": f"spool-{node}"},
-        "kafka": {"brokers": brokers, "topic": "chaos", "options": {"group.id": group}},
+        # With so little memory, RocksDB has files to damage within seconds.
+        "ingest": {"spool": str(spool), "memory": "32MiB"},
+        "kafka": {**kafka, "options": {"group.id": group}},
+        # Files are deleted and the log is trimmed within a run, which also keeps a long one small.
+        "upkeep": {"delete_after": "20s", "keep_commits": 512, "file_size": "4MiB"},
     }
-    if join:
-        config["join"] = {**JOIN, "state": f"join-state-{node}"}
+    if join_state:
+        config["join"] = {**JOIN, "state": str(join_state.path)}
     return config
 
 
+def _combine(first: Mapping[str, str], second: Mapping[str, str]) -> dict[str, str]:
+    """The variables of both, with the libraries of both preloaded."""
+    libraries = " ".join(env["LD_PRELOAD"] for env in (first, second) if "LD_PRELOAD" in env)
+    return {**first, **second, "LD_PRELOAD": libraries}
+
+
 @contextmanager
-def running_cluster(folder: Path, join: bool, sabotage: str | None) -> Iterator[Cluster]:
+def running_cluster(folder: Path, setup: Setup) -> Iterator[Cluster]:
     """Three compactors share the topic, so fencing is at work around each rebalance.
 
     To show what happens without it, the third has a group of its own and races for every commit.
     """
     with ExitStack() as stack:
 
-        def link(target_port: int = 0) -> Link:
+        def link(target_port: int) -> Link:
             return stack.enter_context(closing(Link(target_port)))
 
-        to_kafka = link()
-        advertised = {"advertised.listeners": f"PLAINTEXT://{to_kafka.address}"}
-        broker = Broker(folder / "kafka", advertised)
-        to_kafka.target_port = broker.port
-        stack.callback(broker.kill)
-        broker.start()
+        to_kafka: list[Link] = []
 
-        binary = SABOTAGE_BINARY if sabotage else BINARY
-        project = stack.enter_context(Project(folder, _config(to_kafka.address, join, 1), binary))
-        configs = [project.config, project.write("node-2.toml", _config(to_kafka.address, join, 2))]
-        group = "rival" if sabotage == "fencing" else "chaos"
-        configs.append(project.write("node-3.toml", _config(to_kafka.address, join, 3, group)))
+        def through_a_link(port: int) -> int:
+            to_kafka.append(link(port))
+            return to_kafka[-1].port
+
+        kafka = KafkaCluster(folder / "kafka", KAFKA, through_a_link)
+        stack.callback(kafka.kill)
+        kafka.start()
+
+        table = Disk(folder / "disks", "table")
+        spools = [Disk(folder / "disks", f"spool-{n}") for n in (1, 2)]
+        states = [Disk(folder / "disks", f"join-state-{n}") for n in (1, 2, 3) if setup.join]
+        project = stack.enter_context(Project(folder, binary=setup.binary))
+        configs = []
+        for n, name in enumerate(["headrace.toml", "node-2.toml", "node-3.toml"]):
+            spool = spools[n].path if n < len(spools) else folder / "no-spool"
+            group = "rival" if setup.sabotage == "fencing" and n == 2 else "chaos"
+            config = _config(kafka.address, table, spool, states[n] if states else None, group)
+            configs.append(project.write(name, config))
+        recorded = spools * setup.spools_lose_power + [table] * setup.table_loses_power
+        project.env |= recording(recorded) if recorded else {}
+        project.env["HEADRACE_SABOTAGE"] = setup.sabotage or ""
         project.run("init")
 
-        env = {"HEADRACE_SABOTAGE": sabotage or ""}
-        ingests = [project.start("ingest", "--config", config, env=env) for config in configs[:2]]
-        compactors = [project.start("compact", "--config", config, env=env) for config in configs]
-        master = project.start("master")
+        processes: dict[str, list[Role]] = {}
+        clocks = {"trainer": [SteppingClock(folder / "trainers.clock")]}
+
+        def start(role: str, command: str, *arguments: str | Path, port: int | None = None) -> Role:
+            own = clocks.setdefault(role, [])
+            own.append(SteppingClock(folder / f"{command}-{len(own) + 1}.clock"))
+            env = _combine(project.env, own[-1].environment())
+            process = project.start(command, *arguments, port=port, env=env)
+            processes.setdefault(role, []).append(process)
+            return process
+
+        ingests = [start("ingest", "ingest", "--config", config) for config in configs[:2]]
+        for path in configs:
+            start("compactor", "compact", "--config", path)
+        master = start("master", "master")
         to_master = [link(master.port) for _ in range(2)]
         to_workers = [link(free_port()) for _ in range(2)]
-        workers = [
-            project.start(
-                "worker", "--master", up.url, "--advertise", down.url, port=down.target_port
-            )
-            for up, down in zip(to_master, to_workers, strict=True)
-        ]
+        for up, down in zip(to_master, to_workers, strict=True):
+            addresses = ["--master", up.url, "--advertise", down.url]
+            start("worker", "worker", *addresses, port=down.target_port)
 
-        yield Cluster(
-            project,
-            master,
-            processes={
-                "broker": [broker],
-                "ingest": [*ingests],
-                "compactor": [*compactors],
-                "master": [master],
-                "worker": [*workers],
-            },
-            links={
-                "producers to ingest": [link(ingest.port) for ingest in ingests],
-                "roles to Kafka": [to_kafka],
-                "worker to master": to_master,
-                "trainers to master": [link(master.port)],
-                "trainers to worker": to_workers,
-            },
-        )
+        links = {
+            "producers to ingest": [link(ingest.port) for ingest in ingests],
+            "roles to a broker": to_kafka,
+            "worker to master": to_master,
+            "trainers to master": [link(master.port)],
+            "trainers to worker": to_workers,
+        }
+        yield Cluster(project, kafka, processes, links, clocks, table, spools, states, configs)

@@ -2,15 +2,25 @@
 
 from typing import Any
 
-COLUMNS = {"id": "int64", "price": "float32", "user": "string", "history": "list<int64>"}
+COLUMNS = {
+    "id": "int64",
+    "key": "int64",
+    "price": "float32",
+    "user": "string",
+    "history": "list<int64>",
+}
 
 JOIN_WINDOW_SECONDS = 3
-# With `sum`, an outcome that was counted twice shows as 2.
+# With `sum`, an outcome that was counted twice shows.
 JOIN = {
-    "key": "id",
+    "key": "key",
     "window": f"{JOIN_WINDOW_SECONDS}s",
     "outcomes": {"click": {"type": "int32", "default": 0, "combine": "sum"}},
 }
+
+# From this id on, runs of events share a join key, and each brings a click on it.
+FIRST_HOT_ID = 9 * 10**9
+EVENTS_A_HOT_KEY = 2500
 
 JOB = {
     "name": "chaos",
@@ -24,11 +34,17 @@ JOB = {
 def event(number: int) -> dict[str, Any]:
     return {
         "id": number,
+        "key": join_key(number),
         "price": float(number % 10),
         "user": None if number % 17 == 0 else f"user-{number % 1009}",
         "history": [number + n for n in range(number % 4)],
     }
 
 
-def is_clicked(number: int) -> bool:
-    return number % 3 == 0
+def join_key(number: int) -> int:
+    return number - max(0, number - FIRST_HOT_ID) % EVENTS_A_HOT_KEY
+
+
+def clicked_keys(ids: range) -> list[int]:
+    """The key of each click that goes with these events."""
+    return [join_key(number) for number in ids if number % 3 == 0 or number >= FIRST_HOT_ID]

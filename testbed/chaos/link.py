@@ -8,9 +8,9 @@ from testbed.process import free_port
 
 
 class Link:
-    """Relays connections to `target_port`, which may be set after its address is given out."""
+    """Relays connections to `target_port`."""
 
-    def __init__(self, target_port: int = 0) -> None:
+    def __init__(self, target_port: int) -> None:
         self.target_port = target_port
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"

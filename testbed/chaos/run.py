@@ -1,110 +1,229 @@
-"""One run: faults under load, then quiet, in which the pipeline must catch up, then the audit."""
+"""One run: rounds of faults under load, each followed by a calm, and then the audit.
 
-from collections import Counter
-from collections.abc import Callable
-from contextlib import closing, suppress
+In a calm, the table and the trainers must catch up. Otherwise a later kill could cure a stall unseen.
+"""
+
+import random
+import re
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 import headrace
 from testbed.chaos.audit import Findings, Row, audit_join, audit_table, audit_training
-from testbed.chaos.cluster import Cluster, running_cluster
+from testbed.chaos.cluster import Cluster, Setup, running_cluster
+from testbed.chaos.dealer import Dealer
 from testbed.chaos.events import COLUMNS, JOB
-from testbed.chaos.faults import Faults
+from testbed.chaos.faults import Kind, Scene
+from testbed.chaos.ledger import ids_of
 from testbed.chaos.producers import Producers
 from testbed.chaos.rank import fingerprints
+from testbed.chaos.remedies import UNEXPLAINED_STOPS, Operator
 from testbed.chaos.trainers import Trainers
 from testbed.process import wait_for
 
+FAULTS_A_ROUND = 100
 CATCH_UP_SECONDS = 90
+# Many times their budget, and far below what a hot key takes if it costs events times outcomes.
+WRITER_MEMORY_MIB = 512
+TOO_MUCH_MEMORY = f"ingest nodes and compactors that took over {WRITER_MEMORY_MIB} MiB"
+PEAK_MEMORY = "MiB, the most that an ingest node or compactor took"
 
 
 @dataclass
 class Report:
-    faults: Counter[str]
+    faults: dict[str, int]
     # How much went on. A run in which nothing did would pass the audit and show nothing.
     activity: dict[str, int]
     findings: Findings
 
 
-class TableTail:
-    """The table's rows so far, read in this process, away from the roles that are harmed."""
+def _read(config: Path, columns: Sequence[str], start: int = 0) -> Iterator[Any]:
+    """The table's rows as Arrow batches, read in this process, away from the roles that are harmed."""
+    job = {"name": "audit", "batch_size": 16_384, "passthrough": columns, "start": start}
+    with headrace.Loader(config, job) as loader:
+        yield from (batch.passthrough for batch in loader)
 
-    def __init__(self, config: Path, join: bool) -> None:
-        self.rows: list[Row] = []
+
+def _rows(config: Path, *columns: str) -> Iterator[Row]:
+    return (row for batch in _read(config, columns) for row in batch.to_pylist())
+
+
+def _replay(config: Path) -> NDArray[np.int64]:
+    with headrace.Loader(config, {**JOB, "batch_size": 4096}) as loader:
+        return np.concatenate([np.array(fingerprints(batch), np.int64) for batch in loader])
+
+
+class TableTail:
+    """The ids in the table so far."""
+
+    def __init__(self, config: Path) -> None:
         self.ids: set[int] = set()
+        self.rows = 0
+        self.rows_for_trainers = 0
         self._config = config
-        self._columns = [*COLUMNS, "_position", "_accept_time", *(["click"] if join else [])]
 
     def read(self) -> "TableTail":
-        job = {"name": "audit", "batch_size": 65_536, "passthrough": self._columns}
-        with headrace.Loader(self._config, {**job, "start": len(self.rows)}) as loader:
-            for batch in loader:
-                self.rows += batch.passthrough.to_pylist()
-                self.ids.update(batch.passthrough["id"].to_pylist())
+        for batch in _read(self._config, ["id", "price"], self.rows):
+            self.ids.update(batch["id"].to_pylist())
+            self.rows += len(batch)
+            self.rows_for_trainers += sum(price > 0 for price in batch["price"].to_pylist())
         return self
 
 
-def _replay(config: Path) -> list[tuple[int, int]]:
-    with headrace.Loader(config, {**JOB, "batch_size": 4096}) as loader:
-        return [row for batch in loader for row in fingerprints(batch)]
+class Run:
+    def __init__(self, scene: Scene, kinds: Mapping[str, Kind]) -> None:
+        self._scene = scene
+        self._dealer = Dealer(scene, kinds)
+        self._operator = Operator(scene)
+        self._table = TableTail(scene.cluster.project.config)
+        self._over_memory: set[int] = set()
+        for name in (UNEXPLAINED_STOPS, "stalls", "damaged files that verify missed"):
+            scene.findings[name] = 0
 
+    def deal(self, count: int) -> None:
+        """A calm in which the pipeline does not catch up ends the run early."""
+        scene, began = self._scene, time.monotonic()
+        while (left := count - self._dealer.dealt.total()) > 0:
+            scene.producers.resume()
+            before = self._table.rows
+            self._dealer.deal(min(left, FAULTS_A_ROUND), self._attend)
+            scene.activity["rows committed while faults went on"] += (
+                self._table.read().rows - before
+            )
+            calm_began = time.monotonic()
+            caught_up = self._calm()
+            print(
+                f"{time.monotonic() - began:6.0f} s: {self._dealer.dealt.total():,} faults,",
+                f"{self._table.rows:,} rows, a calm of {time.monotonic() - calm_began:.0f} s,",
+                f"{scene.findings.total()} findings",
+                flush=True,
+            )
+            if not caught_up:
+                return
 
-def _catch_up(condition: Callable[[], bool], faults: Faults) -> None:
-    """Running out of time is no error here: the audit counts what is missing."""
+    def audit(self, join: bool) -> Report:
+        scene, table = self._scene, self._table
+        ledger, config = scene.producers.ledger, scene.cluster.project.config
+        ranks, rows_due = len(scene.trainers.ranks), table.rows_for_trainers
+        scene.trainers.checkpoint()
+        # A request in doubt may land at any time, so the replay is read after the trainers stop.
+        replay = _replay(config)[: max(rows_due, scene.trainers.rows_consumed)]
+        findings = audit_table(ledger, _rows(config, *COLUMNS, "_position"))
+        findings |= audit_training(scene.trainers.consumed, replay, ranks)
+        findings["steps with ranks out of step"] = scene.trainers.uneven_steps
+        if join:
+            findings |= audit_join(ledger, _rows(config, "key", "click", "_accept_time"))
+            clicks = (batch["click"].to_numpy() for batch in _read(config, ["click"]))
+            scene.activity["events joined with a click"] = sum(int(sum(c > 0)) for c in clicks)
+        verdict = scene.cluster.project.run("verify", "--config", "node-3.toml", check=False)
+        scene.note(f"headrace verify:\n{verdict.stdout}{verdict.stderr}")
+        findings["damage left in the table"] = int(verdict.returncode != 0)
+        findings[TOO_MUCH_MEMORY] = len(self._over_memory)
+        findings["panics"] = _logged(scene.cluster, "panicked at")
 
-    def met() -> bool:
-        faults.check_processes()
-        return condition()
+        acknowledged = [request for request in ledger.events() if request.acknowledged]
+        written_off = ids_of(request for request in acknowledged if request.reported_lost)
+        table.read()
+        activity = {
+            "rows acknowledged": sum(len(request.ids) for request in acknowledged),
+            "rows lost and reported": sum(number not in table.ids for number in written_off),
+            "requests sent again after a report": ledger.resent,
+            "HTTP failovers": ledger.failovers,
+            "changes of a compactor's partitions": _logged(
+                scene.cluster, "this compactor now reads"
+            ),
+            "commits that the table fenced off": _logged(
+                scene.cluster, "another writer came first"
+            ),
+            "trainer resumes": scene.trainers.runs - 1,
+            "rows consumed": scene.trainers.rows_consumed,
+            **dict(sorted(scene.activity.items())),
+        }
+        return Report(dict(sorted(self._dealer.dealt.items())), activity, findings | scene.findings)
 
-    with suppress(TimeoutError):
-        wait_for(met, "the pipeline to catch up", CATCH_UP_SECONDS)
+    def _attend(self) -> None:
+        self._scene.producers.check()
+        self._operator.attend(self._dealer.harmed())
+        processes, activity = self._scene.cluster.processes, self._scene.activity
+        for writer in (*processes["ingest"], *processes["compactor"]):
+            if writer.running():
+                status = Path(f"/proc/{writer.pid}/status").read_text()
+                peak = max(map(int, re.findall(r"VmHWM:\s*(\d+)", status)), default=0) >> 10
+                activity[PEAK_MEMORY] = max(activity[PEAK_MEMORY], peak)
+                if peak > WRITER_MEMORY_MIB:
+                    self._over_memory.add(writer.pid)
+
+    def _calm(self) -> bool:
+        producers, trainers, table = self._scene.producers, self._scene.trainers, self._table
+        self._scene.note("a calm begins")
+        producers.rest()
+
+        def table_has_all() -> bool:
+            # A spool that is salvaged meanwhile changes what is owed, and what is sent again.
+            return producers.are_at_rest() and table.read().ids.issuperset(producers.ledger.owed())
+
+        complete = self._wait_for(table_has_all, "the table to hold every acknowledged row")
+        if not complete:
+            self._note_what_is_missing()
+        trained = self._wait_for(
+            lambda: trainers.have_reached(table.rows_for_trainers), "the trainers to catch up"
+        )
+        return complete and trained
+
+    def _wait_for(self, condition: Callable[[], bool], what: str) -> bool:
+        def met() -> bool:
+            self._attend()
+            # Checking is costly, and would take the processor from those who are to catch up.
+            time.sleep(0.3)
+            return condition()
+
+        try:
+            return wait_for(met, what, CATCH_UP_SECONDS)
+        except TimeoutError as error:
+            self._scene.find("stalls", str(error))
+            return False
+
+    def _note_what_is_missing(self) -> None:
+        for request in self._scene.producers.ledger.events():
+            is_owed = request.acknowledged and not request.reported_lost
+            if is_owed and not self._table.ids.issuperset(request.ids):
+                self._scene.note(f"missing: {request}")
 
 
 def _logged(cluster: Cluster, text: str) -> int:
-    logs = cluster.project.folder.glob("*.log")
+    logs = (log for log in cluster.project.folder.glob("*.log") if log.name != "faults.log")
     return sum(log.read_text(errors="replace").count(text) for log in logs)
 
 
-def run(folder: Path, seed: int, count: int, join: bool, sabotage: str | None = None) -> Report:
-    with (
-        running_cluster(folder, join, sabotage) as cluster,
-        closing(Trainers(folder, cluster.links["trainers to master"][0].url, seed)) as trainers,
-        closing(Producers(cluster.links["producers to ingest"], seed, join)) as producers,
-    ):
-        table = TableTail(cluster.project.config, join)
+def _save_disks(cluster: Cluster) -> None:
+    """The mounts end with this process."""
+    for role in cluster.roles:
+        role.kill()
+    for disk in cluster.disks:
+        with suppress(FileNotFoundError):
+            shutil.copytree(disk.path, cluster.project.folder / "saved" / disk.name)
+
+
+def run(folder: Path, setup: Setup, seed: int, count: int, kinds: Mapping[str, Kind]) -> Report:
+    with running_cluster(folder, setup) as cluster, ExitStack() as stack:
+        stack.callback(_save_disks, cluster)
+        env = cluster.clocks["trainer"][0].environment()
+        master_url = cluster.links["trainers to master"][0].url
+        trainers = stack.enter_context(closing(Trainers(folder, master_url, seed, env)))
+        nodes = cluster.links["producers to ingest"]
+        producers = Producers(nodes, seed, setup.join, cluster.accept_time_error)
+        stack.callback(producers.close)
         trainers.start()
-        wait_for(cluster.master.rows, "the first commit")
+        wait_for(cluster.processes["master"][0].rows, "the first commit", 2 * CATCH_UP_SECONDS)
 
-        faults = Faults(cluster, trainers, seed, join)
-        faults.inject(count, producers.check)
-        committed_under_faults = len(table.read().rows)
-        consumed_under_faults = len(trainers.consumed)
-
-        ledger = producers.finish()
-        _catch_up(lambda: ledger.acknowledged <= table.read().ids, faults)
-        # A request in doubt may land at any time, so the replay is read after the trainers stop.
-        rows_due = len(_replay(cluster.project.config))
-        _catch_up(lambda: trainers.have_reached(rows_due), faults)
-        ranks = len(trainers.ranks)
-        trainers.checkpoint()
-        replay = _replay(cluster.project.config)[: max(rows_due, len(trainers.consumed))]
-        rows = table.read().rows
-
-    activity = {
-        "rows acknowledged": len(ledger.acknowledged),
-        "rows committed while faults went on": committed_under_faults,
-        "HTTP failovers": ledger.failovers,
-        "changes of a compactor's partitions": _logged(cluster, "this compactor now reads"),
-        "commits that the table fenced off": _logged(cluster, "another writer came first"),
-        "trainer resumes": trainers.runs - 1,
-        "rows consumed before the last resume": consumed_under_faults,
-        "rows consumed": len(trainers.consumed),
-    }
-    panics = _logged(cluster, "panicked at")
-    findings = audit_table(ledger, rows) | audit_training(trainers.consumed, replay, ranks)
-    findings |= {"steps with ranks out of step": trainers.uneven_steps, "panics": panics}
-    if join:
-        activity["clicks joined"] = sum(row["click"] > 0 for row in rows)
-        findings |= audit_join(ledger, rows)
-    return Report(faults.dealt, activity, findings)
+        this_run = Run(Scene(cluster, producers, trainers, random.Random(seed)), kinds)
+        this_run.deal(count)
+        return this_run.audit(setup.join)
