@@ -1,7 +1,9 @@
 """Creates topics on the real broker and writes to them, as other programs would."""
 
+import json
+
 from confluent_kafka import Producer
-from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, NewTopic
 
 from testbed.process import wait_for
 
@@ -22,6 +24,12 @@ def delete_topic(brokers, topic):
     admin = AdminClient({"bootstrap.servers": brokers})
     admin.delete_topics([topic])[topic].result(60)
     wait_until_listed(admin, topic, 0)
+
+
+def topic_settings(brokers, topic):
+    admin = AdminClient({"bootstrap.servers": brokers})
+    (described,) = admin.describe_configs([ConfigResource("topic", topic)]).values()
+    return described.result(60)
 
 
 def wait_until_listed(admin, topic, partitions):
@@ -45,3 +53,7 @@ def produce(brokers, topic, values, keys=None, **placement):
     # A flush also ends when a record has been refused, so only the reports tell.
     producer.flush(60)
     assert errors == [None] * len(values)
+
+
+def produce_ids(brokers, topic, ids, **placement):
+    produce(brokers, topic, [json.dumps({"id": id}) for id in ids], **placement)

@@ -6,8 +6,16 @@ from urllib.error import HTTPError
 
 import pytest
 from confluent_kafka import Consumer, TopicPartition
-from confluent_kafka.admin import AdminClient, ConfigResource
-from kafka_topics import create_topic, delete_topic, grow_topic, produce, wait_until_listed
+from confluent_kafka.admin import AdminClient
+from kafka_projects import gap_reported
+from kafka_topics import (
+    create_topic,
+    delete_topic,
+    grow_topic,
+    produce,
+    topic_settings,
+    wait_until_listed,
+)
 from table_contents import lines, send_ids, wait_for_ids
 
 from testbed.authority import Authority
@@ -64,12 +72,6 @@ def send_through_kafka(node, ids):
     for id in ids:
         send_ids(node, [id])
     wait_for(lambda: node.metric("headrace_ingest_spool_bytes") == 0, "the spool to empty")
-
-
-def gap_reported(compactor):
-    assert compactor.wait() != 0
-    assert "headrace compact --accept-gap" in compactor.output()
-    return compactor.output()
 
 
 def test_two_nodes_and_two_compactors_keep_each_request_once(make_project, kafka_section):
@@ -232,10 +234,18 @@ def test_a_harmed_record_with_no_good_copy_stops_the_compactor(
 def test_a_topic_that_headrace_creates_forgets_in_time(make_project, kafka_section, topic):
     project = make_project(config({**kafka_section, "retention": "8h"}))
     send_through_kafka(project.start("ingest"), [0])
-    (described,) = topic.admin.describe_configs([ConfigResource("topic", topic.name)]).values()
-    settings = described.result(30)
+    settings = topic_settings(topic.brokers, topic.name)
     hours = [int(settings[name].value) / 3_600_000 for name in ("retention.ms", "segment.ms")]
     assert hours == [8, 1]
+    assert settings["message.timestamp.type"].value == "LogAppendTime"
+    min_in_sync = settings["min.insync.replicas"]
+    assert (min_in_sync.value, min_in_sync.is_default) == ("1", False)
+
+
+def test_an_existing_topic_without_min_insync_is_warned_of(make_project, kafka_section, topic):
+    create_topic(topic.brokers, topic.name)
+    node = make_project(config(kafka_section)).start("ingest")
+    wait_for(lambda: "one replica and min.insync.replicas=1" in node.output(), "a warning")
 
 
 def test_a_topic_that_is_deleted_at_once_is_created_again(make_project, kafka_section, topic):

@@ -1,34 +1,17 @@
 """Topics that others write, with kcat and confluent-kafka as the producers."""
 
-import base64
-import io
 import json
-import ssl
 import subprocess
-import threading
 import time
 import uuid
-from datetime import UTC, datetime
-from decimal import Decimal
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import fastavro
 import pytest
 from confluent_kafka import Producer
-from kafka_topics import create_topic, grow_topic, produce
+from kafka_projects import config, problem
+from kafka_topics import create_topic, grow_topic, produce, produce_ids
 from table_contents import lines, send_ids, wait_for_ids, wait_for_rows
 
-from testbed.authority import Authority
 from testbed.process import wait_for
-
-
-def config(kafka, *sources, **sections):
-    return {
-        "table": {"name": "clicks", "commit_interval": "50ms"},
-        "columns": {"id": "int64", "text": "string"},
-        "kafka": {**kafka, "sources": sources},
-        **sections,
-    }
 
 
 @pytest.fixture
@@ -131,91 +114,30 @@ def test_an_open_transaction_holds_the_join_back(make_project, kafka_section, ne
     assert wait_for_rows(project, 1, "click") == [{"click": 1}]
 
 
-USER = {"type": "record", "name": "shop.User", "fields": [{"name": "age", "type": "int"}]}
-OLD = {"type": "record", "name": "View", "fields": [{"name": "id", "type": "long"}]}
-NEW = {
-    **OLD,
-    "fields": [
-        *OLD["fields"],
-        {"name": "text", "type": ["null", {"type": "enum", "name": "Page", "symbols": ["HOME"]}]},
-        {"name": "at", "type": {"type": "long", "logicalType": "timestamp-millis"}},
-        {
-            "name": "price",
-            "type": {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2},
-        },
-        {"name": "scores", "type": {"type": "array", "items": "double"}},
-        {"name": "user", "type": "shop.User"},
-    ],
-}
-
-
-class Registry(BaseHTTPRequestHandler):
-    """The two routes of Confluent's schema registry that a consumer uses."""
-
-    def do_GET(self):
-        reference = {"name": "shop.User", "subject": "shop/user", "version": 3}
-        known = {
-            "/schemas/ids/1": {"schema": json.dumps(OLD)},
-            "/schemas/ids/2": {"schema": json.dumps(NEW), "references": [reference]},
-            "/subjects/shop%2Fuser/versions/3": {"schema": json.dumps(USER)},
-        }
-        password = "Basic " + base64.b64encode(b"me:hunter2").decode()
-        if not self.server.up.is_set() or self.headers["Authorization"] != password:
-            status, reply = 500, {"error_code": 50001}
-        elif self.path in known:
-            status, reply = 200, known[self.path]
-        else:
-            status, reply = 404, {"error_code": 40403}
-        body = json.dumps(reply).encode()
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-
-@pytest.fixture
-def registry(tmp_path):
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Registry) as server:
-        server.authority = Authority(tmp_path)
-        server.authority.issue(tmp_path / "tls.crt", tmp_path / "tls.key", "127.0.0.1")
-        tls.load_cert_chain(tmp_path / "tls.crt", tmp_path / "tls.key")
-        server.socket = tls.wrap_socket(server.socket, server_side=True)
-        server.up = threading.Event()
-        threading.Thread(target=server.serve_forever).start()
-        yield server
-        server.shutdown()
-
-
-def framed(schema_id, schema, record):
-    named, out = {}, io.BytesIO()
-    fastavro.parse_schema(USER, named)
-    fastavro.schemaless_writer(out, fastavro.parse_schema(schema, named), record)
-    return b"\0" + schema_id.to_bytes(4, "big") + out.getvalue()
-
-
-def test_avro_waits_for_its_registry_and_rejects_only_bad_records(
-    make_project, kafka, kafka_section, new_topic, registry
+def test_a_record_from_the_future_does_not_drag_a_backlog_along(
+    make_project, kafka, kafka_section, new_topic
 ):
-    topic = new_topic()
-    at = datetime(1970, 1, 2, 3, 4, 5, 6000, UTC)
-    row = {"id": 1, "text": "HOME", "at": at, "scores": [0.1, float("-inf")]}
-    new = framed(2, NEW, {**row, "price": Decimal("-12.25"), "user": {"age": 41}})
-    bad = [framed(9, OLD, {"id": 9}), new[:-3], b"{}"]
-    produce(kafka, topic, [*bad, new, framed(1, OLD, {"id": 2})])
+    topic, now = new_topic(), int(time.time()) * 1000
+    stamps = [now - 9_000_000, now + 1_800_000, now - 8_000_000]
+    for id, stamp in enumerate(stamps):
+        produce_ids(kafka, topic, [id], timestamp=stamp)
+    project = make_project(config(kafka_section, {"topic": topic}))
+    compactor = project.start("compact")
+    times = [row["_accept_time"] for row in wait_for_rows(project, 3, "_accept_time")]
+    assert [at.timestamp() * 1000 for at in times] == [stamps[0], stamps[0], stamps[2]]
+    assert compactor.metric("headrace_topic_records_future_total") == 1
 
-    url = f"https://me:hunter2@127.0.0.1:{registry.server_port}"
-    source = {"topic": topic, "format": "avro", "schema_registry": url}
-    columns = {"id": "int64", "text": "string", "at": "timestamp", "scores": "list<float64>"}
-    columns |= {"price": "float64", "user.age": "int32"}
-    project = make_project(config(kafka_section, source, columns=columns))
-    compactor = project.start("compact", env={"SSL_CERT_FILE": str(registry.authority.ca_file)})
-    wait_for(lambda: "waiting for the schema registry" in compactor.output(), "a warning")
 
-    registry.up.set()
-    assert wait_for_rows(project, 2, *columns) == [
-        {**row, "price": -12.25, "user.age": 41},
-        {**dict.fromkeys(columns), "id": 2},
-    ]
-    assert compactor.metric("headrace_topic_records_rejected_total") == 3
-    assert "hunter2" not in compactor.output()
+def test_a_source_that_does_not_exist_is_a_problem_until_it_does(
+    make_project, kafka, kafka_section
+):
+    topic = f"{kafka_section['topic']}-misspelt"
+    project = make_project(config(kafka_section, {"topic": topic}))
+    master, _ = project.start("master"), project.start("compact")
+    missing = wait_for(lambda: problem(master, "topic_missing"), "the topic to be missed")
+    assert topic in missing["message"] and missing["fails_check"]
+
+    create_topic(kafka, topic)
+    produce_ids(kafka, topic, [0])
+    assert wait_for_ids(project, 1) == [0]
+    wait_for(lambda: not problem(master, "topic_missing"), "the problem to end")

@@ -77,6 +77,9 @@ pub struct SourceConfig {
     pub format: SourceFormat,
     /// The address of the schema registry, for Avro. It may hold `user:password@`.
     pub schema_registry: Option<String>,
+    /// How long the registry may say that it lacks a schema before the records become rejects.
+    #[serde(default = "default_schema_wait")]
+    pub schema_wait: Span,
     #[serde(default)]
     pub holds: SourceRows,
     /// Applies only until the table has first read the topic.
@@ -108,6 +111,10 @@ pub enum SourceStart {
     #[default]
     Earliest,
     Latest,
+}
+
+fn default_schema_wait() -> Span {
+    Span(Duration::from_secs(30))
 }
 
 fn default_partitions() -> NonZero<u16> {

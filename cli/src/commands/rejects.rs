@@ -143,6 +143,7 @@ async fn replay(store: &RejectStore, args: Args, config: &Config) -> Result<()> 
                 .join
                 .is_some()
                 .then(|| (url, Duration::from_secs(DEFAULT_TIMEOUT))),
+            kafka: config.kafka.clone(),
         })
         .await?;
     if args.json {

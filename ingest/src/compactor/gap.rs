@@ -8,7 +8,8 @@ use headrace_table::{Progress, Source, Table, Timestamp};
 use crate::KafkaConfig;
 use crate::error::Result;
 use crate::join;
-use crate::kafka::{Extent, Surveyor, source_name};
+use crate::kafka::{Extent, History, Prober, Surveyor, is_source_of, source_name};
+use crate::topics::Salts;
 
 /// Returns a line for each thing that it did.
 pub(crate) async fn accept_gap(table: &Table, kafka: Option<&KafkaConfig>) -> Result<Vec<String>> {
@@ -20,11 +21,12 @@ pub(crate) async fn accept_gap(table: &Table, kafka: Option<&KafkaConfig>) -> Re
         report: Vec::new(),
     };
     if let Some(kafka) = kafka {
-        let extents = Surveyor::new(kafka, &kafka.topic)?.survey().await?;
-        repair.own_topic(&kafka.topic, &extents);
+        let own = repair.examine(kafka, &kafka.topic).await?;
+        repair.own_topic(own);
         for source in &kafka.sources {
-            let extents = Surveyor::new(kafka, &source.topic)?.survey().await?;
-            repair.other_topic(&source.topic, &extents);
+            for partition in repair.examine(kafka, &source.topic).await? {
+                repair.others_partition(&partition)?;
+            }
         }
     }
     let Repair {
@@ -52,51 +54,147 @@ struct Repair {
     report: Vec<String>,
 }
 
+/// A partition as the table knows it, and what has become of it.
+struct Finding {
+    source: String,
+    /// The table's, if it has read the partition.
+    offset: Option<u64>,
+    history: Option<History>,
+    topic_id: Option<String>,
+    /// The partition's oldest offset.
+    start: u64,
+    change: Change,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Change {
+    None,
+    /// From this offset on it holds other records than were read, or none.
+    Truncated(u64),
+    Recreated,
+    /// It ends before the table's offset, and the table has no history to say why.
+    Shorter,
+}
+
 impl Repair {
-    /// Unless retention explains the gap, the topic may be a new one with unread records anywhere.
-    /// Reading it all again is harmless, because entries are claimed for good.
-    fn own_topic(&mut self, topic: &str, extents: &[Extent]) {
-        let offset = |extent: &Extent| self.offset(topic, extent).unwrap_or(0);
-        let expired = extents.iter().any(|e| offset(e) < e.offsets.start);
-        let moves =
-            |e: &&Extent| !expired || !(e.offsets.start..=e.offsets.end).contains(&offset(e));
-        for extent in Vec::from_iter(extents.iter().filter(moves)) {
-            self.restart(topic, extent);
+    async fn examine(&mut self, kafka: &KafkaConfig, topic: &str) -> Result<Vec<Finding>> {
+        let survey = Surveyor::new(kafka, topic)?.survey_available().await?;
+        let mut histories = History::load(&self.sources, topic)?;
+        let id = survey.topic_id.as_deref();
+        let is_recreated = histories.values().any(|h| h.is_of_another_topic(id));
+
+        let mut extents = BTreeMap::new();
+        // A partition that the new topic lacks must still start afresh if it is ever added.
+        let known = self.sources.keys().chain(histories.keys());
+        for source in known.filter(|source| is_recreated && is_source_of(topic, source)) {
+            extents.insert(source.clone(), None);
         }
+        for extent in &survey.extents {
+            extents.insert(source_name(topic, extent.partition), Some(extent));
+        }
+        for &partition in survey.unavailable.iter().filter(|_| !is_recreated) {
+            let source = source_name(topic, partition);
+            (self.report).push(format!("{source}: has no leader, so it stays as it is"));
+        }
+
+        let (prober, mut findings) = (Prober::new(kafka, topic)?, Vec::new());
+        for (source, extent) in extents {
+            let offset = self.sources.get(&source).map(|source| source.offset);
+            let history = histories.remove(&source);
+            let is_of_new_topic = history
+                .as_ref()
+                .is_some_and(|h| h.topic_id.as_deref() == id);
+            let change = match extent {
+                Some(extent) if is_of_new_topic || !is_recreated => {
+                    change_in(extent, offset.unwrap_or(0), history.as_ref(), &prober).await?
+                }
+                _ => Change::Recreated,
+            };
+            findings.push(Finding {
+                source,
+                offset,
+                history,
+                topic_id: survey.topic_id.clone(),
+                start: extent.map_or(0, |extent| extent.offsets.start),
+                change,
+            });
+        }
+        if is_recreated {
+            self.report.push(format!("topic {topic:?} was recreated"));
+        }
+        Ok(findings)
     }
 
-    /// Others' records are known only by their offsets, so only a bad offset moves.
-    fn other_topic(&mut self, topic: &str, extents: &[Extent]) {
-        for extent in extents {
-            match self.offset(topic, extent) {
-                Some(offset) if offset < extent.offsets.start => self.restart(topic, extent),
-                Some(offset) if offset > extent.offsets.end => {
-                    self.restart(topic, extent);
-                    // The note salts the partition's claims, whose offsets now mean other records.
-                    let source = source_name(topic, extent.partition);
-                    self.progress.notes.insert(source, self.now.to_string());
-                }
-                _ => {}
+    /// Unless retention explains the gap, there may be unread records anywhere. Reading them all
+    /// again is harmless, because entries are claimed for good.
+    fn own_topic(&mut self, partitions: Vec<Finding>) {
+        let is_expired = |partition: &Finding| partition.offset.unwrap_or(0) < partition.start;
+        let any_expired = partitions.iter().any(is_expired);
+        for partition in partitions {
+            if !any_expired || is_expired(&partition) || partition.change != Change::None {
+                self.restart(&partition);
             }
         }
     }
 
-    fn restart(&mut self, topic: &str, extent: &Extent) {
-        let source = source_name(topic, extent.partition);
-        let (from, to) = (
-            self.offset(topic, extent).unwrap_or(0),
-            extent.offsets.start,
-        );
+    /// Others' records are known only by their offsets, so only those that have changed their
+    /// meaning are read again, and under a new salt.
+    fn others_partition(&mut self, partition: &Finding) -> Result<()> {
+        let Finding { source, start, .. } = partition;
+        let offset = partition.offset.unwrap_or(*start);
+        let (cut, read_from) = match (partition.change, &partition.history) {
+            (Change::None, _) => {
+                if offset < *start {
+                    self.restart(partition);
+                }
+                return Ok(());
+            }
+            (Change::Truncated(cut), Some(history)) => {
+                let read_from = offset.min(cut).max(*start);
+                (self.report).push(format!("{source}: was truncated to offset {cut}"));
+                self.move_to(partition, read_from, &history.truncated_to(cut));
+                (cut, read_from)
+            }
+            _ => {
+                self.restart(partition);
+                (0, *start)
+            }
+        };
+        let salts = Salts::load(&self.sources, source)?;
+        salts.replace(cut, self.now.to_string(), read_from, &mut self.progress);
+        Ok(())
+    }
+
+    fn restart(&mut self, partition: &Finding) {
+        let history = History::starting_at(partition.topic_id.clone(), partition.start);
+        self.move_to(partition, partition.start, &history);
+    }
+
+    fn move_to(&mut self, partition: &Finding, to: u64, history: &History) {
+        let (source, from) = (&partition.source, partition.offset.unwrap_or(0));
         if from < to {
             (self.report).push(format!("{source}: offsets {from} to {} are lost", to - 1));
         } else if from > to {
             (self.report).push(format!("{source}: goes back from offset {from} to {to}"));
         }
-        self.progress.offsets.insert(source, from..to);
+        self.progress.offsets.insert(source.clone(), from..to);
+        history.record(source, partition.history.as_ref(), &mut self.progress);
     }
+}
 
-    fn offset(&self, topic: &str, extent: &Extent) -> Option<u64> {
-        let source = self.sources.get(&source_name(topic, extent.partition))?;
-        Some(source.offset)
-    }
+/// What has happened to a partition of a topic that is not known to be a new one.
+async fn change_in(
+    extent: &Extent,
+    offset: u64,
+    history: Option<&History>,
+    prober: &Prober,
+) -> Result<Change> {
+    Ok(match history.filter(|history| history.end >= offset) {
+        Some(history) => match prober.truncation(extent, history).await? {
+            Some(cut) => Change::Truncated(cut),
+            None => Change::None,
+        },
+        None if offset > extent.offsets.end => Change::Shorter,
+        None => Change::None,
+    })
 }

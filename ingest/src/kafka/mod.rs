@@ -3,33 +3,45 @@
 //! Offsets live in the table's commits, so rows and offsets cannot part. The consumer group only
 //! says which compactor reads which partition.
 
+mod divergence;
 mod group;
+mod history;
 mod member;
+mod native;
+mod options;
+mod partition;
+mod provision;
 mod reader;
 mod relay;
 mod spread;
 mod survey;
+mod watch;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use headrace_table::{Progress, Table};
 use parking_lot::Mutex;
-use rdkafka::config::{ClientConfig, FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerContext;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{ClientContext, Message};
 
+pub(crate) use self::divergence::Prober;
 pub(crate) use self::group::Group;
+pub(crate) use self::history::{Histories, History};
+use self::options::{connect, connect_with};
 pub(crate) use self::reader::{Fetched, FirstOffset, Reached, Reading, TopicReader};
 pub(crate) use self::relay::Relay;
 pub(crate) use self::spread::check_spread;
 use self::spread::{shard_partition, spread};
-pub(crate) use self::survey::{Extent, Surveyor};
+pub(crate) use self::survey::{Extent, Survey, Surveyor};
+pub(crate) use self::watch::TopicWatch;
 use crate::KafkaConfig;
 use crate::compactor::Share;
-use crate::error::{PipelineError, Result};
+use crate::error::Result;
 use crate::log::{Delivery, Log, Offsets};
 use crate::reporting::Partitions;
 
@@ -52,6 +64,9 @@ pub(crate) struct KafkaLog {
     pub config: KafkaConfig,
     pub memory: usize,
     pub partitions: Partitions,
+    pub table: Table,
+    /// Of others' topics too.
+    pub histories: Histories,
 }
 
 impl Log for KafkaLog {
@@ -62,6 +77,9 @@ impl Log for KafkaLog {
             committed: offsets.clone(),
             first: FirstOffset::Zero,
             progress: self.partitions.clone(),
+            table: self.table.clone(),
+            histories: self.histories.clone(),
+            is_known_by_offset: false,
         };
         let reader = TopicReader::read(&self.config, reading, self.memory);
         let deliveries = |fetched| match fetched {
@@ -83,46 +101,19 @@ impl Log for KafkaLog {
 
     /// Kafka's own retention deletes records.
     fn release(&self, _: &str, _: u64) {}
+
+    fn record(&self, progress: &mut Progress) {
+        self.histories.record(progress);
+    }
 }
 
-fn connect<Client: FromClientConfigAndContext<Reporter>>(
-    config: &KafkaConfig,
-    defaults: &[(&str, &str)],
-    required: &[(&str, &str)],
-) -> Result<Client> {
-    connect_with(Reporter::default(), config, defaults, required)
-}
-
-/// Makes a client from our `defaults`, then the user's options, then what the promises rest on.
-fn connect_with<Context: ClientContext, Client: FromClientConfigAndContext<Context>>(
-    context: Context,
-    config: &KafkaConfig,
-    defaults: &[(&str, &str)],
-    required: &[(&str, &str)],
-) -> Result<Client> {
-    let mut client = ClientConfig::new();
-    client.set("bootstrap.servers", &config.brokers);
-    client.set("client.id", "headrace");
-    client.set("reconnect.backoff.max.ms", "1000");
-    client.set("allow.auto.create.topics", "false");
-    client.set_log_level(RDKafkaLogLevel::Error);
-    client.extend(owned(defaults));
-    client.extend(config.options.clone());
-    client.extend(owned(required));
-    let client = client.create_with_context(context);
-    client.map_err(|error| match error {
-        // The error's own text would show the value, which may be a password.
-        KafkaError::ClientConfig(_, reason, name, value) => {
-            let reason = reason.replace(&format!("\"{value}\""), "(hidden)");
-            PipelineError::Invalid(format!("[kafka.options] {name:?} is refused: {reason}"))
-        }
-        other => PipelineError::Invalid(format!("[kafka.options] cannot be used: {other}")),
-    })
-}
-
-fn owned(options: &[(&str, &str)]) -> Vec<(String, String)> {
-    let options = options.iter();
-    options.map(|&(k, v)| (k.into(), v.into())).collect()
+/// Runs a request that blocks. Tokio would wait for a blocking task of its own before exiting.
+async fn on_own_thread<T: Send + 'static>(
+    request: impl FnOnce() -> KafkaResult<T> + Send + 'static,
+) -> KafkaResult<T> {
+    let (done, answer) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || _ = done.send(request()));
+    answer.await.unwrap_or(Err(KafkaError::Canceled))
 }
 
 /// Closing a client waits for its threads, which must not hold up Tokio's.

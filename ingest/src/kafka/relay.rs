@@ -4,17 +4,18 @@
 //! retried without limit, and any other failure starts a new producer at the oldest entry held.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 use headrace_table::Table;
 use prometheus_client::metrics::counter::Counter;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
-use rdkafka::types::RDKafkaErrorCode;
 
-use super::{Background, REQUEST_TIMEOUT, Reporter, Surveyor, connect, shard_partition, spread};
+use super::options::NEVER_GIVES_UP;
+use super::provision::Provisioner;
+use super::{Background, Reporter, Surveyor, connect, shard_partition, spread};
 use crate::entry::{Header, MAX_PART_BYTES, Record};
 use crate::error::{PipelineError, Result};
 use crate::log::READ_BYTES;
@@ -26,8 +27,6 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 const TOPIC_SURVEYS: u32 = 20;
 /// What librdkafka and the relay keep for a record, beside its bytes.
 const RECORD_OVERHEAD: usize = 512;
-/// Kafka deletes whole segments, so a record outlives the retention by up to this part of it.
-const SEGMENTS_PER_RETENTION: u128 = 8;
 
 type Producer = Background<FutureProducer<Reporter>>;
 
@@ -42,6 +41,7 @@ pub(crate) struct Relay {
     relayed_bytes: Counter,
     surveyor: Surveyor,
     reporter: Reporter,
+    has_checked_topic: AtomicBool,
 }
 
 impl Relay {
@@ -63,6 +63,7 @@ impl Relay {
             relayed_bytes,
             surveyor: Surveyor::new(config, &config.topic)?,
             reporter: Reporter::default(),
+            has_checked_topic: AtomicBool::new(false),
         };
         relay.producer()?;
         Ok(relay)
@@ -173,52 +174,53 @@ impl Relay {
             ("linger.ms", "2"),
             ("topic.metadata.propagation.max.ms", "3000"),
         ];
+        // The relay bounds the queue itself, in bytes.
         let required = [
-            ("acks", "all"),
-            ("enable.idempotence", "true"),
-            ("enable.gapless.guarantee", "true"),
-            ("max.in.flight.requests.per.connection", "1"),
-            ("message.timeout.ms", "0"),
-            // The relay bounds the queue itself, in bytes.
-            ("queue.buffering.max.messages", "0"),
-        ];
+            &NEVER_GIVES_UP[..],
+            &[("queue.buffering.max.messages", "0")],
+        ]
+        .concat();
         connect(&self.config, &defaults, &required).map(Background::new)
     }
 
     /// Creates the topic if it is absent.
     async fn count_partitions(&self) -> Result<u32> {
+        let mut created_with = None;
         for _ in 0..TOPIC_SURVEYS {
-            let found = self.surveyor.survey().await?;
-            if !found.is_empty() {
-                return Ok(found.len() as u32);
+            let partitions = self.surveyor.survey_available().await?.partitions();
+            if partitions > 0 {
+                self.check_topic(created_with).await?;
+                return Ok(partitions as u32);
             }
             // On every round, since a new topic may be deleted before a survey has seen it.
-            self.create_topic().await?;
+            let created = self.provisioner()?.create().await;
+            let created = created.map_err(|e| self.failed(format!("it cannot be created: {e}")))?;
+            if created.is_some() {
+                tracing::info!("created the Kafka topic {:?}", self.config.topic);
+            }
+            created_with = created.or(created_with);
             tokio::time::sleep(RETRY_PAUSE).await;
         }
         Err(self.failed("it exists, but the brokers do not list it"))
     }
 
-    async fn create_topic(&self) -> Result<()> {
-        const BROKERS_DEFAULT: TopicReplication<'_> = TopicReplication::Fixed(-1);
-        let admin: Background<AdminClient<_>> = Background::new(connect(&self.config, &[], &[])?);
-        let partitions = self.config.partitions.get().into();
-        let millis = self.retention.as_millis().min(i64::MAX as u128);
-        let segment = (millis / SEGMENTS_PER_RETENTION).max(1).to_string();
-        let retention = millis.to_string();
-        let topic = NewTopic::new(&self.config.topic, partitions, BROKERS_DEFAULT)
-            .set("retention.ms", &retention)
-            .set("segment.ms", &segment);
-        let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
-        let outcomes = admin.create_topics([&topic], &options).await;
-        for outcome in outcomes.map_err(|error| self.failed(error))? {
-            match outcome {
-                Ok(topic) => tracing::info!("created the Kafka topic {topic:?}"),
-                Err((_, RDKafkaErrorCode::TopicAlreadyExists)) => {}
-                Err((_, code)) => return Err(self.failed(format!("it cannot be created: {code}"))),
-            }
+    /// `created_with` is the `min.insync.replicas` of a topic that this node has just created.
+    async fn check_topic(&self, created_with: Option<usize>) -> Result<()> {
+        if self.has_checked_topic.swap(true, Ordering::Relaxed) && created_with.is_none() {
+            return Ok(());
         }
+        let provisioner = self.provisioner()?;
+        if let Some(min_in_sync) = created_with
+            && let Err(error) = provisioner.fit_to_replication(min_in_sync).await
+        {
+            tracing::warn!("cannot fit min.insync.replicas to the topic's replication: {error}");
+        }
+        tokio::spawn(provisioner.warn_if_unsafe());
         Ok(())
+    }
+
+    fn provisioner(&self) -> Result<Provisioner> {
+        Provisioner::new(&self.config, self.retention)
     }
 
     fn failed(&self, cause: impl std::fmt::Display) -> PipelineError {

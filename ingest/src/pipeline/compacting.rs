@@ -14,7 +14,7 @@ use crate::budget::Budget;
 use crate::compactor::{Compactor, Metrics, Pulse, Share};
 use crate::error::Result;
 use crate::files::RejectStore;
-use crate::kafka::{Group, KafkaLog};
+use crate::kafka::{Group, Histories, KafkaLog, TopicWatch};
 use crate::log::{Log, SpoolLog};
 use crate::reporting::{CompactorReporter, while_reporting};
 use crate::spool::Spool;
@@ -36,7 +36,8 @@ impl Pipeline {
         stop: CancellationToken,
     ) -> Result<RoleTask> {
         let metrics = Metrics::registered(registry, self.join.as_ref());
-        let topics = Topics::new(self, budget, &metrics)?;
+        let (histories, mut topic_watch) = (Histories::default(), None);
+        let topics = Topics::new(self, budget, &metrics, &histories)?;
         let (id, log, mut group): (_, Arc<dyn Log>, _) = match upstream {
             Upstream::Spool(spool) => {
                 (spool.id.0, Arc::new(SpoolLog::new(Arc::clone(spool))), None)
@@ -46,7 +47,10 @@ impl Pipeline {
                     config: config.clone(),
                     memory: budget.fetched / (1 + config.sources.len()),
                     partitions: metrics.partitions.clone(),
+                    table: self.table.clone(),
+                    histories,
                 };
+                topic_watch = Some(TopicWatch::new(config, &metrics.faults)?);
                 let group = Group::join(self, config)?;
                 (uuid::Uuid::new_v4(), Arc::new(log), Some(group))
             }
@@ -84,9 +88,16 @@ impl Pipeline {
                     None => std::future::pending().await,
                 }
             };
+            let watching = async {
+                match topic_watch {
+                    Some(topic_watch) => topic_watch.run().await,
+                    None => std::future::pending().await,
+                }
+            };
             let outcome = tokio::select! {
                 outcome = on_own_task(async move { compactor.run(&stop).await }) => outcome,
                 failure = following => failure,
+                never = watching => match never {},
                 never = rejects.keep_expiring(retention, &expired) => match never {},
             };
             if let Some(group) = group {

@@ -5,11 +5,15 @@
 //! offsets can be committed.
 
 mod avro;
+mod avro_layout;
 mod registry;
+mod registry_client;
+mod salts;
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -17,21 +21,25 @@ use headrace_table::{ClaimKey, Keys, Table, Timestamp};
 use rdkafka::Message;
 use rdkafka::message::OwnedMessage;
 
-use self::registry::SchemaRegistry;
+pub(crate) use self::registry::{NOT_FRAMED, SchemaRegistry, schema_id};
+use self::salts::ClaimKeys;
+pub(crate) use self::salts::Salts;
 use crate::budget::Budget;
 use crate::compactor::{Metrics, Share, blocking};
-use crate::config::{SourceConfig, SourceFormat, SourceRows, SourceStart};
+use crate::config::{SourceConfig, SourceRows, SourceStart};
 use crate::decode::{self, Decoded, Rejected};
 use crate::entry::{Kind, Rows};
 use crate::error::{PipelineError, Result};
 use crate::files::RejectStore;
-use crate::kafka::{Fetched, FirstOffset, Reached, Reading, TopicReader, is_source_of};
+use crate::kafka::{Fetched, FirstOffset, Histories, Reached, Reading, TopicReader, is_source_of};
 use crate::log::Offsets;
 use crate::shape::Shapes;
 use crate::{KafkaConfig, Pipeline};
 
 /// Accept times are rounded up to this many microseconds, so that neighbours share a batch.
 const TIME_STEP: i64 = 100_000;
+/// A timestamp further ahead of the clock than this comes from a wrong clock.
+const MAX_TIMESTAMP_LEAD: Duration = Duration::from_secs(5);
 
 pub(crate) struct TopicRead {
     pub topic: Arc<str>,
@@ -60,11 +68,17 @@ pub(crate) struct Topics {
     shapes: Arc<Shapes>,
     memory: usize,
     metrics: Metrics,
+    histories: Histories,
 }
 
 impl Topics {
     /// `None` if the config names no such topic.
-    pub fn new(pipeline: &Pipeline, budget: Budget, metrics: &Metrics) -> Result<Option<Self>> {
+    pub fn new(
+        pipeline: &Pipeline,
+        budget: Budget,
+        metrics: &Metrics,
+        histories: &Histories,
+    ) -> Result<Option<Self>> {
         let Some(kafka) = pipeline.kafka.as_ref().filter(|k| !k.sources.is_empty()) else {
             return Ok(None);
         };
@@ -80,6 +94,7 @@ impl Topics {
             shapes: Arc::new(shapes),
             memory: budget.fetched / (1 + kafka.sources.len()),
             metrics: metrics.clone(),
+            histories: histories.clone(),
         }))
     }
 
@@ -113,7 +128,7 @@ impl From<SourceRows> for Kind {
 }
 
 struct Partition {
-    claim_key: ClaimKey,
+    claim_keys: ClaimKeys,
     next: u64,
     /// The accept time of the last piece. It never goes back.
     time: Timestamp,
@@ -128,6 +143,8 @@ struct Topic {
     registry: Option<SchemaRegistry>,
     rejects: RejectStore,
     partitions: BTreeMap<Arc<str>, Partition>,
+    /// Whether some partition has had no leader since reading began.
+    has_unread: bool,
     warned_of_unknown: bool,
 }
 
@@ -143,18 +160,20 @@ impl Topic {
             committed: offsets.clone(),
             first,
             progress: shared.metrics.partitions.clone(),
+            table: shared.table.clone(),
+            histories: shared.histories.clone(),
+            is_known_by_offset: true,
         };
         let rejects = RejectStore::new(shared.table.clone(), Arc::clone(&shared.keys));
-        let registry = source.schema_registry.as_deref();
-        let registry = registry.filter(|_| source.format == SourceFormat::Avro);
         Self {
             shared: shared.clone(),
             name: source.topic.as_str().into(),
             kind: source.holds.into(),
             fetched: TopicReader::read(&shared.kafka, reading, shared.memory),
-            registry: registry.map(SchemaRegistry::new),
+            registry: SchemaRegistry::of(source, &shared.metrics.faults),
             rejects: rejects.counted_in(&shared.metrics.rejects),
             partitions: BTreeMap::new(),
+            has_unread: false,
             warned_of_unknown: false,
         }
     }
@@ -163,16 +182,21 @@ impl Topic {
         let pieces = match self.fetched.next().await.transpose()? {
             None => return Ok(None),
             Some(Fetched::Records(records)) => self.decode(records).await?,
-            Some(Fetched::Surveyed { as_of, partitions }) => {
+            Some(Fetched::Surveyed {
+                as_of,
+                partitions,
+                unread,
+            }) => {
+                self.has_unread = !unread.is_empty();
+                for source in unread {
+                    (self.shared.metrics.partitions).read_piece(&source, Timestamp(0), false);
+                }
                 let passed = |reached| self.pass_to(reached, as_of);
-                partitions.into_iter().map(passed).collect()
+                partitions.into_iter().map(passed).collect::<Result<_>>()?
             }
         };
-        let earliest = self
-            .partitions
-            .values()
-            .map(|partition| partition.time.0)
-            .min();
+        let times = self.partitions.values().map(|partition| partition.time.0);
+        let earliest = times.min().filter(|_| !self.has_unread);
         Ok(Some(TopicRead {
             topic: Arc::clone(&self.name),
             kind: self.kind,
@@ -182,43 +206,57 @@ impl Topic {
     }
 
     /// A quiet partition still moves on: past transaction markers, and in time.
-    fn pass_to(&mut self, reached: Reached, as_of: Timestamp) -> Piece {
+    fn pass_to(&mut self, reached: Reached, as_of: Timestamp) -> Result<Piece> {
         let Topics { table, keys, .. } = &self.shared;
-        let partition = self.partitions.entry(Arc::clone(&reached.source));
-        let partition = partition.or_insert_with_key(|source| {
-            let salt = table.sources().remove(&**source).and_then(|s| s.note);
-            let name = format!("{source}/{}", salt.unwrap_or_default());
-            Partition {
-                claim_key: keys.keyed_hash("partition", name.as_bytes()).into(),
+        let partition = match self.partitions.entry(Arc::clone(&reached.source)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(Partition {
+                claim_keys: Salts::load(&table.sources(), &reached.source)?.claim_keys(keys),
                 next: reached.offset,
                 time: Timestamp(0),
-            }
-        });
+            }),
+        };
         let time = if reached.caught_up {
             as_of
         } else {
             partition.time
         };
-        partition.advance(reached.source, reached.offset, time)
+        Ok(partition.advance(reached.source, reached.offset, time))
     }
 
     async fn decode(&mut self, mut records: Vec<(Arc<str>, OwnedMessage)>) -> Result<Vec<Piece>> {
         if let Some(registry) = &mut self.registry {
-            let values: Vec<&[u8]> = records.iter().filter_map(|(_, r)| r.payload()).collect();
-            registry.learn(&values).await;
+            let now = self.shared.table.now();
+            let values = records.iter().filter_map(|(_, record)| {
+                Some((record.payload()?, now.since(stamped(record).unwrap_or(now))))
+            });
+            registry.learn(&Vec::from_iter(values)).await;
         }
         records.sort_by_key(|(_, record)| record.partition());
         let now = self.shared.table.now();
-        let accept_time = |record: &OwnedMessage| {
-            let millis = record.timestamp().to_millis().filter(|&millis| millis > 0);
-            let micros = millis.map_or(now.0, |millis| millis.saturating_mul(1_000).min(now.0));
-            Timestamp((micros + TIME_STEP - 1) / TIME_STEP * TIME_STEP)
-        };
+        let time_of = |record: &OwnedMessage| accept_time(record, now);
+        let ahead = records.iter().filter(|(_, r)| time_of(r).is_none()).count();
+        if ahead > 0 && self.shared.metrics.future_records.inc_by(ahead as u64) == 0 {
+            tracing::warn!(
+                "topic {:?} has records stamped in the future; check its producers' clocks, or \
+                 set message.timestamp.type=LogAppendTime",
+                self.name
+            );
+        }
 
         let (mut pieces, mut rest) = (Vec::new(), records.as_slice());
         while let Some((source, first)) = rest.first() {
-            let time = accept_time(first).max(self.partitions[source].time);
-            let belongs = |(s, r): &&(Arc<str>, _)| s == source && accept_time(r) <= time;
+            let partition = &self.partitions[source];
+            // A record from the future takes its neighbours' time. Taking the clock's would drag
+            // the rest of a backlog along, away from its outcomes.
+            let mut own = rest.iter().take_while(|(s, _)| s == source);
+            let time = (time_of(first).or((partition.time.0 > 0).then_some(partition.time)))
+                .or_else(|| own.find_map(|(_, record)| time_of(record)));
+            let time = time.unwrap_or(now).max(partition.time);
+            let key_of = |record: &OwnedMessage| partition.claim_keys.of(record.offset() as u64);
+            let belongs = |(s, r): &&(Arc<str>, _)| {
+                s == source && time_of(r) <= Some(time) && key_of(r) == key_of(first)
+            };
             let neighbours;
             (neighbours, rest) = rest.split_at(rest.iter().take_while(belongs).count());
             pieces.push(self.decode_piece(neighbours, time).await?);
@@ -296,7 +334,12 @@ impl Topic {
         let objects = objects
             .iter()
             .map(|(offset, json)| (*offset, *offset, &**json));
-        let decoded = decode::Form::json(&options).reread(objects, shape.of(self.kind)?, &options);
+        let decoded = decode::Form::json(&options).reread_as(
+            decode::Layout::Sparse,
+            objects,
+            shape.of(self.kind)?,
+            &options,
+        );
         let mut decoded = decoded.map_err(PipelineError::from)?;
         decoded.rejected.append(&mut unreadable);
         Ok((shape.schema.version, decoded))
@@ -323,13 +366,25 @@ impl Partition {
         self.time = self.time.max(time);
         Piece {
             source,
-            claim_key: self.claim_key,
+            claim_key: self.claim_keys.of(offset.saturating_sub(1)),
             offsets: std::mem::replace(&mut self.next, offset)..offset,
             time: self.time,
             rows: None,
             row_offsets: Vec::new(),
         }
     }
+}
+
+fn stamped(record: &OwnedMessage) -> Option<Timestamp> {
+    let millis = record.timestamp().to_millis().filter(|&millis| millis > 0);
+    millis.map(|millis| Timestamp(millis.saturating_mul(1_000)))
+}
+
+/// `None` for a record from the future.
+fn accept_time(record: &OwnedMessage, now: Timestamp) -> Option<Timestamp> {
+    let stamped = stamped(record).unwrap_or(now);
+    let rounded = (stamped.min(now).0 + TIME_STEP - 1) / TIME_STEP * TIME_STEP;
+    (stamped <= now.saturating_add(MAX_TIMESTAMP_LEAD)).then_some(Timestamp(rounded))
 }
 
 /// Confluent's JSON Schema serializer puts a zero and a schema id ahead of the text.

@@ -5,6 +5,7 @@
 //! So the row arrives once, and a claimed row is no longer a reject, whether or not its record has
 //! been tidied away yet.
 
+mod avro;
 mod expiry;
 mod record;
 mod replay;

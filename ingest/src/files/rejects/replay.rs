@@ -8,10 +8,13 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::avro::AvroRejects;
 use super::{Pending, Record, RejectStore};
+use crate::KafkaConfig;
 use crate::decode::Options;
 use crate::files::destination::Numbered;
 use crate::files::{Destination, FileError, Stream};
+use crate::topics::NOT_FRAMED;
 
 #[derive(Debug, Clone, Default)]
 pub struct Replay {
@@ -23,6 +26,8 @@ pub struct Replay {
     /// With a join, the ingest service that events and outcomes must pass through, and how long to
     /// keep trying it. Otherwise they go straight into the table.
     pub service: Option<(String, Duration)>,
+    /// Its sources name the registries for Avro records that could not be read.
+    pub kafka: Option<KafkaConfig>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -37,6 +42,7 @@ impl RejectStore {
     pub async fn replay(&self, mut replay: Replay) -> Result<Replayed, FileError> {
         let records = self.survey(replay.source.as_deref()).await?;
         let mut destinations = HashMap::new();
+        let mut avro = AvroRejects::new(replay.kafka.as_ref());
         let mut replayed = Replayed::default();
         for pending in records {
             let Some(mut record) = self.load(&pending).await? else {
@@ -50,7 +56,11 @@ impl RejectStore {
                     }
                 };
                 self.apply_fixes(&mut record, &mut replay.fixes);
+                let unreadable = avro.rewrite_as_json(&mut record).await;
                 try_again(&mut record, destination, &replay.format, &mut replayed).await?;
+                replayed.still_rejected += unreadable.len() as u64;
+                record.rows.extend(unreadable);
+                record.rows.sort_by_key(|row| row.row);
             }
             if record.rows.is_empty() {
                 self.tidy(&pending).await?;
@@ -93,7 +103,7 @@ impl RejectStore {
             // A listing shows invalid bytes as U+FFFD. Passed back unchanged, that is no fix.
             let fix = fixes.remove(&format!("{prefix}{}", row.row));
             if let Some(fix) = fix.filter(|fix| *fix != String::from_utf8_lossy(&row.raw)) {
-                row.raw = fix.into();
+                (row.raw, row.reason) = (fix.into(), String::new());
             }
         }
     }
@@ -106,6 +116,9 @@ async fn try_again(
     options: &Options,
     replayed: &mut Replayed,
 ) -> Result<(), FileError> {
+    if record.rows.is_empty() {
+        return Ok(());
+    }
     let rows = record
         .rows
         .iter()
@@ -116,7 +129,16 @@ async fn try_again(
         numbers: decoded.numbers,
     };
     let delivered = destination.deliver(&record.origin, vec![good]).await?;
-    record.rows = decoded.rejected;
+    let before = std::mem::replace(&mut record.rows, decoded.rejected);
+    for row in record.rows.iter_mut().filter(|row| row.column.is_none()) {
+        // These never were text, so a parser's complaint about them would only hide the cause.
+        if let Ok(index) = before.binary_search_by_key(&row.row, |old| old.row)
+            && let old = &before[index]
+            && (old.reason == NOT_FRAMED || old.raw.is_empty() && !old.reason.is_empty())
+        {
+            row.clone_from(old);
+        }
+    }
     replayed.added += delivered.added;
     replayed.still_rejected += record.rows.len() as u64 + delivered.refused;
     Ok(())
