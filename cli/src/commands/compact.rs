@@ -21,12 +21,14 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     let config = Config::load(config)?;
     let pipeline = super::ingest::pipeline(&config, config.open_table().await?)?;
     if args.accept_gap {
+        pipeline.table.check_clock().await;
         for line in pipeline.accept_gap().await? {
             println!("{line}");
         }
         return Ok(());
     }
     let mut node = Node::bind(&config, &args.listen).await?;
+    node.watch_clock(&pipeline.table).await;
     start(&mut node, &pipeline).await?;
     super::upkeep::start(&mut node, &config, pipeline.table.clone())?;
     node.run().await

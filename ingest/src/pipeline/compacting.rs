@@ -6,7 +6,6 @@ use std::time::Duration;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{Pipeline, RoleTask};
 use crate::KafkaConfig;
@@ -95,7 +94,7 @@ impl Pipeline {
                 }
             };
             let outcome = tokio::select! {
-                outcome = on_own_task(async move { compactor.run(&stop).await }) => outcome,
+                outcome = compactor.run_on_own_thread(stop) => outcome,
                 failure = following => failure,
                 never = watching => match never {},
                 never = rejects.keep_expiring(retention, &expired) => match never {},
@@ -107,13 +106,4 @@ impl Pipeline {
         };
         Ok(Box::pin(while_reporting(reporter, work)))
     }
-}
-
-/// The compactor blocks its task at times, which must not delay watermarks.
-async fn on_own_task(work: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
-    let task = AbortOnDropHandle::new(tokio::spawn(work));
-    (task.await).unwrap_or_else(|error| match error.try_into_panic() {
-        Ok(panic) => std::panic::resume_unwind(panic),
-        Err(_cancelled) => Ok(()),
-    })
 }
