@@ -42,6 +42,7 @@ def main() -> None:
             tab.open(pipeline.master.url)
             tab.wait_for_text(".job.bad", "ranker")
             tab.wait_for_text(".rejects", "price")
+            tab.wait_for_text(".past", "Past problems")
             image = Image.open(io.BytesIO(tab.screenshot())).convert("RGB")
     image.quantize(256, Image.Quantize.MEDIANCUT).save(arguments.output, optimize=True)
 

@@ -28,7 +28,7 @@ ROLE_OF_ROUTE = [
     (r"POST /v1/(events|outcomes)|POST /headrace\.v1\.Ingest/.*", "produce"),
     (r"POST /headrace\.v1\.Master/(Lease|Report|Heartbeat)", "worker"),
     (r"POST /headrace\.v1\.(Master|Worker)/.*", "train"),
-    (r"(GET|HEAD) /(v1/status|metrics)?", "observe"),
+    (r"(GET|HEAD) /(v1/(status|history|example)|metrics)?", "observe"),
     (r"DELETE /v1/.*", "admin"),
 ]
 HTTP_STATUS_OF_GRPC = {"16": 401, "7": 403, "12": 404}

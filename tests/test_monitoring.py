@@ -3,15 +3,18 @@
 import json
 import re
 import subprocess
+import time
 import uuid
+from functools import partial
 from urllib.error import HTTPError
 
 import pytest
 import yaml
 from kafka_topics import create_topic
 
+import headrace
 from testbed.checkout import ROOT
-from testbed.live_pipeline import CLICK_RATE, live_pipeline
+from testbed.live_pipeline import CLICK_RATE, FEATURES, live_pipeline
 from testbed.process import wait_for
 from testbed.prometheus import RULES, Prometheus
 
@@ -84,7 +87,35 @@ def wait_for_answers(prometheus, expressions):
     return answers
 
 
-def test_every_query_of_the_dashboard_has_data(watched):
+@pytest.fixture
+def jobs_gone(watched):
+    """Two trainers have gone: one is past its SLA, which is a problem, and one not, a notice."""
+    pipeline, _ = watched
+    slas = {"late": "100ms", "missed": "1h"}
+    for name, sla in slas.items():
+        job = {**FEATURES, "name": name, "batch_size": 1, "follow": True, "freshness_sla": sla}
+        with headrace.Loader(pipeline.master.url, job) as loader:
+            next(loader)
+            wait_for(partial(pipeline.job, name), "the job to be listed")
+    yield
+    for name in slas:
+        wait_for(lambda: pipeline.job(name)["state"] == "gone", "it to go")  # noqa: B023
+        pipeline.project.run("status", "--at", pipeline.master.url, "--remove-job", name)
+
+
+def test_the_dashboards_panels_do_not_overlap():
+    places = [panel["gridPos"] for panel in DASHBOARD["panels"]]
+    cells = [
+        (place["x"] + right, place["y"] + down)
+        for place in places
+        for right in range(place["w"])
+        for down in range(place["h"])
+    ]
+    assert len(cells) == len(set(cells)) and max(x for x, _ in cells) == 23
+    assert len({panel["id"] for panel in DASHBOARD["panels"]}) == len(places)
+
+
+def test_every_query_of_the_dashboard_has_data_and_the_labels_of_its_legend(watched, jobs_gone):
     _, prometheus = watched
     variable = DASHBOARD["templating"]["list"][1]
     metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]).groups()
@@ -98,15 +129,28 @@ def test_every_query_of_the_dashboard_has_data(watched):
     answers = wait_for_answers(prometheus, {query for some in queries.values() for query in some})
     assert answers[queries["Workers"][0]] == [2]
 
+    # Grafana asks for a range, and draws a line for each series under the legend's name for it.
+    now = time.time() + 1
+    span = {"start": str(now - 120), "end": str(now), "step": "0.25"}
+    for target in (target for panel in panels for target in panel["targets"]):
+        query, named_by = filled_in(target), re.findall(r"{{(\w+)}}", target["legendFormat"])
+        lines = prometheus.api("query_range", query=query, **span)["result"]
+        names = [tuple(line["metric"].get(label) for label in named_by) for line in lines]
+        assert names and len(set(names)) == len(names), f"{query} has lines of one name"
+        for at, label in enumerate(named_by):
+            assert any(name[at] for name in names), f"{query} gives no {label}"
+
     def shows(title, figure):
         values = [value for _, value in prometheus.query(queries[title][0])]
-        return max(values) == pytest.approx(figure, rel=0.3)
+        return max(values, default=0) == pytest.approx(figure, rel=0.3)
 
     sent = {
         "Label rate": CLICK_RATE,
         "Null share": 0.1,
         "Mean list length": 3,
         "Join match rate": 1,
+        "Problems": 1,
+        "Notices by kind": 1,
     }
     for title, figure in sent.items():
         wait_for(lambda: shows(title, figure), f"{title} to be {figure}")  # noqa: B023
@@ -138,7 +182,9 @@ def test_a_dead_click_producer_raises_an_alert_while_the_job_stays_fresh(watched
         wait_for(lambda: "HeadraceOutcomeSilent" in raised(), "the alert")
         assert pipeline.job("ctr")["sla"] == "ok"
         check = ["status", "--check", "--at", pipeline.master.url]
-        wait_for(lambda: "click outcomes have stopped" in pipeline.project.run(*check).stdout, "it")
+        run = partial(pipeline.project.run, *check, check=False)
+        wait_for(lambda: "click outcomes have stopped" in run().stdout, "the check to say so")
+        assert run().returncode == 1
     finally:
         pipeline.clicks_stopped.clear()
     groups = prometheus.api("rules")["groups"]
@@ -150,4 +196,6 @@ def test_a_dead_click_producer_raises_an_alert_while_the_job_stays_fresh(watched
 def test_a_jobs_name_stays_one_label(watched):
     _, prometheus = watched
     wait_for(lambda: len(prometheus.query("headrace_job_lag_seconds")) == 2, "both jobs")
-    assert set(prometheus.api("label/job_name/values")) == {"ctr", HOSTILE_NAME}
+    names = {labels["job_name"] for labels, _ in prometheus.query('{job_name!=""}')}
+    assert names >= {"ctr", HOSTILE_NAME}
+    assert set(prometheus.api("label/job_name/values")) <= {"ctr", HOSTILE_NAME, "late", "missed"}

@@ -25,6 +25,8 @@ const ROUTES: &[(&str, &str, Role)] = &[
     ("POST", "/headrace.v1.Master/Heartbeat", Worker),
     ("GET", "/", Observe),
     ("GET", "/v1/status", Observe),
+    ("GET", "/v1/history", Observe),
+    ("GET", "/v1/example", Observe),
     ("GET", "/metrics", Observe),
     ("DELETE", "/v1/jobs", Admin),
     ("DELETE", "/v1/nodes", Admin),

@@ -9,12 +9,15 @@ use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::routing::{delete, get};
 use axum::{Json, Router};
-use headrace_master::{Master, MasterError, Monitor, Removal, Status};
+use headrace_master::{History, Master, MasterError, Monitor, Removal, Status};
 use headrace_table::Table;
 use serde::Deserialize;
 
 use crate::config::Config;
 use crate::node::{ListenArgs, Node};
+use crate::page;
+
+const DAY_MINUTES: u64 = 24 * 60;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,21 +30,28 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     let table = config.open_table().await?;
     let mut node = Node::bind(&config, &args.listen).await?;
     node.watch_clock(&table).await;
-    start(&mut node, &config, table);
+    start_master(&mut node, &config, table, false);
     node.run().await
 }
 
+/// Starts a master beside an ingest node.
 pub fn start(node: &mut Node, config: &Config, table: Table) -> Master {
+    start_master(node, config, table, true)
+}
+
+fn start_master(node: &mut Node, config: &Config, table: Table, takes_events: bool) -> Master {
+    node.add_routes(page::example::routes(config, table.clone(), takes_events));
     let master = Master::new(table);
     let join_window = (config.join.as_ref()).map_or(Duration::ZERO, |join| join.window.0);
     let monitor = Monitor::new(&master, join_window, &mut node.metrics);
     let routes = Router::new()
         .route("/v1/status", get(status))
+        .route("/v1/history", get(history))
         .route("/v1/jobs", delete(remove_job))
         .route("/v1/nodes", delete(remove_node));
     node.add_routes(routes.with_state(monitor.clone()));
     node.add_routes(master.routes().into_axum_router().reset_fallback());
-    node.add_routes(crate::page::routes());
+    node.add_routes(page::routes());
     let planning = master.clone().run(node.stop.clone());
     let watching = monitor.run(node.stop.clone());
     node.spawn(async {
@@ -53,6 +63,26 @@ pub fn start(node: &mut Node, config: &Config, table: Table) -> Master {
 
 async fn status(State(monitor): State<Monitor>) -> Json<Status> {
     Json(monitor.status().await)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct HistoryQuery {
+    minutes: Option<u64>,
+    job: Option<String>,
+}
+
+async fn history(
+    State(monitor): State<Monitor>,
+    Query(query): Query<HistoryQuery>,
+) -> Result<Json<History>, (StatusCode, String)> {
+    let minutes = query.minutes.unwrap_or(DAY_MINUTES);
+    if !(1..=DAY_MINUTES).contains(&minutes) {
+        let reason = format!("the history covers a day, so `minutes` is from 1 to {DAY_MINUTES}");
+        return Err((StatusCode::BAD_REQUEST, reason));
+    }
+    let span = Duration::from_secs(60 * minutes);
+    Ok(Json(monitor.history(span, query.job.as_deref()).await))
 }
 
 #[derive(Deserialize)]

@@ -1,7 +1,9 @@
-//! The status page: one document that holds no data, and draws what it reads from `/v1/status`.
+//! The status page: one document that holds no data, and draws what it reads from the master.
 //!
 //! Its policy lets only its own script and styles run, lets them reach only this server, and
 //! makes the browser refuse to turn any string into markup.
+
+pub mod example;
 
 use std::sync::LazyLock;
 
@@ -20,6 +22,8 @@ const SCRIPT: &str = concat!(
     include_str!("words.js"),
     include_str!("chart.js"),
     include_str!("view.js"),
+    include_str!("problems.js"),
+    include_str!("start.js"),
     include_str!("poll.js"),
 );
 

@@ -11,7 +11,8 @@ const MOST_ROWS = 12;
 const MOST_JOBS = 50;
 
 const badge = (tone, word) => html(`span.badge.${tone}`, icon(tone), word);
-const breachedJobs = (status) => status.jobs.filter((job) => job.sla === 'breached');
+/** A job is also in breach when the stream has been idle for its `max_idle`, for which no stage is to blame. */
+const isLate = (job) => job.sla === 'breached' && job.sla_seconds !== null && job.lag_seconds > job.sla_seconds;
 
 function bar(share) {
   const rect = (kind, width) => svg('rect', { class: kind, width, height: '100%', rx: 2 });
@@ -19,46 +20,8 @@ function bar(share) {
   return svg('svg', { class: 'bar', 'aria-hidden': true }, rect('track', '100%'), filled);
 }
 
-function verdictView({ tone, headline, details = [] }) {
-  const lines = details.map((line) => html('p', line));
-  return html(`div.verdict.${tone}`, icon(tone), html('div', html('h1', headline), lines));
-}
-
-/** What the person on call needs first: the worst thing that is true, and its causes. */
-function verdictOf(status) {
-  const breached = breachedJobs(status);
-  const down = status.stages.filter((stage) => stage.state === 'down').map((stage) => STAGES[stage.name].title);
-  const silent = status.nodes.filter((node) => node.state === 'silent');
-  const silentLabels = status.labels?.outcomes.filter((label) => label.silent) ?? [];
-  const details = [
-    status.table.error && ['The table cannot be read: ', named(status.table.error)],
-    ...breached.slice(0, 3).map(blame),
-    down.length && `Down: ${down.join(', ')}.`,
-    silent.length && `${counted(silent.length, 'nodes')} stopped reporting.`,
-    ...silentLabels.map(({ name }) => ['Events keep coming, but ', html('strong', named(name)), ' outcomes have stopped.']),
-  ].filter(Boolean);
-  if (breached.length) {
-    const share = status.jobs.length > 1 ? `${breached.length} of ${status.jobs.length} jobs` : 'The job';
-    return { tone: 'bad', headline: `${share} ${breached.length > 1 ? 'are' : 'is'} not getting fresh data`, details };
-  }
-  if (details.length) return { tone: 'down', headline: 'Part of the pipeline is down', details };
-  if (!status.jobs.length) return { tone: 'plain', headline: 'No job is reading this table' };
-  const having = (sla) => status.jobs.filter((job) => job.sla === sla).length;
-  if (having('ok') === status.jobs.length) return { tone: 'good', headline: 'Every job is getting fresh data' };
-  const counts = [[having('ok'), 'within SLA'], [having('catching_up'), 'catching up'], [having(null), 'with no SLA']];
-  const summary = counts.filter(([count]) => count).map(([count, state]) => `${count} ${state}`).join(', ');
-  return { tone: 'good', headline: 'No job is in breach of its SLA', details: [`${summary}.`] };
-}
-
-function blame(job) {
-  const cause = job.state === 'gone'
-    ? ' Its trainer has gone.'
-    : job.slowest_stage && ` The longest wait is ${STAGES[job.slowest_stage].place}.`;
-  return [html('strong', named(job.name)), ` is ${duration(job.lag_seconds)} behind, with an SLA of ${duration(job.sla_seconds)}.`, cause];
-}
-
 function stageView(stage, status) {
-  const delayed = breachedJobs(status).filter((job) => job.slowest_stage === stage.name).length;
+  const delayed = status.jobs.filter((job) => isLate(job) && job.slowest_stage === stage.name).length;
   const classes = [stage.state, delayed && 'blamed', stage.state === 'up' && stage.rows_per_second > 0 && 'flowing'];
   const figures = stage.state === 'unused' ? html('p.quiet', 'Not in use') : [
     html('p.rate', html('strong', rate(stage.rows_per_second)), ' rows/s'),
@@ -77,19 +40,24 @@ function facts(values) {
   return html('dl', Object.entries(values).map(([term, value]) => value && html('div', html('dt', term), html('dd', value))));
 }
 
-function jobView(job, status, span) {
+function jobView(job, status, chart) {
   const { tone, word } = SLA_STATES[job.sla];
   const since = duration(status.time - job.last_seen);
   const isRunning = job.state === 'running';
+  // The lag leaves out rows that are too few for a step, so alone it would read as all being well.
+  const awaitsBatch = job.rows_awaiting_batch > 0 && job.batch_wait_seconds > Math.max(job.lag_seconds, 1) && !isLate(job);
+  const lag = awaitsBatch
+    ? [html('strong', duration(job.batch_wait_seconds)), ' waiting', html('span.batch', `${counted(job.rows_awaiting_batch, 'rows')}, too few for a full batch`)]
+    : [html('strong', duration(job.lag_seconds)), ' behind'];
   return html(
     `article.job.${tone}`,
     html('div.job-summary',
       html('h3', named(job.name)),
-      html('p.lag', html('strong', duration(job.lag_seconds)), ' behind'),
-      badge(tone, word),
+      html('p.lag', lag),
+      badge(tone, job.sla === 'breached' && !isLate(job) ? `Idle for over ${duration(job.max_idle_seconds)}` : word),
       job.state === 'gone' && badge('down', `Trainer gone for ${since}`),
       job.state === 'finished' && badge('plain', `Finished ${since} ago`)),
-    lagChart(job, status.time, span),
+    chart,
     lagByStage(job, status),
     facts({
       Position: exact(job.position),
@@ -149,38 +117,68 @@ function nodesView({ nodes, time }) {
     )));
 }
 
-function labelsView({ outcomes, outcomes_per_second: arriving, match_rate: matched }) {
+function hotKeysView(shares) {
+  const [hottest, ...others] = shares.map((share) => finePercent(share));
+  return html('ul.card.listing.hot-keys', html('li', entry(
+    'Hottest join key',
+    !hottest ? 'No key has 1% of recent events and outcomes' : `Of recent events and outcomes${others.length ? `. The next have ${others.join(', ')}` : ''}`,
+    hottest && [html('p', hottest), bar(shares[0])],
+  )));
+}
+
+function labelsView({ outcomes, outcomes_per_second: arriving, match_rate: matched, hottest_keys: hottest }) {
   const aside = `${rate(arriving)} outcomes/s${matched === null ? '' : `, ${finePercent(matched)} of events matched`}`;
-  return section('labels', 'Labels', aside,
+  return section('labels', 'Labels', aside, [
     listing(outcomes.toSorted((a, b) => b.silent - a.silent), 'The join has no outcome columns.', (label) => entry(
       html('code', named(label.name)),
       label.rate === null ? 'No event was written lately' : `On ${finePercent(label.rate)} of recent events`,
       label.silent && badge('down', 'Stopped'),
-    )));
+    )),
+    hotKeysView(hottest),
+  ]);
 }
 
-function rejectsView({ rejects, time }) {
+function rejectsView({ rejects }) {
   const newestFirst = rejects.toSorted((a, b) => (rejects.length > MOST_ROWS ? b.last_seen - a.last_seen : b.count - a.count));
-  return section('rejects', 'Recent rejects', rejects.length && html('code', 'headrace rejects'),
-    listing(newestFirst, 'No row was rejected lately.', (reject) => entry(
+  return section('rejects', 'Rejects in the last day', rejects.length && html('code', 'headrace rejects'),
+    listing(newestFirst, 'None.', (reject) => entry(
       reject.column === null ? 'Whole row' : html('code', named(reject.column)),
       named(reject.reason),
-      [html('p', counted(reject.count, 'rows')), html('p.quiet', `${duration(Math.round(time - reject.last_seen))} ago`)],
+      [html('p', counted(reject.count, 'rows')), html('p.quiet', `Last at ${clock(reject.last_seen)}`)],
     )));
 }
 
-function statusView(status) {
-  const span = chartSpan(status);
+function trendsView(status, history, fault, axis) {
+  const wasUsed = (stage) => stage.state !== 'unused' || history?.stages.some(({ name }) => name === stage.name);
+  const entrance = wasUsed(status.stages[0]) ? 'spool' : 'kafka';
+  const titles = { [entrance]: 'Events accepted', table: 'Rows committed', trainer: 'Rows to trainers' };
+  const trend = (title, unit, chart) => html('figure', html('figcaption', title, html('span.quiet', ` ${unit}`)), chart);
+  const hasMarks = history?.problems.some((episode) => episode.until >= axis.start);
+  return section('trends', 'Traffic', hasMarks && 'A red line marks a problem', html('div.card',
+    fault && html('p.fault.notice', badge('notice', 'History is incomplete'), named(fault)),
+    html('div.figures',
+      status.stages.filter((stage) => titles[stage.name] && wasUsed(stage)).map((stage) => trend(titles[stage.name], 'a second', rateChart(stage, history, axis))),
+      trend('Rows rejected', 'a minute', rejectsChart(history, axis)))));
+}
+
+function jobsView(status, history, axis) {
   const urgency = (job) => Object.keys(SLA_STATES).indexOf(String(job.sla));
   const isOver = (job) => job.state !== 'running';
   const jobs = status.jobs.toSorted((a, b) => urgency(a) - urgency(b) || isOver(a) - isOver(b));
-  const shown = jobs.slice(0, MOST_JOBS).map((job) => jobView(job, status, span));
+  const shown = jobs.slice(0, MOST_JOBS).map((job) => jobView(job, status, lagChart(job, history, axis)));
   const more = jobs.length > MOST_JOBS && html('p.empty', `and ${exact(jobs.length - MOST_JOBS)} more, which `, html('code', 'headrace status'), ' lists');
-  const noJobs = html('p.card.empty', 'A job appears here when a trainer opens a loader on this address.');
+  const none = html('p.card.empty', 'A job appears here when a trainer opens a loader on this address.');
+  return section('jobs', 'Jobs', rangePicker(), jobs.length ? html('div.card', shown, more) : none);
+}
+
+/** `history` is missing until its first answer. */
+function statusView(status, history, historyFault, pointedAt) {
+  const axis = timeAxis(status, history, pointedAt);
   return [
     section('pipeline', 'Pipeline', '', html('ol.card', status.stages.map((stage) => stageView(stage, status)))),
-    section('jobs', 'Jobs', jobs.length && 'Lag over time, and where it builds up now',
-      jobs.length ? html('div.card', shown, more) : noJobs),
+    jobsView(status, history, axis),
+    trendsView(status, history, historyFault, axis),
+    history && pastProblemsView(history),
     html('div.columns', workersView(status), nodesView(status), status.labels && labelsView(status.labels), rejectsView(status)),
   ];
 }

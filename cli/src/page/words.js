@@ -38,7 +38,16 @@ function quantity(count, unit) {
 
 const rate = (perSecond) => compact(perSecond < 10 ? perSecond.toFixed(1) : Math.round(perSecond));
 const percent = (share) => `${Math.round(share * 100)}%`;
-const clock = (seconds) => new Date(seconds * 1000).toLocaleTimeString([], { hourCycle: 'h23' });
+const withMinutes = new Intl.DateTimeFormat('en', { hour: '2-digit', minute: '2-digit', hourCycle: 'h23' }).format;
+const withSeconds = new Intl.DateTimeFormat('en', { timeStyle: 'medium', hourCycle: 'h23' }).format;
+const dayOfYear = new Intl.DateTimeFormat('en', { month: 'short', day: 'numeric' }).format;
+const timeOfDay = (seconds, isPrecise) => (isPrecise ? withSeconds : withMinutes)(seconds * 1000);
+
+/** In the browser's time zone, with the date if that is not today's, or that of `beside`. */
+function clock(seconds, beside = Date.now() / 1000) {
+  const day = dayOfYear(seconds * 1000);
+  return `${day === dayOfYear(beside * 1000) ? '' : `${day}, `}${timeOfDay(seconds, true)}`;
+}
 
 /** Text from users, with the characters that would hide or reorder its neighbours spelled out. */
 function visible(text) {
@@ -47,3 +56,6 @@ function visible(text) {
 }
 
 const named = (text) => html('bdi', visible(text));
+
+/** The master puts commands between backticks. */
+const withCommands = (text) => text.split('`').map((part, index) => (index % 2 ? html('code', named(part)) : named(part)));
