@@ -247,7 +247,6 @@ def newest_commit(project: Project) -> int:
 
 
 def long_contents(batch: headrace.Batch) -> dict[str, Any]:
-    assert batch.passthrough is not None
     return {"positions": batch.positions.tolist(), "ids": batch.passthrough["id"].to_pylist()}
 
 

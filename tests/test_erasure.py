@@ -1,14 +1,18 @@
 """Erasure under wrong clocks and damage, and writing off what cannot be read."""
 
 import json
+import os
 import uuid
+from datetime import UTC, datetime, timedelta
 
 import pytest
-from kafka_topics import create_topic, produce
+from kafka_topics import create_topic, delete_topic, produce
 from numbered_table import CONFIG, JOB, NumberedTable, read, rows
+from table_contents import wait_for_ids
 
 import headrace
 from testbed.clock import Clock
+from testbed.process import wait_for
 
 
 def positions(project):
@@ -101,3 +105,55 @@ def test_a_write_off_keeps_the_blocks_that_are_whole(make_project):
     assert (done["lost"], done["rows_kept"]) == ([[0, 2], [4, 9]], 19)
     assert positions(project) == [i for i in range(10, 30) if i != 25]
     project.run("verify")
+
+
+def test_erasure_waits_for_the_backlog_from_before_an_accepted_gap(make_project, kafka_section):
+    project = make_project({**CONFIG, "kafka": kafka_section})
+    node = project.start("ingest")
+    node.post("/v1/events", json.dumps(rows(range(4))))
+    wait_for(lambda: node.metric("headrace_ingest_relayed_bytes_total"), "Kafka to have the rows")
+    project.run("compact", "--accept-gap")
+    early = project.run("erase", "--where", "id = 2", check=False)
+    assert early.returncode != 0
+    assert "is in the table up to offset 0 of 1" in early.stderr
+
+    project.start("compact")
+    project.run("erase", "--where", "id = 2", "--wait", "60s")
+    assert positions(project) == [0, 1, 3]
+
+
+def test_erasure_is_incomplete_for_a_topic_that_it_cannot_follow(
+    make_project, kafka, kafka_section
+):
+    topic = f"theirs-{uuid.uuid4().hex}"
+    create_topic(kafka, topic)
+    produce(kafka, topic, [json.dumps(row) for row in rows(range(4))])
+    project = make_project({**CONFIG, "kafka": {**kafka_section, "sources": [{"topic": topic}]}})
+    compactor = project.start("compact")
+    wait_for_ids(project, 4)
+
+    def complaint(*flags):
+        return project.run("erase", "--where", "id = 9", "--wait", "0s", *flags, check=False).stderr
+
+    without = project.write("without.toml", CONFIG)
+    wait_for(lambda: "which this config lacks" in complaint("--config", without), "its report")
+    compactor.kill()
+    delete_topic(kafka, topic)
+    create_topic(kafka, topic)
+    produce(kafka, topic, [json.dumps(row) for row in rows([9])])
+    assert "was truncated or recreated" in complaint()
+
+
+def test_a_store_whose_clock_has_jumped_ahead_expires_nothing(make_project, tmp_path):
+    week = 7 * 24 * 3600
+    project = make_project({**CONFIG, "upkeep": {"retain_age": "1d"}}, init=False)
+    # The table is made a week ago, as the file system saw it too: then the store's clock jumps.
+    project.env |= Clock(tmp_path / "clock", seconds_fast=-week).environment()
+    project.run("init")
+    NumberedTable(project).add(4)
+    (commit,) = NumberedTable(project).commits()
+    assert datetime.now(UTC) - datetime.fromisoformat(commit["time"]) > timedelta(days=6)
+    for path in project.folder.glob("table/log/*"):
+        os.utime(path, (path.stat().st_mtime - week,) * 2)
+    project.run("upkeep")
+    assert positions(project) == list(range(4))

@@ -14,6 +14,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from random import Random
 
 import pytest
 from kafka_topics import create_topic, produce
@@ -221,9 +222,12 @@ def every_request_is_refused(scene):
 
 def the_spools_disk_fills(scene):
     service = scene.serve_on_small_disk("spool")
+    # RocksDB sets room aside for its log, and large rows soon use that up.
+    random = Random(1)
+    large = json.dumps({"id": 1, "items": [random.getrandbits(60) for _ in range(100_000)]})
+    with filled(service, "spool"), scene.sending(service, lambda: large):
+        scene.fails(service, "spool_full", "^The spool's disk is full")
     with scene.sending(service):
-        with filled(service, "spool"):
-            scene.fails(service, "spool_full", "disk")
         scene.passes(service)
 
 

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use headrace_table::stages::{IngestReport, Report, Stages, Timeline};
+use headrace_table::stages::{IngestReport, Report, Stages, Timeline, written_off};
 use headrace_table::{Table, Timestamp};
 
 use crate::error::Result;
@@ -20,9 +20,20 @@ pub struct InFlight {
     table: Table,
     nodes: BTreeMap<String, Node>,
     /// Topics that others write, until the brokers have said where they end.
-    topics: Vec<(String, Surveyor)>,
-    /// The offset that the table has to reach in each of their partitions.
+    topics: Vec<Topic>,
+    /// After an accepted gap, nodes no longer speak for the entries from before it, although most
+    /// are still to come. So those are followed through the spools and then through our own topic.
+    gap: Option<Timestamp>,
+    own_topic: Option<Topic>,
+    /// The offset that the table has to reach in each partition.
     ends: BTreeMap<String, u64>,
+    /// What no wait can settle.
+    obstacles: Vec<String>,
+}
+
+struct Topic {
+    name: String,
+    surveyor: Surveyor,
 }
 
 enum Node {
@@ -41,60 +52,91 @@ impl InFlight {
             let (latest, reports) = (report.time, 0);
             (report.id.clone(), Node::Unheard { latest, reports })
         });
-        let mut topics = Vec::new();
+        let (mut topics, mut own_topic, gap) = (Vec::new(), None, written_off(table));
+        let mut unknown = stages.outside_topics(table.now());
         if let Some(kafka) = kafka {
-            for source in (kafka.sources.iter()).filter(|s| s.holds == SourceRows::Events) {
-                topics.push((source.topic.clone(), Surveyor::new(kafka, &source.topic)?));
+            for source in &kafka.sources {
+                unknown.remove(source.topic.as_str());
+                if source.holds == SourceRows::Events {
+                    topics.push(Topic::new(kafka, &source.topic)?);
+                }
             }
+            own_topic = gap.map(|_| Topic::new(kafka, &kafka.topic)).transpose()?;
         }
+        let lacks = |topic| format!("a compactor reads topic {topic:?}, which this config lacks");
         Ok(Self {
             table: table.clone(),
             nodes: nodes.collect(),
             topics,
+            gap,
+            own_topic,
             ends: BTreeMap::new(),
+            obstacles: unknown.into_iter().map(lacks).collect(),
         })
     }
 
     /// A phrase for each thing that has yet to arrive. The phrases change whenever something moves.
     pub async fn remaining(&mut self) -> Result<Vec<String>> {
-        let mut remaining = self.find_ends().await;
         let stages = Stages::read(&self.table).await?;
+        let mut remaining = Vec::new();
         // A node with no report has delivered everything, or was written off.
         for report in stages.nodes() {
-            if let Some(node) = self.nodes.get_mut(&report.id) {
+            let id = &report.id;
+            if let Some(node) = self.nodes.get_mut(id) {
                 node.hear(report);
-                remaining.extend(node.remaining(&report.id, &stages));
+                remaining.extend(node.remaining(id, &stages));
             }
+            if let Some(front) = report
+                .details
+                .spool_front
+                .filter(|&at| Some(at) <= self.gap)
+            {
+                remaining.push(format!("ingest node {id} still holds an entry of {front}"));
+            }
+        }
+        if remaining.is_empty() {
+            self.topics.extend(self.own_topic.take());
         }
         let sources = self.table.sources();
-        for (name, &end) in &self.ends {
-            let reached = sources.get(name).map_or(0, |source| source.offset);
-            if reached < end {
-                remaining.push(format!(
-                    "{name} is in the table up to offset {reached} of {end}"
-                ));
+        let reached = |name: &str| sources.get(name).map_or(0, |source| source.offset);
+        for topic in std::mem::take(&mut self.topics) {
+            if let Err(error) = self.find_ends(&topic, reached).await {
+                remaining.push(error.to_string());
+                self.topics.push(topic);
             }
         }
+        for (name, &end) in self.ends.iter().filter(|(name, end)| reached(name) < **end) {
+            let reached = reached(name);
+            remaining.push(format!(
+                "{name} is in the table up to offset {reached} of {end}"
+            ));
+        }
+        remaining.extend(self.obstacles.iter().cloned());
         Ok(remaining)
     }
 
-    /// Returns why any topic's end is still unknown.
-    async fn find_ends(&mut self) -> Vec<String> {
-        let mut failures = Vec::new();
-        for (topic, surveyor) in std::mem::take(&mut self.topics) {
-            match surveyor.survey().await {
-                Ok(extents) => {
-                    let held = extents.iter().filter(|e| e.written > e.offsets.start);
-                    let ends = held.map(|e| (source_name(&topic, e.partition), e.written));
-                    self.ends.extend(ends);
-                }
-                Err(error) => {
-                    failures.push(error.to_string());
-                    self.topics.push((topic, surveyor));
-                }
+    /// `reached` gives the table's offsets from before this call, so a sound topic cannot be behind them.
+    async fn find_ends(&mut self, topic: &Topic, reached: impl Fn(&str) -> u64) -> Result<()> {
+        for extent in topic.surveyor.survey().await? {
+            let name = source_name(&topic.name, extent.partition);
+            if extent.written < reached(&name) {
+                self.obstacles.push(format!(
+                    "{name} was truncated or recreated, and needs `headrace compact --accept-gap`"
+                ));
+            } else if extent.written > extent.offsets.start {
+                self.ends.insert(name, extent.written);
             }
         }
-        failures
+        Ok(())
+    }
+}
+
+impl Topic {
+    fn new(kafka: &KafkaConfig, name: &str) -> Result<Self> {
+        Ok(Self {
+            name: name.into(),
+            surveyor: Surveyor::new(kafka, name)?,
+        })
     }
 }
 

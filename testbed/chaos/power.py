@@ -11,6 +11,7 @@ import random
 import shutil
 import struct
 import subprocess
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -86,9 +87,13 @@ class SyncedFolder:
         synced = self._entries.get(inode, {}) if record is None else _parse_entries(record)
         found = _list(folder)
         for name, entry in found.items():
-            if synced.get(name) != entry:
-                (shutil.rmtree if entry.is_folder else os.unlink)(folder / name)
-                dropped["names"] += 1
+            if synced.get(name) == entry:
+                continue
+            if entry.is_folder:
+                shutil.rmtree(folder / name)
+            else:
+                (folder / name).unlink()
+            dropped["names"] += 1
         for name, entry in synced.items():
             path, kept = folder / name, self._kept / str(entry.inode)
             if entry.is_folder:
@@ -105,7 +110,7 @@ class SyncedFolder:
     def _roll_back_file(self, path: Path, inode: int, dice: random.Random) -> int:
         synced = self._contents.get(inode, Contents())
         if (record := self._record(inode)) is not None:
-            synced = Contents(*struct.unpack_from("=Q", record), record[8:])
+            synced = Contents(int.from_bytes(record[:8], sys.byteorder), record[8:])
         with path.open("r+b") as file:
             if file.read(len(synced.head)) != synced.head:
                 file.seek(0)
@@ -160,7 +165,8 @@ def _walk(folder: Path) -> Iterator[tuple[Path, Entry]]:
 
 
 def _parse_entries(record: bytes) -> dict[str, Entry]:
-    entries, start = {}, 0
+    entries: dict[str, Entry] = {}
+    start = 0
     while start < len(record):
         inode, _, length, kind = DIRECTORY_ENTRY.unpack_from(record, start)
         name = record[start + DIRECTORY_ENTRY.size : start + length].partition(b"\0")[0]

@@ -72,8 +72,9 @@ pub fn pipeline(config: &Config, table: Table) -> Result<Pipeline> {
 }
 
 pub async fn start(node: &mut Node, pipeline: &Pipeline) -> Result<()> {
+    let refused = node.refused_producers();
     let (routes, task) = pipeline
-        .start_ingest(&mut node.metrics, node.stop.clone())
+        .start_gated_ingest(&mut node.metrics, node.stop.clone(), refused)
         .await?;
     node.add_routes(routes);
     node.spawn(task);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use headrace_ingest::Pipeline;
-use headrace_master::Mark;
+use headrace_master::{Mark, Monitor, check_history};
 use headrace_settings::Size;
 use headrace_table::{Keys, Table, TableError, Verification};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -19,6 +19,8 @@ type Check = fn(&str, &[u8]) -> Result<(), String>;
 const MASTER_OBJECTS: &[(&str, Check)] = &[
     ("marks", Mark::check_stored),
     ("marked-cursors", Mark::check_stored),
+    ("watched-jobs", Monitor::check_saved_job),
+    ("history", check_history),
 ];
 
 #[derive(clap::Args)]

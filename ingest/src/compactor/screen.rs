@@ -62,6 +62,7 @@ impl Screen<'_> {
                 let name = format!("{kind}/{}/{producer}", header.shard);
                 let key = self.keys.keyed_hash("producer", name.as_bytes()).into();
                 let new = self.claim(&mut arrival, key, Some(sequence..sequence + 1), false);
+                (self.metrics.faults.repeats).count(key, sequence, &packed, new.is_empty());
                 if new.is_empty() {
                     self.metrics.repeated_rows.inc_by(packed.count);
                 } else {

@@ -1,5 +1,9 @@
 //! Counts the memory that decoding takes, since an input's length says little about it.
 
+use std::collections::HashMap;
+
+use arrow_schema::{DataType, Schema};
+
 use super::{DecodeError, MAX_DECODED_BYTES};
 
 /// Asked whether decoding may take this many bytes in all. If not, it stops with
@@ -52,4 +56,31 @@ impl<'a> Meter<'a> {
     pub(super) fn borrow(&mut self, bytes: usize) -> Result<(), DecodeError> {
         ask(self.room, self.held.saturating_add(bytes))
     }
+}
+
+/// How many JSON rows of these `lengths` to decode together, where they cannot be refused.
+///
+/// Each object in a list gives a null to every column of that list that it lacks, so three bytes
+/// can stand for hundreds of items. Those stay within `bytes`, beside one row's.
+pub(crate) fn rows_at_once(
+    schema: &Schema,
+    lengths: impl Iterator<Item = usize>,
+    bytes: usize,
+) -> usize {
+    let mut list_columns = HashMap::<_, usize>::new();
+    for field in schema.fields() {
+        if let (DataType::List(_), Some((list, _))) =
+            (field.data_type(), field.name().split_once('.'))
+        {
+            *list_columns.entry(list.to_lowercase()).or_default() += 1;
+        }
+    }
+    let nulls_per_object = list_columns.into_values().max().unwrap_or(0);
+    let mut taken = 0;
+    let has_room = |length: &usize| {
+        let had_room = taken <= bytes;
+        taken += length / "{},".len() * nulls_per_object * size_of::<u64>();
+        had_room
+    };
+    lengths.take_while(has_room).count()
 }

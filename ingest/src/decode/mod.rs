@@ -40,7 +40,7 @@ pub use text::{Form, TextReader, json};
 pub(crate) use arrow::{Conformer, arrow_ipc_within};
 pub(crate) use compression::Compression;
 pub(crate) use infer::{infer_arrow, infer_text};
-pub(crate) use meter::{Meter, Room};
+pub(crate) use meter::{Meter, Room, rows_at_once};
 pub(crate) use sparse::{Layout, bytes_saved, sparse_batch};
 pub(crate) use text::{absent_note, json_within};
 

@@ -11,6 +11,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use headrace_table::{Keys, Table};
+use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
@@ -51,8 +52,20 @@ impl Pipeline {
         registry: &mut Registry,
         stop: CancellationToken,
     ) -> Result<(axum::Router, RoleTask)> {
+        (self.start_gated_ingest(registry, stop, Counter::default())).await
+    }
+
+    /// The same for a server that checks tokens before the routes, and counts in `turned_away` the
+    /// requests that it refuses, so that the status can tell of them.
+    pub async fn start_gated_ingest(
+        &self,
+        registry: &mut Registry,
+        stop: CancellationToken,
+        turned_away: Counter,
+    ) -> Result<(axum::Router, RoleTask)> {
         let budget = self.check().await?;
-        let metrics = service::Metrics::registered(registry);
+        let mut metrics = service::Metrics::registered(registry);
+        metrics.turned_away = turned_away;
         let options = SpoolOptions {
             folder: self.ingest.spool.clone(),
             table: self.table.id(),

@@ -139,6 +139,8 @@ struct Topic {
     name: Arc<str>,
     kind: Kind,
     fetched: BoxStream<'static, Result<Fetched>>,
+    /// The rest of a read that could take too much memory to decode at once.
+    undecoded: Vec<(Arc<str>, OwnedMessage)>,
     /// `None` for JSON.
     registry: Option<SchemaRegistry>,
     rejects: RejectStore,
@@ -172,6 +174,7 @@ impl Topic {
             fetched: TopicReader::read(&shared.kafka, reading, shared.memory),
             registry: SchemaRegistry::of(source, &shared.metrics.faults),
             rejects: rejects.counted_in(&shared.metrics.rejects),
+            undecoded: Vec::new(),
             partitions: BTreeMap::new(),
             has_unread: false,
             warned_of_unknown: false,
@@ -179,7 +182,11 @@ impl Topic {
     }
 
     async fn next(&mut self) -> Result<Option<TopicRead>> {
-        let pieces = match self.fetched.next().await.transpose()? {
+        let fetched = match std::mem::take(&mut self.undecoded) {
+            records if records.is_empty() => self.fetched.next().await.transpose()?,
+            records => Some(Fetched::Records(records)),
+        };
+        let pieces = match fetched {
             None => return Ok(None),
             Some(Fetched::Records(records)) => self.decode(records).await?,
             Some(Fetched::Surveyed {
@@ -225,6 +232,12 @@ impl Topic {
     }
 
     async fn decode(&mut self, mut records: Vec<(Arc<str>, OwnedMessage)>) -> Result<Vec<Piece>> {
+        let (shape, memory) = (self.shared.shapes.current()?, self.shared.memory);
+        let lengths = records
+            .iter()
+            .map(|(_, r)| r.payload().map_or(0, <[u8]>::len));
+        let at_once = decode::rows_at_once(shape.of(self.kind)?, lengths, memory);
+        self.undecoded = records.split_off(at_once);
         if let Some(registry) = &mut self.registry {
             let now = self.shared.table.now();
             let values = records.iter().filter_map(|(_, record)| {
@@ -348,6 +361,9 @@ impl Topic {
     fn count(&mut self, records: &[(Arc<str>, OwnedMessage)], decoded: &Decoded) {
         let metrics = &self.shared.metrics;
         (metrics.topic_rows(&self.name)).inc_by(decoded.batch.num_rows() as u64);
+        let (rejected, accepted) = (decoded.rejected.len(), decoded.batch.num_rows());
+        let source = crate::reporting::Source::Topic(self.name.to_string());
+        (metrics.faults.rejections).count(source, rejected as u64, accepted as u64);
         let tombstones = records.iter().filter(|(_, r)| r.payload().is_none());
         metrics.tombstones.inc_by(tombstones.count() as u64);
         (metrics.unknown_fields).inc_by(decoded.unknown_fields.values().sum());

@@ -202,6 +202,15 @@ impl Stages {
         &self.nodes
     }
 
+    /// The topics that others write, and that a compactor has said that it reads.
+    pub fn outside_topics(&self, now: Timestamp) -> BTreeSet<&str> {
+        let partitions = self.partitions(now).into_values();
+        let outside = partitions.filter(|(_, partition)| partition.progress.is_some());
+        outside
+            .map(|(_, partition)| partition.topic.as_str())
+            .collect()
+    }
+
     /// The stretches of a node's timeline whose events the table still lacks.
     pub fn not_in_table<'a>(&self, timeline: &'a Timeline) -> &'a [Stretch] {
         timeline.waiting(&self.table, written_off(&self.table))

@@ -80,13 +80,12 @@ impl Table {
             schema,
         };
         let mut upload = Upload::new(env, path, replacement.memory.step());
-        match self.copy_files(keys, copier, &mut upload).await {
+        let written = match self.copy_files(keys, copier, &mut upload).await {
             Ok(file) => upload.finish().await.map(|()| file),
-            Err(error) => {
-                upload.abandon().await;
-                Err(error)
-            }
-        }
+            failure => failure,
+        };
+        upload.abandon().await;
+        written
     }
 
     async fn copy_files(

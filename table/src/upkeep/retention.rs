@@ -1,5 +1,7 @@
 //! Expires the oldest files, whole, as far as the config asks and the holds allow.
 
+use std::time::Duration;
+
 use super::{Hold, Pass, UpkeepConfig};
 use crate::{BlockId, CommitNumber, Expiry, Position, Result, Table, TableError};
 
@@ -70,9 +72,10 @@ impl Table {
             layout,
             ..Due::default()
         };
-        let too_old = config
-            .retain_age
-            .map(|age| self.now().saturating_sub(age.0));
+        // Expiry cannot be undone, so where the store's clock and the host's disagree, the slower counts.
+        let doubt = Duration::from_secs_f64(crate::clock::skew_seconds().min(0.0).abs());
+        let now = self.now().saturating_sub(doubt);
+        let too_old = config.retain_age.map(|age| now.saturating_sub(age.0));
         while (too_old.is_some() || config.retain_size.is_some())
             && due.expiry.files < most_files
             && let Some(file) = self.file_from(due.end_block).await?

@@ -8,15 +8,18 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use futures::TryStreamExt;
-use object_store::PutPayload;
 
 use super::rewrite::Replacement;
-use crate::file::{ChunkPlace, FileKey, RowGroup, assemble};
+use crate::file::{Assembler, ChunkPlace, FileKey, RowGroup};
 use crate::names::data_path;
+use crate::store::Upload;
 use crate::whole_file::seal_values;
 use crate::{
-    Block, BlockReader, Keys, RangeSet, Reason, Result, Schema, Table, TableError, TableFile,
+    Block, BlockReader, DataFile, Keys, RangeSet, Reason, Result, Schema, Table, TableError,
+    TableFile, Timestamp,
 };
+
+const UPLOAD_STEP: u64 = 8 << 20;
 
 /// What writing off one file costs.
 #[derive(Clone, Debug)]
@@ -37,31 +40,29 @@ impl Table {
         let old = self.damaged_file(path).await?;
         let schema = self.schema_of(old.data())?;
         let reader = BlockReader::new(self.clone(), keys.clone());
-        let (begun, order) = (self.begin(), self.column_order().await?);
-        let new_path = data_path(begun, self.env().host.unique_id(), Some(old.first().id));
-        let key = Arc::new(FileKey::generate(keys, self.id(), &new_path));
-
+        let order = self.column_order().await?;
         let mut replacement = Replacement::new(Reason::Erase, vec![old.clone()], &order);
         replacement.written_off = Some(old.path().to_owned());
-        let (mut groups, mut lost) = (Vec::new(), RangeSet::default());
-        for block in &old.blocks {
-            let rows = self.rows_if_readable(&reader, block, &schema).await?;
-            if rows.is_none() && block.stored_rows() > 0 {
-                let holes = replacement.holes.entry(block.id).or_default();
-                for run in block.holes().missing(0..block.rows.into()) {
-                    lost.insert(block.first.0 + run.start..block.first.0 + run.end);
-                    holes.insert(run);
+        let mut lost = RangeSet::default();
+        for block in old.blocks.iter().filter(|block| block.stored_rows() > 0) {
+            match self.read_rows(&reader, block, &schema).await {
+                Ok(_) => {}
+                // A failing store or a missing key is no reason to give rows up.
+                Err(TableError::Damaged { .. }) => {
+                    let holes = replacement.holes.entry(block.id).or_default();
+                    for run in block.holes().missing(0..block.rows.into()) {
+                        lost.insert(block.first.0 + run.start..block.first.0 + run.end);
+                        holes.insert(run);
+                    }
                 }
+                Err(error) => return Err(error),
             }
-            let (schema, key, row_group) = (schema.clone(), key.clone(), block.row_group());
-            let seal = move || seal_rows(rows, &schema, &key, row_group);
-            groups.push(self.env().compute(seal).await?);
         }
         if !dry_run {
-            let assembling = move || assemble(new_path, &schema, groups, &order, &key);
-            let assembled = self.env().compute(assembling).await;
-            let (parts, file) = assembled.map_err(TableError::cannot_encode)?;
-            (self.env().put(&file.path, PutPayload::from_iter(parts))).await?;
+            let begun = self.begin();
+            let file = self
+                .write_remains(keys, &reader, &replacement, begun)
+                .await?;
             self.replace_with(&replacement, file, begun).await?;
         }
         Ok(WriteOff {
@@ -69,6 +70,44 @@ impl Table {
             rows_kept: old.rows() - lost.len(),
             lost,
         })
+    }
+
+    /// Writes the blocks that get no new holes, and an empty row group for each of the others.
+    async fn write_remains(
+        &self,
+        keys: &Keys,
+        reader: &BlockReader,
+        replacement: &Replacement,
+        begun: Timestamp,
+    ) -> Result<DataFile> {
+        let (env, old) = (self.env(), &replacement.old[0]);
+        let schema = self.schema_of(old.data())?;
+        let path = data_path(begun, env.host.unique_id(), Some(old.first().id));
+        let key = Arc::new(FileKey::generate(keys, self.id(), &path));
+        let mut assembler = Assembler::new(path.clone(), &schema, &replacement.order);
+        let mut upload = Upload::new(env, path, UPLOAD_STEP);
+        let copying = async {
+            for block in &old.blocks {
+                let rows =
+                    match block.stored_rows() == 0 || replacement.holes.contains_key(&block.id) {
+                        true => RecordBatch::new_empty(schema.to_arrow_stored()),
+                        false => self.read_rows(reader, block, &schema).await?,
+                    };
+                let (schema, key, row_group) = (schema.clone(), key.clone(), block.row_group());
+                let group = env.compute(move || seal_rows(&rows, &schema, &key, row_group));
+                upload.write(assembler.add(group.await?)).await?;
+            }
+            let finished = assembler.finish(&schema, &key);
+            let (footer, file) = finished.map_err(TableError::cannot_encode)?;
+            upload.write(footer).await.map(|()| file)
+        };
+        match copying.await {
+            Ok(file) => upload.finish().await.map(|()| file),
+            Err(error) => {
+                upload.abandon().await;
+                Err(error)
+            }
+        }
     }
 
     async fn damaged_file(&self, path: &str) -> Result<TableFile> {
@@ -90,33 +129,24 @@ impl Table {
         }
     }
 
-    /// Only damage counts as unreadable. A failing store or a missing key is an error.
-    async fn rows_if_readable(
+    async fn read_rows(
         &self,
         reader: &BlockReader,
         block: &Block,
         schema: &Schema,
-    ) -> Result<Option<RecordBatch>> {
+    ) -> Result<RecordBatch> {
         let columns = Vec::from_iter(schema.stored_columns().map(|column| column.id));
-        let read = async move {
-            let fetched = reader.fetch(block, schema, &columns).await?;
-            self.env().compute(move || fetched.decode(&columns)).await
-        };
-        match read.await {
-            Err(TableError::Damaged { .. }) => Ok(None),
-            outcome => outcome.map(Some),
-        }
+        let fetched = reader.fetch(block, schema, &columns).await?;
+        self.env().compute(move || fetched.decode(&columns)).await
     }
 }
 
-/// With no `rows`, the row group is empty.
 fn seal_rows(
-    rows: Option<RecordBatch>,
+    rows: &RecordBatch,
     schema: &Schema,
     key: &FileKey,
     row_group: u16,
 ) -> Result<RowGroup> {
-    let rows = rows.unwrap_or_else(|| RecordBatch::new_empty(schema.to_arrow_stored()));
     let columns = schema.stored_columns().zip(rows.columns());
     let chunks = (0..).zip(columns).map(|(index, (column, values))| {
         let place = ChunkPlace {

@@ -8,8 +8,8 @@ use crate::{CommitNumber, Environment, Result, TableError};
 
 const NUMBERED: [&str; 3] = [LOG, FLOOR, CHECKPOINTS];
 const SIDE: &str = "side";
-/// Empty objects that are written only to see what the store does.
-const PROBES: [&str; 2] = ["exclusive-write-probe", "side/clock"];
+/// Objects that are written only to see what the store does.
+const PROBES: [&str; 3] = ["exclusive-write-probe", "side/clock", "side/stages/probe"];
 
 /// Every side object and every stray. The log's own check reaches all other objects that are in
 /// use; the rest of those wait to be committed or deleted.

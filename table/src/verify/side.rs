@@ -3,7 +3,7 @@
 use super::Verification;
 use crate::keys::SEALED_SIDE;
 use crate::log::record;
-use crate::stages::{CompactorReport, Details, IngestReport, Report};
+use crate::stages::{CompactorReport, Departure, Details, IngestReport, Report};
 use crate::upkeep::{ColumnsRead, HOLDS, READS};
 use crate::{Keys, Result, Table, reject_counts};
 
@@ -55,6 +55,9 @@ impl Table {
         }
         self.verify_reports::<IngestReport>(report).await?;
         self.verify_reports::<CompactorReport>(report).await?;
+        if !report.take("side/stages/last-departure").is_empty() {
+            report.note(Departure::check(self).await)?;
+        }
         (self.verify_side(report, "reject-counts", reject_counts::check)).await?;
         (self.verify_side(report, "retired-keys", check_retirement)).await?;
         for (folder, purpose) in SEALED_SIDE {

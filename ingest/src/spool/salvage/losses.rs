@@ -96,7 +96,10 @@ impl Census {
     }
 
     pub fn latest(&self) -> Option<Timestamp> {
-        let lasts = self.series.values().filter_map(|s| s.times.values().last());
+        let lasts = self
+            .series
+            .values()
+            .filter_map(|s| s.times.values().next_back());
         lasts.max().copied()
     }
 
@@ -146,10 +149,10 @@ impl Census {
 impl Series {
     fn lost(&self, shard: u16, mut safe: RangeSet, bounds: &Bounds) -> Vec<Range<u64>> {
         safe.union_with(&self.found.get(&shard).cloned().unwrap_or_default());
-        let mut gone = self.times.iter().filter(|&(_, &t)| Some(t) < bounds.oldest);
-        safe.insert(0..gone.next_back().map_or(0, |(number, _)| number + 1));
+        let gone = (self.times.iter()).rfind(|&(_, &time)| Some(time) < bounds.oldest);
+        safe.insert(0..gone.map_or(0, |(number, _)| number + 1));
 
-        let end = self.times.keys().last().map_or(0, |last| last + 1);
+        let end = self.times.keys().next_back().map_or(0, |last| last + 1);
         let (mut lost, mut allowed) = (safe.missing(self.saved_end..end), bounds.most_lost);
         for numbers in safe.missing(0..self.saved_end).into_iter().rev() {
             let count = allowed.min(numbers.end - numbers.start);
@@ -177,5 +180,72 @@ impl Loss {
             self.kind.name(),
             accepted(self.from, Some(self.to))
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use headrace_table::TableId;
+    use uuid::Uuid;
+
+    use super::*;
+    use crate::entry::{SpoolId, Stamper};
+    use crate::spool::epochs;
+
+    /// Ten requests of two shards each, accepted at 100, 110 and so on.
+    fn census(is_found: impl Fn(u64, u16) -> bool) -> Census {
+        let (mut state, mut census) = (State::new(TableId(Uuid::nil())), Census::default());
+        let mut stamper = Stamper::new(TableId(Uuid::nil()), SpoolId(Uuid::nil()));
+        for number in 0..10 {
+            stamper.tick(Timestamp(100 + 10 * number as i64));
+            for shard in 0..2 {
+                let header = stamper.stamp(RunId(1), shard, Some(Kind::Events));
+                epochs::note(&mut state.epochs, &header, String::new());
+                if is_found(number, shard) {
+                    census.add_entry(&header);
+                }
+            }
+        }
+        census.add_state(&state);
+        census
+    }
+
+    /// Each one's shard, number and time.
+    fn stand_ins(losses: &Losses) -> Vec<(u16, u64, i64)> {
+        let outline = |&(shard, stamp): &(u16, Stamp)| (shard, stamp.number, stamp.time.0);
+        let mut all = Vec::from_iter(losses.stand_ins.iter().map(outline));
+        all.sort_unstable();
+        all
+    }
+
+    #[test]
+    fn only_the_lost_shard_of_a_request_gets_a_stand_in() {
+        let census = census(|number, shard| number >= 2 && (number, shard) != (5, 1));
+        let bounds = Bounds {
+            oldest: None,
+            most_lost: u64::MAX,
+        };
+        let losses = census.losses(&bounds, |_, _, _| RangeSet::from(0..2));
+        assert_eq!(stand_ins(&losses), [(1, 5, 150)]);
+        assert_eq!(losses.stretches.len(), 1);
+    }
+
+    #[test]
+    fn what_kafka_has_is_not_lost_though_the_table_lacks_it() {
+        let census = census(|number, _| (6..8).contains(&number));
+        let bounds = Bounds {
+            oldest: Some(Timestamp(160)),
+            most_lost: 4,
+        };
+        let losses = census.losses(&bounds, |_, _, _| RangeSet::default());
+        let expected = [(0, 8, 189), (0, 9, 190), (1, 8, 189), (1, 9, 190)];
+        assert_eq!(stand_ins(&losses), expected);
+        let stretch = Loss {
+            from: Some(Timestamp(170)),
+            to: Timestamp(190),
+            kind: Kind::Events,
+            requests: 2,
+        };
+        assert_eq!(losses.stretches, [stretch]);
     }
 }
