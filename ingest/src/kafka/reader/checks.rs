@@ -76,16 +76,18 @@ impl TopicReader {
     /// librdkafka reads on in a recreated topic without a word. Had the table taken its records
     /// for the old topic's, `--accept-gap` would add them a second time.
     pub(super) async fn check_fetched_from_same_topic(&mut self, leader: i32) -> Result<()> {
+        if !self.reading.is_known_by_offset {
+            return Ok(());
+        }
         // The broker that served the records is up, and knows their topic.
         let mut broker = Some(leader);
-        while self.reading.is_known_by_offset {
+        loop {
             match self.surveyor.topic_id(broker.take()).await {
                 Ok(id) => return self.check_same_topic(id.as_deref()),
                 Err(error) => self.consumer.context().warn(error),
             }
             tokio::time::sleep(SURVEY_RETRY).await;
         }
-        Ok(())
     }
 
     pub(super) fn check_same_topic(&self, id: Option<&str>) -> Result<()> {
@@ -95,7 +97,8 @@ impl TopicReader {
             return Ok(());
         };
         Err(PipelineError::Gap(format!(
-            "topic {:?} was recreated: its id is {}, but the table has read {}, and any records              of that one that had not been read are gone",
+            "topic {:?} was recreated: its id is {}, but the table has read {}, and any records \
+             of that one that had not been read are gone",
             self.reading.topic,
             id.unwrap_or_default(),
             old.topic_id.as_deref().unwrap_or_default()
