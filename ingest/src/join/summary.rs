@@ -26,7 +26,7 @@ pub(super) enum Summary {
 }
 
 impl Summary {
-    /// `max_bytes` limits what a maximum keeps.
+    /// `max_bytes` limits what a maximum or a float sum keeps.
     pub fn add(&mut self, rule: Combine, time: Timestamp, value: Value, max_bytes: usize) {
         match (&mut *self, value) {
             (_, Value::Null) => {}
@@ -41,7 +41,7 @@ impl Summary {
             }
             (Self::FirstLeft, value) => *self = Self::First(time, value),
             (Self::Max(max), value) => max.add(time, value, max_bytes),
-            (Self::FloatSum(sum), Value::Float(value)) => sum.add(time, value),
+            (Self::FloatSum(sum), Value::Float(value)) => sum.add(time, value, max_bytes),
             (Self::IntegerSum { sum, count }, Value::Integer(value)) => {
                 (*sum, *count) = (*sum + value, *count + 1);
             }
@@ -63,7 +63,11 @@ impl Summary {
 
     /// Whether it has lost track, so that the whole window must be read again.
     pub fn is_spent(&self) -> bool {
-        matches!(self, Self::Max(max) if max.has_dropped && max.candidates.is_empty())
+        match self {
+            Self::Max(max) => max.has_dropped && max.candidates.is_empty(),
+            Self::FloatSum(sum) => sum.is_spent(),
+            _ => false,
+        }
     }
 
     pub fn value(&self) -> Value {

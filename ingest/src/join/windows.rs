@@ -13,7 +13,6 @@ use std::ops::{ControlFlow, RangeInclusive};
 
 use headrace_table::Timestamp;
 
-use super::float_sum::MOST_TIMES_IN_ORDER;
 use super::key::JoinKey;
 use super::state::{Finder, OutcomeId};
 use super::summary::Summary;
@@ -23,6 +22,8 @@ use crate::error::Result;
 
 /// Reading this many outcomes again for each event costs less than keeping a window.
 const FEW_OUTCOMES: usize = 4;
+/// A key's first event may be its only one, so it gets a window only with more than this.
+const MANY_OUTCOMES: usize = 4_096;
 /// One column of one key may take this share of the memory.
 const COLUMNS_THAT_FIT: usize = 16;
 
@@ -75,7 +76,7 @@ impl Windows {
             let most = if is_repeated {
                 FEW_OUTCOMES
             } else {
-                MOST_TIMES_IN_ORDER
+                MANY_OUTCOMES
             };
             match self.read_plainly(finder, key, times.clone(), most)? {
                 0 => return Ok(None),

@@ -194,7 +194,7 @@ fn random_key(random: &mut StdRng) -> Option<i64> {
 async fn every_event_gets_what_a_search_of_all_outcomes_finds() {
     for seed in 0..24 {
         let random = &mut StdRng::seed_from_u64(seed);
-        // The smaller sizes drop windows, and the candidates for a maximum.
+        // The smaller sizes drop windows, running sums, and the candidates for a maximum.
         let mut rig = Rig::new([1 << 20, 8_000, 100][seed as usize % 3]).await;
         let (is_falling, nulls) = (seed % 2 == 0, [0.0, 0.3, 0.97, 0.3][seed as usize / 6]);
         let (mut now, mut outcomes_sent) = (10 * WINDOW, 0);
@@ -256,6 +256,27 @@ async fn every_event_gets_what_a_search_of_all_outcomes_finds() {
         assert_eq!(unmet, outcomes_sent - rig.matched_outcomes, "seed {seed}");
         assert_eq!(rig.matcher.windows.bytes(), 0, "seed {seed}");
     }
+}
+
+#[tokio::test]
+async fn a_float_sum_is_added_in_order_over_thousands_of_accept_times() {
+    const TIMES: i64 = 6_000;
+    // Room for 500 running sums.
+    let mut rig = Rig::new(64_000).await;
+    rig.matcher.window = Duration::from_micros(TIMES as u64);
+    let spent = |time: i64| 1.0 / time as f64;
+    for time in 1..=TIMES {
+        let row = (Some(0), values(time, spent(time)));
+        rig.send_outcomes(TIMES + time, vec![row]);
+    }
+    let starts = [1, 2, 500, 501, 502, 1_500];
+    for start in starts {
+        rig.send_events(2 * TIMES + start, vec![Some(0)]);
+    }
+    let written = rig.release(10 * TIMES, 1 << 20);
+    let sums = Vec::from_iter(written.iter().map(|(_, values)| values[6].clone()));
+    let in_order = |start| Value::Float((start..=TIMES).fold(0.0, |sum, time| sum + spent(time)));
+    assert_eq!(sums, starts.map(in_order));
 }
 
 #[tokio::test]
