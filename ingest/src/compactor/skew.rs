@@ -13,18 +13,25 @@ pub(crate) const LARGEST_SOUND_LEAD: Duration = Duration::from_secs(10);
 const ACCEPT_TIMES: (&str, &str) = ("clock_skew", "accept times");
 const COMMIT_TIMES: (&str, &str) = ("commit_times_ahead", "");
 
-#[derive(Default)]
-pub(super) struct Skew {
+pub(super) struct Skew<'a> {
+    metrics: &'a Metrics,
     /// The latest accept time that has been read, and the spool that gave it.
     latest: Option<(Timestamp, SpoolId)>,
 }
 
-impl Skew {
+impl<'a> Skew<'a> {
+    pub fn new(metrics: &'a Metrics) -> Self {
+        Self {
+            metrics,
+            latest: None,
+        }
+    }
+
     pub fn heard(&mut self, header: &Header) {
         self.latest = self.latest.max(Some((header.stamp.time, header.spool)));
     }
 
-    pub fn report(&self, table: &Table, metrics: &Metrics) {
+    pub fn report(&self, table: &Table) {
         let now = table.now();
         let lead = |time: Timestamp| Some(time.since(now)).filter(|l| *l > LARGEST_SOUND_LEAD);
         let accept_times = self.latest.and_then(|(time, spool)| {
@@ -45,6 +52,11 @@ impl Skew {
             remedy: "A writer's clock was fast: check NTP on the hosts that import or compact. Rows \
                      keep flowing, and commit times run slow until the clock has caught up.",
         });
+        self.show(accept_times, commit_times);
+    }
+
+    fn show(&self, accept_times: Option<Finding>, commit_times: Option<Finding>) {
+        let metrics = self.metrics;
         for ((kind, subject), gauge, finding) in [
             (ACCEPT_TIMES, &metrics.accept_time_lead, accept_times),
             (COMMIT_TIMES, &metrics.commit_time_lead, commit_times),
@@ -64,8 +76,36 @@ impl Skew {
     }
 }
 
+/// A compactor that stands by makes no more commits, so nothing else would end its faults.
+impl Drop for Skew<'_> {
+    fn drop(&mut self) {
+        self.show(None, None);
+    }
+}
+
 struct Finding {
     lead: Duration,
     message: String,
     remedy: &'static str,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_faults_end_with_the_session() {
+        let metrics = Metrics::default();
+        let finding = || Finding {
+            lead: Duration::from_secs(60),
+            message: String::new(),
+            remedy: "",
+        };
+        let skew = Skew::new(&metrics);
+        skew.show(Some(finding()), Some(finding()));
+        assert_eq!(metrics.faults.current().len(), 2);
+        drop(skew);
+        assert!(metrics.faults.current().is_empty());
+        assert_eq!(metrics.accept_time_lead.get(), 0);
+    }
 }

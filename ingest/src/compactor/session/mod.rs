@@ -62,7 +62,7 @@ pub(super) struct Session<'a> {
     join: Option<Join>,
     draft: Draft,
     schedule: Schedule,
-    skew: Skew,
+    skew: Skew<'a>,
     /// How many more reads are committed as soon as they are taken.
     hurried_reads: u8,
     warned_of_strays: bool,
@@ -96,7 +96,7 @@ impl<'a> Session<'a> {
             join: join.transpose()?,
             draft: Draft::default(),
             schedule: Schedule::new(compactor.commit_interval, Instant::now()),
-            skew: Skew::default(),
+            skew: Skew::new(&compactor.metrics),
             hurried_reads: 0,
             warned_of_strays: false,
         })
@@ -217,7 +217,7 @@ impl<'a> Session<'a> {
         }
         let oldest_held = |source: &str| self.join.as_ref()?.oldest_held(source);
         metrics.partitions.committed(oldest_held);
-        self.skew.report(table, metrics);
+        self.skew.report(table);
         self.compactor.pulse.beat();
         self.schedule.committed(began, had_rows);
         Ok(())
