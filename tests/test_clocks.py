@@ -1,6 +1,7 @@
 """Wrong clocks, in real processes."""
 
 import json
+import os
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -115,6 +116,18 @@ def test_a_host_that_is_a_day_fast_imports_and_expires_by_the_tables_time(make_p
     ]
     assert all(map(is_about_now, commit_times(project)))
     read_a_short_step(project.serve())
+
+
+def test_a_fast_host_that_outvotes_the_store_expires_nothing_early(make_project, clock):
+    project = make_project({**TABLE, "upkeep": {"retain_age": "1h"}})
+    import_one_row(project, clock)
+    # As if the last commit had come from that host.
+    last_commit = max(project.folder.glob("*/log/*.json"))
+    yesterday = last_commit.stat().st_mtime - DAY
+    os.utime(last_commit, (yesterday, yesterday))
+    clock.set(DAY)
+    project.run("upkeep", env=clock.environment())
+    assert read_rows(project, "id") == [{"id": 0}]
 
 
 def test_max_wait_works_on_a_table_whose_commit_times_are_in_the_future(make_project, clock):

@@ -12,6 +12,8 @@ const LARGEST_FREE_STEP: i64 = SECOND;
 const PROBATION: i64 = 30 * SECOND;
 /// How far a clock may be from the store's, beyond what the measurement leaves open.
 const STORE_TOLERANCE: i64 = 2 * SECOND;
+/// How often the store's clock is read while the system's is in doubt.
+const STORE_INTERVAL: i64 = 10 * SECOND;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Reading {
@@ -54,6 +56,8 @@ pub(super) struct Guard {
     /// An offset of the system clock that is not believed, and the monotonic time when it began.
     doubted: Option<(i64, i64)>,
     store: Option<Witness>,
+    /// The monotonic time at which [`Self::wants_witness`] last said yes.
+    asked: i64,
     /// How far the table's writers are ahead of the store's clock, if it is the store that is wrong.
     store_error: i64,
     /// As of the last reading.
@@ -69,6 +73,7 @@ impl Guard {
             offset: first.system - first.monotonic,
             doubted: None,
             store: None,
+            asked: first.monotonic,
             store_error: 0,
             skew: None,
             steps: 0,
@@ -82,7 +87,7 @@ impl Guard {
         match self.doubted {
             _ if is_near(self.offset) => (self.offset, self.doubted) = (system, None),
             Some((doubted, began)) if is_near(doubted) => {
-                if reading.monotonic - began >= PROBATION && self.store_allows(system) {
+                if reading.monotonic - began >= PROBATION && self.store_backs(system) {
                     self.followed = Some(system - self.offset);
                     (self.offset, self.doubted) = (system, None);
                 }
@@ -102,6 +107,27 @@ impl Guard {
             since: self.skew.map_or(now, |skew| skew.since),
         });
         now
+    }
+
+    /// How far this process's time is ahead of the slowest clock that disagrees with it.
+    pub fn lead_over_slowest(&self) -> i64 {
+        let store = self.store.filter(|store| !store.agrees(self.offset));
+        let others = [
+            self.doubted.map(|(system, _)| system),
+            store.map(|s| s.offset),
+        ];
+        let slowest = others.into_iter().flatten().fold(self.offset, i64::min);
+        self.offset.saturating_sub(slowest)
+    }
+
+    /// Whether to read the store's clock again, so that an old measurement does not keep out a
+    /// step for good.
+    pub fn wants_witness(&mut self, monotonic: i64) -> bool {
+        let is_due = self.doubted.is_some() && monotonic - self.asked >= STORE_INTERVAL;
+        if is_due {
+            self.asked = monotonic;
+        }
+        is_due
     }
 
     /// Whether [`Self::witness`] would overrule this process's time, unless the last writer helps.
@@ -131,6 +157,13 @@ impl Guard {
     fn store_allows(&self, offset: i64) -> bool {
         let allows = |s: Witness| s.agrees(offset) || s.shifted(self.store_error).agrees(offset);
         self.store.is_none_or(allows)
+    }
+
+    /// A store that has drifted a little agrees with no clock, but still tells the better of two.
+    fn store_backs(&self, offset: i64) -> bool {
+        let store = self.store.map(|store| store.shifted(self.store_error));
+        self.store_allows(offset)
+            || store.is_some_and(|store| store.distance(offset) < store.distance(self.offset))
     }
 }
 
@@ -183,6 +216,50 @@ mod tests {
             guard.witness(store(step), 0);
             assert_eq!(read(&mut guard, 501, step), (step, None));
             assert_eq!(guard.followed, Some(step * SECOND));
+        }
+    }
+
+    #[test]
+    fn a_store_that_has_drifted_still_backs_a_step_towards_it() {
+        // A virtual machine that is paused for an hour wakes with its monotonic clock behind.
+        let mut guard = Guard::new(reading(0, -HOUR));
+        guard.witness(store(-HOUR), 0);
+        read(&mut guard, 1, 0);
+        guard.witness(store(5), 0);
+        assert_eq!(read(&mut guard, 31, 0), (0, Some(-5)));
+    }
+
+    #[test]
+    fn the_store_is_asked_again_now_and_then_while_a_step_is_in_doubt() {
+        let mut guard = Guard::new(reading(0, -HOUR));
+        guard.witness(store(-HOUR), 0);
+        assert!(!guard.wants_witness(50 * SECOND));
+        let mut asked = Vec::new();
+        for second in 100..200 {
+            read(&mut guard, second, 0);
+            if guard.wants_witness(second * SECOND) {
+                guard.witness(store(0), 0);
+                asked.push(second);
+            }
+        }
+        assert_eq!(asked, [100, 110, 120]);
+        assert_eq!(read(&mut guard, 200, 0), (0, None));
+    }
+
+    #[test]
+    fn the_slowest_clock_is_known_whichever_is_believed() {
+        for (system, stores, lead) in [
+            (0, 1, 0),
+            (0, HOUR, 0),
+            (HOUR, 0, 0),
+            (0, -HOUR, HOUR),
+            (-HOUR, 0, HOUR),
+        ] {
+            let mut guard = Guard::new(reading(0, 0));
+            guard.witness(store(0), 0);
+            guard.witness(store(stores), 0);
+            read(&mut guard, 1, system);
+            assert_eq!(guard.lead_over_slowest(), lead * SECOND);
         }
     }
 

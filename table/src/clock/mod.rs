@@ -10,10 +10,11 @@ mod rising;
 mod witness;
 
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use headrace_settings::Span;
 use parking_lot::Mutex;
+use rustix::time::{ClockId, clock_gettime};
 
 use self::guard::{Guard, Reading, Skew};
 pub use self::rising::RisingClock;
@@ -23,11 +24,15 @@ use crate::stages::Fault;
 /// Two clocks that are read further apart than this were not read together.
 const TOGETHER: Duration = Duration::from_millis(10);
 
-static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
 static GUARD: LazyLock<Mutex<Guard>> = LazyLock::new(|| Mutex::new(Guard::new(read_clocks())));
 
 pub(crate) fn now() -> Timestamp {
     GUARD.lock().now(read_clocks())
+}
+
+/// How far [`now`] is ahead of the host's clock or the store's, whichever is slower. Zero if they agree.
+pub(crate) fn lead_over_slowest() -> Duration {
+    Duration::from_micros(GUARD.lock().lead_over_slowest().unsigned_abs())
 }
 
 /// How far the system clock is ahead of its witnesses, or behind if negative. Zero if they agree.
@@ -69,8 +74,10 @@ fn skew() -> Option<Skew> {
     guard.skew
 }
 
+/// `Instant` stands still while the host is suspended, so waking would look like a step.
 fn monotonic() -> i64 {
-    STARTED.elapsed().as_micros() as i64
+    let time = clock_gettime(ClockId::Boottime);
+    time.tv_sec * 1_000_000 + time.tv_nsec / 1_000
 }
 
 /// A thread that is paused between the two readings would otherwise see a step.

@@ -19,7 +19,9 @@ impl RisingClock {
         let carried_on =
             |(then, time): (_, Timestamp)| time.saturating_add(now.since(then) / 4 * 3);
         let least = Timestamp(previous.0.saturating_add(1));
-        let time = self.last.map_or(now, carried_on).max(now).max(least);
+        // A clock that was slow and is put right must not carry the series along with its step.
+        let ahead = self.last.filter(|&(_, time)| time > now);
+        let time = ahead.map_or(now, carried_on).max(least);
         self.last = Some((now, time));
         time
     }
@@ -40,6 +42,15 @@ mod tests {
                 time = next;
             }
             assert_eq!(time, Timestamp(49_900));
+        }
+    }
+
+    #[test]
+    fn a_slow_clock_that_is_put_right_leaves_no_lead() {
+        let (mut clock, mut time) = (RisingClock::default(), Timestamp(0));
+        for (now, expected) in [(9_000, 9_000), (100, 9_001), (200, 9_076), (9_300, 9_300)] {
+            time = clock.after(time, Timestamp(now));
+            assert_eq!(time, Timestamp(expected));
         }
     }
 }

@@ -31,6 +31,14 @@ impl Table {
         _ = self.clock_checked().get_or_try_init(|| check).await;
     }
 
+    /// Lets a writer that does not [watch](Self::watch_clock) follow a clock that has been put right.
+    pub(crate) async fn check_doubted_clock(&self) {
+        let is_due = self.clock_checked().initialized() && GUARD.lock().wants_witness(monotonic());
+        if is_due {
+            Box::pin(self.ask_the_store()).await;
+        }
+    }
+
     /// For a process that keeps running: goes on comparing the clocks, and logs what it finds.
     pub async fn watch_clock(&self) -> Infallible {
         let asking = async {

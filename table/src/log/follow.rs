@@ -17,6 +17,7 @@ impl Table {
     pub async fn refresh(&self) -> Result<Head> {
         let checked = self.floor_checked().load(Ordering::Relaxed);
         let elapsed = Duration::from_micros(self.now().0.abs_diff(checked));
+        self.check_doubted_clock().await;
         self.follow(elapsed >= IDLE_FLOOR_CHECK).await
     }
 

@@ -1,9 +1,7 @@
 //! Expires the oldest files, whole, as far as the config asks and the holds allow.
 
-use std::time::Duration;
-
 use super::{Hold, Pass, UpkeepConfig};
-use crate::{BlockId, CommitNumber, Expiry, Position, Result, Table, TableError};
+use crate::{BlockId, CommitNumber, Expiry, Position, Result, Table, TableError, clock};
 
 /// Bounds the commit, which lists them.
 const FILES_PER_EXPIRY: u64 = 1024;
@@ -73,8 +71,7 @@ impl Table {
             ..Due::default()
         };
         // Expiry cannot be undone, so where the store's clock and the host's disagree, the slower counts.
-        let doubt = Duration::from_secs_f64(crate::clock::skew_seconds().min(0.0).abs());
-        let now = self.now().saturating_sub(doubt);
+        let now = self.now().saturating_sub(clock::lead_over_slowest());
         let too_old = config.retain_age.map(|age| now.saturating_sub(age.0));
         while (too_old.is_some() || config.retain_size.is_some())
             && due.expiry.files < most_files
