@@ -36,6 +36,20 @@ def relay(node, ids):
     wait_for(lambda: node.metric("headrace_ingest_spool_bytes") == 0, "the spool to empty")
 
 
+def test_our_topic_needs_one_broker_if_it_gets_one_replica(make_project):
+    with running_kafka_cluster({"default.replication.factor": "1"}) as cluster:
+        ours = {**section(cluster), "retention": "1d"}
+        node = make_project(config(ours)).start("ingest")
+        relay(node, [0])
+
+        def setting(name):
+            return topic_settings(cluster.address, ours["topic"])[name].value
+
+        wait_for(lambda: setting("min.insync.replicas") == "1", "the setting to be corrected")
+        assert setting("retention.ms") == "86400000"
+        wait_for(lambda: "has one replica" in node.output(), "a warning")
+
+
 def test_our_topic_needs_two_brokers_and_one_that_does_not_is_warned_of(make_project, cluster):
     ours, theirs = section(cluster), section(cluster)
     cluster.create_topic(theirs["topic"], [[1, 2, 3]])

@@ -11,6 +11,7 @@ use rdkafka::admin::{
     TopicReplication,
 };
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use tokio::time::Instant;
 
 use super::survey::partitions_in;
 use super::{Background, REQUEST_TIMEOUT, Reporter, connect, on_own_thread};
@@ -18,6 +19,7 @@ use crate::KafkaConfig;
 use crate::error::Result;
 
 const MIN_IN_SYNC: &str = "min.insync.replicas";
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// Kafka deletes whole segments, so a record outlives the retention by up to this part of it.
 const SEGMENTS_PER_RETENTION: u128 = 8;
 
@@ -46,11 +48,11 @@ impl Provisioner {
         })
     }
 
-    /// Returns the `min.insync.replicas` that it set, or `None` if another was quicker.
+    /// Does nothing if the topic exists.
     ///
     /// The brokers choose the replication, and do not say which beforehand. So this sets what suits
     /// the usual one, and [`Self::fit_to_replication`] corrects it.
-    pub async fn create(&self) -> KafkaResult<Option<usize>> {
+    pub async fn create(&self) -> KafkaResult<()> {
         const BROKERS_DEFAULT: TopicReplication<'_> = TopicReplication::Fixed(-1);
         let min_in_sync = self.replication().await?.brokers.clamp(1, 2);
         let settings = self.settings(min_in_sync);
@@ -59,15 +61,25 @@ impl Provisioner {
             topic = topic.set(name, value);
         }
         match self.admin.create_topics([&topic], &options()).await?.pop() {
-            Some(Ok(_)) => Ok(Some(min_in_sync)),
-            Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) => Ok(None),
-            Some(Err((_, code))) => Err(KafkaError::AdminOp(code)),
-            None => Err(KafkaError::NoMessageReceived),
+            Some(Ok(_)) => tracing::info!("created the Kafka topic {:?}", self.topic),
+            Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) => return Ok(()),
+            Some(Err((_, code))) => return Err(KafkaError::AdminOp(code)),
+            None => return Err(KafkaError::NoMessageReceived),
         }
+        // Only its creator may change the topic, and the brokers take a moment to hear of it.
+        let deadline = Instant::now() + REQUEST_TIMEOUT;
+        while let Err(error) = self.fit_to_replication(min_in_sync).await {
+            if Instant::now() >= deadline {
+                tracing::warn!("cannot fit {MIN_IN_SYNC} to the topic's replication: {error}");
+                break;
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+        Ok(())
     }
 
     /// Makes a topic that we have just `created_with` that setting ask for most of its replicas.
-    pub async fn fit_to_replication(&self, created_with: usize) -> KafkaResult<()> {
+    async fn fit_to_replication(&self, created_with: usize) -> KafkaResult<()> {
         let replicas = self.replication().await?.replicas;
         let majority = replicas.ok_or(KafkaError::NoMessageReceived)? / 2 + 1;
         if majority == created_with {

@@ -185,38 +185,20 @@ impl Relay {
 
     /// Creates the topic if it is absent.
     async fn count_partitions(&self) -> Result<u32> {
-        let mut created_with = None;
         for _ in 0..TOPIC_SURVEYS {
             let partitions = self.surveyor.survey_available().await?.partitions();
             if partitions > 0 {
-                self.check_topic(created_with).await?;
+                if !self.has_checked_topic.swap(true, Ordering::Relaxed) {
+                    tokio::spawn(self.provisioner()?.warn_if_unsafe());
+                }
                 return Ok(partitions as u32);
             }
             // On every round, since a new topic may be deleted before a survey has seen it.
             let created = self.provisioner()?.create().await;
-            let created = created.map_err(|e| self.failed(format!("it cannot be created: {e}")))?;
-            if created.is_some() {
-                tracing::info!("created the Kafka topic {:?}", self.config.topic);
-            }
-            created_with = created.or(created_with);
+            created.map_err(|error| self.failed(format!("it cannot be created: {error}")))?;
             tokio::time::sleep(RETRY_PAUSE).await;
         }
         Err(self.failed("it exists, but the brokers do not list it"))
-    }
-
-    /// `created_with` is the `min.insync.replicas` of a topic that this node has just created.
-    async fn check_topic(&self, created_with: Option<usize>) -> Result<()> {
-        if self.has_checked_topic.swap(true, Ordering::Relaxed) && created_with.is_none() {
-            return Ok(());
-        }
-        let provisioner = self.provisioner()?;
-        if let Some(min_in_sync) = created_with
-            && let Err(error) = provisioner.fit_to_replication(min_in_sync).await
-        {
-            tracing::warn!("cannot fit min.insync.replicas to the topic's replication: {error}");
-        }
-        tokio::spawn(provisioner.warn_if_unsafe());
-        Ok(())
     }
 
     fn provisioner(&self) -> Result<Provisioner> {
