@@ -48,8 +48,12 @@ class Routes(BaseHTTPRequestHandler):
             reply = {"error_code": status * 100 + 1}
         elif self.path in registry.known:
             status, reply = 200, registry.known[self.path]
+        elif self.path in registry.refusals:
+            status = registry.refusals[self.path]
+            reply = {"error_code": status}
         else:
             status, reply = 404, {"error_code": 40403}
+        registry.answered.append((self.path, status))
         body = json.dumps(reply).encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
@@ -61,6 +65,7 @@ class Registry(ThreadingHTTPServer):
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), Routes)
         self.known, self.password, self.failure = {}, "hunter2", None
+        self.refusals, self.answered = {}, []
         self.authority, tls = Authority(folder), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.authority.issue(folder / "tls.crt", folder / "tls.key", "127.0.0.1")
         tls.load_cert_chain(folder / "tls.crt", folder / "tls.key")
@@ -183,6 +188,42 @@ def test_a_registry_that_lags_or_refuses_delays_rows_and_is_a_problem(avro_proje
     assert wait_for_ids(project, 1) == [0]
     assert reasons(project) == []
     wait_for(lambda: not problem(master, "registry_unavailable"), "the problem to end")
+
+
+def test_junk_whose_id_the_registry_cannot_parse_does_not_stop_the_topic(avro_project, registry):
+    junk, large = 2**32 - 1, 2**31
+    registry.refusals[f"/schemas/ids/{junk}"] = 404
+    registry.add(large, OLD)
+    values = [framed(junk, OLD, {"id": 0}), framed(large, OLD, {"id": 1})]
+    project = avro_project(values, schema_wait="1s")
+    project.start("compact")
+    assert wait_for_ids(project, 1) == [1]
+    assert ["does not have it" in reason for reason in reasons(project)] == [True]
+
+
+def test_an_error_about_a_deleted_reference_is_waited_out(avro_project, registry):
+    view, path = record_of("View", id="long", user="shop.User"), "/subjects/user/versions/3"
+    registry.add(1, view, "user")
+    registry.refusals[f"{path}?deleted=true"] = 500
+    project = avro_project([framed(1, view, {"id": 0, "user": {"age": 41}})], schema_wait="1s")
+    project.start("compact")
+    wait_for(lambda: registry.answered.count((path, 404)) > 3, "schema_wait to pass")
+    registry.add("user", USER, query="?deleted=true")
+    assert wait_for_ids(project, 1) == [0]
+    assert reasons(project) == []
+
+
+def test_a_registry_may_lag_after_an_outage_even_behind_junk(avro_project, registry, kafka):
+    project = avro_project([framed(9, OLD, {"id": 9})], schema_wait="5s")
+    project.start("compact")
+    wait_for(lambda: reasons(project), "the junk to be rejected")
+    registry.failure, path = 503, "/schemas/ids/1"
+    produce(kafka, project.topic, [framed(1, OLD, {"id": 1})], timestamp=1000)
+    wait_for(lambda: (path, 503) in registry.answered, "the outage to be met")
+    registry.failure = None
+    wait_for(lambda: (path, 404) in registry.answered, "the lag to be met")
+    registry.add(1, OLD)
+    assert wait_for_ids(project, 1) == [1]
 
 
 def test_unread_records_can_be_replayed_and_keep_their_reasons_until_then(avro_project, registry):

@@ -38,6 +38,7 @@ pub(crate) struct SchemaRegistry {
 }
 
 /// An id that records need.
+#[derive(Default)]
 struct Wanted {
     /// That of its newest record, when it was read.
     age: Duration,
@@ -102,8 +103,8 @@ impl SchemaRegistry {
                 }
                 Ok(Some(why)) => why,
                 Err(why) => {
-                    // It may come back with much to catch up on.
-                    wanted.values_mut().for_each(|w| w.missing_since = None);
+                    // It may come back with much to catch up on, so the wait begins again.
+                    wanted.values_mut().for_each(|w| *w = Wanted::default());
                     let remedy = "Start the registry, or correct its address and password in \
                                   [[kafka.sources]]; no row is lost meanwhile";
                     return Some((format!("to give schema {id}: {why}"), remedy.into()));

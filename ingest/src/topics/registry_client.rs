@@ -78,7 +78,10 @@ impl Client {
     }
 
     fn fetch_blocking(&self, id: u32) -> Result<AvroSchema, Failure> {
-        let root = self.get(&format!("schemas/ids/{id}"))?;
+        // Confluent's registry cannot parse an id above its own range, which junk may well have. It
+        // then answers as a wrong address would. Other registries do issue such ids.
+        let may_be_unparsable = i32::try_from(id).is_err();
+        let root = self.get(&format!("schemas/ids/{id}"), may_be_unparsable)?;
         if let Some(other) = root.schema_type.filter(|kind| kind != "AVRO") {
             return Err(Failure::Unusable(format!("the schema is {other:?}")));
         }
@@ -103,24 +106,28 @@ impl Client {
         let Reference { subject, version } = reference;
         let segment = utf8_percent_encode(subject, ESCAPED_IN_PATH);
         let path = format!("subjects/{segment}/versions/{version}");
-        match self.get(&path) {
+        let found = match self.get(&path, false) {
             // Records outlive their subjects, which a deletion only hides.
-            Err(Failure::Missing(_)) => self.get(&format!("{path}?deleted=true")).map_err(|_| {
-                Failure::Missing(format!(
-                    "the registry does not have version {version} of {subject:?}, to which it refers"
-                ))
-            }),
+            Err(Failure::Missing(_)) => self.get(&format!("{path}?deleted=true"), false),
             found => found,
-        }
+        };
+        found.map_err(|failure| match failure {
+            Failure::Missing(_) => Failure::Missing(format!(
+                "the registry does not have version {version} of {subject:?}, to which it refers"
+            )),
+            other => other,
+        })
     }
 
-    fn get(&self, path: &str) -> Result<Registered, Failure> {
+    /// With `may_be_unparsable`, a refusal of the path itself also means that the schema is missing.
+    fn get(&self, path: &str, may_be_unparsable: bool) -> Result<Registered, Failure> {
         let decodes = self.decodes_login.load(Ordering::Relaxed);
-        let answer = self.get_as(path, self.authorization(decodes));
+        let ask = |decodes| self.get_as(path, may_be_unparsable, self.authorization(decodes));
+        let answer = ask(decodes);
         if matches!(answer, Err(Failure::Unavailable(_)))
             && self.authorization(!decodes) != self.authorization(decodes)
         {
-            let other = self.get_as(path, self.authorization(!decodes));
+            let other = ask(!decodes);
             if !matches!(other, Err(Failure::Unavailable(_))) {
                 self.decodes_login.store(!decodes, Ordering::Relaxed);
                 return other;
@@ -141,7 +148,12 @@ impl Client {
         Some(format!("Basic {}", BASE64_STANDARD.encode(bytes)))
     }
 
-    fn get_as(&self, path: &str, authorization: Option<String>) -> Result<Registered, Failure> {
+    fn get_as(
+        &self,
+        path: &str,
+        may_be_unparsable: bool,
+        authorization: Option<String>,
+    ) -> Result<Registered, Failure> {
         #[derive(Deserialize)]
         struct Refusal {
             error_code: u32,
@@ -158,15 +170,16 @@ impl Client {
         }
         let mut reply = request.call().map_err(unreachable)?;
         let body = reply.body_mut().read_to_vec().map_err(unreachable)?;
+        let status = reply.status();
         // A bare 404 means a wrong address, which must not turn a whole topic into rejects.
-        match serde_json::from_slice(&body) {
-            Ok(Refusal {
-                error_code: 40401..=40403,
-            }) => Err(Failure::Missing("the registry does not have it".into())),
-            _ => serde_json::from_slice(&body).map_err(|_| {
-                Failure::Unavailable(format!("it answered {} with no schema", reply.status()))
-            }),
+        let code = serde_json::from_slice(&body).map(|refusal: Refusal| refusal.error_code);
+        if matches!(code, Ok(40401..=40403))
+            || may_be_unparsable && matches!(status.as_u16(), 400 | 404 | 422)
+        {
+            return Err(Failure::Missing("the registry does not have it".into()));
         }
+        serde_json::from_slice(&body)
+            .map_err(|_| Failure::Unavailable(format!("it answered {status} with no schema")))
     }
 }
 
