@@ -129,22 +129,22 @@ async fn replay(store: &RejectStore, args: Args, config: &Config) -> Result<()> 
     let url = args
         .to
         .unwrap_or_else(|| format!("http://{}", config.server.listen));
+    let replay = Replay {
+        source: args.source,
+        format: args.values.options(),
+        fixes: args
+            .fixes
+            .as_deref()
+            .map(read_fixes)
+            .transpose()?
+            .unwrap_or_default(),
+        service: config
+            .join
+            .is_some()
+            .then(|| (url, Duration::from_secs(DEFAULT_TIMEOUT))),
+    };
     let replayed = store
-        .replay(Replay {
-            source: args.source,
-            format: args.values.options(),
-            fixes: args
-                .fixes
-                .as_deref()
-                .map(read_fixes)
-                .transpose()?
-                .unwrap_or_default(),
-            service: config
-                .join
-                .is_some()
-                .then(|| (url, Duration::from_secs(DEFAULT_TIMEOUT))),
-            kafka: config.kafka.clone(),
-        })
+        .replay_with_kafka(replay, config.kafka.as_ref())
         .await?;
     if args.json {
         println!("{}", serde_json::json!(replayed));

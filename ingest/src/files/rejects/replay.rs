@@ -26,8 +26,6 @@ pub struct Replay {
     /// With a join, the ingest service that events and outcomes must pass through, and how long to
     /// keep trying it. Otherwise they go straight into the table.
     pub service: Option<(String, Duration)>,
-    /// Its sources name the registries for Avro records that could not be read.
-    pub kafka: Option<KafkaConfig>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -39,10 +37,20 @@ pub struct Replayed {
 }
 
 impl RejectStore {
-    pub async fn replay(&self, mut replay: Replay) -> Result<Replayed, FileError> {
+    /// Avro records that could not be read stay rejects; see [`Self::replay_with_kafka`].
+    pub async fn replay(&self, replay: Replay) -> Result<Replayed, FileError> {
+        self.replay_with_kafka(replay, None).await
+    }
+
+    /// Also asks the registries of `kafka`'s sources about Avro records that could not be read.
+    pub async fn replay_with_kafka(
+        &self,
+        mut replay: Replay,
+        kafka: Option<&KafkaConfig>,
+    ) -> Result<Replayed, FileError> {
         let records = self.survey(replay.source.as_deref()).await?;
         let mut destinations = HashMap::new();
-        let mut avro = AvroRejects::new(replay.kafka.as_ref());
+        let mut avro = AvroRejects::new(kafka);
         let mut replayed = Replayed::default();
         for pending in records {
             let Some(mut record) = self.load(&pending).await? else {
