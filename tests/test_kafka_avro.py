@@ -91,13 +91,14 @@ def registry(tmp_path):
 def avro_project(make_project, kafka, kafka_section, registry):
     """`avro_project(values)`: a project whose source holds them, and is `project.topic`."""
 
-    def make(values, columns=None, password="hunter2", **settings):
+    def make(values, columns=None, password="hunter2", sections=None, **settings):
         topic = f"{kafka_section['topic']}-avro"
         create_topic(kafka, topic)
         produce(kafka, topic, values)
         url = f"https://me:{password}@127.0.0.1:{registry.server_port}"
         source = {"topic": topic, "format": "avro", "schema_registry": url, **settings}
-        project = make_project(config(kafka_section, source, columns=columns or {"id": "int64"}))
+        sections = {"columns": columns or {"id": "int64"}, **(sections or {})}
+        project = make_project(config(kafka_section, source, **sections))
         project.env["SSL_CERT_FILE"], project.topic = str(registry.authority.ca_file), topic
         return project
 
@@ -251,6 +252,24 @@ def test_unread_records_can_be_replayed_and_keep_their_reasons_until_then(avro_p
     assert wait_for_ids(project, 2) == [1, 2]
     wrong_type, *rest = reasons(project)
     assert "three" in wrong_type and rest == first[2:]
+
+
+def test_a_reject_that_a_join_reads_again_does_not_also_become_a_row(avro_project, registry):
+    registry.add(1, OLD)
+    join = {"key": "id", "window": "1h", "outcomes": {"click": {"type": "int32", "default": 0}}}
+    values = [framed(1, OLD, {"id": 1}), framed(2, OLD, {"id": 2}), framed(1, OLD, {"id": 3})]
+    project = avro_project(values, sections={"join": join}, schema_wait="1s")
+    compactor = project.start("compact")
+
+    def held():
+        return compactor.metric("headrace_join_events_waiting")
+
+    wait_for(lambda: held() == 2, "the events to be held")
+    assert compactor.stop() == 0
+    registry.add(2, OLD)
+    compactor.start()
+    wait_for(lambda: held() >= 2, "the events to be held again")
+    assert (held(), len(reasons(project))) == (2, 1)
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,8 @@ pub(crate) struct Piece {
     pub time: Timestamp,
     pub rows: Option<Rows>,
     pub row_offsets: Vec<u64>,
+    /// The records that are stored as rejects.
+    pub rejected_offsets: Vec<u64>,
 }
 
 #[derive(Clone)]
@@ -293,6 +295,7 @@ impl Topic {
         let (source, last) = records.last().expect("a piece has a record");
         let partition = self.partitions.get_mut(source).expect("surveyed first");
         let mut piece = partition.advance(Arc::clone(source), last.offset() as u64 + 1, time);
+        piece.rejected_offsets = decoded.rejected.iter().map(|reject| reject.row).collect();
         self.keep_rejects(&piece, decoded.rejected).await?;
         piece.row_offsets = decoded.numbers.into_iter().flatten().collect();
         piece.rows = Some(Rows {
@@ -387,6 +390,7 @@ impl Partition {
             time: self.time,
             rows: None,
             row_offsets: Vec::new(),
+            rejected_offsets: Vec::new(),
         }
     }
 }

@@ -155,6 +155,12 @@ impl Session<'_> {
                 rows: None,
                 claims: Vec::new(),
             };
+            // Rejects do not wait in the join. One that fitted when a restart read it again would
+            // become a row, and a replay would add that row a second time.
+            let rejected = piece.rejected_offsets.iter().map(|&n| n..n + 1);
+            (self.screen).claim(&mut arrival, piece.claim_key, rejected, true);
+            self.draft.add_claims(std::mem::take(&mut arrival.claims));
+
             let covered = Some(piece.offsets.clone());
             let new = (self.screen).claim(&mut arrival, piece.claim_key, covered, true);
             if let Some(rows) = piece.rows.take() {
