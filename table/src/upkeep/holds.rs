@@ -33,6 +33,9 @@ impl Table {
     /// Keeps the rows from `from` on, in place of whatever `holder` kept before. Those that are in
     /// the table when this returns stay until the hold lapses or is released, unless they are erased.
     pub async fn hold(&self, holder: &str, from: Position, lasts: Option<Duration>) -> Result<()> {
+        if lasts.is_some() {
+            self.check_clock().await;
+        }
         let hold = Hold {
             holder: holder.to_owned(),
             from,
