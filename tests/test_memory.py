@@ -206,6 +206,38 @@ def test_ordinary_pages_pass_the_checks(make_project, compression, version):
     assert read_table(project, table.column_names).to_pydict() == table.to_pydict()
 
 
+@pytest.mark.parametrize("compression", ["brotli", "gzip"])
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+def test_pages_of_nulls_and_of_noise_are_read(make_project, compression, version):
+    """In version 2, the first have no values to compress and the second are left as they are."""
+    noise = np.random.default_rng(0).integers(-(2**63), 2**63, 500)
+    table = pa.table({"id": noise, "text": pa.nulls(500, pa.string())})
+    project = make_project(FILES)
+    options = {"compression": compression, "data_page_version": version, "use_dictionary": False}
+    pq.write_table(table, project.folder / "edges.parquet", **options)
+    project.run("import", "edges.parquet")
+    assert read_table(project, table.column_names).to_pydict() == table.to_pydict()
+
+
+def test_usual_pages_of_a_wide_file_are_read_however_well_they_compress(make_project):
+    names = [f"c{n}" for n in range(280)]
+    project = make_project({"table": TABLE, "columns": dict.fromkeys(names, "string")})
+    table = pa.table(dict.fromkeys(names, pa.array(["x" * 1_000] * 1_000)))
+    options = {"compression": "zstd", "use_dictionary": False, "write_statistics": False}
+    pq.write_table(table, project.folder / "wide.parquet", **options)
+    project.run("import", "wide.parquet")
+    assert read_table(project, ["c279"])["c279"].to_pylist() == ["x" * 1_000] * 1_000
+
+
+def test_wide_nulls_do_not_reserve_a_full_batch(make_project):
+    """65,536 of them, the most in a batch, would be 65 GB."""
+    project = make_project(FILES)
+    table = pa.table({"id": [1, 2, 3], "text": pa.nulls(3, pa.binary(1_000_000))})
+    pq.write_table(table, project.folder / "nulls.parquet")
+    project.run("import", "nulls.parquet")
+    assert read_tuples(project, ["id", "text"]) == [(1, None), (2, None), (3, None)]
+
+
 @pytest.mark.parametrize("store", ["folder", "s3"])
 def test_a_merge_takes_less_memory_than_the_file_that_it_writes(
     make_project, request, monkeypatch, store

@@ -4,6 +4,7 @@
 //! the memory is taken: in the metadata and page headers (`survey`), in each page before it is
 //! decoded (`pages`), and in each batch before its dictionaries are expanded (`Conformer`).
 
+mod codecs;
 mod encodings;
 mod gauge;
 mod headers;
@@ -65,7 +66,8 @@ impl ParquetReader {
         let mut conformer = Conformer::new(fields, schema, options)?;
         let mask = ProjectionMask::roots(file.parquet_schema(), conformer.roots());
         conformer.project();
-        let row_bytes = survey(content, metadata, &mask)?.max(8 * schema.fields().len());
+        let row_bytes = survey(content, metadata, &mask, schema.fields().len())?;
+        let row_bytes = row_bytes.max(8 * schema.fields().len());
         let usual = Plan {
             groups: 0..metadata.num_row_groups(),
             first_row: 0,

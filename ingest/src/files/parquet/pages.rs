@@ -1,6 +1,5 @@
 //! Hands `parquet` a file's pages, and stops before one that would take too much memory to decode.
 
-use std::io::{self, BufReader, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -14,10 +13,11 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::codecs::{check_lz4_frame, decompress, is_decompressed_here};
 use super::gauge::{Excess, Gauge};
-use super::headers::{Header, Headers};
+use super::headers::Headers;
 use super::{column_name, contained, damaged};
-use crate::decode::{DecodeError, MAX_DECODED_BYTES, MAX_REQUEST_BYTES, MAX_ROW_BYTES};
+use crate::decode::{DecodeError, MAX_REQUEST_BYTES, MAX_ROW_BYTES};
 use crate::files::content::Content;
 
 /// A row up to this size is read, to be rejected. A larger one refuses its file.
@@ -128,18 +128,25 @@ impl Iterator for Chunks {
     type Item = Result<Box<dyn PageReader>, ParquetError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let group = self.shared.metadata.row_group(self.groups.next()?);
-        let (chunk, content) = (group.column(self.leaf), &self.shared.content);
-        let rows = group.num_rows() as usize;
-        let pages = SerializedPageReader::new(Arc::new(content.clone()), chunk, rows, None);
-        Some(pages.map(|pages| {
-            Box::new(Pages {
-                pages,
-                headers: Headers::of(chunk, content),
-                compression: chunk.compression(),
-                shared: Arc::clone(&self.shared),
-                gauge: Arc::clone(&self.gauge),
-            }) as _
+        let group = self.groups.next()?;
+        Some(self.open(self.shared.metadata.row_group(group)))
+    }
+}
+
+impl Chunks {
+    fn open(&self, group: &RowGroupMetaData) -> Result<Box<dyn PageReader>, ParquetError> {
+        let (mut chunk, content) = (group.column(self.leaf).clone(), &self.shared.content);
+        let (compression, rows) = (chunk.compression(), group.num_rows() as usize);
+        if is_decompressed_here(compression) {
+            let builder = chunk.into_builder();
+            chunk = builder.set_compression(Compression::UNCOMPRESSED).build()?;
+        }
+        Ok(Box::new(Pages {
+            pages: SerializedPageReader::new(Arc::new(content.clone()), &chunk, rows, None)?,
+            headers: Headers::of(&chunk, content),
+            compression,
+            shared: Arc::clone(&self.shared),
+            gauge: Arc::clone(&self.gauge),
         }))
     }
 }
@@ -155,30 +162,6 @@ struct Pages {
 }
 
 impl Pages {
-    /// For these codecs `parquet` decompresses all that there is, whatever the header declares.
-    fn outgrows(&self, header: &Header) -> bool {
-        let length = header.compressed.end - header.compressed.start;
-        let may_be_huge = |best_ratio: u64| length * best_ratio > MAX_DECODED_BYTES as u64;
-        let stored = self.shared.content.reader_at(header.compressed.start);
-        let stored = BufReader::new(stored.take(length));
-        let page: Box<dyn Read> = match self.compression {
-            Compression::GZIP(_) if may_be_huge(1_032) => {
-                Box::new(flate2::bufread::MultiGzDecoder::new(stored))
-            }
-            Compression::LZ4 if may_be_huge(255) => {
-                Box::new(lz4_flex::frame::FrameDecoder::new(stored))
-            }
-            Compression::BROTLI(_) => Box::new(brotli::Decompressor::new(stored, 64 << 10)),
-            _ => return false,
-        };
-        // Any other fault is for `parquet` to find.
-        let found = io::copy(
-            &mut page.take(header.decompressed_bytes + 1),
-            &mut io::sink(),
-        );
-        found.is_ok_and(|bytes| bytes > header.decompressed_bytes)
-    }
-
     fn admit(&self, page: &Page) -> Result<(), Stop> {
         let (mut gauge, plan) = (self.gauge.lock(), &self.shared.plan);
         let before = gauge.batch.most;
@@ -219,16 +202,23 @@ impl Pages {
 
 impl PageReader for Pages {
     fn get_next_page(&mut self) -> Result<Option<Page>, ParquetError> {
-        let failure = |cause: &str| ParquetError::General(cause.into());
-        if (self.headers.next()?).is_some_and(|header| self.outgrows(&header)) {
-            return Err(failure("a page decompresses to more than it declares"));
+        let Some(header) = self.headers.next()? else {
+            return Ok(None);
+        };
+        if self.compression == Compression::LZ4 {
+            check_lz4_frame(&self.shared.content, &header)?;
         }
-        let page = self.pages.get_next_page()?;
-        if let Some(Err(stop)) = page.as_ref().map(|page| self.admit(page)) {
+        let Some(mut page) = self.pages.get_next_page()? else {
+            return Ok(None);
+        };
+        if is_decompressed_here(self.compression) {
+            decompress(&mut page, self.compression, &header)?;
+        }
+        if let Err(stop) = self.admit(&page) {
             *self.shared.stop.lock() = Some(stop);
-            return Err(failure("a page was refused"));
+            return Err(ParquetError::General("a page was refused".into()));
         }
-        Ok(page)
+        Ok(Some(page))
     }
 
     fn peek_next_page(&mut self) -> Result<Option<PageMetadata>, ParquetError> {

@@ -2,6 +2,7 @@
 //! it stands for far more than it holds.
 
 use parquet::arrow::ProjectionMask;
+use parquet::basic::Type;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 
 use super::headers::Headers;
@@ -11,6 +12,9 @@ use crate::files::content::Content;
 
 /// Some writers make one page of a whole column. Real pages of that size shrink less than this.
 const MAX_PAGE_RATIO: u64 = 100;
+/// Writers end a dictionary and a data page at about 1 MiB each, however well they compress. A
+/// column of zeros shrinks thousands of times.
+const USUAL_PAGE_BYTES_PER_COLUMN: u64 = 2 << 20;
 /// Values up to this size are always read, and beyond it up to this many times the file's size.
 /// A single column of ids or times keeps a real file far below that.
 const VALUE_BYTES_ON_TRUST: u128 = 1 << 30;
@@ -21,6 +25,7 @@ pub(super) fn survey(
     content: &Content,
     metadata: &ParquetMetaData,
     mask: &ProjectionMask,
+    table_columns: usize,
 ) -> Result<usize, DecodeError> {
     let (mut row_bytes, mut total) = (1, 0);
     for group in metadata.row_groups() {
@@ -44,7 +49,7 @@ pub(super) fn survey(
             total += bytes;
         }
         check_growth(content, total, column)?;
-        check_pages(content, &chunks)?;
+        check_pages(content, &chunks, table_columns)?;
     }
     Ok(row_bytes as usize)
 }
@@ -77,11 +82,21 @@ fn chunks_read<'a>(
 fn value_bytes(chunk: &ColumnChunkMetaData) -> u128 {
     let text = chunk.unencoded_byte_array_data_bytes().unwrap_or(0);
     let bytes = i128::from(text.max(chunk.uncompressed_size()));
-    bytes.max(8 * i128::from(chunk.num_values())).max(0) as u128
+    // A null takes the whole of a fixed width, and `parquet` reserves that for a full batch.
+    let width = match chunk.column_type() {
+        Type::FIXED_LEN_BYTE_ARRAY => chunk.column_descr().type_length().max(8),
+        _ => 8,
+    };
+    let cells = i128::from(width) * i128::from(chunk.num_values());
+    bytes.max(cells).max(0) as u128
 }
 
 /// A page is decompressed whole, and every column has its dictionary and a page open at once.
-fn check_pages(content: &Content, chunks: &[&ColumnChunkMetaData]) -> Result<(), DecodeError> {
+fn check_pages(
+    content: &Content,
+    chunks: &[&ColumnChunkMetaData],
+    table_columns: usize,
+) -> Result<(), DecodeError> {
     let (mut open, mut stored, mut largest) = (0, 0, (0, ""));
     for chunk in chunks {
         let mut headers = Headers::of(chunk, content);
@@ -95,7 +110,9 @@ fn check_pages(content: &Content, chunks: &[&ColumnChunkMetaData]) -> Result<(),
         stored += data.1 + dictionary.1;
         largest = largest.max((data.0.max(dictionary.0), column_name(chunk.column_descr())));
     }
-    if open <= (MAX_DECODED_BYTES as u64).max(MAX_PAGE_RATIO * stored) {
+    let usual = USUAL_PAGE_BYTES_PER_COLUMN * chunks.len().min(table_columns) as u64;
+    let on_trust = usual.max(MAX_DECODED_BYTES as u64);
+    if open <= on_trust.max(MAX_PAGE_RATIO * stored) {
         return Ok(());
     }
     Err(DecodeError::TooLarge(format!(
@@ -103,6 +120,6 @@ fn check_pages(content: &Content, chunks: &[&ColumnChunkMetaData]) -> Result<(),
          MiB and {MAX_PAGE_RATIO} times their size; write the file with smaller pages",
         largest.1,
         open >> 20,
-        MAX_DECODED_BYTES >> 20,
+        on_trust >> 20,
     )))
 }
