@@ -14,9 +14,6 @@ pub enum DecodeError {
     Column { column: String, reason: String },
     #[error("cannot read it ({0}); if it is compressed, it may be damaged or cut short")]
     Unreadable(std::io::Error),
-    /// Only within an ingest node, which then waits for more memory and decodes the input again.
-    #[error("decoding it needs more memory than was set aside")]
-    NoRoom,
 }
 
 impl DecodeError {

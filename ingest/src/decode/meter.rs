@@ -6,12 +6,12 @@ use arrow_schema::{DataType, Schema};
 
 use super::{DecodeError, MAX_DECODED_BYTES};
 
-/// Asked whether decoding may take this many bytes in all. If not, it stops with
-/// [`DecodeError::NoRoom`].
+/// Asked whether decoding may take this many bytes in all. If not, it stops with an error.
 pub(crate) type Room<'a> = &'a mut dyn FnMut(usize) -> bool;
 
 pub(super) fn ask(room: Room, bytes: usize) -> Result<(), DecodeError> {
-    room(bytes).then_some(()).ok_or(DecodeError::NoRoom)
+    let no_room = || DecodeError::TooLarge("it needs more memory than was set aside".into());
+    room(bytes).then_some(()).ok_or_else(no_room)
 }
 
 /// For Arrow data, whose size is known before it is converted.

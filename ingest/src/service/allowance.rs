@@ -79,6 +79,13 @@ impl Share {
         self.wanted = bytes;
         more.map(|more| self.kibibytes.merge(more)).is_ok()
     }
+
+    /// Gives back whatever it has beyond `bytes`.
+    pub fn shrink_to(&mut self, bytes: usize) {
+        let needed = kibibytes(bytes, self.total) as usize;
+        let spare = self.kibibytes.num_permits().saturating_sub(needed);
+        drop(self.kibibytes.split(spare));
+    }
 }
 
 #[cfg(test)]
@@ -97,6 +104,16 @@ mod tests {
         assert!(allowance.take(1).await.is_err());
         drop(second);
         assert!(first.grow_to(usize::MAX));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_share_that_shrinks_frees_only_the_difference() {
+        let allowance = Allowance::new(10 * MIB);
+        let mut first = allowance.take(20 * MIB).await.unwrap();
+        first.shrink_to(3 * MIB);
+        first.shrink_to(5 * MIB);
+        let mut second = allowance.take(7 * MIB).await.unwrap();
+        assert!(!second.grow_to(8 * MIB));
     }
 
     #[tokio::test(start_paused = true)]

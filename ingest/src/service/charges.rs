@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow_array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
 use arrow_ipc::writer::StreamWriter;
 use headrace_table::{Keys, Schema};
 use rand::rngs::StdRng;
@@ -80,6 +80,15 @@ fn a_request_that_grows_is_charged_for_it_and_stops_where_it_is_refused() {
         assert!(request.likely_bytes() < decoded && decoded < most / 2);
         assert!(charge(&request, &wide, most / 2).1.is_none());
     }
+}
+
+#[test]
+fn lists_written_as_text_are_charged_for_their_items() {
+    let wide = shape(["list<int64>"; 50]);
+    let cells = StringArray::from(vec![vec!["1"; 100].join(","); 100]);
+    let (most, prepared) = charge(&arrow(50, Arc::new(cells)), &wide, usize::MAX);
+    let decoded = unpacked_bytes(&prepared.unwrap());
+    assert!(decoded > 4_000_000 && decoded < most / 2);
 }
 
 #[test]

@@ -135,6 +135,8 @@ impl Intake {
             }
         }
         let prepared = prepared?;
+        // The room that only decoding needed is not kept from others during the fsync.
+        share.shrink_to(prepared.bytes().max(request.likely_bytes()));
         let receipt = Receipt::of(&prepared);
         if !prepared.rejected.is_empty() {
             self.keep_rejects(&request, prepared.rejected).await?;

@@ -6,9 +6,10 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use headrace_table::Keys;
+use prost::Message;
 use serde::Serialize;
 
-use crate::decode::{self, Compression, DecodeError, Layout, MAX_REQUEST_BYTES, Rejected, Room};
+use crate::decode::{self, Compression, Layout, MAX_REQUEST_BYTES, Rejected, Room};
 use crate::entry::{Body, FileRows, Identity, Kind, Rows};
 use crate::error::{PipelineError, Result};
 use crate::files;
@@ -57,6 +58,13 @@ pub(crate) struct Prepared {
 impl Prepared {
     pub fn is_clean(&self) -> bool {
         self.rejected.is_empty() && self.unknown_fields.is_empty()
+    }
+
+    /// The memory that it takes until it is on disk.
+    pub fn bytes(&self) -> usize {
+        let bodies = self.bodies.iter().map(Body::encoded_len);
+        let rejected = self.rejected.iter().map(Rejected::bytes);
+        COPIES_OF_ROWS * bodies.chain(rejected).sum::<usize>()
     }
 }
 
@@ -121,15 +129,19 @@ impl Request {
             Kind::Events => Layout::Sparse,
             Kind::Outcomes => Layout::Plain,
         };
-        let room = &mut |rows: usize| room(rows.saturating_mul(COPIES_OF_ROWS));
+        let mut had_room = true;
+        let room = &mut |rows: usize| {
+            had_room = room(rows.saturating_mul(COPIES_OF_ROWS));
+            had_room
+        };
         let decoded = match &self.payload {
             Payload::Arrow(bytes) => decode::arrow_ipc_within(bytes.clone(), schema, layout, room),
             Payload::Json(bytes) => decode::json_within(bytes, schema, &options, layout, room),
         };
-        let mut decoded = match decoded {
-            Err(DecodeError::NoRoom) => return Ok(None),
-            outcome => outcome?,
-        };
+        if !had_room {
+            return Ok(None);
+        }
+        let mut decoded = decoded?;
         if self.kind == Kind::Outcomes {
             reject_keyless(&mut decoded, shape)?;
         }

@@ -13,7 +13,7 @@ use arrow_select::filter::{filter, filter_record_batch};
 use super::cells::row_as_json;
 use super::convert::{check_types, convert, overlong_lists, unreadable};
 use super::flatten::{Leaf, leaves};
-use super::size::{conversion_cost, measuring_bytes, row_sizes};
+use super::size::{Cost, conversion_cost, measuring_bytes, row_sizes};
 use crate::decode::column::Column;
 use crate::decode::names::{Names, some_of};
 use crate::decode::rows::Fault;
@@ -151,7 +151,7 @@ impl Conformer {
         let count = places.as_ref().map_or(rows, Vec::len);
 
         let mut columns = Vec::new();
-        for (column, input) in self.to_convert(&measured, !faults.is_empty(), meter)? {
+        for (column, input, cost) in self.to_convert(&measured, !faults.is_empty(), meter)? {
             let field = self.schema.field(column);
             let kind = Column::new(field)?.type_name();
             let misfit = |index: usize, misfit: Misfit, value: &str| {
@@ -160,7 +160,10 @@ impl Conformer {
                     reason: misfit.explain(value, &kind),
                 });
             };
-            columns.push(convert(&input, field, &self.spelling, misfit)?);
+            meter.borrow(cost.scratch)?;
+            let output = convert(&input, field, &self.spelling, misfit)?;
+            meter.hold(cost.overrun(&output))?;
+            columns.push(output);
         }
         let is_good = (0..count).map(|index| !faults.contains_key(&place(index)));
         let is_good = BooleanArray::from(Vec::from_iter(is_good));
@@ -242,16 +245,16 @@ impl Conformer {
         Ok(faults)
     }
 
-    /// Each filled column's input, less any oversized rows, once there is room to convert them all.
+    /// Each filled column's input, less any oversized rows, once there is room for the results.
     fn to_convert(
         &self,
         measured: &Measured,
         has_oversized_rows: bool,
         meter: &mut Meter,
-    ) -> Result<Vec<(usize, ArrayRef)>, DecodeError> {
+    ) -> Result<Vec<(usize, ArrayRef, Cost)>, DecodeError> {
         let fit = measured.row_sizes.iter().map(|&size| size <= MAX_ROW_BYTES);
         let fit = has_oversized_rows.then(|| BooleanArray::from(Vec::from_iter(fit)));
-        let (mut inputs, mut held, mut scratch) = (Vec::new(), 0, 0);
+        let (mut inputs, mut held) = (Vec::new(), 0);
         for &column in &self.filled {
             let mut input = (measured.inputs[column].clone()).expect("it has a source");
             let mut size = measured.column_sizes[column];
@@ -260,11 +263,10 @@ impl Conformer {
                 size = row_sizes(&input, &mut vec![0; input.len()]).unwrap_or(size);
             }
             let cost = conversion_cost(&input, size, self.schema.field(column).data_type());
-            (held, scratch) = (held + cost.held + ARRAY_BYTES, scratch.max(cost.scratch));
-            inputs.push((column, input));
+            held += cost.held + ARRAY_BYTES;
+            inputs.push((column, input, cost));
         }
         meter.hold(held)?;
-        meter.borrow(scratch)?;
         Ok(inputs)
     }
 

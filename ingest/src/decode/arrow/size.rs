@@ -91,6 +91,18 @@ pub(super) struct Cost {
     pub scratch: usize,
 }
 
+impl Cost {
+    /// How much more than `held` the result took. Only converting tells how many items a cell of
+    /// text holds, or how long a number's text is.
+    pub(super) fn overrun(&self, output: &ArrayRef) -> usize {
+        if self.scratch == 0 {
+            return 0;
+        }
+        let bytes = output.to_data().get_slice_memory_size().unwrap_or(0);
+        bytes.saturating_sub(self.held)
+    }
+}
+
 /// `size` is `input`'s total from [`row_sizes`].
 pub(super) fn conversion_cost(input: &ArrayRef, size: usize, target: &DataType) -> Cost {
     const OFFSET: usize = size_of::<i32>();
