@@ -9,12 +9,19 @@ use headrace_table::Timestamp;
 const CHANCE: f64 = 1e-6;
 const LEAST_UNLABELLED: (u64, Duration) = (10, Duration::from_secs(10));
 const LEAST_FILTERED: (u64, Duration) = (1000, Duration::from_secs(60));
+/// Labelled rows may come in bursts, so they may stay away for this many times their longest pause.
+const PAUSES_ALLOWED: u32 = 2;
+/// What is left of that pause after each second with labelled rows, so that an outage is forgotten.
+const PAUSE_KEPT: f64 = 0.99;
 
 #[derive(Default)]
 pub struct Drought {
     /// Up to the last block that gave a row.
     kept_before: u64,
     unlabelled_before: u64,
+    longest_pause: Duration,
+    /// When that last faded.
+    faded: Timestamp,
     /// Since that block.
     unlabelled: Spell,
     filtered: Spell,
@@ -44,7 +51,13 @@ impl Drought {
         self.filtered.add(block.filtered, now);
         self.has_passed_filter |= block.sampled_out > 0 || block.unlabelled > 0;
         if block.kept > 0 {
+            if now.since(self.faded) >= Duration::from_secs(1) {
+                (self.longest_pause, self.faded) = (self.longest_pause.mul_f64(PAUSE_KEPT), now);
+            }
+            let pause = now.since(self.unlabelled.since.unwrap_or(now));
             *self = Self {
+                longest_pause: self.longest_pause.max(pause),
+                faded: self.faded,
                 kept_before: self.kept_before.saturating_add(block.kept),
                 unlabelled_before: self.unlabelled_before.saturating_add(self.unlabelled.rows),
                 ..Self::default()
@@ -54,7 +67,9 @@ impl Drought {
 
     /// How many rows have lacked a label since the last that had one, if that is not chance.
     pub fn unlabelled_rows(&self, now: Timestamp) -> Option<u64> {
-        let rows = self.unlabelled.rows_if_past(LEAST_UNLABELLED, now)?;
+        let (rows, time) = LEAST_UNLABELLED;
+        let time = time.max(self.longest_pause.saturating_mul(PAUSES_ALLOWED));
+        let rows = self.unlabelled.rows_if_past((rows, time), now)?;
         let (with, without) = (self.kept_before as f64, self.unlabelled_before as f64);
         // With nothing to go by, a row is as likely to have a label as not.
         let share_without = (without + 1.0) / (with + without + 2.0);
@@ -97,6 +112,35 @@ mod tests {
         let renamed = |second| [u64::from(second < 100), u64::from(second >= 100), 0, 0];
         assert_eq!(first_alarms(renamed), (Some(110), None));
         assert_eq!(first_alarms(|_| [0, 50, 900, 50]), (Some(10), None));
+    }
+
+    /// The seconds at which an alarm begins, with 100 rows a second that lack the label, and 1,000
+    /// that have it in each second that `has_labels`.
+    fn onsets(has_labels: impl Fn(i64) -> bool) -> Vec<i64> {
+        let (mut drought, mut was_alarming) = (Drought::default(), false);
+        Vec::from_iter((0..2000).filter(|&second| {
+            let counts = RowCounts {
+                kept: 1000 * u64::from(has_labels(second)),
+                unlabelled: 100,
+                ..RowCounts::default()
+            };
+            let now = Timestamp(second * 1_000_000);
+            drought.observe(&counts, now);
+            let is_alarming = drought.unlabelled_rows(now).is_some();
+            !std::mem::replace(&mut was_alarming, is_alarming) && is_alarming
+        }))
+    }
+
+    #[test]
+    fn labels_that_come_in_bursts_may_pause_once_they_have_shown_that_they_do() {
+        let bursts = |second| second % 60 < 5 && second < 1200;
+        assert_eq!(onsets(bursts), [15, 1251]);
+    }
+
+    #[test]
+    fn an_outage_does_not_hide_the_next() {
+        let two_outages = |second| !(100..700).contains(&second) && second < 1300;
+        assert_eq!(onsets(two_outages), [110, 1310]);
     }
 
     #[test]
