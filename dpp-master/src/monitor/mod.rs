@@ -235,8 +235,7 @@ impl Watch {
         let updated = patiently(self.backlogs.update(&self.master)).await;
         let (fault, now) = (looked.and(updated).err(), table.now());
 
-        let last_event = write_path.last_event.filter(|&time| time <= now);
-        let last_event = last_event.max(self.backlogs.last_event());
+        let last_event = write_path.last_event.max(self.backlogs.last_event());
         let upstream = Upstream {
             spool: write_path.spool.lag,
             kafka: write_path.kafka.unwrap_or_default().lag,

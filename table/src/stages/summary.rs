@@ -10,6 +10,8 @@ use crate::Timestamp;
 
 const MAX_REJECT_REASONS: usize = 20;
 const MAX_HOT_KEYS: usize = 5;
+/// An accept time this far ahead counts as now. A later one is left out, or it would hide a pause.
+const LARGEST_LEAD: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default)]
 pub struct WritePath {
@@ -131,7 +133,7 @@ impl Stages {
             processes: self.processes(now),
             faults: self.faults(now),
             departure: self.departure.clone(),
-            last_event: self.last_event(),
+            last_event: self.last_event(now),
         }
     }
 
@@ -142,12 +144,14 @@ impl Stages {
         lists.flatten().cloned().collect()
     }
 
-    fn last_event(&self) -> Option<Timestamp> {
+    fn last_event(&self, now: Timestamp) -> Option<Timestamp> {
         let timelines = self.nodes.iter().flat_map(|node| &node.details.timelines);
         let at_nodes = timelines.filter_map(|timeline| Some(timeline.stretches.last()?.last));
         let partitions = (self.compactors.iter()).flat_map(|c| c.details.partitions.values());
         let in_topics = partitions.filter_map(|partition| partition.progress?.last_event);
-        at_nodes.chain(in_topics).max()
+        let times = at_nodes.chain(in_topics);
+        let plausible = times.filter(|time| time.since(now) <= LARGEST_LEAD);
+        Some(plausible.max()?.min(now))
     }
 
     fn processes(&self, now: Timestamp) -> Vec<Process> {

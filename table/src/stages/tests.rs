@@ -117,6 +117,19 @@ async fn events_age_in_their_stage_until_the_table_claims_them() {
 }
 
 #[tokio::test]
+async fn a_fast_clock_neither_makes_a_stream_look_idle_nor_hides_a_pause() {
+    let table = table().await;
+    let stages = publish(&table, node(103, &[103], None)).await;
+    assert_eq!(stages.summary(at(100)).last_event, Some(at(100)));
+    let far_ahead = Report {
+        id: "fast".into(),
+        ..node(4000, &[4000], None)
+    };
+    let stages = publish(&table, far_ahead).await;
+    assert_eq!(stages.summary(at(200)).last_event, Some(at(103)));
+}
+
+#[tokio::test]
 async fn a_silent_node_raises_the_lag_and_one_that_left_does_not() {
     let table = table().await;
     let stages = publish(&table, node(100, &[], None)).await;
