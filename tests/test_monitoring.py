@@ -151,6 +151,7 @@ def test_every_query_of_the_dashboard_has_data_and_the_labels_of_its_legend(watc
         "Join match rate": 1,
         "Problems": 1,
         "Notices by kind": 1,
+        "Ranks missing": 0,
     }
     for title, figure in sent.items():
         wait_for(lambda: shows(title, figure), f"{title} to be {figure}")  # noqa: B023
