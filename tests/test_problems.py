@@ -132,12 +132,11 @@ class Scene:
         assert (check.returncode, check.stdout) == (0, "")
 
     def never_fails(self, master):
-        # A machine under load can keep any node from reporting for a few seconds.
         kinds, end = set(), time.monotonic() + WATCHED_SECONDS
         while time.monotonic() < end:
             kinds |= {p["kind"] for p in master.status()["problems"] if p["fails_check"]}
             time.sleep(0.5)
-        assert kinds - {"node_silent"} == set()
+        assert kinds == set()
 
 
 @contextmanager
@@ -466,6 +465,22 @@ def outcomes(request, tmp_path_factory, kafka):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
 def test_status(outcomes, case):
     outcomes[case].result()
+
+
+def test_a_replay_has_no_max_idle(make_project):
+    table = NumberedTable(make_project(CONFIG)).add(16)
+    service = table.project.serve()
+    with headrace.Loader(service.url, {**JOB, "max_idle": "5m"}) as loader:
+        next(loader)
+        loader.mark("v1")
+
+    def max_idles():
+        return {job["name"]: job["max_idle_seconds"] for job in service.status()["jobs"]}
+
+    with headrace.Loader.replay(service.url, "v1"):
+        wait_for(lambda: "replay of v1" in max_idles(), "the replay to be listed")
+        assert max_idles()["replay of v1"] is None
+    assert 300 in max_idles().values()
 
 
 def test_max_idle_changes_no_cursor(make_project):

@@ -113,6 +113,7 @@ def test_a_node_that_will_not_return_can_be_removed(make_project):
     nodes = wait_for(lambda: master.status()["nodes"], "the node to report")
     ingest.kill()
     wait_for(lambda: "SILENT" in status().stdout, "the node to be missed")
+    wait_for(lambda: status("--check").returncode, "its time to restart to pass")
     warning = status("--check")
     assert warning.returncode == 1
     assert "stopped reporting" in warning.stdout

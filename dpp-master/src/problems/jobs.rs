@@ -63,7 +63,7 @@ fn missing_ranks(job: &JobStatus, signs: &Signs) -> Option<Finding> {
          `torchrun --nproc-per-node {all}`. Or give the loaders the true world_size."
     );
     Some(Finding {
-        subject: present.to_string(),
+        progress: present,
         detail: "Nobody trains on the others' rows.".into(),
         grace: RANKS_SECONDS,
         ..Finding::new("ranks_missing", summary, remedy)

@@ -20,7 +20,7 @@ use crate::{Problem, Sla, Status};
 const IDLE_SECONDS: f64 = 30.0;
 
 /// Those that concern no one job. Their metric is 0 while all is well.
-pub const PIPELINE_KINDS: [&str; 15] = [
+pub const PIPELINE_KINDS: [&str; 16] = [
     "table_unreadable",
     "store_unwritable",
     "spool_full",
@@ -30,6 +30,7 @@ pub const PIPELINE_KINDS: [&str; 15] = [
     "topic_missing",
     "partition_leaderless",
     "registry_unavailable",
+    "kafka_unreachable",
     "clock_skew",
     "ingest_stopped",
     "node_silent",
@@ -65,6 +66,8 @@ struct Finding {
     since: Option<f64>,
     /// It fails the check after this many seconds, which leave time for a restart.
     grace: f64,
+    /// Each new high of this starts the grace again.
+    progress: u32,
 }
 
 /// The grace of what never fails the check.
@@ -82,6 +85,7 @@ impl Finding {
             remedy: remedy.into(),
             since: None,
             grace: 0.0,
+            progress: 0,
         }
     }
 
@@ -99,9 +103,9 @@ impl Finding {
     }
 }
 
-/// When each finding that still holds was first made.
+/// When each finding that still holds began, and its highest progress.
 #[derive(Default)]
-pub struct Onsets(BTreeMap<(String, Option<String>, String), f64>);
+pub struct Onsets(BTreeMap<(String, Option<String>, String), (f64, u32)>);
 
 impl Onsets {
     /// Gives the status its problems and its headline.
@@ -111,10 +115,15 @@ impl Onsets {
         for finding in findings(status, evidence) {
             let (kind, job) = (finding.kind.clone(), finding.job.clone());
             let key = (kind, job, finding.subject.clone());
-            let since = finding.since.or(earlier.get(&key).copied());
-            let since = since.unwrap_or(status.time).min(status.time);
+            let (found, progress) = match earlier.get(&key) {
+                Some(&(found, highest)) if finding.progress <= highest => (found, highest),
+                _ => (status.time, finding.progress),
+            };
+            // A time from a fast clock would keep the grace from running out.
+            let since = finding.since.filter(|&since| since <= status.time);
+            let since = since.unwrap_or(found).min(status.time);
             // Several processes may report one fault.
-            if self.0.insert(key, since).is_none() {
+            if self.0.insert(key, (since, progress)).is_none() {
                 let fails_check = status.time - since >= finding.grace;
                 problems.push(finding.into_problem(since, fails_check));
             }
@@ -144,6 +153,7 @@ impl Status {
         }
         let is_listed = |name: &String| self.jobs.iter().any(|job| job.name == *name);
         problems.retain(|problem| problem.job.as_ref().is_none_or(is_listed));
+        (self.past_problems).retain(|past| past.job.as_ref().is_none_or(is_listed));
         self.set_problems(problems);
     }
 

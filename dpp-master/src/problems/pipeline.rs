@@ -7,7 +7,7 @@ use crate::status::unix_seconds;
 use crate::words::{duration, flag, place};
 use crate::{JobState, NodeRole, NodeState, NodeStatus, Stage, StageState, Status};
 
-/// A role that is stopped has this many seconds to be started again.
+/// A role has this many seconds to be started again, or to get a slow report through.
 const RESTART_SECONDS: f64 = 15.0;
 /// Rows that are this late on their way to the table are a problem even with no job to miss them.
 const DELAYED_SECONDS: f64 = 300.0;
@@ -124,6 +124,7 @@ fn silent_nodes(status: &Status) -> impl Iterator<Item = Finding> {
             subject: node.id.clone(),
             detail: format!("Its id is {}.", node.id),
             since: Some(node.last_seen),
+            grace: RESTART_SECONDS,
             ..Finding::new("node_silent", format!("{role} stopped reporting"), remedy)
         }
     })

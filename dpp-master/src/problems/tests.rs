@@ -82,7 +82,7 @@ fn the_cause_heads_the_list_and_is_shown_once() {
 }
 
 #[test]
-fn a_stopped_role_has_time_to_restart_and_a_silent_one_has_had_it() {
+fn a_stopped_or_silent_role_has_time_to_restart() {
     let after = |changes: &[_]| grace(status(changes), &Evidence::default());
     let (left, down) = (|| json!("left"), || json!("down"));
     assert_eq!(after(&[]), None);
@@ -91,8 +91,13 @@ fn a_stopped_role_has_time_to_restart_and_a_silent_one_has_had_it() {
         None,
         "only imports feed it"
     );
-    assert_eq!(after(&[("/nodes/0/state", json!("silent"))]), Some(0));
+    assert_eq!(after(&[("/nodes/0/state", json!("silent"))]), Some(15));
     assert_eq!(after(&[("/nodes/0/state", left())]), Some(15));
+    let by_a_fast_clock = [
+        ("/nodes/0/state", left()),
+        ("/nodes/0/last_seen", json!(5000)),
+    ];
+    assert_eq!(after(&by_a_fast_clock), Some(15));
     let no_compactor = [("/nodes/1/state", left()), ("/stages/1/state", down())];
     assert_eq!(after(&no_compactor), Some(15));
     assert_eq!(after(&[("/stages/4/state", down())]), Some(15));
@@ -114,12 +119,12 @@ fn a_node_that_left_matters_only_if_no_other_runs() {
     assert_eq!(grace(status(&[("/nodes", json!([]))]), &evidence), Some(10));
 }
 
-#[test]
-fn each_rank_that_turns_up_gives_the_others_more_time() {
+/// The first second at which the check fails with so many of four ranks, and the headline then.
+fn first_failure(ranks_at: impl Fn(u32) -> u32) -> Option<(u32, String)> {
     let (mut onsets, mut status) = (Onsets::default(), status(&[]));
-    let first_failure = (0..100).find(|&second| {
+    let second = (0..100).find(|&second| {
         let signs = Signs {
-            short_of_ranks: Some(((1 + second / 15).min(3), 4)),
+            short_of_ranks: Some((ranks_at(second), 4)),
             ..Signs::default()
         };
         let evidence = Evidence {
@@ -130,8 +135,20 @@ fn each_rank_that_turns_up_gives_the_others_more_time() {
         onsets.conclude(&mut status, &evidence);
         !failing(&status).is_empty()
     });
-    assert_eq!(first_failure, Some(50));
-    assert_eq!(status.headline, "Only 3 of 4 ranks of ctr are running");
+    Some((second?, status.headline))
+}
+
+#[test]
+fn each_rank_that_turns_up_gives_the_others_more_time() {
+    let headline = "Only 3 of 4 ranks of ctr are running";
+    let starting = first_failure(|second| (1 + second / 15).min(3));
+    assert_eq!(starting, Some((50, headline.into())));
+}
+
+#[test]
+fn a_rank_that_keeps_crashing_gives_them_no_more() {
+    let crashing = first_failure(|second| 1 + second / 10 % 2);
+    assert_eq!(crashing.map(|(second, _)| second), Some(30));
 }
 
 #[test]
@@ -153,8 +170,11 @@ fn a_client_concludes_for_an_older_master_and_for_the_jobs_that_it_kept() {
     status.conclude_for_listed_jobs();
     assert_eq!(failing(&status), ["sla_breached"]);
     assert_eq!(status.headline, "1 of 2 jobs is not getting fresh data");
+    let past = json!({"kind": "sla_breached", "job": "ctr", "message": "", "since": 1, "until": 2,
+                      "ongoing": false, "times": 1});
+    status.past_problems = vec![serde_json::from_value(past).unwrap()];
     status.jobs.remove(0);
     status.conclude_for_listed_jobs();
-    assert_eq!(status.problems.len(), 0);
+    assert_eq!((status.problems.len(), status.past_problems.len()), (0, 0));
     assert_eq!(status.headline, "Every job is getting fresh data");
 }

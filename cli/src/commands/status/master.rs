@@ -70,6 +70,8 @@ impl Master {
             if let Some(fields) = json.as_object_mut() {
                 fields.insert("headline".into(), status.headline.clone().into());
                 fields.insert("problems".into(), serde_json::to_value(&status.problems)?);
+                let past = serde_json::to_value(&status.past_problems)?;
+                fields.insert("past_problems".into(), past);
             }
         }
         Ok(Answer {
