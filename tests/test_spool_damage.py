@@ -45,12 +45,12 @@ def crash_with_backlog(project, env=NEVER_COMMITTING):
     return sizes, times
 
 
-def flip(path, at):
+def flip(path, at, bit=1):
     with path.open("r+b") as file:
         file.seek(at)
         byte = file.read(1)[0]
         file.seek(at)
-        file.write(bytes([byte ^ 1]))
+        file.write(bytes([byte ^ bit]))
 
 
 def flip_in_entry(path, number):
@@ -101,12 +101,13 @@ def faults(project):
     ("damage", "lost"),
     [
         (lambda log, sizes: flip(log, sizes[9] + 200), [10]),
+        (lambda log, sizes: flip(log, sizes[9] + 6, bit=4), []),
         (lambda log, sizes: log.write_bytes(log.read_bytes()[: sizes[9] + 200]), range(10, 100)),
         (lambda log, sizes: log.write_bytes(log.read_bytes()[: sizes[98]]), [99]),
         (lambda log, sizes: log.unlink(), range(100)),
         (lambda log, sizes: (log.parent / "CURRENT").unlink(), []),
     ],
-    ids=["flipped", "cut", "cut-between-writes", "deleted", "no-current"],
+    ids=["flipped", "record-type", "cut", "cut-between-writes", "deleted", "no-current"],
 )
 def test_damage_stops_the_node_and_a_salvage_keeps_all_else(make_project, damage, lost):
     project = make_project(config())

@@ -14,7 +14,7 @@ use rocksdb::{DB, IteratorMode, Options};
 
 use super::folder::{self, accepted, damaged, failure, unavailable};
 use super::high_water::{self, HighWater, Reading};
-use super::raw_files::{RawFile, logged_ends};
+use super::raw_files::{RawFile, find_endless_log, logged_ends};
 use super::salvage;
 use super::state::State;
 use super::store::{self, STATE, TOTAL_LEN};
@@ -35,9 +35,13 @@ pub(super) struct Recovered<'a> {
 impl<'a> Recovered<'a> {
     /// `None` if there is no database yet, or it has no state.
     pub fn read(folder: &'a Path, options: &Options) -> Result<Option<Self>> {
-        let exists = folder.join("CURRENT").try_exists();
-        if !exists.map_err(|error| unavailable(folder, "read", error))? {
+        let unreadable = |error| unavailable(folder, "read", error);
+        if !folder.join("CURRENT").try_exists().map_err(unreadable)? {
             return Ok(None);
+        }
+        if let Some(log) = find_endless_log(folder).map_err(unreadable)? {
+            let reason = format!("a record's header in {} was altered", log.display());
+            return Err(damaged(folder, reason));
         }
         let failed = |error| failure(folder, "read", &error);
         let families = DB::list_cf(options, folder).map_err(failed)?;

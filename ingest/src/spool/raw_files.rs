@@ -4,7 +4,7 @@
 //! Values are stored uncompressed and an entry proves itself with its seal, so this needs to know
 //! only how a log is framed, and where each kind of file keeps a value's length.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -18,7 +18,8 @@ use super::folder;
 use super::store::TOTAL_LEN;
 
 const BLOCK_LEN: usize = 32 << 10;
-/// Each block of a log starts with a header, even in the middle of a write.
+/// A checksum of 4 bytes, a length of 2, and the record's type. Each block of a log starts with a
+/// header, even in the middle of a write.
 const LOG_HEADER_LEN: usize = 7;
 /// How far into an entry its table's id lies.
 const TABLE_ID_AT: usize = 5;
@@ -116,6 +117,38 @@ fn varints_ending(bytes: &[u8]) -> impl Iterator<Item = (&[u8], usize)> {
         let push = |number: usize, digit: &u8| number << 7 | usize::from(digit & 0x7f);
         is_varint.then(|| (rest, digits.iter().rev().fold(0, push)))
     })
+}
+
+/// A write-ahead log or MANIFEST that RocksDB must not be given.
+///
+/// Its reader (`log::Reader::ReadPhysicalRecord` in 11.8) never gets past a record whose type is
+/// one of a recycled log's, and looks at the type before the checksum. We recycle no logs, but one
+/// flipped bit makes such a type, and opening the spool would then spin for ever.
+pub(super) fn find_endless_log(spool: &Path) -> io::Result<Option<PathBuf>> {
+    for (path, _) in folder::files(spool)? {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if (name.ends_with(".log") || name.starts_with("MANIFEST-"))
+            && fs::read(&path)?.chunks(BLOCK_LEN).any(has_recycled_record)
+        {
+            return Ok(Some(path));
+        }
+    }
+    Ok(None)
+}
+
+fn has_recycled_record(mut block: &[u8]) -> bool {
+    while let Some((header, rest)) = block.split_first_chunk::<LOG_HEADER_LEN>() {
+        let [checksum @ .., low, high, record_type] = *header;
+        match record_type {
+            5..=8 | 11 | 131 => return true,
+            // A power cut may leave the front of a header blank, and with it part of the length.
+            1..=4 if checksum != [0; 4] => {}
+            _ => return false,
+        }
+        let len = usize::from(u16::from_le_bytes([low, high]));
+        block = rest.get(len..).unwrap_or_default();
+    }
+    false
 }
 
 /// The `next` of every state in a log's `contents`, whether or not its write is whole.

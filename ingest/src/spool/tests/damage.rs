@@ -156,6 +156,30 @@ async fn a_flipped_bit_in_any_file_costs_at_most_one_entry_and_never_in_silence(
 }
 
 #[tokio::test]
+async fn a_record_type_on_which_rocksdb_would_spin_is_damage_that_costs_nothing() {
+    const TYPE_AT: usize = 6;
+    let crashed = Crashed::new().await;
+    let (log, whole) = (crashed.log(), crashed.last());
+    let manifest = str::from_utf8(&whole["CURRENT"]).unwrap().trim().to_owned();
+    let second_record = |name: &String| {
+        let len = u16::from_le_bytes([whole[name][4], whole[name][5]]);
+        TYPE_AT + 1 + usize::from(len)
+    };
+    for (name, header, bit) in [
+        (&log, second_record(&log), 4),
+        // The second block begins with the last part of a record.
+        (&log, 32 << 10, 1),
+        (&manifest, second_record(&manifest), 4),
+    ] {
+        let mut files = crashed.last();
+        let record_type = &mut files.get_mut(name).unwrap()[header + TYPE_AT];
+        *record_type ^= bit;
+        assert_eq!(*record_type, 5, "{name} at {header}");
+        assert_eq!(crashed.lost_from(&files, name).await, Some(0), "{name}");
+    }
+}
+
+#[tokio::test]
 async fn a_missing_or_halved_file_costs_only_the_entries_that_it_held() {
     let crashed = Crashed::new().await;
     for (name, bytes) in crashed.last() {
