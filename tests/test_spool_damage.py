@@ -275,6 +275,21 @@ def test_a_salvage_refuses_what_it_would_only_harm(make_project):
     assert "kept 1 entries" in project.run("ingest", "--salvage").stdout
 
 
+def test_other_files_are_not_taken_for_a_spool_or_moved_with_one(make_project):
+    project = make_project(config())
+    others = [project.write(f"spool/{name}", "mine") for name in ("node.log", "notes.txt")]
+    assert "No spool was checked" in project.run("verify").stdout
+    for command in (["verify"], ["ingest", "--salvage"]):
+        refused = project.run(*command, "--spool", "spool", check=False)
+        assert refused.returncode != 0 and "there is no spool in" in refused.stderr
+
+    node = project.start("ingest", env=NEVER_COMMITTING)
+    send(node, 0)
+    node.kill()
+    assert "kept 1 entries" in project.run("ingest", "--salvage").stdout
+    assert [path.read_text() for path in others] == ["mine", "mine"]
+
+
 def test_a_spool_at_its_limit_is_a_fault_until_it_has_room(make_project):
     project = make_project(config(ingest={"spool_limit": "1MiB"}))
     node = project.start("ingest")

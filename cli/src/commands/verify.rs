@@ -47,8 +47,6 @@ struct Findings {
 pub async fn run(config: &Path, args: Args) -> Result<()> {
     let config = Config::load(config)?;
     let spool = args.spool.as_ref().unwrap_or(&config.ingest.spool);
-    let is_there = spool.is_dir() || args.spool.is_none();
-    ensure!(is_there, "there is no spool in {}", spool.display());
 
     let mut findings = Findings::default();
     match config.open_table().await {
@@ -56,11 +54,13 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
             let keys = (!args.no_keys).then(|| config.load_keys(&table));
             let keys = keys.transpose()?;
             findings.table = verify_table(&table, keys.as_deref()).await?;
-            if spool.exists() {
-                match Pipeline::verify_spool(spool, &table, keys.as_deref()) {
-                    Ok(entries) => findings.spool_entries = Some(entries),
-                    Err(problem) => findings.spool_problem = Some(problem.to_string()),
+            match Pipeline::verify_spool(spool, &table, keys.as_deref()) {
+                Ok(None) if args.spool.is_some() => {
+                    let problem = format!("there is no spool in {}", spool.display());
+                    findings.spool_problem = Some(problem);
                 }
+                Ok(entries) => findings.spool_entries = entries,
+                Err(problem) => findings.spool_problem = Some(problem.to_string()),
             }
         }
         Err(error) => match error.downcast()? {
@@ -124,7 +124,7 @@ impl Findings {
                 )?;
                 match self.spool_entries {
                     Some(entries) => writeln!(out, "No damage in the spool ({entries} entries)"),
-                    None => writeln!(out, "No spool was checked: {spool} does not exist"),
+                    None => writeln!(out, "No spool was checked: there is none in {spool}"),
                 }?;
             }
             for path in unchecked {

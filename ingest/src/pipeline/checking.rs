@@ -19,8 +19,8 @@ impl Pipeline {
     }
 
     /// Reads all of the spool in `folder`, which may be in use, and changes nothing. Returns how
-    /// many entries it holds. With `keys`, each of them is authenticated.
-    pub fn verify_spool(folder: &Path, table: &Table, keys: Option<&Keys>) -> Result<u64> {
+    /// many entries it holds, or `None` if there is no spool. With `keys`, each is authenticated.
+    pub fn verify_spool(folder: &Path, table: &Table, keys: Option<&Keys>) -> Result<Option<u64>> {
         blocking(|| spool::verify(folder, table, keys))
     }
 }

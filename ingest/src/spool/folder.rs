@@ -9,7 +9,7 @@ use rocksdb::ErrorKind;
 use rustix::fs::FlockOperation;
 use rustix::io::Errno;
 
-use super::high_water::{HighWater, Reading};
+use super::high_water::{self, HighWater, Reading};
 use crate::error::{PipelineError, Result};
 
 /// RocksDB's own lock.
@@ -54,11 +54,15 @@ pub(super) fn sync(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
-/// The files directly in `folder`, with their sizes, sorted.
+/// The spool's files, with their sizes, sorted. The folder may hold others, which are left alone.
 pub(super) fn files(folder: &Path) -> io::Result<Vec<(PathBuf, u64)>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder)? {
-        let path = entry?.path();
+        let entry = entry?;
+        if !entry.file_name().to_str().is_some_and(is_own) {
+            continue;
+        }
+        let path = entry.path();
         match fs::metadata(&path) {
             Ok(found) if found.is_file() => files.push((path, found.len())),
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
@@ -67,6 +71,17 @@ pub(super) fn files(folder: &Path) -> io::Result<Vec<(PathBuf, u64)>> {
     }
     files.sort();
     Ok(files)
+}
+
+/// Whether RocksDB or the high-water mark gives a file this name.
+fn is_own(name: &str) -> bool {
+    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit());
+    let (stem, extension) = name.split_once('.').unwrap_or((name, ""));
+    match stem.split_once('-') {
+        Some((kind, number)) => ["MANIFEST", "OPTIONS"].contains(&kind) && is_number(number),
+        None if is_number(stem) => ["log", "sst", "dbtmp"].contains(&extension),
+        None => ["CURRENT", "IDENTITY", "LOG", LOCK, high_water::FILE].contains(&stem),
+    }
 }
 
 fn in_use(folder: &Path) -> PipelineError {

@@ -90,6 +90,14 @@ impl<'a> Recovered<'a> {
     }
 }
 
+/// Whether anything is left of a spool in `folder`.
+pub(super) fn has_spool(folder: &Path) -> bool {
+    let names = ["CURRENT", high_water::FILE];
+    names.iter().any(|name| folder.join(name).exists())
+        || salvage::is_unfinished(folder)
+        || RawFile::all_in(folder).is_ok_and(|files| !files.is_empty())
+}
+
 /// Fails unless the spool ends where it should. `None` means that it has never held an entry.
 /// `known` is what this process has seen it hold, if anything.
 pub(super) fn inspect<'a>(
@@ -185,7 +193,11 @@ pub(super) fn check_table(folder: &Path, state: &State, table: TableId) -> Resul
 }
 
 /// Checks all of a spool, which may be in use, and counts its entries. With `keys`, each is opened.
-pub(crate) fn verify(folder: &Path, table: &Table, keys: Option<&Keys>) -> Result<u64> {
+/// `None` if the folder holds no spool.
+pub(crate) fn verify(folder: &Path, table: &Table, keys: Option<&Keys>) -> Result<Option<u64>> {
+    if !has_spool(folder) {
+        return Ok(None);
+    }
     let mut options = store::options();
     // An open file can be read to its end, whatever the node deletes.
     options.set_max_open_files(-1);
@@ -201,7 +213,7 @@ pub(crate) fn verify(folder: &Path, table: &Table, keys: Option<&Keys>) -> Resul
         let before = folder::files(folder).ok();
         let error: PipelineError = match look() {
             Err(error) => error,
-            entries => return entries,
+            Ok(entries) => return Ok(Some(entries)),
         };
         looks += 1;
         let seen = Some((before, error.to_string()));

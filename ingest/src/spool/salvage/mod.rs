@@ -16,7 +16,7 @@ use headrace_table::{Keys, Table, Timestamp};
 
 use self::search::Piece;
 use super::folder::{self, LOCK, Lock, accepted, unavailable};
-use super::raw_files::RawFile;
+use super::inspection::has_spool;
 use crate::compactor::blocking;
 use crate::entry::lane_key;
 use crate::error::{PipelineError, Result};
@@ -44,7 +44,7 @@ impl Salvage<'_> {
     pub async fn run(&self) -> Result<Vec<String>> {
         let folder = self.folder;
         let failed = |error| unavailable(folder, "salvage", error);
-        if !is_unfinished(folder) && !self.has_spool() {
+        if !has_spool(folder) {
             return Err(PipelineError::Invalid(format!(
                 "there is no spool in {}; give its folder with --spool",
                 folder.display()
@@ -85,12 +85,6 @@ impl Salvage<'_> {
         let evidence = folder.join(format!("damaged-{}", Timestamp::now().0));
         (fs::rename(old, &evidence).and_then(|()| folder::sync(folder))).map_err(failed)?;
         Ok(report(kept, lost, &evidence))
-    }
-
-    fn has_spool(&self) -> bool {
-        let names = ["CURRENT", super::high_water::FILE];
-        names.iter().any(|name| self.folder.join(name).exists())
-            || RawFile::all_in(self.folder).is_ok_and(|files| !files.is_empty())
     }
 }
 
