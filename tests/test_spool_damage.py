@@ -144,6 +144,16 @@ def test_damage_stops_the_node_and_a_salvage_keeps_all_else(make_project, damage
     assert sorted(row["id"] for row in read_rows(project, "id")) == ALL_IDS
 
 
+def test_a_salvage_owns_up_to_losses_from_before_an_accepted_gap(make_project):
+    project = make_project(config())
+    crash_with_backlog(project)
+    project.run("compact", "--accept-gap")
+    flip_in_entry(log_of(project), 50)
+    report = project.run("ingest", "--salvage").stdout
+    assert "lost up to 1 entries from before the gap" in report
+    assert "nothing was lost" not in report
+
+
 def test_a_salvage_needs_no_gap_accepted_behind_kafka(make_project, kafka_section):
     project = make_project(config(kafka=kafka_section))
     node = project.start("ingest")

@@ -63,6 +63,7 @@ impl Salvage<'_> {
         let claimed = |run, shard, kind| self.table.claimed(lane_key(self.keys, run, shard, kind));
         let losses = remains.census.losses(&self.bounds(&remains), claimed);
         let mut lost = Vec::from_iter(losses.stretches.iter().map(|l| l.describe(!self.relays)));
+        lost.extend(self.lost_before_gap(&remains));
         if !remains.knows_end {
             lost.push(format!(
                 "lost any further requests{}: nothing is left that tells whether there were some",

@@ -43,6 +43,13 @@ pub(super) struct Remains {
     pub counted: u64,
 }
 
+impl Remains {
+    /// How many are missing of the entries that the state counts.
+    fn unfound(&self) -> Option<u64> {
+        Some((self.state.as_ref()?.entries_held()).saturating_sub(self.counted))
+    }
+}
+
 impl Salvage<'_> {
     pub(super) fn read_state(&self, old: &Path) -> Result<Remains> {
         let mark = unless_damaged(HighWater::read(old))?.and_then(|reading| reading.found());
@@ -195,12 +202,26 @@ impl Salvage<'_> {
 
     pub(super) fn bounds(&self, remains: &Remains) -> Bounds {
         let state = remains.state.as_ref();
-        let unfound = |state: &State| state.entries_held().saturating_sub(remains.counted);
         let oldest = state.and_then(|state| state.oldest);
         Bounds {
             oldest: oldest.max(stages::written_off(self.table)),
-            most_lost: state.filter(|_| self.relays).map_or(u64::MAX, unfound),
+            most_lost: (remains.unfound().filter(|_| self.relays)).unwrap_or(u64::MAX),
         }
+    }
+
+    /// Entries from before an accepted gap need no stand-ins, so the census passes over them. They
+    /// would still have reached the table, so the report must not.
+    pub(super) fn lost_before_gap(&self, remains: &Remains) -> Option<String> {
+        let (oldest, gap) = (
+            remains.state.as_ref()?.oldest,
+            stages::written_off(self.table)?,
+        );
+        let most = remains
+            .unfound()
+            .filter(|&count| count > 0 && oldest <= Some(gap))?;
+        Some(format!(
+            "lost up to {most} entries from before the gap that was accepted at {gap}"
+        ))
     }
 }
 
