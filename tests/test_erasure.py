@@ -11,8 +11,9 @@ from numbered_table import CONFIG, JOB, NumberedTable, read, rows
 from table_contents import wait_for_ids
 
 import headrace
+from testbed.checkout import BINARY
 from testbed.clock import Clock
-from testbed.process import wait_for
+from testbed.process import Process, wait_for
 
 
 def positions(project):
@@ -122,8 +123,23 @@ def test_erasure_waits_for_the_backlog_from_before_an_accepted_gap(make_project,
     assert positions(project) == [0, 1, 3]
 
 
+def test_a_gap_that_is_accepted_during_the_wait_does_not_end_it(make_project, kafka_section):
+    project = make_project({**CONFIG, "kafka": kafka_section})
+    node = project.start("ingest")
+    node.post("/v1/events", json.dumps(rows(range(4))))
+    wait_for(lambda: node.metric("headrace_ingest_relayed_bytes_total"), "Kafka to have the rows")
+    command = [BINARY, "erase", "--where", "id = 2", "--wait", "10s"]
+    erase = Process("erase", command, project.folder / "erase.log", cwd=project.folder)
+    erase.spawn()
+    wait_for(lambda: "Waiting for the events" in erase.output(), "the erasure to wait")
+    project.run("compact", "--accept-gap")
+    assert erase.wait() != 0
+    assert "the erasure is not complete" in erase.output()
+
+
+@pytest.mark.parametrize("new_ids", [[9], [6, 7, 8, 9]], ids=["shorter", "just-as-long"])
 def test_erasure_is_incomplete_for_a_topic_that_it_cannot_follow(
-    make_project, kafka, kafka_section
+    make_project, kafka, kafka_section, new_ids
 ):
     topic = f"theirs-{uuid.uuid4().hex}"
     create_topic(kafka, topic)
@@ -140,7 +156,7 @@ def test_erasure_is_incomplete_for_a_topic_that_it_cannot_follow(
     compactor.kill()
     delete_topic(kafka, topic)
     create_topic(kafka, topic)
-    produce(kafka, topic, [json.dumps(row) for row in rows([9])])
+    produce(kafka, topic, [json.dumps(row) for row in rows(new_ids)])
     assert "was truncated or recreated" in complaint()
 
 

@@ -5,10 +5,10 @@
 use std::collections::BTreeMap;
 
 use headrace_table::stages::{IngestReport, Report, Stages, Timeline, written_off};
-use headrace_table::{Table, Timestamp};
+use headrace_table::{Source, Table, Timestamp};
 
 use crate::error::Result;
-use crate::kafka::{Surveyor, source_name};
+use crate::kafka::{Extent, History, Prober, Surveyor, source_name};
 use crate::{KafkaConfig, SourceRows};
 
 /// A node takes stock of its spool and then writes its report. So its next report may show the
@@ -18,6 +18,7 @@ const REPORTS_AWAITED: u8 = 2;
 /// What was on its way to the table when [`InFlight::now`] was called.
 pub struct InFlight {
     table: Table,
+    kafka: Option<KafkaConfig>,
     nodes: BTreeMap<String, Node>,
     /// Topics that others write, until the brokers have said where they end.
     topics: Vec<Topic>,
@@ -34,6 +35,7 @@ pub struct InFlight {
 struct Topic {
     name: String,
     surveyor: Surveyor,
+    prober: Prober,
 }
 
 enum Node {
@@ -66,6 +68,7 @@ impl InFlight {
         let lacks = |topic| format!("a compactor reads topic {topic:?}, which this config lacks");
         Ok(Self {
             table: table.clone(),
+            kafka: kafka.cloned(),
             nodes: nodes.collect(),
             topics,
             gap,
@@ -77,7 +80,12 @@ impl InFlight {
 
     /// A phrase for each thing that has yet to arrive. The phrases change whenever something moves.
     pub async fn remaining(&mut self) -> Result<Vec<String>> {
-        let stages = Stages::read(&self.table).await?;
+        let mut stages = Stages::read(&self.table).await?;
+        // A gap that is accepted meanwhile changes what the timelines and the offsets mean.
+        while written_off(&self.table) != self.gap {
+            *self = Self::now(&self.table, self.kafka.as_ref()).await?;
+            stages = Stages::read(&self.table).await?;
+        }
         let mut remaining = Vec::new();
         // A node with no report has delivered everything, or was written off.
         for report in stages.nodes() {
@@ -100,7 +108,7 @@ impl InFlight {
         let sources = self.table.sources();
         let reached = |name: &str| sources.get(name).map_or(0, |source| source.offset);
         for topic in std::mem::take(&mut self.topics) {
-            if let Err(error) = self.find_ends(&topic, reached).await {
+            if let Err(error) = self.find_ends(&topic, &sources).await {
                 remaining.push(error.to_string());
                 self.topics.push(topic);
             }
@@ -115,18 +123,22 @@ impl InFlight {
         Ok(remaining)
     }
 
-    /// `reached` gives the table's offsets from before this call, so a sound topic cannot be behind them.
-    async fn find_ends(&mut self, topic: &Topic, reached: impl Fn(&str) -> u64) -> Result<()> {
+    /// `sources` are from before this call, so a sound topic cannot be behind them.
+    async fn find_ends(&mut self, topic: &Topic, sources: &BTreeMap<String, Source>) -> Result<()> {
+        let histories = History::load(sources, &topic.name)?;
+        let mut obstacles = Vec::new();
         for extent in topic.surveyor.survey().await? {
             let name = source_name(&topic.name, extent.partition);
-            if extent.written < reached(&name) {
-                self.obstacles.push(format!(
+            let reached = sources.get(&name).map_or(0, |source| source.offset);
+            if extent.written < reached || topic.has_changed(&extent, histories.get(&name)).await? {
+                obstacles.push(format!(
                     "{name} was truncated or recreated, and needs `headrace compact --accept-gap`"
                 ));
             } else if extent.written > extent.offsets.start {
                 self.ends.insert(name, extent.written);
             }
         }
+        self.obstacles.append(&mut obstacles);
         Ok(())
     }
 }
@@ -136,7 +148,20 @@ impl Topic {
         Ok(Self {
             name: name.into(),
             surveyor: Surveyor::new(kafka, name)?,
+            prober: Prober::new(kafka, name)?,
         })
+    }
+
+    /// Whether the partition has other records than were read. It may be just as long as it was.
+    async fn has_changed(&self, extent: &Extent, history: Option<&History>) -> Result<bool> {
+        let Some(history) = history else {
+            return Ok(false);
+        };
+        let id = self.surveyor.topic_id(Some(extent.leader)).await?;
+        // One that is longer is waited for anyway, and the compactor then finds any truncation.
+        Ok(history.is_of_another_topic(id.as_deref())
+            || extent.written <= history.end
+                && self.prober.truncation(extent, history).await?.is_some())
     }
 }
 
