@@ -101,13 +101,12 @@ impl Table {
             let (footer, file) = finished.map_err(TableError::cannot_encode)?;
             upload.write(footer).await.map(|()| file)
         };
-        match copying.await {
+        let written = match copying.await {
             Ok(file) => upload.finish().await.map(|()| file),
-            Err(error) => {
-                upload.abandon().await;
-                Err(error)
-            }
-        }
+            failure => failure,
+        };
+        upload.abandon().await;
+        written
     }
 
     async fn damaged_file(&self, path: &str) -> Result<TableFile> {
