@@ -74,8 +74,8 @@ impl Obstacle {
             Some(Self::FullDisk) => (
                 "The spool's disk is full".into(),
                 format!(
-                    "Make room on the disk that `df {folder}` shows on that node, but delete none \
-                     of the spool's files. The node then goes on by itself"
+                    "Make room on the disk that holds {folder} on that node (see `df -h`), but delete \
+                     none of the spool's files. The node then goes on by itself"
                 ),
             ),
             Some(Self::FailingDisk) => (
