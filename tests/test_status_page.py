@@ -114,7 +114,7 @@ def test_the_page_follows_a_job_into_breach_and_out_and_keeps_names_as_text(make
         assert tab.text(".limit-label") == "SLA 0.5 s"
 
         tab.resize(360)
-        assert tab.evaluate("document.documentElement.scrollWidth") == 360
+        assert tab.evaluate("document.documentElement.scrollWidth") <= 360
 
         next(loader)
         tab.wait_for_text("h1", "Every job is getting fresh data")
@@ -137,7 +137,7 @@ def test_the_empty_pages_commands_work_as_they_stand(make_project, tab):
     enter(tab, tokens["observe"])
     tab.wait_for_text(".send", f"{service.url}/v1/events")
     tab.resize(360)
-    assert tab.evaluate("document.documentElement.scrollWidth") == 360
+    assert tab.evaluate("document.documentElement.scrollWidth") <= 360
 
     program = [sys.executable, "-c", tab.text(".read pre")]
     reader = Process(

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Keys;
-use crate::{Result, Table, TableError};
+use crate::{Result, Table, TableError, Timestamp};
 
 const RETIRED_FOLDER: &str = "retired-keys";
 
@@ -46,7 +46,10 @@ impl Table {
     /// with whatever key it has by then.
     pub async fn refuse_begun_files(&self) -> Result<()> {
         self.check_clock().await;
-        self.commit_cutoff(self.now()).await
+        // While the cutoff is ahead of the clock, writers date their files at the cutoff itself.
+        self.catch_up().await?;
+        let just_past = Timestamp(self.state().cutoff.0 + 1);
+        self.commit_cutoff(self.now().max(just_past)).await
     }
 
     /// Leaves word for any machine whose copy of the keys still seals with `id`.
