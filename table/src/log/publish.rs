@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use headrace_retry::Policy;
 use uuid::Uuid;
 
 use super::{Commit, Head, State, Target, claims, read_commit, read_floor, record};
@@ -13,8 +14,8 @@ use crate::{
     TableError, sabotaged,
 };
 
-const PUT_ATTEMPTS: u32 = 4;
-const FIRST_RETRY_DELAY: Duration = Duration::from_millis(20);
+const PUT_RETRIES: Policy =
+    Policy::doubling(Duration::from_millis(20), Duration::from_millis(80)).attempts(4);
 
 impl Table {
     /// Publishes `files`, in order, together with `progress`. With neither, it is a heartbeat.
@@ -169,7 +170,10 @@ fn may_have_indexed(state: &State, files: &[StagedFile]) -> bool {
 /// offered again until the number is taken, and the id there says by whom.
 pub(crate) async fn create_commit(env: &Environment, commit: &Commit) -> Result<bool> {
     let (path, bytes) = (commit.number.path(), record::encode(commit));
-    let mut failures = 0;
+    // The id comes from the host, so a simulation decides the delays too.
+    let (high, low) = commit.id.as_u64_pair();
+    let mut backoff = PUT_RETRIES.seeded(high ^ low).backoff();
+    let mut has_failed = false;
     loop {
         let outcome = match env.create(&path, bytes.clone()).await {
             Ok(true) => return Ok(true),
@@ -178,7 +182,7 @@ pub(crate) async fn create_commit(env: &Environment, commit: &Commit) -> Result<
         };
         match outcome {
             Ok(Some(winner)) if winner.id == commit.id => return Ok(true),
-            Ok(Some(_)) if failures == 0 || read_floor(env).await? <= commit.number => {
+            Ok(Some(_)) if !has_failed || read_floor(env).await? <= commit.number => {
                 return Ok(false);
             }
             Ok(None) if read_floor(env).await? <= commit.number => {
@@ -188,10 +192,7 @@ pub(crate) async fn create_commit(env: &Environment, commit: &Commit) -> Result<
                 let path = env.locate(&path);
                 return Err(TableError::Overtaken { path });
             }
-            Err(error) if error.is_retryable() && failures + 1 < PUT_ATTEMPTS => {
-                tokio::time::sleep(FIRST_RETRY_DELAY * (1 << failures)).await;
-                failures += 1;
-            }
+            Err(error) if error.is_retryable() && backoff.wait().await => has_failed = true,
             Err(error) => return Err(error),
         }
     }

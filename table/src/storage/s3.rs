@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use headrace_retry::Policy;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
@@ -27,9 +28,9 @@ const RETRIES: RetryConfig = RetryConfig {
     retry_timeout: Duration::from_secs(45),
 };
 const SECOND_TRIES_AT_ONCE: usize = 2;
-/// Of a create or a delete, each with the client's own retries.
-const ATTEMPTS: u32 = 4;
-const CREATE_PAUSE: Duration = Duration::from_millis(50);
+/// For a create or a delete. Each attempt includes the client's own retries.
+const WRITE_RETRIES: Policy =
+    Policy::doubling(Duration::from_millis(50), Duration::from_millis(200)).attempts(4);
 /// Metadata that tells a writer its own object from another's.
 const WRITE_ID: Attribute = Attribute::Metadata(std::borrow::Cow::Borrowed("headrace-write"));
 const PROBE: &str = "exclusive-write-probe";
@@ -136,7 +137,7 @@ impl Bucket {
             attributes: Attributes::from_iter([(WRITE_ID, id.clone())]),
             ..PutOptions::default()
         };
-        let mut attempts = 0;
+        let mut backoff = WRITE_RETRIES.backoff();
         loop {
             let put = self
                 .store
@@ -146,16 +147,13 @@ impl Bucket {
                 Err(error @ (Error::AlreadyExists { .. } | Error::Generic { .. })) => error,
                 Err(error) => return Err(error),
             };
-            attempts += 1;
             match self
                 .store
                 .get_opts(path, GetOptions::new().with_head(true))
                 .await
             {
                 Ok(found) => return Ok(found.attributes.get(&WRITE_ID) == Some(&id.into())),
-                Err(Error::NotFound { .. }) if attempts < ATTEMPTS => {
-                    tokio::time::sleep(CREATE_PAUSE * attempts).await;
-                }
+                Err(Error::NotFound { .. }) if backoff.wait().await => {}
                 Err(_) => return Err(failure),
             }
         }
@@ -163,13 +161,10 @@ impl Bucket {
 
     /// The client does not repeat a delete that timed out, though that is safe.
     pub async fn delete(&self, path: &Path) -> Result<(), Error> {
-        for _ in 1..ATTEMPTS {
-            match self.store.delete(path).await {
-                Err(Error::Generic { .. }) => {}
-                outcome => return outcome,
-            }
-        }
-        self.store.delete(path).await
+        WRITE_RETRIES
+            .retry(|| self.store.delete(path))
+            .when(|error| matches!(error, Error::Generic { .. }))
+            .await
     }
 }
 
