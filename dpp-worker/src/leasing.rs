@@ -12,6 +12,7 @@ use headrace_proto::v1::{
     HeartbeatRequest, LeaseReply, LeaseRequest, ReportRequest, Split, WorkerInfo,
 };
 use headrace_proto::{Link, cause_of, is_retryable};
+use headrace_retry::Policy;
 use headrace_table::storage::{Demand, LaterRead, ReaderId};
 use headrace_table::{ColumnId, TableError};
 use tokio::sync::Semaphore;
@@ -24,7 +25,7 @@ use crate::service::unpack;
 use crate::{Engine, WorkerError};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
-const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
+const RECONNECTS: Policy = Policy::fixed(Duration::from_millis(200));
 /// Lets workers with more room take the splits on offer first.
 const CROWDED_PAUSE: Duration = Duration::from_millis(20);
 /// How long splits in hand may take to finish after `stop`.
@@ -80,6 +81,7 @@ impl Hand {
     async fn take_splits(&self, slot: usize) -> Result<(), WorkerError> {
         let mut master = self.master.clone();
         let mut slots = self.engine.load.slots.subscribe();
+        let mut backoff = RECONNECTS.backoff();
         loop {
             let lease = async {
                 let _ = slots.wait_for(|&slots| slot < slots).await;
@@ -99,7 +101,7 @@ impl Hand {
                     }
                 }
                 Some(Err(status)) if is_retryable(&status) => {
-                    tokio::time::sleep(RECONNECT_PAUSE).await
+                    backoff.wait_unless(&self.stop).await;
                 }
                 Some(Err(status)) => {
                     let cause = cause_of(&status);

@@ -94,6 +94,14 @@ pub fn is_untrusted(status: &Status) -> bool {
     tls_remedy(status).is_some()
 }
 
+/// Whether the call failed on the token or the certificate, which waiting does not mend.
+pub fn is_denial(status: &Status) -> bool {
+    matches!(
+        status.code(),
+        Code::Unauthenticated | Code::PermissionDenied
+    ) || is_untrusted(status)
+}
+
 /// The server's message, or else the root of the transport's failure.
 pub fn cause_of(status: &Status) -> String {
     match (status.source().map(root_cause), tls_remedy(status)) {

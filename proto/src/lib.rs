@@ -3,10 +3,11 @@
 mod connect;
 mod credentials;
 mod link;
+pub mod sender;
 
 pub use connect::{
     CONNECTION_WINDOW, ConnectError, MAX_FRAME_BYTES, MAX_JOB_BYTES, MAX_MESSAGE_BYTES,
-    MAX_REQUEST_BYTES, STREAM_WINDOW, cause_of, has_expired, is_retryable, is_untrusted,
+    MAX_REQUEST_BYTES, STREAM_WINDOW, cause_of, has_expired, is_denial, is_retryable, is_untrusted,
     never_connected,
 };
 pub use credentials::Credentials;

@@ -1,5 +1,7 @@
 //! Headrace's [`Loader`], for trainers, and [`Producer`], for those who send events.
 //!
+//! A program that only sends can depend on `headrace-producer` alone, which is much smaller.
+//!
 //! ```no_run
 //! use headrace_client::{Job, Loader, LoaderOptions, Next, Source};
 //!
@@ -15,14 +17,14 @@
 //! # }
 //! ```
 
-mod access;
 mod loader;
-mod producer;
 
+pub use headrace_producer::{
+    Producer, ProducerError, ProducerOptions, ProducerStats, Receipt, RejectedRow, Rows,
+};
 pub use headrace_proto::{ConnectError, Credentials};
 pub use headrace_transform::{Batch, Ids, Job, Layout};
 pub use loader::{
     Agreement, Bottleneck, Cursor, Loader, LoaderError, LoaderOptions, LoaderStats, Marker, Next,
     Notice, RunStart, Source, StallMeter, Stalls, Step, read_job,
 };
-pub use producer::*;

@@ -7,6 +7,7 @@ use arrow_array::RecordBatch;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{ArrowError, SchemaRef};
 use bytes::Bytes;
+use headrace_proto::sender::{self, Failure, Rules, Setback};
 use headrace_proto::v1::ingest_client::IngestClient;
 use headrace_proto::v1::send_request::{Identity, Payload};
 use headrace_proto::v1::{
@@ -14,7 +15,7 @@ use headrace_proto::v1::{
 };
 use headrace_proto::{Credentials, Link, cause_of, is_retryable, is_untrusted};
 use headrace_table::RangeSet;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::timeout;
 use tonic::{Code, Response, Status};
 
 use super::destination::{Delivered, Numbered};
@@ -25,6 +26,11 @@ use crate::decode::{MAX_REQUEST_BYTES, Rejected};
 
 /// How long to wait for a service that has never answered: most likely the address is wrong.
 const FIRST_CONTACT: Duration = Duration::from_secs(5);
+const RULES: Rules = Rules {
+    // The user's `--timeout` limits the whole call, and there is no other node to try.
+    attempt_timeout: Duration::MAX,
+    is_final: |status| is_untrusted(status) || !is_retryable(status),
+};
 
 pub(super) struct Sender {
     service: Service,
@@ -35,7 +41,7 @@ pub(super) struct Sender {
 
 struct Service {
     url: String,
-    client: IngestClient<Link>,
+    sender: sender::Sender,
     patience: Duration,
 }
 
@@ -56,11 +62,11 @@ impl Sender {
         let client = IngestClient::new(link).max_decoding_message_size(MAX_REQUEST_BYTES);
         let mut service = Service {
             url: url.into(),
-            client,
+            sender: sender::Sender::new(vec![(url.into(), client)], RULES).expect("it has a node"),
             patience: patience.min(FIRST_CONTACT),
         };
         let table = service
-            .call(async |mut client| client.describe(DescribeRequest {}).await)
+            .call(|mut client| async move { client.describe(DescribeRequest {}).await })
             .await?;
         service.patience = patience;
         let schema = match stream {
@@ -84,12 +90,12 @@ impl Sender {
     }
 
     pub(super) async fn arrived(&self, origin: &Origin) -> Result<RangeSet, FileError> {
-        let request = ArrivedRequest {
+        let request = &ArrivedRequest {
             content_hash: origin.id.to_vec().into(),
         };
         let reply = self
             .service
-            .call(async |mut client| client.arrived(request.clone()).await)
+            .call(|mut client| async move { client.arrived(request.clone()).await })
             .await?;
         let mut arrived = RangeSet::default();
         reply
@@ -100,11 +106,11 @@ impl Sender {
     }
 
     pub(super) async fn keep_rejects(&self, record: Record) -> Result<(), FileError> {
-        let request = KeepRejectsRequest {
+        let request = &KeepRejectsRequest {
             report: record.encode().into(),
         };
         self.service
-            .call(async |mut client| client.keep_rejects(request.clone()).await)
+            .call(|mut client| async move { client.keep_rejects(request.clone()).await })
             .await?;
         Ok(())
     }
@@ -142,7 +148,7 @@ impl Sender {
         } else {
             RowKind::Events
         };
-        let request = SendRequest {
+        let request = &SendRequest {
             kind: kind.into(),
             payload: Some(Payload::ArrowIpc(payload)),
             identity: Some(Identity::File(FileRows {
@@ -160,7 +166,7 @@ impl Sender {
         };
         let reply = self
             .service
-            .call(async |mut client| client.send(request.clone()).await)
+            .call(|mut client| async move { client.send(request.clone()).await })
             .await?;
         let refused = reply.rejected.into_iter().map(|row| Rejected {
             row: row.line.saturating_sub(1),
@@ -180,47 +186,36 @@ impl Sender {
 
 impl Service {
     /// Repeats a call until it is answered or refused, or patience runs out.
-    async fn call<T>(
-        &self,
-        attempt: impl AsyncFn(IngestClient<Link>) -> Result<Response<T>, Status>,
-    ) -> Result<T, FileError> {
-        let url = &self.url;
-        let deadline = Instant::now() + self.patience;
-        let mut pause = Duration::from_millis(50);
+    async fn call<T, F>(&self, rpc: impl Fn(IngestClient<Link>) -> F) -> Result<T, FileError>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
         let mut cause = "it does not answer".to_owned();
-        while let Ok(outcome) = timeout_at(deadline, attempt(self.client.clone())).await {
-            match outcome {
-                Ok(reply) => return Ok(reply.into_inner()),
-                Err(status) if is_untrusted(&status) => {
-                    let cause = cause_of(&status);
-                    return Err(FileError::Service(format!("cannot trust {url}: {cause}")));
-                }
-                Err(status) if is_retryable(&status) => cause = cause_of(&status),
-                Err(status) if status.code() == Code::Unimplemented => {
-                    return Err(FileError::Service(format!(
-                        "{url} is not an ingest service; give the address of `headrace serve` or \
-                         `headrace ingest`"
-                    )));
-                }
-                Err(status) => {
-                    return Err(FileError::Service(format!(
-                        "{url} refused: {}",
-                        status.message()
-                    )));
-                }
+        let call = self.sender.call(rpc, |setback| {
+            if let Setback::Attempt(failure) = setback {
+                cause = cause_of(&failure.status);
             }
-            if Instant::now() + pause >= deadline {
-                break;
-            }
-            sleep(pause).await;
-            pause = (2 * pause).min(Duration::from_secs(1));
+        });
+        match timeout(self.patience, call).await {
+            Ok(outcome) => outcome.map_err(|refusal| refused(&refusal.failure)),
+            Err(_) => Err(FileError::Service(format!(
+                "gave up on {} after {:?}: {cause}; check that `headrace serve` or `headrace \
+                 ingest` runs there, then repeat the command, which adds only what is missing",
+                self.url, self.patience
+            ))),
         }
-        Err(FileError::Service(format!(
-            "gave up on {url} after {:?}: {cause}; check that `headrace serve` or `headrace ingest` \
-             runs there, then repeat the command, which adds only what is missing",
-            self.patience
-        )))
     }
+}
+
+fn refused(Failure { address, status }: &Failure) -> FileError {
+    FileError::Service(match status.code() {
+        _ if is_untrusted(status) => format!("cannot trust {address}: {}", cause_of(status)),
+        Code::Unimplemented => format!(
+            "{address} is not an ingest service; give the address of `headrace serve` or \
+             `headrace ingest`"
+        ),
+        _ => format!("{address} refused: {}", status.message()),
+    })
 }
 
 fn to_ipc(batch: &RecordBatch) -> Result<Bytes, ArrowError> {

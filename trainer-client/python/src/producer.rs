@@ -29,7 +29,7 @@ struct Producer {
 }
 
 impl Drop for Producer {
-    /// Stopping the courier takes locks that a thread which `fork` did not copy may hold.
+    /// Stopping the sending task takes locks that a thread which `fork` did not copy may hold.
     fn drop(&mut self) {
         if self.background.is_forked() {
             std::mem::forget(Arc::clone(&self.producer));

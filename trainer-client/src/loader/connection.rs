@@ -10,7 +10,8 @@ use headrace_master::Master;
 use headrace_proto::v1::PickWorkerRequest;
 use headrace_proto::v1::master_client::MasterClient;
 use headrace_proto::v1::worker_client::WorkerClient;
-use headrace_proto::{Credentials, Link, MAX_MESSAGE_BYTES, cause_of, is_retryable};
+use headrace_proto::{Credentials, Link, MAX_MESSAGE_BYTES, cause_of, is_denial, is_retryable};
+use headrace_retry::Policy;
 use headrace_settings::{Size, parse_config, read_text};
 use headrace_table::{BlockId, Keys, Table, TableConfig};
 use headrace_worker::{Depth, Engine, WorkerConfig, work_for};
@@ -21,9 +22,8 @@ use tonic::{Code, Response, Status};
 
 use super::waits::{Obstacle, Waits};
 use super::{Bottleneck, LoaderError, LoaderOptions, Source};
-use crate::access::{credentials_or_default, is_denial};
 
-const RETRY_PAUSE: Duration = Duration::from_millis(200);
+const RETRIES: Policy = Policy::fixed(Duration::from_millis(200));
 /// Well above the master's longest wait.
 const MASTER_PATIENCE: Duration = Duration::from_secs(10);
 /// For the first worker asked. It doubles with each that runs out, in case the split is just slow.
@@ -65,7 +65,8 @@ impl Connection {
         let mut credentials = Credentials::default();
         let (address, link, engine, memory) = match source {
             Source::Service(address) => {
-                credentials = credentials_or_default(&options.credentials)?;
+                credentials =
+                    (options.credentials.clone()).map_or_else(Credentials::from_env, Ok)?;
                 let link = credentials.link(&address)?;
                 (
                     address,
@@ -132,7 +133,7 @@ impl Connection {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let obstacle = self.waits.obstacle();
+        let (obstacle, mut backoff) = (self.waits.obstacle(), RETRIES.backoff());
         loop {
             let address = &self.address;
             match within(MASTER_PATIENCE, call(self.master.clone())).await {
@@ -156,7 +157,7 @@ impl Connection {
                 }
                 Err(status) => return Err(status.into()),
             }
-            tokio::time::sleep(RETRY_PAUSE).await;
+            backoff.wait().await;
         }
     }
 
@@ -220,6 +221,7 @@ impl Connection {
         refusals: &HashMap<String, LoaderError>,
         obstacle: &Obstacle<'_>,
     ) -> Result<String, LoaderError> {
+        let mut backoff = RETRIES.backoff();
         loop {
             let request = &PickWorkerRequest {
                 block: block.0,
@@ -239,7 +241,7 @@ impl Connection {
             }
             // Every worker has been tried. Start again with those that may yet answer.
             avoid.retain(|address| refusals.contains_key(address));
-            tokio::time::sleep(RETRY_PAUSE).await;
+            backoff.wait().await;
         }
     }
 

@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt};
 use headrace_proto::v1::{FetchRequest, Slice, Split};
+use headrace_retry::Policy;
 use headrace_table::{Block, BlockId, Position};
 use headrace_transform::Tensors;
+use headrace_worker::WorkerError;
 
 use super::connection::Connection;
 use super::cutter::Cut;
@@ -18,7 +20,7 @@ use super::{Bottleneck, LoaderError};
 
 /// A step can span hundreds of small blocks.
 const BLOCKS_AT_ONCE: usize = 16;
-const STORE_RETRY_PAUSE: Duration = Duration::from_millis(500);
+const STORE_RETRIES: Policy = Policy::fixed(Duration::from_millis(500));
 
 /// A block, as the master planned it for one stretch.
 pub struct Planned {
@@ -166,22 +168,12 @@ async fn deliver(connection: &Connection, order: Order) -> Result<Delivery, Load
         probes,
     } = order;
     let (obstacle, began) = (connection.waits.obstacle(), Instant::now());
-    let result = loop {
-        match engine
-            .result(
-                &planned.stretch.job.spec,
-                &planned.block,
-                !slices.is_empty(),
-            )
-            .await
-        {
-            Err(error) if error.is_retryable() => {
-                obstacle.set(Bottleneck::Storage, error.to_string())
-            }
-            outcome => break outcome?,
-        }
-        tokio::time::sleep(STORE_RETRY_PAUSE).await;
-    };
+    let (spec, needs_tensors) = (&planned.stretch.job.spec, !slices.is_empty());
+    let result = STORE_RETRIES
+        .retry(|| engine.result(spec, &planned.block, needs_tensors))
+        .when(WorkerError::is_retryable)
+        .notify(|error, _| obstacle.set(Bottleneck::Storage, error.to_string()))
+        .await?;
     let tensors = slices
         .last()
         .map(|last| result.tensors(last.end))

@@ -15,7 +15,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
-use super::{Courier, Ledger, Parcel};
+use super::{Batcher, Ledger, QueuedPiece};
 use crate::Rows;
 
 /// The rows kept under each sequence. Like the table, it keeps a sequence once.
@@ -86,22 +86,22 @@ async fn send_batch(first: impl FnOnce(&Kept) -> Link) -> (u64, Ledger) {
     let (kept, ledger) = (Kept::default(), Arc::<Mutex<Ledger>>::default());
     let links = [first(&kept), node(Behaviour::RefusesBatches, &kept)];
     let nodes = links.map(|link| ("node".to_owned(), IngestClient::new(link)));
-    let (queue, parcels) = mpsc::unbounded_channel();
+    let (queue, pieces) = mpsc::unbounded_channel();
     let room = Arc::new(Arc::new(Semaphore::new(1)).acquire_owned().await.unwrap());
     for _ in 0..3 {
         let mut rows = Rows::json_lines("{}");
-        let parcel = Parcel {
+        let queued = QueuedPiece {
             piece: rows.pieces.remove(0),
             kind: rows.kind,
             numbered: None,
             first_row: ledger.lock().queued(1),
             _room: Arc::clone(&room),
         };
-        queue.send(parcel).unwrap();
+        queue.send(queued).unwrap();
     }
     drop(queue);
-    let courier = Courier::new("p".into(), nodes.into(), &ledger, watch::channel(0).0);
-    courier.run(parcels).await;
+    let batcher = Batcher::new("p".into(), nodes.into(), &ledger, watch::channel(0).0);
+    batcher.unwrap().run(pieces).await;
     let rows = kept.lock().values().sum();
     (rows, std::mem::take(&mut *ledger.lock()))
 }

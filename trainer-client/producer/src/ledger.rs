@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use headrace_proto::sender::Refusal;
 use headrace_proto::v1::SendReply;
 use serde::Serialize;
 
-use super::ProducerError;
+use crate::error::Fault;
 
 /// The most rejected rows, and the most unknown fields, that a receipt lists.
 const MAX_LISTED: usize = 1_000;
@@ -21,7 +22,7 @@ pub struct ProducerStats {
     pub rejected: u64,
     /// In requests that a node refused as a whole.
     pub refused: u64,
-    /// Dropped by [`super::Producer::try_send`].
+    /// Dropped by [`crate::Producer::try_send`].
     pub overflowed: u64,
     /// Attempts that failed and were made again.
     pub retries: u64,
@@ -47,22 +48,15 @@ pub struct RejectedRow {
     pub reason: String,
 }
 
-/// Why a node refused a whole request.
-pub(super) struct Refusal {
-    pub cause: String,
-    /// An earlier attempt got no clear answer, and may have been kept.
-    pub in_doubt: bool,
-}
-
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(crate) struct Ledger {
     pub stats: ProducerStats,
     pub receipt: Receipt,
     /// How many pieces and rows have ever been queued.
     pub pieces: u64,
     rows: u64,
     /// The rows refused since the last report, and the first cause.
-    refusal: Option<(u64, Refusal)>,
+    refusal: Option<(u64, Box<Refusal>)>,
     last_failure: Option<String>,
     /// Why the nodes refuse the credentials, until one takes a request.
     pub denial: Option<String>,
@@ -87,7 +81,7 @@ impl Ledger {
         self.last_failure = Some(cause);
     }
 
-    pub fn answered(&mut self, first_row: u64, rows: u64, answer: Result<SendReply, Refusal>) {
+    pub fn answered(&mut self, first_row: u64, rows: u64, answer: Result<SendReply, Box<Refusal>>) {
         self.stats.queued -= rows;
         (self.last_failure, self.denial) = (None, None);
         let reply = match answer {
@@ -117,34 +111,28 @@ impl Ledger {
         (receipt.unknown_fields).extend(reply.unknown_fields.into_iter().take(room));
     }
 
-    pub fn take_refusal(&mut self) -> Result<(), ProducerError> {
-        let Some((rows, Refusal { cause, in_doubt })) = self.refusal.take() else {
+    pub fn take_refusal(&mut self) -> Result<(), Fault> {
+        let Some((rows, refusal)) = self.refusal.take() else {
             return Ok(());
         };
-        let fate = match in_doubt {
-            true => "refused, but may have been kept by an earlier attempt that got no answer",
-            false => "refused and not kept",
-        };
-        Err(ProducerError::Invalid(format!(
-            "{rows} rows were {fate}: {cause}"
-        )))
-    }
-
-    pub fn check_access(&self) -> Result<(), ProducerError> {
-        self.denial.as_ref().map_or(Ok(()), |cause| {
-            Err(ProducerError::Invalid(format!(
-                "{} rows are queued and have not been kept: {cause}",
-                self.stats.queued
-            )))
+        let cause = refusal.failure.to_string();
+        Err(match refusal.in_doubt {
+            true => Fault::RefusedInDoubt { rows, cause },
+            false => Fault::Refused { rows, cause },
         })
     }
 
-    pub fn timed_out(&self, waited: Duration) -> ProducerError {
+    pub fn check_access(&self) -> Result<(), Fault> {
+        let queued = self.stats.queued;
+        (self.denial.clone()).map_or(Ok(()), |cause| Err(Fault::Denied { queued, cause }))
+    }
+
+    pub fn timed_out(&self, waited: Duration) -> Fault {
         let cause = self.last_failure.as_deref().unwrap_or("no answer yet");
-        ProducerError::Timeout(format!(
-            "no ingest node has taken rows for {waited:?}, and {} are still queued ({cause}); \
-             check that `headrace ingest` or `headrace serve` is running there",
-            self.stats.queued
-        ))
+        Fault::TimedOut {
+            waited,
+            queued: self.stats.queued,
+            cause: cause.to_owned(),
+        }
     }
 }

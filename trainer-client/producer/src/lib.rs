@@ -1,44 +1,35 @@
 //! Sends rows to ingest nodes: in order, in batches, and once each however often it retries.
 //!
-//! One request is out at a time, and whatever is queued meanwhile goes together in the next. A
+//! One request is in flight at a time, and whatever is queued meanwhile goes in the next one. A
 //! request keeps its sequence through every retry and failover. Queued rows are never given up
 //! on: a timeout ends only the caller's wait.
 
-mod courier;
+mod batcher;
+mod error;
 mod ledger;
 mod rows;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use headrace_proto::Credentials;
 use headrace_proto::v1::ingest_client::IngestClient;
+pub use headrace_proto::{ConnectError, Credentials};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
-use self::courier::{Courier, Parcel};
+use self::batcher::{Batcher, QueuedPiece};
+use self::error::Fault;
+pub use self::error::ProducerError;
 use self::ledger::Ledger;
 pub use self::ledger::{ProducerStats, Receipt, RejectedRow};
 pub use self::rows::Rows;
-use crate::access::credentials_or_default;
 
 const MAX_ID_BYTES: usize = 256;
 const MAX_REQUEST_BYTES: usize = 64 << 20;
 /// What a queued piece costs beside its bytes.
 const PIECE_OVERHEAD: usize = 128;
-
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum ProducerError {
-    /// Fix the arguments, the rows or the credentials.
-    #[error("{0}")]
-    Invalid(String),
-    /// Queued rows are still being retried, so waiting again may succeed.
-    #[error("{0}")]
-    Timeout(String),
-}
 
 #[derive(Clone, Debug)]
 pub struct ProducerOptions {
@@ -64,7 +55,7 @@ impl Default for ProducerOptions {
 }
 
 /// ```no_run
-/// # use headrace_client::{Producer, ProducerError, ProducerOptions, Rows};
+/// # use headrace_producer::{Producer, ProducerError, ProducerOptions, Rows};
 /// # async fn example() -> Result<(), ProducerError> {
 /// let producer = Producer::new(&["http://127.0.0.1:7400"], ProducerOptions::default())?;
 /// producer.send(Rows::json_lines(r#"{"request_id": "r1", "price": 9.5}"#)).await?;
@@ -78,12 +69,12 @@ pub struct Producer {
     id: String,
     options: ProducerOptions,
     /// Unbounded, because each send holds its share of `room` until it is answered.
-    queue: mpsc::UnboundedSender<Parcel>,
+    queue: mpsc::UnboundedSender<QueuedPiece>,
     room: Arc<Semaphore>,
     ledger: Arc<Mutex<Ledger>>,
     /// Counts the pieces that have been answered. It also wakes waiters when the credentials are refused.
     answered: watch::Receiver<u64>,
-    _courier: AbortOnDropHandle<()>,
+    _batcher: AbortOnDropHandle<()>,
 }
 
 impl Producer {
@@ -93,31 +84,28 @@ impl Producer {
         addresses: &[impl AsRef<str>],
         options: ProducerOptions,
     ) -> Result<Self, ProducerError> {
-        let invalid = |fault: &str| ProducerError::Invalid(fault.into());
+        Ok(Self::start(addresses, options)?)
+    }
+
+    fn start(addresses: &[impl AsRef<str>], options: ProducerOptions) -> Result<Self, Fault> {
         let id = (options.id.clone()).unwrap_or_else(|| Uuid::new_v4().to_string());
         if !(1..=MAX_ID_BYTES).contains(&id.len()) {
-            return Err(invalid("a producer's id must have 1 to 256 bytes"));
-        } else if addresses.is_empty() {
-            return Err(invalid("a producer needs the address of an ingest node"));
+            return Err(Fault::IdLength {
+                limit: MAX_ID_BYTES,
+            });
         } else if options.buffer_bytes == 0 {
-            return Err(invalid("buffer_bytes must be more than 0"));
+            return Err(Fault::NoBuffer);
         }
-        let credentials = credentials_or_default(&options.credentials)
-            .map_err(|error| invalid(&error.to_string()))?;
-        let node = |address: &str| match credentials.link(address) {
-            Ok(link) => Ok((address.to_owned(), IngestClient::new(link))),
-            Err(error) => Err(invalid(&error.to_string())),
-        };
-        let nodes = addresses.iter().map(|address| node(address.as_ref()));
-        let (queue, parcels) = mpsc::unbounded_channel();
+        let credentials = (options.credentials.clone()).map_or_else(Credentials::from_env, Ok)?;
+        let mut nodes = Vec::new();
+        for address in addresses.iter().map(AsRef::as_ref) {
+            let client = IngestClient::new(credentials.link(address)?);
+            nodes.push((address.to_owned(), client));
+        }
+        let (queue, pieces) = mpsc::unbounded_channel();
         let (answers, answered) = watch::channel(0);
         let ledger = Arc::default();
-        let courier = Courier::new(
-            id.clone(),
-            nodes.collect::<Result<_, _>>()?,
-            &ledger,
-            answers,
-        );
+        let batcher = Batcher::new(id.clone(), nodes, &ledger, answers)?;
         Ok(Self {
             id,
             queue,
@@ -125,7 +113,7 @@ impl Producer {
             options,
             ledger,
             answered,
-            _courier: AbortOnDropHandle::new(tokio::spawn(courier.run(parcels))),
+            _batcher: AbortOnDropHandle::new(tokio::spawn(batcher.run(pieces))),
         })
     }
 
@@ -175,11 +163,8 @@ impl Producer {
         let is_one_request = bytes <= MAX_REQUEST_BYTES
             && (rows.pieces.windows(2)).all(|pair| pair[0].schema == pair[1].schema);
         if rows.sequence.is_some() && !is_one_request {
-            return Err(ProducerError::Invalid(
-                "rows under one sequence must share a schema and fit in 64 MiB; send fewer at a \
-                 time, or let the producer number them"
-                    .into(),
-            ));
+            let limit = MAX_REQUEST_BYTES;
+            return Err(Fault::NotOneRequest { limit }.into());
         }
         let bytes = bytes + PIECE_OVERHEAD * rows.pieces.len();
         Ok(bytes.min(self.options.buffer_bytes as usize) as u32)
@@ -189,15 +174,15 @@ impl Producer {
         let (room, mut ledger) = (Arc::new(room), self.ledger.lock());
         let (kind, sequence, send) = (rows.kind, rows.sequence, ledger.pieces);
         for piece in rows.pieces {
-            let parcel = Parcel {
+            let queued = QueuedPiece {
                 first_row: ledger.queued(piece.rows),
                 kind,
                 numbered: sequence.map(|sequence| (send, sequence)),
                 piece,
                 _room: Arc::clone(&room),
             };
-            // The courier lives as long as this producer, unless its runtime is gone.
-            _ = self.queue.send(parcel);
+            // The batcher lives as long as this producer, unless its runtime is gone.
+            _ = self.queue.send(queued);
         }
     }
 
@@ -212,7 +197,7 @@ impl Producer {
                 done = &mut wait => return Ok(done),
                 Ok(()) = answered.changed() => {}
                 () = tokio::time::sleep(self.options.timeout) => {
-                    return Err(self.ledger.lock().timed_out(self.options.timeout));
+                    return Err(self.ledger.lock().timed_out(self.options.timeout).into());
                 }
             }
         }

@@ -9,22 +9,22 @@ use arrow_schema::{ArrowError, DataType, Field, FieldRef, Schema};
 use bytes::Bytes;
 use headrace_proto::v1::RowKind;
 
-use super::ProducerError;
+use crate::error::{Fault, ProducerError};
 
 /// Large enough to spread the cost of an fsync, and small enough to keep a node's memory low.
-pub(super) const REQUEST_BYTES: usize = 8 << 20;
-pub(super) const REQUEST_ROWS: u64 = 16_384;
+pub(crate) const REQUEST_BYTES: usize = 8 << 20;
+pub(crate) const REQUEST_ROWS: u64 = 16_384;
 
 /// Events, unless marked as outcomes. They are copied, so their source can be changed at once.
 #[derive(Clone, Debug, Default)]
 pub struct Rows {
-    pub(super) pieces: Vec<Piece>,
-    pub(super) kind: RowKind,
-    pub(super) sequence: Option<u64>,
+    pub(crate) pieces: Vec<Piece>,
+    pub(crate) kind: RowKind,
+    pub(crate) sequence: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Piece {
+pub(crate) struct Piece {
     /// The message that opens an Arrow stream. `None` for JSON Lines.
     pub schema: Option<Bytes>,
     /// One record batch message, or whole lines.
@@ -69,9 +69,7 @@ impl Rows {
     ) -> Result<Self, ProducerError> {
         let mut rows = Self::default();
         for batch in batches {
-            rows.push_batch(batch).map_err(|error| {
-                ProducerError::Invalid(format!("cannot encode the rows as Arrow: {error}"))
-            })?;
+            rows.push_batch(batch).map_err(Fault::Encode)?;
         }
         Ok(rows)
     }
@@ -91,7 +89,7 @@ impl Rows {
         Self { sequence, ..self }
     }
 
-    pub(super) fn count(&self) -> u64 {
+    pub(crate) fn count(&self) -> u64 {
         self.pieces.iter().map(|piece| piece.rows).sum()
     }
 
