@@ -22,8 +22,9 @@ mod status;
 pub mod words;
 
 pub use error::MasterError;
+pub use headrace_transform::{Edge, Leg};
 pub use history::{Episode, History, Series, check_history};
-pub use lineage::{Edge, Leg, Mark};
+pub use lineage::Mark;
 pub use monitor::{Monitor, Removal};
 use run_end::RunEnd;
 pub use service::Master;

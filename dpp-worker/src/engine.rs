@@ -22,7 +22,7 @@ use crate::known::KnownJob;
 use crate::load::{Load, Stage};
 use crate::metrics::Metrics;
 use crate::results::{Address, Purpose, Results, Rows};
-use crate::{BoundJob, Budget, Charge, Depth, SplitResult, WorkerConfig, WorkerError};
+use crate::{Budget, Charge, Depth, SplitResult, WorkerConfig, WorkerError, WorkerJob};
 
 const JOBS_KEPT: NonZero<usize> = NonZero::new(64).unwrap();
 
@@ -167,7 +167,7 @@ impl Engine {
             .clone();
         let bind = async || {
             let _stay = self.load.enter(Stage::Reading);
-            let bound = BoundJob::for_worker(spec, &self.table, &self.keys).await;
+            let bound = WorkerJob::for_worker(spec, &self.table, &self.keys).await;
             bound.map(|bound| KnownJob::new(bound, &self.features))
         };
         cell.get_or_try_init(bind).await.cloned()

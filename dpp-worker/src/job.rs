@@ -3,11 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use headrace_proto::MAX_JOB_BYTES;
 use headrace_proto::v1::{JobSpec, RecallJobReply};
 use headrace_table::{ColumnId, Keys, Schema, Table};
-use headrace_transform::{Job, JobError, Plan};
+use headrace_transform::{BoundJob, Job, JobError, Plan};
 use serde::{Deserialize, Serialize};
 
 use crate::{Depth, WorkerError};
@@ -16,9 +14,9 @@ const STORED_FORMAT: u32 = 1;
 const JOB_PURPOSE: &str = "job";
 const ARTIFACT_PURPOSE: &str = "artifact";
 
-/// Trainers and workers each bind the job, and must arrive at the same digest.
+/// The parts of a [`BoundJob`], with the ids of the columns that a worker must read for it.
 #[derive(Debug)]
-pub struct BoundJob {
+pub struct WorkerJob {
     pub job: Job,
     pub plan: Plan,
     pub spec: JobSpec,
@@ -36,22 +34,9 @@ struct StoredJob {
     schema_json: String,
 }
 
-impl BoundJob {
+impl WorkerJob {
     pub fn bind(job: Job, table_id: &str, schema: Arc<Schema>) -> Result<Self, JobError> {
-        let job_json = job.to_json();
-        if job_json.len() > MAX_JOB_BYTES {
-            let bytes = job_json.len();
-            return Err(JobError::Invalid {
-                origin: job.origin().to_owned(),
-                key: "the whole job".into(),
-                problem: format!(
-                    "it is {bytes} bytes as JSON, and the limit is {} MiB; shorten its lists of \
-                     values, or have `headrace fit` learn them as a vocabulary",
-                    MAX_JOB_BYTES >> 20
-                ),
-            });
-        }
-        let plan = Plan::bind(&job, &schema.to_arrow_with_system())?;
+        let BoundJob { job, plan, spec } = BoundJob::bind(job, table_id, &schema)?;
         let names = plan.select_columns().iter().chain(plan.value_columns());
         let column_ids: HashMap<_, _> = names
             .filter_map(|name| Some((name.clone(), schema.column_id(name)?)))
@@ -60,21 +45,7 @@ impl BoundJob {
         let select_columns = select_columns
             .filter_map(|name| column_ids.get(name).copied())
             .collect();
-        let mut all_columns: Vec<_> = column_ids.values().copied().collect();
-        all_columns.sort_unstable();
-        // A column that is retired and added again has the same name but other values.
-        let mut digest = blake3::Hasher::new();
-        digest.update(&plan.digest());
-        for column in &all_columns {
-            digest.update(&column.0.to_le_bytes());
-        }
-        let spec = JobSpec {
-            table_id: table_id.to_owned(),
-            job_json,
-            schema_version: schema.version,
-            digest: Bytes::copy_from_slice(digest.finalize().as_bytes()),
-            columns: all_columns.iter().map(|column| column.0).collect(),
-        };
+        let all_columns = spec.columns.iter().copied().map(ColumnId).collect();
         Ok(Self {
             job,
             plan,
@@ -113,7 +84,7 @@ impl BoundJob {
         )?;
         if bound.spec.digest != spec.digest {
             return Err(refused(
-                "the trainer and this worker read the job differently; give them the same version of Headrace",
+                "the trainer and this worker read the job differently; give them the same version of Headrace, and of any operator that the job calls",
             ));
         }
         if let Some(hash) = bound.job.artifact() {

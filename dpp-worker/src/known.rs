@@ -14,7 +14,7 @@ use tokio::sync::{Mutex, MutexGuard};
 use crate::features::{ColumnCounters, FeatureMetrics, LabelCounters};
 use crate::job::refused;
 use crate::results::Rows;
-use crate::{BoundJob, Depth, SplitResult, WorkerError};
+use crate::{Depth, SplitResult, WorkerError, WorkerJob};
 
 const RECORD_EVERY: Duration = Duration::from_secs(3600);
 const RECORD_AGAIN_AFTER: Duration = Duration::from_secs(30);
@@ -22,7 +22,7 @@ const RECORD_AGAIN_AFTER: Duration = Duration::from_secs(30);
 const WHOLE: u64 = 1024;
 
 pub(crate) struct KnownJob {
-    pub bound: BoundJob,
+    pub bound: WorkerJob,
     columns: HashMap<String, ColumnCounters>,
     labels: Vec<LabelCounters>,
     /// When to write the job's side objects next.
@@ -36,7 +36,7 @@ pub(crate) struct KnownJob {
 }
 
 impl KnownJob {
-    pub fn new(bound: BoundJob, metrics: &FeatureMetrics) -> Arc<Self> {
+    pub fn new(bound: WorkerJob, metrics: &FeatureMetrics) -> Arc<Self> {
         let stored = bound.schema.columns.iter();
         let read = stored.filter(|column| bound.column_ids.contains_key(&column.name));
         let columns = read.map(|column| {

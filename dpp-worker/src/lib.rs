@@ -22,6 +22,9 @@ pub use budget::{Budget, Charge};
 pub use config::WorkerConfig;
 pub use engine::Engine;
 pub use error::WorkerError;
-pub use job::BoundJob;
+pub use job::WorkerJob;
 pub use leasing::work_for;
 pub use results::{Depth, SplitResult};
+
+/// The earlier name of [`WorkerJob`].
+pub use job::WorkerJob as BoundJob;

@@ -14,7 +14,7 @@ use tonic::{Request, Response, Status};
 
 use crate::job::refused;
 use crate::reply::{UnsentTensors, append_tensors};
-use crate::{BoundJob, Engine, WorkerError};
+use crate::{Engine, WorkerError, WorkerJob};
 
 impl Engine {
     /// The gRPC service.
@@ -93,7 +93,7 @@ impl Worker for Engine {
         if !table_id.is_empty() {
             self.check_table(&table_id)?;
         }
-        let recalled = BoundJob::recall(&digest, &self.table, &self.keys).await?;
+        let recalled = WorkerJob::recall(&digest, &self.table, &self.keys).await?;
         Ok(Response::new(recalled))
     }
 }

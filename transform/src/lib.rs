@@ -1,7 +1,7 @@
 //! Jobs, filters, feature operators and the batch layout.
 //!
-//! This crate is pure: it does no I/O and reads no clock, and its results are the same bits on every
-//! CPU. Rows go through it in this order:
+//! This crate reads no clock and, but for [`Leg::first_block`], does no I/O. Its results are the same
+//! bits on every CPU. Rows go through it in this order:
 //!
 //! | Step | Module | Does |
 //! |---|---|---|
@@ -12,6 +12,7 @@
 //! | [`Batch::assemble`] | `output` | cuts a trainer's batch from tensors, which may have crossed the wire |
 //!
 //! [`Fitter`] learns vocabularies and statistics, and [`Transform`] gives serving the same features.
+//! [`BoundJob`], [`Leg`] and [`Cursor`] name a job and a place in its stream for all roles.
 
 mod error;
 mod fit;
@@ -24,6 +25,7 @@ mod series;
 mod serving;
 mod simd;
 mod sql;
+mod stream;
 mod types;
 
 pub use error::{JobError, TransformError};
@@ -32,3 +34,4 @@ pub use job::{Bound, IdType, Job};
 pub use output::{Batch, Ids, Layout, SparseFeature, Tensors, WIRE_ALIGNMENT};
 pub use plan::{Plan, RowCounts, Selection, order_key};
 pub use serving::Transform;
+pub use stream::{BoundJob, Cursor, CursorMismatch, Edge, Leg};

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use headrace_master::{Leg, Mark};
 use headrace_table::{Block, BlockId, Keys, Position, Table, TableError};
 use headrace_transform::Job;
-use headrace_worker::BoundJob;
+use headrace_worker::WorkerJob;
 use indexmap::IndexSet;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -246,7 +246,7 @@ fn unless_expired(found: Result<Option<Block>, TableError>) -> Result<Option<Blo
 }
 
 async fn recall(leg: &Leg, table: &Table, keys: Option<&Keys>) -> Option<Job> {
-    let stored = BoundJob::recall(&hex::decode(&leg.job).ok()?, table, keys?)
+    let stored = WorkerJob::recall(&hex::decode(&leg.job).ok()?, table, keys?)
         .await
         .ok()?;
     Job::from_json(&stored.job_json, "the marked job").ok()

@@ -3,7 +3,7 @@
 use headrace_proto::{ConnectError, cause_of, has_expired};
 use headrace_settings::SettingsError;
 use headrace_table::TableError;
-use headrace_transform::{JobError, TransformError};
+use headrace_transform::{CursorMismatch, JobError, TransformError};
 use headrace_worker::WorkerError;
 use tonic::Code;
 
@@ -37,7 +37,7 @@ macro_rules! classify {
     )+};
 }
 
-classify!(Invalid: ConnectError, JobError, SettingsError);
+classify!(Invalid: ConnectError, CursorMismatch, JobError, SettingsError);
 classify!(Failed: TransformError, tokio::task::JoinError);
 
 impl From<TableError> for LoaderError {

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use headrace_table::BlockId;
-use headrace_worker::BoundJob;
+use headrace_transform::BoundJob;
 use tokio::sync::mpsc;
 use tokio::sync::mpsc::error::TryRecvError;
 use tokio_util::task::AbortOnDropHandle;

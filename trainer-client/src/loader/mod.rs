@@ -9,7 +9,6 @@
 
 mod assembler;
 mod connection;
-mod cursor;
 mod cutter;
 mod error;
 mod feed;
@@ -28,18 +27,16 @@ mod waits;
 use std::sync::Arc;
 use std::time::Instant;
 
-use headrace_master::{Edge, Leg};
 use headrace_proto::v1::ProgressRequest;
 use headrace_table::Timestamp;
-use headrace_transform::{Batch, Job, Layout};
-use headrace_worker::BoundJob;
+use headrace_transform::{Batch, BoundJob, Edge, Job, Layout, Leg};
 
 use assembler::Assembled;
 use connection::Connection;
-pub use cursor::Cursor;
 use cutter::Shape;
 pub use error::LoaderError;
 use feed::Errand;
+pub use headrace_transform::Cursor;
 use inbox::{Arrival, Inbox, Tally};
 pub use marker::Marker;
 use opening::Opening;
@@ -266,7 +263,8 @@ impl Loader {
             planned,
             ..
         } = assembled;
-        self.cursor.advance(&planned.stretch, last);
+        let stretch = &planned.stretch;
+        (self.cursor).advance(&stretch.start, stretch.history.as_deref(), last);
         let needed = planned.stretch.needed_after(last);
         (self.presence.trail.lock()).yield_step(needed, batch.rows, Instant::now());
         self.tally.stats.steps += 1;
@@ -314,7 +312,7 @@ impl Loader {
     /// The stretch that `cursor` lies in.
     fn stretch_of(&self, cursor: &Cursor) -> Result<usize, LoaderError> {
         let is_stretch = |leg: &Leg, stretch: &stretch::Stretch| leg.from == stretch.from();
-        match cursor.legs.last() {
+        match cursor.legs().last() {
             Some(leg) if self.opening.is_replay => {
                 let found = self
                     .opening

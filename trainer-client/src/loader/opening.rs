@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use headrace_master::{Leg, Mark};
+use headrace_master::Mark;
 use headrace_proto::v1::locate_request::Target;
 use headrace_proto::v1::{AttachRequest, GetMarkRequest, RecallJobRequest, RunMember};
 use headrace_table::{BlockId, Head, Position, Schema};
-use headrace_transform::{Bound, Job};
-use headrace_worker::BoundJob;
+use headrace_transform::{Bound, BoundJob, Job, Leg};
 
 use super::connection::Connection;
 use super::locate::{locate, locate_start};
@@ -38,7 +37,7 @@ impl Opening {
         if is_agreed_by_master(options) && !is_pinned {
             check_independent_of_head(&job, head, options)?;
         }
-        let stretch = Stretch::of_job(Arc::new(BoundJob::bind(job, &table_id, schema)?), head);
+        let stretch = Stretch::of_job(Arc::new(BoundJob::bind(job, &table_id, &schema)?), head);
         // Later boundaries are checked when the stream reaches them.
         for (_, position) in stretch
             .boundaries()
@@ -95,7 +94,7 @@ impl Opening {
             ) = (None, None, false, None, None);
             let job = Job::from_json(&job.to_json(), "the replay")?;
             stretches.push(Stretch::of_leg(
-                Arc::new(BoundJob::bind(job, &table_id, schema)?),
+                Arc::new(BoundJob::bind(job, &table_id, &schema)?),
                 leg.from,
                 last,
                 &mark.legs[..=index],

@@ -3,10 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use headrace_master::{Edge, Leg};
 use headrace_table::{Block, Head, Position, Timestamp};
-use headrace_transform::{Bound, order_key};
-use headrace_worker::BoundJob;
+use headrace_transform::{Bound, BoundJob, Edge, Leg, order_key};
 
 use super::{Cursor, LoaderError};
 

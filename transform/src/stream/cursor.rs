@@ -6,13 +6,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use headrace_master::{Edge, Leg};
 use headrace_table::Position;
-use headrace_worker::BoundJob;
 use serde::{Deserialize, Serialize};
 
-use super::LoaderError;
-use super::stretch::Stretch;
+use super::{BoundJob, Edge, Leg};
 
 const FORMAT: u32 = 1;
 /// Hex digits for each feature.
@@ -21,11 +18,11 @@ const DIGEST_WIDTH: usize = 8;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "Stored", try_from = "serde_json::Value")]
 pub struct Cursor {
-    pub(super) table: Arc<str>,
-    pub(super) shuffle_seed: Option<u64>,
+    table: Arc<str>,
+    shuffle_seed: Option<u64>,
     features: Arc<str>,
     /// Every stretch read since the model's first row. Never empty.
-    pub(super) legs: Vec<Leg>,
+    legs: Vec<Leg>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,9 +36,46 @@ struct Stored {
     history: String,
 }
 
+/// Why a job cannot go on from a cursor.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum CursorMismatch {
+    #[error(
+        "the cursor is from another table ({saved}, not {given}); read that table, or start without the cursor"
+    )]
+    Table { saved: String, given: String },
+    #[error(
+        "the cursor was saved with {seed}, and another order would repeat and skip rows; give the job {seed}",
+        seed = describe_seed(.saved)
+    )]
+    ShuffleSeed { saved: Option<u64> },
+    #[error(
+        "the job's features are not those that the cursor was saved with ({changes}); restore them, \
+         or pass allow_feature_changes=True if the model can take the change",
+        changes = describe_changes(.changed)
+    )]
+    Features { changed: Vec<String> },
+}
+
+fn describe_seed(seed: &Option<u64>) -> String {
+    seed.map_or("no shuffle_seed".into(), |seed| {
+        format!("shuffle_seed = {seed}")
+    })
+}
+
+fn describe_changes(changed: &[String]) -> String {
+    const SHOWN: usize = 10;
+    match changed.len().min(SHOWN) {
+        0 => "some were removed or moved".to_owned(),
+        shown => format!("new or changed: {}", changed[..shown].join(", ")),
+    }
+}
+
+// The hidden methods are for the loader, which is in another crate. Users only save and restore.
 impl Cursor {
     /// The place before the job's first row.
-    pub(super) fn before(job: &BoundJob, from: Edge) -> Self {
+    #[doc(hidden)]
+    pub fn before(job: &BoundJob, from: Edge) -> Self {
         let digests = job.plan.feature_digests().into_iter();
         Self {
             table: job.spec.table_id.as_str().into(),
@@ -63,22 +97,40 @@ impl Cursor {
         self.legs.last()?.last.map(|position| position.0)
     }
 
+    #[doc(hidden)]
+    pub fn table_id(&self) -> &str {
+        &self.table
+    }
+
+    #[doc(hidden)]
+    pub fn shuffle_seed(&self) -> Option<u64> {
+        self.shuffle_seed
+    }
+
+    #[doc(hidden)]
+    pub fn legs(&self) -> &[Leg] {
+        &self.legs
+    }
+
     /// Where a resume begins.
-    pub(super) fn next_edge(&self) -> Edge {
+    #[doc(hidden)]
+    pub fn next_edge(&self) -> Edge {
         let leg = self.legs.last().expect("a cursor has a leg");
         leg.last.map_or(leg.from, Edge::After)
     }
 
-    /// Moves on to `last`, a row of `stretch`.
-    pub(super) fn advance(&mut self, stretch: &Stretch, last: Position) {
+    /// Moves on to `last`, a row of the leg that begins at `start`. In a replay, `replayed` has the
+    /// mark's legs up to and including that one.
+    #[doc(hidden)]
+    pub fn advance(&mut self, start: &Self, replayed: Option<&[Leg]>, last: Position) {
         // A step of a replay can pass over whole legs, which only the mark's own history has.
-        if let Some(history) = &stretch.history {
-            self.legs.clone_from(history);
+        if let Some(history) = replayed {
+            history.clone_into(&mut self.legs);
         }
-        let leg = &stretch.start.legs[0];
+        let leg = &start.legs[0];
         self.legs.retain(|leg| leg.last.is_some());
         match self.legs.last_mut() {
-            Some(current) if current.job == leg.job || stretch.history.is_some() => {
+            Some(current) if current.job == leg.job || replayed.is_some() => {
                 current.last = Some(last)
             }
             _ => self.legs.push(Leg {
@@ -86,43 +138,34 @@ impl Cursor {
                 ..leg.clone()
             }),
         }
-        self.features = stretch.start.features.clone();
+        self.features = start.features.clone();
     }
 
     /// Refuses a job that would not go on from here with the same order and the same features.
-    pub(super) fn check(
-        &self,
-        job: &BoundJob,
-        allow_feature_changes: bool,
-    ) -> Result<(), LoaderError> {
-        let refuse = |problem| Err(LoaderError::Invalid(problem));
+    #[doc(hidden)]
+    pub fn check(&self, job: &BoundJob, allow_feature_changes: bool) -> Result<(), CursorMismatch> {
         let now = Self::before(job, self.next_edge());
         if self.table != now.table {
-            return refuse(format!(
-                "the cursor is from another table ({}, not {}); read that table, or start without the cursor",
-                self.table, now.table
-            ));
+            return Err(CursorMismatch::Table {
+                saved: self.table.to_string(),
+                given: now.table.to_string(),
+            });
         }
         if self.shuffle_seed != now.shuffle_seed {
-            let seed = self.shuffle_seed.map_or("no shuffle_seed".into(), |seed| {
-                format!("shuffle_seed = {seed}")
+            return Err(CursorMismatch::ShuffleSeed {
+                saved: self.shuffle_seed,
             });
-            return refuse(format!(
-                "the cursor was saved with {seed}, and another order would repeat and skip rows; give the job {seed}"
-            ));
         }
         if self.features != now.features && !allow_feature_changes {
-            return refuse(format!(
-                "the job's features are not those that the cursor was saved with ({}); restore them, \
-                 or pass allow_feature_changes=True if the model can take the change",
-                self.describe_changes(job, &now)
-            ));
+            return Err(CursorMismatch::Features {
+                changed: self.changed_features(job, &now),
+            });
         }
         Ok(())
     }
 
-    fn describe_changes(&self, job: &BoundJob, now: &Cursor) -> String {
-        const SHOWN: usize = 10;
+    /// The features of `job` that the cursor was not saved with.
+    fn changed_features(&self, job: &BoundJob, now: &Cursor) -> Vec<String> {
         let saved: HashSet<_> = self.features.as_bytes().chunks(DIGEST_WIDTH).collect();
         let features = job
             .plan
@@ -130,11 +173,7 @@ impl Cursor {
             .into_iter()
             .zip(now.features.as_bytes().chunks(DIGEST_WIDTH));
         let changed = features.filter(|(_, digest)| !saved.contains(digest));
-        let changed: Vec<_> = changed.map(|((name, _), _)| name).take(SHOWN).collect();
-        match changed.is_empty() {
-            true => "some were removed or moved".to_owned(),
-            false => format!("new or changed: {}", changed.join(", ")),
-        }
+        changed.map(|((name, _), _)| name).collect()
     }
 }
 
