@@ -12,12 +12,14 @@
 //! | [`Batch::assemble`] | `output` | cuts a trainer's batch from tensors, which may have crossed the wire |
 //!
 //! [`Fitter`] learns vocabularies and statistics, and [`Transform`] gives serving the same features.
+//! A program adds a transform of its own by implementing [`Operator`].
 //! [`BoundJob`], [`Leg`] and [`Cursor`] name a job and a place in its stream for all roles.
 
 mod error;
 mod fit;
 mod graph;
 mod job;
+mod literal;
 mod ops;
 mod output;
 mod plan;
@@ -31,6 +33,7 @@ mod types;
 pub use error::{JobError, TransformError};
 pub use fit::{Artifact, Fitter};
 pub use job::{Bound, IdType, Job};
+pub use ops::{Operator, OperatorError, built_in_operator, register_operator};
 pub use output::{Batch, Ids, Layout, SparseFeature, Tensors, WIRE_ALIGNMENT};
 pub use plan::{Plan, RowCounts, Selection, order_key};
 pub use serving::Transform;

@@ -315,7 +315,6 @@ mod tests {
     use proptest::{prop_assert, prop_assert_eq, proptest};
 
     use super::*;
-    use crate::ops::math;
 
     #[test]
     #[should_panic(expected = "index 2 is not below 2")]
@@ -344,24 +343,6 @@ mod tests {
             prop_assert_eq!(any(&a, |a| a == skip), a.contains(&skip));
             let filled = fill_invalid(&a, &valid, 77);
             prop_assert_eq!(filled, map(&a, |a| if a == skip { 77 } else { a }));
-        }
-
-        #[test]
-        fn vector_and_scalar_mathematics_agree_with_each_other_and_the_platform(bits in vec(0..=u64::MAX, 64), near in vec(-2.0..40.0, 64)) {
-            let x: Vec<f64> = bits.into_iter().map(f64::from_bits).chain(near).collect();
-            let check = |vector: Vec<f64>, scalar: fn(f64) -> f64, platform: fn(f64) -> f64| {
-                for (&x, vector) in x.iter().zip(vector) {
-                    let (scalar, platform) = (std::hint::black_box(scalar)(x), platform(x));
-                    let are_nan = vector.is_nan() && scalar.is_nan() && platform.is_nan();
-                    let is_close = scalar == platform || (scalar / platform - 1.0).abs() < 1e-14;
-                    assert!(are_nan || (vector.to_bits() == scalar.to_bits() && is_close), "{x:e}: {vector:e}, {scalar:e}, {platform:e}");
-                }
-            };
-            check(map(&x, math::ln), math::ln, f64::ln);
-            let mut logs = x.clone();
-            math::ln_1p(&mut logs);
-            check(logs, |mut x| { math::ln_1p(std::slice::from_mut(&mut x)); x }, f64::ln_1p);
-            check(map(&x, math::exp_m1), math::exp_m1, f64::exp_m1);
         }
     }
 }

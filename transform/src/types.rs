@@ -56,6 +56,19 @@ impl Kind {
         !self.is_float() && self != Self::Text
     }
 
+    pub fn to_arrow(self) -> DataType {
+        match self {
+            Self::Bool => DataType::Boolean,
+            Self::Int32 => DataType::Int32,
+            Self::Int64 => DataType::Int64,
+            Self::UInt64 => DataType::UInt64,
+            Self::Float32 => DataType::Float32,
+            Self::Float64 => DataType::Float64,
+            Self::Text => DataType::Utf8,
+            Self::Time => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        }
+    }
+
     fn of(data_type: &DataType) -> Option<Self> {
         Some(match data_type {
             DataType::Boolean => Self::Bool,
@@ -91,6 +104,14 @@ impl Type {
             DataType::List(item) => Self::new(Kind::of(item.data_type())?, Shape::List),
             single => Self::new(Kind::of(single)?, Shape::Single),
         })
+    }
+
+    /// The plain Arrow type that holds this. It says nothing of buckets, weights or a fixed width.
+    pub fn to_arrow(self) -> DataType {
+        match self.shape {
+            Shape::Single => self.kind.to_arrow(),
+            Shape::List | Shape::Fixed(_) => DataType::new_list(self.kind.to_arrow(), true),
+        }
     }
 
     /// Whether a column bound as this type may arrive as `found`: it may be widened under a running job.

@@ -9,10 +9,11 @@ use arrow_schema::Schema;
 use super::artifact::{self, Artifact, Fitted};
 use super::moments::Moments;
 use super::quantiles::Quantiles;
+use super::request::{FitRequest, requests};
 use super::vocabulary::{BYTES_PER_COUNT, Vocabulary};
-use super::{Request, requests};
-use crate::graph::{Action, Fingerprint, Sizes, StepId, column_named};
-use crate::job::{Op, Pin};
+use crate::graph::{Action, Fingerprint, StepId, VocabularySizes, column_named};
+use crate::job::PinnedArtifact;
+use crate::ops::Op;
 use crate::ops::hash::mix;
 use crate::series::{Series, ranges};
 use crate::{Job, JobError, Plan, TransformError};
@@ -26,8 +27,8 @@ pub struct Fitter {
     plan: Plan,
     schema: Schema,
     memory: usize,
-    waiting: Vec<Request>,
-    running: Vec<(Request, Learner)>,
+    waiting: Vec<FitRequest>,
+    running: Vec<(FitRequest, Learner)>,
     results: BTreeMap<Fingerprint, Fitted>,
     sizes: BTreeMap<String, u64>,
 }
@@ -44,7 +45,7 @@ impl Fitter {
     pub fn new(job: &Job, schema: &Schema, memory: usize) -> Result<Self, JobError> {
         let mut job = job.clone();
         (job.shuffle_seed, job.artifact) = (None, None);
-        let plan = Plan::for_training(&job, schema, Sizes::Pending)?;
+        let plan = Plan::for_training(&job, schema, VocabularySizes::Pending)?;
         let waiting = requests(&job, &plan.graph)?;
         if waiting.is_empty() {
             let problem = "nothing needs fitting: only `vocabulary`, `bucketize` with `quantiles`, and `normalize` without `mean` do";
@@ -144,7 +145,7 @@ impl Fitter {
         }
     }
 
-    fn record(&mut self, request: &Request, fitted: Fitted) {
+    fn record(&mut self, request: &FitRequest, fitted: Fitted) {
         self.sizes.extend(request.size(&fitted));
         self.results
             .insert(request.recipe(&self.plan.graph), fitted);
@@ -154,15 +155,15 @@ impl Fitter {
     /// from them. Steps keep their places. The last time, this proves that the pinned job will bind.
     fn rebind(&mut self) -> Result<(), JobError> {
         let mut job = self.plan.job.clone();
-        job.artifact = Some(Pin {
+        job.artifact = Some(PinnedArtifact {
             hash: artifact::hash(&[]),
             sizes: self.sizes.clone(),
         });
         let is_done = self.running.is_empty() && self.waiting.is_empty();
         let sizes = if is_done {
-            Sizes::Pinned
+            VocabularySizes::Pinned
         } else {
-            Sizes::Pending
+            VocabularySizes::Pending
         };
         self.plan = Plan::for_training(&job, &self.schema, sizes)?;
         // A vocabulary's operator is large, so make it only if another fit may be built on it.
@@ -192,7 +193,7 @@ impl Fitter {
             .collect()
     }
 
-    fn inputs_of(&self, request: &Request) -> Vec<StepId> {
+    fn inputs_of(&self, request: &FitRequest) -> Vec<StepId> {
         request
             .steps
             .iter()
@@ -229,7 +230,7 @@ impl Fitter {
 }
 
 /// Halves the largest vocabulary until all fit in the memory that samples leave.
-fn make_room(running: &mut [(Request, Learner)], memory: usize) {
+fn make_room(running: &mut [(FitRequest, Learner)], memory: usize) {
     let samples = running
         .iter()
         .filter(|(_, learner)| matches!(learner, Learner::Quantiles(_)))
@@ -262,19 +263,17 @@ fn make_room(running: &mut [(Request, Learner)], memory: usize) {
 
 impl Learner {
     fn new(op: &Op) -> Self {
-        match *op {
-            Op::Vocabulary {
-                min_count,
-                max_size,
-                ..
-            } => Self::Vocabulary(Vocabulary::new(
-                min_count.unwrap_or(1),
-                max_size.map_or(usize::MAX, |size| size as usize),
+        match op {
+            Op::Vocabulary(options) => Self::Vocabulary(Vocabulary::new(
+                options.min_count.unwrap_or(1),
+                options.max_size.map_or(usize::MAX, |size| size as usize),
             )),
-            Op::Bucketize {
-                quantiles: Some(buckets),
-                ..
-            } => Self::Quantiles(Quantiles::new(buckets)),
+            Op::Bucketize(options) => {
+                let buckets = options
+                    .quantiles
+                    .expect("borders that are given are not fitted");
+                Self::Quantiles(Quantiles::new(buckets))
+            }
             _ => Self::Moments(Moments::default()),
         }
     }

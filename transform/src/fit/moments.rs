@@ -1,6 +1,6 @@
 //! Mean and standard deviation, by Welford's method.
 
-use super::Fitted;
+use super::artifact::Fitted;
 
 #[derive(Debug, Default)]
 pub(super) struct Moments {

@@ -1,14 +1,14 @@
 //! Writes the `[artifact]` section into a job's text, and leaves the rest as the user wrote it.
 
 use super::Artifact;
-use crate::job::Pin;
+use crate::job::PinnedArtifact;
 use crate::{Job, JobError};
 
 impl Artifact {
     /// The job's TOML with this artifact pinned at its end, in place of any other.
     pub fn pin(&self, text: &str, origin: &str) -> Result<String, JobError> {
         let mut job = Job::from_toml(text, origin)?;
-        job.artifact = Some(Pin {
+        job.artifact = Some(PinnedArtifact {
             hash: self.hash.clone(),
             sizes: self.sizes.clone(),
         });

@@ -3,7 +3,7 @@
 //! The sample is the values with the lowest hashes of their place in the table, so it is the same on
 //! every run. It is every value, and the borders exact, up to [`SAMPLE_SIZE`] values.
 
-use super::Fitted;
+use super::artifact::Fitted;
 
 const SAMPLE_SIZE: usize = 1 << 17;
 

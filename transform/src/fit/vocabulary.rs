@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
-use super::Fitted;
+use super::artifact::Fitted;
 use crate::ops::hash::mix;
 
 /// A hash table takes 17 bytes a slot, may be under half full, and exists twice while it grows.

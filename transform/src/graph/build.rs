@@ -6,12 +6,13 @@ use arrow_schema::Schema;
 use foldhash::HashMap;
 
 use super::definitions::{self, Definition};
-use super::{Action, Fingerprint, Graph, Step, StepId};
+use super::steps::{Action, Fingerprint, Graph, Step, StepId};
 use crate::error::unknown_name;
-use crate::job::{Op, Section};
+use crate::job::Section;
+use crate::ops::{self, Op};
 use crate::sql::{self, Expr};
 use crate::types::{Kind, Shape, Type};
-use crate::{Job, JobError, ops};
+use crate::{Job, JobError};
 
 /// How many features deep a feature may be built.
 const MAX_DEPTH: usize = 64;
@@ -28,7 +29,7 @@ pub(crate) struct Feature {
 
 /// Where vocabularies' sizes come from.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Sizes {
+pub(crate) enum VocabularySizes {
     Pinned,
     /// The job is being fitted; a size that is not pinned yet is taken as 1.
     Pending,
@@ -37,7 +38,7 @@ pub(crate) enum Sizes {
 pub(crate) struct Builder<'a> {
     job: &'a Job,
     schema: &'a Schema,
-    sizes: Sizes,
+    sizes: VocabularySizes,
     definitions: Vec<Definition<'a>>,
     built: Vec<Option<StepId>>,
     /// The definitions being built, outermost first.
@@ -51,7 +52,7 @@ impl<'a> Builder<'a> {
     pub fn new(
         job: &'a Job,
         schema: &'a Schema,
-        sizes: Sizes,
+        sizes: VocabularySizes,
         is_optional: impl Fn(Section) -> bool,
     ) -> Result<Self, JobError> {
         job.check()?;
@@ -267,10 +268,12 @@ impl<'a> Builder<'a> {
             .iter()
             .map(|&input| self.graph.steps[input].ty)
             .collect();
-        let (operator, mut ty) = ops::bind(&op, types[0], &types[1..]).map_err(invalid)?;
-        let mut what = format!("op {}", op.canonical());
-        if let Some(operator) = operator {
-            return Ok(self.add(Action::Apply(operator), &what, inputs, ty, key));
+        let operator = op.operator().map_err(invalid)?;
+        let mut what = op.identity(&*operator, &types);
+        let binding = ops::bind(operator, &types).map_err(invalid)?;
+        let mut ty = binding.output;
+        if let Some(kernel) = binding.kernel {
+            return Ok(self.add(Action::Apply { op, kernel }, &what, inputs, ty, key));
         }
 
         let unfitted = || {
@@ -280,17 +283,17 @@ impl<'a> Builder<'a> {
             ))
         };
         let pin = job.artifact.as_ref();
-        if self.sizes == Sizes::Pinned && pin.is_none() {
+        if self.sizes == VocabularySizes::Pinned && pin.is_none() {
             return Err(unfitted());
         }
         let name = definition.group.table.as_ref().unwrap_or(&definition.name);
-        let vocabulary = matches!(op, Op::Vocabulary { .. }).then(|| name.clone());
+        let vocabulary = matches!(op, Op::Vocabulary(_)).then(|| name.clone());
         if vocabulary.is_some() {
             what = format!("{what} {name}");
             let pinned = pin
                 .and_then(|pin| pin.sizes.get(name).copied())
                 .filter(|&size| size > 0);
-            let stand_in = (self.sizes == Sizes::Pending).then_some(1);
+            let stand_in = (self.sizes == VocabularySizes::Pending).then_some(1);
             ty.buckets = Some(pinned.or(stand_in).ok_or_else(unfitted)?);
         }
         Ok(self.add(Action::AwaitFit { op, vocabulary }, &what, inputs, ty, key))

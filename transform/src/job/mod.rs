@@ -5,8 +5,6 @@
 //! `max_idle`.
 
 mod bound;
-mod literal;
-mod op;
 
 use std::collections::BTreeMap;
 
@@ -14,10 +12,10 @@ use headrace_settings::{Span, parse_json, parse_toml};
 use serde::{Deserialize, Serialize};
 
 pub use bound::Bound;
-pub(crate) use literal::{Buckets, Literal, Names, Number, Salt};
-pub(crate) use op::{MAX_WIDTH, Op, Score};
 
 use crate::JobError;
+use crate::literal::{self, Names, Salt};
+use crate::ops::Op;
 
 /// More rows than this in one batch would overflow 32-bit lengths long before memory ran out.
 const MAX_BATCH_SIZE: usize = 1 << 24;
@@ -60,7 +58,7 @@ pub struct Job {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) downsample: Option<Downsample>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) split: Option<Split>,
+    pub(crate) split: Option<HoldoutSplit>,
     #[serde(default, deserialize_with = "literal::tables")]
     pub(crate) features: Vec<Group>,
     #[serde(default, deserialize_with = "literal::tables")]
@@ -70,7 +68,7 @@ pub struct Job {
     #[serde(default, deserialize_with = "literal::tables")]
     pub(crate) sparse: Vec<Group>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) artifact: Option<Pin>,
+    pub(crate) artifact: Option<PinnedArtifact>,
     /// Where the job came from, for errors.
     #[serde(skip, default = "default_name")]
     origin: String,
@@ -132,17 +130,17 @@ pub(crate) struct Downsample {
     deny_unknown_fields,
     expecting = "a table such as { key = 'user', holdout = 0.1, part = 'train' }"
 )]
-pub(crate) struct Split {
+pub(crate) struct HoldoutSplit {
     pub key: String,
     pub holdout: f64,
-    pub part: Part,
+    pub part: SplitPart,
     #[serde(default)]
     pub seed: Salt,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Part {
+pub(crate) enum SplitPart {
     Train,
     Holdout,
 }
@@ -150,7 +148,7 @@ pub(crate) enum Part {
 /// The `[artifact]` section, which `headrace fit` writes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Pin {
+pub(crate) struct PinnedArtifact {
     pub hash: String,
     /// Each vocabulary's number of ids, out-of-vocabulary buckets included.
     #[serde(default)]

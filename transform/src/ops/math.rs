@@ -14,6 +14,13 @@ const EXPONENT_BIAS: u64 = 1023;
 /// Floats from here to twice this are exactly the integers, so their low bits are one.
 const TWO_TO_52: f64 = (1u64 << MANTISSA_BITS) as f64;
 
+/// NaN stays NaN.
+#[inline(always)]
+pub(crate) fn clamp(x: f64, min: f64, max: f64) -> f64 {
+    let x = if x < min { min } else { x };
+    if x > max { max } else { x }
+}
+
 /// Writes a positive, normal `x` as m × 2^k with m from √½ to √2. Returns m and the biased k.
 #[inline(always)]
 fn split(x: f64) -> (f64, u64) {
@@ -128,5 +135,37 @@ pub(crate) fn exp_m1(x: f64) -> f64 {
         f64::INFINITY
     } else {
         scale * (r * series) + (scale - 1.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::proptest;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+    use crate::simd::map;
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn vector_and_scalar_mathematics_agree_with_each_other_and_the_platform(bits in vec(0..=u64::MAX, 64), near in vec(-2.0..40.0, 64)) {
+            let x: Vec<f64> = bits.into_iter().map(f64::from_bits).chain(near).collect();
+            let check = |vector: Vec<f64>, scalar: fn(f64) -> f64, platform: fn(f64) -> f64| {
+                for (&x, vector) in x.iter().zip(vector) {
+                    let (scalar, platform) = (std::hint::black_box(scalar)(x), platform(x));
+                    let are_nan = vector.is_nan() && scalar.is_nan() && platform.is_nan();
+                    let is_close = scalar == platform || (scalar / platform - 1.0).abs() < 1e-14;
+                    assert!(are_nan || (vector.to_bits() == scalar.to_bits() && is_close), "{x:e}: {vector:e}, {scalar:e}, {platform:e}");
+                }
+            };
+            check(map(&x, ln), ln, f64::ln);
+            let mut logs = x.clone();
+            ln_1p(&mut logs);
+            check(logs, |mut x| { ln_1p(std::slice::from_mut(&mut x)); x }, f64::ln_1p);
+            check(map(&x, exp_m1), exp_m1, f64::exp_m1);
+        }
     }
 }

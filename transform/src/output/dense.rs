@@ -2,7 +2,7 @@
 
 use arrow_buffer::ScalarBuffer;
 
-use super::picked::{Picked, take_runs};
+use super::picked::{PickedRows, take_runs};
 use crate::series::{Series, Values, owned};
 use crate::simd;
 
@@ -11,7 +11,7 @@ const TILE_BYTES: usize = 16 << 10;
 const MIN_TILE_ROWS: usize = 32;
 
 /// The picked rows of `series`, which has the same number of items in every row, with `null` for nulls.
-pub(crate) fn floats(series: Series, null: f32, picked: &Picked) -> ScalarBuffer<f32> {
+pub(crate) fn floats(series: Series, null: f32, picked: &PickedRows) -> ScalarBuffer<f32> {
     let values = Values::filled(series.values.into_rounded(), series.nulls.as_ref(), null);
     match series.offsets {
         None => picked.singles(values, series.keys.as_deref()),
@@ -20,7 +20,7 @@ pub(crate) fn floats(series: Series, null: f32, picked: &Picked) -> ScalarBuffer
 }
 
 /// A missing label is NaN, and always the same NaN: CPUs disagree on the sign of those that they make.
-pub(crate) fn labels(series: Series, picked: &Picked) -> ScalarBuffer<f32> {
+pub(crate) fn labels(series: Series, picked: &PickedRows) -> ScalarBuffer<f32> {
     let mut labels = owned(floats(series, f32::NAN, picked));
     simd::update(
         &mut labels,

@@ -10,7 +10,7 @@ mod wire;
 
 pub use batch::{Batch, Ids};
 pub use layout::{Layout, SparseFeature};
-pub(crate) use picked::Picked;
+pub(crate) use picked::PickedRows;
 pub(crate) use sparse::SparseColumn;
 pub use tensors::Tensors;
 pub use wire::WIRE_ALIGNMENT;

@@ -8,13 +8,13 @@ use arrow_buffer::{ArrowNativeType, ScalarBuffer};
 use crate::simd::{self, Indices};
 
 /// Row numbers, in stream order.
-pub(crate) struct Picked<'a> {
+pub(crate) struct PickedRows<'a> {
     /// `None`: every row, in order.
     rows: Option<Indices<'a>>,
     runs: OnceCell<Vec<Range<usize>>>,
 }
 
-impl<'a> Picked<'a> {
+impl<'a> PickedRows<'a> {
     pub fn new(rows: Option<&'a [u32]>) -> Self {
         Self {
             rows: rows.map(Indices::new),

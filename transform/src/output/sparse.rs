@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use arrow_buffer::ScalarBuffer;
 
-use super::picked::{Picked, take_runs};
+use super::picked::{PickedRows, take_runs};
 use super::{SparseFeature, dense};
 use crate::series::{Series, Values};
 use crate::simd;
@@ -30,7 +30,7 @@ pub(crate) struct SparseColumn {
 
 impl SparseColumn {
     /// Also returns how many NaN or infinite weights became 0.
-    pub fn new(feature: &SparseFeature, series: Series, picked: &Picked) -> (Self, u64) {
+    pub fn new(feature: &SparseFeature, series: Series, picked: &PickedRows) -> (Self, u64) {
         if !feature.is_jagged() {
             let ids = Values::filled(series.values.into_narrow(), series.nulls.as_ref(), ABSENT);
             let ids = StoredIds::Narrow(picked.singles(ids, series.keys.as_deref()));

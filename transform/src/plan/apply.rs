@@ -11,7 +11,7 @@ use arrow_select::take::take;
 
 use super::{Plan, Selection};
 use crate::graph::{Columns, column_named};
-use crate::output::{Picked, SparseColumn, dense};
+use crate::output::{PickedRows, SparseColumn, dense};
 use crate::{IdType, Tensors, TransformError};
 
 /// Rows are picked first if no more than one in this many is selected.
@@ -67,14 +67,14 @@ impl Plan {
             self.features(
                 &mut picked,
                 &BooleanBuffer::new_set(rows.len()),
-                &Picked::new(None),
+                &PickedRows::new(None),
             )?
         } else {
             let is_whole_block = rows.len() == block_rows && !selection.is_shuffled;
             self.features(
                 &mut whole,
                 &selection.kept,
-                &Picked::new((!is_whole_block).then_some(&selection.rows)),
+                &PickedRows::new((!is_whole_block).then_some(&selection.rows)),
             )?
         };
         self.check_id_type(&features.sparse)?;
@@ -99,7 +99,7 @@ impl Plan {
         &self,
         columns: &mut Columns,
         matters: &BooleanBuffer,
-        picked: &Picked,
+        picked: &PickedRows,
     ) -> Result<Features, TransformError> {
         let steps = self.output_steps();
         let first_sparse = self.labels.len() + self.dense.len();

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use arrow_schema::Schema;
 
-use super::select::{Filter, Rules};
-use super::{Plan, steps};
+use super::definition::{Plan, steps};
+use super::rules::{Filter, Rules};
 use crate::error::unknown_name;
 use crate::graph::glob::{self, POSITION};
-use crate::graph::{Builder, Feature, Graph, Sizes, StepId};
+use crate::graph::{Builder, Feature, Graph, StepId, VocabularySizes};
 use crate::job::Section;
 use crate::types::{Kind, Shape};
 use crate::{IdType, Job, JobError, Layout, SparseFeature};
@@ -17,7 +17,16 @@ use crate::{IdType, Job, JobError, Layout, SparseFeature};
 const MAX_DENSE_COLUMNS: usize = 16_384;
 
 impl Plan {
-    pub(crate) fn for_training(job: &Job, schema: &Schema, sizes: Sizes) -> Result<Self, JobError> {
+    /// Checks `job` against `schema`, which has the table's columns and then the system columns.
+    pub fn bind(job: &Job, schema: &Schema) -> Result<Self, JobError> {
+        Self::for_training(job, schema, VocabularySizes::Pinned)
+    }
+
+    pub(crate) fn for_training(
+        job: &Job,
+        schema: &Schema,
+        sizes: VocabularySizes,
+    ) -> Result<Self, JobError> {
         let mut builder = Builder::new(job, schema, sizes, |_| false)?;
         let labels = builder.section(Section::Labels)?;
         let rules = Rules {
@@ -51,7 +60,7 @@ impl Plan {
             [labels, dense, sparse],
             Schema::new(passthrough.collect::<Vec<_>>()),
         )?;
-        if sizes == Sizes::Pinned {
+        if sizes == VocabularySizes::Pinned {
             plan.check_shared_tables()?;
         }
         Ok(plan)
@@ -60,7 +69,7 @@ impl Plan {
     /// Only dense and sparse features, for every row. Columns that they do not use may be missing.
     pub(crate) fn for_serving(job: &Job, schema: &Schema) -> Result<Self, JobError> {
         let is_optional = |section| matches!(section, Section::Labels | Section::Features);
-        let mut builder = Builder::new(job, schema, Sizes::Pinned, is_optional)?;
+        let mut builder = Builder::new(job, schema, VocabularySizes::Pinned, is_optional)?;
         let features = [
             Vec::new(),
             builder.section(Section::Dense)?,
@@ -271,4 +280,28 @@ fn sparse_features(
         });
     }
     Ok(features)
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow_schema::{DataType, Field, Schema};
+
+    use crate::{Job, Plan};
+
+    #[test]
+    fn shared_steps_are_one_step() {
+        let job = r#"
+            features = [{ name = "logged", columns = ["x"], ops = [{ op = "log1p" }] }]
+            dense = [
+                { name = "a", columns = ["x"], ops = [{ op = "log1p" }, { op = "clamp", max = 5 }] },
+                { name = "b", columns = ["logged"], ops = [{ op = "clamp", max = 5.0 }] },
+                { name = "c", expr = "logged * X" },
+                { name = "d", expr = "LOGGED*x" },
+            ]
+        "#;
+        let schema = Schema::new(vec![Field::new("x", DataType::Int32, true)]);
+        let plan = Plan::bind(&Job::from_toml(job, "job").unwrap(), &schema).unwrap();
+        // The column, `log1p`, `clamp` and the product.
+        assert_eq!(plan.graph.steps.len(), 4);
+    }
 }

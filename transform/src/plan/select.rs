@@ -3,48 +3,18 @@
 //! Rules apply in this order: filter, split, sample, missing labels, down-sampling. A row that is
 //! left out is counted under the first that it fails.
 
-use std::sync::Arc;
-
 use arrow_array::RecordBatch;
 use arrow_buffer::{BooleanBuffer, ScalarBuffer};
 use serde::{Deserialize, Serialize};
 
 use super::{Plan, order};
-use crate::graph::{self, StepId, glob::POSITION};
-use crate::job::{Part, Salt};
+use crate::graph::{self, glob::POSITION};
+use crate::job::SplitPart;
+use crate::literal::Salt;
 use crate::ops::hash::mix;
-use crate::output::{Picked, dense};
-use crate::sql::Expr;
+use crate::output::{PickedRows, dense};
 use crate::types::{Kind, Shape, Type};
 use crate::{TransformError, simd};
-
-/// The steps that decide which rows are kept.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Rules {
-    pub filter: Option<Filter>,
-    pub split_key: Option<StepId>,
-    pub labels: Vec<StepId>,
-    /// Which of `labels` is 0 in the rows that are down-sampled.
-    pub negatives_by: Option<usize>,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Filter {
-    pub condition: Arc<Expr>,
-    pub inputs: Vec<StepId>,
-    pub canonical: String,
-}
-
-impl Rules {
-    pub fn steps(&self) -> Vec<StepId> {
-        let filter = self.filter.iter().flat_map(|filter| &filter.inputs);
-        filter
-            .chain(&self.split_key)
-            .chain(&self.labels)
-            .copied()
-            .collect()
-    }
-}
 
 /// The rows of one block that a job keeps.
 #[derive(Clone, Debug)]
@@ -154,7 +124,7 @@ impl Plan {
             if let Some(nulls) = key.item_nulls() {
                 held_out &= nulls.inner();
             }
-            let wanted = if split.part == Part::Holdout {
+            let wanted = if split.part == SplitPart::Holdout {
                 held_out
             } else {
                 !&held_out
@@ -170,7 +140,7 @@ impl Plan {
         let labels = graph.collect(block, &kept, &rules.labels)?;
         let labels: Vec<_> = labels
             .into_iter()
-            .map(|label| dense::labels(label, &Picked::new(None)))
+            .map(|label| dense::labels(label, &PickedRows::new(None)))
             .collect();
         let present = labels
             .iter()

@@ -7,15 +7,18 @@
 mod values;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
-use arrow_array::{Array, ArrayRef};
-use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, NullBuffer, ScalarBuffer};
+use arrow_array::{Array, ArrayRef, ListArray};
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, NullBuffer, OffsetBuffer, ScalarBuffer};
+use arrow_schema::{ArrowError, Field};
 
 pub(crate) use values::{Texts, Values, fits_narrow, owned, reinterpret};
 
 use crate::simd;
+use crate::types::{Shape, Type};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Series {
@@ -93,6 +96,23 @@ impl Series {
                 series.with_keys(Values::filled(keys, Some(&nulls), null_key))
             }
         }
+    }
+
+    /// A plain array of `ty`, the type that the series was bound to. Weights are left behind.
+    pub fn into_arrow(self, ty: Type) -> Result<ArrayRef, ArrowError> {
+        let offsets = (ty.shape != Shape::Single).then(|| OffsetBuffer::new(self.offsets()));
+        let series = self.unpacked();
+        let items = series.values.into_arrow(ty.kind, series.nulls)?;
+        let Some(offsets) = offsets else {
+            return Ok(items);
+        };
+        let field = Arc::new(Field::new_list_field(ty.kind.to_arrow(), true));
+        Ok(Arc::new(ListArray::try_new(
+            field,
+            offsets,
+            items,
+            series.null_lists,
+        )?))
     }
 
     /// Adds a null to the values, and returns its place. The caller must then set `keys`.
@@ -227,6 +247,21 @@ impl Series {
             offsets.push(items.len() as i32);
         }
         self.take_items(offsets, items)
+    }
+
+    /// Leaves out the rows that are not `kept`.
+    pub fn keep_rows(mut self, kept: &BooleanBuffer) -> Self {
+        let (all, is_list) = (self.offsets(), self.offsets.is_some());
+        let (mut offsets, mut items) = (vec![0], Vec::new());
+        for row in kept.set_indices() {
+            items.extend(all[row] as u32..all[row + 1] as u32);
+            offsets.push(items.len() as i32);
+        }
+        self.null_lists = (self.null_lists)
+            .map(|nulls| kept.set_indices().map(|row| nulls.is_valid(row)).collect());
+        let mut series = self.take_items(offsets, items);
+        series.offsets = series.offsets.filter(|_| is_list);
+        series
     }
 
     fn take_items(mut self, offsets: Vec<i32>, items: Vec<u32>) -> Self {

@@ -1,15 +1,21 @@
 //! The flat values under a series, and conversions among their forms.
 
+use std::sync::Arc;
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::{
     Float32Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType, UInt64Type,
 };
-use arrow_array::{Array, StringArray};
-use arrow_buffer::{ArrowNativeType, Buffer, NullBuffer, ScalarBuffer};
-use arrow_schema::DataType;
+use arrow_array::{
+    Array, ArrayRef, BooleanArray, Float32Array, Float64Array, Int64Array, StringArray,
+    TimestampMicrosecondArray, UInt64Array,
+};
+use arrow_buffer::{ArrowNativeType, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
+use arrow_schema::{ArrowError, DataType};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::simd;
+use crate::types::Kind;
 
 /// Whether ids below `buckets` fit 32 bits, with one value to spare for "absent".
 pub(crate) fn fits_narrow(buckets: u64) -> bool {
@@ -130,6 +136,52 @@ impl Values {
             DataType::Utf8 => Self::Text(array.as_string().into()),
             other => unreachable!("a column of {other} was bound"),
         }
+    }
+
+    /// Fails on a value that 32 bits cannot hold, which a column has once it is widened under a job.
+    pub(super) fn into_arrow(
+        self,
+        kind: Kind,
+        nulls: Option<NullBuffer>,
+    ) -> Result<ArrayRef, ArrowError> {
+        let too_wide = || {
+            ArrowError::CastError(format!(
+                "a column of {} was widened under the running job; restart it",
+                kind.name()
+            ))
+        };
+        Ok(match (kind, self) {
+            (Kind::Text, Self::Text(Texts { offsets, bytes })) => Arc::new(StringArray::try_new(
+                OffsetBuffer::new(offsets),
+                bytes,
+                nulls,
+            )?),
+            (Kind::Text, _) => unreachable!("numbers were bound as strings"),
+            (Kind::Bool, values) => Arc::new(BooleanArray::new(
+                simd::test(&values.ids(), |id| id != 0),
+                nulls,
+            )),
+            (Kind::Int32, values) => {
+                let narrow = |value| i32::try_from(value).map_err(|_| too_wide());
+                Arc::new(Int64Array::new(values.ids(), nulls).try_unary::<_, Int32Type, _>(narrow)?)
+            }
+            (Kind::Int64, values) => Arc::new(Int64Array::new(values.ids(), nulls)),
+            (Kind::UInt64, values) => Arc::new(UInt64Array::new(reinterpret(&values.ids()), nulls)),
+            (Kind::Time, values) => Arc::new(
+                TimestampMicrosecondArray::new(values.ids(), nulls).with_data_type(kind.to_arrow()),
+            ),
+            (Kind::Float32, Self::Float32(values)) => Arc::new(Float32Array::new(values, nulls)),
+            (Kind::Float32, values) => {
+                let is_exact = |x: f64| x.is_nan() || f64::from(x as f32) == x;
+                let narrow = |x| is_exact(x).then_some(x as f32).ok_or_else(too_wide);
+                let wide = Float64Array::new(values.into_floats().into(), nulls);
+                Arc::new(wide.try_unary::<_, Float32Type, _>(narrow)?)
+            }
+            (Kind::Float64, Self::Float(values)) => Arc::new(Float64Array::new(values, nulls)),
+            (Kind::Float64, values) => {
+                Arc::new(Float64Array::new(values.into_floats().into(), nulls))
+            }
+        })
     }
 
     pub fn len(&self) -> usize {

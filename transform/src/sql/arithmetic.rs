@@ -2,15 +2,15 @@
 
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 
+use super::types::{Arithmetic, Overflow, SqlType};
 use super::vector::{Data, Vector};
-use super::{Arithmetic, Overflow, Ty};
 use crate::simd;
 
 pub(super) fn binary(
     a: &Vector,
     op: Arithmetic,
     b: &Vector,
-    ty: Ty,
+    ty: SqlType,
     matters: &BooleanBuffer,
 ) -> Result<Vector, Overflow> {
     let mut nulls = NullBuffer::union(a.nulls.as_ref(), b.nulls.as_ref());
@@ -42,7 +42,7 @@ pub(super) fn binary(
 
 pub(super) fn unary(
     value: &Vector,
-    ty: Ty,
+    ty: SqlType,
     matters: &BooleanBuffer,
     on_integer: fn(i128) -> Option<i128>,
     on_float: fn(f64) -> f64,
@@ -59,7 +59,7 @@ pub(super) fn unary(
 
 /// A vector of `ty` from `compute(row)`, which must fit in each row that matters and is not null.
 pub(super) fn exact(
-    ty: Ty,
+    ty: SqlType,
     nulls: Option<NullBuffer>,
     matters: &BooleanBuffer,
     compute: impl Fn(usize) -> Option<i128>,
@@ -102,8 +102,8 @@ fn floats(a: &[f64], op: Arithmetic, b: &[f64]) -> Vec<f64> {
 }
 
 /// One operation on float32s, done in float64 and rounded, equals that operation done in float32.
-pub(super) fn rounded(mut values: Vec<f64>, ty: Ty) -> Data {
-    if ty == Ty::Float32 {
+pub(super) fn rounded(mut values: Vec<f64>, ty: SqlType) -> Data {
+    if ty == SqlType::Float32 {
         simd::update(&mut values, |value| f64::from(value as f32));
     }
     Data::Float(values)

@@ -3,23 +3,23 @@
 use arrow_buffer::BooleanBuffer;
 
 use super::arithmetic::{exact, non_zero, rounded};
+use super::types::{Overflow, SqlType};
 use super::vector::{Data, Vector};
-use super::{Overflow, Ty};
 use crate::simd;
 
 pub(super) fn cast(
     value: Vector,
-    from: Ty,
-    to: Ty,
+    from: SqlType,
+    to: SqlType,
     matters: &BooleanBuffer,
 ) -> Result<Vector, Overflow> {
     let nulls = value.nulls.clone();
     let data = match (&value.data, to) {
         _ if from == to => return Ok(value),
-        _ if from == Ty::Null => return Ok(Vector::null(to).repeat(value.len())),
-        (Data::Int(_), Ty::Int64) | (Data::Float(_), Ty::Float64) => return Ok(value),
-        (_, Ty::Bool) => Data::Bool(non_zero(&value)),
-        (Data::Float(values), Ty::Float32) => {
+        _ if from == SqlType::Null => return Ok(Vector::null(to).repeat(value.len())),
+        (Data::Int(_), SqlType::Int64) | (Data::Float(_), SqlType::Float64) => return Ok(value),
+        (_, SqlType::Bool) => Data::Bool(non_zero(&value)),
+        (Data::Float(values), SqlType::Float32) => {
             let too_large = simd::test(values, |v| v.is_finite() && (v as f32).is_infinite());
             if (&(&too_large & matters) & &value.valid()).count_set_bits() > 0 {
                 return Err(Overflow(to));
@@ -30,9 +30,11 @@ pub(super) fn cast(
             let whole = |v: f64| v.is_finite().then(|| v.round_ties_even() as i128);
             return exact(to, nulls, matters, |row| whole(values[row]));
         }
-        (Data::Int(values), Ty::Float32) => Data::Float(simd::map(values, |v| f64::from(v as f32))),
-        (Data::Int(values), Ty::Float64) => Data::Float(simd::map(values, |v| v as f64)),
-        (_, Ty::Float32 | Ty::Float64) => {
+        (Data::Int(values), SqlType::Float32) => {
+            Data::Float(simd::map(values, |v| f64::from(v as f32)))
+        }
+        (Data::Int(values), SqlType::Float64) => Data::Float(simd::map(values, |v| v as f64)),
+        (_, SqlType::Float32 | SqlType::Float64) => {
             let convert = |row| to_float(value.integer(row), from.scale(), to);
             Data::Float((0..value.len()).map(convert).collect())
         }
@@ -46,10 +48,10 @@ pub(super) fn cast(
 }
 
 /// Digits that a float cannot hold exactly are converted as a whole part plus a fraction.
-fn to_float(digits: i128, scale: u32, to: Ty) -> f64 {
+fn to_float(digits: i128, scale: u32, to: SqlType) -> f64 {
     let unit = 10i128.pow(scale);
     let magnitude = digits.unsigned_abs();
-    if to == Ty::Float32 && magnitude <= 1 << f32::MANTISSA_DIGITS {
+    if to == SqlType::Float32 && magnitude <= 1 << f32::MANTISSA_DIGITS {
         return f64::from(digits as f32 / unit as f32);
     }
     let value = if magnitude <= 1 << f64::MANTISSA_DIGITS {
@@ -57,7 +59,7 @@ fn to_float(digits: i128, scale: u32, to: Ty) -> f64 {
     } else {
         (digits / unit) as f64 + (digits % unit) as f64 / unit as f64
     };
-    if to == Ty::Float32 {
+    if to == SqlType::Float32 {
         f64::from(value as f32)
     } else {
         value

@@ -5,8 +5,10 @@
 
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 
+use super::expr::{Atom, Expr, Operation};
+use super::types::{Comparison, Overflow};
 use super::vector::{Data, Vector};
-use super::{Atom, Comparison, Expr, Overflow, Stage, arithmetic, cast};
+use super::{arithmetic, cast};
 use crate::series::Series;
 
 impl Expr {
@@ -32,14 +34,14 @@ impl Expr {
                 otherwise,
             } => case(branches, otherwise, inputs, matters)?,
         };
-        for stage in &self.stages {
-            value = stage.run(value, inputs, matters)?;
+        for operation in &self.operations {
+            value = operation.run(value, inputs, matters)?;
         }
         Ok(value)
     }
 }
 
-impl Stage {
+impl Operation {
     /// Only this recurses, and it is kept small so that deep nesting takes little stack.
     fn run(
         &self,

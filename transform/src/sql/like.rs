@@ -2,12 +2,12 @@
 
 #[derive(Clone, Debug)]
 pub(super) struct Pattern {
-    parts: Vec<Part>,
+    parts: Vec<PatternPart>,
     ignores_case: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Part {
+enum PatternPart {
     Byte(u8),
     AnyCharacter,
     AnyRun,
@@ -33,9 +33,9 @@ impl Pattern {
                     .ok_or("the pattern ends with its escape character; double it or remove it")?,
                 '%' | '_' => {
                     parts.push(if character == '%' {
-                        Part::AnyRun
+                        PatternPart::AnyRun
                     } else {
-                        Part::AnyCharacter
+                        PatternPart::AnyCharacter
                     });
                     continue;
                 }
@@ -46,7 +46,12 @@ impl Pattern {
             } else {
                 literal
             };
-            parts.extend(literal.encode_utf8(&mut [0; 4]).bytes().map(Part::Byte));
+            parts.extend(
+                literal
+                    .encode_utf8(&mut [0; 4])
+                    .bytes()
+                    .map(PatternPart::Byte),
+            );
         }
         Ok(Self {
             parts,
@@ -72,16 +77,18 @@ impl Pattern {
         let (mut part, mut at, mut retry) = (0, 0, None);
         while at < text.len() {
             (part, at) = match (self.parts.get(part), retry) {
-                (Some(Part::AnyRun), _) => {
+                (Some(PatternPart::AnyRun), _) => {
                     retry = Some((part + 1, at));
                     (part + 1, at)
                 }
-                (Some(Part::AnyCharacter), _) => (part + 1, after(at)),
-                (Some(&Part::Byte(byte)), _) if byte == text[at] => (part + 1, at + 1),
+                (Some(PatternPart::AnyCharacter), _) => (part + 1, after(at)),
+                (Some(&PatternPart::Byte(byte)), _) if byte == text[at] => (part + 1, at + 1),
                 (_, Some((resume, from))) => *retry.insert((resume, after(from))),
                 (_, None) => return false,
             };
         }
-        self.parts[part..].iter().all(|&part| part == Part::AnyRun)
+        self.parts[part..]
+            .iter()
+            .all(|&part| part == PatternPart::AnyRun)
     }
 }

@@ -3,16 +3,17 @@
 use arrow_buffer::BooleanBuffer;
 use jiff::{Timestamp, civil, tz::Offset};
 
+use super::expr::{Atom, Expr};
+use super::types::{MAX_DECIMAL_DIGITS, SqlType};
 use super::vector::{Data, Vector};
-use super::{Atom, Expr, MAX_DECIMAL_DIGITS, Ty};
 
 const MICROS_PER_SECOND: i64 = 1_000_000;
 
 impl Expr {
-    pub(super) fn literal(value: Vector, ty: Ty) -> Self {
+    pub(super) fn literal(value: Vector, ty: SqlType) -> Self {
         Self {
             atom: Atom::Constant(Box::new(value)),
-            stages: Vec::new(),
+            operations: Vec::new(),
             ty,
             is_literal: true,
             tests_a_number: false,
@@ -20,21 +21,21 @@ impl Expr {
     }
 
     pub(super) fn null() -> Self {
-        Self::literal(Vector::null(Ty::Null), Ty::Null)
+        Self::literal(Vector::null(SqlType::Null), SqlType::Null)
     }
 
     pub(super) fn bool(value: bool) -> Self {
         Self::literal(
             Vector::new(Data::Bool(BooleanBuffer::from(vec![value]))),
-            Ty::Bool,
+            SqlType::Bool,
         )
     }
 
     pub(super) fn float(value: f64) -> Self {
-        Self::literal(Vector::new(Data::Float(vec![value])), Ty::Float64)
+        Self::literal(Vector::new(Data::Float(vec![value])), SqlType::Float64)
     }
 
-    fn exact(digits: i128, ty: Ty) -> Self {
+    fn exact(digits: i128, ty: SqlType) -> Self {
         Self::literal(Vector::new(Vector::integers(ty, vec![digits])), ty)
     }
 
@@ -44,9 +45,9 @@ impl Expr {
         if let Ok(value) = text.parse::<i128>() {
             // DuckDB sizes an int32 by its magnitude.
             let ty = match value {
-                _ if value.unsigned_abs() <= i32::MAX as u128 => Ty::Int32,
-                _ if Ty::Int64.holds(value) => Ty::Int64,
-                _ => Ty::Int128,
+                _ if value.unsigned_abs() <= i32::MAX as u128 => SqlType::Int32,
+                _ if SqlType::Int64.holds(value) => SqlType::Int64,
+                _ => SqlType::Int128,
             };
             return Ok(Self::exact(value, ty));
         }
@@ -54,7 +55,7 @@ impl Expr {
             && whole.trim_start_matches('-').len() + fraction.len() <= MAX_DECIMAL_DIGITS as usize
             && let Ok(digits) = format!("{whole}{fraction}").parse()
         {
-            return Ok(Self::exact(digits, Ty::Decimal(fraction.len() as u32)));
+            return Ok(Self::exact(digits, SqlType::Decimal(fraction.len() as u32)));
         }
         text.parse()
             .map(Self::float)
@@ -62,26 +63,26 @@ impl Expr {
     }
 
     /// A string read as `ty`, as in `ts > '2025-01-31'`.
-    pub(super) fn from_text(written: &str, ty: Ty) -> Result<Self, String> {
+    pub(super) fn from_text(written: &str, ty: SqlType) -> Result<Self, String> {
         let text = written.trim();
         let parsed = match ty {
-            Ty::Time => time(text).map(|micros| Self::exact(micros.into(), ty)),
-            Ty::Interval => interval(text).map(|micros| Self::exact(micros.into(), ty)),
-            Ty::Bool => match text.to_ascii_lowercase().as_str() {
+            SqlType::Time => time(text).map(|micros| Self::exact(micros.into(), ty)),
+            SqlType::Interval => interval(text).map(|micros| Self::exact(micros.into(), ty)),
+            SqlType::Bool => match text.to_ascii_lowercase().as_str() {
                 "true" | "t" | "1" => Some(Self::bool(true)),
                 "false" | "f" | "0" => Some(Self::bool(false)),
                 _ => None,
             },
-            Ty::Float32 => text
+            SqlType::Float32 => text
                 .parse::<f32>()
                 .ok()
                 .and_then(|v| Self::float(v.into()).cast(ty).ok()),
-            Ty::Float64 => text.parse().ok().map(Self::float),
+            SqlType::Float64 => text.parse().ok().map(Self::float),
             _ => Self::number(text).and_then(|number| number.cast(ty)).ok(),
         };
         let example = match ty {
-            Ty::Time => "; write one as '2025-01-31' or '2025-01-31 08:00:00+01:00'",
-            Ty::Interval => "; write one as '90 minutes', in units from microseconds to weeks",
+            SqlType::Time => "; write one as '2025-01-31' or '2025-01-31 08:00:00+01:00'",
+            SqlType::Interval => "; write one as '90 minutes', in units from microseconds to weeks",
             _ => "",
         };
         let mut parsed =

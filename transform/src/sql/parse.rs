@@ -1,13 +1,15 @@
 //! The grammar, by precedence climbing over `sqlparser`'s tokens.
 //!
 //! `sqlparser`'s own parser would build a tree as deep as a chain of `OR`s is long, and dropping
-//! that tree overflows the stack. This one appends stages instead.
+//! that tree overflows the stack. This one appends operations instead.
 
 use sqlparser::tokenizer::Token;
 
+use super::expr::{Expr, Operation};
+use super::literal;
 use super::tokens::Tokens;
+use super::types::{Arithmetic, Comparison, SqlType};
 use super::vector::Vector;
-use super::{Arithmetic, Comparison, Expr, Stage, Ty, literal};
 use crate::types::Type;
 
 const MAX_NESTING: usize = 64;
@@ -22,7 +24,7 @@ pub(crate) fn parse(text: &str, resolve: &mut Resolve) -> Result<(Expr, String),
         resolve,
         nesting: 0,
     };
-    let expr = parser.above(Level::Whole)?;
+    let expr = parser.above(Precedence::Whole)?;
     if *parser.tokens.peek(0) != Token::EOF {
         return Err(parser
             .tokens
@@ -33,7 +35,7 @@ pub(crate) fn parse(text: &str, resolve: &mut Resolve) -> Result<(Expr, String),
 
 /// How tightly an operator binds, loosest first.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Level {
+enum Precedence {
     Whole,
     Or,
     And,
@@ -67,33 +69,33 @@ fn comparison(token: &Token) -> Option<Comparison> {
     })
 }
 
-fn arithmetic(token: &Token) -> Option<(Arithmetic, Level)> {
+fn arithmetic(token: &Token) -> Option<(Arithmetic, Precedence)> {
     Some(match token {
-        Token::Plus => (Arithmetic::Add, Level::Sum),
-        Token::Minus => (Arithmetic::Subtract, Level::Sum),
-        Token::Mul => (Arithmetic::Multiply, Level::Product),
-        Token::Div => (Arithmetic::Divide, Level::Product),
-        Token::DuckIntDiv => (Arithmetic::WholeDivide, Level::Product),
-        Token::Mod => (Arithmetic::Remainder, Level::Product),
+        Token::Plus => (Arithmetic::Add, Precedence::Sum),
+        Token::Minus => (Arithmetic::Subtract, Precedence::Sum),
+        Token::Mul => (Arithmetic::Multiply, Precedence::Product),
+        Token::Div => (Arithmetic::Divide, Precedence::Product),
+        Token::DuckIntDiv => (Arithmetic::WholeDivide, Precedence::Product),
+        Token::Mod => (Arithmetic::Remainder, Precedence::Product),
         _ => return None,
     })
 }
 
 impl Parser<'_, '_> {
     /// An expression whose operators all bind more tightly than `floor`.
-    fn above(&mut self, floor: Level) -> Parsed {
+    fn above(&mut self, floor: Precedence) -> Parsed {
         let mut left = self.operand()?;
         while let Some(level) = self.next_level().filter(|&level| level > floor) {
             left = match level {
-                Level::Is => self.is(left),
-                Level::Membership => self.membership(left),
+                Precedence::Is => self.is(left),
+                Precedence::Membership => self.membership(left),
                 _ => self.binary(left, level),
             }?;
         }
         Ok(left)
     }
 
-    fn nested(&mut self, floor: Level) -> Parsed {
+    fn nested(&mut self, floor: Precedence) -> Parsed {
         if self.nesting == MAX_NESTING {
             return Err(format!(
                 "more than {MAX_NESTING} levels of nesting; remove some parentheses"
@@ -105,33 +107,33 @@ impl Parser<'_, '_> {
         expr
     }
 
-    fn next_level(&self) -> Option<Level> {
+    fn next_level(&self) -> Option<Precedence> {
         let token = self.tokens.peek(0);
         match self.tokens.keyword(0).as_str() {
-            "OR" => Some(Level::Or),
-            "AND" => Some(Level::And),
-            "IS" => Some(Level::Is),
-            "NOT" | "BETWEEN" | "IN" | "LIKE" | "ILIKE" => Some(Level::Membership),
-            _ if *token == Token::DoubleColon => Some(Level::Cast),
-            _ if comparison(token).is_some() => Some(Level::Comparison),
+            "OR" => Some(Precedence::Or),
+            "AND" => Some(Precedence::And),
+            "IS" => Some(Precedence::Is),
+            "NOT" | "BETWEEN" | "IN" | "LIKE" | "ILIKE" => Some(Precedence::Membership),
+            _ if *token == Token::DoubleColon => Some(Precedence::Cast),
+            _ if comparison(token).is_some() => Some(Precedence::Comparison),
             _ => arithmetic(token).map(|(_, level)| level),
         }
     }
 
-    fn binary(&mut self, left: Expr, level: Level) -> Parsed {
+    fn binary(&mut self, left: Expr, level: Precedence) -> Parsed {
         let token = self.tokens.take();
-        if level == Level::Cast {
+        if level == Precedence::Cast {
             return left.cast(self.type_name()?);
         }
         let right = self.above(level)?;
         match (comparison(&token), arithmetic(&token)) {
-            (Some(_), _) if self.next_level() == Some(Level::Comparison) => {
+            (Some(_), _) if self.next_level() == Some(Precedence::Comparison) => {
                 Err("comparisons cannot be chained; join them with AND".into())
             }
             (Some(comparison), _) => left.compare(comparison, right),
             (_, Some((op, _))) => left.arithmetic(op, right),
-            _ if level == Level::And => left.logic(Stage::And, right),
-            _ => left.logic(Stage::Or, right),
+            _ if level == Precedence::And => left.logic(Operation::And, right),
+            _ => left.logic(Operation::Or, right),
         }
     }
 
@@ -152,7 +154,7 @@ impl Parser<'_, '_> {
             "DISTINCT" => {
                 self.tokens.skip(1);
                 self.tokens.expect_keyword("FROM")?;
-                left.distinct_from(self.above(Level::Is)?)?
+                left.distinct_from(self.above(Precedence::Is)?)?
             }
             _ => return Err(self.tokens.expected("NULL, TRUE, FALSE or DISTINCT FROM")),
         };
@@ -163,14 +165,14 @@ impl Parser<'_, '_> {
         let is_negated = self.tokens.accept_keyword("NOT");
         let ignores_case = self.tokens.accept_keyword("ILIKE");
         let test = if ignores_case || self.tokens.accept_keyword("LIKE") {
-            let pattern = self.above(Level::Membership)?;
+            let pattern = self.above(Precedence::Membership)?;
             left.like(&pattern, self.escape()?, ignores_case)?
         } else if self.tokens.accept_keyword("IN") {
             left.among(self.list()?)?
         } else if self.tokens.accept_keyword("BETWEEN") {
-            let low = self.above(Level::Membership)?;
+            let low = self.above(Precedence::Membership)?;
             self.tokens.expect_keyword("AND")?;
-            left.between(low, self.above(Level::Membership)?)?
+            left.between(low, self.above(Precedence::Membership)?)?
         } else {
             return Err(self.tokens.expected("IN, BETWEEN or LIKE"));
         };
@@ -190,9 +192,9 @@ impl Parser<'_, '_> {
     /// `(a, b, …)`, with one item or more.
     fn list(&mut self) -> Result<Vec<Expr>, String> {
         self.tokens.expect(&Token::LParen)?;
-        let mut items = vec![self.nested(Level::Whole)?];
+        let mut items = vec![self.nested(Precedence::Whole)?];
         while self.tokens.accept(&Token::Comma) && *self.tokens.peek(0) != Token::RParen {
-            items.push(self.nested(Level::Whole)?);
+            items.push(self.nested(Precedence::Whole)?);
         }
         self.tokens.expect(&Token::RParen)?;
         Ok(items)
@@ -203,17 +205,19 @@ impl Parser<'_, '_> {
             return Ok(literal);
         }
         if self.tokens.accept(&Token::LParen) {
-            let inner = self.nested(Level::Whole)?;
+            let inner = self.nested(Precedence::Whole)?;
             return self.tokens.expect(&Token::RParen).map(|()| inner);
         }
         if self.tokens.accept(&Token::Minus) {
-            return self.nested(Level::Sign)?.signed(Some(Stage::Negate));
+            return self
+                .nested(Precedence::Sign)?
+                .signed(Some(Operation::Negate));
         }
         if self.tokens.accept(&Token::Plus) {
-            return self.nested(Level::Sign)?.signed(None);
+            return self.nested(Precedence::Sign)?.signed(None);
         }
         if self.tokens.accept_keyword("NOT") {
-            return self.nested(Level::Not)?.not();
+            return self.nested(Precedence::Not)?.not();
         }
         if self.tokens.accept_keyword("CASE") {
             return self.case();
@@ -234,19 +238,22 @@ impl Parser<'_, '_> {
             ("DATE" | "TIMESTAMP" | "TIMESTAMPTZ", _, Token::SingleQuotedString(text)) => {
                 let day = text.trim().split([' ', 'T']).next().unwrap_or_default();
                 (
-                    Expr::from_text(if keyword == "DATE" { day } else { text }, Ty::Time)?,
+                    Expr::from_text(if keyword == "DATE" { day } else { text }, SqlType::Time)?,
                     2,
                 )
             }
             ("INTERVAL", _, Token::SingleQuotedString(text) | Token::Number(text, _)) => {
                 let unit = self.tokens.keyword(2);
                 match literal::unit(&unit) {
-                    Some(_) => (Expr::from_text(&format!("{text} {unit}"), Ty::Interval)?, 3),
-                    None => (Expr::from_text(text, Ty::Interval)?, 2),
+                    Some(_) => (
+                        Expr::from_text(&format!("{text} {unit}"), SqlType::Interval)?,
+                        3,
+                    ),
+                    None => (Expr::from_text(text, SqlType::Interval)?, 2),
                 }
             }
             (_, Token::SingleQuotedString(text), _) => {
-                (Expr::literal(Vector::text(text), Ty::Text), 1)
+                (Expr::literal(Vector::text(text), SqlType::Text), 1)
             }
             (_, Token::Number(text, false), _) => (Expr::number(text)?, 1),
             (_, Token::Minus, Token::Number(text, false))
@@ -286,7 +293,7 @@ impl Parser<'_, '_> {
     fn call(&mut self, function: &str) -> Parsed {
         if function == "cast" {
             self.tokens.skip(1);
-            let value = self.nested(Level::Whole)?;
+            let value = self.nested(Precedence::Whole)?;
             self.tokens.expect_keyword("AS")?;
             let ty = self.type_name()?;
             self.tokens.expect(&Token::RParen)?;
@@ -301,14 +308,14 @@ impl Parser<'_, '_> {
         Expr::call(function, arguments.remove(0), arguments)
     }
 
-    fn type_name(&mut self) -> Result<Ty, String> {
+    fn type_name(&mut self) -> Result<SqlType, String> {
         let ty = match self.tokens.keyword(0).as_str() {
-            "BOOL" | "BOOLEAN" => Ty::Bool,
-            "INT" | "INTEGER" | "INT32" => Ty::Int32,
-            "BIGINT" | "INT64" => Ty::Int64,
-            "FLOAT" | "REAL" => Ty::Float32,
-            "DOUBLE" => Ty::Float64,
-            "TIMESTAMP" | "TIMESTAMPTZ" => Ty::Time,
+            "BOOL" | "BOOLEAN" => SqlType::Bool,
+            "INT" | "INTEGER" | "INT32" => SqlType::Int32,
+            "BIGINT" | "INT64" => SqlType::Int64,
+            "FLOAT" | "REAL" => SqlType::Float32,
+            "DOUBLE" => SqlType::Float64,
+            "TIMESTAMP" | "TIMESTAMPTZ" => SqlType::Time,
             _ => {
                 return Err(self
                     .tokens
@@ -329,16 +336,16 @@ impl Parser<'_, '_> {
         let mut branches = Vec::new();
         while branches.is_empty() || self.tokens.keyword(0) == "WHEN" {
             self.tokens.expect_keyword("WHEN")?;
-            let mut when = self.nested(Level::Whole)?;
+            let mut when = self.nested(Precedence::Whole)?;
             if let Some(subject) = &subject {
                 when = subject.clone().compare(Comparison::Equal, when)?;
             }
             self.tokens.expect_keyword("THEN")?;
-            branches.push((when, self.nested(Level::Whole)?));
+            branches.push((when, self.nested(Precedence::Whole)?));
         }
         let has_else = self.tokens.accept_keyword("ELSE");
         let otherwise = if has_else {
-            self.nested(Level::Whole)?
+            self.nested(Precedence::Whole)?
         } else {
             Expr::null()
         };

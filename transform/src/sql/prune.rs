@@ -2,12 +2,13 @@
 
 use std::ops::RangeInclusive;
 
+use super::expr::{Atom, Expr, Operation};
+use super::types::{Comparison, SqlType};
 use super::vector::Data;
-use super::{Atom, Comparison, Expr, Stage, Ty};
 
 /// What is known of a value in every row where it is not null.
 #[derive(Clone, Copy)]
-enum Known {
+enum PossibleValues {
     Within(i64, i64),
     Truth {
         may_be_true: bool,
@@ -22,34 +23,37 @@ impl Expr {
         self.known(input, range).truth().0
     }
 
-    fn known(&self, input: usize, range: &RangeInclusive<i64>) -> Known {
+    fn known(&self, input: usize, range: &RangeInclusive<i64>) -> PossibleValues {
         let mut known = match &self.atom {
-            Atom::Input(index, Ty::Time) if *index == input => {
-                Known::Within(*range.start(), *range.end())
+            Atom::Input(index, SqlType::Time) if *index == input => {
+                PossibleValues::Within(*range.start(), *range.end())
             }
             Atom::Constant(value) => match &value.data {
-                Data::Int(values) if !value.is_null(0) => Known::Within(values[0], values[0]),
-                _ => Known::Nothing,
+                Data::Int(values) if !value.is_null(0) => {
+                    PossibleValues::Within(values[0], values[0])
+                }
+                _ => PossibleValues::Nothing,
             },
-            _ => Known::Nothing,
+            _ => PossibleValues::Nothing,
         };
         let of = |expr: &Expr| expr.known(input, range);
-        for stage in &self.stages {
-            known = match stage {
-                Stage::Compare(comparison, right) => known.compare(*comparison, of(right)),
-                Stage::Between(low, high) => (known.compare(Comparison::GreaterOrEqual, of(low)))
-                    .and(known.compare(Comparison::LessOrEqual, of(high))),
-                Stage::And(right) => known.and(of(right)),
-                Stage::Or(right) => known.not().and(of(right).not()).not(),
-                Stage::Not => known.not(),
-                _ => Known::Nothing,
+        for operation in &self.operations {
+            known = match operation {
+                Operation::Compare(comparison, right) => known.compare(*comparison, of(right)),
+                Operation::Between(low, high) => (known
+                    .compare(Comparison::GreaterOrEqual, of(low)))
+                .and(known.compare(Comparison::LessOrEqual, of(high))),
+                Operation::And(right) => known.and(of(right)),
+                Operation::Or(right) => known.not().and(of(right).not()).not(),
+                Operation::Not => known.not(),
+                _ => PossibleValues::Nothing,
             };
         }
         known
     }
 }
 
-impl Known {
+impl PossibleValues {
     fn truth(self) -> (bool, bool) {
         match self {
             Self::Truth {

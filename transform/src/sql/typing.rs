@@ -2,9 +2,10 @@
 
 use arrow_buffer::BooleanBuffer;
 
+use super::expr::{Atom, Expr, Operation};
 use super::like::Pattern;
+use super::types::{Arithmetic, Comparison, MAX_DECIMAL_DIGITS, SqlType};
 use super::vector::{Set, Vector};
-use super::{Arithmetic, Atom, Comparison, Expr, MAX_DECIMAL_DIGITS, Stage, Ty};
 use crate::types::{Kind, Shape, Type};
 
 type Built = Result<Expr, String>;
@@ -12,19 +13,19 @@ type Built = Result<Expr, String>;
 impl Expr {
     pub(super) fn input(index: usize, input: Type) -> Self {
         let ty = match input.kind {
-            _ if input.shape != Shape::Single => Ty::List,
-            Kind::Bool => Ty::Bool,
-            Kind::Int32 => Ty::Int32,
-            Kind::Int64 => Ty::Int64,
-            Kind::UInt64 => Ty::UInt64,
-            Kind::Float32 => Ty::Float32,
-            Kind::Float64 => Ty::Float64,
-            Kind::Text => Ty::Text,
-            Kind::Time => Ty::Time,
+            _ if input.shape != Shape::Single => SqlType::List,
+            Kind::Bool => SqlType::Bool,
+            Kind::Int32 => SqlType::Int32,
+            Kind::Int64 => SqlType::Int64,
+            Kind::UInt64 => SqlType::UInt64,
+            Kind::Float32 => SqlType::Float32,
+            Kind::Float64 => SqlType::Float64,
+            Kind::Text => SqlType::Text,
+            Kind::Time => SqlType::Time,
         };
         Self {
             atom: Atom::Input(index, ty),
-            stages: Vec::new(),
+            operations: Vec::new(),
             ty,
             is_literal: false,
             tests_a_number: false,
@@ -34,28 +35,30 @@ impl Expr {
     /// Casts the result to a type that a feature can have.
     pub fn into_feature(self) -> Result<(Self, Kind), String> {
         let (ty, kind) = match self.ty {
-            Ty::Bool => (Ty::Bool, Kind::Bool),
-            Ty::Int32 | Ty::Null => (Ty::Int32, Kind::Int32),
-            Ty::Int64 | Ty::Int128 => (Ty::Int64, Kind::Int64),
-            Ty::UInt64 => (Ty::UInt64, Kind::UInt64),
-            Ty::Float32 => (Ty::Float32, Kind::Float32),
-            Ty::Float64 | Ty::Decimal(_) => (Ty::Float64, Kind::Float64),
-            Ty::Text => (Ty::Text, Kind::Text),
-            Ty::Time => (Ty::Time, Kind::Time),
-            Ty::Interval => {
+            SqlType::Bool => (SqlType::Bool, Kind::Bool),
+            SqlType::Int32 | SqlType::Null => (SqlType::Int32, Kind::Int32),
+            SqlType::Int64 | SqlType::Int128 => (SqlType::Int64, Kind::Int64),
+            SqlType::UInt64 => (SqlType::UInt64, Kind::UInt64),
+            SqlType::Float32 => (SqlType::Float32, Kind::Float32),
+            SqlType::Float64 | SqlType::Decimal(_) => (SqlType::Float64, Kind::Float64),
+            SqlType::Text => (SqlType::Text, Kind::Text),
+            SqlType::Time => (SqlType::Time, Kind::Time),
+            SqlType::Interval => {
                 return Err("the result is an interval; `epoch(…)` gives its seconds".into());
             }
-            Ty::List => return Err("the result is a list; name lists in `columns` instead".into()),
+            SqlType::List => {
+                return Err("the result is a list; name lists in `columns` instead".into());
+            }
         };
         Ok((self.cast(ty)?, kind))
     }
 
     pub fn into_condition(self) -> Built {
         match self.ty {
-            Ty::Bool | Ty::Null => self.cast(Ty::Bool),
+            SqlType::Bool | SqlType::Null => self.cast(SqlType::Bool),
             ty if ty.is_number() => Ok(Self {
                 tests_a_number: true,
-                ..self.cast(Ty::Bool)?
+                ..self.cast(SqlType::Bool)?
             }),
             ty => Err(format!(
                 "expected a condition, not a {ty}; compare it with something"
@@ -65,7 +68,7 @@ impl Expr {
 
     pub(super) fn constant(&self) -> Option<&Vector> {
         match &self.atom {
-            Atom::Constant(value) if self.stages.is_empty() => Some(value),
+            Atom::Constant(value) if self.operations.is_empty() => Some(value),
             _ => None,
         }
     }
@@ -73,35 +76,35 @@ impl Expr {
     pub(super) fn constant_text(&self) -> Option<String> {
         let value = self
             .constant()
-            .filter(|value| self.ty == Ty::Text && !value.is_null(0))?;
+            .filter(|value| self.ty == SqlType::Text && !value.is_null(0))?;
         Some(String::from_utf8_lossy(value.bytes(0)).into_owned())
     }
 
-    /// Appends a stage whose result has type `ty`.
-    fn then(mut self, stage: Stage, ty: Ty) -> Built {
+    /// Appends an operation whose result has type `ty`.
+    fn then(mut self, operation: Operation, ty: SqlType) -> Built {
         let is_constant =
-            self.constant().is_some() && stage.operands().all(|e| e.constant().is_some());
-        self.tests_a_number |= stage.operands().any(|e| e.tests_a_number);
-        self.stages.push(stage);
+            self.constant().is_some() && operation.operands().all(|e| e.constant().is_some());
+        self.tests_a_number |= operation.operands().any(|e| e.tests_a_number);
+        self.operations.push(operation);
         (self.ty, self.is_literal) = (ty, false);
         // An overflow is left for the rows that reach it, of which there may be none.
         if is_constant && let Ok(value) = self.run(&[], &BooleanBuffer::new_set(1)) {
-            (self.atom, self.stages) = (Atom::Constant(Box::new(value)), Vec::new());
+            (self.atom, self.operations) = (Atom::Constant(Box::new(value)), Vec::new());
         }
         Ok(self)
     }
 
-    pub(super) fn cast(mut self, to: Ty) -> Built {
+    pub(super) fn cast(mut self, to: SqlType) -> Built {
         let from = self.ty;
-        let is_numeric = |ty: Ty| ty.is_number() || ty == Ty::Bool;
+        let is_numeric = |ty: SqlType| ty.is_number() || ty == SqlType::Bool;
         match self.constant_text() {
             _ if from == to => {
                 self.is_literal = false;
                 Ok(self)
             }
             Some(text) => Self::from_text(&text, to),
-            None if from == Ty::Null || (is_numeric(from) && is_numeric(to)) => {
-                self.then(Stage::Cast { from, to }, to)
+            None if from == SqlType::Null || (is_numeric(from) && is_numeric(to)) => {
+                self.then(Operation::Cast { from, to }, to)
             }
             None => Err(format!("a {from} cannot be cast to {to}")),
         }
@@ -109,39 +112,41 @@ impl Expr {
 
     pub(super) fn arithmetic(self, op: Arithmetic, right: Self) -> Built {
         use Arithmetic::{Add, Divide, Multiply, Remainder, Subtract, WholeDivide};
-        let is_operand = |ty: Ty| ty.is_number() || ty == Ty::Null;
+        let is_operand = |ty: SqlType| ty.is_number() || ty == SqlType::Null;
         let time = match (self.ty, op, right.ty) {
             (a, _, b) if is_operand(a) && is_operand(b) => None,
-            (Ty::Time, Add | Subtract, Ty::Interval) | (Ty::Interval, Add, Ty::Time) => {
-                Some(Ty::Time)
-            }
-            (Ty::Time, Subtract, Ty::Time) | (Ty::Interval, Add | Subtract, Ty::Interval) => {
-                Some(Ty::Interval)
-            }
+            (SqlType::Time, Add | Subtract, SqlType::Interval)
+            | (SqlType::Interval, Add, SqlType::Time) => Some(SqlType::Time),
+            (SqlType::Time, Subtract, SqlType::Time)
+            | (SqlType::Interval, Add | Subtract, SqlType::Interval) => Some(SqlType::Interval),
             (a, _, b) => {
                 let remedy = match a {
-                    _ if a == Ty::Bool || b == Ty::Bool => "cast the bool, as in `x::int`",
-                    Ty::Time => "add or subtract an interval, as in `ts + INTERVAL 1 HOUR`",
+                    _ if a == SqlType::Bool || b == SqlType::Bool => {
+                        "cast the bool, as in `x::int`"
+                    }
+                    SqlType::Time => "add or subtract an interval, as in `ts + INTERVAL 1 HOUR`",
                     _ => "use numbers",
                 };
                 return Err(format!("cannot do arithmetic on {a} and {b}; {remedy}"));
             }
         };
         if let Some(ty) = time {
-            return self.then(Stage::Arithmetic(op, ty, right), ty);
+            return self.then(Operation::Arithmetic(op, ty, right), ty);
         }
         let ty = match (common_type([&self, &right])?, op) {
-            (Ty::Float32, _) => Ty::Float32,
-            (_, Divide) | (Ty::Decimal(_), WholeDivide) => Ty::Float64,
-            (Ty::Decimal(_), Remainder) if self.ty == Ty::Int128 || right.ty == Ty::Int128 => {
-                Ty::Float64
+            (SqlType::Float32, _) => SqlType::Float32,
+            (_, Divide) | (SqlType::Decimal(_), WholeDivide) => SqlType::Float64,
+            (SqlType::Decimal(_), Remainder)
+                if self.ty == SqlType::Int128 || right.ty == SqlType::Int128 =>
+            {
+                SqlType::Float64
             }
-            (Ty::Null, _) => Ty::Int64,
-            (Ty::Decimal(_), Multiply) => return self.multiply_decimals(right),
+            (SqlType::Null, _) => SqlType::Int64,
+            (SqlType::Decimal(_), Multiply) => return self.multiply_decimals(right),
             (ty, _) => ty,
         };
         self.cast(ty)?
-            .then(Stage::Arithmetic(op, ty, right.cast(ty)?), ty)
+            .then(Operation::Arithmetic(op, ty, right.cast(ty)?), ty)
     }
 
     fn multiply_decimals(self, right: Self) -> Built {
@@ -151,40 +156,45 @@ impl Expr {
                 "a product has more than {MAX_DECIMAL_DIGITS} decimal places; cast an operand to double"
             ));
         }
-        let ty = Ty::Decimal(a + b);
-        let stage = Stage::Arithmetic(Arithmetic::Multiply, ty, right.cast(Ty::Decimal(b))?);
-        self.cast(Ty::Decimal(a))?.then(stage, ty)
+        let ty = SqlType::Decimal(a + b);
+        let operation =
+            Operation::Arithmetic(Arithmetic::Multiply, ty, right.cast(SqlType::Decimal(b))?);
+        self.cast(SqlType::Decimal(a))?.then(operation, ty)
     }
 
-    /// `-x`, `+x` and `abs(x)`: `stage` is made for the operand's type.
-    pub(super) fn signed(self, stage: Option<fn(Ty) -> Stage>) -> Built {
+    /// `-x`, `+x` and `abs(x)`: `operation` is made for the operand's type.
+    pub(super) fn signed(self, operation: Option<fn(SqlType) -> Operation>) -> Built {
         let ty = match self.ty {
-            Ty::Null => Ty::Int64,
-            ty if ty.is_number() || ty == Ty::Interval => ty,
+            SqlType::Null => SqlType::Int64,
+            ty if ty.is_number() || ty == SqlType::Interval => ty,
             ty => return Err(format!("a {ty} has no sign; use a number")),
         };
-        match stage {
-            Some(stage) => self.cast(ty)?.then(stage(ty), ty),
+        match operation {
+            Some(operation) => self.cast(ty)?.then(operation(ty), ty),
             None => self.cast(ty),
         }
     }
 
     pub(super) fn compare(self, comparison: Comparison, right: Self) -> Built {
         let ty = common_type([&self, &right])?;
-        self.cast(ty)?
-            .then(Stage::Compare(comparison, right.cast(ty)?), Ty::Bool)
+        self.cast(ty)?.then(
+            Operation::Compare(comparison, right.cast(ty)?),
+            SqlType::Bool,
+        )
     }
 
     pub(super) fn distinct_from(self, right: Self) -> Built {
         let ty = common_type([&self, &right])?;
         self.cast(ty)?
-            .then(Stage::IsDistinctFrom(right.cast(ty)?), Ty::Bool)
+            .then(Operation::IsDistinctFrom(right.cast(ty)?), SqlType::Bool)
     }
 
     pub(super) fn between(self, low: Self, high: Self) -> Built {
         let ty = common_type([&self, &low, &high])?;
-        self.cast(ty)?
-            .then(Stage::Between(low.cast(ty)?, high.cast(ty)?), Ty::Bool)
+        self.cast(ty)?.then(
+            Operation::Between(low.cast(ty)?, high.cast(ty)?),
+            SqlType::Bool,
+        )
     }
 
     pub(super) fn among(self, items: Vec<Self>) -> Built {
@@ -198,37 +208,37 @@ impl Expr {
             }
         }
         self.cast(ty)?
-            .then(Stage::In { constants, others }, Ty::Bool)
+            .then(Operation::In { constants, others }, SqlType::Bool)
     }
 
     pub(super) fn like(self, pattern: &Self, escape: Option<char>, ignores_case: bool) -> Built {
-        if !matches!(self.ty, Ty::Text | Ty::Null) {
+        if !matches!(self.ty, SqlType::Text | SqlType::Null) {
             return Err(format!("LIKE needs a string on its left, not {}", self.ty));
         }
-        if pattern.ty == Ty::Null {
-            return Self::null().cast(Ty::Bool);
+        if pattern.ty == SqlType::Null {
+            return Self::null().cast(SqlType::Bool);
         }
         let pattern = pattern
             .constant_text()
             .ok_or("LIKE needs a quoted pattern, such as 'a%'")?;
-        self.cast(Ty::Text)?.then(
-            Stage::Like(Pattern::new(&pattern, escape, ignores_case)?),
-            Ty::Bool,
+        self.cast(SqlType::Text)?.then(
+            Operation::Like(Pattern::new(&pattern, escape, ignores_case)?),
+            SqlType::Bool,
         )
     }
 
     pub(super) fn test_null(self) -> Built {
-        self.then(Stage::IsNull, Ty::Bool)
+        self.then(Operation::IsNull, SqlType::Bool)
     }
 
     pub(super) fn not(self) -> Built {
-        self.into_condition()?.then(Stage::Not, Ty::Bool)
+        self.into_condition()?.then(Operation::Not, SqlType::Bool)
     }
 
     /// `AND` or `OR`.
-    pub(super) fn logic(self, stage: fn(Self) -> Stage, right: Self) -> Built {
+    pub(super) fn logic(self, operation: fn(Self) -> Operation, right: Self) -> Built {
         self.into_condition()?
-            .then(stage(right.into_condition()?), Ty::Bool)
+            .then(operation(right.into_condition()?), SqlType::Bool)
     }
 
     pub(super) fn case(branches: Vec<(Self, Self)>, otherwise: Self) -> Built {
@@ -248,7 +258,7 @@ impl Expr {
         };
         Ok(Self {
             atom,
-            stages: Vec::new(),
+            operations: Vec::new(),
             ty,
             is_literal: false,
             tests_a_number,
@@ -263,17 +273,17 @@ impl Expr {
             ("coalesce", _, _) | ("ifnull", 1, _) => {
                 let ty = common_type([&first].into_iter().chain(&rest))?;
                 let coalesce =
-                    |so_far: Self, next: Self| so_far.then(Stage::Coalesce(next.cast(ty)?), ty);
+                    |so_far: Self, next: Self| so_far.then(Operation::Coalesce(next.cast(ty)?), ty);
                 rest.into_iter().try_fold(first.cast(ty)?, coalesce)
             }
             ("nullif", 1, from) => {
                 let other = rest.remove(0);
                 let compared_as = common_type([&first, &other])?;
-                if from == Ty::Text && compared_as != Ty::Text {
+                if from == SqlType::Text && compared_as != SqlType::Text {
                     return Err(format!("cannot compare a string with {compared_as}"));
                 }
                 first.then(
-                    Stage::NullIf {
+                    Operation::NullIf {
                         compared_as,
                         from,
                         other: other.cast(compared_as)?,
@@ -281,17 +291,17 @@ impl Expr {
                     from,
                 )
             }
-            ("abs", 0, _) => first.signed(Some(Stage::Abs)),
-            ("len" | "length", 0, Ty::List) => Ok(Self {
-                ty: Ty::Int64,
+            ("abs", 0, _) => first.signed(Some(Operation::Abs)),
+            ("len" | "length", 0, SqlType::List) => Ok(Self {
+                ty: SqlType::Int64,
                 ..first
             }),
-            ("len" | "length", 0, Ty::Text | Ty::Null) => {
-                first.cast(Ty::Text)?.then(Stage::Length, Ty::Int64)
-            }
-            ("epoch", 0, Ty::Time | Ty::Interval) => {
+            ("len" | "length", 0, SqlType::Text | SqlType::Null) => first
+                .cast(SqlType::Text)?
+                .then(Operation::Length, SqlType::Int64),
+            ("epoch", 0, SqlType::Time | SqlType::Interval) => {
                 let micros = Self {
-                    ty: Ty::Int64,
+                    ty: SqlType::Int64,
                     is_literal: false,
                     ..first
                 };
@@ -307,20 +317,20 @@ impl Expr {
 }
 
 /// The type that all of `operands` are cast to.
-fn common_type<'a>(operands: impl IntoIterator<Item = &'a Expr>) -> Result<Ty, String> {
+fn common_type<'a>(operands: impl IntoIterator<Item = &'a Expr>) -> Result<SqlType, String> {
     let mut operands = operands.into_iter().map(Operand::of);
     let first = operands.next().expect("every caller has an operand");
     match operands.try_fold(first, Operand::combine)?.ty() {
-        Ty::List => Err("of a list, only `IS NULL` and `len(…)` can be asked".into()),
+        SqlType::List => Err("of a list, only `IS NULL` and `len(…)` can be asked".into()),
         ty => Ok(ty),
     }
 }
 
 #[derive(Clone, Copy)]
 enum Operand {
-    Typed(Ty),
+    Typed(SqlType),
     /// Takes any other integer type that holds it.
-    IntegerLiteral(Ty, i128),
+    IntegerLiteral(SqlType, i128),
     /// Is read as any other type.
     TextLiteral,
 }
@@ -329,21 +339,21 @@ impl Operand {
     fn of(expr: &Expr) -> Self {
         match expr.constant().filter(|_| expr.is_literal) {
             Some(value) if expr.ty.is_integer() => Self::IntegerLiteral(expr.ty, value.integer(0)),
-            Some(_) if expr.ty == Ty::Text => Self::TextLiteral,
+            Some(_) if expr.ty == SqlType::Text => Self::TextLiteral,
             _ => Self::Typed(expr.ty),
         }
     }
 
-    fn ty(self) -> Ty {
+    fn ty(self) -> SqlType {
         match self {
             Self::Typed(ty) | Self::IntegerLiteral(ty, _) => ty,
-            Self::TextLiteral => Ty::Text,
+            Self::TextLiteral => SqlType::Text,
         }
     }
 
     fn combine(self, other: Self) -> Result<Self, String> {
         Ok(Self::Typed(match (self, other) {
-            (Self::Typed(Ty::Null), other) | (other, Self::Typed(Ty::Null)) => other.ty(),
+            (Self::Typed(SqlType::Null), other) | (other, Self::Typed(SqlType::Null)) => other.ty(),
             (Self::TextLiteral, other) | (other, Self::TextLiteral) => other.ty(),
             (Self::IntegerLiteral(_, value), Self::Typed(ty))
             | (Self::Typed(ty), Self::IntegerLiteral(_, value))
@@ -356,24 +366,26 @@ impl Operand {
     }
 }
 
-fn wider(a: Ty, b: Ty) -> Result<Ty, String> {
-    let either = |ty: Ty| a == ty || b == ty;
+fn wider(a: SqlType, b: SqlType) -> Result<SqlType, String> {
+    let either = |ty: SqlType| a == ty || b == ty;
     Ok(match (a, b) {
         _ if a == b => a,
-        (Ty::Bool, number) | (number, Ty::Bool) if number.is_number() => number,
-        _ if either(Ty::List) => Ty::List,
+        (SqlType::Bool, number) | (number, SqlType::Bool) if number.is_number() => number,
+        _ if either(SqlType::List) => SqlType::List,
         _ if !a.is_number() || !b.is_number() => {
-            let remedy = match either(Ty::Time) {
+            let remedy = match either(SqlType::Time) {
                 true => "; quote a time, as in '2025-01-31 08:00:00'",
-                false if either(Ty::Text) => "; quote the value to compare strings, as in '7'",
+                false if either(SqlType::Text) => "; quote the value to compare strings, as in '7'",
                 false => "",
             };
             return Err(format!("cannot mix {a} and {b}{remedy}"));
         }
-        _ if either(Ty::Float64) => Ty::Float64,
-        _ if either(Ty::Float32) => Ty::Float32,
-        (Ty::Decimal(_), _) | (_, Ty::Decimal(_)) => Ty::Decimal(a.scale().max(b.scale())),
-        _ if either(Ty::Int128) || either(Ty::UInt64) => Ty::Int128,
-        _ => Ty::Int64,
+        _ if either(SqlType::Float64) => SqlType::Float64,
+        _ if either(SqlType::Float32) => SqlType::Float32,
+        (SqlType::Decimal(_), _) | (_, SqlType::Decimal(_)) => {
+            SqlType::Decimal(a.scale().max(b.scale()))
+        }
+        _ if either(SqlType::Int128) || either(SqlType::UInt64) => SqlType::Int128,
+        _ => SqlType::Int64,
     })
 }

@@ -2,7 +2,7 @@
 
 use arrow_buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 
-use super::{Comparison, Ty};
+use super::types::{Comparison, SqlType};
 use crate::series::{Series, Texts, Values, ranges};
 use crate::simd;
 
@@ -40,10 +40,10 @@ impl Vector {
     }
 
     /// One null row.
-    pub fn null(ty: Ty) -> Self {
+    pub fn null(ty: SqlType) -> Self {
         let data = match ty {
-            Ty::Bool => Data::Bool(BooleanBuffer::new_unset(1)),
-            Ty::Text => Self::text("").data,
+            SqlType::Bool => Data::Bool(BooleanBuffer::new_unset(1)),
+            SqlType::Text => Self::text("").data,
             _ if ty.is_float() => Data::Float(vec![0.0]),
             _ if ty.is_wide() => Data::Wide(vec![0]),
             _ => Data::Int(vec![0].into()),
@@ -63,7 +63,7 @@ impl Vector {
     }
 
     /// Integers that `ty` holds, or the digits of decimals.
-    pub fn integers(ty: Ty, values: Vec<i128>) -> Data {
+    pub fn integers(ty: SqlType, values: Vec<i128>) -> Data {
         if ty.is_wide() {
             Data::Wide(values)
         } else {
@@ -71,8 +71,8 @@ impl Vector {
         }
     }
 
-    pub fn from_series(series: &Series, ty: Ty) -> Self {
-        if ty == Ty::List {
+    pub fn from_series(series: &Series, ty: SqlType) -> Self {
+        if ty == SqlType::List {
             let lengths = ranges(&series.offsets())
                 .map(|items| items.len() as i64)
                 .collect();
@@ -90,10 +90,10 @@ impl Vector {
                 )
             }
             _ if ty.is_float() => Data::Float(series.item_floats()),
-            _ if ty == Ty::UInt64 => {
+            _ if ty == SqlType::UInt64 => {
                 Data::Wide(simd::map(&series.item_ids(), |id| (id as u64).into()))
             }
-            _ if ty == Ty::Bool => Data::Bool(simd::test(&series.item_ids(), |id| id != 0)),
+            _ if ty == SqlType::Bool => Data::Bool(simd::test(&series.item_ids(), |id| id != 0)),
             _ => Data::Int(series.item_ids()),
         };
         Self {

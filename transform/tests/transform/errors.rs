@@ -113,6 +113,10 @@ fn settings_out_of_range_are_refused() {
         &["1 counts for 3 columns"],
     );
     refused(
+        "sparse = [{ name = 'a', expr = 'i32', ops = [{ op = 'hash', buckets = [] }] }]",
+        &["one number of `buckets`"],
+    );
+    refused(
         &group(
             "sparse",
             "i[0-9]?",

@@ -3,6 +3,7 @@
 mod errors;
 mod fitting;
 mod operators;
+mod own_operators;
 mod reference;
 mod rows;
 mod serving;

@@ -5,20 +5,55 @@
 
 use jiff::Timestamp;
 use jiff::tz::{TimeZone, TimeZoneDatabase};
+use serde::{Deserialize, Serialize};
 
+use super::checks::require_times;
+use crate::ops::fast_path::{Binding, FastPath, Kernel};
 use crate::series::{Series, Values};
+use crate::types::Type;
 
 const SECONDS_PER_DAY: i64 = 86_400;
 
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Hour {
+    zone: Option<String>,
+}
+
+impl FastPath for Hour {
+    fn bind(&self, input: Type, _: &[Type]) -> Result<Binding, String> {
+        bind_field(Field::Hour, self.zone.as_deref(), input)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Weekday {
+    zone: Option<String>,
+}
+
+impl FastPath for Weekday {
+    fn bind(&self, input: Type, _: &[Type]) -> Result<Binding, String> {
+        bind_field(Field::Weekday, self.zone.as_deref(), input)
+    }
+}
+
+fn bind_field(field: Field, zone: Option<&str>, input: Type) -> Result<Binding, String> {
+    require_times(input)?;
+    let calendar = Calendar::new(field, zone)?;
+    Ok(Kernel::on_series(move |series| calendar.apply(series))
+        .giving(input.ids(Some(field.count()))))
+}
+
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Field {
+enum Field {
     Hour,
     /// Monday is 0.
     Weekday,
 }
 
 impl Field {
-    pub fn count(self) -> u64 {
+    fn count(self) -> u64 {
         match self {
             Self::Hour => 24,
             Self::Weekday => 7,
@@ -37,13 +72,13 @@ impl Field {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Calendar {
+struct Calendar {
     field: Field,
     zone: TimeZone,
 }
 
 impl Calendar {
-    pub(super) fn new(field: Field, zone: Option<&str>) -> Result<Self, String> {
+    fn new(field: Field, zone: Option<&str>) -> Result<Self, String> {
         let zones = TimeZoneDatabase::bundled();
         let name = zone.unwrap_or("UTC");
         let zone = zones.get(name).map_err(|_| {
@@ -57,7 +92,7 @@ impl Calendar {
         Ok(Self { field, zone })
     }
 
-    pub(super) fn apply(&self, series: Series) -> Series {
+    fn apply(&self, series: Series) -> Series {
         // Neighbouring rows mostly fall in the same second.
         let mut latest = (i64::MIN, 0);
         let field = |micros: &i64| {

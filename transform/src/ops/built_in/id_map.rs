@@ -1,50 +1,53 @@
-//! Operators that look ids up: `bucketize`, `map_id` and `vocabulary`.
+//! `map_id` and `vocabulary`: ids looked up in a table that is written in the job, or fitted.
 
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::hash::{Modulus, mix};
+use super::checks::{require, require_ids};
+use crate::ops::fast_path::{Binding, FastPath, Kernel};
+use crate::ops::hash::{Modulus, mix};
 use crate::series::{Series, Values};
 use crate::simd;
-use crate::types::Kind;
+use crate::types::{Kind, Type};
 
-/// Up to this many borders, comparing with each is faster than a binary search.
-const FEW_BORDERS: usize = 24;
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct MapId {
+    map: BTreeMap<String, i64>,
+    default: Option<i64>,
+}
 
-/// The count of borders below a value, plus one where it equals a repeated border. NaN has no id.
-pub(super) fn bucketize(series: Series, borders: &[f64]) -> Series {
-    // One copy of a repeated border counts on being reached, which is on passing the float below it.
-    let mut passed: Vec<f64> = borders.to_vec();
-    for run in passed
-        .chunk_by_mut(|a, b| a == b)
-        .filter(|run| run.len() > 1)
-    {
-        run[0] = run[0].next_down();
+impl FastPath for MapId {
+    fn bind(&self, input: Type, _: &[Type]) -> Result<Binding, String> {
+        require_ids(input)?;
+        let buckets = (self.map.values().chain(&self.default)).try_fold(1u64, |buckets, &id| {
+            Some(buckets.max(u64::try_from(id).ok()? + 1))
+        });
+        let map = IdMap::written(&self.map, self.default, input.kind)?;
+        Ok(map.into_kernel().giving(input.ids(buckets)))
     }
-    let values = series.values.clone().into_floats();
-    let ids = if borders.len() <= FEW_BORDERS {
-        let mut ids = Vec::with_capacity(values.len());
-        for chunk in values.chunks(512) {
-            let mut counts = [0u64; 512];
-            for &border in &passed {
-                simd::update_zip(&mut counts, chunk, move |count, value| {
-                    count + u64::from(border < value)
-                });
-            }
-            simd::extend(&mut ids, &counts[..chunk.len()], |count| count as u32);
-        }
-        ids
-    } else {
-        simd::map(&values, |value| {
-            passed.partition_point(|&border| border < value) as u32
-        })
-    };
-    let is_number = simd::test(&values, |value| !value.is_nan());
-    series
-        .map_values(|_| Values::Narrow(ids.into()))
-        .null_unless(is_number)
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Vocabulary {
+    pub min_count: Option<u64>,
+    pub max_size: Option<u32>,
+    pub oov_buckets: Option<u32>,
+}
+
+impl FastPath for Vocabulary {
+    fn check(&self) -> Result<(), String> {
+        require(self.max_size != Some(0), "`max_size` must be 1 or more")
+    }
+
+    fn bind(&self, input: Type, _: &[Type]) -> Result<Binding, String> {
+        require_ids(input)?;
+        Ok(Binding::unfitted(input.ids(None)))
+    }
 }
 
 /// Gives each 64-bit id another.
@@ -63,7 +66,7 @@ enum Unknown {
 
 impl IdMap {
     /// A `map_id` table, whose keys are text even for integer ids.
-    pub(super) fn written(
+    fn written(
         map: &BTreeMap<String, i64>,
         default: Option<i64>,
         kind: Kind,
@@ -103,7 +106,11 @@ impl IdMap {
         }
     }
 
-    pub(super) fn apply(&self, series: Series) -> Series {
+    pub fn into_kernel(self) -> Kernel {
+        Kernel::on_series(move |series| self.apply(series))
+    }
+
+    fn apply(&self, series: Series) -> Series {
         let found = simd::map(&series.values.ids(), |id| {
             match (self.known.get(&id), self.unknown) {
                 (Some(&mapped), _) | (None, Unknown::Is(mapped)) => Some(mapped),

@@ -1,44 +1,63 @@
-//! Operators on the shape of one feature's lists.
+//! `one_hot` and `fixed_length`: the same number of dense columns for every row.
 
-use std::ops::Range;
+use serde::{Deserialize, Serialize};
 
-use crate::job::MAX_WIDTH;
-use crate::output::{Picked, dense};
+use super::checks::{require, require_integers, require_lists, require_numbers};
+use crate::ops::fast_path::{Binding, FastPath, Kernel};
 use crate::series::{Series, Values, ranges};
+use crate::types::{Kind, Shape, Type};
 
-/// Cuts each list of more than `n` items down to `part` of them.
-pub(super) fn truncate(
-    series: Series,
+/// The most dense columns that one operator makes: 1 GiB for a full block.
+const MAX_WIDTH: usize = 4096;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct OneHot {
+    size: Option<usize>,
+}
+
+impl FastPath for OneHot {
+    fn check(&self) -> Result<(), String> {
+        self.size.map_or(Ok(()), check_width)
+    }
+
+    fn bind(&self, input: Type, _: &[Type]) -> Result<Binding, String> {
+        require_integers(input)?;
+        let known = input.buckets.filter(|&buckets| buckets <= MAX_WIDTH as u64);
+        let size = self.size.or(known.map(|buckets| buckets as usize));
+        let size = size.ok_or_else(|| {
+            format!("give a `size`, or first bring the ids down to {MAX_WIDTH} buckets or fewer")
+        })?;
+        let kernel = Kernel::new(move |series, _, _| one_hot(series, size));
+        Ok(kernel.giving(Type::new(Kind::Float64, Shape::Fixed(size))))
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct FixedLength {
     n: usize,
-    part: impl Fn(Range<usize>) -> Range<usize>,
-) -> Series {
-    match &series.offsets {
-        Some(offsets) if ranges(offsets).any(|items| items.len() > n) => {
-            series.keep_ranges(|_, items| if items.len() > n { part(items) } else { items })
-        }
-        _ => series,
+}
+
+impl FastPath for FixedLength {
+    fn check(&self) -> Result<(), String> {
+        check_width(self.n)
+    }
+
+    fn bind(&self, input: Type, _: &[Type]) -> Result<Binding, String> {
+        require_lists(input)?;
+        require_numbers(input)?;
+        let n = self.n;
+        let kernel = Kernel::new(move |series, _, _| fixed_length(series, n));
+        Ok(kernel.giving(Type::new(Kind::Float64, Shape::Fixed(n))))
     }
 }
 
-pub(super) fn length(series: &Series) -> Series {
-    let lengths = ranges(&series.offsets())
-        .map(|items| items.len() as u32)
-        .collect();
-    Series::single(Values::Narrow(lengths), None)
-}
-
-/// Each item's place in its list, from 0. A null stays null, so places line up with the ids.
-pub(super) fn enumerate(series: Series) -> Series {
-    let mut places = Vec::with_capacity(series.items());
-    for items in ranges(&series.offsets()) {
-        places.extend(0..items.len() as u32);
-    }
-    Series {
-        nulls: series.item_nulls(),
-        keys: None,
-        values: Values::Narrow(places.into()),
-        ..series
-    }
+fn check_width(n: usize) -> Result<(), String> {
+    require(
+        (1..=MAX_WIDTH).contains(&n),
+        &format!("this makes {n} dense columns; use 1 to {MAX_WIDTH}"),
+    )
 }
 
 /// A block always fits, but serving may be given any number of rows.
@@ -56,7 +75,7 @@ fn even_offsets(rows: usize, width: usize) -> Vec<i32> {
 }
 
 /// 1 in the column of each id from 0 to below `size`.
-pub(super) fn one_hot(series: Series, size: usize) -> Result<Series, String> {
+fn one_hot(series: Series, size: usize) -> Result<Series, String> {
     let rows = series.rows();
     check_items(rows * size)?;
     let series = series.without_nulls();
@@ -74,7 +93,7 @@ pub(super) fn one_hot(series: Series, size: usize) -> Result<Series, String> {
 }
 
 /// An empty list becomes `n` nulls. Any other wrong length becomes `n` NaNs, which get counted.
-pub(super) fn fixed_length(series: Series, n: usize) -> Result<Series, String> {
+fn fixed_length(series: Series, n: usize) -> Result<Series, String> {
     let (rows, offsets) = (series.rows(), series.offsets());
     check_items(rows * n)?;
     let series = Series {
@@ -106,23 +125,4 @@ pub(super) fn fixed_length(series: Series, n: usize) -> Result<Series, String> {
         Series::lists(even_offsets(rows, n), Values::Float(values.into()))
             .null_unless(valid.finish()),
     )
-}
-
-/// A single weight goes to every id of its row, and a list of them goes item by item. A list of the
-/// wrong length gives NaNs, which get counted.
-pub(super) fn attach_weights(series: Series, weights: &Series) -> Series {
-    let given = dense::floats(weights.clone(), 0.0, &Picked::new(None));
-    let offsets = series.offsets();
-    let mut attached = Vec::with_capacity(series.items());
-    for (items, own) in ranges(&offsets).zip(ranges(&weights.offsets())) {
-        match weights.offsets {
-            _ if own.len() == items.len() => attached.extend_from_slice(&given[own]),
-            None => attached.resize(items.end, given[own.start]),
-            Some(_) => attached.resize(items.end, f32::NAN),
-        }
-    }
-    Series {
-        weights: Some(attached.into()),
-        ..series
-    }
 }

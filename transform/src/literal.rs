@@ -130,15 +130,13 @@ impl Buckets {
     pub fn of(&self, columns: &[String], index: usize) -> Result<u64, String> {
         match self {
             Self::All(count) => Ok(*count),
+            _ if columns.is_empty() => Err("an `expr` takes one number of `buckets`".into()),
             Self::InOrder(counts) if counts.len() == columns.len() => Ok(counts[index]),
             Self::InOrder(counts) => Err(format!(
                 "`buckets` has {} counts for {} columns; give one for each",
                 counts.len(),
                 columns.len()
             )),
-            Self::ByName(_) if columns.is_empty() => {
-                Err("an `expr` takes one number of `buckets`".into())
-            }
             Self::ByName(counts) => {
                 let column = &columns[index];
                 if let Some(stray) = counts
@@ -180,12 +178,12 @@ impl From<SignedOrNot> for Salt {
     }
 }
 
-pub(super) fn optional_seed<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+pub(crate) fn optional_seed<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
     Ok(Option::<Salt>::deserialize(from)?.map(|salt| salt.0))
 }
 
 /// A list of tables. Forgetting its second pair of brackets is common, so the error says how.
-pub(super) fn tables<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+pub(crate) fn tables<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     from: D,
 ) -> Result<Vec<T>, D::Error> {
     struct Tables<T>(PhantomData<T>);

@@ -1,0 +1,132 @@
+//! Runs an operator on plain Arrow arrays. Its code is not ours, so all that it does is checked.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, UInt32Array, new_null_array};
+use arrow_buffer::{BooleanBuffer, NullBuffer};
+use arrow_select::take::take;
+
+use super::fast_path::{Binding, Kernel};
+use super::operator::{Operator, OperatorError};
+use crate::series::Series;
+use crate::types::Type;
+
+pub(super) fn bind(operator: Arc<dyn Operator>, inputs: &[Type]) -> Result<Binding, String> {
+    let title = format!(
+        "the operator `{}` (version {})",
+        operator.name(),
+        operator.version()
+    );
+    if inputs[0].is_weighted {
+        return Err(format!(
+            "{title} would lose the ids' weights; move `weights` after it"
+        ));
+    }
+    let arrow_types: Vec<_> = inputs.iter().map(|input| input.to_arrow()).collect();
+    let declared = guarded(|| operator.returns(&arrow_types)).map_err(|cause| {
+        let given: Vec<_> = inputs.iter().map(Type::to_string).collect();
+        format!("{title} refused ({}): {cause}", given.join(", "))
+    })?;
+    let output = Type::of(&declared).ok_or_else(|| {
+        format!("{title} returns {declared}, which no table holds; make it return a column's type")
+    })?;
+    // After a panic the block fails, and nothing reads what the operator left half done.
+    let call = AssertUnwindSafe(CheckedCall {
+        operator,
+        inputs: inputs.to_vec(),
+        output,
+    });
+    let kernel = Kernel::new(move |input, operands, matters| {
+        let inputs = [input].into_iter().chain(operands);
+        call.run(inputs, matters)
+            .map_err(|problem| format!("{title} {problem}"))
+    });
+    Ok(kernel.giving(output))
+}
+
+struct CheckedCall {
+    operator: Arc<dyn Operator>,
+    inputs: Vec<Type>,
+    output: Type,
+}
+
+impl CheckedCall {
+    /// The operator sees only the rows that matter, since it might fail on one that the job leaves out.
+    fn run(
+        &self,
+        inputs: impl Iterator<Item = Series>,
+        matters: &BooleanBuffer,
+    ) -> Result<Series, String> {
+        let rows = matters.count_set_bits();
+        if rows == 0 {
+            return Ok(Series::from_arrow(new_null_array(
+                &self.output.to_arrow(),
+                matters.len(),
+            )));
+        }
+        let is_every_row = rows == matters.len();
+        let mut arrays = Vec::new();
+        for (series, &ty) in inputs.zip(&self.inputs) {
+            let series = if is_every_row {
+                series
+            } else {
+                series.keep_rows(matters)
+            };
+            arrays.push(
+                series
+                    .into_arrow(ty)
+                    .map_err(|cause| format!("cannot be given its input: {cause}"))?,
+            );
+        }
+        let mut result = self.apply(&arrays, rows)?;
+        if !is_every_row {
+            result = take(&result, &places(matters), None)
+                .map_err(|cause| format!("returned an unusable array: {cause}"))?;
+        }
+        Ok(Series::from_arrow(result))
+    }
+
+    fn apply(&self, arrays: &[ArrayRef], rows: usize) -> Result<ArrayRef, String> {
+        let result =
+            guarded(|| self.operator.apply(arrays)).map_err(|cause| format!("failed: {cause}"))?;
+        if result.len() != rows {
+            return Err(format!(
+                "returned {} values for {rows} rows; it must return one for each",
+                result.len()
+            ));
+        }
+        if Type::of(result.data_type()) != Some(self.output) {
+            return Err(format!(
+                "returned {}, but declared {}",
+                result.data_type(),
+                self.output.to_arrow()
+            ));
+        }
+        Ok(result)
+    }
+}
+
+/// Each row's place among those that matter, or null.
+fn places(matters: &BooleanBuffer) -> UInt32Array {
+    let mut places = vec![0; matters.len()];
+    for (row, place) in matters.set_indices().zip(0..) {
+        places[row] = place;
+    }
+    UInt32Array::new(places.into(), Some(NullBuffer::new(matters.clone())))
+}
+
+/// Turns the operator's error, or its panic, into text.
+fn guarded<T>(call: impl FnOnce() -> Result<T, OperatorError>) -> Result<T, String> {
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        call().map_err(|error| error.to_string())
+    }));
+    outcome.unwrap_or_else(|panic| {
+        let formatted = panic.downcast_ref::<String>().map(String::as_str);
+        let message = formatted.or_else(|| panic.downcast_ref::<&str>().copied());
+        Err(format!(
+            "it panicked: {}",
+            message.unwrap_or("with no message")
+        ))
+    })
+}
