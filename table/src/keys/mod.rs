@@ -4,6 +4,7 @@
 
 mod envelope;
 mod file;
+mod gcm;
 mod held;
 mod keyring;
 mod retirement;
