@@ -63,13 +63,13 @@ pub(super) fn write_plain(out: &mut Vec<u8>, numbers: &[i64], size: usize) {
 
 /// One run of Parquet's RLE and bit-packing hybrid.
 #[derive(Clone, Copy)]
-pub(super) enum Run<'a> {
+pub(super) enum HybridRun<'a> {
     /// Every value is this one.
     Uniform(u8),
     Packed(&'a [u8]),
 }
 
-impl<'a> Run<'a> {
+impl<'a> HybridRun<'a> {
     /// Reads a run of exactly `count` values. A uniform run's width must not exceed 8.
     pub fn read(input: &mut Input<'a>, width: u32, count: usize) -> Parsed<Self> {
         let header = input.varint()?;

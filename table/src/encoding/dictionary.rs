@@ -9,7 +9,7 @@ use arrow_array::{Array, ArrayRef, DictionaryArray, Int32Array, StringArray};
 use arrow_buffer::{Buffer, NullBuffer};
 
 use super::bits::{
-    Input, Run, pack, packed_header, push_varint, unpack, width_of, word_at, write_plain,
+    HybridRun, Input, pack, packed_header, push_varint, unpack, width_of, word_at, write_plain,
 };
 use super::interner::Interner;
 use super::spread::{PADDING, Word};
@@ -90,7 +90,7 @@ impl Dictionary {
         let width = width_of(self.entries as u64 - 1).max(1);
         out.push(width as u8);
         if self.entries == 1 {
-            Run::Uniform(0).write(out, self.indices.len());
+            HybridRun::Uniform(0).write(out, self.indices.len());
         } else {
             push_varint(out, packed_header(self.indices.len()));
             pack(out, &self.indices, width);
@@ -117,9 +117,9 @@ pub(super) fn read_keys(
 ) -> Parsed<ArrayRef> {
     let width = input.byte()?.into();
     let mut keys = Vec::with_capacity(count + PADDING);
-    let max = match Run::read(&mut input, width, count)? {
-        Run::Packed(packed) => unpack(&mut keys, packed, width, count),
-        Run::Uniform(key) => {
+    let max = match HybridRun::read(&mut input, width, count)? {
+        HybridRun::Packed(packed) => unpack(&mut keys, packed, width, count),
+        HybridRun::Uniform(key) => {
             keys.resize(count, key.into());
             key.into()
         }

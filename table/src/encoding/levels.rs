@@ -10,7 +10,7 @@ use arrow_array::{Array, ArrayRef, ListArray};
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, Buffer, NullBuffer, OffsetBuffer};
 use arrow_schema::Field;
 
-use super::bits::{Input, Run, packed_len, word_at};
+use super::bits::{HybridRun, Input, packed_len, word_at};
 use super::{Malformed, Parsed};
 
 const NULL_LIST: u8 = 0;
@@ -21,17 +21,17 @@ const ITEM: u8 = 3;
 pub(super) fn write_validity(out: &mut Vec<u8>, array: &dyn Array) {
     let len = array.len();
     match array.nulls().filter(|nulls| nulls.null_count() > 0) {
-        None => write_run(out, Run::Uniform(1), len),
-        Some(nulls) if nulls.null_count() == len => write_run(out, Run::Uniform(0), len),
-        Some(nulls) => write_run(out, Run::Packed(&packed_bits(nulls.inner())), len),
+        None => write_run(out, HybridRun::Uniform(1), len),
+        Some(nulls) if nulls.null_count() == len => write_run(out, HybridRun::Uniform(0), len),
+        Some(nulls) => write_run(out, HybridRun::Packed(&packed_bits(nulls.inner())), len),
     }
 }
 
 pub(super) fn read_validity(input: &mut Input, len: usize) -> Parsed<Option<NullBuffer>> {
     Ok(match read_run(input, 1, len)? {
-        Run::Uniform(0) => Some(NullBuffer::new_null(len)),
-        Run::Uniform(_) => None,
-        Run::Packed(bits) => Some(BooleanBuffer::new(Buffer::from(bits), 0, len).into()),
+        HybridRun::Uniform(0) => Some(NullBuffer::new_null(len)),
+        HybridRun::Uniform(_) => None,
+        HybridRun::Packed(bits) => Some(BooleanBuffer::new(Buffer::from(bits), 0, len).into()),
     })
 }
 
@@ -84,8 +84,8 @@ pub(super) fn write_lists(out: &mut Vec<u8>, lists: &ListArray) -> usize {
     }
 
     let uniform_or = |uniform: bool, value: u8, packed| match uniform {
-        true => Run::Uniform(value),
-        false => Run::Packed(packed),
+        true => HybridRun::Uniform(value),
+        false => HybridRun::Packed(packed),
     };
     write_run(
         out,
@@ -107,13 +107,13 @@ impl Lists {
     pub fn read(input: &mut Input, rows: usize, count: usize) -> Parsed<Self> {
         let starts = list_starts(read_run(input, 1, count)?, rows, count)?;
         match read_run(input, 2, count)? {
-            Run::Uniform(ITEM) => Ok(Self {
+            HybridRun::Uniform(ITEM) => Ok(Self {
                 offsets: starts,
                 nulls: None,
                 item_nulls: None,
             }),
-            Run::Uniform(_) => Err(Malformed("a list's levels are not packed")),
-            Run::Packed(definitions) => Self::defined_by(starts, definitions, count),
+            HybridRun::Uniform(_) => Err(Malformed("a list's levels are not packed")),
+            HybridRun::Packed(definitions) => Self::defined_by(starts, definitions, count),
         }
     }
 
@@ -175,11 +175,11 @@ impl Lists {
 }
 
 /// The level at which each of `rows` lists starts, and then `count`.
-fn list_starts(repetitions: Run, rows: usize, count: usize) -> Parsed<Vec<i32>> {
+fn list_starts(repetitions: HybridRun, rows: usize, count: usize) -> Parsed<Vec<i32>> {
     let mut starts = Vec::with_capacity(rows + 1);
     match repetitions {
-        Run::Uniform(_) => starts.extend(0..count.min(rows + 1) as i32),
-        Run::Packed(bits) => {
+        HybridRun::Uniform(_) => starts.extend(0..count.min(rows + 1) as i32),
+        HybridRun::Packed(bits) => {
             for base in (0..count).step_by(64) {
                 let mut zeros =
                     !word_at(bits, base / 8) & u64::MAX >> (base + 64).saturating_sub(count);
@@ -198,7 +198,7 @@ fn list_starts(repetitions: Run, rows: usize, count: usize) -> Parsed<Vec<i32>> 
     Ok(starts)
 }
 
-fn write_run(out: &mut Vec<u8>, run: Run, count: usize) {
+fn write_run(out: &mut Vec<u8>, run: HybridRun, count: usize) {
     let start = out.len();
     out.extend([0; 4]);
     run.write(out, count);
@@ -206,6 +206,6 @@ fn write_run(out: &mut Vec<u8>, run: Run, count: usize) {
     out[start..start + 4].copy_from_slice(&len.to_le_bytes());
 }
 
-fn read_run<'a>(input: &mut Input<'a>, width: u32, count: usize) -> Parsed<Run<'a>> {
-    Run::read(&mut Input(input.length_prefixed()?), width, count)
+fn read_run<'a>(input: &mut Input<'a>, width: u32, count: usize) -> Parsed<HybridRun<'a>> {
+    HybridRun::read(&mut Input(input.length_prefixed()?), width, count)
 }
