@@ -50,6 +50,7 @@ lint: ## rustfmt, clippy, ruff and mypy
 	@scripts/system-packages build
 	@scripts/python-packages base torch test bench
 	cargo fmt --all --check
+	cargo fmt --check --manifest-path formats/fuzz/Cargo.toml
 	cargo fmt --check --manifest-path ingest/fuzz/Cargo.toml
 	$(CARGO) clippy $(EVERYTHING) --all-targets --features headrace-ingest/sabotage -- -D warnings
 	$(PYTHON) -m ruff check

@@ -3,14 +3,14 @@
 use std::io::{self, BufReader, Read};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Compression {
+pub enum Compression {
     None,
     Gzip,
     Zstd,
 }
 
 impl Compression {
-    pub(crate) fn of(head: &[u8]) -> Self {
+    pub fn of(head: &[u8]) -> Self {
         match head {
             [0x1f, 0x8b, ..] => Self::Gzip,
             // pzstd opens with a skippable frame.
@@ -19,10 +19,7 @@ impl Compression {
         }
     }
 
-    pub(crate) fn undo<'a>(
-        self,
-        source: impl Read + Send + 'a,
-    ) -> io::Result<Box<dyn Read + Send + 'a>> {
+    pub fn undo<'a>(self, source: impl Read + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
         Ok(match self {
             Self::None => Box::new(source),
             Self::Gzip => {

@@ -20,8 +20,10 @@ mod meter;
 mod names;
 mod options;
 mod rows;
+mod run_ends;
 mod sparse;
 mod text;
+mod types;
 mod value;
 mod window;
 
@@ -36,13 +38,16 @@ pub use error::DecodeError;
 pub use infer::Inferred;
 pub use options::{DecimalMark, Options, TimeFormat};
 pub use text::{Form, TextReader, json};
+pub use types::{ColumnType, ValueType};
 
-pub(crate) use arrow::{Conformer, arrow_ipc_within};
-pub(crate) use compression::Compression;
-pub(crate) use infer::{infer_arrow, infer_text};
-pub(crate) use meter::{Meter, Room, rows_at_once};
-pub(crate) use sparse::{Layout, bytes_saved, sparse_batch};
-pub(crate) use text::{absent_note, json_within};
+// For the workspace's other crates, which decode within a memory budget or read Parquet.
+pub use arrow::{Conformer, arrow_ipc_within};
+pub use compression::Compression;
+pub use infer::{infer_arrow, infer_text};
+pub use meter::{Meter, Room, rows_at_once};
+pub use run_ends::run_lengths;
+pub use sparse::{Layout, bytes_saved, sparse_batch};
+pub use text::{absent_note, json_within};
 
 /// The most bytes in a request, after decompression.
 pub const MAX_REQUEST_BYTES: usize = 64 << 20;
@@ -56,7 +61,7 @@ pub const MAX_COLUMNS: usize = 10_000;
 pub const MAX_DEPTH: usize = 64;
 /// The most that a request's rows may take as plain arrays. Missing columns count as nulls, so a
 /// small request can stand for a large batch.
-pub(crate) const MAX_DECODED_BYTES: usize = 4 * MAX_REQUEST_BYTES;
+pub const MAX_DECODED_BYTES: usize = 4 * MAX_REQUEST_BYTES;
 /// The most bad rows in a request. Each costs far more memory than its text.
 const MAX_REQUEST_REJECTS: usize = 100_000;
 
@@ -74,7 +79,7 @@ pub struct Decoded {
 
 impl Decoded {
     /// The same rows as part of a longer input, in which `first` rows come before them.
-    pub(crate) fn numbered_from(mut self, first: u64) -> Self {
+    pub fn numbered_from(mut self, first: u64) -> Self {
         for range in &mut self.numbers {
             *range = first + range.start..first + range.end;
         }
@@ -153,7 +158,8 @@ impl Rejected {
 }
 
 /// Adds `number` to ascending ranges.
-pub(crate) fn push_number(ranges: &mut Vec<Range<u64>>, number: u64) {
+#[inline]
+pub fn push_number(ranges: &mut Vec<Range<u64>>, number: u64) {
     match ranges.last_mut() {
         Some(last) if last.end == number => last.end += 1,
         _ => ranges.push(number..number + 1),

@@ -8,14 +8,14 @@ use super::{DecodeError, MAX_DECODED_BYTES};
 
 /// Asked whether decoding may take this many bytes in all. If not, it stops with
 /// [`DecodeError::NoRoom`].
-pub(crate) type Room<'a> = &'a mut dyn FnMut(usize) -> bool;
+pub type Room<'a> = &'a mut dyn FnMut(usize) -> bool;
 
 pub(super) fn ask(room: Room, bytes: usize) -> Result<(), DecodeError> {
     room(bytes).then_some(()).ok_or(DecodeError::NoRoom)
 }
 
 /// For Arrow data, whose size is known before it is converted.
-pub(crate) struct Meter<'a> {
+pub struct Meter<'a> {
     /// What is left of the limit on the input's cells, text and items.
     input_left: usize,
     held: usize,
@@ -23,7 +23,7 @@ pub(crate) struct Meter<'a> {
 }
 
 impl<'a> Meter<'a> {
-    pub(crate) fn new(input_limit: usize, room: Room<'a>) -> Self {
+    pub fn new(input_limit: usize, room: Room<'a>) -> Self {
         Self {
             input_left: input_limit,
             held: 0,
@@ -32,7 +32,7 @@ impl<'a> Meter<'a> {
     }
 
     /// What the results so far take.
-    pub(crate) fn held(&self) -> usize {
+    pub fn held(&self) -> usize {
         self.held
     }
 
@@ -62,11 +62,7 @@ impl<'a> Meter<'a> {
 ///
 /// Each object in a list gives a null to every column of that list that it lacks, so three bytes
 /// can stand for hundreds of items. Those stay within `bytes`, beside one row's.
-pub(crate) fn rows_at_once(
-    schema: &Schema,
-    lengths: impl Iterator<Item = usize>,
-    bytes: usize,
-) -> usize {
+pub fn rows_at_once(schema: &Schema, lengths: impl Iterator<Item = usize>, bytes: usize) -> usize {
     let mut list_columns = HashMap::<_, usize>::new();
     for field in schema.fields() {
         if let (DataType::List(_), Some((list, _))) =

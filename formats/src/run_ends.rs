@@ -8,7 +8,7 @@ use arrow_array::{Array, ArrayRef, ListArray, RunArray, UInt32Array, new_null_ar
 use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
 use arrow_schema::ArrowError;
 
-use super::ColumnType;
+use crate::types::ColumnType;
 
 impl ColumnType {
     /// `array`, which may be run-end encoded or of a narrower type, as a plain array of this type.
@@ -32,7 +32,8 @@ impl ColumnType {
 }
 
 /// How many rows each of [`RunArray::values_slice`] stands for.
-pub(crate) fn run_lengths(runs: &RunArray<Int32Type>) -> impl Iterator<Item = usize> {
+#[inline]
+pub fn run_lengths(runs: &RunArray<Int32Type>) -> impl Iterator<Item = usize> {
     let ends = runs.run_ends().sliced_values();
     ends.scan(0, |start, end| {
         Some((end - std::mem::replace(start, end)) as usize)

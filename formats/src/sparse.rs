@@ -18,7 +18,7 @@ const SHORTEST_RUN: usize = 16;
 pub(super) const SHORTEST_SAVING_RUN: usize = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Layout {
+pub enum Layout {
     /// Every column has exactly its field's type.
     Plain,
     /// A column may be run-end encoded.
@@ -34,7 +34,7 @@ impl Layout {
         }
     }
 
-    pub(crate) fn nulls(self, data_type: &DataType, rows: usize) -> ArrayRef {
+    pub fn nulls(self, data_type: &DataType, rows: usize) -> ArrayRef {
         match rows >= self.shortest_run() {
             true => runs(vec![rows as i32], &new_null_array(data_type, 1)),
             false => new_null_array(data_type, rows),
@@ -53,7 +53,7 @@ fn is_encoded(column: &ArrayRef) -> bool {
 }
 
 /// A batch of `schema`, but for the types of the columns that are run-end encoded.
-pub(crate) fn sparse_batch(
+pub fn sparse_batch(
     schema: &SchemaRef,
     columns: Vec<ArrayRef>,
     rows: usize,
@@ -74,7 +74,7 @@ pub(crate) fn sparse_batch(
 }
 
 /// Roughly how much more `batch` would take as plain arrays. Blocks are cut by that size.
-pub(crate) fn bytes_saved(batch: &RecordBatch) -> usize {
+pub fn bytes_saved(batch: &RecordBatch) -> usize {
     let encoded = batch.columns().iter().filter(|column| is_encoded(column));
     encoded.count() * batch.num_rows() * size_of::<u64>()
 }

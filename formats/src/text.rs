@@ -29,21 +29,21 @@ const THRIFTY_FROM_BYTES: usize = 8 << 20;
 /// ```
 /// use std::sync::Arc;
 /// use arrow_schema::{DataType, Field, Schema};
-/// use headrace_ingest::decode::{self, Options};
+/// use headrace_formats::{DecodeError, Options, json};
 ///
 /// let schema = Arc::new(Schema::new(vec![Field::new("clicks", DataType::Int32, true)]));
 /// let body = b"{\"clicks\": 2}\n{\"clicks\": 2.5}\n{\"Clicks\": \"3\"}\n";
-/// let decoded = decode::json(body, &schema, &Options::default())?;
+/// let decoded = json(body, &schema, &Options::default())?;
 /// assert_eq!(decoded.batch.num_rows(), 2);
 /// assert_eq!(decoded.rejected[0].line, 2);
-/// # Ok::<(), decode::DecodeError>(())
+/// # Ok::<(), DecodeError>(())
 /// ```
 pub fn json(bytes: &[u8], schema: &SchemaRef, options: &Options) -> Result<Decoded, DecodeError> {
     json_within(bytes, schema, options, Layout::Plain, &mut |_| true)
 }
 
 /// As [`json`], asking `room` for memory as the rows grow.
-pub(crate) fn json_within(
+pub fn json_within(
     bytes: &[u8],
     schema: &SchemaRef,
     options: &Options,
@@ -114,7 +114,7 @@ impl Form {
         self.reread_as(Layout::Plain, set_aside, schema, options)
     }
 
-    pub(crate) fn reread_as<'r>(
+    pub fn reread_as<'r>(
         &self,
         layout: Layout,
         set_aside: impl IntoIterator<Item = (u64, u64, &'r [u8])>,
@@ -244,7 +244,7 @@ impl<'a> TextReader<'a> {
 }
 
 /// Says which columns a file leaves null.
-pub(crate) fn absent_note(columns: &[usize], schema: &SchemaRef) -> Option<String> {
+pub fn absent_note(columns: &[usize], schema: &SchemaRef) -> Option<String> {
     let names = some_of(
         columns
             .iter()

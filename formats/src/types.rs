@@ -61,7 +61,7 @@ impl ValueType {
 /// A column's type. Every column, and every list item, may be null.
 ///
 /// ```
-/// use headrace_table::{ColumnType, ValueType};
+/// use headrace_formats::{ColumnType, ValueType};
 ///
 /// assert_eq!("list<int64>".parse(), Ok(ColumnType::List(ValueType::Int64)));
 /// ```
@@ -73,11 +73,13 @@ pub enum ColumnType {
 }
 
 impl ColumnType {
+    #[inline]
     pub fn value_type(self) -> ValueType {
         let (Self::Single(value) | Self::List(value)) = self;
         value
     }
 
+    #[inline]
     pub fn is_list(self) -> bool {
         matches!(self, Self::List(_))
     }

@@ -1,18 +1,12 @@
 //! Ways into private parsers, for the targets in `fuzz/`.
 
-use std::io::Cursor;
-
 use arrow_schema::SchemaRef;
 use bytes::Bytes;
 use headrace_table::Timestamp;
 
-use crate::decode::{Options, infer_text};
+use crate::decode::Options;
 use crate::entry::{Assembler, Record};
 use crate::files;
-
-pub fn infer_columns(text: &[u8]) {
-    infer_text(Box::new(Cursor::new(text.to_vec())), &Options::default()).ok();
-}
 
 /// Goes as far as the seal: only a holder of the keys can write what lies under it.
 pub fn spool_entry(bytes: &[u8]) {

@@ -2,14 +2,52 @@
 
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
+use arrow_array::types::TimestampMicrosecondType;
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_cast::display::array_value_to_string;
 use headrace_ingest::decode::{self, Options};
 use headrace_ingest::files::{
     self, Destination, LoadOptions, Reject, RejectStore, Replay, Report, Source, Stream,
 };
-use headrace_table::{BlockId, BlockReader, Keys, Progress, Schema, Table, TableConfig};
+use headrace_table::{
+    BlockId, BlockReader, ColumnType, Keys, Progress, Schema, Table, TableConfig,
+};
 use tempfile::TempDir;
 
-use crate::{assert_says, columns, show};
+/// `"id:int64 tags:list<string>"`.
+fn columns(spec: &str) -> Vec<(String, ColumnType)> {
+    let columns = spec
+        .split_whitespace()
+        .map(|column| column.split_once(':').unwrap());
+    columns
+        .map(|(name, ty)| (name.into(), ty.parse().unwrap()))
+        .collect()
+}
+
+/// Each row as its values with ` | ` between them. Times are shown without their zone.
+fn show(batch: &RecordBatch) -> Vec<String> {
+    let value = |array: &ArrayRef, row| match array.as_primitive_opt::<TimestampMicrosecondType>() {
+        Some(times) => array_value_to_string(&times.clone().with_timezone_opt(None::<&str>), row),
+        None => array_value_to_string(array, row),
+    };
+    let row = |row| {
+        let values = batch
+            .columns()
+            .iter()
+            .map(|array| value(array, row).unwrap());
+        Vec::from_iter(values).join(" | ")
+    };
+    (0..batch.num_rows()).map(row).collect()
+}
+
+#[track_caller]
+fn assert_says(message: &str, expected: &str) {
+    assert!(
+        message.contains(expected),
+        "{message:?} does not say {expected:?}"
+    );
+}
 
 struct Rig {
     folder: TempDir,

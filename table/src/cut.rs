@@ -6,8 +6,8 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::DataType;
+use headrace_formats::run_lengths;
 
-use crate::schema::runs::run_lengths;
 use crate::{MAX_BLOCK_BYTES, MAX_BLOCK_ROWS};
 
 /// One block's rows, as slices of the batches.

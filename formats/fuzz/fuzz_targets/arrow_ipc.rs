@@ -3,13 +3,12 @@
 
 use std::sync::LazyLock;
 
-use headrace_fuzz::{ROWS, SCHEMA, check, damaged};
-use headrace_ingest::decode;
+use headrace_formats as formats;
+use headrace_formats_fuzz::{SCHEMA, check, damaged, rows};
 
 static VALID: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let mut writer =
-        arrow_ipc::writer::StreamWriter::try_new(Vec::new(), ROWS.schema_ref()).unwrap();
-    writer.write(&ROWS).unwrap();
+    let mut writer = arrow_ipc::writer::StreamWriter::try_new(Vec::new(), &SCHEMA).unwrap();
+    writer.write(&rows(&SCHEMA)).unwrap();
     writer.into_inner().unwrap()
 });
 
@@ -18,7 +17,7 @@ libfuzzer_sys::fuzz_target!(
     init: drop(std::panic::take_hook()),
     |input: &[u8]| {
         for stream in [input.to_vec(), damaged(&VALID, input)] {
-            if let Ok(decoded) = decode::arrow_ipc(stream.into(), &SCHEMA) {
+            if let Ok(decoded) = formats::arrow_ipc(stream.into(), &SCHEMA) {
                 check(&decoded);
             }
         }

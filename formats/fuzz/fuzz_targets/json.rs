@@ -2,12 +2,12 @@
 #![no_main]
 
 use arrow_array::cast::AsArray;
-use headrace_fuzz::{SCHEMA, check};
-use headrace_ingest::decode::{self, Options};
+use headrace_formats::{self as formats, Options};
+use headrace_formats_fuzz::{SCHEMA, check};
 use serde_json::Value;
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
-    let Ok(decoded) = decode::json(body, &SCHEMA, &Options::default()) else {
+    let Ok(decoded) = formats::json(body, &SCHEMA, &Options::default()) else {
         return;
     };
     check(&decoded);

@@ -1,12 +1,14 @@
 //! Any file of text is read or refused, and a row that was set aside is still bad on its own.
 #![no_main]
 
-use headrace_fuzz::{SCHEMA, check};
-use headrace_ingest::decode::{Options, TextReader};
+use std::io::Cursor;
+
+use headrace_formats::{Options, TextReader, infer_text};
+use headrace_formats_fuzz::{SCHEMA, check};
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
-    headrace_ingest::fuzzing::infer_columns(text);
     let options = Options::default();
+    infer_text(Box::new(Cursor::new(text.to_vec())), &options).ok();
     let Ok(mut reader) = TextReader::new(text, &SCHEMA, &options) else {
         return;
     };

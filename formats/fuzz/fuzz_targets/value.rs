@@ -3,8 +3,8 @@
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
-use headrace_fuzz::{SCHEMA, check};
-use headrace_ingest::decode::{self, Options};
+use headrace_formats::{self as formats, Options};
+use headrace_formats_fuzz::{SCHEMA, check};
 
 libfuzzer_sys::fuzz_target!(|input: &str| {
     // A second line is a time format.
@@ -17,7 +17,7 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
         .fields()
         .iter()
         .map(|field| format!("{}\n", serde_json::json!({ field.name(): text })));
-    let decoded = decode::json(rows.collect::<String>().as_bytes(), &SCHEMA, &options).unwrap();
+    let decoded = formats::json(rows.collect::<String>().as_bytes(), &SCHEMA, &options).unwrap();
     check(&decoded);
     assert_eq!(
         decoded.batch.num_rows() + decoded.rejected.len(),

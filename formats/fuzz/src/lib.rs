@@ -1,14 +1,13 @@
 //! The table and the rows that the fuzz targets start from.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use arrow_array::RecordBatch;
-use arrow_schema::SchemaRef;
-use headrace_ingest::decode::{self, Decoded, Options};
-use headrace_table::Schema;
+use arrow_schema::{Field, Schema, SchemaRef};
+use headrace_formats::{self as formats, ColumnType, Decoded, Options};
 
 /// A column of every kind.
-pub static TABLE: LazyLock<Schema> = LazyLock::new(|| {
+pub fn columns() -> [(String, ColumnType); 7] {
     let columns = [
         ("a", "int32"),
         ("b", "string"),
@@ -18,21 +17,23 @@ pub static TABLE: LazyLock<Schema> = LazyLock::new(|| {
         ("f.g", "list<string>"),
         ("f.h", "list<uint64>"),
     ];
-    Schema::from_columns(columns.map(|(name, ty)| (name.into(), ty.parse().unwrap())))
+    columns.map(|(name, ty)| (name.into(), ty.parse().unwrap()))
+}
+
+pub static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
+    let fields = columns().map(|(name, ty)| Field::new(name, ty.to_arrow(), true));
+    Arc::new(Schema::new(fields.to_vec()))
 });
 
-pub static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| TABLE.to_arrow());
-
-/// A few rows as a job sees them, system columns included.
-pub static ROWS: LazyLock<RecordBatch> = LazyLock::new(|| {
+/// A few rows of [`columns`] and `_position`, decoded to `schema`.
+pub fn rows(schema: &SchemaRef) -> RecordBatch {
     let rows = br#"{"_position": 0, "a": -2147483648, "b": "x", "c": [0.5], "d": 0, "e": true}
         {"_position": 1, "a": 0, "b": "", "f": [{"g": "y", "h": 1}, {}]}
-        {"_position": 2}"#;
-    let schema = TABLE.to_arrow_with_system();
-    decode::json(rows, &schema, &Options::default())
+        {"_position": 2, "a": null}"#;
+    formats::json(rows, schema, &Options::default())
         .unwrap()
         .batch
-});
+}
 
 /// What must hold of anything that is decoded.
 pub fn check(decoded: &Decoded) {

@@ -8,7 +8,7 @@ use arrow_array::{
 use arrow_cast::cast;
 use arrow_schema::{ArrowError, DataType, TimeUnit};
 
-use crate::decode::value::{Cell, Misfit};
+use crate::value::{Cell, Misfit};
 
 /// The families of Arrow types that a column can take values from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -159,7 +159,7 @@ fn json_string(text: &str) -> String {
 }
 
 /// A row of flat columns as a JSON object that decodes to the same values, or fails the same way.
-pub(in crate::decode) fn row_as_json<'a>(
+pub(crate) fn row_as_json<'a>(
     columns: impl Iterator<Item = (&'a str, &'a ArrayRef)>,
     row: usize,
 ) -> Vec<u8> {

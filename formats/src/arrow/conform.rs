@@ -14,11 +14,11 @@ use super::cells::row_as_json;
 use super::convert::{check_types, convert, overlong_lists, unreadable};
 use super::flatten::{Leaf, leaves};
 use super::size::{conversion_cost, measuring_bytes, row_sizes};
-use crate::decode::column::Column;
-use crate::decode::names::{Names, some_of};
-use crate::decode::rows::Fault;
-use crate::decode::value::{Misfit, Spelling};
-use crate::decode::{
+use crate::column::Column;
+use crate::names::{Names, some_of};
+use crate::rows::Fault;
+use crate::value::{Misfit, Spelling};
+use crate::{
     DecodeError, Decoded, Layout, MAX_COLUMNS, MAX_DECODED_BYTES, MAX_REQUEST_REJECTS,
     MAX_ROW_BYTES, Meter, Options, Rejected, push_number, sparse_batch,
 };
@@ -34,7 +34,7 @@ pub fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<Decoded, Decod
 }
 
 /// The plan for batches of one input schema.
-pub(crate) struct Conformer {
+pub struct Conformer {
     schema: SchemaRef,
     /// Where each of the table's columns comes from.
     sources: Vec<Option<Leaf>>,
@@ -56,11 +56,7 @@ struct Measured {
 type Faults = BTreeMap<usize, Fault>;
 
 impl Conformer {
-    pub(crate) fn new(
-        input: &Fields,
-        schema: &SchemaRef,
-        options: &Options,
-    ) -> Result<Self, DecodeError> {
+    pub fn new(input: &Fields, schema: &SchemaRef, options: &Options) -> Result<Self, DecodeError> {
         let leaves = leaves(input);
         if leaves.len() > MAX_COLUMNS {
             return Err(DecodeError::too_many_columns(leaves.len()));
@@ -110,7 +106,7 @@ impl Conformer {
     }
 
     /// The input's top-level columns that hold any of the table's, ascending.
-    pub(crate) fn roots(&self) -> Vec<usize> {
+    pub fn roots(&self) -> Vec<usize> {
         let mut roots: Vec<_> = self
             .sources
             .iter()
@@ -123,14 +119,14 @@ impl Conformer {
     }
 
     /// Expects batches that hold only the [`roots`](Self::roots) from now on.
-    pub(crate) fn project(&mut self) {
+    pub fn project(&mut self) {
         let roots = self.roots();
         for leaf in self.sources.iter_mut().flatten() {
             leaf.root = roots.partition_point(|&root| root < leaf.root);
         }
     }
 
-    pub(crate) fn absent_columns(&self) -> Vec<usize> {
+    pub fn absent_columns(&self) -> Vec<usize> {
         (0..self.sources.len())
             .filter(|&column| self.sources[column].is_none())
             .collect()
@@ -138,11 +134,7 @@ impl Conformer {
 
     /// Converts the columns that the input has, asking `meter` before it takes memory. The others
     /// are left for [`complete`](Self::complete).
-    pub(crate) fn conform(
-        &self,
-        batch: &RecordBatch,
-        meter: &mut Meter,
-    ) -> Result<Decoded, DecodeError> {
+    pub fn conform(&self, batch: &RecordBatch, meter: &mut Meter) -> Result<Decoded, DecodeError> {
         let (rows, measured) = (batch.num_rows(), self.measure(batch, meter)?);
         let mut faults = self.oversized_rows(&measured)?;
         let fits = |&row: &usize| measured.row_sizes[row] <= MAX_ROW_BYTES;
@@ -179,11 +171,7 @@ impl Conformer {
     }
 
     /// Puts results of [`conform`](Self::conform) together, with nulls for the other columns.
-    pub(crate) fn complete(
-        &self,
-        parts: Vec<Decoded>,
-        layout: Layout,
-    ) -> Result<Decoded, DecodeError> {
+    pub fn complete(&self, parts: Vec<Decoded>, layout: Layout) -> Result<Decoded, DecodeError> {
         let mut all = Decoded::concat(&self.filled_schema, parts).map_err(invalid)?;
         let rows = all.batch.num_rows();
         let columns = self.schema.fields().iter().enumerate();

@@ -8,9 +8,9 @@ use arrow_schema::{ArrowError, DataType, Field};
 
 use super::cells::{Cells, Family};
 use super::flatten::{describe, item_type};
-use crate::decode::column::Column;
-use crate::decode::value::{Cell, Misfit, Spelling};
-use crate::decode::{DecodeError, MAX_LIST_ITEMS};
+use crate::column::Column;
+use crate::value::{Cell, Misfit, Spelling};
+use crate::{DecodeError, MAX_LIST_ITEMS};
 
 /// Converts one column. A value that does not fit becomes null, and its row is blamed.
 pub(super) fn convert(

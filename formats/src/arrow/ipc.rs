@@ -12,7 +12,7 @@ use arrow_schema::{Fields, SchemaRef};
 use bytes::Bytes;
 
 use super::conform::{ARRAY_BYTES, Conformer};
-use crate::decode::{
+use crate::{
     DecodeError, Decoded, Layout, MAX_DECODED_BYTES, MAX_REQUEST_BYTES, MAX_REQUEST_REJECTS, Meter,
     Options, Room,
 };
@@ -26,7 +26,7 @@ pub fn arrow_ipc(bytes: Bytes, schema: &SchemaRef) -> Result<Decoded, DecodeErro
 }
 
 /// As [`arrow_ipc`], asking `room` for memory before it is taken.
-pub(crate) fn arrow_ipc_within(
+pub fn arrow_ipc_within(
     bytes: Bytes,
     schema: &SchemaRef,
     layout: Layout,

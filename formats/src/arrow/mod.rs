@@ -8,8 +8,8 @@ mod ipc;
 mod size;
 
 pub(super) use cells::{Family, row_as_json};
-pub(crate) use conform::Conformer;
+pub use conform::Conformer;
 pub use conform::conform;
 pub(super) use flatten::{describe, item_type, leaves};
 pub use ipc::arrow_ipc;
-pub(crate) use ipc::arrow_ipc_within;
+pub use ipc::arrow_ipc_within;

@@ -6,7 +6,7 @@ use arrow_array::{Array, ArrayRef};
 use arrow_schema::DataType;
 
 use super::flatten::item_type;
-use crate::decode::MAX_REQUEST_BYTES;
+use crate::MAX_REQUEST_BYTES;
 
 /// Adds each row's bytes of text and list items to `sizes`, and returns their sum.
 /// `None` if there are too many items even to measure.

@@ -5,12 +5,12 @@
 
 use super::Column;
 use super::items::{Items, Values};
-use crate::decode::value::{Cell, Spelling};
+use crate::value::{Cell, Spelling};
 
 impl Column {
     /// Adds a row for each start and end in `cells`, null where they are equal. Stops at the first
     /// that does not fit, and returns how many did.
-    pub(in crate::decode) fn extend(
+    pub(crate) fn extend(
         &mut self,
         text: &[u8],
         cells: impl ExactSizeIterator<Item = (usize, usize)> + Clone,

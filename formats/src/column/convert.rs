@@ -1,7 +1,7 @@
 //! Which cells each type of column takes, and as what value.
 
-use crate::decode::value::number::{self, Exact};
-use crate::decode::value::{self, Cell, Misfit, Spelling, time};
+use crate::value::number::{self, Exact};
+use crate::value::{self, Cell, Misfit, Spelling, time};
 
 pub(super) fn as_bool(cell: Cell) -> Result<bool, Misfit> {
     match cell {

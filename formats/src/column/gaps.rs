@@ -3,7 +3,7 @@
 use arrow_array::ArrayRef;
 
 use super::Column;
-use crate::decode::sparse::runs;
+use crate::sparse::runs;
 
 #[derive(Default)]
 pub(super) struct Gaps {
@@ -16,7 +16,7 @@ pub(super) struct Gaps {
 impl Column {
     /// Adds nulls until the column has `rows` rows.
     #[inline(never)]
-    pub(in crate::decode) fn pad_to(&mut self, rows: usize, shortest_run: usize) {
+    pub(crate) fn pad_to(&mut self, rows: usize, shortest_run: usize) {
         let gap = rows - self.len();
         if gap < shortest_run {
             return (0..gap).for_each(|_| self.push_null());

@@ -11,7 +11,7 @@ use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow_schema::{DataType, TimeUnit};
 
 use super::convert::{as_bool, as_float, as_integer, as_time};
-use crate::decode::value::{self, Cell, Misfit, Spelling, number};
+use crate::value::{self, Cell, Misfit, Spelling, number};
 
 pub(super) struct Items {
     pub(super) values: Values,

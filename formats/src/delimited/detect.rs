@@ -4,27 +4,27 @@ use arrow_schema::{Schema, SchemaRef};
 
 use super::sample::{Sample, SampleRecord};
 use super::{Dialect, survey};
-use crate::decode::column::Column;
-use crate::decode::names::{Names, some_of};
-use crate::decode::value::{self, Cell, Spelling};
-use crate::decode::{DecodeError, MAX_COLUMNS, Options};
+use crate::column::Column;
+use crate::names::{Names, some_of};
+use crate::value::{self, Cell, Spelling};
+use crate::{DecodeError, MAX_COLUMNS, Options};
 
 /// How many records choose the delimiter, and how far down the header may be.
 const RECORDS_COMPARED: usize = 50;
 /// How many records show how values are spelled.
 const RECORDS_SURVEYED: usize = 5_000;
 
-pub(in crate::decode) struct Detected {
-    pub(in crate::decode) dialect: Dialect,
-    pub(in crate::decode) spelling: Spelling,
+pub(crate) struct Detected {
+    pub(crate) dialect: Dialect,
+    pub(crate) spelling: Spelling,
     /// The bytes, the lines and the row numbers that come before the data.
-    pub(in crate::decode) preamble: (usize, u64, u64),
+    pub(crate) preamble: (usize, u64, u64),
     /// What was assumed, where the user may want to know.
-    pub(in crate::decode) notes: Vec<String>,
+    pub(crate) notes: Vec<String>,
 }
 
 /// Detects the form of the file that starts with `head`.
-pub(in crate::decode) fn detect(
+pub(crate) fn detect(
     head: &[u8],
     schema: &SchemaRef,
     options: &Options,

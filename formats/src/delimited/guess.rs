@@ -5,25 +5,22 @@ use arrow_schema::Schema;
 use super::detect::{best_sample, header_names, is_word};
 use super::sample::{Sample, SampleRecord};
 use super::split::split;
-use crate::decode::names::Names;
-use crate::decode::value::number::Exact;
-use crate::decode::window::Window;
-use crate::decode::{DecodeError, MAX_ROW_BYTES, Options};
+use crate::names::Names;
+use crate::value::number::Exact;
+use crate::window::Window;
+use crate::{DecodeError, MAX_ROW_BYTES, Options};
 
-pub(in crate::decode) struct Unlabelled {
-    pub(in crate::decode) delimiter: String,
+pub(crate) struct Unlabelled {
+    pub(crate) delimiter: String,
     padded: bool,
     /// From `--columns` or the header, if there is either.
-    pub(in crate::decode) names: Option<Vec<String>>,
-    pub(in crate::decode) width: usize,
+    pub(crate) names: Option<Vec<String>>,
+    pub(crate) width: usize,
 }
 
 impl Unlabelled {
     /// Leaves `window` at the first row of data.
-    pub(in crate::decode) fn open(
-        window: &mut Window,
-        options: &Options,
-    ) -> Result<Self, DecodeError> {
+    pub(crate) fn open(window: &mut Window, options: &Options) -> Result<Self, DecodeError> {
         let expected = options.columns.as_ref().map_or(0, Vec::len);
         let sample = best_sample(
             window.ahead()?,
@@ -57,7 +54,7 @@ impl Unlabelled {
 
     /// Shows `take` each cell of the next record, with its place, unless the record is misshapen.
     /// Returns the record's length, or `None` at the end.
-    pub(in crate::decode) fn next_record(
+    pub(crate) fn next_record(
         &self,
         window: &mut Window,
         mut take: impl FnMut(usize, &str),

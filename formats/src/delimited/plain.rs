@@ -4,8 +4,8 @@
 //! place. Row by row, 40 columns are over 100 write streams, which the cache cannot hold. Any
 //! line that is not plain, or not good, is left to the general parser, which gives the same values.
 
-use crate::decode::MAX_ROW_BYTES;
-use crate::decode::window::line_end_length;
+use crate::MAX_ROW_BYTES;
+use crate::window::line_end_length;
 
 /// Few enough bytes that a run's text and cell starts stay in the first two levels of cache.
 const RUN_BYTES: usize = 48 << 10;

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::split::{Quoting, split};
-use crate::decode::window::LOOKAHEAD;
+use crate::window::LOOKAHEAD;
 
 pub(super) struct Sample {
     pub(super) delimiter: String,

@@ -6,8 +6,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::decode::MAX_COLUMNS;
-use crate::decode::window::{count_line_ends, line_end_length, line_length};
+use crate::MAX_COLUMNS;
+use crate::window::{count_line_ends, line_end_length, line_length};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Quoting {

@@ -6,9 +6,9 @@
 use arrow_schema::{DataType, Schema};
 
 use super::sample::SampleRecord;
-use crate::decode::value::number::{self, Decimals};
-use crate::decode::value::{Spelling, list, quote, time};
-use crate::decode::{DecimalMark, DecodeError, Options};
+use crate::value::number::{self, Decimals};
+use crate::value::{Spelling, list, quote, time};
+use crate::{DecimalMark, DecodeError, Options};
 
 pub(super) fn survey(
     records: &[SampleRecord],
@@ -62,7 +62,7 @@ pub(super) fn survey(
     Ok(surveyed.overridden_by(options))
 }
 
-pub(in crate::decode) fn decimals(numbers: &[&str], delimiter: &str) -> Decimals {
+pub(crate) fn decimals(numbers: &[&str], delimiter: &str) -> Decimals {
     let marks = || numbers.iter().filter_map(|cell| number::mark_shown(cell));
     match unanimous(marks()) {
         // In a comma-separated file a stray "1,5" is more likely a mistake than the rule.
@@ -73,7 +73,7 @@ pub(in crate::decode) fn decimals(numbers: &[&str], delimiter: &str) -> Decimals
     }
 }
 
-pub(in crate::decode) fn unanimous<T: PartialEq>(mut signs: impl Iterator<Item = T>) -> Option<T> {
+pub(crate) fn unanimous<T: PartialEq>(mut signs: impl Iterator<Item = T>) -> Option<T> {
     let first = signs.next()?;
     signs.all(|sign| sign == first).then_some(first)
 }

@@ -3,11 +3,11 @@
 //! It chooses types that lose nothing: 64 bits for numbers, and a string for anything that could
 //! be an id, such as `007` or `623049e6`.
 
-use headrace_table::{ColumnType, ValueType};
+use crate::types::{ColumnType, ValueType};
 
-use crate::decode::Options;
-use crate::decode::value::number::{self, Decimals};
-use crate::decode::value::{self, Cell, Misfit, Spelling, list, time};
+use crate::Options;
+use crate::value::number::{self, Decimals};
+use crate::value::{self, Cell, Misfit, Spelling, list, time};
 
 /// How a sample's text is to be read.
 pub(super) struct Reading {

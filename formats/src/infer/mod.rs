@@ -4,8 +4,8 @@ mod evidence;
 
 use std::io::Read;
 
+use crate::types::{ColumnType, ValueType};
 use arrow_schema::{DataType, Fields};
-use headrace_table::{ColumnType, ValueType};
 use indexmap::IndexMap;
 
 use super::arrow::{Family, describe, item_type, leaves};
@@ -31,7 +31,7 @@ pub struct Inferred {
     pub names_made_up: bool,
 }
 
-pub(crate) fn infer_text(
+pub fn infer_text(
     source: Box<dyn Read + Send>,
     options: &Options,
 ) -> Result<Inferred, DecodeError> {
@@ -171,7 +171,7 @@ impl JsonWalk {
     }
 }
 
-pub(crate) fn infer_arrow(fields: &Fields) -> Result<Inferred, DecodeError> {
+pub fn infer_arrow(fields: &Fields) -> Result<Inferred, DecodeError> {
     let leaves = leaves(fields);
     if leaves.len() > MAX_COLUMNS {
         return Err(DecodeError::too_many_columns(leaves.len()));

@@ -10,9 +10,9 @@ use arrow_schema::Schema;
 use foldhash::HashMap;
 
 use super::scan::{Scanned, Scanner};
-use crate::decode::MAX_COLUMNS;
-use crate::decode::names::Names;
-use crate::decode::rows::Fault;
+use crate::MAX_COLUMNS;
+use crate::names::Names;
+use crate::rows::Fault;
 
 /// Stands for the row itself.
 pub(super) const ROOT: usize = 0;

@@ -8,7 +8,7 @@ mod row;
 mod scan;
 
 pub(super) use row::RowParser;
-pub(super) use scan::{Scanner, unescape};
+pub(super) use scan::Scanner;
 
 use super::rows::{Fault, Rows};
 use super::window::{LOOKAHEAD, Window, count_line_ends, line_end_length, line_length};

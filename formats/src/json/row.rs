@@ -9,18 +9,18 @@ use arrow_schema::Schema;
 
 use super::fields::{Fields, ROOT};
 use super::scan::{Scanned, Scanner};
-use crate::decode::MAX_ROW_BYTES;
-use crate::decode::names::some_of;
-use crate::decode::rows::{Fault, Rows};
-use crate::decode::value::{Cell, Misfit, quote};
+use crate::MAX_ROW_BYTES;
+use crate::names::some_of;
+use crate::rows::{Fault, Rows};
+use crate::value::{Cell, Misfit, quote};
 
-pub(in crate::decode) struct RowParser {
+pub(crate) struct RowParser {
     fields: Fields,
     scratch: Vec<u8>,
 }
 
 impl RowParser {
-    pub(in crate::decode) fn new(schema: &Schema) -> Self {
+    pub(crate) fn new(schema: &Schema) -> Self {
         Self {
             fields: Fields::new(schema),
             scratch: Vec::new(),
@@ -28,7 +28,7 @@ impl RowParser {
     }
 
     /// Gives the columns of `rows` their values from `text`, which must be one object.
-    pub(in crate::decode) fn parse(&mut self, text: &[u8], rows: &mut Rows) -> Scanned<()> {
+    pub(crate) fn parse(&mut self, text: &[u8], rows: &mut Rows) -> Scanned<()> {
         if simdutf8::basic::from_utf8(text).is_err() {
             return Err(Fault::not_utf8());
         }
@@ -71,7 +71,7 @@ impl RowParser {
         Ok(())
     }
 
-    pub(in crate::decode) fn take_unknown_fields(&mut self) -> BTreeMap<String, u64> {
+    pub(crate) fn take_unknown_fields(&mut self) -> BTreeMap<String, u64> {
         self.fields.take_unknown()
     }
 }

@@ -1,25 +1,26 @@
 //! JSON's tokens. Numbers stay text, so that the column decides how to read them, and `NaN` and
 //! `Infinity` count as numbers because Python writes them.
 
-use crate::decode::MAX_DEPTH;
-use crate::decode::rows::Fault;
-use crate::decode::value::{Cell, quote};
+use crate::MAX_DEPTH;
+use crate::rows::Fault;
+use crate::value::escapes::unescape;
+use crate::value::{Cell, quote};
 
 pub(super) type Scanned<T> = Result<T, Box<Fault>>;
 
-pub(in crate::decode) struct Scanner<'a> {
+pub(crate) struct Scanner<'a> {
     text: &'a [u8],
     pub(super) at: usize,
 }
 
 impl<'a> Scanner<'a> {
-    pub(in crate::decode) fn new(text: &'a [u8]) -> Self {
+    pub(crate) fn new(text: &'a [u8]) -> Self {
         Self { text, at: 0 }
     }
 
     /// The next byte that is not white space, or 0 at the end.
     #[inline(always)]
-    pub(in crate::decode) fn peek(&mut self) -> u8 {
+    pub(crate) fn peek(&mut self) -> u8 {
         loop {
             match self.text.get(self.at) {
                 Some(b' ' | b'\t' | b'\n' | b'\r') => self.at += 1,
@@ -30,7 +31,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    pub(in crate::decode) fn take(&mut self, byte: u8) -> bool {
+    pub(crate) fn take(&mut self, byte: u8) -> bool {
         let found = self.peek() == byte;
         self.at += usize::from(found);
         found
@@ -65,7 +66,7 @@ impl<'a> Scanner<'a> {
 
     /// Takes the bracket that opens an object or array at `depth`. Returns whether anything is in it.
     #[inline]
-    pub(in crate::decode) fn open(&mut self, close: u8, depth: usize) -> Scanned<bool> {
+    pub(crate) fn open(&mut self, close: u8, depth: usize) -> Scanned<bool> {
         if depth >= MAX_DEPTH {
             return Err(Fault::of_row(format!(
                 "the row is nested deeper than the limit of {MAX_DEPTH} levels; flatten it"
@@ -77,7 +78,7 @@ impl<'a> Scanner<'a> {
 
     /// After a member or an element: whether another follows. A last comma is forgiven.
     #[inline(always)]
-    pub(in crate::decode) fn has_more(&mut self, close: u8) -> Scanned<bool> {
+    pub(crate) fn has_more(&mut self, close: u8) -> Scanned<bool> {
         if self.take(b',') {
             Ok(!self.take(close))
         } else if self.take(close) {
@@ -92,7 +93,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Takes a member's name and its colon.
-    pub(in crate::decode) fn key<'s>(&mut self, scratch: &'s mut Vec<u8>) -> Scanned<&'s [u8]>
+    pub(crate) fn key<'s>(&mut self, scratch: &'s mut Vec<u8>) -> Scanned<&'s [u8]>
     where
         'a: 's,
     {
@@ -109,7 +110,7 @@ impl<'a> Scanner<'a> {
 
     /// Takes a value that is not an object or an array.
     #[inline(always)]
-    pub(in crate::decode) fn scalar<'s>(&mut self, scratch: &'s mut Vec<u8>) -> Scanned<Cell<'s>>
+    pub(crate) fn scalar<'s>(&mut self, scratch: &'s mut Vec<u8>) -> Scanned<Cell<'s>>
     where
         'a: 's,
     {
@@ -179,7 +180,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Passes over any value, checking its syntax.
-    pub(in crate::decode) fn skip(&mut self, depth: usize, scratch: &mut Vec<u8>) -> Scanned<()> {
+    pub(crate) fn skip(&mut self, depth: usize, scratch: &mut Vec<u8>) -> Scanned<()> {
         let close = match self.peek() {
             b'{' => b'}',
             b'[' => b']',
@@ -225,44 +226,4 @@ pub(super) fn string_end(text: &[u8], mut at: usize) -> Option<usize> {
             _ => at += 2,
         }
     }
-}
-
-/// Replaces `output` with the string that `escaped` stands for, or gives the place of a bad escape.
-pub(in crate::decode) fn unescape(escaped: &[u8], output: &mut Vec<u8>) -> Result<(), usize> {
-    output.clear();
-    let mut at = 0;
-    while let Some(plain) = memchr::memchr(b'\\', &escaped[at..]) {
-        output.extend_from_slice(&escaped[at..at + plain]);
-        at += plain;
-        let (character, length) = escape(&escaped[at..]).ok_or(at)?;
-        output.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
-        at += length;
-    }
-    output.extend_from_slice(&escaped[at..]);
-    Ok(())
-}
-
-/// The character that `text` starts by escaping, and the escape's length.
-fn escape(text: &[u8]) -> Option<(char, usize)> {
-    let character = match text.get(1)? {
-        b'"' => '"',
-        b'\\' => '\\',
-        b'/' => '/',
-        b'b' => '\u{8}',
-        b'f' => '\u{c}',
-        b'n' => '\n',
-        b'r' => '\r',
-        b't' => '\t',
-        _ => {
-            let units = text.chunks_exact(6).map_while(|unit| {
-                let mut digits = unit.strip_prefix(b"\\u")?.iter();
-                digits.try_fold(0, |unit, &hex| {
-                    Some(unit << 4 | char::from(hex).to_digit(16)? as u16)
-                })
-            });
-            let character = char::decode_utf16(units).next()?.ok()?;
-            return Some((character, 6 * character.len_utf16()));
-        }
-    };
-    Some((character, 2))
 }

@@ -1,11 +1,11 @@
 //! Splits a list written in one cell: `a|b`, JSON's `["a", "b"]`, Python's `['a', 'b']`,
 //! NumPy's `[1 2]` or PostgreSQL's `{a,b}`.
 
+use super::escapes::unescape;
 use super::{Cell, Misfit, trim};
-use crate::decode::json::unescape;
 
 /// Hands each item of `text` to `take`. With `of_strings`, items between separators stay as written.
-pub(in crate::decode) fn split(
+pub(crate) fn split(
     text: &[u8],
     separator: Option<&str>,
     of_strings: bool,
@@ -35,7 +35,7 @@ pub(in crate::decode) fn split(
         .try_for_each(|item| take(Cell::Text(item.as_bytes())))
 }
 
-pub(in crate::decode) fn inside_brackets<'a>(text: &'a str, separator: &str) -> Option<&'a str> {
+pub(crate) fn inside_brackets<'a>(text: &'a str, separator: &str) -> Option<&'a str> {
     let between = |open, close| text.strip_prefix(open)?.strip_suffix(close);
     // `[new]|[sale]` is two items.
     let is_one = |inside: &&str| {

@@ -2,6 +2,7 @@
 //!
 //! Each reader is pure, tries the plainest spelling first, and fails with a [`Misfit`].
 
+pub(super) mod escapes;
 pub(super) mod list;
 pub(super) mod number;
 pub(super) mod time;

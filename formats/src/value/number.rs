@@ -5,12 +5,12 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use super::Misfit;
-use crate::decode::DecimalMark;
+use crate::DecimalMark;
 
 /// What is known of an input's decimal mark. It decides what `1.234` and `1,234` mean.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(in crate::decode) enum Decimals {
+pub(crate) enum Decimals {
     Marked(DecimalMark),
     /// A point is a decimal point; `1,234` is ambiguous.
     #[default]
@@ -21,14 +21,14 @@ pub(in crate::decode) enum Decimals {
 
 impl Decimals {
     #[inline]
-    pub(in crate::decode) fn point_is_decimal(self) -> bool {
+    pub(crate) fn point_is_decimal(self) -> bool {
         matches!(self, Self::Unknown | Self::Marked(DecimalMark::Point))
     }
 }
 
 /// Up to 18 digits after an optional minus: nearly every integer, and none that overflows.
 #[inline]
-pub(in crate::decode) fn plain_integer(text: &[u8]) -> Option<i64> {
+pub(crate) fn plain_integer(text: &[u8]) -> Option<i64> {
     let (sign, digits) = match text {
         [b'-', digits @ ..] => (-1, digits),
         _ => (1, text),
@@ -49,13 +49,13 @@ pub(in crate::decode) fn plain_integer(text: &[u8]) -> Option<i64> {
 
 /// A decimal number, exactly: `digits` × 10^`exponent`.
 #[derive(Debug, Clone, Copy)]
-pub(in crate::decode) struct Exact {
-    pub(in crate::decode) digits: i128,
-    pub(in crate::decode) exponent: i32,
+pub(crate) struct Exact {
+    pub(crate) digits: i128,
+    pub(crate) exponent: i32,
 }
 
 impl Exact {
-    pub(in crate::decode) fn parse(text: &str) -> Result<Self, Misfit> {
+    pub(crate) fn parse(text: &str) -> Result<Self, Misfit> {
         let (mantissa, exponent) = match text.split_once(['e', 'E']) {
             Some((mantissa, exponent)) => (mantissa, exponent.parse::<i16>().ok()),
             None => (text, Some(0)),
@@ -89,7 +89,7 @@ impl Exact {
     }
 
     /// The value times `factor`, rounded down, and whether that is all of it.
-    pub(in crate::decode) fn times(self, factor: i128) -> Result<(i128, bool), Misfit> {
+    pub(crate) fn times(self, factor: i128) -> Result<(i128, bool), Misfit> {
         let value = self.digits.checked_mul(factor).ok_or(Misfit::OutOfRange)?;
         let power = 10i128.checked_pow(self.exponent.unsigned_abs());
         match power {
@@ -108,7 +108,7 @@ impl Exact {
 const LAST_EXACT_FLOAT: u128 = 1 << 53;
 
 /// An integer, which may be written `260.0` or `2.6e2`.
-pub(in crate::decode) fn integer(text: &str) -> Result<i128, Misfit> {
+pub(crate) fn integer(text: &str) -> Result<i128, Misfit> {
     let exact = Exact::parse(text)?;
     match exact.times(1)? {
         (_, false) => Err(Misfit::NotWhole),
@@ -120,7 +120,7 @@ pub(in crate::decode) fn integer(text: &str) -> Result<i128, Misfit> {
     }
 }
 
-pub(in crate::decode) fn integer_from_float(value: f64) -> Result<i128, Misfit> {
+pub(crate) fn integer_from_float(value: f64) -> Result<i128, Misfit> {
     if value.abs() > u64::MAX as f64 {
         Err(Misfit::OutOfRange)
     } else if value.abs() > LAST_EXACT_FLOAT as f64 {
@@ -134,7 +134,7 @@ pub(in crate::decode) fn integer_from_float(value: f64) -> Result<i128, Misfit> 
 
 /// The nearest float. Only text that spells out infinity becomes infinite.
 #[inline]
-pub(in crate::decode) fn float<F>(text: &[u8]) -> Result<F, Misfit>
+pub(crate) fn float<F>(text: &[u8]) -> Result<F, Misfit>
 where
     F: fast_float2::FastFloat + Into<f64>,
 {
@@ -146,7 +146,7 @@ where
 }
 
 /// Rewrites a number as a program would write it: no grouping, and a decimal point.
-pub(in crate::decode) fn canonical(text: &str, decimals: Decimals) -> Result<Cow<'_, str>, Misfit> {
+pub(crate) fn canonical(text: &str, decimals: Decimals) -> Result<Cow<'_, str>, Misfit> {
     let is_plain = text.is_ascii() && !text.contains([',', ' ', '\'']);
     if is_plain && decimals.point_is_decimal() && text.matches('.').count() < 2 {
         return Ok(Cow::Borrowed(text));
@@ -167,7 +167,7 @@ pub(in crate::decode) fn canonical(text: &str, decimals: Decimals) -> Result<Cow
 }
 
 /// The decimal mark that `text` proves its file to use, if any.
-pub(in crate::decode) fn mark_shown(text: &str) -> Option<DecimalMark> {
+pub(crate) fn mark_shown(text: &str) -> Option<DecimalMark> {
     let written = Written::split(text);
     let Shown::Mark(mark) = written.mark() else {
         return None;
@@ -238,7 +238,7 @@ impl<'a> Written<'a> {
     }
 }
 
-pub(in crate::decode) fn are_digits(text: &str) -> bool {
+pub(crate) fn are_digits(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_digit())
 }
 

@@ -8,21 +8,21 @@ use serde::{Deserialize, Serialize};
 
 use super::number::{Exact, are_digits};
 use super::{Misfit, Spelling};
-use crate::decode::TimeFormat;
+use crate::TimeFormat;
 
 const NANOS_PER_DAY: i128 = 86_400_000_000_000;
 const SPREADSHEET_DAYS_BEFORE_1970: i128 = 25_569;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(in crate::decode) enum DateOrder {
+pub(crate) enum DateOrder {
     DayFirst,
     MonthFirst,
 }
 
 /// Reads trimmed text. A format that is given comes first; after it only unambiguous spellings
 /// are tried, since a file's other time columns may be written another way.
-pub(in crate::decode) fn parse(text: &str, spelling: &Spelling) -> Result<i64, Misfit> {
+pub(crate) fn parse(text: &str, spelling: &Spelling) -> Result<i64, Misfit> {
     let pattern = match &spelling.time_format {
         Some(TimeFormat::Strftime(pattern)) => Some(pattern),
         _ => None,
@@ -48,7 +48,7 @@ pub(in crate::decode) fn parse(text: &str, spelling: &Spelling) -> Result<i64, M
 }
 
 /// Reads a bare number: Unix time in the unit that its size suggests, or a date like 20240131.
-pub(in crate::decode) fn from_number(number: Exact, spelling: &Spelling) -> Result<i64, Misfit> {
+pub(crate) fn from_number(number: Exact, spelling: &Spelling) -> Result<i64, Misfit> {
     let times = |factor| {
         number
             .times(factor)
@@ -145,7 +145,7 @@ fn with_pattern(text: &str, pattern: &str) -> Option<i64> {
 }
 
 /// The order that `text` proves its file to use, as 31/01/2024 does.
-pub(in crate::decode) fn order_shown(text: &str) -> Option<DateOrder> {
+pub(crate) fn order_shown(text: &str) -> Option<DateOrder> {
     let reads_as = |order| spelled_out(text, Some(order)).is_ok();
     match (
         reads_as(DateOrder::DayFirst),

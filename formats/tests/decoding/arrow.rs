@@ -7,7 +7,7 @@ use arrow_array::types::{Int8Type, Int64Type};
 use arrow_array::*;
 use arrow_schema::{DataType, Field};
 use bytes::Bytes;
-use headrace_ingest::decode::{self, Form, Options};
+use headrace_formats::{self as formats, Form, Options};
 
 use crate::{Outcome, assert_says, schema};
 
@@ -65,7 +65,7 @@ pub const MIXED: &str =
 
 #[test]
 fn columns_are_matched_by_name_and_converted_without_loss() {
-    let outcome = Outcome::of(decode::conform(&mixed(), &schema(MIXED)).unwrap());
+    let outcome = Outcome::of(formats::conform(&mixed(), &schema(MIXED)).unwrap());
     let expected = [
         "1970-01-01T00:00:00 | 1 | de | [1, -] | 30 | -",
         "1970-01-01T00:00:02 | 3 | de | - | - | -",
@@ -84,7 +84,7 @@ fn columns_are_matched_by_name_and_converted_without_loss() {
 
 #[test]
 fn a_rejected_row_can_be_read_again_once_its_column_is_wider() {
-    let rejected = decode::conform(&mixed(), &schema(MIXED))
+    let rejected = formats::conform(&mixed(), &schema(MIXED))
         .unwrap()
         .rejected
         .remove(0);
@@ -103,7 +103,7 @@ fn a_streams_rows_are_numbered_across_its_batches() {
         mixed().slice(0, 0),
         mixed().slice(1, 2),
     ];
-    let outcome = Outcome::of(decode::arrow_ipc(stream(&parts), &schema(MIXED)).unwrap());
+    let outcome = Outcome::of(formats::arrow_ipc(stream(&parts), &schema(MIXED)).unwrap());
     assert_eq!(
         (outcome.rejected_lines(), outcome.numbers),
         (vec![3], vec![0, 1, 3])
@@ -123,7 +123,7 @@ fn a_type_that_cannot_be_stored_is_refused_by_column() {
         (mixed().column(3).slice(0, 1), "structs cannot"),
     ];
     for (array, reason) in cases {
-        let error = decode::conform(&batch([("id", array)]), &schema("id:string")).unwrap_err();
+        let error = formats::conform(&batch([("id", array)]), &schema("id:string")).unwrap_err();
         assert_says(&error.to_string(), &format!("column \"id\": {reason}"));
     }
 }
@@ -131,7 +131,7 @@ fn a_type_that_cannot_be_stored_is_refused_by_column() {
 #[test]
 fn binary_values_must_be_text_even_on_replay() {
     let input = batch([("id", Arc::new(BinaryArray::from(vec![&b"ok"[..], b"\xff"])))]);
-    let outcome = Outcome::of(decode::conform(&input, &schema("id:string")).unwrap());
+    let outcome = Outcome::of(formats::conform(&input, &schema("id:string")).unwrap());
     assert_eq!(outcome.rows, ["ok"]);
     let again = Form::default().reread(
         [(1, 2, &outcome.rejected[0].raw[..])],

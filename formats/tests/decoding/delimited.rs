@@ -1,6 +1,6 @@
 //! CSV and its relatives, as programs, spreadsheets and editors save them.
 
-use headrace_ingest::decode::{Options, TextReader};
+use headrace_formats::{Options, TextReader};
 
 use crate::{assert_says, read, read_with, refusal, schema};
 

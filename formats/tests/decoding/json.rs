@@ -1,11 +1,11 @@
 //! JSON Lines and arrays, in requests and in files.
 
-use headrace_ingest::decode::{self, Options};
+use headrace_formats::{self as formats, Options};
 
 use crate::{Outcome, assert_says, read, schema};
 
 fn post(body: impl AsRef<[u8]>, spec: &str) -> Outcome {
-    Outcome::of(decode::json(body.as_ref(), &schema(spec), &Options::default()).unwrap())
+    Outcome::of(formats::json(body.as_ref(), &schema(spec), &Options::default()).unwrap())
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn an_arrays_bad_rows_are_reported_by_place() {
         (outcome.rejected_lines(), outcome.rows),
         (vec![2, 3], vec!["1".into(), "4".into()])
     );
-    let cut_short = decode::json(br#"[{"a":1},{"a""#, &schema("a:int32"), &Options::default());
+    let cut_short = formats::json(br#"[{"a":1},{"a""#, &schema("a:int32"), &Options::default());
     assert_says(&cut_short.unwrap_err().to_string(), "never closed");
 }
 

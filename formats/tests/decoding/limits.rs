@@ -10,8 +10,9 @@ use arrow_array::{
 };
 use arrow_buffer::{BooleanBuffer, OffsetBuffer};
 use arrow_schema::{DataType, Field};
-use headrace_ingest::decode::{
-    self, MAX_COLUMNS, MAX_DEPTH, MAX_LIST_ITEMS, MAX_REQUEST_BYTES, MAX_ROW_BYTES, Options,
+use headrace_formats::{
+    self as formats, MAX_COLUMNS, MAX_DEPTH, MAX_LIST_ITEMS, MAX_REQUEST_BYTES, MAX_ROW_BYTES,
+    Options,
 };
 
 use crate::arrow::stream;
@@ -39,7 +40,7 @@ fn a_row_may_be_one_mebibyte() {
         assert_says(&outcome.rejected[0].reason, "limit of 1 MiB");
     }
     let strings = StringArray::from(vec!["x".repeat(MAX_ROW_BYTES + 1), "x".into()]);
-    let decoded = decode::conform(&one_column(Arc::new(strings)), &schema("a:string")).unwrap();
+    let decoded = formats::conform(&one_column(Arc::new(strings)), &schema("a:string")).unwrap();
     assert_eq!((decoded.rejected[0].line, decoded.batch.num_rows()), (1, 1));
 }
 
@@ -60,7 +61,7 @@ fn a_list_may_have_65536_items() {
     }
     let lists =
         ListArray::from_iter_primitive::<Int32Type, _, _>(lengths.map(|n| Some(vec![Some(1); n])));
-    let decoded = decode::conform(&one_column(Arc::new(lists)), &schema("a:list<int32>")).unwrap();
+    let decoded = formats::conform(&one_column(Arc::new(lists)), &schema("a:list<int32>")).unwrap();
     assert_eq!((decoded.rejected[0].line, decoded.batch.num_rows()), (1, 1));
 }
 
@@ -106,12 +107,12 @@ fn a_request_is_measured_after_decompression() {
         zstd::encode_all(&mebibyte[..], 1).unwrap(),
     ] {
         let bomb = member.repeat(16 * (MAX_REQUEST_BYTES >> 20));
-        let error = decode::json(&bomb, &schema("a:int32"), &Options::default()).unwrap_err();
+        let error = formats::json(&bomb, &schema("a:int32"), &Options::default()).unwrap_err();
         assert!(error.is_too_large(), "{error}");
     }
     let small = zstd::encode_all(&b"{\"a\":1}"[..], 1).unwrap();
     assert_eq!(
-        decode::json(&small, &schema("a:int32"), &Options::default())
+        formats::json(&small, &schema("a:int32"), &Options::default())
             .unwrap()
             .batch
             .num_rows(),
@@ -122,7 +123,7 @@ fn a_request_is_measured_after_decompression() {
 #[test]
 fn a_small_request_cannot_stand_for_a_huge_batch() {
     let wide = schema(&(0..1000).map(|n| format!("c{n}:bool ")).collect::<String>());
-    let empty_rows = decode::json(&b"{}\n".repeat(40_000), &wide, &Options::default());
+    let empty_rows = formats::json(&b"{}\n".repeat(40_000), &wide, &Options::default());
     assert!(empty_rows.unwrap_err().is_too_large());
 
     let long_value = Arc::new(StringArray::from(vec!["x".repeat(500_000)]));
@@ -132,14 +133,14 @@ fn a_small_request_cannot_stand_for_a_huge_batch() {
         Arc::new(NullArray::new(60_000_000)),
     ] {
         let error =
-            decode::arrow_ipc(stream(&[one_column(array)]), &schema("a:string")).unwrap_err();
+            formats::arrow_ipc(stream(&[one_column(array)]), &schema("a:string")).unwrap_err();
         assert!(error.is_too_large(), "{error}");
     }
 }
 
 #[test]
 fn a_request_of_nothing_but_bad_rows_is_refused_whole() {
-    let error = decode::json(
+    let error = formats::json(
         &b"x\n".repeat(100_001),
         &schema("a:int32"),
         &Options::default(),
@@ -155,7 +156,7 @@ fn endless_unknown_names_are_counted_together() {
     let rows: String = (0..3000)
         .map(|n| format!("{{\"a\":1,\"k{n}\":1}}\n"))
         .collect();
-    let decoded = decode::json(rows.as_bytes(), &schema("a:int32"), &Options::default()).unwrap();
+    let decoded = formats::json(rows.as_bytes(), &schema("a:int32"), &Options::default()).unwrap();
     assert_eq!(
         (decoded.batch.num_rows(), decoded.unknown_fields.len()),
         (3000, 1001)
@@ -168,7 +169,7 @@ fn the_nulls_that_align_lists_of_objects_count_as_decoded() {
     let columns = (0..500).map(|n| format!("events.c{n}:list<bool> "));
     let row = format!("{{\"events\":[{}]}}\n", vec!["{}"; 2_000].join(","));
     let (wide, options) = (schema(&String::from_iter(columns)), Options::default());
-    let error = decode::json(row.repeat(40).as_bytes(), &wide, &options).unwrap_err();
+    let error = formats::json(row.repeat(40).as_bytes(), &wide, &options).unwrap_err();
     assert_says(&error.to_string(), "256 MiB once decoded");
 }
 
@@ -180,7 +181,7 @@ fn widened_arrow_values_count_at_the_size_of_their_column() {
     let wide = schema(&String::from_iter(
         names.iter().map(|n| format!("{n}:int64 ")),
     ));
-    let error = decode::arrow_ipc(stream(&[batch.unwrap()]), &wide).unwrap_err();
+    let error = formats::arrow_ipc(stream(&[batch.unwrap()]), &wide).unwrap_err();
     assert_says(&error.to_string(), "256 MiB once decoded");
 }
 
@@ -190,7 +191,7 @@ fn oversized_arrow_rows_are_rejected_without_being_expanded() {
     let values = StringArray::from(vec!["x".repeat(2 * MAX_ROW_BYTES), "1".into(), "x".into()]);
     let keys = [vec![0; 99_000], vec![1, 2, 1]].concat();
     let repeats = DictionaryArray::<Int32Type>::new(keys.into(), Arc::new(values));
-    let decoded = decode::arrow_ipc(stream(&[one_column(Arc::new(repeats))]), &schema("a:int32"));
+    let decoded = formats::arrow_ipc(stream(&[one_column(Arc::new(repeats))]), &schema("a:int32"));
     let outcome = Outcome::of(decoded.unwrap());
     assert_eq!(outcome.numbers, [99_000, 99_002]);
     assert_says(&outcome.rejected[0].reason, "limit of 1 MiB");
@@ -199,7 +200,7 @@ fn oversized_arrow_rows_are_rejected_without_being_expanded() {
     let item = Arc::new(Field::new_list_field(DataType::Null, true));
     let offsets = OffsetBuffer::from_lengths([1, 60_000_000, 2]);
     let nulls = ListArray::new(item, offsets, Arc::new(NullArray::new(60_000_003)), None);
-    let decoded = decode::arrow_ipc(
+    let decoded = formats::arrow_ipc(
         stream(&[one_column(Arc::new(nulls))]),
         &schema("a:list<int64>"),
     );
@@ -214,6 +215,6 @@ fn null_rows_of_a_fixed_size_dictionary_take_no_width() {
     let wide = FixedSizeBinaryArray::try_from_iter([vec![b'x'; MAX_ROW_BYTES]].into_iter());
     let keys = Int32Array::new_null(500_000);
     let nulls = DictionaryArray::<Int32Type>::new(keys, Arc::new(wide.unwrap()));
-    let decoded = decode::arrow_ipc(stream(&[one_column(Arc::new(nulls))]), &schema("a:string"));
+    let decoded = formats::arrow_ipc(stream(&[one_column(Arc::new(nulls))]), &schema("a:string"));
     assert_eq!(decoded.unwrap().batch.column(0).null_count(), 500_000);
 }

@@ -1,10 +1,9 @@
-//! The decoder and the file loader, through their public interface.
+//! The decoders, through their public interface.
 
 mod arrow;
 mod delimited;
 mod json;
 mod limits;
-mod loading;
 mod properties;
 mod values;
 
@@ -13,8 +12,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
-use headrace_ingest::decode::{DecodeError, Decoded, Options, Rejected, TextReader};
-use headrace_table::ColumnType;
+use headrace_formats::{ColumnType, DecodeError, Decoded, Options, Rejected, TextReader};
 
 /// `"id:int64 tags:list<string>"`.
 fn columns(spec: &str) -> Vec<(String, ColumnType)> {

@@ -2,7 +2,7 @@
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float64Type, Int64Type, TimestampMicrosecondType};
-use headrace_ingest::decode::{self, Options, TextReader};
+use headrace_formats::{self as formats, Options, TextReader};
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
@@ -68,7 +68,7 @@ proptest! {
             true => serde_json::to_string_pretty(&objects).unwrap(),
             false => objects.iter().map(|object| format!("{object}\n")).collect(),
         };
-        let batch = decode::json(text.as_bytes(), &schema("i:int64 s:string f:float64"), &Options::default())?.batch;
+        let batch = formats::json(text.as_bytes(), &schema("i:int64 s:string f:float64"), &Options::default())?.batch;
         prop_assert!(batch["i"].as_primitive::<Int64Type>().iter().eq(rows.iter().map(|row| row.0)));
         prop_assert!(batch["s"].as_string::<i32>().iter().eq(rows.iter().map(|row| row.1.as_deref())));
         prop_assert!(batch["f"].as_primitive::<Float64Type>().iter().eq(rows.iter().map(|row| Some(row.2))));
@@ -116,7 +116,7 @@ proptest! {
     fn an_integer_is_kept_exactly_when_it_fits(value: i128, shift in 55..127u32, suffix in "(\\.0{1,30})?") {
         let value = value >> shift;
         let row = format!("{{\"i\":{value}{suffix}}}");
-        let batch = decode::json(row.as_bytes(), &schema("i:int64"), &Options::default())?.batch;
+        let batch = formats::json(row.as_bytes(), &schema("i:int64"), &Options::default())?.batch;
         prop_assert_eq!(batch["i"].as_primitive::<Int64Type>().values().first().copied(), i64::try_from(value).ok());
     }
 
@@ -126,7 +126,7 @@ proptest! {
         let time = jiff::Timestamp::from_second(seconds).unwrap().to_zoned_datetime(zone);
         let formats = ["%FT%T%:z", "%a, %-d %b %Y %T %z", "%d.%m.%Y %T %z", "%B %-d, %Y %-I:%M:%S %p %:z", "%s", "%s000", "%s000000"];
         let rows = formats.map(|format| format!("{{\"t\":\"{}\"}}\n", time.strftime(format))).concat();
-        let batch = decode::json(rows.as_bytes(), &schema("t:timestamp"), &Options::default())?.batch;
+        let batch = formats::json(rows.as_bytes(), &schema("t:timestamp"), &Options::default())?.batch;
         prop_assert_eq!(batch["t"].as_primitive::<TimestampMicrosecondType>().values(), &[seconds * 1_000_000; 7]);
     }
 
@@ -148,7 +148,7 @@ proptest! {
     #[test]
     fn any_value_is_kept_or_rejected(soup in token_soup(), column in select(vec!["a", "c", "d", "e", "f.g", "f.h"])) {
         let row = json!({ column: String::from_utf8_lossy(&soup[..soup.len().min(24)]) }).to_string();
-        let decoded = decode::json(row.as_bytes(), &schema(EVERY_TYPE), &Options::default())?;
+        let decoded = formats::json(row.as_bytes(), &schema(EVERY_TYPE), &Options::default())?;
         prop_assert_eq!(decoded.batch.num_rows() + decoded.rejected.len(), 1);
     }
 
@@ -158,7 +158,7 @@ proptest! {
         for (place, byte) in damage {
             *place.get_mut(&mut bytes) = byte;
         }
-        if let Ok(decoded) = decode::arrow_ipc(bytes.into(), &schema(MIXED)) {
+        if let Ok(decoded) = formats::arrow_ipc(bytes.into(), &schema(MIXED)) {
             prop_assert_eq!(decoded.batch.schema(), schema(MIXED));
             prop_assert!(decoded.batch.columns().iter().all(|array| array.to_data().validate_full().is_ok()));
         }

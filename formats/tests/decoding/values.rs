@@ -1,6 +1,6 @@
 //! What one value means in a column of each type.
 
-use headrace_ingest::decode::{self, Options};
+use headrace_formats::{self as formats, Options};
 
 use crate::{Outcome, assert_says, schema};
 
@@ -8,7 +8,7 @@ use crate::{Outcome, assert_says, schema};
 fn value_with(text: &str, ty: &str, options: &Options) -> Result<String, String> {
     let row = serde_json::json!({ "v": text }).to_string();
     let mut outcome =
-        Outcome::of(decode::json(row.as_bytes(), &schema(&format!("v:{ty}")), options).unwrap());
+        Outcome::of(formats::json(row.as_bytes(), &schema(&format!("v:{ty}")), options).unwrap());
     outcome
         .rows
         .pop()

@@ -1,18 +1,16 @@
 //! A table's columns. Files and readers match columns by id, never by name or place.
 
 mod change;
-pub(crate) mod runs;
-mod types;
 
 use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
 
 use arrow_schema::{Field, SchemaRef};
+pub use headrace_formats::{ColumnType, ValueType};
 use headrace_settings::closest;
 use serde::{Deserialize, Serialize};
 
 pub use self::change::SchemaChange;
-pub use self::types::{ColumnType, ValueType};
 use crate::{ColumnId, Result, TableError};
 
 pub const MAX_COLUMNS: usize = 10_000;
