@@ -45,12 +45,12 @@ def crash_with_backlog(project, env=NEVER_COMMITTING):
     return sizes, times
 
 
-def flip(path, at):
+def flip(path, at, bit=1):
     with path.open("r+b") as file:
         file.seek(at)
         byte = file.read(1)[0]
         file.seek(at)
-        file.write(bytes([byte ^ 1]))
+        file.write(bytes([byte ^ bit]))
 
 
 def flip_in_entry(path, number):
@@ -101,12 +101,13 @@ def faults(project):
     ("damage", "lost"),
     [
         (lambda log, sizes: flip(log, sizes[9] + 200), [10]),
+        (lambda log, sizes: flip(log, sizes[9] + 6, bit=4), []),
         (lambda log, sizes: log.write_bytes(log.read_bytes()[: sizes[9] + 200]), range(10, 100)),
         (lambda log, sizes: log.write_bytes(log.read_bytes()[: sizes[98]]), [99]),
         (lambda log, sizes: log.unlink(), range(100)),
         (lambda log, sizes: (log.parent / "CURRENT").unlink(), []),
     ],
-    ids=["flipped", "cut", "cut-between-writes", "deleted", "no-current"],
+    ids=["flipped", "record-type", "cut", "cut-between-writes", "deleted", "no-current"],
 )
 def test_damage_stops_the_node_and_a_salvage_keeps_all_else(make_project, damage, lost):
     project = make_project(config())
@@ -141,6 +142,16 @@ def test_damage_stops_the_node_and_a_salvage_keeps_all_else(make_project, damage
         send(node, sequence)
     assert node.stop() == 0
     assert sorted(row["id"] for row in read_rows(project, "id")) == ALL_IDS
+
+
+def test_a_salvage_owns_up_to_losses_from_before_an_accepted_gap(make_project):
+    project = make_project(config())
+    crash_with_backlog(project)
+    project.run("compact", "--accept-gap")
+    flip_in_entry(log_of(project), 50)
+    report = project.run("ingest", "--salvage").stdout
+    assert "lost up to 1 entries from before the gap" in report
+    assert "nothing was lost" not in report
 
 
 def test_a_salvage_needs_no_gap_accepted_behind_kafka(make_project, kafka_section):
@@ -272,6 +283,21 @@ def test_a_salvage_refuses_what_it_would_only_harm(make_project):
     )
     assert stale.returncode != 0 and "again with that key" in stale.stderr
     assert "kept 1 entries" in project.run("ingest", "--salvage").stdout
+
+
+def test_other_files_are_not_taken_for_a_spool_or_moved_with_one(make_project):
+    project = make_project(config())
+    others = [project.write(f"spool/{name}", "mine") for name in ("node.log", "notes.txt")]
+    assert "No spool was checked" in project.run("verify").stdout
+    for command in (["verify"], ["ingest", "--salvage"]):
+        refused = project.run(*command, "--spool", "spool", check=False)
+        assert refused.returncode != 0 and "there is no spool in" in refused.stderr
+
+    node = project.start("ingest", env=NEVER_COMMITTING)
+    send(node, 0)
+    node.kill()
+    assert "kept 1 entries" in project.run("ingest", "--salvage").stdout
+    assert [path.read_text() for path in others] == ["mine", "mine"]
 
 
 def test_a_spool_at_its_limit_is_a_fault_until_it_has_room(make_project):

@@ -14,7 +14,7 @@ use rocksdb::{DB, IteratorMode, Options};
 
 use super::folder::{self, accepted, damaged, failure, unavailable};
 use super::high_water::{self, HighWater, Reading};
-use super::raw_files::{RawFile, logged_ends};
+use super::raw_files::{RawFile, find_endless_log, logged_ends};
 use super::salvage;
 use super::state::State;
 use super::store::{self, STATE, TOTAL_LEN};
@@ -35,9 +35,13 @@ pub(super) struct Recovered<'a> {
 impl<'a> Recovered<'a> {
     /// `None` if there is no database yet, or it has no state.
     pub fn read(folder: &'a Path, options: &Options) -> Result<Option<Self>> {
-        let exists = folder.join("CURRENT").try_exists();
-        if !exists.map_err(|error| unavailable(folder, "read", error))? {
+        let unreadable = |error| unavailable(folder, "read", error);
+        if !folder.join("CURRENT").try_exists().map_err(unreadable)? {
             return Ok(None);
+        }
+        if let Some(log) = find_endless_log(folder).map_err(unreadable)? {
+            let reason = format!("a record's header in {} was altered", log.display());
+            return Err(damaged(folder, reason));
         }
         let failed = |error| failure(folder, "read", &error);
         let families = DB::list_cf(options, folder).map_err(failed)?;
@@ -84,6 +88,14 @@ impl<'a> Recovered<'a> {
             false => Ok(()),
         }
     }
+}
+
+/// Whether anything is left of a spool in `folder`.
+pub(super) fn has_spool(folder: &Path) -> bool {
+    let names = ["CURRENT", high_water::FILE];
+    names.iter().any(|name| folder.join(name).exists())
+        || salvage::is_unfinished(folder)
+        || RawFile::all_in(folder).is_ok_and(|files| !files.is_empty())
 }
 
 /// Fails unless the spool ends where it should. `None` means that it has never held an entry.
@@ -181,7 +193,11 @@ pub(super) fn check_table(folder: &Path, state: &State, table: TableId) -> Resul
 }
 
 /// Checks all of a spool, which may be in use, and counts its entries. With `keys`, each is opened.
-pub(crate) fn verify(folder: &Path, table: &Table, keys: Option<&Keys>) -> Result<u64> {
+/// `None` if the folder holds no spool.
+pub(crate) fn verify(folder: &Path, table: &Table, keys: Option<&Keys>) -> Result<Option<u64>> {
+    if !has_spool(folder) {
+        return Ok(None);
+    }
     let mut options = store::options();
     // An open file can be read to its end, whatever the node deletes.
     options.set_max_open_files(-1);
@@ -197,7 +213,7 @@ pub(crate) fn verify(folder: &Path, table: &Table, keys: Option<&Keys>) -> Resul
         let before = folder::files(folder).ok();
         let error: PipelineError = match look() {
             Err(error) => error,
-            entries => return entries,
+            Ok(entries) => return Ok(Some(entries)),
         };
         looks += 1;
         let seen = Some((before, error.to_string()));
