@@ -1,6 +1,11 @@
 //! Compiles the `.proto` files with `protox`, so that no `protoc` is needed.
 
-const FILES: [&str; 3] = ["ingest.proto", "master.proto", "worker.proto"];
+const FILES: [&str; 4] = [
+    "ingest.proto",
+    "master.proto",
+    "table.proto",
+    "worker.proto",
+];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     for file in FILES {

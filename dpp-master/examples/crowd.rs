@@ -16,8 +16,8 @@ use std::time::{Duration, Instant};
 use headrace_proto::v1::master_client::MasterClient;
 use headrace_proto::v1::report_request::Outcome;
 use headrace_proto::v1::*;
-use headrace_proto::{Credentials, Link, is_retryable};
-use headrace_table::{BlockId, MAX_BLOCK_BYTES, MAX_BLOCK_ROWS, Progress, Table, TableConfig};
+use headrace_proto::{Credentials, Link, WIRE_VERSION, is_retryable};
+use headrace_table::{MAX_BLOCK_BYTES, MAX_BLOCK_ROWS, Progress, Table, TableConfig};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::task::JoinSet;
@@ -155,13 +155,12 @@ async fn answer<T: Default>(reply: std::result::Result<Response<T>, Status>) -> 
 }
 
 async fn take_splits(mut master: MasterClient<Link>, info: WorkerInfo, usual: Duration) -> Result {
-    #[derive(Deserialize)]
-    struct Block {
-        id: BlockId,
-    }
     loop {
-        let worker = Some(info.clone());
-        let lease = answer(master.lease(LeaseRequest { worker }).await).await?;
+        let request = LeaseRequest {
+            worker: Some(info.clone()),
+            wire_version: WIRE_VERSION,
+        };
+        let lease = answer(master.lease(request).await).await?;
         let Some(split) = lease.split else {
             continue;
         };
@@ -174,7 +173,7 @@ async fn take_splits(mut master: MasterClient<Link>, info: WorkerInfo, usual: Du
         let report = ReportRequest {
             worker_id: info.id.clone(),
             digest: split.job.ok_or("a split has no job")?.digest,
-            block: serde_json::from_str::<Block>(&split.block_json)?.id.0,
+            block: split.block.ok_or("a split has no block")?.id,
             outcome: Some(Outcome::Done(counts)),
             compute_seconds: took.as_secs_f64() / f64::from(SLOTS),
             result_bytes: RESULT_BYTES,
@@ -195,6 +194,7 @@ async fn follow_plan(
         reader_id: member.reader_id,
         run: member.run_key,
         job: Some(job),
+        wire_version: WIRE_VERSION,
         ..PlanRequest::default()
     };
     loop {

@@ -7,7 +7,7 @@ use headrace_table::{Table, TableError, TableId, Timestamp};
 use headrace_transform::Leg;
 use serde::{Deserialize, Serialize};
 
-use crate::MasterError;
+use crate::error::{MasterError, Refusal};
 
 const FORMAT: u32 = 1;
 const MAX_NAME_BYTES: usize = 1024;
@@ -54,8 +54,8 @@ impl Mark {
     /// Stores the mark. Every rank may do so; using the name for other rows is refused.
     pub(crate) async fn put(mut self, table: &Table) -> Result<(), MasterError> {
         if !(1..=MAX_NAME_BYTES).contains(&self.name.len()) {
-            let problem = format!("a mark's name must have from 1 to {MAX_NAME_BYTES} bytes");
-            return Err(MasterError::Refused(problem));
+            let limit = MAX_NAME_BYTES;
+            return Err(Refusal::MarkNameLength { limit }.into());
         }
         self.time = table.now();
         let parent = table.get_side(&index_path(&self.resumed_from)?).await?;
@@ -64,10 +64,7 @@ impl Mark {
         if !table.create_side(&path_of(&self.name), json.into()).await?
             && Self::get(table, &self.name).await?.legs != self.legs
         {
-            return Err(MasterError::Refused(format!(
-                "the mark {:?} already stands for other rows; choose another name",
-                self.name
-            )));
+            return Err(Refusal::MarkTaken { name: self.name }.into());
         }
         table
             .create_side(&index_path(&self.legs)?, self.name.into())
@@ -76,11 +73,8 @@ impl Mark {
     }
 
     pub async fn get(table: &Table, name: &str) -> Result<Self, MasterError> {
-        Self::read(table, &path_of(name)).await?.ok_or_else(|| {
-            MasterError::Refused(format!(
-                "no mark is named {name:?}; `headrace lineage` lists the marks"
-            ))
-        })
+        let mark = Self::read(table, &path_of(name)).await?;
+        mark.ok_or_else(|| Refusal::NoSuchMark { name: name.into() }.into())
     }
 
     /// Every mark, oldest first.
@@ -95,12 +89,8 @@ impl Mark {
 
     /// Keeps retention from the mark's first row and all that follow, so that it can be replayed.
     pub async fn pin(&self, table: &Table) -> Result<(), MasterError> {
-        let expired = || {
-            MasterError::Refused(format!(
-                "the mark {:?} cannot be pinned: retention has already removed some of its rows",
-                self.name
-            ))
-        };
+        let name = || self.name.clone();
+        let expired = || MasterError::from(Refusal::MarkExpired { name: name() });
         let mut first_rows = Vec::new();
         for leg in self.legs.iter().filter(|leg| leg.last.is_some()) {
             match leg.first_block(self.shuffle_seed.is_some(), table).await {
@@ -108,9 +98,8 @@ impl Mark {
                 found => first_rows.extend(found?.map(|block| block.first)),
             }
         }
-        let from = first_rows.into_iter().min().ok_or_else(|| {
-            MasterError::Refused(format!("the mark {:?} has no rows to pin", self.name))
-        })?;
+        let from = first_rows.into_iter().min();
+        let from = from.ok_or_else(|| Refusal::MarkEmpty { name: name() })?;
         table.hold(&self.holder(), from, None).await?;
         if from < table.head().oldest_position {
             self.unpin(table).await?;
@@ -143,20 +132,25 @@ impl Mark {
 
     async fn read(table: &Table, path: &str) -> Result<Option<Self>, MasterError> {
         let json = table.get_side(path).await?;
-        json.map(|json| Self::parse(path, &json)).transpose()
+        Ok(json.map(|json| Self::parse(path, &json)).transpose()?)
     }
 
-    fn parse(path: &str, json: &[u8]) -> Result<Self, MasterError> {
+    fn parse(path: &str, json: &[u8]) -> Result<Self, Refusal> {
         #[derive(Deserialize)]
         struct Versioned {
             format: u32,
         }
-        let damaged = |error| MasterError::Refused(format!("{path} is damaged: {error}"));
+        let damaged = |cause| Refusal::MarkDamaged {
+            path: path.to_owned(),
+            cause,
+        };
         let Versioned { format } = serde_json::from_slice(json).map_err(damaged)?;
         if format > FORMAT {
-            return Err(MasterError::Refused(format!(
-                "the mark {path} has format {format}, but this Headrace reads up to {FORMAT}; upgrade it"
-            )));
+            return Err(Refusal::MarkTooNew {
+                path: path.to_owned(),
+                found: format,
+                supported: FORMAT,
+            });
         }
         serde_json::from_slice(json).map_err(damaged)
     }

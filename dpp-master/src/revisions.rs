@@ -13,9 +13,10 @@ const KEPT_AFTER_SILENCE: Duration = Duration::from_secs(600);
 
 /// By run. A lone rank has an empty name for its run, and no one to disagree with.
 #[derive(Default)]
-pub struct Revisions(HashMap<String, Run>);
+pub struct Revisions(HashMap<String, PlannedRun>);
 
-struct Run {
+/// What the ranks of one run have been given.
+struct PlannedRun {
     /// No rank has been given this block or a later one.
     planned_to: BlockId,
     /// The revisions first given, where they were not 0.
@@ -52,11 +53,11 @@ impl Revisions {
             .retain(|_, run| now.duration_since(run.seen) <= KEPT_AFTER_SILENCE);
     }
 
-    fn run(&mut self, name: &str, now: Instant) -> Option<&mut Run> {
+    fn run(&mut self, name: &str, now: Instant) -> Option<&mut PlannedRun> {
         if name.is_empty() {
             return None;
         }
-        let run = self.0.entry(name.to_owned()).or_insert_with(|| Run {
+        let run = self.0.entry(name.to_owned()).or_insert_with(|| PlannedRun {
             planned_to: BlockId(0),
             erased: BTreeMap::new(),
             seen: now,

@@ -9,17 +9,20 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use bytes::Bytes;
+use futures::FutureExt;
 use headrace_proto::v1::{JobSpec, RowCounts};
 use headrace_table::storage::{ChunkSource, Demand, RangeCache};
 use headrace_table::{Block, BlockId, BlockReader, FetchedBlock, Keys, Table, TableError};
 use lru::LruCache;
 use parking_lot::Mutex;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
 use tokio::sync::{OnceCell, oneshot};
 
+use crate::error::{Refusal, SplitError};
 use crate::features::FeatureMetrics;
-use crate::job::refused;
 use crate::known::KnownJob;
-use crate::load::{Load, Stage};
+use crate::load::{Load, SplitPhase};
 use crate::metrics::Metrics;
 use crate::results::{Address, Purpose, Results, Rows};
 use crate::{Budget, Charge, Depth, SplitResult, WorkerConfig, WorkerError, WorkerJob};
@@ -63,7 +66,7 @@ impl Engine {
             .num_threads(threads)
             .thread_name(|index| format!("headrace-work-{index}"))
             .build()
-            .map_err(|error| refused(format!("cannot start {threads} threads: {error}")))?;
+            .map_err(|cause| Refusal::NoThreads { threads, cause })?;
         let sixteenth = config.memory.0 / 16;
         Ok(Arc::new(Self {
             reader: BlockReader::new(table.clone(), keys.clone()),
@@ -103,6 +106,19 @@ impl Engine {
         block: &Block,
         needs_tensors: bool,
     ) -> Result<Arc<SplitResult>, WorkerError> {
+        let result = self.result_for_fetch(spec, block, needs_tensors).await;
+        result.map_err(|error| match error {
+            SplitError::Panicked { .. } => WorkerError::Refused(error.to_string()),
+            SplitError::Failed(error) => error,
+        })
+    }
+
+    pub(crate) async fn result_for_fetch(
+        &self,
+        spec: &JobSpec,
+        block: &Block,
+        needs_tensors: bool,
+    ) -> Result<Arc<SplitResult>, SplitError> {
         let depth = if needs_tensors {
             Depth::Tensors
         } else {
@@ -118,7 +134,7 @@ impl Engine {
         spec: &JobSpec,
         block: &Block,
         depth: Depth,
-    ) -> Result<Arc<SplitResult>, WorkerError> {
+    ) -> Result<Arc<SplitResult>, SplitError> {
         self.check_table(&spec.table_id)?;
         let address = Address {
             digest: spec.digest.clone(),
@@ -131,15 +147,19 @@ impl Engine {
             let outcome = self.run(demand, spec, block, depth).await;
             match (&outcome, self.cache.get()) {
                 // The cache may have taken in damage that the store no longer has.
-                (Err(WorkerError::Table(TableError::Damaged { .. })), Some(cache))
-                    if cache.holds(block.id) =>
-                {
+                (
+                    Err(SplitError::Failed(WorkerError::Table(TableError::Damaged { .. }))),
+                    Some(cache),
+                ) if cache.holds(block.id) => {
                     cache.forget(block.id);
                     self.run(None, spec, block, depth).await
                 }
                 _ => outcome,
             }
         };
+        // A bug must fail one job, not every job on the worker.
+        let compute = AssertUnwindSafe(compute).catch_unwind();
+        let compute = compute.map(|outcome| outcome.unwrap_or_else(|_| Err(panicked(block))));
         self.results.get_or_compute(address, purpose, compute).await
     }
 
@@ -149,11 +169,8 @@ impl Engine {
         if table_id == self.table_id {
             return Ok(());
         }
-        Err(refused(format!(
-            "the job is for another table than this worker's ({:?}); check the worker's config, \
-             and the address that each worker gives in --advertise",
-            self.table.name()
-        )))
+        let own = self.table.name().to_owned();
+        Err(Refusal::OtherTable { own }.into())
     }
 
     /// Frees results that the engine's only reader has passed, so that their memory is reused warm.
@@ -166,7 +183,7 @@ impl Engine {
             .get_or_insert(spec.digest.clone(), Arc::default)
             .clone();
         let bind = async || {
-            let _stay = self.load.enter(Stage::Reading);
+            let _phase = self.load.enter(SplitPhase::Reading);
             let bound = WorkerJob::for_worker(spec, &self.table, &self.keys).await;
             bound.map(|bound| KnownJob::new(bound, &self.features))
         };
@@ -179,12 +196,12 @@ impl Engine {
         spec: &JobSpec,
         block: &Block,
         depth: Depth,
-    ) -> Result<SplitResult, WorkerError> {
+    ) -> Result<SplitResult, SplitError> {
         let began = Instant::now();
         let job = self.job(spec).await?;
         let binding = began.elapsed();
         let record = async {
-            let _stay = self.load.enter(Stage::Reading);
+            let _phase = self.load.enter(SplitPhase::Reading);
             job.record(&self.table, &self.keys).await;
         };
         let produce = async {
@@ -208,7 +225,7 @@ impl Engine {
         job: &Arc<KnownJob>,
         block: &Block,
         depth: Depth,
-    ) -> Result<SplitResult, WorkerError> {
+    ) -> Result<SplitResult, SplitError> {
         let times = self.table.event_time_column().zip(block.event_times);
         let may_match =
             times.is_none_or(|(column, (min, max))| job.bound.plan.may_match(column, min.0, max.0));
@@ -234,6 +251,7 @@ impl Engine {
         Ok(result)
     }
 
+    #[tracing::instrument(level = "debug", skip_all, fields(block = block.id.0, file = block.file()))]
     async fn read(
         &self,
         demand: Option<Demand>,
@@ -241,7 +259,7 @@ impl Engine {
         block: &Block,
         depth: Depth,
     ) -> Result<FetchedBlock, WorkerError> {
-        let _stay = self.load.enter(Stage::Reading);
+        let _phase = self.load.enter(SplitPhase::Reading);
         let reader = self.reader.through(ChunkSource {
             read_gap: self.config.read_gap.map(|gap| gap.0),
             cache: self.cache.get().cloned(),
@@ -268,31 +286,49 @@ impl Engine {
         block: &Block,
         (fetched, sealed): (FetchedBlock, Charge),
         depth: Depth,
-    ) -> Result<SplitResult, WorkerError> {
+    ) -> Result<SplitResult, SplitError> {
         let _alone = job.turn(depth).await;
         let bytes = job.bytes_to_compute(block, depth) + fetched.cost().over_read_bytes;
         let memory = self.computing.charge(bytes).await;
         drop(sealed);
-        let (job, stay) = (job.clone(), self.load.enter(Stage::Computing));
+        let (job, phase) = (job.clone(), self.load.enter(SplitPhase::Computing));
+        let span = tracing::debug_span!("transform", block = block.id.0, ?depth);
         let (sender, receiver) = oneshot::channel();
         self.pool.spawn_fifo(move || {
             let began = Instant::now();
-            // A bug must fail one job, not every job on the worker.
-            let outcome = catch_unwind(AssertUnwindSafe(|| job.compute(&fetched, depth)));
-            drop((fetched, memory, stay));
+            // Rayon would abort the process on a panic. Here it only drops the sender.
+            let compute = || span.in_scope(|| job.compute(&fetched, depth));
+            let outcome = catch_unwind(AssertUnwindSafe(compute));
+            drop((fetched, memory, phase, span));
             if let Ok(outcome) = outcome {
                 let _ = sender.send((outcome, began.elapsed()));
             }
         });
-        let (result, took) = receiver.await.map_err(|_| {
-            refused(format!(
-                "the worker crashed on {}; please report this as a bug",
-                block.file()
-            ))
-        })?;
+        let (result, took) = receiver.await.map_err(|_| panicked(block))?;
         let mut result = result?;
         result.effort.compute = took;
         Ok(result)
+    }
+
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        self.metrics.register(registry);
+        let time = self.load.thread_time();
+        registry.register(
+            "headrace_worker_busy_seconds",
+            "Time at work, summed over threads",
+            time.busy,
+        );
+        registry.register(
+            "headrace_worker_starved_seconds",
+            "Time idle while the store was awaited, summed over threads",
+            time.starved,
+        );
+        registry.register(
+            "headrace_worker_threads",
+            "Threads that decode and transform",
+            ConstGauge::new(self.threads as i64),
+        );
+        self.features.register(registry);
     }
 
     pub(crate) fn count_cache(&self) {
@@ -300,4 +336,9 @@ impl Engine {
             (self.metrics.cache_held_bytes).set(cache.held_bytes() as i64);
         }
     }
+}
+
+fn panicked(block: &Block) -> SplitError {
+    let file = block.file().to_owned();
+    SplitError::Panicked { file }
 }

@@ -1,5 +1,6 @@
 //! What can go wrong, and its one mapping to the wire.
 
+use headrace_proto::panic_status;
 use headrace_table::TableError;
 use headrace_transform::{JobError, TransformError};
 use tonic::{Code, Status};
@@ -41,5 +42,70 @@ impl From<WorkerError> for Status {
             _ => Code::FailedPrecondition,
         };
         Self::new(code, error.to_string())
+    }
+}
+
+/// Each cause of [`WorkerError::Refused`], with its facts. That variant is public, and holds text.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("cannot start {threads} threads: {cause}")]
+    NoThreads {
+        threads: usize,
+        cause: rayon::ThreadPoolBuildError,
+    },
+    #[error("--master must name this table's master: {cause}")]
+    NotOurMaster { cause: String },
+    #[error(
+        "the job is for another table than this worker's ({own:?}); check the worker's config, \
+         and the address that each worker gives in --advertise"
+    )]
+    OtherTable { own: String },
+    #[error("the split cannot be read; give every role the same version of Headrace")]
+    UnreadableSplit,
+    #[error("the request's slices must ascend and not overlap")]
+    UnsortedSlices,
+    #[error("the request names rows that the split does not have")]
+    NoSuchRows,
+    #[error("the table has no column `{name}`")]
+    NoSuchColumn { name: String },
+    #[error("the job is bound to a schema that the table lacks")]
+    NoSuchSchema,
+    #[error("this table has no artifact {hash}; run `headrace fit` on the job")]
+    NoSuchArtifact { hash: String },
+    #[error(
+        "the trainer and this worker read the job differently; give them the same version of \
+         Headrace, and of any operator that the job calls"
+    )]
+    OtherDigest,
+    #[error("{path} is missing: the workers that ran the job could not write to the table")]
+    JobNotStored { path: String },
+    #[error("{path} has a newer format than this Headrace reads; upgrade it")]
+    StoredJobTooNew { path: String },
+}
+
+impl From<Refusal> for WorkerError {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal.to_string())
+    }
+}
+
+/// Why a split has no result. Programs match [`WorkerError`] exhaustively, so a panic cannot be one
+/// of its variants.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SplitError {
+    /// A bug in Headrace. The panic hook has already printed where it is.
+    #[error("the worker crashed on {file}; please report this as a bug")]
+    Panicked { file: String },
+    #[error(transparent)]
+    Failed(#[from] WorkerError),
+}
+
+impl SplitError {
+    /// For a caller of `wire_version`.
+    pub fn into_status(self, wire_version: u32) -> Status {
+        match self {
+            Self::Panicked { .. } => panic_status(self.to_string(), wire_version),
+            Self::Failed(error) => error.into(),
+        }
     }
 }

@@ -4,10 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use headrace_proto::v1::{JobSpec, RecallJobReply};
+use headrace_table::wire::Wire;
 use headrace_table::{ColumnId, Keys, Schema, Table};
 use headrace_transform::{BoundJob, Job, JobError, Plan};
 use serde::{Deserialize, Serialize};
 
+use crate::error::Refusal;
 use crate::{Depth, WorkerError};
 
 const STORED_FORMAT: u32 = 1;
@@ -75,25 +77,20 @@ impl WorkerJob {
             table.refresh().await?;
         }
         let schema = table.schema_at(spec.schema_version);
-        let schema =
-            schema.ok_or_else(|| refused("the job is bound to a schema that the table lacks"))?;
+        let schema = schema.ok_or(Refusal::NoSuchSchema)?;
         let mut bound = Self::bind(
             Job::from_json(&spec.job_json, "job")?,
             &spec.table_id,
             schema,
         )?;
         if bound.spec.digest != spec.digest {
-            return Err(refused(
-                "the trainer and this worker read the job differently; give them the same version of Headrace, and of any operator that the job calls",
-            ));
+            return Err(Refusal::OtherDigest.into());
         }
         if let Some(hash) = bound.job.artifact() {
             let artifact =
                 open_side(table, keys, ARTIFACT_PURPOSE, &format!("artifacts/{hash}")).await?;
-            let artifact = artifact.ok_or_else(|| {
-                refused(format!(
-                    "this table has no artifact {hash}; run `headrace fit` on the job"
-                ))
+            let artifact = artifact.ok_or_else(|| Refusal::NoSuchArtifact {
+                hash: hash.to_string(),
             })?;
             bound.plan = bound.plan.with_artifact(&artifact)?;
         }
@@ -109,9 +106,9 @@ impl WorkerJob {
         let stored = StoredJob {
             format: STORED_FORMAT,
             job_json: self.spec.job_json.clone(),
-            schema_json: serde_json::to_string(&self.schema).map_err(refused)?,
+            schema_json: self.schema.to_json(),
         };
-        let text = serde_json::to_vec(&stored).map_err(refused)?;
+        let text = serde_json::to_vec(&stored).expect("a number and two strings are valid JSON");
         table
             .create_side(&path, keys.seal(JOB_PURPOSE, path.as_bytes(), &text).into())
             .await?;
@@ -125,13 +122,9 @@ impl WorkerJob {
         keys: &Keys,
     ) -> Result<RecallJobReply, WorkerError> {
         let path = path_of(digest);
-        let text = open_side(table, keys, JOB_PURPOSE, &path)
-            .await?
-            .ok_or_else(|| {
-                refused(format!(
-                    "{path} is missing: the workers that ran the job could not write to the table"
-                ))
-            })?;
+        let Some(text) = open_side(table, keys, JOB_PURPOSE, &path).await? else {
+            return Err(Refusal::JobNotStored { path }.into());
+        };
         match serde_json::from_slice(&text) {
             Ok(StoredJob {
                 format: STORED_FORMAT,
@@ -141,9 +134,7 @@ impl WorkerJob {
                 job_json,
                 schema_json,
             }),
-            _ => Err(refused(format!(
-                "{path} has a newer format than this Headrace reads; upgrade it"
-            ))),
+            _ => Err(Refusal::StoredJobTooNew { path }.into()),
         }
     }
 }
@@ -162,8 +153,4 @@ async fn open_side(
 
 fn path_of(digest: &[u8]) -> String {
     format!("jobs/{}", hex::encode(digest))
-}
-
-pub(crate) fn refused(problem: impl ToString) -> WorkerError {
-    WorkerError::Refused(problem.to_string())
 }

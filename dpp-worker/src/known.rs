@@ -11,8 +11,8 @@ use headrace_table::storage::ReadCost;
 use headrace_table::{Block, FetchedBlock, Keys, Table};
 use tokio::sync::{Mutex, MutexGuard};
 
+use crate::error::Refusal;
 use crate::features::{ColumnCounters, FeatureMetrics, LabelCounters};
-use crate::job::refused;
 use crate::results::Rows;
 use crate::{Depth, SplitResult, WorkerError, WorkerJob};
 
@@ -133,7 +133,9 @@ impl KnownJob {
         let column = |name: &str| match (decoded.column_by_name(name), job.column_ids.get(name)) {
             (Some(column), _) => Ok(column.clone()),
             (None, Some(&id)) => Ok(decode(&[id])?.remove_column(0)),
-            (None, None) => Err(refused(format!("the table has no column `{name}`"))),
+            (None, None) => Err(WorkerError::from(Refusal::NoSuchColumn {
+                name: name.into(),
+            })),
         };
         let rows = match depth {
             _ if selection.is_empty() => Rows::None,

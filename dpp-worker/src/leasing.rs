@@ -11,7 +11,7 @@ use headrace_proto::v1::report_request::Outcome;
 use headrace_proto::v1::{
     HeartbeatRequest, LeaseReply, LeaseRequest, ReportRequest, Split, WorkerInfo,
 };
-use headrace_proto::{Link, cause_of, is_retryable};
+use headrace_proto::{Link, WIRE_VERSION, cause_of, is_retryable};
 use headrace_retry::Policy;
 use headrace_table::storage::{Demand, LaterRead, ReaderId};
 use headrace_table::{ColumnId, TableError};
@@ -19,7 +19,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use crate::job::refused;
+use crate::error::{Refusal, SplitError};
 use crate::load::most_slots;
 use crate::service::unpack;
 use crate::{Engine, WorkerError};
@@ -40,7 +40,7 @@ pub async fn work_for(
     stop: CancellationToken,
 ) -> Result<(), WorkerError> {
     engine.open_cache().await;
-    let hand = Hand {
+    let session = MasterSession {
         asking: Semaphore::new(engine.threads),
         engine,
         master: MasterClient::new(master)
@@ -49,23 +49,24 @@ pub async fn work_for(
         address,
         stop,
     };
-    let slots = 0..most_slots(hand.engine.threads);
-    let slots = try_join_all(slots.map(|slot| hand.take_splits(slot)));
+    let slots = 0..most_slots(session.engine.threads);
+    let slots = try_join_all(slots.map(|slot| session.take_splits(slot)));
     let out_of_time = async {
-        hand.stop.cancelled().await;
+        session.stop.cancelled().await;
         tokio::time::sleep(DRAIN_LIMIT).await;
     };
     tokio::select! {
         ended = slots => drop(ended?),
-        () = hand.send_heartbeats() => {}
-        () = hand.engine.follow_erasures() => {}
+        () = session.send_heartbeats() => {}
+        () = session.engine.follow_erasures() => {}
         () = out_of_time => {}
     }
-    let _ = tokio::time::timeout(HEARTBEAT, hand.heartbeat(true)).await;
+    let _ = tokio::time::timeout(HEARTBEAT, session.heartbeat(true)).await;
     Ok(())
 }
 
-struct Hand {
+/// One worker process's dealings with its master.
+struct MasterSession {
     engine: Arc<Engine>,
     master: MasterClient<Link>,
     id: String,
@@ -76,7 +77,7 @@ struct Hand {
     stop: CancellationToken,
 }
 
-impl Hand {
+impl MasterSession {
     /// Takes one split after another, whenever the worker wants more than `slot` in hand.
     async fn take_splits(&self, slot: usize) -> Result<(), WorkerError> {
         let mut master = self.master.clone();
@@ -89,8 +90,11 @@ impl Hand {
                     tokio::time::sleep(CROWDED_PAUSE).await;
                 }
                 let _turn = self.asking.acquire().await;
-                let worker = Some(self.info());
-                master.lease(LeaseRequest { worker }).await
+                let request = LeaseRequest {
+                    worker: Some(self.info()),
+                    wire_version: WIRE_VERSION,
+                };
+                master.lease(request).await
             };
             match self.stop.run_until_cancelled(lease).await {
                 None => return Ok(()),
@@ -105,16 +109,16 @@ impl Hand {
                 }
                 Some(Err(status)) => {
                     let cause = cause_of(&status);
-                    return Err(refused(format!(
-                        "--master must name this table's master: {cause}"
-                    )));
+                    return Err(Refusal::NotOurMaster { cause }.into());
                 }
             }
         }
     }
 
+    #[tracing::instrument(level = "debug", name = "split", skip_all, fields(block))]
     async fn run(&self, split: Split, demand: Demand) -> Result<ReportRequest, WorkerError> {
         let (engine, (job, block)) = (&self.engine, unpack(split)?);
+        tracing::Span::current().record("block", block.id.0);
         let began = Instant::now();
         let result = engine.result_under(Some(demand), &job, &block, engine.depth);
         let mut report = ReportRequest::default();
@@ -128,12 +132,13 @@ impl Hand {
                 Outcome::Done(result.counts)
             }
             // The master will offer the new revision once it has seen the erasure.
-            Err(WorkerError::Table(error @ TableError::Erased { .. })) => {
+            Err(SplitError::Failed(WorkerError::Table(error @ TableError::Erased { .. }))) => {
                 Outcome::Interrupted(error.to_string())
             }
             Err(error) => {
                 tracing::warn!("block {}: {error}", block.id);
-                match error.is_retryable() {
+                report.panicked = matches!(error, SplitError::Panicked { .. });
+                match matches!(&error, SplitError::Failed(cause) if cause.is_retryable()) {
                     true => Outcome::Interrupted(error.to_string()),
                     false => Outcome::Failed(error.to_string()),
                 }

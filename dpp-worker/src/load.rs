@@ -14,7 +14,7 @@ const READ_AHEAD_MARGIN: f64 = 1.5;
 const SMOOTHING: f64 = 0.125;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Stage {
+pub(crate) enum SplitPhase {
     Reading,
     /// On a work thread, or waiting for one.
     Computing,
@@ -26,8 +26,8 @@ pub(crate) struct Load {
     pub slots: watch::Sender<usize>,
 }
 
-/// A split's stay in a stage, which ends on drop.
-pub(crate) struct Stay(Arc<Load>, Stage);
+/// Counts a split as being in a phase, until it is dropped.
+pub(crate) struct PhaseGuard(Arc<Load>, SplitPhase);
 
 /// Pure: it is given the time.
 struct Meter {
@@ -56,9 +56,9 @@ impl Load {
         })
     }
 
-    pub fn enter(self: &Arc<Self>, stage: Stage) -> Stay {
-        self.meter.lock().count(Instant::now()).splits[stage as usize] += 1;
-        Stay(self.clone(), stage)
+    pub fn enter(self: &Arc<Self>, phase: SplitPhase) -> PhaseGuard {
+        self.meter.lock().count(Instant::now()).splits[phase as usize] += 1;
+        PhaseGuard(self.clone(), phase)
     }
 
     pub fn note_split(&self, read: Duration, compute: Duration) {
@@ -73,7 +73,7 @@ impl Load {
     }
 }
 
-impl Drop for Stay {
+impl Drop for PhaseGuard {
     fn drop(&mut self) {
         self.0.meter.lock().count(Instant::now()).splits[self.1 as usize] -= 1;
     }
@@ -97,8 +97,8 @@ impl Meter {
     fn count(&mut self, now: Instant) -> &mut Self {
         let since = std::mem::replace(&mut self.counted_until, now);
         let seconds = now.saturating_duration_since(since).as_secs_f64();
-        let busy = self.splits[Stage::Computing as usize].min(self.threads);
-        let starved = self.splits[Stage::Reading as usize].min(self.threads - busy);
+        let busy = self.splits[SplitPhase::Computing as usize].min(self.threads);
+        let starved = self.splits[SplitPhase::Reading as usize].min(self.threads - busy);
         self.spent.busy.inc_by(busy as f64 * seconds);
         self.spent.starved.inc_by(starved as f64 * seconds);
         self

@@ -2,10 +2,8 @@
 
 use headrace_table::storage::ReadCost;
 use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-
-use crate::Engine;
 
 #[derive(Default)]
 pub(crate) struct Metrics {
@@ -28,51 +26,48 @@ impl Metrics {
         self.cache_hit_bytes.inc_by(cost.cache_hit_bytes);
         self.cache_written_bytes.inc_by(cost.cache_written_bytes);
     }
-}
 
-impl Engine {
-    pub fn register_metrics(&self, registry: &mut Registry) {
-        let metrics = &self.metrics;
+    pub fn register(&self, registry: &mut Registry) {
         for (name, help, counter) in [
             (
                 "headrace_worker_rows_decoded",
                 "Rows of the table decoded, before filters",
-                &metrics.rows_decoded,
+                &self.rows_decoded,
             ),
             (
                 "headrace_worker_values_replaced",
                 "Dense values that were not finite",
-                &metrics.values_replaced,
+                &self.values_replaced,
             ),
             (
                 "headrace_store_read_bytes",
                 "Bytes of data files read by the worker",
-                &metrics.bytes_read,
+                &self.bytes_read,
             ),
             (
                 "headrace_store_read_requests",
                 "Requests for parts of data files",
-                &metrics.requests,
+                &self.requests,
             ),
             (
                 "headrace_store_over_read_bytes",
                 "Bytes read only because they lay between wanted columns",
-                &metrics.over_read_bytes,
+                &self.over_read_bytes,
             ),
             (
                 "headrace_store_read_failures",
                 "Splits that could not be read, after retries",
-                &metrics.read_failures,
+                &self.read_failures,
             ),
             (
                 "headrace_cache_hit_bytes",
                 "Bytes that came from the SSD cache and not from the store",
-                &metrics.cache_hit_bytes,
+                &self.cache_hit_bytes,
             ),
             (
                 "headrace_cache_written_bytes",
                 "Bytes admitted to the SSD cache",
-                &metrics.cache_written_bytes,
+                &self.cache_written_bytes,
             ),
         ] {
             registry.register(name, help, counter.clone());
@@ -80,24 +75,7 @@ impl Engine {
         registry.register(
             "headrace_cache_held_bytes",
             "Bytes in the SSD cache",
-            metrics.cache_held_bytes.clone(),
+            self.cache_held_bytes.clone(),
         );
-        let time = self.load.thread_time();
-        registry.register(
-            "headrace_worker_busy_seconds",
-            "Time at work, summed over threads",
-            time.busy,
-        );
-        registry.register(
-            "headrace_worker_starved_seconds",
-            "Time idle while the store was awaited, summed over threads",
-            time.starved,
-        );
-        registry.register(
-            "headrace_worker_threads",
-            "Threads that decode and transform",
-            ConstGauge::new(self.threads as i64),
-        );
-        self.features.register(registry);
     }
 }

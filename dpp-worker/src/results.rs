@@ -16,7 +16,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use crate::WorkerError;
+use crate::error::{Refusal, SplitError, WorkerError};
 
 /// What an entry costs besides its rows, so that empty results are bounded too.
 const ENTRY_BYTES: u64 = 4096;
@@ -108,7 +108,7 @@ impl SplitResult {
 }
 
 fn no_such_rows() -> WorkerError {
-    WorkerError::Refused("the request names rows that the split does not have".to_owned())
+    Refusal::NoSuchRows.into()
 }
 
 /// All that a result depends on. A merge changes none of it; an erasure changes the revision.
@@ -169,8 +169,8 @@ impl Results {
         &self,
         key: Address,
         purpose: Purpose,
-        compute: impl Future<Output = Result<SplitResult, WorkerError>>,
-    ) -> Result<Arc<SplitResult>, WorkerError> {
+        compute: impl Future<Output = Result<SplitResult, SplitError>>,
+    ) -> Result<Arc<SplitResult>, SplitError> {
         let slot = {
             let mut held = self.held.lock();
             let slot = held.slot_for(&key, purpose);

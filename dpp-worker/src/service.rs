@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use headrace_proto::MAX_REQUEST_BYTES;
 use headrace_proto::v1::worker_server::{Worker, WorkerServer};
 use headrace_proto::v1::{
     FetchReply, FetchRequest, JobSpec, RecallJobReply, RecallJobRequest, Split,
 };
+use headrace_proto::{MAX_REQUEST_BYTES, WIRE_VERSION};
 use headrace_table::Block;
+use headrace_table::wire::Wire;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
-use crate::job::refused;
+use crate::error::{Refusal, SplitError};
 use crate::reply::{UnsentTensors, append_tensors};
 use crate::{Engine, WorkerError, WorkerJob};
 
@@ -26,9 +27,11 @@ impl Engine {
         router.route_layer(axum::middleware::map_response(append_tensors))
     }
 
-    async fn answer(&self, request: FetchRequest) -> Result<Response<FetchReply>, WorkerError> {
+    #[tracing::instrument(level = "debug", name = "fetch", skip_all, fields(block))]
+    async fn answer(&self, request: FetchRequest) -> Result<Response<FetchReply>, SplitError> {
         let arrived = Instant::now();
         let (job, block) = unpack(request.split.unwrap_or_default())?;
+        tracing::Span::current().record("block", block.id.0);
         let slices: Vec<_> = request
             .slices
             .iter()
@@ -39,7 +42,7 @@ impl Engine {
             .flat_map(|slice| [slice.start, slice.end])
             .is_sorted()
         {
-            return Err(refused("the request's slices must ascend and not overlap"));
+            return Err(WorkerError::from(Refusal::UnsortedSlices).into());
         }
         let rows: u64 = slices.iter().map(|slice| slice.len() as u64).sum();
         let charge = self
@@ -49,7 +52,9 @@ impl Engine {
             )
             .await;
         let asked = Instant::now();
-        let result = self.result(&job, &block, !slices.is_empty()).await?;
+        let result = self
+            .result_for_fetch(&job, &block, !slices.is_empty())
+            .await?;
         let read_seconds = asked.elapsed().as_secs_f64() * result.effort.read_share();
         let positions = result.positions_of(&request.probes)?;
         let tensors = match slices.last() {
@@ -61,6 +66,7 @@ impl Engine {
             positions,
             read_seconds,
             compute_seconds: arrived.elapsed().as_secs_f64() - read_seconds,
+            wire_version: WIRE_VERSION,
             ..FetchReply::default()
         });
         response
@@ -71,18 +77,21 @@ impl Engine {
 }
 
 pub(crate) fn unpack(split: Split) -> Result<(JobSpec, Block), WorkerError> {
-    match (split.job, serde_json::from_str(&split.block_json)) {
+    match (
+        split.job,
+        Block::from_either(split.block, &split.block_json),
+    ) {
         (Some(job), Ok(block)) => Ok((job, block)),
-        _ => Err(refused(
-            "the split cannot be read; give every role the same version of Headrace",
-        )),
+        _ => Err(Refusal::UnreadableSplit.into()),
     }
 }
 
 #[tonic::async_trait]
 impl Worker for Engine {
     async fn fetch(&self, request: Request<FetchRequest>) -> Result<Response<FetchReply>, Status> {
-        Ok(self.answer(request.into_inner()).await?)
+        let wire_version = request.get_ref().wire_version;
+        let answer = self.answer(request.into_inner()).await;
+        answer.map_err(|error| error.into_status(wire_version))
     }
 
     async fn recall_job(

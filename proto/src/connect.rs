@@ -8,6 +8,8 @@ use std::time::Duration;
 use tonic::transport::Endpoint;
 use tonic::{Code, Status};
 
+use crate::version::is_panic;
+
 /// Room for all the tensors of one block. tonic's default is 4 MiB.
 pub const MAX_MESSAGE_BYTES: usize = 1 << 30;
 /// The longest job, as JSON. Its text goes with every request for a block.
@@ -75,7 +77,7 @@ pub fn is_retryable(status: &Status) -> bool {
             | Code::Cancelled
             | Code::Unknown
             | Code::Internal
-    )
+    ) && !is_panic(status)
 }
 
 /// Whether the call failed before any of it was sent.

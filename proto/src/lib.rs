@@ -4,6 +4,7 @@ mod connect;
 mod credentials;
 mod link;
 pub mod sender;
+mod version;
 
 pub use connect::{
     CONNECTION_WINDOW, ConnectError, MAX_FRAME_BYTES, MAX_JOB_BYTES, MAX_MESSAGE_BYTES,
@@ -12,6 +13,7 @@ pub use connect::{
 };
 pub use credentials::Credentials;
 pub use link::Link;
+pub use version::{WIRE_VERSION, panic_status, reads_typed};
 
 /// The messages, clients and servers generated from the `.proto` files.
 pub mod v1 {

@@ -60,6 +60,7 @@ mod table;
 mod upkeep;
 mod verify;
 mod whole_file;
+pub mod wire;
 mod writer;
 
 use block::DataFile;

@@ -116,7 +116,7 @@ impl World {
     }
 }
 
-struct Run {
+struct Simulation {
     world: World,
     random: StdRng,
     now: Instant,
@@ -125,7 +125,7 @@ struct Run {
     asked: VecDeque<u32>,
 }
 
-impl Run {
+impl Simulation {
     fn new(world: World) -> Self {
         let now = Instant::now();
         Self {
@@ -174,7 +174,7 @@ impl Run {
 fn it_settles_near_the_fewest_workers_that_end_the_stalls_and_again_when_demand_changes() {
     let mut excesses = Vec::new();
     for seed in 0..100 {
-        let mut run = Run::new(World::new(seed));
+        let mut run = Simulation::new(World::new(seed));
         excesses.extend(run.assert_settles());
         let factor = if seed % 2 == 0 { 2.5 } else { 0.4 };
         for trainer in &mut run.world.trainers {
@@ -193,7 +193,7 @@ fn it_stops_growing_when_the_store_is_the_limit() {
     let mut world = World::new(0);
     (world.workers, world.store_limit) = (1, 10.0);
     world.trainers[0].appetite = 1000.0;
-    let answers = Run::new(world).go(TO_SETTLE);
+    let answers = Simulation::new(world).go(TO_SETTLE);
     let most = answers.iter().map(|&(wanted, _)| wanted).max().unwrap();
     assert!((10..=32).contains(&most), "{most}");
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use headrace_proto::v1::{JobSpec, LaterRead};
 use headrace_table::BlockId;
 
-use super::Wanted;
+use super::demand::Wanted;
 use super::fleet::WorkerId;
 use super::stream::{Reader, Stream};
 

@@ -7,6 +7,7 @@
 //!   one twice is harmless and the first report wins.
 
 mod caching;
+mod demand;
 mod fleet;
 mod offers;
 mod pending;
@@ -23,14 +24,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use headrace_proto::v1::{JobSpec, LaterRead, PlannedBlock, ReportRequest, WorkerInfo};
-use headrace_table::{BlockId, MAX_BLOCK_BYTES, Position, Timestamp};
+use headrace_proto::v1::{BlockInfo, JobSpec, LaterRead, PlannedBlock, ReportRequest, WorkerInfo};
+use headrace_table::{BlockId, MAX_BLOCK_BYTES};
 
 use self::caching::Holders;
+pub use self::demand::{Reading, Wanted};
 use self::fleet::{Fleet, WorkerId};
 pub use self::pending::Obstacle;
 use self::stream::{Reader, Stream};
-use crate::RunEnd;
 
 pub const NO_WORKER: &str =
     "the master has no worker; start one with `headrace worker --master URL`";
@@ -60,31 +61,9 @@ pub struct Scheduler {
     pub rows_done: u64,
 }
 
-/// One rank's reading of one job.
-pub struct Reading<'a> {
-    pub id: &'a str,
-    /// The same for all ranks of a run.
-    pub run: u64,
-    pub job: &'a JobSpec,
-    pub end: RunEnd,
-    pub is_urgent: bool,
-}
-
-/// A block that a reader wants.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Wanted {
-    pub id: BlockId,
-    pub first: Position,
-    pub rows: u32,
-    pub commit_time: Timestamp,
-    /// Decoded.
-    pub bytes: u64,
-    pub revision: u64,
-}
-
 pub struct Lease {
     pub job: Arc<JobSpec>,
-    pub block_json: String,
+    pub block: BlockInfo,
     /// For a worker with a cache: the runs that want the split, and those that will read the block.
     pub runs: Vec<u64>,
     pub later_reads: Vec<LaterRead>,
@@ -152,7 +131,7 @@ impl Scheduler {
         &mut self,
         reading: &Reading,
         block: Wanted,
-        describe: impl FnOnce() -> String,
+        describe: impl FnOnce() -> BlockInfo,
         now: Instant,
     ) -> bool {
         let fits = self.reader(reading).is_some_and(|(stream, reader)| {
@@ -263,7 +242,7 @@ impl Scheduler {
         let split = &stream.splits[&block];
         let mut lease = Lease {
             job: stream.job.clone(),
-            block_json: split.block_json.clone(),
+            block: split.info.clone(),
             runs: Vec::new(),
             later_reads: Vec::new(),
         };
@@ -359,10 +338,10 @@ impl Scheduler {
             let done = split.done.as_ref()?;
             let holder = self.fleet.get(&done.worker).map(|worker| &worker.info);
             let planned = PlannedBlock {
-                block_json: split.block_json.clone(),
+                block: Some(split.info.clone()),
                 counts: Some(done.counts),
                 worker: holder.or_else(|| self.fleet.pick(id, &[]))?.address.clone(),
-                is_contested: false,
+                ..PlannedBlock::default()
             };
             Some((planned, split.block.revision))
         };

@@ -19,8 +19,13 @@ pub struct Pending {
     /// When each worker took it.
     pub leases: BTreeMap<WorkerId, Instant>,
     /// Why each worker gave it up.
-    pub failures: BTreeMap<WorkerId, String>,
+    pub failures: BTreeMap<WorkerId, Failure>,
     pub interruption: Option<(Instant, String)>,
+}
+
+pub struct Failure {
+    pub cause: String,
+    pub panicked: bool,
 }
 
 /// Why a split is not ready, when the cause is more than the work itself.
@@ -30,6 +35,8 @@ pub enum Obstacle {
     Workers(String),
     /// It has failed on every worker.
     Final(String),
+    /// The same, because of a bug in Headrace.
+    Panicked(String),
 }
 
 impl Pending {
@@ -46,11 +53,14 @@ impl Pending {
     }
 
     pub fn obstacle(&self, id: BlockId, workers: usize, now: Instant) -> Option<Obstacle> {
-        if let Some(cause) = self.failures.values().next()
+        if let Some(Failure { cause, panicked }) = self.failures.values().next()
             && self.failures.len() >= workers
         {
             let problem = format!("block {id} failed on every worker: {cause}");
-            return Some(Obstacle::Final(problem));
+            return Some(match panicked {
+                true => Obstacle::Panicked(problem),
+                false => Obstacle::Final(problem),
+            });
         }
         if let Some((_, cause)) = &self.interruption {
             let problem = format!("workers cannot read the table: {cause}");

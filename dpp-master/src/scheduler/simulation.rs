@@ -144,10 +144,7 @@ impl World {
         let Some(lease) = self.scheduler.lease(&info.id, self.now) else {
             return;
         };
-        let (job, block) = (
-            lease.job.digest[0],
-            BlockId(lease.block_json.parse().unwrap()),
-        );
+        let (job, block) = (lease.job.digest[0], BlockId(lease.block.id));
         let outcome = if self.fault(0.1) {
             Outcome::Interrupted("the store timed out".into())
         } else if (job, block.0) == (BAD_JOB, BAD_BLOCK) {

@@ -9,14 +9,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use headrace_proto::v1::report_request::Outcome;
-use headrace_proto::v1::{JobSpec, ReportRequest, RowCounts};
+use headrace_proto::v1::{BlockInfo, JobSpec, ReportRequest, RowCounts};
 use headrace_table::BlockId;
 
+use super::demand::{Reading, Wanted};
 use super::fleet::WorkerId;
 use super::offers::{Offers, Queue};
-use super::pending::{LEASE_TIMEOUT, Pending};
+use super::pending::{Failure, LEASE_TIMEOUT, Pending};
 use super::usual::Usual;
-use super::{Reading, Wanted};
 use crate::RunEnd;
 
 const READER_TIMEOUT: Duration = Duration::from_secs(60);
@@ -52,7 +52,8 @@ pub struct Reader {
 
 pub struct Split {
     pub block: Wanted,
-    pub block_json: String,
+    /// What workers and ranks are told of the block.
+    pub info: BlockInfo,
     pub done: Option<Done>,
     windows: u32,
 }
@@ -113,14 +114,14 @@ impl Stream {
         &mut self,
         reader: &str,
         block: Wanted,
-        describe: impl FnOnce() -> String,
+        describe: impl FnOnce() -> BlockInfo,
     ) -> bool {
         let Some(reader) = self.readers.get_mut(reader) else {
             return false;
         };
         let split = self.splits.entry(block.id).or_insert_with(|| Split {
             block,
-            block_json: describe(),
+            info: describe(),
             done: None,
             windows: 0,
         });
@@ -224,7 +225,8 @@ impl Stream {
                 None
             }
             Outcome::Failed(cause) => {
-                pending.failures.insert(worker, cause);
+                let panicked = report.panicked;
+                pending.failures.insert(worker, Failure { cause, panicked });
                 if pending.leases.is_empty() {
                     self.offers.put(id, queue_for(pending), pending.turn);
                 }

@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use headrace_proto::v1::RowCounts;
 use headrace_proto::v1::report_request::Outcome;
+use headrace_table::Position;
 
 use super::*;
+use crate::RunEnd;
 
 const BLOCK_BYTES: u64 = 4 << 20;
 const RESULTS_PER_WORKER: u64 = 16;
@@ -75,7 +77,11 @@ pub fn want(
             revision: scheduler.revision(),
             ..Wanted::default()
         };
-        if !scheduler.extend(&reading, block, || id.to_string(), now) {
+        let describe = || BlockInfo {
+            id,
+            ..BlockInfo::default()
+        };
+        if !scheduler.extend(&reading, block, describe, now) {
             break;
         }
     }
@@ -96,7 +102,7 @@ fn two_workers(jobs: &[u8], now: Instant) -> Scheduler {
 
 fn lease(scheduler: &mut Scheduler, worker_id: &str, now: Instant) -> Option<(u8, u64)> {
     let lease = scheduler.lease(worker_id, now)?;
-    Some((lease.job.digest[0], lease.block_json.parse().unwrap()))
+    Some((lease.job.digest[0], lease.block.id))
 }
 
 /// Readers that take each result as soon as it is ready, from a worker that does one split at a

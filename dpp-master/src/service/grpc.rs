@@ -2,12 +2,14 @@
 
 use std::time::Instant;
 
+use headrace_proto::reads_typed;
 use headrace_proto::v1::locate_request::Target;
 use headrace_proto::v1::*;
-use headrace_table::{BlockId, Head, Position, Timestamp};
+use headrace_table::wire::Wire;
+use headrace_table::{Block, BlockId, Head, Position, Timestamp};
 use tonic::{Request, Response, Status};
 
-use super::{Master, to_json};
+use super::Master;
 use crate::scheduler::NO_WORKER;
 use crate::{Mark, MasterError};
 
@@ -17,8 +19,19 @@ fn required<T>(field: Option<T>, name: &str) -> Result<T, Status> {
     field.ok_or_else(|| Status::invalid_argument(format!("the request has no `{name}`")))
 }
 
-fn from_json<T: serde::de::DeserializeOwned>(json: &str) -> Result<T, MasterError> {
-    Ok(serde_json::from_str(json)?)
+fn optional_head(head: Option<TableHead>, json: Option<&str>) -> Result<Option<Head>, MasterError> {
+    Ok(match (head, json) {
+        (None, None) => None,
+        _ => Some(Head::from_either(head, json.unwrap_or_default())?),
+    })
+}
+
+/// Replaces a block's message by its JSON, for a peer of wire version 0.
+fn downgrade(block: &mut Option<BlockInfo>, json: &mut String) -> Result<(), MasterError> {
+    if let Some(block) = block.take() {
+        *json = Block::from_message(block)?.to_json();
+    }
+    Ok(())
 }
 
 impl Master {
@@ -27,8 +40,9 @@ impl Master {
             self.0.recovery().await;
         }
         let head = self.0.table.refresh().await?;
-        Ok(match (request.head_json, request.member) {
-            (Some(agreed), _) => from_json(&agreed)?,
+        let agreed = optional_head(request.head, request.head_json.as_deref())?;
+        Ok(match (agreed, request.member) {
+            (Some(agreed), _) => agreed,
             (None, Some(member)) => self.0.pins.lock().attach(&member, head, Instant::now()),
             (None, None) => head,
         })
@@ -65,17 +79,23 @@ impl Master {
 #[tonic::async_trait]
 impl master_server::Master for Master {
     async fn attach(&self, request: Request<AttachRequest>) -> Reply<AttachReply> {
+        let is_typed = reads_typed(request.get_ref().wire_version);
         let head = self.head_for(request.into_inner()).await?;
         let schema = self.0.table.schema_at(head.schema_version).ok_or_else(|| {
             Status::failed_precondition(
                 "the ranks are reading different tables; give them one address",
             )
         })?;
-        Ok(Response::new(AttachReply {
+        let mut reply = AttachReply {
             table_id: self.0.table.id().to_string(),
-            head_json: to_json(&head),
-            schema_json: to_json(&schema),
-        }))
+            ..AttachReply::default()
+        };
+        if is_typed {
+            (reply.head, reply.schema) = (Some(head.to_message()), Some(schema.to_message()));
+        } else {
+            (reply.head_json, reply.schema_json) = (head.to_json(), schema.to_json());
+        }
+        Ok(Response::new(reply))
     }
 
     async fn locate(&self, request: Request<LocateRequest>) -> Reply<LocateReply> {
@@ -96,7 +116,12 @@ impl master_server::Master for Master {
         let request = request.into_inner();
         let job = required(request.job.as_ref(), "job")?;
         self.0.check_table(&job.table_id, "job")?;
-        let reply = self.0.plan(&request, job).await?;
+        let mut reply = self.0.plan(&request, job).await?;
+        if !reads_typed(request.wire_version) {
+            for planned in &mut reply.blocks {
+                downgrade(&mut planned.block, &mut planned.block_json)?;
+            }
+        }
         if !reply.blocks.is_empty() {
             let (mut jobs, now) = (self.0.jobs.lock(), self.0.table.now());
             jobs.plan(&request.reader_id, &reply.blocks, now);
@@ -118,12 +143,8 @@ impl master_server::Master for Master {
     async fn progress(&self, request: Request<ProgressRequest>) -> Reply<ProgressReply> {
         let (request, now) = (request.into_inner(), Instant::now());
         let member = required(request.member.as_ref(), "member")?;
-        let all_attached = match &request.head_json {
-            Some(head) => self
-                .0
-                .pins
-                .lock()
-                .keep(member, from_json(head)?, request.finished, now),
+        let all_attached = match optional_head(request.head, request.head_json.as_deref())? {
+            Some(head) => self.0.pins.lock().keep(member, head, request.finished, now),
             None => true,
         };
         let (table, planned_to) = (&self.0.table, BlockId(request.planned_to));
@@ -138,7 +159,8 @@ impl master_server::Master for Master {
     }
 
     async fn put_mark(&self, request: Request<PutMarkRequest>) -> Reply<PutMarkReply> {
-        let mark: Mark = from_json(&request.get_ref().mark_json)?;
+        let json = &request.get_ref().mark_json;
+        let mark: Mark = serde_json::from_str(json).map_err(MasterError::from)?;
         self.0.check_table(&mark.table.to_string(), "cursor")?;
         mark.put(&self.0.table).await?;
         Ok(Response::new(PutMarkReply {}))
@@ -147,15 +169,22 @@ impl master_server::Master for Master {
     async fn get_mark(&self, request: Request<GetMarkRequest>) -> Reply<GetMarkReply> {
         let mark = Mark::get(&self.0.table, &request.get_ref().name).await?;
         Ok(Response::new(GetMarkReply {
-            mark_json: to_json(&mark),
+            mark_json: serde_json::to_string(&mark).map_err(MasterError::from)?,
         }))
     }
 
     async fn lease(&self, request: Request<LeaseRequest>) -> Reply<LeaseReply> {
-        let worker = required(request.into_inner().worker, "worker")?;
+        let request = request.into_inner();
+        let worker = required(request.worker, "worker")?;
         let id = worker.id.clone();
         self.hear_from(worker)?;
-        Ok(Response::new(self.0.lease(&id).await))
+        let mut reply = self.0.lease(&id).await;
+        if let Some(split) = &mut reply.split
+            && !reads_typed(request.wire_version)
+        {
+            downgrade(&mut split.block, &mut split.block_json)?;
+        }
+        Ok(Response::new(reply))
     }
 
     async fn report(&self, request: Request<ReportRequest>) -> Reply<ReportReply> {

@@ -17,6 +17,7 @@ use crate::scheduler::Scheduler;
 const LEASE_POLL: Duration = Duration::from_secs(4);
 
 impl Shared {
+    #[tracing::instrument(level = "debug", skip(self), fields(block))]
     pub(super) async fn lease(&self, worker: &str) -> LeaseReply {
         let mut deadline = pin!(tokio::time::sleep(LEASE_POLL));
         loop {
@@ -39,10 +40,12 @@ impl Shared {
         let mut scheduler = self.scheduler.lock();
         let lease = scheduler.lease(worker, Instant::now())?;
         self.call_workers(scheduler);
+        tracing::Span::current().record("block", lease.block.id);
         Some(LeaseReply {
             split: Some(Split {
                 job: Some(JobSpec::clone(&lease.job)),
-                block_json: lease.block_json,
+                block: Some(lease.block),
+                ..Split::default()
             }),
             later_reads: lease.later_reads,
             readers: lease.runs,

@@ -1,7 +1,7 @@
 //! The running master: its state, its clock, and its view of the table.
 
-mod bells;
 mod grpc;
+mod keyed_notify;
 mod leases;
 mod plan;
 mod retention;
@@ -16,9 +16,9 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
-use self::bells::Bells;
+use self::keyed_notify::KeyedNotify;
 use self::retention::Hold;
-use crate::MasterError;
+use crate::error::{MasterError, Refusal};
 use crate::freshness::Jobs;
 use crate::pins::Pins;
 use crate::revisions::Revisions;
@@ -29,7 +29,8 @@ const LONG_POLL: Duration = Duration::from_secs(1);
 /// How often the log is read while a reader waits at the head. This adds to its lag.
 const HEAD_POLL: Duration = Duration::from_millis(20);
 const HOUSEKEEPING: Duration = Duration::from_millis(250);
-/// After a restart, ranks get this long to bring back their pins and say how far they were planned.
+/// After a restart, new runs wait this long, so that the ranks of running ones can reconnect and say
+/// which head they share and how far they have read.
 const RECOVERY: Duration = Duration::from_millis(1500);
 
 /// A master for one table. Clones share it.
@@ -51,9 +52,9 @@ pub(crate) struct Shared {
     head_wanted: Notify,
     work_offered: Notify,
     /// By worker.
-    work_reserved: Bells,
+    work_reserved: KeyedNotify,
     /// By digest and block.
-    split_changed: Bells,
+    split_changed: KeyedNotify,
 }
 
 impl Master {
@@ -70,8 +71,8 @@ impl Master {
             at_head: watch::Sender::new(()),
             head_wanted: Notify::new(),
             work_offered: Notify::new(),
-            work_reserved: Bells::new(),
-            split_changed: Bells::new(),
+            work_reserved: KeyedNotify::new(),
+            split_changed: KeyedNotify::new(),
         }))
     }
 
@@ -107,7 +108,7 @@ impl Shared {
     fn follow_erasures(&self) {
         let revision = self.table.head().revision;
         if self.scheduler.lock().follow_erasures(revision) {
-            self.split_changed.ring_all();
+            self.split_changed.notify_all();
         }
     }
 
@@ -142,19 +143,17 @@ impl Shared {
         tokio::time::sleep(RECOVERY.saturating_sub(self.started.elapsed())).await;
     }
 
-    fn check_table(&self, id: &str, whose: &str) -> Result<(), MasterError> {
+    fn check_table(&self, id: &str, whose: &'static str) -> Result<(), MasterError> {
         let own = self.table.id();
         if id == own.to_string() {
             return Ok(());
         }
-        Err(MasterError::Refused(format!(
-            "this master serves the table `{}` ({own}), but the {whose} is for another ({id}); \
-             check the address and the config",
-            self.table.name()
-        )))
+        let refusal = Refusal::OtherTable {
+            name: self.table.name().to_owned(),
+            own,
+            whose,
+            given: id.to_owned(),
+        };
+        Err(refusal.into())
     }
-}
-
-fn to_json(value: &impl serde::Serialize) -> String {
-    serde_json::to_string(value).expect("the table's types are valid JSON")
 }

@@ -2,12 +2,14 @@
 
 use std::time::Instant;
 
+use headrace_proto::panic_status;
 use headrace_proto::v1::{JobSpec, PlanReply, PlanRequest};
+use headrace_table::wire::Wire;
 use headrace_table::{Block, BlockId, Head};
 use tonic::{Code, Status};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{LONG_POLL, Shared, to_json};
+use super::{LONG_POLL, Shared};
 use crate::scheduler::{Obstacle, Reading, Ready, Wanted};
 use crate::{MasterError, RunEnd};
 
@@ -23,6 +25,7 @@ enum Beyond {
 }
 
 impl Shared {
+    #[tracing::instrument(level = "debug", skip_all, fields(reader = %request.reader_id, from_block = request.from_block))]
     pub(super) async fn plan(
         &self,
         request: &PlanRequest,
@@ -101,7 +104,7 @@ impl Shared {
             let (mut next, room) = {
                 let mut scheduler = self.scheduler.lock();
                 if scheduler.follow_erasures(head.revision) {
-                    self.split_changed.ring_all();
+                    self.split_changed.notify_all();
                 }
                 scheduler.move_reader(reading, from, Instant::now())
             };
@@ -123,7 +126,7 @@ impl Shared {
                     stopped = Some(Beyond::End);
                     break;
                 }
-                if !scheduler.extend(reading, wanted(block), || to_json(block), now) {
+                if !scheduler.extend(reading, wanted(block), || block.to_message(), now) {
                     stopped = Some(Beyond::MoreBlocks);
                     break;
                 }
@@ -152,6 +155,9 @@ impl Shared {
         };
         match ready.obstacle {
             Some(Obstacle::Final(cause)) => return Err(Status::failed_precondition(cause)),
+            Some(Obstacle::Panicked(cause)) => {
+                return Err(panic_status(cause, request.wire_version));
+            }
             Some(Obstacle::Store(cause)) => (reply.obstacle, reply.storage_share) = (cause, 1.0),
             Some(Obstacle::Workers(cause)) => (reply.obstacle, reply.storage_share) = (cause, 0.0),
             None => {}

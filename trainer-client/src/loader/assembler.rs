@@ -8,9 +8,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::LoaderError;
 use super::connection::Connection;
-use super::feed::{Hold, LeftOut, Parcel};
+use super::feed::{Hold, LeftOut, Prefetch};
 use super::fetch::{Fetched, Planned, Ready};
-use super::stalls::Stage;
+use super::stalls::LoaderPhase;
 
 /// Batches are wider than tensors, and are outside the feed's budget, so only these few are made ahead.
 const BATCHES_AHEAD: usize = 2;
@@ -34,7 +34,7 @@ pub enum Item {
     },
     Step(Box<Assembled>),
     Idle,
-    /// Comes after them, and ends the parcel's charge.
+    /// Comes after them, and ends the prefetch's charge.
     Passed {
         left_over: u64,
         hold: Hold,
@@ -68,17 +68,17 @@ impl Assembler {
     /// Blocks until the stream ends or fails, or no one is left to read it.
     pub fn run(
         mut self,
-        mut parcels: mpsc::UnboundedReceiver<Parcel>,
+        mut prefetches: mpsc::UnboundedReceiver<Prefetch>,
         feed: impl Future<Output = Result<(), LoaderError>>,
     ) {
         let items = self.items.clone();
         let work = async {
             let stalls = self.connection.waits.stalls.clone();
-            stalls.next_batch_awaits(Stage::Plan);
-            while let Some(parcel) = parcels.recv().await {
-                stalls.next_batch_awaits(Stage::Fetch);
-                self.unpack(parcel).await?;
-                stalls.next_batch_awaits(Stage::Plan);
+            stalls.next_batch_awaits(LoaderPhase::Plan);
+            while let Some(prefetch) = prefetches.recv().await {
+                stalls.next_batch_awaits(LoaderPhase::Fetch);
+                self.unpack(prefetch).await?;
+                stalls.next_batch_awaits(LoaderPhase::Plan);
             }
             feed.await
         };
@@ -90,12 +90,12 @@ impl Assembler {
         });
     }
 
-    async fn unpack(&mut self, parcel: Parcel) -> Result<(), LoaderError> {
-        let Parcel {
+    async fn unpack(&mut self, prefetch: Prefetch) -> Result<(), LoaderError> {
+        let Prefetch {
             fetching,
             left_out,
             hold,
-        } = parcel;
+        } = prefetch;
         let Fetched {
             cuts,
             tensors,
@@ -103,9 +103,9 @@ impl Assembler {
         } = fetching.await??;
         let (stalls, left_over) = (&self.connection.waits.stalls, left_out.left_over);
         if let Some(causes) = causes {
-            stalls.blame(Stage::Fetch, causes);
+            stalls.blame(LoaderPhase::Fetch, causes);
         }
-        stalls.next_batch_awaits(Stage::Assembly);
+        stalls.next_batch_awaits(LoaderPhase::Assembly);
         let mut replaced = Vec::new();
         for (block, tensors) in tensors.range(self.uncounted..) {
             self.uncounted = BlockId(block.0 + 1);

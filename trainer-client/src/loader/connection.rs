@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use headrace_master::Master;
 use headrace_proto::v1::PickWorkerRequest;
 use headrace_proto::v1::master_client::MasterClient;
-use headrace_proto::v1::worker_client::WorkerClient;
 use headrace_proto::{Credentials, Link, MAX_MESSAGE_BYTES, cause_of, is_denial, is_retryable};
 use headrace_retry::Policy;
 use headrace_settings::{Size, parse_config, read_text};
@@ -20,7 +19,9 @@ use serde::Deserialize;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{Code, Response, Status};
 
+use super::error::Fault;
 use super::waits::{Obstacle, Waits};
+use super::worker_link::WorkerLink;
 use super::{Bottleneck, LoaderError, LoaderOptions, Source};
 
 const RETRIES: Policy = Policy::fixed(Duration::from_millis(200));
@@ -43,7 +44,7 @@ pub struct Connection {
     credentials: Credentials,
     /// Leads to the master, and to a worker that has no address of its own.
     link: Link,
-    workers: Mutex<HashMap<String, Link>>,
+    workers: Mutex<HashMap<String, WorkerLink>>,
     /// When each worker last failed to answer. Splits planned on one need not each wait to find out.
     silent: Mutex<HashMap<String, Instant>>,
     round_trips: Mutex<VecDeque<Duration>>,
@@ -151,9 +152,8 @@ impl Connection {
                     obstacle.set(bottleneck_of(&status, need), text);
                 }
                 Err(status) if status.code() == Code::Unimplemented => {
-                    return Err(LoaderError::Invalid(format!(
-                        "{address} is not a master; give the address of `headrace serve` or `headrace master`"
-                    )));
+                    let address = address.clone();
+                    return Err(Fault::NotAMaster { address }.into());
                 }
                 Err(status) => return Err(status.into()),
             }
@@ -166,7 +166,7 @@ impl Connection {
         &self,
         block: BlockId,
         mut first: Option<String>,
-        call: impl Fn(WorkerClient<Link>) -> F,
+        call: impl Fn(WorkerLink) -> F,
     ) -> Result<T, LoaderError>
     where
         F: Future<Output = Result<Response<T>, Status>>,
@@ -251,25 +251,26 @@ impl Connection {
         silent.contains_key(address)
     }
 
-    fn worker_at(&self, address: &str) -> Result<WorkerClient<Link>, LoaderError> {
+    fn worker_at(&self, address: &str) -> Result<WorkerLink, LoaderError> {
         let mut workers = self.workers.lock();
         if workers.len() >= WORKERS_KEPT {
             workers.clear();
         }
-        let link = match workers.get(address) {
-            _ if address.is_empty() => self.link.clone(),
-            Some(link) => link.clone(),
-            None => {
-                let link = self.credentials.link(address)?;
-                workers.entry(address.to_owned()).or_insert(link).clone()
-            }
-        };
-        Ok(WorkerClient::new(link).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        if let Some(worker) = workers.get(address) {
+            return Ok(worker.clone());
+        }
+        let worker = WorkerLink::new(match address.is_empty() {
+            true => self.link.clone(),
+            false => self.credentials.link(address)?,
+        });
+        workers.insert(address.to_owned(), worker.clone());
+        Ok(worker)
     }
 }
 
 fn denied(address: &str, status: &Status) -> LoaderError {
-    LoaderError::Invalid(format!("{address}: {}", cause_of(status)))
+    let (address, cause) = (address.to_owned(), cause_of(status));
+    Fault::Denied { address, cause }.into()
 }
 
 /// Whether the peer itself spoke, rather than the transport.

@@ -1,8 +1,11 @@
 //! What can go wrong for a loader, sorted by what its caller should do next.
 
+use std::time::Duration;
+
 use headrace_proto::{ConnectError, cause_of, has_expired};
 use headrace_settings::SettingsError;
-use headrace_table::TableError;
+use headrace_table::wire::WireError;
+use headrace_table::{BlockId, Position, TableError};
 use headrace_transform::{CursorMismatch, JobError, TransformError};
 use headrace_worker::WorkerError;
 use tonic::Code;
@@ -70,10 +73,108 @@ impl From<tonic::Status> for LoaderError {
     }
 }
 
+impl From<WireError> for LoaderError {
+    fn from(error: WireError) -> Self {
+        Fault::UnreadableReply(error).into()
+    }
+}
+
 impl From<serde_json::Error> for LoaderError {
     fn from(error: serde_json::Error) -> Self {
-        Self::Failed(format!(
-            "cannot read the service's reply ({error}); give every role the same version of Headrace"
-        ))
+        WireError::from(error).into()
+    }
+}
+
+/// The loader's own causes of a [`LoaderError`], with their facts. That type's variants are public,
+/// and hold text.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    #[error("rank is {rank}, but must be below world_size, which is {world_size}")]
+    RankOutOfRange { rank: u32, world_size: u32 },
+    #[error("idle_after must be above zero")]
+    ZeroIdleAfter,
+    #[error(
+        "in-process ranks cannot agree where a growing table ends; take rank and world_size from \
+         torch.distributed, or use a service's address, or give the job positions (`end = {end}` is \
+         the table's end now) and no \"latest\", and use max_wait and idle_after only without `follow`"
+    )]
+    NoAgreedEnd { end: Position },
+    #[error(
+        "{origin}: {key}: with shuffle_seed it must fall between blocks, but {at} is inside the one \
+         that begins at {block_start}; use that position, or a time"
+    )]
+    BoundInsideBlock {
+        origin: String,
+        key: &'static str,
+        at: Position,
+        block_start: Position,
+    },
+    #[error("{address} is not a master; give the address of `headrace serve` or `headrace master`")]
+    NotAMaster { address: String },
+    #[error("{address}: {cause}")]
+    Denied { address: String, cause: String },
+    #[error("the mark {name:?} was made before any row was read, so there is nothing to replay")]
+    EmptyMark { name: String },
+    #[error("the cursor is not from this mark's rows; replay its own mark")]
+    CursorOfAnotherMark,
+    #[error(
+        "the cursor is at position {last}, but the table has only {rows} rows; if it was restored \
+         from a backup, resume from an earlier cursor"
+    )]
+    CursorPastTheEnd { last: Position, rows: u64 },
+
+    #[error("cannot go on from the cursor at position {last}: {cause}")]
+    CursorExpired { last: Position, cause: String },
+
+    #[error("rows were erased from block {block}, which another rank may have read")]
+    BlockContested { block: BlockId },
+    #[error(
+        "an erasure would put the ranks out of step ({cause}); make a new Loader on every rank, and \
+         resume them all from one cursor"
+    )]
+    RanksOutOfStep { cause: String },
+    #[error(
+        "the plan keeps naming erased rows ({cause}); make a new Loader and resume from the cursor"
+    )]
+    TooManyReplans { cause: String },
+
+    #[error("gave up after {timeout:?}: {cause}")]
+    TimedOut { timeout: Duration, cause: String },
+
+    #[error("cannot read the service's reply ({0}); give every role the same version of Headrace")]
+    UnreadableReply(WireError),
+    #[error("a worker sent fewer rows than were asked for")]
+    TooFewRows,
+    #[error("the mark is damaged")]
+    DamagedMark,
+    #[error("cannot start a thread: {0}")]
+    NoThread(std::io::Error),
+    #[error("the loader crashed while making a batch; please report this as a bug")]
+    AssemblerPanicked,
+}
+
+impl From<Fault> for LoaderError {
+    fn from(fault: Fault) -> Self {
+        use Fault::*;
+        let text = fault.to_string();
+        match fault {
+            RankOutOfRange { .. }
+            | ZeroIdleAfter
+            | NoAgreedEnd { .. }
+            | BoundInsideBlock { .. }
+            | NotAMaster { .. }
+            | Denied { .. }
+            | EmptyMark { .. }
+            | CursorOfAnotherMark
+            | CursorPastTheEnd { .. } => Self::Invalid(text),
+            CursorExpired { .. } => Self::Expired(text),
+            BlockContested { .. } | RanksOutOfStep { .. } | TooManyReplans { .. } => {
+                Self::Erased(text)
+            }
+            TimedOut { .. } => Self::TimedOut(text),
+            UnreadableReply(_) | TooFewRows | DamagedMark | NoThread(_) | AssemblerPanicked => {
+                Self::Failed(text)
+            }
+        }
     }
 }

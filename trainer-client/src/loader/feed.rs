@@ -1,12 +1,15 @@
 //! Runs ahead of the trainer: follows the master's plan, cuts steps, and starts their fetches.
 //!
-//! Parcels reach the trainer in order. Each holds part of a budget in bytes until it is used up, so
-//! a stalled trainer stops the feed, and the feed's silence stops the workers.
+//! A *prefetch* is a few consecutive steps, fetched together. Prefetches reach the trainer in order,
+//! and each holds part of a budget in bytes until its steps are taken. So a stalled trainer stops
+//! the feed, which then asks the master for no more blocks, and workers stop computing them.
 
 use std::sync::Arc;
 use std::time::Instant;
 
+use headrace_proto::WIRE_VERSION;
 use headrace_proto::v1::{PlanReply, PlanRequest, PlannedBlock};
+use headrace_table::wire::Wire;
 use headrace_table::{Block, BlockId, Position, Timestamp};
 use headrace_worker::{Budget, Charge};
 use tokio::sync::mpsc;
@@ -14,24 +17,25 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::Connection;
 use super::cutter::{Cut, Cutter, Shape};
+use super::error::Fault;
 use super::fetch::{self, Fetched, Planned};
 use super::locate::locate_start;
 use super::presence::SharedTrail;
-use super::stalls::{Causes, Stage};
+use super::stalls::{Causes, LoaderPhase};
 use super::stretch::Stretch;
 use super::trail::Origin;
 use super::{Bottleneck, LoaderError};
 
-/// How many parcels of the largest size fit the budget.
-const PARCELS_IN_BUDGET: u64 = 4;
+/// How many prefetches of the largest size fit the budget.
+const PREFETCHES_IN_BUDGET: u64 = 4;
 /// Small replies are copied within the CPU's cache, and their buffers are reused, not mapped afresh.
-const REMOTE_PARCEL_BYTES: u64 = 3 << 20;
-/// The least that a parcel and a step count as, which bounds their number.
-const PARCEL_BYTES: u64 = 256 << 10;
+const REMOTE_PREFETCH_BYTES: u64 = 3 << 20;
+/// The least that a prefetch and a step count as, which bounds their number.
+const PREFETCH_BYTES: u64 = 256 << 10;
 const STEP_BYTES: u64 = 16 << 10;
 
 /// What a feed is to read, and for whom.
-pub struct Errand {
+pub struct FeedSpec {
     pub reader_id: String,
     /// The name that the run's ranks share. Empty for a lone rank.
     pub run: String,
@@ -43,13 +47,13 @@ pub struct Errand {
     pub trail: SharedTrail,
 }
 
-pub struct Parcel {
+pub struct Prefetch {
     pub fetching: AbortOnDropHandle<Result<Fetched, LoaderError>>,
     pub left_out: LeftOut,
     pub hold: Hold,
 }
 
-/// Rows that are in no step, since the last parcel.
+/// Rows that are in no step, since the last prefetch.
 #[derive(Default, PartialEq)]
 pub struct LeftOut {
     pub filtered: u64,
@@ -62,7 +66,7 @@ pub struct LeftOut {
     pub last_block: Option<BlockId>,
 }
 
-/// A parcel's part of the budget.
+/// A prefetch's part of the budget.
 pub struct Hold {
     /// What it adds to the trail's `buffered_bytes` once it is fetched.
     pub bytes: u64,
@@ -71,31 +75,31 @@ pub struct Hold {
 
 pub struct Feed {
     connection: Arc<Connection>,
-    errand: Errand,
+    spec: FeedSpec,
     cutter: Cutter<Arc<Planned>>,
     left_out: LeftOut,
     /// The position that follows the last block planned.
     planned_to: Position,
     is_at_head: bool,
     budget: Budget,
-    parcels: mpsc::UnboundedSender<Parcel>,
+    prefetches: mpsc::UnboundedSender<Prefetch>,
 }
 
 impl Feed {
     pub fn new(
         connection: Arc<Connection>,
-        errand: Errand,
-        parcels: mpsc::UnboundedSender<Parcel>,
+        spec: FeedSpec,
+        prefetches: mpsc::UnboundedSender<Prefetch>,
     ) -> Self {
         Self {
             budget: Budget::new(connection.prefetch_bytes),
             connection,
-            cutter: Cutter::new(errand.shape),
-            errand,
+            cutter: Cutter::new(spec.shape),
+            spec,
             left_out: LeftOut::default(),
             planned_to: Position(0),
             is_at_head: false,
-            parcels,
+            prefetches,
         }
     }
 
@@ -116,7 +120,7 @@ impl Feed {
                 self.cutter.finish();
                 self.is_at_head = stretches.peek().is_none();
                 self.send_cuts().await;
-                self.cutter = Cutter::new(self.errand.shape);
+                self.cutter = Cutter::new(self.spec.shape);
             }
         }
         Ok(())
@@ -125,22 +129,20 @@ impl Feed {
     async fn read(&mut self, stretch: &Arc<Stretch>) -> Result<(), LoaderError> {
         let first = locate_start(&self.connection, stretch).await?;
         let mut request = PlanRequest {
-            reader_id: self.errand.reader_id.clone(),
+            reader_id: self.spec.reader_id.clone(),
             job: Some(stretch.job.spec.clone()),
             from_block: first.block,
             end_position: stretch.end_position.map(|position| position.0),
             end_time: stretch.end_time.map(|time| time.0),
             known_time: i64::MIN,
-            run: self.errand.run.clone(),
+            run: self.spec.run.clone(),
+            wire_version: WIRE_VERSION,
         };
         self.planned_to = Position(first.first_position);
         loop {
             let reply = self.plan(&request).await?;
             request.from_block += reply.blocks.len() as u64;
-            self.errand
-                .trail
-                .lock()
-                .plan_to(BlockId(request.from_block));
+            self.spec.trail.lock().plan_to(BlockId(request.from_block));
             for planned in reply.blocks {
                 self.planned_to = self.push(stretch, planned, reply.storage_share).await?;
             }
@@ -160,6 +162,7 @@ impl Feed {
     }
 
     /// Waits for the master to have something to say.
+    #[tracing::instrument(level = "debug", skip_all, fields(from_block = request.from_block))]
     async fn plan(&mut self, request: &PlanRequest) -> Result<PlanReply, LoaderError> {
         let (connection, waits) = (&self.connection, &self.connection.waits);
         let obstacle = waits.obstacle();
@@ -185,8 +188,10 @@ impl Feed {
             };
             self.is_at_head = is_at_head;
             if reply.obstacle.is_empty() {
-                waits.stalls.blame(Stage::Plan, causes(had_nothing_to_read));
-                waits.stalls.blame(Stage::Plan, causes(is_at_head));
+                waits
+                    .stalls
+                    .blame(LoaderPhase::Plan, causes(had_nothing_to_read));
+                waits.stalls.blame(LoaderPhase::Plan, causes(is_at_head));
                 return Ok(reply);
             }
             let bottleneck = match reply.storage_share > 0.5 {
@@ -204,13 +209,12 @@ impl Feed {
         planned: PlannedBlock,
         storage_share: f64,
     ) -> Result<Position, LoaderError> {
-        let block: Block = serde_json::from_str(&planned.block_json)?;
+        let block = Block::from_either(planned.block, &planned.block_json)?;
         let (counts, is_contested) = (planned.counts.unwrap_or_default(), planned.is_contested);
         stretch.check_boundaries(block.first..block.end())?;
         let planned = Arc::new(Planned {
             stretch: stretch.clone(),
             block,
-            block_json: planned.block_json,
             worker: planned.worker,
             storage_share,
         });
@@ -229,7 +233,7 @@ impl Feed {
         };
         let erased = u64::from(block.rows - block.stored_rows());
         let left_out = counts.filtered + counts.unlabelled + counts.sampled_out + erased;
-        if left_out > 0 && block.id >= self.errand.uncounted {
+        if left_out > 0 && block.id >= self.spec.uncounted {
             self.left_out.filtered += counts.filtered;
             self.left_out.unlabelled += counts.unlabelled;
             self.left_out.sampled_out += counts.sampled_out;
@@ -243,12 +247,9 @@ impl Feed {
     /// An erasure changes a block's row count, and with it every later step. If it came during the
     /// run, only a master that all ranks share can tell that none of them had the old count.
     fn check_ranks_agree(&self, block: &Block, is_contested: bool) -> Result<(), LoaderError> {
-        let is_erased_in_run = !self.errand.run.is_empty() && block.revision > self.errand.revision;
+        let is_erased_in_run = !self.spec.run.is_empty() && block.revision > self.spec.revision;
         match is_erased_in_run && (is_contested || self.connection.engine.is_some()) {
-            true => Err(LoaderError::Erased(format!(
-                "rows were erased from block {}, which another rank may have read",
-                block.id
-            ))),
+            true => Err(Fault::BlockContested { block: block.id }.into()),
             false => Ok(()),
         }
     }
@@ -257,7 +258,7 @@ impl Feed {
     async fn send_cuts(&mut self) {
         let (mut cuts, mut bytes) = (Vec::new(), 0);
         while let Some(cut) = self.next_cut() {
-            if bytes >= self.parcel_limit() {
+            if bytes >= self.prefetch_limit() {
                 self.send(std::mem::take(&mut cuts), std::mem::take(&mut bytes))
                     .await;
             }
@@ -269,7 +270,7 @@ impl Feed {
         let awaiting = self.cutter.first_waiting().filter(|_| self.is_at_head);
         let rows = self.cutter.rows_waiting() as u64;
         {
-            let mut trail = self.errand.trail.lock();
+            let mut trail = self.spec.trail.lock();
             trail.pass(passed, self.is_at_head);
             trail.awaiting_step = awaiting.map(|planned| (rows, planned.block.commit_time));
         }
@@ -285,37 +286,37 @@ impl Feed {
         let origin = first.map(|planned| Origin::from(&planned.block));
         let cut = self.cutter.next_cut()?;
         if let (Cut::Step { .. }, Some(origin)) = (&cut, origin) {
-            self.errand.trail.lock().cut_step(origin, Instant::now());
+            self.spec.trail.lock().cut_step(origin, Instant::now());
         }
         Some(cut)
     }
 
     async fn send(&mut self, cuts: Vec<Cut<Arc<Planned>>>, bytes: u64) {
-        let charged = bytes.max(PARCEL_BYTES);
+        let charged = bytes.max(PREFETCH_BYTES);
         let bytes = if cuts.is_empty() { 0 } else { charged };
         let hold = Hold {
             bytes,
             _charge: self.budget.charge(charged).await,
         };
-        let (connection, trail) = (self.connection.clone(), self.errand.trail.clone());
+        let (connection, trail) = (self.connection.clone(), self.spec.trail.clone());
         let fetching = tokio::spawn(async move {
             let fetched = fetch::fetch(connection, cuts).await?;
             trail.lock().buffered_bytes += bytes;
             Ok(fetched)
         });
         // The loader ends this task when it drops the receiver.
-        let _ = self.parcels.send(Parcel {
+        let _ = self.prefetches.send(Prefetch {
             fetching: AbortOnDropHandle::new(fetching),
             left_out: std::mem::take(&mut self.left_out),
             hold,
         });
     }
 
-    fn parcel_limit(&self) -> u64 {
-        let share = self.connection.prefetch_bytes / PARCELS_IN_BUDGET;
+    fn prefetch_limit(&self) -> u64 {
+        let share = self.connection.prefetch_bytes / PREFETCHES_IN_BUDGET;
         match self.connection.engine {
             Some(_) => share.max(1),
-            None => share.clamp(1, REMOTE_PARCEL_BYTES),
+            None => share.clamp(1, REMOTE_PREFETCH_BYTES),
         }
     }
 
@@ -329,7 +330,7 @@ impl Feed {
         });
         // In process, a piece keeps the other ranks' rows of its block alive too.
         let ranks = if self.connection.engine.is_some() {
-            self.errand.shape.world_size
+            self.spec.shape.world_size
         } else {
             1
         };

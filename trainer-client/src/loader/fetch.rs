@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt};
+use headrace_proto::WIRE_VERSION;
 use headrace_proto::v1::{FetchRequest, Slice, Split};
 use headrace_retry::Policy;
 use headrace_table::{Block, BlockId, Position};
@@ -14,6 +15,7 @@ use headrace_worker::WorkerError;
 
 use super::connection::Connection;
 use super::cutter::Cut;
+use super::error::Fault;
 use super::stalls::Causes;
 use super::stretch::Stretch;
 use super::{Bottleneck, LoaderError};
@@ -26,7 +28,6 @@ const STORE_RETRIES: Policy = Policy::fixed(Duration::from_millis(500));
 pub struct Planned {
     pub stretch: Arc<Stretch>,
     pub block: Block,
-    pub block_json: String,
     pub worker: String,
     /// Of workers' time, when it was planned.
     pub storage_share: f64,
@@ -93,9 +94,7 @@ pub async fn fetch(
         .into_iter()
         .map(|cut| share_out(cut, &mut deliveries))
         .collect::<Option<_>>();
-    let cuts = cuts.ok_or_else(|| {
-        LoaderError::Failed("a worker sent fewer rows than were asked for".into())
-    })?;
+    let cuts = cuts.ok_or(Fault::TooFewRows)?;
     let slowest = deliveries.values().max_by_key(|delivery| delivery.time);
     let causes = slowest.map(|delivery| delivery.causes);
     let tensors = deliveries
@@ -158,6 +157,7 @@ fn share_out(
     })
 }
 
+#[tracing::instrument(level = "debug", name = "fetch", skip_all, fields(block = order.planned.block.id.0))]
 async fn deliver(connection: &Connection, order: Order) -> Result<Delivery, LoaderError> {
     let Some(engine) = &connection.engine else {
         return deliver_remotely(connection, order).await;
@@ -210,17 +210,17 @@ async fn deliver_remotely(connection: &Connection, order: Order) -> Result<Deliv
     }
     let split = Split {
         job: Some(job.spec.clone()),
-        block_json: planned.block_json.clone(),
+        ..Split::default()
     };
     let request = &FetchRequest {
         split: Some(split),
         slices: wanted,
         probes,
+        wire_version: WIRE_VERSION,
     };
     let (holder, began) = (Some(planned.worker.clone()), Instant::now());
-    let reply = connection.ask_worker(planned.block.id, holder, |mut worker| async move {
-        worker.fetch(request.clone()).await
-    });
+    let block = &planned.block;
+    let reply = connection.ask_worker(block.id, holder, |worker| worker.fetch(request, block));
     let (reply, time) = (reply.await?, began.elapsed());
     let in_transit = time.as_secs_f64() - reply.read_seconds - reply.compute_seconds;
     let causes = Causes::weighed(&[

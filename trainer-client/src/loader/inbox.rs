@@ -12,7 +12,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::assembler::{Assembled, Assembler, Item};
 use super::connection::Connection;
-use super::feed::{Errand, Feed, LeftOut};
+use super::error::Fault;
+use super::feed::{Feed, FeedSpec, LeftOut};
 use super::presence::SharedTrail;
 use super::stretch::Stretch;
 use super::{LoaderError, LoaderStats, Notice};
@@ -66,21 +67,21 @@ pub struct Inbox {
 impl Inbox {
     pub fn start(
         connection: Arc<Connection>,
-        errand: Errand,
+        spec: FeedSpec,
         stretches: Vec<Stretch>,
         tally: &Tally,
     ) -> Result<Self, LoaderError> {
-        let (parcel_sender, parcels) = mpsc::unbounded_channel();
+        let (prefetch_sender, prefetches) = mpsc::unbounded_channel();
         let (item_sender, items) = mpsc::unbounded_channel();
-        let trail = errand.trail.clone();
+        let trail = spec.trail.clone();
         let jobs = Vec::from_iter(stretches.iter().map(|stretch| stretch.job.clone()));
-        let feed = Feed::new(connection.clone(), errand, parcel_sender);
+        let feed = Feed::new(connection.clone(), spec, prefetch_sender);
         let feed = AbortOnDropHandle::new(tokio::spawn(feed.run(stretches)));
         let assembler = Assembler::new(connection.clone(), tally.replaced_from, item_sender);
         std::thread::Builder::new()
             .name("headrace-batches".into())
-            .spawn(move || assembler.run(parcels, async { feed.await? }))
-            .map_err(|error| LoaderError::Failed(format!("cannot start a thread: {error}")))?;
+            .spawn(move || assembler.run(prefetches, async { feed.await? }))
+            .map_err(Fault::NoThread)?;
         Ok(Self {
             connection,
             trail,
@@ -136,11 +137,7 @@ impl Inbox {
                 self.count_left_over(left_over, &mut tally.stats);
             }
             Some(Item::End(outcome)) => self.ended = Some(outcome),
-            None => {
-                let crashed =
-                    "the loader crashed while making a batch; please report this as a bug";
-                self.ended = Some(Err(LoaderError::Failed(crashed.into())));
-            }
+            None => self.ended = Some(Err(Fault::AssemblerPanicked.into())),
         }
         None
     }

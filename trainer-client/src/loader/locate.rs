@@ -6,6 +6,7 @@ use headrace_proto::v1::{LocateReply, LocateRequest};
 
 use super::LoaderError;
 use super::connection::Connection;
+use super::error::Fault;
 use super::stretch::Stretch;
 
 pub async fn locate(connection: &Connection, target: Target) -> Result<LocateReply, LoaderError> {
@@ -26,15 +27,12 @@ pub async fn locate_start(
     };
     match (locate(connection, target).await, stretch.from()) {
         (Ok(first), Edge::After(last)) if !first.exists && first.first_position <= last.0 => {
-            Err(LoaderError::Invalid(format!(
-                "the cursor is at position {last}, but the table has only {} rows; if it was restored \
-                 from a backup, resume from an earlier cursor",
-                first.first_position
-            )))
+            let rows = first.first_position;
+            Err(Fault::CursorPastTheEnd { last, rows }.into())
         }
-        (Err(LoaderError::Expired(cause)), Edge::After(last)) => Err(LoaderError::Expired(
-            format!("cannot go on from the cursor at position {last}: {cause}"),
-        )),
+        (Err(LoaderError::Expired(cause)), Edge::After(last)) => {
+            Err(Fault::CursorExpired { last, cause }.into())
+        }
         (outcome, _) => outcome,
     }
 }

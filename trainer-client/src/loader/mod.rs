@@ -23,19 +23,22 @@ mod stalls;
 mod stretch;
 mod trail;
 mod waits;
+mod worker_link;
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use headrace_proto::v1::ProgressRequest;
 use headrace_table::Timestamp;
+use headrace_table::wire::Wire;
 use headrace_transform::{Batch, BoundJob, Edge, Job, Layout, Leg};
 
 use assembler::Assembled;
 use connection::Connection;
 use cutter::Shape;
+use error::Fault;
 pub use error::LoaderError;
-use feed::Errand;
+use feed::FeedSpec;
 pub use headrace_transform::Cursor;
 use inbox::{Arrival, Inbox, Tally};
 pub use marker::Marker;
@@ -95,7 +98,7 @@ impl Loader {
             .waits
             .limit(Opening::of_job(&connection, job, &options))
             .await?;
-        Self::new(connection, opening, options)
+        Ok(Self::new(connection, opening, options))
     }
 
     /// Reads exactly the rows that trained the marked model, with the jobs that it was trained with.
@@ -108,20 +111,15 @@ impl Loader {
         let connection = Connection::open(source, &options).await?;
         let opening = Opening::of_mark(&connection, mark, batch_size, &options);
         let opening = connection.waits.limit(opening).await?;
-        Self::new(connection, opening, options)
+        Ok(Self::new(connection, opening, options))
     }
 
-    fn new(
-        connection: Arc<Connection>,
-        opening: Opening,
-        options: LoaderOptions,
-    ) -> Result<Self, LoaderError> {
+    fn new(connection: Arc<Connection>, opening: Opening, options: LoaderOptions) -> Self {
         let (first, last) = (&opening.stretches[0], opening.stretches.last());
         let progress = ProgressRequest {
             member: Some(opening.member.clone()),
-            head_json: opening
-                .is_pinned
-                .then_some(serde_json::to_string(&opening.head)?),
+            head: opening.is_pinned.then(|| opening.head.to_message()),
+            head_json: opening.is_pinned.then(|| opening.head.to_json()),
             job_name: first.job.job.name.clone(),
             position: opening.first_position.0,
             freshness_sla_seconds: first.job.job.freshness_sla.map(|sla| sla.0.as_secs_f64()),
@@ -131,7 +129,7 @@ impl Loader {
             run: opening.run(),
             ..ProgressRequest::default()
         };
-        Ok(Self {
+        Self {
             presence: Presence::start(connection.clone(), progress),
             cursor: first.start.clone(),
             settled: opening.head.time,
@@ -142,7 +140,7 @@ impl Loader {
             inbox: None,
             tally: Tally::default(),
             replans: 0,
-        })
+        }
     }
 
     /// What batches look like.
@@ -251,7 +249,7 @@ impl Loader {
                 self.presence.trail.lock().is_finished = true;
                 Ok(Some(Next::End))
             }
-            Arrival::Failed(LoaderError::Erased(cause)) => self.replan(&cause).map(|()| None),
+            Arrival::Failed(LoaderError::Erased(cause)) => self.replan(cause).map(|()| None),
             Arrival::Failed(error) => Err(error),
         }
     }
@@ -279,17 +277,12 @@ impl Loader {
 
     /// An erasure has undone the steps that were cut ahead. A lone rank can cut them afresh, but
     /// among several, another may have taken its share of them already.
-    fn replan(&mut self, cause: &str) -> Result<(), LoaderError> {
+    fn replan(&mut self, cause: String) -> Result<(), LoaderError> {
         if self.options.world_size > 1 {
-            return Err(LoaderError::Erased(format!(
-                "an erasure would put the ranks out of step ({cause}); make a new Loader on every \
-                 rank, and resume them all from one cursor"
-            )));
+            return Err(Fault::RanksOutOfStep { cause }.into());
         }
         if self.replans == MAX_REPLANS {
-            return Err(LoaderError::Erased(format!(
-                "the plan keeps naming erased rows ({cause}); make a new Loader and resume from the cursor"
-            )));
+            return Err(Fault::TooManyReplans { cause }.into());
         }
         self.replans += 1;
         self.drop_feed();
@@ -319,11 +312,7 @@ impl Loader {
                     .stretches
                     .iter()
                     .position(|stretch| is_stretch(leg, stretch));
-                found.ok_or_else(|| {
-                    LoaderError::Invalid(
-                        "the cursor is not from this mark's rows; replay its own mark".into(),
-                    )
-                })
+                Ok(found.ok_or(Fault::CursorOfAnotherMark)?)
             }
             _ => Ok(0),
         }
@@ -341,7 +330,7 @@ impl Loader {
             idle_after: self.options.idle_after,
             began: self.settled,
         };
-        let errand = Errand {
+        let spec = FeedSpec {
             reader_id: self.opening.member.reader_id.clone(),
             run: self.opening.run(),
             revision: self.opening.head.revision,
@@ -349,7 +338,7 @@ impl Loader {
             uncounted: self.tally.uncounted(),
             trail: self.presence.trail.clone(),
         };
-        Inbox::start(self.connection.clone(), errand, stretches, &self.tally)
+        Inbox::start(self.connection.clone(), spec, stretches, &self.tally)
     }
 }
 

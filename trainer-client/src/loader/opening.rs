@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use headrace_master::Mark;
+use headrace_proto::WIRE_VERSION;
 use headrace_proto::v1::locate_request::Target;
 use headrace_proto::v1::{AttachRequest, GetMarkRequest, RecallJobRequest, RunMember};
+use headrace_table::wire::Wire;
 use headrace_table::{BlockId, Head, Position, Schema};
 use headrace_transform::{Bound, BoundJob, Job, Leg};
 
 use super::connection::Connection;
+use super::error::Fault;
 use super::locate::{locate, locate_start};
 use super::stretch::Stretch;
 use super::{Agreement, LoaderError, LoaderOptions};
@@ -100,11 +103,7 @@ impl Opening {
                 &mark.legs[..=index],
             ));
         }
-        let first = stretches.first().ok_or_else(|| {
-            LoaderError::Invalid(format!(
-                "the mark {name:?} was made before any row was read, so there is nothing to replay"
-            ))
-        })?;
+        let first = (stretches.first()).ok_or_else(|| Fault::EmptyMark { name: name.into() })?;
         let first_position = first_position(connection, first, head).await?;
         Ok(Self {
             head,
@@ -130,12 +129,10 @@ fn member(run: &str, options: &LoaderOptions) -> Result<RunMember, LoaderError> 
         rank, world_size, ..
     } = *options;
     if rank >= world_size {
-        return Err(LoaderError::Invalid(format!(
-            "rank is {rank}, but must be below world_size, which is {world_size}"
-        )));
+        return Err(Fault::RankOutOfRange { rank, world_size }.into());
     }
     if options.idle_after.is_some_and(|wait| wait.as_micros() == 0) {
-        return Err(LoaderError::Invalid("idle_after must be above zero".into()));
+        return Err(Fault::ZeroIdleAfter.into());
     }
     let run_id = match &options.agreement {
         Agreement::ByMaster { run_id } => run_id.as_deref(),
@@ -172,20 +169,23 @@ async fn attach(
     is_pinned: bool,
     options: &LoaderOptions,
 ) -> Result<(String, Head, Arc<Schema>), LoaderError> {
+    let agreed = match options.agreement {
+        Agreement::Follow(start) => Some(start.0),
+        _ => None,
+    };
     let request = &AttachRequest {
         member: is_pinned.then(|| member.clone()),
-        head_json: match options.agreement {
-            Agreement::Follow(start) => Some(serde_json::to_string(&start)?),
-            _ => None,
-        },
+        head: agreed.map(|head| head.to_message()),
+        head_json: agreed.map(|head| head.to_json()),
+        wire_version: WIRE_VERSION,
     };
     let reply = connection
         .ask_master(|mut master| async move { master.attach(request.clone()).await })
         .await?;
     Ok((
         reply.table_id,
-        serde_json::from_str(&reply.head_json)?,
-        serde_json::from_str(&reply.schema_json)?,
+        Head::from_either(reply.head, &reply.head_json)?,
+        Arc::new(Schema::from_either(reply.schema, &reply.schema_json)?),
     ))
 }
 
@@ -194,14 +194,13 @@ async fn recall(
     table_id: &str,
     leg: &Leg,
 ) -> Result<(Job, Arc<Schema>), LoaderError> {
-    let digest =
-        hex::decode(&leg.job).map_err(|_| LoaderError::Failed("the mark is damaged".into()))?;
+    let digest = hex::decode(&leg.job).map_err(|_| Fault::DamagedMark)?;
     let request = &RecallJobRequest {
         digest: digest.into(),
         table_id: table_id.to_owned(),
     };
     let reply = connection.ask_worker(BlockId(0), None, |mut worker| async move {
-        worker.recall_job(request.clone()).await
+        worker.client.recall_job(request.clone()).await
     });
     let reply = reply.await?;
     Ok((
@@ -226,10 +225,6 @@ fn check_independent_of_head(
     if has_fixed_end && job.start != Some(Bound::Latest) {
         return Ok(());
     }
-    Err(LoaderError::Invalid(format!(
-        "in-process ranks cannot agree where a growing table ends; take rank and world_size from \
-         torch.distributed, or use a service's address, or give the job positions (`end = {}` is the \
-         table's end now) and no \"latest\", and use max_wait and idle_after only without `follow`",
-        head.next_position
-    )))
+    let end = head.next_position;
+    Err(Fault::NoAgreedEnd { end }.into())
 }

@@ -91,7 +91,7 @@ impl Reporter {
         if let Ok(Ok(reply)) = reply {
             connection.note_round_trip(began.elapsed());
             if reply.get_ref().all_attached {
-                request.head_json = None;
+                (request.head, request.head_json) = (None, None);
             }
         }
     }

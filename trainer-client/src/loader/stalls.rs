@@ -1,6 +1,6 @@
 //! Where the trainer's time goes: to its own work, or to waiting, and then for what.
 //!
-//! The pipeline overlaps its stages, so their own timings say little. What counts is the stage that
+//! The pipeline overlaps its phases, so their own timings say little. What counts is the phase that
 //! the next batch is held up in, and only for as long as the trainer is waiting for it.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -79,18 +79,18 @@ impl StallMeter {
         }
     }
 
-    pub(super) fn next_batch_awaits(&self, stage: Stage) {
-        self.0.lock().next_batch_awaits(stage, Instant::now());
+    pub(super) fn next_batch_awaits(&self, phase: LoaderPhase) {
+        self.0.lock().next_batch_awaits(phase, Instant::now());
     }
 
-    pub(super) fn blame(&self, stage: Stage, causes: Causes) {
-        self.0.lock().blame(stage, causes, Instant::now());
+    pub(super) fn blame(&self, phase: LoaderPhase, causes: Causes) {
+        self.0.lock().blame(phase, causes, Instant::now());
     }
 
-    /// For an obstacle, which holds up whichever stage has met it.
+    /// For an obstacle, which holds up whichever phase has met it.
     pub(super) fn blame_all(&self, cause: Bottleneck) {
-        for stage in [Stage::Plan, Stage::Fetch] {
-            self.blame(stage, cause.into());
+        for phase in [LoaderPhase::Plan, LoaderPhase::Fetch] {
+            self.blame(phase, cause.into());
         }
     }
 }
@@ -146,7 +146,7 @@ pub enum Activity {
 }
 
 #[derive(Clone, Copy)]
-pub enum Stage {
+pub enum LoaderPhase {
     Plan,
     Fetch,
     Assembly,
@@ -155,8 +155,8 @@ pub enum Stage {
 /// Pure: it is given the time.
 pub struct Stopwatch {
     activity: Activity,
-    stage: Stage,
-    /// By stage: what a wait on it is put down to.
+    phase: LoaderPhase,
+    /// By phase: what a wait on it is put down to.
     suspects: [Causes; 3],
     /// `spent` and `waited` are complete up to this time.
     since: Instant,
@@ -170,7 +170,7 @@ impl Stopwatch {
     fn new(now: Instant) -> Self {
         Self {
             activity: Activity::Absent,
-            stage: Stage::Plan,
+            phase: LoaderPhase::Plan,
             suspects: [WorkerCpu, WorkerCpu, Trainer].map(Causes::from),
             since: now,
             spent: Causes::default(),
@@ -184,15 +184,15 @@ impl Stopwatch {
         self.activity = activity;
     }
 
-    fn next_batch_awaits(&mut self, stage: Stage, now: Instant) {
+    fn next_batch_awaits(&mut self, phase: LoaderPhase, now: Instant) {
         self.settle(now);
-        self.stage = stage;
+        self.phase = phase;
     }
 
-    /// Applies to the wait on `stage` that has just gone by, and to those that follow.
-    fn blame(&mut self, stage: Stage, causes: Causes, now: Instant) {
-        self.suspects[stage as usize] = causes;
-        if self.stage as usize == stage as usize {
+    /// Applies to the wait on `phase` that has just gone by, and to those that follow.
+    fn blame(&mut self, phase: LoaderPhase, causes: Causes, now: Instant) {
+        self.suspects[phase as usize] = causes;
+        if self.phase as usize == phase as usize {
             self.settle(now);
         }
     }
@@ -205,7 +205,7 @@ impl Stopwatch {
             Activity::Training => Trainer.into(),
             Activity::Waiting => {
                 self.waited += seconds;
-                self.suspects[self.stage as usize]
+                self.suspects[self.phase as usize]
             }
         };
         for (spent, share) in self.spent.0.iter_mut().zip(causes.0) {
@@ -272,10 +272,14 @@ mod tests {
         assert_eq!(stopwatch.read(at(5.0)).bottleneck, None);
         stopwatch.trainer_is(Activity::Training, at(5.0));
         stopwatch.trainer_is(Activity::Waiting, at(6.0));
-        stopwatch.blame(Stage::Fetch, Network.into(), at(7.0));
-        stopwatch.blame(Stage::Plan, Causes::of_workers(5.0, 1.0, 0.75), at(11.0));
-        stopwatch.next_batch_awaits(Stage::Fetch, at(11.0));
-        stopwatch.next_batch_awaits(Stage::Assembly, at(12.0));
+        stopwatch.blame(LoaderPhase::Fetch, Network.into(), at(7.0));
+        stopwatch.blame(
+            LoaderPhase::Plan,
+            Causes::of_workers(5.0, 1.0, 0.75),
+            at(11.0),
+        );
+        stopwatch.next_batch_awaits(LoaderPhase::Fetch, at(11.0));
+        stopwatch.next_batch_awaits(LoaderPhase::Assembly, at(12.0));
         stopwatch.trainer_is(Activity::Absent, at(13.0));
 
         let stalls = stopwatch.read(at(100.0));
@@ -290,7 +294,7 @@ mod tests {
     fn the_bottleneck_follows_the_last_ten_seconds() {
         let at = clock();
         let mut stopwatch = Stopwatch::new(at(0.0));
-        stopwatch.blame(Stage::Plan, NoNewData.into(), at(0.0));
+        stopwatch.blame(LoaderPhase::Plan, NoNewData.into(), at(0.0));
         stopwatch.trainer_is(Activity::Waiting, at(0.0));
         assert_eq!(stopwatch.read(at(100.0)).bottleneck, Some(NoNewData));
         stopwatch.trainer_is(Activity::Training, at(100.0));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use headrace_table::{Block, Head, Position, Timestamp};
 use headrace_transform::{Bound, BoundJob, Edge, Leg, order_key};
 
+use super::error::Fault;
 use super::{Cursor, LoaderError};
 
 /// A run reads one of these; a replay reads one for each leg of its mark.
@@ -96,12 +97,13 @@ impl Stretch {
             .boundaries()
             .find(|&(_, at)| at > positions.start && at < positions.end)
         {
-            Some((key, at)) => Err(LoaderError::Invalid(format!(
-                "{}: {key}: with shuffle_seed it must fall between blocks, but {at} is inside the one that \
-                 begins at {}; use that position, or a time",
-                self.job.job.origin(),
-                positions.start
-            ))),
+            Some((key, at)) => Err(Fault::BoundInsideBlock {
+                origin: self.job.job.origin().to_owned(),
+                key,
+                at,
+                block_start: positions.start,
+            }
+            .into()),
             None => Ok(()),
         }
     }

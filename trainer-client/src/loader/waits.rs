@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::error::Fault;
 use super::{Bottleneck, LoaderError, LoaderOptions, Notice, StallMeter};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -70,7 +71,7 @@ impl Waits {
             };
             let blocked = since.max(began).elapsed();
             if let Some(timeout) = self.timeout.filter(|&timeout| blocked >= timeout) {
-                return LoaderError::TimedOut(format!("gave up after {timeout:?}: {cause}"));
+                return Fault::TimedOut { timeout, cause }.into();
             }
             if blocked >= next_notice {
                 (self.notify)(Notice::Waiting(format!("waiting: {cause}")));

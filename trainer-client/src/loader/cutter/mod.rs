@@ -34,7 +34,7 @@ pub enum Cut<B> {
 /// `B` stands for a block.
 pub struct Cutter<B> {
     shape: Shape,
-    queue: VecDeque<Run<B>>,
+    queue: VecDeque<WaitingRows<B>>,
     /// Every row committed up to this time has been pushed.
     complete_through: Timestamp,
     is_finished: bool,
@@ -42,7 +42,7 @@ pub struct Cutter<B> {
     idle: Option<(Timestamp, Duration)>,
 }
 
-struct Run<B> {
+struct WaitingRows<B> {
     block: B,
     rows: Range<usize>,
     time: Timestamp,
@@ -65,7 +65,7 @@ impl<B: Clone> Cutter<B> {
     pub fn push(&mut self, block: B, rows: Range<usize>, time: Timestamp) {
         self.advance(Timestamp(time.0.saturating_sub(1)));
         if !rows.is_empty() {
-            self.queue.push_back(Run { block, rows, time });
+            self.queue.push_back(WaitingRows { block, rows, time });
         }
     }
 

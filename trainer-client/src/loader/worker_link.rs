@@ -1,0 +1,54 @@
+//! One remote worker, and which form of a block it reads. `proto/master.proto` lists the versions.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use headrace_proto::v1::worker_client::WorkerClient;
+use headrace_proto::v1::{FetchReply, FetchRequest};
+use headrace_proto::{Link, MAX_MESSAGE_BYTES, reads_typed};
+use headrace_table::Block;
+use headrace_table::wire::Wire;
+use tonic::{Response, Status};
+
+/// How a worker of wire version 0 begins its refusal of a split that has no JSON.
+const UNREADABLE_SPLIT: &str = "the split cannot be read";
+
+/// Clones share the connection, and what is known of the worker.
+#[derive(Clone)]
+pub struct WorkerLink {
+    pub client: WorkerClient<Link>,
+    /// As the worker's last reply said.
+    reads_typed: Arc<AtomicBool>,
+}
+
+impl WorkerLink {
+    pub fn new(link: Link) -> Self {
+        Self {
+            client: WorkerClient::new(link).max_decoding_message_size(MAX_MESSAGE_BYTES),
+            reads_typed: Arc::default(),
+        }
+    }
+
+    /// Sends `request` with `block` put into its split: as JSON, which every worker reads, until
+    /// this one has said that it reads the message.
+    pub async fn fetch(
+        mut self,
+        request: &FetchRequest,
+        block: &Block,
+    ) -> Result<Response<FetchReply>, Status> {
+        if self.reads_typed.load(Ordering::Relaxed) {
+            let mut typed = request.clone();
+            typed.split.get_or_insert_default().block = Some(block.to_message());
+            match self.client.fetch(typed).await {
+                // An older worker has taken over the address, as in a rollback.
+                Err(status) if status.message().starts_with(UNREADABLE_SPLIT) => {}
+                outcome => return outcome,
+            }
+        }
+        let mut as_json = request.clone();
+        as_json.split.get_or_insert_default().block_json = block.to_json();
+        let reply = self.client.fetch(as_json).await?;
+        (self.reads_typed).store(reads_typed(reply.get_ref().wire_version), Ordering::Relaxed);
+        Ok(reply)
+    }
+}

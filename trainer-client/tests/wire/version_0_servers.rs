@@ -1,0 +1,167 @@
+//! Today's loader and worker, with a master and a worker of wire version 0.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use headrace_client::{Agreement, Loader, LoaderOptions, Next};
+use headrace_proto::Link;
+use headrace_proto::v1::master_server::{Master, MasterServer};
+use headrace_proto::v1::worker_client::WorkerClient;
+use headrace_proto::v1::worker_server::{Worker, WorkerServer};
+use headrace_proto::v1::*;
+use headrace_worker::work_for;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+use tonic::{Request, Response, Status};
+
+use crate::rig::{PATIENCE, ROWS, Rig, open_loader, serve};
+
+type Reply<T> = Result<Response<T>, Status>;
+
+/// A master that knows none of the fields of version 1.
+struct OlderMaster(headrace_master::Master);
+
+#[tonic::async_trait]
+impl Master for OlderMaster {
+    async fn attach(&self, mut request: Request<AttachRequest>) -> Reply<AttachReply> {
+        request.get_mut().wire_version = 0;
+        request.get_mut().head = None;
+        self.0.attach(request).await
+    }
+
+    async fn plan(&self, mut request: Request<PlanRequest>) -> Reply<PlanReply> {
+        request.get_mut().wire_version = 0;
+        self.0.plan(request).await
+    }
+
+    async fn progress(&self, mut request: Request<ProgressRequest>) -> Reply<ProgressReply> {
+        request.get_mut().head = None;
+        self.0.progress(request).await
+    }
+
+    async fn lease(&self, mut request: Request<LeaseRequest>) -> Reply<LeaseReply> {
+        request.get_mut().wire_version = 0;
+        self.0.lease(request).await
+    }
+
+    async fn locate(&self, request: Request<LocateRequest>) -> Reply<LocateReply> {
+        self.0.locate(request).await
+    }
+
+    async fn pick_worker(&self, request: Request<PickWorkerRequest>) -> Reply<PickWorkerReply> {
+        self.0.pick_worker(request).await
+    }
+
+    async fn put_mark(&self, request: Request<PutMarkRequest>) -> Reply<PutMarkReply> {
+        self.0.put_mark(request).await
+    }
+
+    async fn get_mark(&self, request: Request<GetMarkRequest>) -> Reply<GetMarkReply> {
+        self.0.get_mark(request).await
+    }
+
+    async fn report(&self, request: Request<ReportRequest>) -> Reply<ReportReply> {
+        self.0.report(request).await
+    }
+
+    async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Reply<HeartbeatReply> {
+        self.0.heartbeat(request).await
+    }
+}
+
+/// A worker that can be rolled back to version 0, and notes the form of each block that it is sent.
+struct ChangingWorker {
+    inner: WorkerClient<Link>,
+    is_older: AtomicBool,
+    forms: Mutex<Vec<&'static str>>,
+}
+
+#[tonic::async_trait]
+impl Worker for ChangingWorker {
+    async fn fetch(&self, request: Request<FetchRequest>) -> Reply<FetchReply> {
+        let mut request = request.into_inner();
+        let split = request.split.as_mut().unwrap();
+        let form = match (split.block.is_some(), split.block_json.is_empty()) {
+            (true, true) => "typed",
+            (false, false) => "json",
+            _ => "both or neither",
+        };
+        self.forms.lock().push(form);
+        if !self.is_older.load(Ordering::Relaxed) {
+            let reply = self.inner.clone().fetch(request).await?;
+            return Ok(Response::new(reply.into_inner()));
+        }
+        if split.block_json.is_empty() {
+            return Err(Status::failed_precondition(
+                "the split cannot be read; give every role the same version of Headrace",
+            ));
+        }
+        let reply = self.inner.clone().fetch(request).await?.into_inner();
+        Ok(Response::new(FetchReply {
+            wire_version: 0,
+            ..reply
+        }))
+    }
+
+    async fn recall_job(&self, _: Request<RecallJobRequest>) -> Reply<RecallJobReply> {
+        Err(Status::unimplemented("no test replays"))
+    }
+}
+
+/// Serves both on one port, with the rig's engine taking leases from the older master.
+fn serve_older(rig: &Rig) -> (String, Arc<ChangingWorker>) {
+    let worker = Arc::new(ChangingWorker {
+        inner: rig.worker_client(),
+        is_older: AtomicBool::new(true),
+        forms: Mutex::default(),
+    });
+    let routes = Routes::new(MasterServer::new(OlderMaster(rig.master.clone())))
+        .add_service(WorkerServer::from_arc(worker.clone()));
+    let (link, never) = (Link::Local(routes.clone()), CancellationToken::new());
+    tokio::spawn(rig.master.clone().run(never.clone()));
+    tokio::spawn(work_for(rig.engine.clone(), link, String::new(), never));
+    (serve(routes), worker)
+}
+
+async fn read_a_new_block(rig: &Rig, loader: &mut Loader) {
+    let first = rig.add_block().await.first.0 as i64;
+    let next = tokio::time::timeout(PATIENCE, loader.next()).await;
+    let Next::Step(step) = next.unwrap().unwrap() else {
+        panic!("a job that follows the table gives only steps");
+    };
+    assert_eq!(step.batch.positions, Vec::from_iter((first..).take(ROWS)));
+    assert_eq!(step.batch.dense, [7.0; ROWS]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_loader_follows_a_worker_through_an_upgrade_and_a_rollback() {
+    let rig = Rig::new().await;
+    let (address, worker) = serve_older(&rig);
+    let mut loader = open_loader(&address, LoaderOptions::default()).await;
+    for (is_older, expected) in [
+        (true, &["json"][..]),
+        (false, &["json", "typed"]),
+        (true, &["typed", "json"]),
+    ] {
+        worker.is_older.store(is_older, Ordering::Relaxed);
+        read_a_new_block(&rig, &mut loader).await;
+        read_a_new_block(&rig, &mut loader).await;
+        let mut forms = std::mem::take(&mut *worker.forms.lock());
+        forms.dedup();
+        assert_eq!(forms, expected);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_older_master_is_told_the_head_that_ranks_agreed() {
+    let rig = Rig::new().await;
+    let (address, _) = serve_older(&rig);
+    let start = (open_loader(&address, LoaderOptions::default()).await).run_start();
+    rig.add_block().await;
+
+    let mut options = LoaderOptions::default();
+    options.agreement = Agreement::Follow(start);
+    let followed = open_loader(&address, options).await.run_start();
+    assert_eq!(format!("{followed:?}"), format!("{start:?}"));
+}
