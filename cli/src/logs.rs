@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use headrace_table::Timestamp;
 use serde_json::json;
+use tracing::{Level, Metadata};
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::fmt::format::FmtSpan;
 use tracing_subscriber::fmt::writer::MakeWriterExt;
 
 static FORMAT: OnceLock<LogFormat> = OnceLock::new();
@@ -24,7 +26,8 @@ impl LogFormat {
         let filter = EnvFilter::try_from_env("HEADRACE_LOG").unwrap_or_else(|_| "info".into());
         let logs = tracing_subscriber::fmt()
             .with_env_filter(filter)
-            .with_writer(std::io::stderr.with_filter(|_| !IS_CLOSED.load(Ordering::Relaxed)));
+            .with_span_events(FmtSpan::CLOSE)
+            .with_writer(std::io::stderr.with_filter(is_written));
         match self {
             Self::Text => logs
                 .with_target(false)
@@ -33,6 +36,12 @@ impl LogFormat {
             Self::Json => logs.json().flatten_event(true).init(),
         }
     }
+}
+
+/// Headrace's debug spans each end with a line that says how long they took. Libraries' do not.
+fn is_written(line: &Metadata<'_>) -> bool {
+    let is_own_debug = line.target().starts_with("headrace") && *line.level() == Level::DEBUG;
+    !IS_CLOSED.load(Ordering::Relaxed) && (is_own_debug || !line.is_span())
 }
 
 /// For when the command is over. Exiting cancels the background tasks that are left, and they

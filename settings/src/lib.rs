@@ -2,6 +2,7 @@
 //!
 //! Every error names the file, and the line or key, and suggests the near miss where there is one.
 
+mod error;
 mod overrides;
 mod text;
 mod units;
@@ -10,14 +11,11 @@ use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::DeTable;
 
+pub use error::SettingsError;
+use error::{Fault, Place};
 pub use overrides::parse_config;
 pub use text::{decode_text, read_text};
 pub use units::{Size, Span};
-
-/// What is wrong with a file of settings, worded for the person who wrote it.
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("{0}")]
-pub struct SettingsError(String);
 
 /// Reads TOML. `origin` names the text in errors.
 ///
@@ -95,14 +93,13 @@ pub fn closest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) ->
 }
 
 fn describe(origin: &str, line: Option<usize>, key: &str, message: &str) -> SettingsError {
-    let mut place = origin.to_owned();
-    if let Some(line) = line {
-        place += &format!(", line {line}");
-    }
-    if key != "." {
-        place += &format!(", at `{key}`");
-    }
-    SettingsError(format!("{place}: {}", reword(message)))
+    let place = Place {
+        origin: origin.to_owned(),
+        line,
+        key: (key != ".").then(|| key.to_owned()),
+    };
+    let problem = reword(message);
+    Fault::Invalid { place, problem }.into()
 }
 
 /// Turns serde's wording into the user's: keys and values, with a remedy.

@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
-use crate::SettingsError;
+use crate::error::{Fault, SettingsError};
 
 /// The file's text, without its byte-order mark.
 pub fn read_text(path: impl AsRef<Path>) -> Result<String, SettingsError> {
     let path = path.as_ref();
-    let bytes = std::fs::read(path)
-        .map_err(|error| SettingsError(format!("cannot read {}: {error}", path.display())))?;
+    let bytes = std::fs::read(path).map_err(|error| Fault::Unreadable {
+        origin: path.display().to_string(),
+        cause: error.to_string(),
+    })?;
     decode_text(&bytes, &path.display().to_string())
 }
 
@@ -19,7 +21,12 @@ pub fn decode_text(bytes: &[u8], origin: &str) -> Result<String, SettingsError> 
         [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
     };
-    text.ok_or_else(|| SettingsError(format!("{origin} is not UTF-8 text; save it as UTF-8")))
+    text.ok_or_else(|| {
+        Fault::FileNotText {
+            origin: origin.into(),
+        }
+        .into()
+    })
 }
 
 fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {

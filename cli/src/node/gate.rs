@@ -11,8 +11,8 @@ use axum::response::{IntoResponse, Response};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
+use tracing::Instrument;
 
-use super::Node;
 use super::browsers::is_from_another_site;
 use super::watched::Watched;
 use crate::access::{Need, Role, Tokens, need_of};
@@ -21,14 +21,7 @@ pub struct Gate {
     tokens: Option<Watched<Tokens>>,
     only_local_names: bool,
     refusals: Family<[(&'static str, &'static str); 1], Counter>,
-    refused_producers: Counter,
-}
-
-impl Node {
-    /// Counts the requests for ingest's routes that the gate refuses, which ingest never sees.
-    pub fn refused_producers(&self) -> Counter {
-        self.gate.refused_producers.clone()
-    }
+    pub refused_producers: Counter,
 }
 
 enum Refusal {
@@ -81,7 +74,21 @@ impl Gate {
     }
 }
 
-pub async fn admit(State(gate): State<Arc<Gate>>, mut request: Request, next: Next) -> Response {
+pub async fn admit(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
+    let status = tracing::field::Empty;
+    let span = tracing::debug_span!("request", route = known_route(&request), status);
+    let response = answer(&gate, request, next).instrument(span.clone()).await;
+    span.record("status", response.status().as_u16());
+    response
+}
+
+/// Any other path is the caller's own text, which may hold a secret and must stay out of the logs.
+fn known_route(request: &Request) -> Option<&str> {
+    let path = request.uri().path();
+    (need_of(request.method(), path) != Need::Closed).then_some(path)
+}
+
+async fn answer(gate: &Gate, mut request: Request, next: Next) -> Response {
     let mut response = match gate.check(&request) {
         Ok(()) => {
             // What comes after cannot leak a token that it never sees.

@@ -6,7 +6,6 @@
 mod browsers;
 mod client;
 mod clock;
-mod config;
 mod gate;
 mod server;
 mod tls;
@@ -21,6 +20,7 @@ use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
 use headrace_settings::{Span, decode_text};
+use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -29,7 +29,6 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::browsers::names_this_machine;
 pub use self::client::http_client;
-pub use self::config::ServerConfig;
 use self::gate::Gate;
 use self::tls::Tls;
 use self::watched::Watched;
@@ -102,6 +101,11 @@ impl Node {
 
     pub fn url(&self) -> String {
         format!("{}://{}", self.scheme(), self.address)
+    }
+
+    /// Counts the requests for ingest's routes that the gate refuses, which ingest never sees.
+    pub fn refused_producers(&self) -> Counter {
+        self.gate.refused_producers.clone()
     }
 
     pub fn add_routes(&mut self, routes: Router) {

@@ -1,5 +1,7 @@
 //! `headrace.toml`: one table and its pipeline.
 
+mod server;
+
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -12,7 +14,7 @@ use headrace_worker::WorkerConfig;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use crate::node::ServerConfig;
+use self::server::ServerConfig;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]

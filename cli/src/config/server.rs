@@ -54,7 +54,7 @@ impl ServerConfig {
     }
 
     /// The certificate's file and its key's.
-    pub(super) fn tls(&self) -> Result<Option<(&Path, &Path)>> {
+    pub fn tls(&self) -> Result<Option<(&Path, &Path)>> {
         match (&self.tls_cert, &self.tls_key) {
             (Some(cert), Some(key)) => Ok(Some((cert, key))),
             (None, None) => Ok(None),
@@ -63,7 +63,7 @@ impl ServerConfig {
     }
 
     /// Refuses an address that others can reach, unless it is locked or said to need no lock.
-    pub(super) fn check_exposure(&self, address: SocketAddr, origin: &Path) -> Result<()> {
+    pub fn check_exposure(&self, address: SocketAddr, origin: &Path) -> Result<()> {
         if address.ip().is_loopback() {
             return Ok(());
         }
