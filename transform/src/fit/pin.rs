@@ -1,5 +1,7 @@
 //! Writes the `[artifact]` section into a job's text, and leaves the rest as the user wrote it.
 
+use toml_edit::{DocumentMut, Item, Key};
+
 use super::Artifact;
 use crate::job::PinnedArtifact;
 use crate::{Job, JobError};
@@ -18,35 +20,47 @@ impl Artifact {
             section += "\n[artifact.sizes]\n";
             section += &toml::to_string(&self.sizes).expect("sizes are a table of integers");
         }
+        let pinned = without_artifact(text).map(|rest| format!("{}\n{section}", rest.trim_end()));
+        // toml_edit writes bare line feeds.
         let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
-        let pinned = [
-            without_artifact(text).trim_end(),
-            line_end,
-            &section.replace('\n', line_end),
-        ]
-        .concat();
+        let pinned = pinned.map(|pinned| pinned.replace("\r\n", "\n").replace('\n', line_end));
 
-        // Going by lines can misread unusual TOML, so check that nothing else has changed.
-        match Job::from_toml(&pinned, origin) {
-            Ok(read) if read.to_json() == job.to_json() => Ok(pinned),
-            _ => Err(job.error(
+        // This replaces the user's file, so check that nothing else in the job has changed.
+        let is_same = |pinned: &String| {
+            Job::from_toml(pinned, origin).is_ok_and(|read| read.to_json() == job.to_json())
+        };
+        pinned.filter(is_same).ok_or_else(|| {
+            job.error(
                 "artifact",
                 format!("this could not be rewritten; replace it with:\n{section}"),
-            )),
-        }
+            )
+        })
     }
 }
 
-fn without_artifact(text: &str) -> String {
-    let is_artifact =
-        |key: &str| key.trim_start().split([' ', '.', ']', '=']).next() == Some("artifact");
-    let mut is_inside = false;
-    let is_kept = |line: &&str| {
-        let line = line.trim();
-        if let Some(header) = line.strip_prefix('[') {
-            is_inside = is_artifact(header);
-        }
-        line.starts_with('#') || !(is_inside || (is_artifact(line) && line.contains("hash")))
-    };
-    text.split_inclusive('\n').filter(is_kept).collect()
+/// The text without the key `artifact`, however it is spelt. The comments above its lines go to the
+/// end, where the new section will follow them.
+fn without_artifact(text: &str) -> Option<String> {
+    let mut document: DocumentMut = text.parse().ok()?;
+    let mut comments = String::new();
+    if let Some((key, item)) = document.remove_entry("artifact") {
+        collect_comments(&key, &item, &mut comments);
+    }
+    Some(format!("{document}{comments}"))
+}
+
+fn collect_comments(key: &Key, item: &Item, comments: &mut String) {
+    let table = item.as_table();
+    let above = table.map_or(key.leaf_decor(), |table| table.decor());
+    let above = above.prefix().and_then(|text| text.as_str());
+    if let Some(above) = above.filter(|above| above.contains('#')) {
+        comments.extend([above.trim_end(), "\n"]);
+    }
+    let Some(table) = table else { return };
+    for (key, item) in table
+        .iter()
+        .filter_map(|(name, _)| table.get_key_value(name))
+    {
+        collect_comments(key, item, comments);
+    }
 }

@@ -216,10 +216,7 @@ fn pinning_replaces_the_old_pin_and_keeps_the_rest() {
 
     let repin = |text: String| new.pin(&text, "job.toml").unwrap();
     assert_eq!(repin(old.pin(&expected, "job.toml").unwrap()), expected);
-    assert_eq!(
-        repin(old.pin(head, "job.toml").unwrap() + tail),
-        expected.replace("# Dense", "\n# Dense")
-    );
+    assert_eq!(repin(old.pin(head, "job.toml").unwrap() + tail), expected);
     assert_eq!(
         repin(format!(
             "{head}artifact = {{ hash = '{}' }}\n{tail}",
@@ -231,10 +228,16 @@ fn pinning_replaces_the_old_pin_and_keeps_the_rest() {
         repin(expected.replace('\n', "\r\n")),
         expected.replace('\n', "\r\n")
     );
-    let odd = new
-        .pin(&format!("['artifact']\nhash = '{}'", old.hash), "job.toml")
-        .unwrap_err();
-    assert!(odd.to_string().contains(&new.hash), "{odd}");
+    let quoted = format!("{head}['artifact']\nhash = '{}'\n{tail}", old.hash);
+    assert_eq!(repin(quoted), expected);
+
+    let remarked = expected.replace("\n[artifact]", "\n# Fitted in May\n[artifact]");
+    let repinned = repin(remarked);
+    assert_eq!(
+        repinned,
+        expected.replace("\n[artifact]", "\n# Fitted in May\n\n[artifact]")
+    );
+    assert_eq!(repin(repinned.clone()), repinned);
 }
 
 #[test]
