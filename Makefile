@@ -20,7 +20,7 @@ setup: ## build .venv/bin/headrace and the Python package
 	@scripts/python-packages base
 	@scripts/with-build-cache scripts/install-native
 
-dist: setup ## build the wheel and a binary archive, in dist/
+dist: setup ## build wheels of the package and the binary, and an archive, in dist/
 	@scripts/system-packages dist
 	@scripts/python-packages dist
 	@scripts/with-build-cache scripts/dist

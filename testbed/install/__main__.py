@@ -24,23 +24,31 @@ def run(*command: str | Path) -> None:
     subprocess.run(command, check=True)
 
 
-def pip_install(environment: Path, source: str | Path) -> None:
-    run(environment / "bin" / "python", "-m", "pip", "install", "--quiet", source, "duckdb")
+def pip_install(environment: Path, *sources: str | Path) -> None:
+    run(environment / "bin" / "python", "-m", "pip", "install", "--quiet", *sources, "duckdb")
 
 
 def cargo_install(environment: Path, *source: str | Path) -> None:
     run("cargo", "install", "--quiet", "--locked", "--root", environment, *source)
 
 
+def package_wheel() -> Path:
+    return next(DIST.glob("headrace-*.whl"))
+
+
+def from_wheels(environment: Path) -> None:
+    pip_install(environment, *DIST.glob("*.whl"))
+
+
 def from_dist(environment: Path) -> None:
-    pip_install(environment, next(DIST.glob("*.whl")))
+    pip_install(environment, package_wheel())
     with tarfile.open(next(DIST.glob("*.tar.gz"))) as archive:
         archive.extractall(environment / "opt", filter="data")
     (environment / "bin" / "headrace").symlink_to(next(environment.glob("opt/*/bin/headrace")))
 
 
 def from_checkout(environment: Path) -> None:
-    pip_install(environment, next(DIST.glob("*.whl")))
+    pip_install(environment, package_wheel())
     cargo_install(environment, "--path", ROOT / "cli")
 
 
@@ -50,6 +58,7 @@ def from_git(environment: Path) -> None:
 
 
 WAYS: dict[str, Callable[[Path], None]] = {
+    "wheels": from_wheels,
     "dist": from_dist,
     "checkout": from_checkout,
     "git": from_git,
@@ -69,7 +78,7 @@ def check(way: str, folder: Path) -> None:
     work.mkdir()
     job = shutil.copy(Path(__file__).with_name("main_job.py"), folder)
     # A binary that Cargo linked to a prebuilt RocksDB loads it from where it was then.
-    hidden = [ROOT, CACHE] if way == "dist" else [ROOT]
+    hidden = [ROOT, CACHE] if way in ("wheels", "dist") else [ROOT]
     subprocess.run(
         [*hiding(hidden), environment / "bin" / "python", job],
         cwd=work,
