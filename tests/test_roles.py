@@ -92,6 +92,34 @@ def test_every_line_of_a_json_log_is_json_to_the_last_error(make_project):
     assert "cannot listen" in events[-1]["message"]
 
 
+@pytest.mark.parametrize(
+    ("level", "expected"),
+    [
+        ("info", set()),
+        (
+            "info,headrace=debug",
+            {"request", "plan", "lease", "split", "read", "transform", "fetch"},
+        ),
+    ],
+)
+def test_debug_logs_time_each_request_and_each_step_of_a_split(make_project, level, expected):
+    project = make_project(CONFIG)
+    project.run("import", project.write("rows.jsonl", '{"id": 1}'))
+    service = project.start("serve", "--log-format", "json", env={"HEADRACE_LOG": level})
+    with headrace.Loader(service.url, {"batch_size": 1, "passthrough": ["id"]}) as loader:
+        assert len(list(loader)) == 1
+    with pytest.raises(urllib.error.HTTPError):
+        service.get("/pasted-by-mistake")
+    assert service.stop() == 0
+
+    events = [json.loads(line) for line in service.output().splitlines()]
+    spans = [event["span"] for event in events if "time.busy" in event]
+    assert expected <= {span["name"] for span in spans}
+    assert bool(spans) == bool(expected)
+    assert all(span["block"] == 0 for span in spans if span["name"] in ("read", "fetch"))
+    assert "pasted-by-mistake" not in service.output()
+
+
 def test_the_environment_overrides_the_config(make_project, monkeypatch):
     project = make_project(CONFIG, init=False)
     monkeypatch.setenv("HEADRACE__TABLE__STORE", "2026")

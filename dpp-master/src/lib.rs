@@ -23,13 +23,16 @@ pub mod words;
 
 pub use error::MasterError;
 pub use headrace_transform::{Edge, Leg};
-pub use history::{Episode, History, Series, check_history};
+pub use history::{History, Series, check_history};
 pub use lineage::Mark;
 pub use monitor::{Monitor, Removal};
 use run_end::RunEnd;
 pub use service::Master;
 pub use status::{
-    BacklogUnit, Bottleneck, JobState, JobStatus, LabelStatus, LabelsStatus, LagByStage, NodeRole,
-    NodeState, NodeStatus, Problem, RejectStatus, Sla, Stage, StageState, StageStatus, Status,
-    TableStatus, WorkerStatus,
+    BacklogUnit, Bottleneck, Episode, JobState, JobStatus, LabelStatus, LabelsStatus, LagByStage,
+    NodeRole, NodeState, NodeStatus, PipelineStage, Problem, RejectStatus, Sla, StageState,
+    StageStatus, Status, TableStatus, WorkerStatus,
 };
+
+/// The earlier name of [`PipelineStage`].
+pub use status::PipelineStage as Stage;

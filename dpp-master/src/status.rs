@@ -5,8 +5,6 @@
 use headrace_table::{Position, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::Episode;
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
     pub time: f64,
@@ -33,6 +31,23 @@ pub struct Status {
     pub rejects: Vec<RejectStatus>,
     /// None without a running join.
     pub labels: Option<LabelsStatus>,
+}
+
+/// A stretch of time in which a problem failed the check.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Episode {
+    pub kind: String,
+    pub job: Option<String>,
+    /// As it read at the highest lag of a breach, and otherwise last.
+    pub message: String,
+    pub since: f64,
+    /// When it was last seen.
+    pub until: f64,
+    pub ongoing: bool,
+    /// How often it began. A problem that returns within a minute goes on with its episode.
+    pub times: u32,
+    /// Only for a breach.
+    pub peak_lag_seconds: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,7 +77,7 @@ pub struct TableStatus {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Stage {
+pub enum PipelineStage {
     Spool,
     Kafka,
     Join,
@@ -71,7 +86,7 @@ pub enum Stage {
     Trainer,
 }
 
-impl Stage {
+impl PipelineStage {
     pub const ALL: [Self; 6] = [
         Self::Spool,
         Self::Kafka,
@@ -95,7 +110,7 @@ impl Stage {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StageStatus {
-    pub name: Stage,
+    pub name: PipelineStage,
     pub state: StageState,
     pub rows_per_second: f64,
     pub backlog: u64,
@@ -157,7 +172,7 @@ pub struct JobStatus {
     pub lag_seconds: f64,
     pub lag_by_stage: LagByStage,
     /// The stage with the largest part of the lag. None without lag.
-    pub slowest_stage: Option<Stage>,
+    pub slowest_stage: Option<PipelineStage>,
     pub sla: Option<Sla>,
     pub sla_seconds: Option<f64>,
     #[serde(default)]
@@ -178,7 +193,7 @@ pub struct JobStatus {
     pub bottleneck: Option<Bottleneck>,
     pub last_seen: f64,
     /// A time, the highest lag in the five seconds from then, and its slowest stage. Oldest first.
-    pub lag_history: Vec<(f64, f64, Option<Stage>)>,
+    pub lag_history: Vec<(f64, f64, Option<PipelineStage>)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -206,14 +221,14 @@ impl LagByStage {
         self.spool + self.kafka + self.join + self.table + self.workers + self.trainer
     }
 
-    pub fn of(&self, stage: Stage) -> f64 {
+    pub fn of(&self, stage: PipelineStage) -> f64 {
         match stage {
-            Stage::Spool => self.spool,
-            Stage::Kafka => self.kafka,
-            Stage::Join => self.join,
-            Stage::Table => self.table,
-            Stage::Workers => self.workers,
-            Stage::Trainer => self.trainer,
+            PipelineStage::Spool => self.spool,
+            PipelineStage::Kafka => self.kafka,
+            PipelineStage::Join => self.join,
+            PipelineStage::Table => self.table,
+            PipelineStage::Workers => self.workers,
+            PipelineStage::Trainer => self.trainer,
         }
     }
 }

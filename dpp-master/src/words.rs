@@ -1,6 +1,6 @@
 //! Figures and names as people read them. The status page uses the same words.
 
-use crate::Stage;
+use crate::PipelineStage;
 
 pub fn duration(seconds: f64) -> String {
     let (amount, unit) = in_unit(seconds);
@@ -45,14 +45,14 @@ pub fn batch_wait(rows: u64, seconds: f64) -> String {
     format!("{rows} {have} waited {time} for a full batch")
 }
 
-pub(crate) fn place(stage: Stage) -> &'static str {
+pub(crate) fn place(stage: PipelineStage) -> &'static str {
     match stage {
-        Stage::Spool => "in the spool",
-        Stage::Kafka => "in Kafka",
-        Stage::Join => "in the join",
-        Stage::Table => "at the table",
-        Stage::Workers => "at the workers",
-        Stage::Trainer => "at the trainer",
+        PipelineStage::Spool => "in the spool",
+        PipelineStage::Kafka => "in Kafka",
+        PipelineStage::Join => "in the join",
+        PipelineStage::Table => "at the table",
+        PipelineStage::Workers => "at the workers",
+        PipelineStage::Trainer => "at the trainer",
     }
 }
 

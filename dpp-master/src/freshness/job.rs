@@ -14,7 +14,7 @@ use super::time_use::TimeUse;
 use super::{Delays, Upstream};
 use crate::recent::ratio;
 use crate::status::unix_seconds;
-use crate::{Bottleneck, JobState, JobStatus, LagByStage, RunEnd, Sla, Stage};
+use crate::{Bottleneck, JobState, JobStatus, LagByStage, PipelineStage, RunEnd, Sla};
 
 /// A backfill that has not moved for this long, or for its SLA, is no longer catching up.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
@@ -43,7 +43,7 @@ pub struct Job {
     comeback: Option<Comeback>,
     /// Whether its lag was a breach when it was last assessed.
     was_breached: bool,
-    history: VecDeque<(f64, f64, Option<Stage>)>,
+    history: VecDeque<(f64, f64, Option<PipelineStage>)>,
 }
 
 /// The committed rows that the slowest rank has yet to pass.
@@ -256,7 +256,7 @@ impl Job {
         self.was_breached = sla == Some(Sla::Breached);
         let awaiting = self.live(now).filter_map(|rank| rank.awaiting_step);
         let (awaiting_rows, awaiting_since) = awaiting.min_by_key(|a| a.1).unwrap_or((0, now));
-        let is_overdue = self.was_breached && lag.slowest() == Some(Stage::Trainer);
+        let is_overdue = self.was_breached && lag.slowest() == Some(PipelineStage::Trainer);
         let bottleneck = match time_use.bottleneck() {
             // Those waits are over: there is data, and the trainer is not taking it.
             Some(Bottleneck::NoNewData) if is_overdue => Some(Bottleneck::Trainer),

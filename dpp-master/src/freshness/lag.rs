@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use headrace_table::Timestamp;
 
-use crate::{LagByStage, Stage};
+use crate::{LagByStage, PipelineStage};
 
 /// The age of the oldest event that each stage keeps from the table.
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,8 +38,10 @@ impl LagByStage {
         }
     }
 
-    pub(crate) fn slowest(&self) -> Option<Stage> {
-        let lagging = Stage::ALL.into_iter().filter(|&stage| self.of(stage) > 0.0);
+    pub(crate) fn slowest(&self) -> Option<PipelineStage> {
+        let lagging = PipelineStage::ALL
+            .into_iter()
+            .filter(|&stage| self.of(stage) > 0.0);
         lagging.max_by(|&a, &b| self.of(a).total_cmp(&self.of(b)))
     }
 }

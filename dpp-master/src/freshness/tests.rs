@@ -6,7 +6,7 @@ use headrace_proto::v1::{Delay, ProgressRequest, RunMember, TimeSpent};
 use headrace_table::{Position, Timestamp};
 
 use super::*;
-use crate::{Bottleneck, JobStatus, Sla, Stage};
+use crate::{Bottleneck, JobStatus, PipelineStage, Sla};
 
 const SLA: f64 = 5.0;
 
@@ -86,7 +86,7 @@ impl World {
         job.assess("ctr", self.upstream, at(self.now))
     }
 
-    fn verdict(&mut self) -> (f64, Option<Stage>, Sla) {
+    fn verdict(&mut self) -> (f64, Option<PipelineStage>, Sla) {
         let status = self.status();
         assert_eq!(status.lag_by_stage.total(), status.lag_seconds);
         let lag = (status.lag_seconds * 1000.0).round() / 1000.0;
@@ -110,7 +110,10 @@ fn lag_is_the_slowest_ranks_even_when_that_one_has_died() {
     world.hear_rank("b", (1, 2), progress(100));
     world.flow(30);
     world.hear_rank("a", (0, 2), progress(130));
-    assert_eq!(world.verdict(), (30.0, Some(Stage::Trainer), Sla::Breached));
+    assert_eq!(
+        world.verdict(),
+        (30.0, Some(PipelineStage::Trainer), Sla::Breached)
+    );
     let status = world.status();
     assert_eq!((status.ranks, status.world_size), (1, 2));
     assert_eq!((status.state, status.rows_behind), (JobState::Running, 30));
@@ -126,11 +129,11 @@ fn a_stuck_stage_of_the_write_path_is_blamed_for_what_it_adds() {
         last_event: None,
     };
     for (upstream, lag, stage) in [
-        (stuck(60, 0, 0, 0), 60.0, Stage::Spool),
-        (stuck(60, 61, 62, 0), 62.0, Stage::Spool),
-        (stuck(1, 60, 0, 0), 60.0, Stage::Kafka),
-        (stuck(1, 2, 60, 0), 60.0, Stage::Join),
-        (stuck(1, 0, 0, 60), 61.0, Stage::Table),
+        (stuck(60, 0, 0, 0), 60.0, PipelineStage::Spool),
+        (stuck(60, 61, 62, 0), 62.0, PipelineStage::Spool),
+        (stuck(1, 60, 0, 0), 60.0, PipelineStage::Kafka),
+        (stuck(1, 2, 60, 0), 60.0, PipelineStage::Join),
+        (stuck(1, 0, 0, 60), 61.0, PipelineStage::Table),
     ] {
         let mut world = World::at(100);
         world.hear(progress(100));
@@ -148,12 +151,24 @@ fn unread_rows_are_blamed_on_workers_if_the_rank_waits_and_on_the_trainer_if_it_
     };
     type Spend = fn(&mut TimeSpent);
     let cases: [(Spend, _, _); 4] = [
-        (|t| t.trainer += 1.0, Stage::Trainer, Bottleneck::Trainer),
-        (|t| t.storage += 1.0, Stage::Workers, Bottleneck::Storage),
-        (|t| t.network += 1.0, Stage::Workers, Bottleneck::Network),
+        (
+            |t| t.trainer += 1.0,
+            PipelineStage::Trainer,
+            Bottleneck::Trainer,
+        ),
+        (
+            |t| t.storage += 1.0,
+            PipelineStage::Workers,
+            Bottleneck::Storage,
+        ),
+        (
+            |t| t.network += 1.0,
+            PipelineStage::Workers,
+            Bottleneck::Network,
+        ),
         (
             |t| t.worker_cpu += 1.0,
-            Stage::Workers,
+            PipelineStage::Workers,
             Bottleneck::WorkerCpu,
         ),
     ];
@@ -347,7 +362,10 @@ fn a_job_whose_trainer_has_gone_stays_with_a_rising_lag_through_a_restart() {
 
     world.jobs = Jobs::default();
     world.jobs.restore(&saved.unwrap(), at(world.now));
-    assert_eq!(world.verdict(), (1e6, Some(Stage::Trainer), Sla::Breached));
+    assert_eq!(
+        world.verdict(),
+        (1e6, Some(PipelineStage::Trainer), Sla::Breached)
+    );
     assert_eq!(world.status().last_seen, 100.0);
     world.hear(progress(world.head));
     assert_eq!(world.verdict(), (0.0, None, Sla::Ok));
@@ -413,7 +431,7 @@ fn history_keeps_each_steps_peak_and_is_bounded() {
         world.hear(progress(100 - behind));
         world.status();
     }
-    let peak = (100.0, 9.0, Some(Stage::Trainer));
+    let peak = (100.0, 9.0, Some(PipelineStage::Trainer));
     assert_eq!(world.status().lag_history, [peak]);
     for _ in 0..500 {
         world.flow(5);

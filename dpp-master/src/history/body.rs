@@ -2,9 +2,12 @@
 //!
 //! Times are seconds since the Unix epoch.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use crate::Stage;
+use crate::{Episode, PipelineStage};
+
+/// How far back the history reaches.
+pub const DAY_SECONDS: f64 = 24.0 * 3600.0;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct History {
@@ -29,22 +32,5 @@ pub struct Series {
     pub name: String,
     /// A step's start, its highest lag, the slowest stage at that lag, and its rows a second.
     /// Oldest first. A step that no master saw has no point.
-    pub points: Vec<(f64, f64, Option<Stage>, f64)>,
-}
-
-/// A stretch of time in which a problem failed the check.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Episode {
-    pub kind: String,
-    pub job: Option<String>,
-    /// As it read at the highest lag of a breach, and otherwise last.
-    pub message: String,
-    pub since: f64,
-    /// When it was last seen.
-    pub until: f64,
-    pub ongoing: bool,
-    /// How often it began. A problem that returns within a minute goes on with its episode.
-    pub times: u32,
-    /// Only for a breach.
-    pub peak_lag_seconds: Option<f64>,
+    pub points: Vec<(f64, f64, Option<PipelineStage>, f64)>,
 }

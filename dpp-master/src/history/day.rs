@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::History;
 use super::episodes::Episodes;
 use super::series::{Period, Tier};
-use crate::{JobState, JobStatus, Sla, Stage, Status};
+use crate::{JobState, JobStatus, PipelineStage, Sla, Status};
 
 pub const FOLDER: &str = "history";
 const EPISODES: &str = "history/problems.json";
@@ -137,7 +137,8 @@ impl Day {
         names.sort_by_key(|&name| self.urgency.get(name).unwrap_or(&(u8::MAX, true)));
         let jobs = names.iter().take(MAX_JOBS_AT_ONCE);
         let mut jobs = Vec::from_iter(jobs.map(|name| tier.of_job(name, after, now)));
-        let mut stages = Vec::from(Stage::ALL.map(|stage| tier.of_stage(stage, after, now)));
+        let mut stages =
+            Vec::from(PipelineStage::ALL.map(|stage| tier.of_stage(stage, after, now)));
         jobs.retain(|series| !series.points.is_empty());
         stages.retain(|series| !series.points.is_empty());
         History {

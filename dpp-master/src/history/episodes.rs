@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{DAY_SECONDS, Episode};
-use crate::{Problem, Status};
+use super::body::DAY_SECONDS;
+use crate::{Episode, Problem, Status};
 
 /// Room for a breach of every job, and as many again that are over.
 pub const MAX_EPISODES: usize = 2000;

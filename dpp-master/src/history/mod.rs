@@ -19,14 +19,13 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-pub use self::body::{Episode, History, Series};
+pub use self::body::{History, Series};
 pub use self::day::check_history;
 use self::day::{Day, Writes};
 use self::rejects::Rejects;
 use crate::Status;
 use crate::status::unix_seconds;
 
-const DAY_SECONDS: f64 = 24.0 * 3600.0;
 const TICK: Duration = Duration::from_millis(500);
 /// The first statuses wait this long for what earlier masters stored, then go without.
 const FIRST_READ_PATIENCE: Duration = Duration::from_millis(1500);

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Series;
 use crate::recent::plausible;
-use crate::{Stage, StageState, Status};
+use crate::{PipelineStage, StageState, Status};
 
 /// The most jobs in one period.
 pub const MAX_JOBS: usize = 1000;
@@ -37,7 +37,7 @@ type Tracks = BTreeMap<String, Vec<Point>>;
 
 /// The step's number in its period, its highest lag, the slowest stage then, and rows a second.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Point(u8, f32, Option<Stage>, f32);
+struct Point(u8, f32, Option<PipelineStage>, f32);
 
 impl Tier {
     /// Five-second points for a quarter of an hour.
@@ -135,7 +135,7 @@ impl Tier {
         periods.flat_map(|(_, period)| period.jobs.keys()).collect()
     }
 
-    pub fn of_stage(&self, stage: Stage, after: f64, until: f64) -> Series {
+    pub fn of_stage(&self, stage: PipelineStage, after: f64, until: f64) -> Series {
         self.series(|period| &period.stages, stage.name(), after, until)
     }
 

@@ -3,11 +3,11 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde_json::{Value, json};
 
+use super::body::{DAY_SECONDS, History};
 use super::day::{Day, check_history};
 use super::episodes::MAX_EPISODES;
 use super::series::MAX_JOBS;
-use super::{DAY_SECONDS, History};
-use crate::{JobStatus, LagByStage, Stage, Status};
+use crate::{JobStatus, LagByStage, PipelineStage, Status};
 
 /// The start of an hour.
 const START: f64 = 1_767_225_600.0;
@@ -110,7 +110,10 @@ fn a_day_outlasts_kills_and_keeps_each_minutes_peak_and_mean_rate() {
     let (lags, rates) = (&history.jobs[0].points, &history.stages[0].points);
     assert_eq!((lags.len(), history.step_seconds), (1440, 60.0));
     let peaks = Vec::from_iter(lags.iter().filter(|point| point.1 != 1.0));
-    assert_eq!(peaks, [&(peak_minute, 42.5, Some(Stage::Trainer), 100.0)]);
+    assert_eq!(
+        peaks,
+        [&(peak_minute, 42.5, Some(PipelineStage::Trainer), 100.0)]
+    );
     assert!(rates.contains(&(peak_minute, 0.0, None, 10.0)));
     assert_eq!(world.store.len(), 17 + 26);
     for (path, json) in &world.store {
@@ -126,8 +129,13 @@ fn the_status_gets_the_lags_that_earlier_masters_saw() {
     world.kill_and_restart();
     world.status.jobs[0].lag_history = vec![(START + 1000.0, 2.0, None)];
     world.day.complete(&mut world.status);
-    let expected =
-        (21..=200).map(|step| (START + 5.0 * f64::from(step), 7.0, Some(Stage::Trainer)));
+    let expected = (21..=200).map(|step| {
+        (
+            START + 5.0 * f64::from(step),
+            7.0,
+            Some(PipelineStage::Trainer),
+        )
+    });
     assert_eq!(world.status.jobs[0].lag_history, Vec::from_iter(expected));
 }
 

@@ -14,8 +14,8 @@ use crate::freshness::{Delays, Job};
 use crate::problems::PIPELINE_KINDS;
 use crate::recent::ratio;
 use crate::{
-    BacklogUnit, Bottleneck, JobState, JobStatus, NodeRole, NodeState, Sla, Stage, StageState,
-    StageStatus, Status,
+    BacklogUnit, Bottleneck, JobState, JobStatus, NodeRole, NodeState, PipelineStage, Sla,
+    StageState, StageStatus, Status,
 };
 
 pub(super) struct Metrics(pub Arc<Watch>);
@@ -129,7 +129,7 @@ fn encode_jobs(out: &mut DescriptorEncoder, jobs: &[JobStatus]) -> fmt::Result {
         gauge(out, name, help, samples)?;
     }
     let parts = jobs.iter().flat_map(|job| {
-        Stage::ALL.map(|stage| {
+        PipelineStage::ALL.map(|stage| {
             let labels = vec![("job_name", &*job.name), ("stage", stage.name())];
             (labels, job.lag_by_stage.of(stage))
         })

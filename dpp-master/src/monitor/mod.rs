@@ -4,6 +4,7 @@
 
 mod backlogs;
 mod metrics;
+mod patience;
 mod probe;
 mod register;
 mod stages;
@@ -12,14 +13,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use headrace_table::stages::Stages;
-use headrace_table::{Table, TableError, Timestamp, clock};
+use headrace_table::{Table, Timestamp, clock};
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
 use self::backlogs::Backlogs;
+use self::patience::{PATIENCE, patiently};
 use self::probe::Probe;
 use self::register::Register;
+pub use self::register::Removal;
 use self::stages::ReadPath;
 use crate::freshness::{Jobs, Upstream};
 use crate::history::{History, Recorder};
@@ -31,22 +34,12 @@ use crate::status::unix_seconds;
 use crate::{Bottleneck, JobState, Master, MasterError, NodeState, Status, TableStatus};
 
 const TICK: Duration = Duration::from_secs(1);
-/// A store that takes longer than this to answer is taken to be failing.
-const PATIENCE: Duration = Duration::from_secs(3);
 /// A job that waits for new data for more than this share of its time has enough workers.
 const KEEPING_UP: f64 = 0.05;
 
 /// Clones share it.
 #[derive(Clone)]
 pub struct Monitor(Arc<Watch>);
-
-/// The outcome of asking the monitor to stop showing a job or a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Removal {
-    Done,
-    Unknown,
-    StillRunning,
-}
 
 struct Watch {
     master: Arc<Shared>,
@@ -78,6 +71,11 @@ struct Trends {
 }
 
 impl Monitor {
+    /// Checks the object at `path` in `side/watched-jobs`, for `headrace verify`.
+    pub fn check_saved_job(path: &str, json: &[u8]) -> Result<(), String> {
+        register::check_saved_job(path, json)
+    }
+
     /// `join_window` is zero for a table without a join. It needs [`run`](Self::run) beside it.
     pub fn new(master: &Master, join_window: Duration, registry: &mut Registry) -> Self {
         let (table, now) = (&master.0.table, Instant::now());
@@ -173,13 +171,6 @@ impl Monitor {
         self.0.read_reports().await;
         self.status().await;
         Ok(Removal::Done)
-    }
-}
-
-async fn patiently<T>(read: impl Future<Output = Result<T, TableError>>) -> Result<T, String> {
-    match tokio::time::timeout(PATIENCE, read).await {
-        Ok(outcome) => outcome.map_err(|error| error.to_string()),
-        Err(_) => Err(format!("the store has not answered for {PATIENCE:?}")),
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use headrace_table::Table;
 use parking_lot::Mutex;
 
-use super::patiently;
+use super::patience::patiently;
 
 /// Beside the reports, so that it needs the access that they need.
 const PATH: &str = "stages/probe";

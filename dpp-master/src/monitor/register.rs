@@ -8,7 +8,6 @@ use headrace_table::{Table, TableError};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, OnceCell};
 
-use super::{Monitor, Removal};
 use crate::JobState;
 use crate::freshness::SavedJob;
 use crate::service::Shared;
@@ -17,6 +16,14 @@ const FOLDER: &str = "watched-jobs";
 const FORMAT: u32 = 1;
 /// A job that has only moved on is saved this often.
 const INTERVAL: Duration = Duration::from_secs(5);
+
+/// The outcome of asking the monitor to stop showing a job or a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Removal {
+    Done,
+    Unknown,
+    StillRunning,
+}
 
 #[derive(Default)]
 pub struct Register {
@@ -119,14 +126,11 @@ async fn read(table: &Table, path: &str) -> Result<Option<SavedJob>, TableError>
     Ok(parse(&json).inspect_err(logged).ok())
 }
 
-impl Monitor {
-    /// Checks the object at `path` in `side/watched-jobs`, for `headrace verify`.
-    pub fn check_saved_job(path: &str, json: &[u8]) -> Result<(), String> {
-        let job = parse(json).map_err(|problem| format!("it {problem}"))?;
-        match path_of(&job.name) == path {
-            true => Ok(()),
-            false => Err("it is another job's".into()),
-        }
+pub fn check_saved_job(path: &str, json: &[u8]) -> Result<(), String> {
+    let job = parse(json).map_err(|problem| format!("it {problem}"))?;
+    match path_of(&job.name) == path {
+        true => Ok(()),
+        false => Err("it is another job's".into()),
     }
 }
 

@@ -8,7 +8,7 @@ use crate::freshness::Upstream;
 use crate::status::unix_seconds;
 use crate::{
     BacklogUnit, JobState, JobStatus, LabelStatus, LabelsStatus, LagByStage, NodeRole, NodeState,
-    NodeStatus, RejectStatus, Stage, StageState, StageStatus,
+    NodeStatus, PipelineStage, RejectStatus, StageState, StageStatus,
 };
 
 /// What the master itself knows.
@@ -34,15 +34,15 @@ pub fn stages(write: &WritePath, upstream: Upstream, read: &ReadPath) -> Vec<Sta
     let follower = LagByStage::split(upstream, Duration::ZERO, 0.0);
     let status = |name| {
         let (state, rows_per_second, backlog) = match name {
-            Stage::Spool => written(has_ingest.then_some(write.spool), is_ingest_down),
-            Stage::Kafka => written(write.kafka, is_compactor_down),
-            Stage::Join => written(write.join, is_compactor_down),
-            Stage::Table => (state(read.is_table_down), read.committed_per_second, 0),
-            Stage::Workers => {
+            PipelineStage::Spool => written(has_ingest.then_some(write.spool), is_ingest_down),
+            PipelineStage::Kafka => written(write.kafka, is_compactor_down),
+            PipelineStage::Join => written(write.join, is_compactor_down),
+            PipelineStage::Table => (state(read.is_table_down), read.committed_per_second, 0),
+            PipelineStage::Workers => {
                 let state = state(!read.has_workers);
                 (state, read.computed_per_second, read.pending_splits)
             }
-            Stage::Trainer => trainers(read.jobs),
+            PipelineStage::Trainer => trainers(read.jobs),
         };
         let lags = read.jobs.iter().map(|job| job.lag_by_stage.of(name));
         StageStatus {
@@ -51,13 +51,13 @@ pub fn stages(write: &WritePath, upstream: Upstream, read: &ReadPath) -> Vec<Sta
             rows_per_second,
             backlog,
             backlog_unit: match name {
-                Stage::Workers => BacklogUnit::Splits,
+                PipelineStage::Workers => BacklogUnit::Splits,
                 _ => BacklogUnit::Rows,
             },
             lag_seconds: lags.fold(follower.of(name), f64::max),
         }
     };
-    Stage::ALL.map(status).into()
+    PipelineStage::ALL.map(status).into()
 }
 
 fn state(is_down: bool) -> StageState {

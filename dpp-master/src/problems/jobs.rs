@@ -4,7 +4,7 @@ use super::pipeline::remedy_at;
 use super::{Evidence, Finding, NOTICE, no_new_events};
 use crate::freshness::Signs;
 use crate::words::{batch_wait, counted, duration, flag, place};
-use crate::{JobState, JobStatus, Sla, Stage, Status};
+use crate::{JobState, JobStatus, PipelineStage, Sla, Status};
 
 pub const SLA_BREACHED: &str = "sla_breached";
 
@@ -83,7 +83,7 @@ fn idle(job: &JobStatus, signs: &Signs) -> Option<Finding> {
 fn breach(job: &JobStatus, _: &Signs) -> Option<Finding> {
     let is_late = |&sla: &f64| job.sla == Some(Sla::Breached) && job.lag_seconds > sla;
     let sla = duration(job.sla_seconds.filter(is_late)?);
-    let stage = job.slowest_stage.unwrap_or(Stage::Trainer);
+    let stage = job.slowest_stage.unwrap_or(PipelineStage::Trainer);
     let (detail, remedy) = match job.state {
         JobState::Gone => ("Its trainer has gone.".into(), restart_or_remove(job)),
         _ => (

@@ -5,7 +5,7 @@ use headrace_table::stages::Fault;
 use super::{Evidence, Finding, NOTICE};
 use crate::status::unix_seconds;
 use crate::words::{duration, flag, place};
-use crate::{JobState, NodeRole, NodeState, NodeStatus, Stage, StageState, Status};
+use crate::{JobState, NodeRole, NodeState, NodeStatus, PipelineStage, StageState, Status};
 
 /// A role has this many seconds to be started again, or to get a slow report through.
 const RESTART_SECONDS: f64 = 15.0;
@@ -32,23 +32,25 @@ pub fn findings(status: &Status, evidence: &Evidence) -> Vec<Finding> {
 }
 
 /// What to do about rows that wait at the stage.
-pub fn remedy_at(stage: Stage) -> &'static str {
+pub fn remedy_at(stage: PipelineStage) -> &'static str {
     match stage {
-        Stage::Spool => {
+        PipelineStage::Spool => {
             "Read the ingest node's log: it cannot reach Kafka or the store. If it is not running, \
              start it on the same spool with `headrace ingest`."
         }
-        Stage::Kafka => {
+        PipelineStage::Kafka => {
             "Read the compactors' logs for a gap or the store's error. If they are only slow, add \
              one with `headrace compact`."
         }
-        Stage::Join => {
+        PipelineStage::Join => {
             "A silent node or topic keeps the join's windows from closing. Bring it back; a node \
              starts on its own spool with `headrace ingest --spool DIR`."
         }
-        Stage::Table => "Check the store and the master's credentials with `headrace verify`.",
-        Stage::Workers => "Add workers with `headrace worker --master URL`.",
-        Stage::Trainer => {
+        PipelineStage::Table => {
+            "Check the store and the master's credentials with `headrace verify`."
+        }
+        PipelineStage::Workers => "Add workers with `headrace worker --master URL`.",
+        PipelineStage::Trainer => {
             "Batches are ready and the trainer is not taking them. If it is only slow, add ranks \
              with `torchrun --nproc-per-node N`, or sample or filter its rows."
         }
@@ -58,7 +60,7 @@ pub fn remedy_at(stage: Stage) -> &'static str {
 fn store(status: &Status, evidence: &Evidence) -> Option<Finding> {
     let (kind, summary, error, remedy) = match (&status.table.error, &evidence.write_error) {
         (Some(error), _) => {
-            let remedy = remedy_at(Stage::Table);
+            let remedy = remedy_at(PipelineStage::Table);
             (
                 "table_unreadable",
                 "The table cannot be read",
@@ -98,7 +100,7 @@ fn nodes(status: &Status, role: NodeRole) -> impl Iterator<Item = &NodeStatus> {
     status.nodes.iter().filter(move |node| node.role == role)
 }
 
-fn is_down(status: &Status, name: Stage) -> bool {
+fn is_down(status: &Status, name: PipelineStage) -> bool {
     (status.stages.iter()).any(|stage| stage.name == name && stage.state == StageState::Down)
 }
 
@@ -156,8 +158,8 @@ fn stopped_ingest(status: &Status, evidence: &Evidence) -> Option<Finding> {
 fn missing_compactor(status: &Status) -> Option<Finding> {
     let have_all_left = nodes(status, NodeRole::Compactor).all(|c| c.state == NodeState::Left);
     let remedy = "Start one with `headrace compact`.";
-    (is_down(status, Stage::Kafka) && have_all_left).then(|| Finding {
-        subject: Stage::Kafka.name().into(),
+    (is_down(status, PipelineStage::Kafka) && have_all_left).then(|| Finding {
+        subject: PipelineStage::Kafka.name().into(),
         detail: "Rows stay in Kafka.".into(),
         grace: RESTART_SECONDS,
         ..Finding::new("stage_down", "No compactor is running", remedy)
@@ -168,8 +170,8 @@ fn missing_compactor(status: &Status) -> Option<Finding> {
 fn missing_workers(status: &Status) -> Option<Finding> {
     let is_needed = status.jobs.iter().any(|job| job.state == JobState::Running);
     let remedy = "Start one with `headrace worker --master URL`.";
-    (is_down(status, Stage::Workers) && is_needed).then(|| Finding {
-        subject: Stage::Workers.name().into(),
+    (is_down(status, PipelineStage::Workers) && is_needed).then(|| Finding {
+        subject: PipelineStage::Workers.name().into(),
         detail: "Trainers get no batches.".into(),
         grace: RESTART_SECONDS,
         ..Finding::new("stage_down", "No worker is running", remedy)
@@ -193,7 +195,12 @@ fn silent_outcomes(status: &Status) -> impl Iterator<Item = Finding> {
 
 fn delayed_rows(status: &Status) -> impl Iterator<Item = Finding> {
     let writing = status.stages.iter();
-    let writing = writing.filter(|s| matches!(s.name, Stage::Spool | Stage::Kafka | Stage::Join));
+    let writing = writing.filter(|s| {
+        matches!(
+            s.name,
+            PipelineStage::Spool | PipelineStage::Kafka | PipelineStage::Join
+        )
+    });
     let late = writing.filter(|stage| stage.lag_seconds > DELAYED_SECONDS);
     late.map(|stage| {
         let summary = format!("Rows are held up {}", place(stage.name));

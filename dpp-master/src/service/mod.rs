@@ -1,6 +1,7 @@
 //! The running master: its state, its clock, and its view of the table.
 
 mod grpc;
+mod hold;
 mod keyed_notify;
 mod leases;
 mod plan;
@@ -16,8 +17,8 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
+use self::hold::Hold;
 use self::keyed_notify::KeyedNotify;
-use self::retention::Hold;
 use crate::error::{MasterError, Refusal};
 use crate::freshness::Jobs;
 use crate::pins::Pins;

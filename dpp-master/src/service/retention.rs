@@ -4,54 +4,15 @@
 
 use std::time::{Duration, Instant};
 
-use headrace_table::{Position, Table};
-use parking_lot::Mutex;
+use headrace_table::Position;
 
 use super::Shared;
 
-const HOLD_LASTS: Duration = Duration::from_secs(600);
 const RENEWAL: Duration = Duration::from_secs(60);
 const BETWEEN_ADVANCES: Duration = Duration::from_secs(5);
 /// From a rank's look-up of its first block until its first report.
 const OPENING: Duration = Duration::from_secs(3);
-/// Reading goes on without a hold rather than wait for the store any longer.
-const PATIENCE: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
-
-pub struct Hold {
-    holder: String,
-    /// Where runs that are opening begin, and when the first of those places was looked up.
-    opening: Mutex<Option<(Position, Instant)>>,
-    stored: tokio::sync::Mutex<Stored>,
-}
-
-#[derive(Default)]
-struct Stored {
-    from: Option<(Position, Instant)>,
-    failed: Option<Instant>,
-}
-
-impl Hold {
-    pub fn new() -> Self {
-        Self {
-            holder: format!("running jobs of master {}", uuid::Uuid::new_v4()),
-            opening: Mutex::default(),
-            stored: tokio::sync::Mutex::default(),
-        }
-    }
-
-    async fn store(&self, table: &Table, from: Option<Position>) -> Result<(), String> {
-        let write = async {
-            match from {
-                Some(from) => table.hold(&self.holder, from, Some(HOLD_LASTS)).await,
-                None => table.release(&self.holder).await,
-            }
-        };
-        let written = tokio::time::timeout(PATIENCE, write).await;
-        let written = written.map_err(|_| "the store is not answering")?;
-        written.map_err(|error| error.to_string())
-    }
-}
 
 impl Shared {
     /// Returns whether the stored hold had to change.

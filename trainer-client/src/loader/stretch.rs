@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use headrace_table::{Block, Head, Position, Timestamp};
-use headrace_transform::{Bound, BoundJob, Edge, Leg, order_key};
+use headrace_transform::{Bound, BoundJob, Cursor, Edge, Leg, order_key};
 
+use super::LoaderError;
 use super::error::Fault;
-use super::{Cursor, LoaderError};
 
 /// A run reads one of these; a replay reads one for each leg of its mark.
 #[derive(Clone)]

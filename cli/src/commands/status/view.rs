@@ -1,7 +1,9 @@
 //! A status as lines of text, the most pressing first. Colour only repeats what the words say.
 
 use console::{Alignment, measure_text_width, pad_str, style};
-use headrace_master::{JobState, JobStatus, NodeRole, NodeState, Sla, Stage, StageState, Status};
+use headrace_master::{
+    JobState, JobStatus, NodeRole, NodeState, PipelineStage, Sla, StageState, Status,
+};
 use headrace_table::Timestamp;
 
 use super::words::{backlog, batch_wait, bottleneck, counted, duration, percent, rate, visible};
@@ -118,7 +120,7 @@ fn job(job: &JobStatus, now: f64) -> Vec<String> {
 }
 
 fn lag_by_stage(job: &JobStatus) -> String {
-    let lags = Stage::ALL.map(|stage| (stage.name(), job.lag_by_stage.of(stage)));
+    let lags = PipelineStage::ALL.map(|stage| (stage.name(), job.lag_by_stage.of(stage)));
     let parts = lags.iter().filter(|(_, lag)| *lag > 0.0);
     let parts: Vec<_> = parts
         .map(|(stage, lag)| format!("{stage} {}", duration(*lag)))
