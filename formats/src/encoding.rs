@@ -5,7 +5,8 @@
 
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
-use super::DecodeError;
+use crate::DecodeError;
+use crate::error::Malformed;
 
 pub(super) struct Transcoder {
     state: State,
@@ -37,11 +38,8 @@ impl Transcoder {
             None => State::Undecided,
             Some(label) => {
                 let known = Encoding::for_label_no_replacement(label.as_bytes());
-                State::reading(known.ok_or_else(|| {
-                    DecodeError::Malformed(format!(
-                        "--encoding {label:?} is unknown; use a name such as utf-8, latin1, \
-                         windows-1251 or shift_jis"
-                    ))
+                State::reading(known.ok_or_else(|| Malformed::UnknownEncodingLabel {
+                    label: label.into(),
                 })?)
             }
         };
@@ -65,9 +63,7 @@ impl Transcoder {
     ) -> Result<(), DecodeError> {
         if std::mem::take(&mut self.at_start) {
             if buffer.starts_with(b"\xff\xfe\0\0") || buffer.starts_with(b"\0\0\xfe\xff") {
-                return Err(DecodeError::Malformed(
-                    "it is UTF-32; save it as UTF-8".into(),
-                ));
+                return Err(Malformed::Utf32.into());
             }
             if let Some((encoding, mark)) = Encoding::for_bom(buffer) {
                 buffer.drain(..mark);
@@ -129,11 +125,7 @@ fn guess(bytes: &[u8], last: bool) -> Result<&'static Encoding, DecodeError> {
     let runs = bytes.split(u8::is_ascii).map(<[u8]>::len);
     let in_words: usize = runs.filter(|&length| length >= 4).sum();
     if 2 * in_words > valid + invalid {
-        return Err(DecodeError::Malformed(
-            "the text is not UTF-8, UTF-16 or Latin-1; save it as UTF-8, or name its encoding \
-             with --encoding (such as windows-1251, shift_jis, gbk or euc-kr)"
-                .into(),
-        ));
+        return Err(Malformed::UnknownEncoding.into());
     }
     Ok(if valid > 0 && 4 * valid >= invalid {
         UTF_8

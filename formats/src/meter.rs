@@ -4,14 +4,14 @@ use std::collections::HashMap;
 
 use arrow_schema::{DataType, Schema};
 
-use super::{DecodeError, MAX_DECODED_BYTES};
+use crate::error::TooLarge;
+use crate::{DecodeError, MAX_DECODED_BYTES};
 
 /// Asked whether decoding may take this many bytes in all. If not, it stops with an error.
 pub type Room<'a> = &'a mut dyn FnMut(usize) -> bool;
 
 pub(super) fn ask(room: Room, bytes: usize) -> Result<(), DecodeError> {
-    let no_room = || DecodeError::TooLarge("it needs more memory than was set aside".into());
-    room(bytes).then_some(()).ok_or_else(no_room)
+    Ok(room(bytes).then_some(()).ok_or(TooLarge::ForItsRoom)?)
 }
 
 /// For Arrow data, whose size is known before it is converted.
@@ -39,7 +39,7 @@ impl<'a> Meter<'a> {
     /// Counts input against the limit, whether or not it will take memory.
     pub(super) fn count_input(&mut self, bytes: usize) -> Result<(), DecodeError> {
         let left = self.input_left.checked_sub(bytes);
-        self.input_left = left.ok_or_else(DecodeError::too_many_values)?;
+        self.input_left = left.ok_or(TooLarge::OnceDecoded)?;
         Ok(())
     }
 
@@ -47,7 +47,7 @@ impl<'a> Meter<'a> {
     pub(super) fn hold(&mut self, bytes: usize) -> Result<(), DecodeError> {
         self.held = self.held.saturating_add(bytes);
         if self.held > MAX_DECODED_BYTES {
-            return Err(DecodeError::too_many_values());
+            return Err(TooLarge::OnceDecoded.into());
         }
         ask(self.room, self.held)
     }

@@ -3,7 +3,7 @@
 use arrow_schema::Schema;
 use foldhash::HashMap;
 
-use super::DecodeError;
+use crate::DecodeError;
 
 /// Ways to spell a name, from the strictest to the loosest.
 const SPELLINGS: [fn(&str) -> String; 3] = [str::to_owned, without_case, letters_and_digits];
@@ -88,18 +88,4 @@ impl Names {
         }
         Ok(assigned)
     }
-}
-
-/// A few of `names`, for a message.
-pub(super) fn some_of<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    let mut names = names.into_iter();
-    let mut shown: Vec<_> = names
-        .by_ref()
-        .take(6)
-        .map(|n| super::value::quote(n.as_bytes()))
-        .collect();
-    if let more @ 1.. = names.count() {
-        shown.push(format!("and {more} more"));
-    }
-    shown.join(", ")
 }

@@ -8,38 +8,11 @@ use std::ops::Range;
 
 use arrow_schema::SchemaRef;
 
-use super::column::Column;
-use super::sparse::{Layout, sparse_batch};
-use super::value::{Misfit, Spelling};
-use super::{DecodeError, Decoded, MAX_ROW_BYTES, Rejected};
-
-/// What is wrong with a row.
-#[derive(Debug)]
-pub(super) struct Fault {
-    pub(super) column: Option<usize>,
-    pub(super) reason: String,
-}
-
-impl Fault {
-    #[cold]
-    pub(super) fn of_row(reason: impl Into<String>) -> Box<Self> {
-        Box::new(Self {
-            column: None,
-            reason: reason.into(),
-        })
-    }
-
-    pub(super) fn too_long() -> Box<Self> {
-        Self::of_row(format!(
-            "the row is longer than the limit of {} MiB, and was not kept; shorten its largest values",
-            MAX_ROW_BYTES >> 20
-        ))
-    }
-
-    pub(super) fn not_utf8() -> Box<Self> {
-        Self::of_row("the row is not valid UTF-8; correct it, or for a file name its --encoding")
-    }
-}
+use crate::column::Column;
+use crate::fault::{Cause, Fault};
+use crate::sparse::{Layout, sparse_batch};
+use crate::value::{Misfit, Spelling};
+use crate::{DecodeError, Decoded, Rejected};
 
 pub(super) struct Rows {
     pub(super) schema: SchemaRef,
@@ -86,11 +59,12 @@ impl Rows {
 
     #[cold]
     pub(super) fn misfit(&self, column: usize, misfit: Misfit, value: &str) -> Box<Fault> {
-        let reason = misfit.explain(value, &self.columns[column].type_name());
-        Box::new(Fault {
-            column: Some(column),
-            reason,
-        })
+        let cause = Cause::Misfit {
+            misfit,
+            value: value.into(),
+            column_type: self.columns[column].type_name(),
+        };
+        Fault::of_column(column, cause)
     }
 
     /// Ends the row being parsed, whose text is `raw`.
@@ -124,7 +98,7 @@ impl Rows {
             column: fault
                 .column
                 .map(|column| self.schema.field(column).name().clone()),
-            reason: fault.reason,
+            reason: fault.cause.to_string(),
             raw: raw.to_vec(),
         };
         self.weight += rejected.bytes();

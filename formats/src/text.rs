@@ -5,19 +5,19 @@ use std::io::{self, Read};
 use arrow_schema::SchemaRef;
 use serde::{Deserialize, Serialize};
 
-use super::compression::Compression;
-use super::delimited::{self, Dialect};
-use super::json::{self, Framing};
-use super::meter::{Room, ask};
-use super::names::some_of;
-use super::rows::{Fault, Rows};
-use super::sparse::{Layout, SHORTEST_SAVING_RUN};
-use super::value::Spelling;
-use super::window::Window;
-use super::{
-    DecodeError, Decoded, MAX_DECODED_BYTES, MAX_REQUEST_BYTES, MAX_REQUEST_REJECTS, MAX_ROW_BYTES,
-    Options,
-};
+use crate::compression::Compression;
+use crate::delimited::{self, Dialect};
+use crate::error::{Malformed, TooLarge};
+use crate::excerpt::some_of;
+use crate::fault::{Cause, Fault};
+use crate::json::{self, Framing};
+use crate::limits::MAX_REQUEST_REJECTS;
+use crate::meter::{Room, ask};
+use crate::rows::Rows;
+use crate::sparse::{Layout, SHORTEST_SAVING_RUN};
+use crate::value::Spelling;
+use crate::window::Window;
+use crate::{DecodeError, Decoded, MAX_DECODED_BYTES, MAX_REQUEST_BYTES, MAX_ROW_BYTES, Options};
 
 /// Rows are measured each time that their weight has risen by this much.
 const MEASURE_EVERY_BYTES: usize = 256 << 10;
@@ -60,7 +60,7 @@ pub fn json_within(
         )?,
     };
     if length > MAX_REQUEST_BYTES as u64 {
-        return Err(DecodeError::request_too_large());
+        return Err(TooLarge::Request.into());
     }
     // A reply has no place to say that Latin-1 was guessed, so it is not.
     let encoding = options.encoding.as_deref().unwrap_or("utf-8");
@@ -72,9 +72,10 @@ pub fn json_within(
     let mut measured_at = 0;
     while framing.read_row(&mut window, &mut parser, &mut rows)? {
         if rows.weight() > MAX_DECODED_BYTES {
-            return Err(DecodeError::too_many_values());
+            return Err(TooLarge::OnceDecoded.into());
         } else if rows.rejected().len() > MAX_REQUEST_REJECTS {
-            return Err(DecodeError::too_many_rejects(&rows.rejected()[0]));
+            let first = rows.rejected()[0].clone();
+            return Err(Malformed::TooManyRejects { first }.into());
         } else if rows.weight() - measured_at >= MEASURE_EVERY_BYTES {
             measured_at = rows.weight();
             let held = rows.bytes();
@@ -127,7 +128,9 @@ impl Form {
         for (number, line, raw) in set_aside {
             rows.number = number;
             let outcome = match &mut parser {
-                _ if raw.is_empty() || raw.len() > MAX_ROW_BYTES => Err(Fault::too_long()),
+                _ if raw.is_empty() || raw.len() > MAX_ROW_BYTES => {
+                    Err(Fault::of_row(Cause::TooLong))
+                }
                 Parser::Json(_, parser) => parser.parse(raw, &mut rows),
                 Parser::Delimited(parser) => parser.parse(raw, &mut rows),
             };

@@ -5,8 +5,8 @@
 
 use std::io::Read;
 
-use super::encoding::Transcoder;
-use super::{DecodeError, MAX_ROW_BYTES};
+use crate::encoding::Transcoder;
+use crate::{DecodeError, MAX_ROW_BYTES};
 
 /// The least that the view holds before the input ends: a longest row, and room for its line end.
 pub(super) const LOOKAHEAD: usize = MAX_ROW_BYTES + 1024;

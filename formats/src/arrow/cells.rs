@@ -3,11 +3,13 @@
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float64Type, Int64Type, UInt64Type};
 use arrow_array::{
-    Array, ArrayRef, BinaryArray, BooleanArray, Float64Array, Int64Array, StringArray, UInt64Array,
+    Array, ArrayRef, BinaryArray, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray,
+    UInt64Array,
 };
 use arrow_cast::cast;
 use arrow_schema::{ArrowError, DataType, TimeUnit};
 
+use crate::Rejected;
 use crate::value::{Cell, Misfit};
 
 /// The families of Arrow types that a column can take values from.
@@ -159,7 +161,7 @@ fn json_string(text: &str) -> String {
 }
 
 /// A row of flat columns as a JSON object that decodes to the same values, or fails the same way.
-pub(crate) fn row_as_json<'a>(
+pub(super) fn row_as_json<'a>(
     columns: impl Iterator<Item = (&'a str, &'a ArrayRef)>,
     row: usize,
 ) -> Vec<u8> {
@@ -179,4 +181,27 @@ pub(crate) fn row_as_json<'a>(
         format!("{}:{value}", json_string(name))
     });
     format!("{{{}}}", members.collect::<Vec<_>>().join(",")).into_bytes()
+}
+
+impl Rejected {
+    /// Rejects a row of a decoded batch, for a reason of the caller's.
+    pub fn from_batch(
+        batch: &RecordBatch,
+        row: usize,
+        column: Option<String>,
+        reason: String,
+    ) -> Self {
+        let names = batch
+            .schema_ref()
+            .fields()
+            .iter()
+            .map(|field| field.name().as_str());
+        Self {
+            row: row as u64,
+            line: row as u64 + 1,
+            column,
+            reason,
+            raw: row_as_json(names.zip(batch.columns()), row),
+        }
+    }
 }

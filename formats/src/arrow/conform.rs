@@ -15,12 +15,14 @@ use super::convert::{check_types, convert, overlong_lists, unreadable};
 use super::flatten::{Leaf, leaves};
 use super::size::{Cost, conversion_cost, measuring_bytes, row_sizes};
 use crate::column::Column;
-use crate::names::{Names, some_of};
-use crate::rows::Fault;
+use crate::error::{Malformed, TooLarge};
+use crate::fault::{Cause, Fault};
+use crate::limits::MAX_REQUEST_REJECTS;
+use crate::names::Names;
 use crate::value::{Misfit, Spelling};
 use crate::{
-    DecodeError, Decoded, Layout, MAX_COLUMNS, MAX_DECODED_BYTES, MAX_REQUEST_REJECTS,
-    MAX_ROW_BYTES, Meter, Options, Rejected, push_number, sparse_batch,
+    DecodeError, Decoded, Layout, MAX_COLUMNS, MAX_DECODED_BYTES, MAX_ROW_BYTES, Meter, Options,
+    Rejected, push_number, sparse_batch,
 };
 
 /// Even an empty array takes about this much memory.
@@ -59,7 +61,10 @@ impl Conformer {
     pub fn new(input: &Fields, schema: &SchemaRef, options: &Options) -> Result<Self, DecodeError> {
         let leaves = leaves(input);
         if leaves.len() > MAX_COLUMNS {
-            return Err(DecodeError::too_many_columns(leaves.len()));
+            return Err(TooLarge::Columns {
+                count: leaves.len(),
+            }
+            .into());
         }
         let table_names = Names::of(schema);
         let names: Vec<_> = leaves.iter().map(|leaf| leaf.name.clone()).collect();
@@ -84,11 +89,8 @@ impl Conformer {
             }
         }
         if !unknown.is_empty() && sources.iter().all(Option::is_none) {
-            return Err(DecodeError::Malformed(format!(
-                "none of its columns ({}) is in the table; name them as the table does: {}",
-                some_of(unknown.iter().map(String::as_str)),
-                some_of(schema.fields().iter().map(|field| field.name().as_str())),
-            )));
+            let (columns, table) = (unknown, schema.clone());
+            return Err(Malformed::ForeignColumns { columns, table }.into());
         }
         let spelling = Spelling::default().overridden_by(options);
         let has_values = |leaf: &Leaf| leaf.data_type != DataType::Null;
@@ -149,7 +151,11 @@ impl Conformer {
             let misfit = |index: usize, misfit: Misfit, value: &str| {
                 blame(&mut faults, place(index), || Fault {
                     column: Some(column),
-                    reason: misfit.explain(value, &kind),
+                    cause: Cause::Misfit {
+                        misfit,
+                        value: value.into(),
+                        column_type: kind.clone(),
+                    },
                 });
             };
             meter.borrow(cost.scratch)?;
@@ -198,7 +204,7 @@ impl Conformer {
             let input = (source.as_ref()).map(|leaf| leaf.extract(batch.column(leaf.root)));
             let input = (input.transpose()).map_err(|error| unreadable(field, &error))?;
             let size = (input.as_ref()).map_or(Some(0), |input| row_sizes(input, &mut sizes));
-            column_sizes.push(size.ok_or_else(DecodeError::too_many_values)?);
+            column_sizes.push(size.ok_or(TooLarge::OnceDecoded)?);
             inputs.push(input);
         }
         // Those rows are rejected without being converted.
@@ -225,11 +231,15 @@ impl Conformer {
             for row in input.iter().flat_map(overlong_lists).filter(is_oversized) {
                 blame(&mut faults, row, || Fault {
                     column: Some(column),
-                    reason: Misfit::TooManyItems.explain("", &kind),
+                    cause: Cause::Misfit {
+                        misfit: Misfit::TooManyItems,
+                        value: String::new(),
+                        column_type: kind.clone(),
+                    },
                 });
             }
         }
-        rows.for_each(|row| blame(&mut faults, row, || *Fault::too_long()));
+        rows.for_each(|row| blame(&mut faults, row, || *Fault::of_row(Cause::TooLong)));
         Ok(faults)
     }
 
@@ -268,7 +278,7 @@ impl Conformer {
         for (row, fault) in faults {
             let rejected = self.rejected(&measured.inputs, row, fault, measured.row_sizes[row]);
             if is_too_many {
-                return Err(DecodeError::too_many_rejects(&rejected));
+                return Err(Malformed::TooManyRejects { first: rejected }.into());
             }
             meter.count_input(rejected.raw.len())?;
             meter.hold(rejected.bytes())?;
@@ -293,7 +303,7 @@ impl Conformer {
             column: fault
                 .column
                 .map(|column| self.schema.field(column).name().clone()),
-            reason: fault.reason,
+            reason: fault.cause.to_string(),
             raw: if size > MAX_ROW_BYTES {
                 Vec::new()
             } else {
@@ -304,7 +314,7 @@ impl Conformer {
 }
 
 fn invalid(error: ArrowError) -> DecodeError {
-    DecodeError::Malformed(format!("invalid Arrow data: {error}"))
+    Malformed::ArrowData(error).into()
 }
 
 /// Notes a row's fault, unless it has one or there are too many already.

@@ -12,13 +12,11 @@ use arrow_schema::{Fields, SchemaRef};
 use bytes::Bytes;
 
 use super::conform::{ARRAY_BYTES, Conformer};
+use crate::error::{Malformed, TooLarge};
+use crate::limits::{MAX_DICTIONARY_DELTAS, MAX_REQUEST_REJECTS};
 use crate::{
-    DecodeError, Decoded, Layout, MAX_DECODED_BYTES, MAX_REQUEST_BYTES, MAX_REQUEST_REJECTS, Meter,
-    Options, Room,
+    DecodeError, Decoded, Layout, MAX_DECODED_BYTES, MAX_REQUEST_BYTES, Meter, Options, Room,
 };
-
-/// Each one copies its whole dictionary.
-const MAX_DICTIONARY_DELTAS: usize = 256;
 
 /// Decodes all the batches of a stream into one, as [`conform`](super::conform()) does each.
 pub fn arrow_ipc(bytes: Bytes, schema: &SchemaRef) -> Result<Decoded, DecodeError> {
@@ -33,7 +31,7 @@ pub fn arrow_ipc_within(
     room: Room,
 ) -> Result<Decoded, DecodeError> {
     if bytes.len() > MAX_REQUEST_BYTES {
-        return Err(DecodeError::request_too_large());
+        return Err(TooLarge::Request.into());
     }
     check_lengths(&bytes)?;
     let meter = Meter::new(MAX_DECODED_BYTES, room);
@@ -43,9 +41,8 @@ pub fn arrow_ipc_within(
 }
 
 fn invalid(cause: impl std::fmt::Display) -> DecodeError {
-    DecodeError::Malformed(format!(
-        "not a valid Arrow IPC stream: {cause}; write it with an Arrow stream writer"
-    ))
+    let problem = cause.to_string();
+    Malformed::ArrowStream { problem }.into()
 }
 
 fn decode_stream(
@@ -74,9 +71,8 @@ fn decode_stream(
         parts.push(part);
         if rejects > MAX_REQUEST_REJECTS {
             let first = parts.iter().find_map(|part| part.rejected.first());
-            return Err(DecodeError::too_many_rejects(
-                first.expect("there are rejects"),
-            ));
+            let first = first.expect("there are rejects").clone();
+            return Err(Malformed::TooManyRejects { first }.into());
         }
     }
     decoder.finish().map_err(invalid)?;
@@ -112,10 +108,7 @@ fn check_lengths(mut rest: &[u8]) -> Result<(), DecodeError> {
         let dictionary = message.header_as_dictionary_batch();
         deltas += usize::from(dictionary.is_some_and(|batch| batch.isDelta()));
         if deltas > MAX_DICTIONARY_DELTAS {
-            return Err(DecodeError::TooLarge(format!(
-                "the Arrow stream has more than the limit of {MAX_DICTIONARY_DELTAS} dictionary \
-                 deltas; send whole dictionaries"
-            )));
+            return Err(TooLarge::DictionaryDeltas.into());
         }
         let dictionary = dictionary.and_then(|batch| batch.data());
         if let Some(batch) = message.header_as_record_batch().or(dictionary) {
@@ -127,9 +120,7 @@ fn check_lengths(mut rest: &[u8]) -> Result<(), DecodeError> {
 
 fn check_batch(batch: arrow_ipc::RecordBatch, body: i64) -> Result<(), DecodeError> {
     if batch.compression().is_some() {
-        return Err(DecodeError::Malformed(
-            "the Arrow stream has compressed buffers; write it with no compression".into(),
-        ));
+        return Err(Malformed::CompressedArrowBuffers.into());
     }
     // Buffers that overlap could be copied many times over.
     let mut unused = body;
@@ -149,7 +140,7 @@ fn check_batch(batch: arrow_ipc::RecordBatch, body: i64) -> Result<(), DecodeErr
         if !(0..=length).contains(&nulls) {
             return Err(invalid("an array's length is impossible"));
         } else if length > MAX_REQUEST_BYTES as i64 {
-            return Err(DecodeError::too_many_values());
+            return Err(TooLarge::OnceDecoded.into());
         }
     }
     let mut counts = batch.variadicBufferCounts().into_iter().flatten();

@@ -7,7 +7,7 @@ mod flatten;
 mod ipc;
 mod size;
 
-pub(super) use cells::{Family, row_as_json};
+pub(super) use cells::Family;
 pub use conform::Conformer;
 pub use conform::conform;
 pub(super) use flatten::{describe, item_type, leaves};

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, ListArray};
 use arrow_schema::{DataType, Field, FieldRef};
 
-use super::value::{self, Cell, Misfit, Spelling, list};
-use super::{DecodeError, MAX_LIST_ITEMS};
+use crate::value::{self, Cell, Misfit, Spelling, list};
+use crate::{DecodeError, MAX_LIST_ITEMS};
 use gaps::Gaps;
 use items::{Items, take_nulls, take_offsets};
 

@@ -5,7 +5,8 @@ use arrow_schema::{Schema, SchemaRef};
 use super::sample::{Sample, SampleRecord};
 use super::{Dialect, survey};
 use crate::column::Column;
-use crate::names::{Names, some_of};
+use crate::error::{Malformed, TooLarge};
+use crate::names::Names;
 use crate::value::{self, Cell, Spelling};
 use crate::{DecodeError, MAX_COLUMNS, Options};
 
@@ -56,7 +57,13 @@ pub(crate) fn detect(
                 check_width(&sample, &positional, options)?;
                 positional
             } else if matches(record, &names) == 0 {
-                return Err(foreign_header(record, schema));
+                let (line, header, table) = (record.line, record.cells.clone(), schema.clone());
+                return Err(Malformed::ForeignHeader {
+                    line,
+                    header,
+                    table,
+                }
+                .into());
             } else {
                 written
             }
@@ -152,7 +159,7 @@ pub(super) fn best_sample(
         .expect("there is always a candidate");
     let widest = best.records.first().map_or(0, |record| record.cells.len());
     if widest > MAX_COLUMNS {
-        return Err(DecodeError::too_many_columns(widest));
+        return Err(TooLarge::Columns { count: widest }.into());
     }
     let (width, _) = best.usual_width();
     let second_cells = best.records.iter().filter_map(|record| record.cells.get(1));
@@ -267,16 +274,6 @@ pub(super) fn header_names(header: &SampleRecord) -> Vec<String> {
     header.cells.iter().enumerate().map(name).collect()
 }
 
-fn foreign_header(header: &SampleRecord, schema: &Schema) -> DecodeError {
-    DecodeError::Malformed(format!(
-        "line {}: the header ({}) names none of the table's columns ({}); \
-         rename them, give each cell's column with --columns, or pass --delimiter",
-        header.line,
-        some_of(header.cells.iter().map(String::as_str)),
-        some_of(schema.fields().iter().map(|field| field.name().as_str())),
-    ))
-}
-
 /// Without a header, cells can only be matched by place, so their number must be right.
 fn check_width(
     sample: &Sample,
@@ -294,14 +291,17 @@ fn check_width(
     if records.peek().is_none() || records.any(fits) {
         return Ok(());
     }
-    let (width, _) = sample.usual_width();
-    let wanted = match options.columns {
-        Some(_) => format!("--columns names {expected}"),
-        None => format!("it has no header, and the table has {expected} columns"),
-    };
-    Err(DecodeError::Malformed(format!(
-        "split at {:?}, its rows have {width} cells, but {wanted}; \
-         name each cell with --columns a,b,c, or pass --delimiter",
-        sample.delimiter
-    )))
+    let (delimiter, (cells, _)) = (sample.delimiter.clone(), sample.usual_width());
+    Err(DecodeError::from(match options.columns {
+        Some(_) => Malformed::WidthOfNamedColumns {
+            delimiter,
+            cells,
+            expected,
+        },
+        None => Malformed::WidthWithoutHeader {
+            delimiter,
+            cells,
+            expected,
+        },
+    }))
 }

@@ -18,11 +18,13 @@ use serde::{Deserialize, Serialize};
 pub(super) use detect::detect;
 pub(super) use guess::Unlabelled;
 
-use super::names::Names;
-use super::rows::{Fault, Rows};
-use super::value::Cell;
-use super::window::Window;
-use super::{DecodeError, MAX_ROW_BYTES};
+use crate::error::Malformed;
+use crate::fault::{Cause, Fault};
+use crate::names::Names;
+use crate::rows::Rows;
+use crate::value::Cell;
+use crate::window::Window;
+use crate::{DecodeError, MAX_ROW_BYTES};
 use plain::PlainRun;
 use split::{Quoting, Record, Span, split};
 
@@ -55,9 +57,7 @@ pub(super) struct RowParser {
 impl RowParser {
     pub(super) fn new(dialect: Dialect, schema: &Schema) -> Result<Self, DecodeError> {
         if dialect.delimiter.is_empty() || dialect.delimiter.contains(['"', '\n', '\r']) {
-            return Err(DecodeError::Malformed(
-                "--delimiter cannot be empty, or hold a quote or a line end".into(),
-            ));
+            return Err(Malformed::Delimiter.into());
         }
         let targets = Names::of(schema).assign(&dialect.names)?;
         let mut is_absent = vec![true; schema.fields().len()];
@@ -149,7 +149,7 @@ impl RowParser {
         }
         let record = self.split(text);
         if record.length > MAX_ROW_BYTES {
-            rows.end(Err(Fault::too_long()), line, &[]);
+            rows.end(Err(Fault::of_row(Cause::TooLong)), line, &[]);
             // A quoted cell that closes within sight is passed over whole.
             let is_whole = record.length < text.len();
             if is_whole {
@@ -185,9 +185,7 @@ impl RowParser {
     pub(super) fn parse(&mut self, text: &[u8], rows: &mut Rows) -> Result<(), Box<Fault>> {
         let record = self.split(text);
         if record.consumed < text.len() {
-            return Err(Fault::of_row(
-                "the row goes on past a line end; quote the cell that holds it",
-            ));
+            return Err(Fault::of_row(Cause::PastLineEnd));
         }
         self.fill(record, text, rows)
     }
@@ -222,7 +220,7 @@ impl RowParser {
             self.check_shape(record, raw)?;
         }
         if simdutf8::basic::from_utf8(raw).is_err() {
-            return Err(Fault::not_utf8());
+            return Err(Fault::of_row(Cause::NotUtf8));
         }
         for (place, (span, target)) in self.cells.iter().zip(&self.targets).enumerate() {
             let text = span.raw(raw);
@@ -255,19 +253,13 @@ impl RowParser {
     fn check_shape(&self, record: Record, raw: &[u8]) -> Result<(), Box<Fault>> {
         let (found, expected) = (self.cells.len(), self.targets.len());
         if !record.well_quoted {
-            return Err(Fault::of_row(
-                "a quoted cell is not closed where it ends; close it, and double any quote inside it",
-            ));
+            return Err(Fault::of_row(Cause::UnclosedQuote));
         }
-        let remedy = match self.cells.get(expected..) {
-            Some(extra) if extra.iter().all(|cell| cell.raw(raw).is_empty()) => return Ok(()),
-            Some(_) => "put quotes around a value that holds the delimiter",
-            None => "give every column a cell, empty for null",
-        };
-        let cells = if found == 1 { "cell" } else { "cells" };
-        Err(Fault::of_row(format!(
-            "the row has {found} {cells}, not {expected}; {remedy}"
-        )))
+        match self.cells.get(expected..) {
+            Some(extra) if extra.iter().all(|cell| cell.raw(raw).is_empty()) => Ok(()),
+            Some(_) => Err(Fault::of_row(Cause::TooManyCells { found, expected })),
+            None => Err(Fault::of_row(Cause::TooFewCells { found, expected })),
+        }
     }
 
     /// The cells that matched no column since the last call, with their counts of values.

@@ -6,8 +6,9 @@
 use arrow_schema::{DataType, Schema};
 
 use super::sample::SampleRecord;
+use crate::excerpt::quote;
 use crate::value::number::{self, Decimals};
-use crate::value::{Spelling, list, quote, time};
+use crate::value::{Spelling, list, time};
 use crate::{DecimalMark, DecodeError, Options};
 
 pub(super) fn survey(

@@ -4,16 +4,17 @@ mod evidence;
 
 use std::io::Read;
 
+use crate::error::TooLarge;
+use crate::fault::Fault;
 use crate::types::{ColumnType, ValueType};
 use arrow_schema::{DataType, Fields};
 use indexmap::IndexMap;
 
-use super::arrow::{Family, describe, item_type, leaves};
-use super::delimited::Unlabelled;
-use super::json::{self, Framing, Scanner};
-use super::rows::Fault;
-use super::window::Window;
-use super::{DecodeError, MAX_COLUMNS, Options};
+use crate::arrow::{Family, describe, item_type, leaves};
+use crate::delimited::Unlabelled;
+use crate::json::{self, Framing, Scanner};
+use crate::window::Window;
+use crate::{DecodeError, MAX_COLUMNS, Options};
 use evidence::{Evidence, Reading};
 
 /// How much of a long sample is read.
@@ -100,7 +101,10 @@ fn infer_json(mut window: Window, options: &Options) -> Result<Inferred, DecodeE
             }
         })?;
         if walk.fields.len() > MAX_COLUMNS {
-            return Err(DecodeError::too_many_columns(walk.fields.len()));
+            return Err(TooLarge::Columns {
+                count: walk.fields.len(),
+            }
+            .into());
         }
     }
     let mut inferred = Inferred::default();
@@ -174,7 +178,10 @@ impl JsonWalk {
 pub fn infer_arrow(fields: &Fields) -> Result<Inferred, DecodeError> {
     let leaves = leaves(fields);
     if leaves.len() > MAX_COLUMNS {
-        return Err(DecodeError::too_many_columns(leaves.len()));
+        return Err(TooLarge::Columns {
+            count: leaves.len(),
+        }
+        .into());
     }
     let mut inferred = Inferred::default();
     for leaf in leaves {

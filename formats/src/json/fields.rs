@@ -11,8 +11,8 @@ use foldhash::HashMap;
 
 use super::scan::{Scanned, Scanner};
 use crate::MAX_COLUMNS;
+use crate::fault::{Cause, Fault};
 use crate::names::Names;
-use crate::rows::Fault;
 
 /// Stands for the row itself.
 pub(super) const ROOT: usize = 0;
@@ -134,9 +134,7 @@ impl Fields {
             }
             self.unknown += 1;
         } else if self.all.len() >= MAX_FIELDS {
-            return Err(Fault::of_row(
-                "column names are spelled in too many ways; use the table's",
-            ));
+            return Err(Fault::of_row(Cause::TooManySpellings));
         }
         let is_plain = !name.iter().any(|byte| matches!(byte, b'"' | b'\\'));
         let field = self.all.len();

@@ -10,9 +10,11 @@ mod scan;
 pub(super) use row::RowParser;
 pub(super) use scan::Scanner;
 
-use super::rows::{Fault, Rows};
-use super::window::{LOOKAHEAD, Window, count_line_ends, line_end_length, line_length};
-use super::{DecodeError, MAX_ROW_BYTES};
+use crate::error::Malformed;
+use crate::fault::{Cause, Fault};
+use crate::rows::Rows;
+use crate::window::{LOOKAHEAD, Window, count_line_ends, line_end_length, line_length};
+use crate::{DecodeError, MAX_ROW_BYTES};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Framing {
@@ -103,8 +105,10 @@ impl Framing {
         self.next_row(window, |text, line| {
             // In a one-line array, a row's place says more than its line.
             let line = if line == 1 { rows.number + 1 } else { line };
-            let outcome =
-                text.map_or_else(|| Err(Fault::too_long()), |text| parser.parse(text, rows));
+            let outcome = text.map_or_else(
+                || Err(Fault::of_row(Cause::TooLong)),
+                |text| parser.parse(text, rows),
+            );
             rows.end(outcome, line, text.unwrap_or_default());
         })
     }
@@ -151,11 +155,7 @@ fn next_value(
     loop {
         let line = window.line();
         let text = window.ahead()?;
-        let broken = |what| {
-            Err(DecodeError::Malformed(format!(
-                "line {line}: invalid JSON: {what}; mend it, or write one object on each line"
-            )))
-        };
+        let broken = |problem| Err(Malformed::JsonBrackets { line, problem }.into());
         let (length, lines) = match text {
             [] if *open => return broken("the array is never closed"),
             [] => return Ok(false),

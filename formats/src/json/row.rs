@@ -10,9 +10,10 @@ use arrow_schema::Schema;
 use super::fields::{Fields, ROOT};
 use super::scan::{Scanned, Scanner};
 use crate::MAX_ROW_BYTES;
-use crate::names::some_of;
-use crate::rows::{Fault, Rows};
-use crate::value::{Cell, Misfit, quote};
+use crate::excerpt::quote;
+use crate::fault::{Cause, Fault};
+use crate::rows::Rows;
+use crate::value::{Cell, Misfit};
 
 pub(crate) struct RowParser {
     fields: Fields,
@@ -30,7 +31,7 @@ impl RowParser {
     /// Gives the columns of `rows` their values from `text`, which must be one object.
     pub(crate) fn parse(&mut self, text: &[u8], rows: &mut Rows) -> Scanned<()> {
         if simdutf8::basic::from_utf8(text).is_err() {
-            return Err(Fault::not_utf8());
+            return Err(Fault::of_row(Cause::NotUtf8));
         }
         let mut walk = Walk {
             scanner: Scanner::new(text),
@@ -44,10 +45,7 @@ impl RowParser {
             padding: 0,
         };
         if walk.scanner.peek() != b'{' {
-            return Err(Fault::of_row(format!(
-                "{} is not a JSON object; write each row as {{\"column\": value, ...}}",
-                quote(text)
-            )));
+            return Err(Fault::of_row(Cause::NotAnObject { text: quote(text) }));
         }
         walk.object(ROOT, 0)?;
         // Lines cut from an array end in a comma.
@@ -57,15 +55,8 @@ impl RowParser {
         }
         let (known, unknown, padding) = (walk.known, walk.unknown, walk.padding);
         if known == 0 && unknown > 0 {
-            let columns = some_of(
-                rows.schema
-                    .fields()
-                    .iter()
-                    .map(|field| field.name().as_str()),
-            );
-            return Err(Fault::of_row(format!(
-                "none of the row's fields is a column; name them as the table does: {columns}"
-            )));
+            let table = rows.schema.clone();
+            return Err(Fault::of_row(Cause::NoKnownField { table }));
         }
         rows.weigh_padding(padding);
         Ok(())
@@ -129,7 +120,7 @@ impl Walk<'_> {
             Some(element) => self.rows.columns[column].open_items() != element,
         };
         if is_taken {
-            Err(given_twice(column))
+            Err(Fault::of_column(column, Cause::GivenTwice))
         } else {
             Ok(())
         }
@@ -218,7 +209,7 @@ impl Walk<'_> {
     fn pad(&mut self, columns: &[usize], count: usize) -> Scanned<()> {
         self.gathered += columns.len();
         if self.gathered > MAX_ROW_BYTES {
-            return Err(Fault::too_long());
+            return Err(Fault::of_row(Cause::TooLong));
         }
         for &column in columns {
             let target = &mut self.rows.columns[column];
@@ -231,13 +222,4 @@ impl Walk<'_> {
         }
         Ok(())
     }
-}
-
-#[cold]
-fn given_twice(column: usize) -> Box<Fault> {
-    let reason = "the row gives this column two values; remove one".into();
-    Box::new(Fault {
-        column: Some(column),
-        reason,
-    })
 }

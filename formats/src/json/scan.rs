@@ -2,9 +2,10 @@
 //! `Infinity` count as numbers because Python writes them.
 
 use crate::MAX_DEPTH;
-use crate::rows::Fault;
+use crate::excerpt::quote;
+use crate::fault::{Cause, Fault};
+use crate::value::Cell;
 use crate::value::escapes::unescape;
-use crate::value::{Cell, quote};
 
 pub(super) type Scanned<T> = Result<T, Box<Fault>>;
 
@@ -52,25 +53,20 @@ impl<'a> Scanner<'a> {
     }
 
     #[cold]
-    pub(super) fn expected(&self, what: &str) -> Box<Fault> {
-        let found = match &self.text[self.at..] {
-            [] => "the end of the row".into(),
-            rest => quote(&rest[..rest.len().min(16)]),
-        };
-        Fault::of_row(format!(
-            "invalid JSON at byte {}: expected {what}, found {found}; \
-             write one whole JSON object on each line",
-            self.at + 1
-        ))
+    pub(super) fn expected(&self, what: &'static str) -> Box<Fault> {
+        let rest = &self.text[self.at..];
+        Fault::of_row(Cause::InvalidJson {
+            byte: self.at + 1,
+            expected: what,
+            found: (!rest.is_empty()).then(|| quote(&rest[..rest.len().min(16)])),
+        })
     }
 
     /// Takes the bracket that opens an object or array at `depth`. Returns whether anything is in it.
     #[inline]
     pub(crate) fn open(&mut self, close: u8, depth: usize) -> Scanned<bool> {
         if depth >= MAX_DEPTH {
-            return Err(Fault::of_row(format!(
-                "the row is nested deeper than the limit of {MAX_DEPTH} levels; flatten it"
-            )));
+            return Err(Fault::of_row(Cause::TooDeep));
         }
         self.at += 1;
         Ok(!self.take(close))

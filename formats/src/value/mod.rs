@@ -9,7 +9,8 @@ pub(super) mod time;
 
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_LIST_ITEMS, Options, TimeFormat};
+use crate::excerpt::quote;
+use crate::{MAX_LIST_ITEMS, Options, TimeFormat};
 use number::Decimals;
 use time::DateOrder;
 
@@ -134,20 +135,6 @@ impl Cell<'_> {
             Self::Text(text) => quote(text),
             Self::Time(_) => "a time".into(),
         }
-    }
-}
-
-/// Someone's text, made short and safe for a terminal.
-pub(super) fn quote(text: &[u8]) -> String {
-    const SHOWN_BYTES: usize = 60;
-    let shown = String::from_utf8_lossy(&text[..text.len().min(SHOWN_BYTES)]);
-    if text.len() > SHOWN_BYTES {
-        format!(
-            "{:?}...",
-            shown.trim_end_matches(char::REPLACEMENT_CHARACTER)
-        )
-    } else {
-        format!("{shown:?}")
     }
 }
 
