@@ -2,11 +2,18 @@
 //!
 //! Bytes that are invalid in the encoding stay invalid in the output, so their row is rejected
 //! and no replacement character ever reaches a column.
+//!
+//! `encoding_rs` reads byte-order marks and does all the converting. Text with no mark is guessed at
+//! here, because `chardetng` would misread files that load today: one damaged byte turns UTF-8 into
+//! Latin-1, a column of Latin-1 prices such as `£5` becomes Shift JIS, and UTF-16 is never detected.
 
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 use crate::DecodeError;
 use crate::error::Malformed;
+
+/// The least text that a guess sees from the first byte that is not ASCII, unless the input ends.
+const EVIDENCE_BYTES: usize = 64 << 10;
 
 pub(super) struct Transcoder {
     state: State,
@@ -52,6 +59,16 @@ impl Transcoder {
 
     pub(super) fn guessed_latin1(&self) -> bool {
         self.guessed_latin1
+    }
+
+    /// How many more bytes to add to `stretch` before converting it. If its first byte that is not
+    /// ASCII is near its end, the guess would otherwise rest on a few bytes, or on none.
+    pub(super) fn bytes_wanted_after(&self, stretch: &[u8]) -> usize {
+        let (start, end) = stretch.split_at(stretch.len().saturating_sub(EVIDENCE_BYTES));
+        match self.state {
+            State::Undecided if !end.is_ascii() && start.is_ascii() => EVIDENCE_BYTES,
+            _ => 0,
+        }
     }
 
     /// Converts `buffer[from..]`, the next stretch of the input, in place.

@@ -10,7 +10,7 @@ use crate::{DecodeError, MAX_ROW_BYTES};
 
 /// The least that the view holds before the input ends: a longest row, and room for its line end.
 pub(super) const LOOKAHEAD: usize = MAX_ROW_BYTES + 1024;
-const REFILL_BYTES: u64 = 3 << 20;
+const REFILL_BYTES: usize = 3 << 20;
 
 pub(super) struct Window<'a> {
     source: Box<dyn Read + Send + 'a>,
@@ -51,14 +51,18 @@ impl<'a> Window<'a> {
         self.buffer.drain(..self.start);
         self.start = 0;
         let from = self.buffer.len();
-        let read = self
-            .source
-            .by_ref()
-            .take(REFILL_BYTES)
-            .read_to_end(&mut self.buffer)?;
-        self.exhausted = (read as u64) < REFILL_BYTES;
+        self.read(REFILL_BYTES)?;
+        if !self.exhausted {
+            self.read(self.transcoder.bytes_wanted_after(&self.buffer[from..]))?;
+        }
         self.transcoder
             .convert(&mut self.buffer, from, self.exhausted)
+    }
+
+    fn read(&mut self, bytes: usize) -> Result<(), DecodeError> {
+        let mut source = self.source.by_ref().take(bytes as u64);
+        self.exhausted = source.read_to_end(&mut self.buffer)? < bytes;
+        Ok(())
     }
 
     /// The line on which the text ahead starts, from 1.

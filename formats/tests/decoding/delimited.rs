@@ -92,6 +92,36 @@ fn latin1_is_recognised_however_late_it_shows() {
 }
 
 #[test]
+fn the_encoding_does_not_depend_on_where_a_refill_ends() {
+    const REFILL_BYTES: usize = 3 << 20;
+    for bytes_before_the_end in 0..=4 {
+        let mut ascii = format!("name\n{}", format!("{}\n", "x".repeat(1000)).repeat(4000));
+        ascii.truncate(REFILL_BYTES - bytes_before_the_end - "\ncaf".len());
+        let file = |rest: &[u8]| [ascii.as_bytes(), b"\ncaf", rest].concat();
+        let last_two = |rows: Vec<String>| rows[rows.len() - 2..].join(" ");
+
+        let latin1 = read(file(b"\xe9\nZo\xeb\n"), "name:string");
+        assert_eq!(last_two(latin1.clean()), "café Zoë");
+        let utf8 = read(file("é\nZoë\n".as_bytes()), "name:string");
+        assert_eq!(last_two(utf8.clean()), "café Zoë");
+
+        let damaged = [b"\xc3\n", "café\nZoë\n".as_bytes()].concat();
+        let damaged = read(file(&damaged), "name:string");
+        assert_eq!(damaged.rejected.len(), 1);
+        assert_eq!(last_two(damaged.rows), "café Zoë");
+
+        let cyrillic = file(b"\xe2\n\xcc\xee\xf1\xea\xe2\xe0\n");
+        assert_says(&refusal(cyrillic, "name:string"), "--encoding");
+    }
+}
+
+#[test]
+fn latin1_with_signs_and_no_accents_is_recognised() {
+    let prices = [&b"price\n"[..], &b"\xa35\n".repeat(500)].concat();
+    assert_eq!(read(prices, "price:string").clean(), ["£5"; 500]);
+}
+
+#[test]
 fn a_bad_row_is_reported_by_line_and_column_and_costs_no_other() {
     let text =
         "user_id,price,count\n\"two\nlines\",1,1\na,cheap,2\nb,1\n\"open,1,4\nc,1,5,6\nd,1,7\n";
