@@ -2,6 +2,7 @@
 
 use std::io::{self, BufReader, Read};
 
+/// How a whole input is compressed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Compression {
     None,
@@ -10,6 +11,7 @@ pub enum Compression {
 }
 
 impl Compression {
+    /// `head` is the input's first bytes; four are enough.
     pub fn of(head: &[u8]) -> Self {
         match head {
             [0x1f, 0x8b, ..] => Self::Gzip,
@@ -19,6 +21,7 @@ impl Compression {
         }
     }
 
+    /// A reader of the decompressed bytes.
     pub fn undo<'a>(self, source: impl Read + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
         Ok(match self {
             Self::None => Box::new(source),

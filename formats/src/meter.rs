@@ -7,14 +7,15 @@ use arrow_schema::{DataType, Schema};
 use crate::error::TooLarge;
 use crate::{DecodeError, MAX_DECODED_BYTES};
 
-/// Asked whether decoding may take this many bytes in all. If not, it stops with an error.
+/// A callback that is asked whether decoding may take this many bytes in all. If it says no,
+/// decoding stops with an error.
 pub type Room<'a> = &'a mut dyn FnMut(usize) -> bool;
 
 pub(super) fn ask(room: Room, bytes: usize) -> Result<(), DecodeError> {
     Ok(room(bytes).then_some(()).ok_or(TooLarge::ForItsRoom)?)
 }
 
-/// For Arrow data, whose size is known before it is converted.
+/// Counts the memory for converting Arrow data, whose size can be measured beforehand.
 pub struct Meter<'a> {
     /// What is left of the limit on the input's cells, text and items.
     input_left: usize,
@@ -31,7 +32,7 @@ impl<'a> Meter<'a> {
         }
     }
 
-    /// What the results so far take.
+    /// The bytes that the results so far take.
     pub fn held(&self) -> usize {
         self.held
     }
@@ -43,7 +44,7 @@ impl<'a> Meter<'a> {
         Ok(())
     }
 
-    /// Before taking memory that the result will keep.
+    /// Call this before allocating memory that the result will keep.
     pub(super) fn hold(&mut self, bytes: usize) -> Result<(), DecodeError> {
         self.held = self.held.saturating_add(bytes);
         if self.held > MAX_DECODED_BYTES {
@@ -52,16 +53,18 @@ impl<'a> Meter<'a> {
         ask(self.room, self.held)
     }
 
-    /// Before taking memory for one step of the work.
+    /// Call this before allocating temporary memory, which is freed before the next call.
     pub(super) fn borrow(&mut self, bytes: usize) -> Result<(), DecodeError> {
         ask(self.room, self.held.saturating_add(bytes))
     }
 }
 
-/// How many JSON rows of these `lengths` to decode together, where they cannot be refused.
+/// How many JSON rows of these `lengths` to decode together. This is for a Kafka topic, whose
+/// messages cannot be refused as too large, as a request can.
 ///
-/// Each object in a list gives a null to every column of that list that it lacks, so three bytes
-/// can stand for hundreds of items. Those stay within `bytes`, beside one row's.
+/// Each object in a list adds a null to every column of that list that it lacks, so the three bytes
+/// `{},` can decode to hundreds of items. The count keeps such nulls within `bytes`, plus those of
+/// one more row.
 pub fn rows_at_once(schema: &Schema, lengths: impl Iterator<Item = usize>, bytes: usize) -> usize {
     let mut list_columns = HashMap::<_, usize>::new();
     for field in schema.fields() {

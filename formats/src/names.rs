@@ -49,8 +49,8 @@ impl Names {
         *self.columns[spelling].get(&SPELLINGS[spelling](name))?
     }
 
-    /// The column with this name in any letter case. For JSON, whose names come one at a time, so
-    /// that a loose match could take the place of an exact one still to come.
+    /// The column with this name in any letter case. JSON uses this and not the loosest match: its
+    /// names arrive one at a time, so `userId` could take the column before `user_id` is seen.
     pub(super) fn find(&self, name: &str) -> Option<usize> {
         self.find_as(0, name).or_else(|| self.find_as(1, name))
     }

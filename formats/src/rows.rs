@@ -1,7 +1,8 @@
 //! Gathers parsed rows into a batch, numbering them and setting the bad ones aside.
 //!
-//! Between rows, no column is longer than the kept rows. One that is shorter gets its nulls when a
-//! row next names it, or at the end.
+//! Nulls are added lazily. A column that a row leaves out stays short, and is padded when a later
+//! row gives it a value, or when the batch is finished. Between rows, no column is longer than the
+//! number of rows kept.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -20,7 +21,7 @@ pub(super) struct Rows {
     pub(super) spelling: Spelling,
     /// The number of the row being parsed.
     pub(super) number: u64,
-    /// A gap in a column this long becomes a run. By default none does.
+    /// This many consecutive nulls in a column are run-end encoded. By default none are.
     pub(super) shortest_run: usize,
     kept: usize,
     numbers: Vec<Range<u64>>,
@@ -118,7 +119,7 @@ impl Rows {
         self.kept
     }
 
-    /// Counts null items that no text spelled out.
+    /// Adds to the weight the null items that fill in for fields missing from objects in a list.
     pub(super) fn weigh_padding(&mut self, items: usize) {
         self.weight += 8 * items;
     }
@@ -138,7 +139,7 @@ impl Rows {
         &self.rejected
     }
 
-    /// Hands over the rows so far. Numbering goes on.
+    /// Returns the rows so far as a batch. Later rows continue the numbering.
     pub(super) fn finish(&mut self, unknown_fields: BTreeMap<String, u64>) -> Decoded {
         let rows = std::mem::take(&mut self.kept);
         let columns = self.columns.iter_mut().map(|column| {

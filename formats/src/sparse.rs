@@ -12,11 +12,12 @@ use arrow_array::{
 };
 use arrow_schema::{ArrowError, DataType, FieldRef, Schema, SchemaRef};
 
-/// Fewer nulls than this save too little memory for the time that a run costs.
+/// A run is consecutive nulls stored as one. A shorter one saves too little memory for its time.
 const SHORTEST_RUN: usize = 16;
-/// Fewer than this save none.
+/// A run shorter than this takes more memory than its nulls would.
 pub(super) const SHORTEST_SAVING_RUN: usize = 3;
 
+/// How a decoded batch stores its nulls.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
     /// Every column has exactly its field's type.
@@ -34,6 +35,7 @@ impl Layout {
         }
     }
 
+    /// A column of `rows` nulls.
     pub fn nulls(self, data_type: &DataType, rows: usize) -> ArrayRef {
         match rows >= self.shortest_run() {
             true => runs(vec![rows as i32], &new_null_array(data_type, 1)),
@@ -52,7 +54,8 @@ fn is_encoded(column: &ArrayRef) -> bool {
     matches!(column.data_type(), DataType::RunEndEncoded(..))
 }
 
-/// A batch of `schema`, but for the types of the columns that are run-end encoded.
+/// A batch with the fields of `schema`, except that run-end encoded columns keep their encoded
+/// type.
 pub fn sparse_batch(
     schema: &SchemaRef,
     columns: Vec<ArrayRef>,
@@ -73,7 +76,8 @@ pub fn sparse_batch(
     RecordBatch::try_new_with_options(schema, columns, &options)
 }
 
-/// Roughly how much more `batch` would take as plain arrays. Blocks are cut by that size.
+/// Roughly how many more bytes `batch` would take as plain arrays. The writer needs that size to
+/// decide where a block ends.
 pub fn bytes_saved(batch: &RecordBatch) -> usize {
     let encoded = batch.columns().iter().filter(|column| is_encoded(column));
     encoded.count() * batch.num_rows() * size_of::<u64>()

@@ -1,4 +1,4 @@
-//! The way in for text: a request's body, or a file read a batch at a time.
+//! Decodes text: a request's body all at once, or a file a batch at a time.
 
 use std::io::{self, Read};
 
@@ -19,9 +19,11 @@ use crate::value::Spelling;
 use crate::window::Window;
 use crate::{DecodeError, Decoded, MAX_DECODED_BYTES, MAX_REQUEST_BYTES, MAX_ROW_BYTES, Options};
 
-/// Rows are measured each time that their weight has risen by this much.
+/// Measuring the rows' memory visits every column, so it is done only when their estimated size
+/// ([`Rows::weight`]) has grown by this much.
 const MEASURE_EVERY_BYTES: usize = 256 << 10;
-/// Rows that have outgrown this, and any request of theirs, save memory at some cost in time.
+/// Once the rows take more than this, and more than the request's text, even short gaps of nulls
+/// are run-end encoded. That is slower, but saves memory.
 const THRIFTY_FROM_BYTES: usize = 8 << 20;
 
 /// Decodes a request of JSON Lines or a JSON array, plain or under gzip or zstd.
@@ -50,7 +52,8 @@ pub fn json_within(
     layout: Layout,
     room: Room,
 ) -> Result<Decoded, DecodeError> {
-    // Measuring first refuses a bomb before any of it is held.
+    // Decompress once without keeping the output, to refuse a compression bomb before it takes
+    // memory.
     let compression = Compression::of(bytes);
     let length = match compression {
         Compression::None => bytes.len() as u64,
@@ -62,7 +65,8 @@ pub fn json_within(
     if length > MAX_REQUEST_BYTES as u64 {
         return Err(TooLarge::Request.into());
     }
-    // A reply has no place to say that Latin-1 was guessed, so it is not.
+    // A reply cannot carry a note that Latin-1 was guessed, so a request's encoding is never
+    // Latin-1 unless the options say so.
     let encoding = options.encoding.as_deref().unwrap_or("utf-8");
     let mut window = Window::new(compression.undo(bytes)?, Some(encoding))?;
     let mut framing = Framing::of(window.ahead()?);
@@ -105,7 +109,7 @@ impl Form {
         }
     }
 
-    /// Decodes rows that were set aside, each given with its number and line. Numbers must ascend.
+    /// Decodes rejected rows again, each given as its number, line and text. Numbers must ascend.
     pub fn reread<'r>(
         &self,
         set_aside: impl IntoIterator<Item = (u64, u64, &'r [u8])>,
@@ -115,6 +119,7 @@ impl Form {
         self.reread_as(Layout::Plain, set_aside, schema, options)
     }
 
+    /// As [`reread`](Self::reread), in the given layout.
     pub fn reread_as<'r>(
         &self,
         layout: Layout,

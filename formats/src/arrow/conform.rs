@@ -35,7 +35,7 @@ pub fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<Decoded, Decod
     conformer.complete(vec![part], Layout::Plain)
 }
 
-/// The plan for batches of one input schema.
+/// Converts batches that share one input schema. Names and types are matched once, when it is made.
 pub struct Conformer {
     schema: SchemaRef,
     /// Where each of the table's columns comes from.
@@ -79,7 +79,8 @@ impl Conformer {
                 None => unknown.push(leaf.name),
             }
         }
-        // A column that is named like a struct must not just stay null.
+        // A struct is read as its dotted fields, so a table column with the struct's own name would
+        // silently stay null. Refuse that instead.
         for field in input {
             if let Some(column) = table_names
                 .find(field.name())
@@ -207,7 +208,8 @@ impl Conformer {
             column_sizes.push(size.ok_or(TooLarge::OnceDecoded)?);
             inputs.push(input);
         }
-        // Those rows are rejected without being converted.
+        // Oversized rows are rejected without being converted, so they do not count against the
+        // limit.
         let oversized: usize = sizes.iter().filter(|&&size| size > MAX_ROW_BYTES).sum();
         meter.count_input(column_sizes.iter().sum::<usize>() - oversized)?;
         Ok(Measured {

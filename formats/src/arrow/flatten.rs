@@ -94,7 +94,8 @@ impl Leaf {
     }
 }
 
-/// The lists, with no items but their own: a slice of a long array still holds all of its items.
+/// `array` as a `ListArray` that holds only its own items, or `None` if it is not a list. A slice
+/// of a long array otherwise still holds the items of all the other rows.
 fn as_list(array: &ArrayRef) -> Result<Option<ListArray>, ArrowError> {
     let Some(item) = item_type(array.data_type()) else {
         return Ok(None);

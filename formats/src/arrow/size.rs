@@ -35,7 +35,8 @@ pub(super) fn row_sizes(array: &ArrayRef, sizes: &mut [usize]) -> Option<usize> 
             let values = sizes_of(dictionary.values())?;
             let keys = dictionary.normalized_keys().into_iter().enumerate();
             let lengths = keys.map(|(row, key)| if array.is_null(row) { 0 } else { values[key] });
-            // The entries count too, or endless small batches could each make us walk them.
+            // Count the dictionary's entries too. Otherwise a stream of many tiny batches could
+            // make us measure a large dictionary again and again without reaching the limit.
             Some(add(sizes, lengths)? + values.len())
         }
         DataType::List(item) => {
@@ -85,9 +86,9 @@ pub(super) fn measuring_bytes(array: &ArrayRef) -> usize {
 
 /// What converting a column takes.
 pub(super) struct Cost {
-    /// Of the result.
+    /// The bytes of the result.
     pub held: usize,
-    /// Meanwhile.
+    /// The bytes that are needed only while converting.
     pub scratch: usize,
 }
 

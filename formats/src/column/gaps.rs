@@ -1,4 +1,5 @@
-//! The rows that give a column no value. In the sparse layout a long gap is stored as one null.
+//! A gap is consecutive rows that give a column no value. In the sparse layout a long gap is stored
+//! as one null, and becomes a run when the column is finished.
 
 use arrow_array::ArrayRef;
 
@@ -9,7 +10,7 @@ use crate::sparse::runs;
 pub(super) struct Gaps {
     /// The place of each null that stands for a gap, and how many more rows it stands for.
     stand_ins: Vec<(u32, u32)>,
-    /// The sum of the latter.
+    /// How many rows the gaps have beyond their stored nulls.
     pub(super) rows_left_out: usize,
 }
 

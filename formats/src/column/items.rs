@@ -85,7 +85,7 @@ impl Items {
         }
     }
 
-    /// Adds a value, or on failure nothing. Strings and plain numbers take the short way.
+    /// Adds a value, or on failure nothing. Strings and plain numbers take a fast path.
     #[inline(always)]
     pub(super) fn push(&mut self, cell: Cell, spelling: &Spelling) -> Result<(), Misfit> {
         let plain = match cell {

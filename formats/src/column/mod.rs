@@ -148,7 +148,8 @@ impl Column {
         }
     }
 
-    /// Takes back all but the first `rows` rows, and any list being written. No gap may end later.
+    /// Removes all but the first `rows` rows, and any list being written. Every gap must end within
+    /// those rows.
     pub(super) fn truncate(&mut self, rows: usize) {
         let rows = (rows - self.gaps.rows_left_out).min(self.stored_rows());
         let mut items = rows;

@@ -18,7 +18,7 @@ const RECORDS_SURVEYED: usize = 5_000;
 pub(crate) struct Detected {
     pub(crate) dialect: Dialect,
     pub(crate) spelling: Spelling,
-    /// The bytes, the lines and the row numbers that come before the data.
+    /// How many bytes, lines and row numbers the titles and the header take.
     pub(crate) preamble: (usize, u64, u64),
     /// What was assumed, where the user may want to know.
     pub(crate) notes: Vec<String>,
@@ -138,7 +138,8 @@ pub(super) fn best_sample(
             .max()
             .unwrap_or(0);
         let is_table = width > 1 && 2 * records > sample.records.len();
-        // Any sentence has spaces, so they count only where they give just what is expected.
+        // Any sentence has spaces, so a space counts as the delimiter only if it yields the table's
+        // column names or its number of columns.
         let is_plausible = sample.delimiter != " " || (is_table && (named > 1 || is_expected));
         let regular = if width > 1 { records } else { 0 };
         (

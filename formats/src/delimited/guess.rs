@@ -78,8 +78,8 @@ impl Unlabelled {
     }
 }
 
-/// The first full record, if it has a word above a column of numbers, or only words that do not
-/// come again.
+/// The header, if there is one. It is the first record of full width, provided that it has a word
+/// above a column of numbers, or that all its cells are words which no row below repeats.
 fn header(sample: &Sample) -> Option<&SampleRecord> {
     let (width, _) = sample.usual_width();
     let filled =

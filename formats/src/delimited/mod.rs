@@ -1,7 +1,13 @@
 //! CSV, TSV and other delimited text: reads records into columns, once the dialect is known.
 //!
-//! Every line that is not blank has a row number, titles and the header too, so numbers do not
-//! shift if the header is told differently on a second run.
+//! Every line that is not blank has a row number, titles and the header too. So the data rows keep
+//! their numbers if a second load of the file finds the header on another line.
+//!
+//! The `csv` crate and `arrow-csv` are not used, because a bad row must be rejected alone, with its
+//! text and line. `arrow-csv` fails the whole batch at one bad value, and with either library a
+//! quote that is never closed swallows the lines after it. Both also take only one-byte delimiters,
+//! and cannot tell `""` (an empty string) from an empty cell (null). `examples/parsers.rs` compares
+//! their speed with ours.
 
 mod detect;
 mod guess;
@@ -25,8 +31,8 @@ use crate::rows::Rows;
 use crate::value::Cell;
 use crate::window::Window;
 use crate::{DecodeError, MAX_ROW_BYTES};
-use plain::PlainRun;
-use split::{Quoting, Record, Span, split};
+use plain::PlainLines;
+use split::{Extent, Quoting, Span, split};
 
 /// How a file lays out its cells.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -49,9 +55,10 @@ pub(super) struct RowParser {
     /// For each cell with no column, how many values it had.
     unknown_values: Vec<u64>,
     cells: Vec<Span>,
-    run: PlainRun,
-    /// How many lines the next run may have. A bad row wastes the rest of its run, so it shrinks this.
-    run_lines: usize,
+    plain: PlainLines,
+    /// How many plain lines to split next. The work on the lines after a bad row is wasted, so this
+    /// shrinks after a bad row and doubles otherwise.
+    lines_at_once: usize,
 }
 
 impl RowParser {
@@ -70,8 +77,8 @@ impl RowParser {
                 .collect(),
             unknown_values: vec![0; targets.len()],
             cells: Vec::new(),
-            run: PlainRun::default(),
-            run_lines: 1,
+            plain: PlainLines::default(),
+            lines_at_once: 1,
             targets,
             dialect,
         })
@@ -89,9 +96,9 @@ impl RowParser {
         most: usize,
     ) -> Result<bool, DecodeError> {
         if let (&[delimiter], false) = (self.dialect.delimiter.as_bytes(), self.dialect.padded) {
-            let lines = self.read_plain_run(window.ahead()?, delimiter, rows, most);
+            let lines = self.read_plain_lines(window.ahead()?, delimiter, rows, most);
             if lines > 0 {
-                window.advance(self.run.length(lines), lines as u64);
+                window.advance(self.plain.length(lines), lines as u64);
                 return Ok(true);
             }
         }
@@ -99,19 +106,19 @@ impl RowParser {
     }
 
     /// Keeps the plain, good lines that `text` starts with, and returns how many.
-    fn read_plain_run(
+    fn read_plain_lines(
         &mut self,
         text: &[u8],
         delimiter: u8,
         rows: &mut Rows,
         most: usize,
     ) -> usize {
-        const MAX_RUN_LINES: usize = 256;
-        let split = self.run.split(
+        const MAX_LINES_AT_ONCE: usize = 256;
+        let split = self.plain.split(
             text,
             delimiter,
             self.targets.len(),
-            most.min(self.run_lines),
+            most.min(self.lines_at_once),
         );
         if split == 0 {
             return 0;
@@ -119,13 +126,16 @@ impl RowParser {
         let mut good = split;
         for (place, target) in self.targets.iter().enumerate() {
             if let Some(column) = *target {
-                good =
-                    rows.columns[column].extend(text, self.run.cells(place, good), &rows.spelling);
+                good = rows.columns[column].extend(
+                    text,
+                    self.plain.cells(place, good),
+                    &rows.spelling,
+                );
             }
         }
         for place in (0..self.targets.len()).filter(|&place| self.targets[place].is_none()) {
             let values = self
-                .run
+                .plain
                 .cells(place, good)
                 .filter(|(start, end)| start != end);
             self.unknown_values[place] += values.count() as u64;
@@ -133,11 +143,11 @@ impl RowParser {
         for &column in &self.absent {
             (0..good).for_each(|_| rows.columns[column].push_null());
         }
-        rows.keep(good, self.run.length(good));
+        rows.keep(good, self.plain.length(good));
         if good < split {
             rows.undo();
         }
-        self.run_lines = (2 * good).clamp(1, MAX_RUN_LINES);
+        self.lines_at_once = (2 * good).clamp(1, MAX_LINES_AT_ONCE);
         good
     }
 
@@ -191,7 +201,7 @@ impl RowParser {
     }
 
     #[inline]
-    fn split(&mut self, text: &[u8]) -> Record {
+    fn split(&mut self, text: &[u8]) -> Extent {
         split(
             text,
             self.dialect.delimiter.as_bytes(),
@@ -200,12 +210,13 @@ impl RowParser {
         )
     }
 
-    /// Spreadsheets write empty rows as bare delimiters. `""` alone is a row of a one-column file.
+    /// Whether a record whose cells are all blank should be skipped. Spreadsheets write empty rows
+    /// as bare delimiters, but in a file of one column `""` is a row with an empty string.
     fn is_filler(&self, raw: &[u8]) -> bool {
         self.targets.len() > 1 || !raw.contains(&b'"')
     }
 
-    /// Joining files leaves their headers among the rows.
+    /// Concatenating files leaves their headers among the rows.
     fn repeats_header(&self, raw: &[u8]) -> bool {
         let cells = self.cells.iter().map(|cell| cell.text(raw));
         self.cells.len() == self.targets.len()
@@ -215,7 +226,7 @@ impl RowParser {
     }
 
     #[inline]
-    fn fill(&mut self, record: Record, raw: &[u8], rows: &mut Rows) -> Result<(), Box<Fault>> {
+    fn fill(&mut self, record: Extent, raw: &[u8], rows: &mut Rows) -> Result<(), Box<Fault>> {
         if self.cells.len() != self.targets.len() {
             self.check_shape(record, raw)?;
         }
@@ -248,9 +259,10 @@ impl RowParser {
         Ok(())
     }
 
-    /// Extra cells are forgiven if they are empty. Missing ones may mean a line cut short.
+    /// Checks a record with the wrong number of cells. Extra cells are allowed if they are empty.
+    /// Missing ones are not, since the line may have been cut short.
     #[cold]
-    fn check_shape(&self, record: Record, raw: &[u8]) -> Result<(), Box<Fault>> {
+    fn check_shape(&self, record: Extent, raw: &[u8]) -> Result<(), Box<Fault>> {
         let (found, expected) = (self.cells.len(), self.targets.len());
         if !record.well_quoted {
             return Err(Fault::of_row(Cause::UnclosedQuote));

@@ -1,31 +1,34 @@
-//! The fast way through delimited text: a run of lines with no quotes and the right number of cells.
+//! The fast path for delimited text. A line is plain if it has no quotes and the right number of
+//! cells.
 //!
-//! The run is split first and then converted a column at a time, in tight loops that write to one
-//! place. Row by row, 40 columns are over 100 write streams, which the cache cannot hold. Any
-//! line that is not plain, or not good, is left to the general parser, which gives the same values.
+//! Many plain lines are split first and then converted a column at a time, so that each loop writes
+//! to one buffer. Going row by row, 40 columns would write to over 100 buffers in turn, which the
+//! CPU cache cannot hold. Any other line, or one with a bad value, is left to the general parser,
+//! which gives the same values.
 
 use crate::MAX_ROW_BYTES;
 use crate::window::line_end_length;
 
-/// Few enough bytes that a run's text and cell starts stay in the first two levels of cache.
-const RUN_BYTES: usize = 48 << 10;
+/// Few enough bytes that the text and its cell starts stay in the L1 and L2 caches.
+const BYTES_AT_ONCE: usize = 48 << 10;
 
 #[derive(Default)]
-pub(super) struct PlainRun {
-    /// For each line, where each cell starts, and where one more would. Stale past the last line.
+pub(super) struct PlainLines {
+    /// `width + 1` offsets for each line: the start of each cell, then one past the line's end.
+    /// Entries after the last line are left over from earlier calls.
     starts: Vec<u32>,
     /// For each line, where the next one starts.
     ends: Vec<usize>,
     width: usize,
 }
 
-impl PlainRun {
+impl PlainLines {
     /// Splits the plain lines that `text` starts with, `most` at most, and returns how many.
     pub(super) fn split(&mut self, text: &[u8], delimiter: u8, width: usize, most: usize) -> usize {
         self.ends.clear();
         self.width = width;
         let mut start = 0;
-        while self.ends.len() < most && start < RUN_BYTES {
+        while self.ends.len() < most && start < BYTES_AT_ONCE {
             let Some(length) = memchr::memchr3(b'\n', b'\r', b'"', &text[start..]) else {
                 break;
             };
@@ -53,7 +56,8 @@ impl PlainRun {
     #[inline]
     fn split_line(&mut self, text: &[u8], start: usize, end: usize, delimiter: u8) -> bool {
         let first = self.ends.len() * (self.width + 1);
-        // A block's worth of slack, since places are written eight at a time.
+        // Offsets are written eight at a time, so leave room for a whole 64-byte block of extra
+        // ones.
         let room = first + self.width + 1 + 64;
         if self.starts.len() < room {
             self.starts.resize(room, 0);

@@ -1,7 +1,7 @@
 //! Splits delimited text into records and cells, with RFC 4180's quoting.
 //!
-//! This is not the `csv` crate for two reasons: delimiters may be longer than a byte, and a quote
-//! that is never closed must cost one line rather than the rest of the file.
+//! A delimiter may be longer than a byte. A quote that is never closed makes one line bad, rather
+//! than the rest of the file.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -50,11 +50,12 @@ impl Span {
     }
 }
 
-/// The extent of a record.
+/// How much text a record takes. A record is one line, or several if a quoted cell holds line ends.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Record {
-    /// Its length without its line end, and with it.
+pub(super) struct Extent {
+    /// Its bytes without its line end.
     pub(super) length: usize,
+    /// Its bytes with its line end.
     pub(super) consumed: usize,
     pub(super) lines: u64,
     /// Whether its quotes pair up. If not, the record is one line and has no cells.
@@ -63,7 +64,7 @@ pub(super) struct Record {
 
 /// Splits the record that `text` starts with. With `padded`, a space after a delimiter belongs to it.
 #[inline]
-pub(super) fn split(text: &[u8], delimiter: &[u8], padded: bool, cells: &mut Vec<Span>) -> Record {
+pub(super) fn split(text: &[u8], delimiter: &[u8], padded: bool, cells: &mut Vec<Span>) -> Extent {
     cells.clear();
     let (length, lines, well_quoted) = match split_cells(text, delimiter, padded, cells) {
         Some(length) => (length, 1 + count_line_ends(&text[..length]), true),
@@ -72,7 +73,7 @@ pub(super) fn split(text: &[u8], delimiter: &[u8], padded: bool, cells: &mut Vec
             (line_length(text), 1, false)
         }
     };
-    Record {
+    Extent {
         length,
         consumed: length + line_end_length(&text[length..]),
         lines,

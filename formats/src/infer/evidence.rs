@@ -25,7 +25,7 @@ impl Reading {
     }
 }
 
-/// What a run of single values has shown.
+/// Which types the values seen so far have ruled out.
 #[derive(Default)]
 struct Values {
     seen: bool,
@@ -42,7 +42,8 @@ struct Values {
 }
 
 impl Values {
-    /// With `quoted`, text is a JSON string, which is no sign of a number.
+    /// With `quoted`, a `Cell::Text` is a JSON string, which does not make the column numeric even
+    /// if it holds digits.
     fn see(&mut self, cell: Cell, quoted: bool, reading: &Reading) {
         let text = match cell {
             Cell::Text(text) | Cell::Number(text) => value::trim(text),
@@ -164,7 +165,8 @@ impl Evidence {
         self.singles.seen
     }
 
-    /// A bar in the odd title does not make titles lists.
+    /// A column is a list only if over a tenth of its cells look like one, so that a `|` in a few
+    /// titles does not make the titles lists.
     pub(super) fn column_type(&self, name: &str) -> ColumnType {
         if 10 * self.lists > self.cells && !self.unsplittable {
             ColumnType::List(self.items.value_type(name))

@@ -32,6 +32,7 @@ pub struct Inferred {
     pub names_made_up: bool,
 }
 
+/// Proposes columns for JSON or delimited text. `source` must already be decompressed.
 pub fn infer_text(
     source: Box<dyn Read + Send>,
     options: &Options,
@@ -175,6 +176,7 @@ impl JsonWalk {
     }
 }
 
+/// Proposes columns for Arrow data, with structs flattened to dotted names.
 pub fn infer_arrow(fields: &Fields) -> Result<Inferred, DecodeError> {
     let leaves = leaves(fields);
     if leaves.len() > MAX_COLUMNS {

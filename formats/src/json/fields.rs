@@ -20,7 +20,7 @@ pub(super) const ROOT: usize = 0;
 const OTHERS: usize = 1;
 const MAX_UNKNOWN_FIELDS: usize = 1_000;
 const MAX_UNKNOWN_NAME_BYTES: usize = 256;
-/// Letter case gives a column's name any number of spellings.
+/// Each way to capitalise a column's name is a field of its own, so their number needs a limit.
 const MAX_FIELDS: usize = 4 * MAX_COLUMNS;
 
 #[derive(Default)]
@@ -105,7 +105,8 @@ impl Fields {
             None => self.add(parent, name)?,
         };
         match previous {
-            // It is shared among parents, so it must not predict a child of any one.
+            // `OTHERS` stands for fields of any parent, so it cannot predict which field comes
+            // next.
             Some(OTHERS) => {}
             Some(previous) => self.all[previous].next_sibling = field,
             None => self.all[parent].first_child = field,

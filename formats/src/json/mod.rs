@@ -1,7 +1,14 @@
 //! JSON: finds where each row starts and ends, and has [`RowParser`] parse it.
 //!
-//! In JSON Lines a row is a line, so broken syntax costs one row. In an array, or among objects
-//! printed over many lines, rows are found by their brackets, and broken brackets end the input.
+//! In JSON Lines a row is a line, so broken syntax rejects one row. In an array, or among objects
+//! printed over many lines, rows are found by their brackets, so broken brackets fail the whole
+//! input.
+//!
+//! `arrow-json` and `serde_json` are not used. `arrow-json` fails the whole batch at one bad row,
+//! which must instead be rejected alone, with its text and line. `serde_json` turns a number into
+//! an integer or a float before the column sees it, whereas a string column must keep its digits as
+//! written. Neither takes the `NaN` and `Infinity` that Python writes. `examples/parsers.rs`
+//! compares their speed with ours.
 
 mod fields;
 mod row;
@@ -25,12 +32,12 @@ pub(super) enum Framing {
     },
 }
 
-/// Lines that people and editors put around JSON.
+/// Blank lines, comments and Markdown fences, which people and editors put around JSON.
 fn is_decoration(line: &[u8]) -> bool {
     line.is_empty() || line.starts_with(b"//") || line.starts_with(b"```")
 }
 
-/// `head` from its first line of substance on.
+/// `head` without the decoration lines at its start.
 fn past_decoration(mut head: &[u8]) -> &[u8] {
     loop {
         head = head.trim_ascii_start();
@@ -103,7 +110,7 @@ impl Framing {
         rows: &mut Rows,
     ) -> Result<bool, DecodeError> {
         self.next_row(window, |text, line| {
-            // In a one-line array, a row's place says more than its line.
+            // All rows of a one-line array are on line 1, so report the row's position instead.
             let line = if line == 1 { rows.number + 1 } else { line };
             let outcome = text.map_or_else(
                 || Err(Fault::of_row(Cause::TooLong)),
@@ -131,7 +138,7 @@ fn next_line(
             return Ok(true);
         }
         let consumed = length + line_end_length(&text[length..]);
-        // Joining files leaves their byte-order marks at the starts of lines.
+        // Concatenating files leaves their byte-order marks at the starts of lines.
         let row = &text[..length];
         let row = row
             .strip_prefix(b"\xef\xbb\xbf")
