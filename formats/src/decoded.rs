@@ -72,7 +72,9 @@ pub struct Rejected {
 }
 
 impl Rejected {
-    pub(crate) fn bytes(&self) -> usize {
+    /// The memory that it takes.
+    #[inline]
+    pub fn bytes(&self) -> usize {
         size_of::<Self>() + self.reason.len() + self.raw.len()
     }
 }
