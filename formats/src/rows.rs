@@ -1,45 +1,19 @@
 //! Gathers parsed rows into a batch, numbering them and setting the bad ones aside.
 //!
-//! Between rows, no column is longer than the kept rows. One that is shorter gets its nulls when a
-//! row next names it, or at the end.
+//! Nulls are added lazily. A column that a row leaves out stays short, and is padded when a later
+//! row gives it a value, or when the batch is finished. Between rows, no column is longer than the
+//! number of rows kept.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use arrow_schema::SchemaRef;
 
-use super::column::Column;
-use super::sparse::{Layout, sparse_batch};
-use super::value::{Misfit, Spelling};
-use super::{DecodeError, Decoded, MAX_ROW_BYTES, Rejected};
-
-/// What is wrong with a row.
-#[derive(Debug)]
-pub(super) struct Fault {
-    pub(super) column: Option<usize>,
-    pub(super) reason: String,
-}
-
-impl Fault {
-    #[cold]
-    pub(super) fn of_row(reason: impl Into<String>) -> Box<Self> {
-        Box::new(Self {
-            column: None,
-            reason: reason.into(),
-        })
-    }
-
-    pub(super) fn too_long() -> Box<Self> {
-        Self::of_row(format!(
-            "the row is longer than the limit of {} MiB, and was not kept; shorten its largest values",
-            MAX_ROW_BYTES >> 20
-        ))
-    }
-
-    pub(super) fn not_utf8() -> Box<Self> {
-        Self::of_row("the row is not valid UTF-8; correct it, or for a file name its --encoding")
-    }
-}
+use crate::column::Column;
+use crate::fault::{Cause, Fault};
+use crate::sparse::{Layout, sparse_batch};
+use crate::value::{Misfit, Spelling};
+use crate::{DecodeError, Decoded, Rejected};
 
 pub(super) struct Rows {
     pub(super) schema: SchemaRef,
@@ -47,7 +21,7 @@ pub(super) struct Rows {
     pub(super) spelling: Spelling,
     /// The number of the row being parsed.
     pub(super) number: u64,
-    /// A gap in a column this long becomes a run. By default none does.
+    /// This many consecutive nulls in a column are run-end encoded. By default none are.
     pub(super) shortest_run: usize,
     kept: usize,
     numbers: Vec<Range<u64>>,
@@ -86,11 +60,12 @@ impl Rows {
 
     #[cold]
     pub(super) fn misfit(&self, column: usize, misfit: Misfit, value: &str) -> Box<Fault> {
-        let reason = misfit.explain(value, &self.columns[column].type_name());
-        Box::new(Fault {
-            column: Some(column),
-            reason,
-        })
+        let cause = Cause::Misfit {
+            misfit,
+            value: value.into(),
+            column_type: self.columns[column].type_name(),
+        };
+        Fault::of_column(column, cause)
     }
 
     /// Ends the row being parsed, whose text is `raw`.
@@ -124,7 +99,7 @@ impl Rows {
             column: fault
                 .column
                 .map(|column| self.schema.field(column).name().clone()),
-            reason: fault.reason,
+            reason: fault.cause.to_string(),
             raw: raw.to_vec(),
         };
         self.weight += rejected.bytes();
@@ -144,7 +119,7 @@ impl Rows {
         self.kept
     }
 
-    /// Counts null items that no text spelled out.
+    /// Adds to the weight the null items that fill in for fields missing from objects in a list.
     pub(super) fn weigh_padding(&mut self, items: usize) {
         self.weight += 8 * items;
     }
@@ -164,7 +139,7 @@ impl Rows {
         &self.rejected
     }
 
-    /// Hands over the rows so far. Numbering goes on.
+    /// Returns the rows so far as a batch. Later rows continue the numbering.
     pub(super) fn finish(&mut self, unknown_fields: BTreeMap<String, u64>) -> Decoded {
         let rows = std::mem::take(&mut self.kept);
         let columns = self.columns.iter_mut().map(|column| {

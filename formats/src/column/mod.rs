@@ -11,8 +11,8 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, ListArray};
 use arrow_schema::{DataType, Field, FieldRef};
 
-use super::value::{self, Cell, Misfit, Spelling, list};
-use super::{DecodeError, MAX_LIST_ITEMS};
+use crate::value::{self, Cell, Misfit, Spelling, list};
+use crate::{DecodeError, MAX_LIST_ITEMS};
 use gaps::Gaps;
 use items::{Items, take_nulls, take_offsets};
 
@@ -148,7 +148,8 @@ impl Column {
         }
     }
 
-    /// Takes back all but the first `rows` rows, and any list being written. No gap may end later.
+    /// Removes all but the first `rows` rows, and any list being written. Every gap must end within
+    /// those rows.
     pub(super) fn truncate(&mut self, rows: usize) {
         let rows = (rows - self.gaps.rows_left_out).min(self.stored_rows());
         let mut items = rows;
