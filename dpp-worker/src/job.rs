@@ -3,22 +3,22 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use headrace_proto::MAX_JOB_BYTES;
 use headrace_proto::v1::{JobSpec, RecallJobReply};
+use headrace_table::wire::Wire;
 use headrace_table::{ColumnId, Keys, Schema, Table};
-use headrace_transform::{Job, JobError, Plan};
+use headrace_transform::{BoundJob, Job, JobError, Plan};
 use serde::{Deserialize, Serialize};
 
+use crate::error::Refusal;
 use crate::{Depth, WorkerError};
 
 const STORED_FORMAT: u32 = 1;
 const JOB_PURPOSE: &str = "job";
 const ARTIFACT_PURPOSE: &str = "artifact";
 
-/// Trainers and workers each bind the job, and must arrive at the same digest.
+/// The parts of a [`BoundJob`], with the ids of the columns that a worker must read for it.
 #[derive(Debug)]
-pub struct BoundJob {
+pub struct WorkerJob {
     pub job: Job,
     pub plan: Plan,
     pub spec: JobSpec,
@@ -36,22 +36,9 @@ struct StoredJob {
     schema_json: String,
 }
 
-impl BoundJob {
+impl WorkerJob {
     pub fn bind(job: Job, table_id: &str, schema: Arc<Schema>) -> Result<Self, JobError> {
-        let job_json = job.to_json();
-        if job_json.len() > MAX_JOB_BYTES {
-            let bytes = job_json.len();
-            return Err(JobError::Invalid {
-                origin: job.origin().to_owned(),
-                key: "the whole job".into(),
-                problem: format!(
-                    "it is {bytes} bytes as JSON, and the limit is {} MiB; shorten its lists of \
-                     values, or have `headrace fit` learn them as a vocabulary",
-                    MAX_JOB_BYTES >> 20
-                ),
-            });
-        }
-        let plan = Plan::bind(&job, &schema.to_arrow_with_system())?;
+        let BoundJob { job, plan, spec } = BoundJob::bind(job, table_id, &schema)?;
         let names = plan.select_columns().iter().chain(plan.value_columns());
         let column_ids: HashMap<_, _> = names
             .filter_map(|name| Some((name.clone(), schema.column_id(name)?)))
@@ -60,21 +47,7 @@ impl BoundJob {
         let select_columns = select_columns
             .filter_map(|name| column_ids.get(name).copied())
             .collect();
-        let mut all_columns: Vec<_> = column_ids.values().copied().collect();
-        all_columns.sort_unstable();
-        // A column that is retired and added again has the same name but other values.
-        let mut digest = blake3::Hasher::new();
-        digest.update(&plan.digest());
-        for column in &all_columns {
-            digest.update(&column.0.to_le_bytes());
-        }
-        let spec = JobSpec {
-            table_id: table_id.to_owned(),
-            job_json,
-            schema_version: schema.version,
-            digest: Bytes::copy_from_slice(digest.finalize().as_bytes()),
-            columns: all_columns.iter().map(|column| column.0).collect(),
-        };
+        let all_columns = spec.columns.iter().copied().map(ColumnId).collect();
         Ok(Self {
             job,
             plan,
@@ -104,25 +77,20 @@ impl BoundJob {
             table.refresh().await?;
         }
         let schema = table.schema_at(spec.schema_version);
-        let schema =
-            schema.ok_or_else(|| refused("the job is bound to a schema that the table lacks"))?;
+        let schema = schema.ok_or(Refusal::NoSuchSchema)?;
         let mut bound = Self::bind(
             Job::from_json(&spec.job_json, "job")?,
             &spec.table_id,
             schema,
         )?;
         if bound.spec.digest != spec.digest {
-            return Err(refused(
-                "the trainer and this worker read the job differently; give them the same version of Headrace",
-            ));
+            return Err(Refusal::OtherDigest.into());
         }
         if let Some(hash) = bound.job.artifact() {
             let artifact =
                 open_side(table, keys, ARTIFACT_PURPOSE, &format!("artifacts/{hash}")).await?;
-            let artifact = artifact.ok_or_else(|| {
-                refused(format!(
-                    "this table has no artifact {hash}; run `headrace fit` on the job"
-                ))
+            let artifact = artifact.ok_or_else(|| Refusal::NoSuchArtifact {
+                hash: hash.to_string(),
             })?;
             bound.plan = bound.plan.with_artifact(&artifact)?;
         }
@@ -138,9 +106,9 @@ impl BoundJob {
         let stored = StoredJob {
             format: STORED_FORMAT,
             job_json: self.spec.job_json.clone(),
-            schema_json: serde_json::to_string(&self.schema).map_err(refused)?,
+            schema_json: self.schema.to_json(),
         };
-        let text = serde_json::to_vec(&stored).map_err(refused)?;
+        let text = serde_json::to_vec(&stored).expect("a number and two strings are valid JSON");
         table
             .create_side(&path, keys.seal(JOB_PURPOSE, path.as_bytes(), &text).into())
             .await?;
@@ -154,13 +122,9 @@ impl BoundJob {
         keys: &Keys,
     ) -> Result<RecallJobReply, WorkerError> {
         let path = path_of(digest);
-        let text = open_side(table, keys, JOB_PURPOSE, &path)
-            .await?
-            .ok_or_else(|| {
-                refused(format!(
-                    "{path} is missing: the workers that ran the job could not write to the table"
-                ))
-            })?;
+        let Some(text) = open_side(table, keys, JOB_PURPOSE, &path).await? else {
+            return Err(Refusal::JobNotStored { path }.into());
+        };
         match serde_json::from_slice(&text) {
             Ok(StoredJob {
                 format: STORED_FORMAT,
@@ -170,9 +134,7 @@ impl BoundJob {
                 job_json,
                 schema_json,
             }),
-            _ => Err(refused(format!(
-                "{path} has a newer format than this Headrace reads; upgrade it"
-            ))),
+            _ => Err(Refusal::StoredJobTooNew { path }.into()),
         }
     }
 }
@@ -191,8 +153,4 @@ async fn open_side(
 
 fn path_of(digest: &[u8]) -> String {
     format!("jobs/{}", hex::encode(digest))
-}
-
-pub(crate) fn refused(problem: impl ToString) -> WorkerError {
-    WorkerError::Refused(problem.to_string())
 }

@@ -3,12 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use headrace_master::{Edge, Leg};
 use headrace_table::{Block, Head, Position, Timestamp};
-use headrace_transform::{Bound, order_key};
-use headrace_worker::BoundJob;
+use headrace_transform::{Bound, BoundJob, Cursor, Edge, Leg, order_key};
 
-use super::{Cursor, LoaderError};
+use super::LoaderError;
+use super::error::Fault;
 
 /// A run reads one of these; a replay reads one for each leg of its mark.
 #[derive(Clone)]
@@ -98,12 +97,13 @@ impl Stretch {
             .boundaries()
             .find(|&(_, at)| at > positions.start && at < positions.end)
         {
-            Some((key, at)) => Err(LoaderError::Invalid(format!(
-                "{}: {key}: with shuffle_seed it must fall between blocks, but {at} is inside the one that \
-                 begins at {}; use that position, or a time",
-                self.job.job.origin(),
-                positions.start
-            ))),
+            Some((key, at)) => Err(Fault::BoundInsideBlock {
+                origin: self.job.job.origin().to_owned(),
+                key,
+                at,
+                block_start: positions.start,
+            }
+            .into()),
             None => Ok(()),
         }
     }

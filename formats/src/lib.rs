@@ -1,0 +1,63 @@
+//! Turns bytes from outside into Arrow batches of exactly the table's schema.
+//!
+//! `send`, `import` and the ingest service all decode here, so a value means the same on every path.
+//!
+//! | Input | Way in |
+//! |---|---|
+//! | A file of JSON or delimited text | [`TextReader`] |
+//! | A request of JSON | [`json()`] |
+//! | A request of Arrow | [`arrow_ipc`] |
+//! | Arrow batches, such as a Parquet reader's | [`conform`], or a [`Conformer`] for many |
+//!
+//! Each format hands its values to the same column builders, which hold the rules for numbers,
+//! times and lists. All of them keep these promises:
+//!
+//! - Every input row is either kept or rejected, and a bad row does not affect the others.
+//! - Text bound for a string column is never altered. No number is wrapped or cut short.
+//! - A value that could be read in two ways is rejected, and the reason names the flag to pass.
+//! - A row's number depends on the input alone, not on the schema. The table remembers a file's
+//!   loaded rows by these numbers, so they must be the same when the file is read again.
+//! - Memory is bounded by limits such as [`MAX_ROW_BYTES`], whatever the input.
+
+mod arrow;
+mod column;
+mod compression;
+mod decoded;
+mod delimited;
+mod encoding;
+mod error;
+mod excerpt;
+mod fault;
+mod infer;
+mod json;
+mod limits;
+mod meter;
+mod names;
+mod options;
+mod rows;
+mod run_ends;
+mod sparse;
+mod text;
+mod types;
+mod value;
+mod window;
+
+pub use arrow::{arrow_ipc, conform};
+pub use decoded::{Decoded, Rejected};
+pub use error::DecodeError;
+pub use infer::Inferred;
+pub use limits::{MAX_COLUMNS, MAX_DEPTH, MAX_LIST_ITEMS, MAX_REQUEST_BYTES, MAX_ROW_BYTES};
+pub use options::{DecimalMark, Options, TimeFormat};
+pub use text::{Form, TextReader, json};
+pub use types::{ColumnType, ValueType};
+
+// For Headrace's other crates, which decode within a memory budget and read Parquet.
+pub use arrow::{Conformer, arrow_ipc_within};
+pub use compression::Compression;
+pub use decoded::push_number;
+pub use infer::{infer_arrow, infer_text};
+pub use limits::MAX_DECODED_BYTES;
+pub use meter::{Meter, Room, rows_at_once};
+pub use run_ends::run_lengths;
+pub use sparse::{Layout, bytes_saved, sparse_batch};
+pub use text::{absent_note, json_within};
