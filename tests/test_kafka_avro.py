@@ -48,8 +48,12 @@ class Routes(BaseHTTPRequestHandler):
             reply = {"error_code": status * 100 + 1}
         elif self.path in registry.known:
             status, reply = 200, registry.known[self.path]
+        elif self.path in registry.refusals:
+            status = registry.refusals[self.path]
+            reply = {"error_code": status}
         else:
             status, reply = 404, {"error_code": 40403}
+        registry.answered.append((self.path, status))
         body = json.dumps(reply).encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
@@ -61,6 +65,7 @@ class Registry(ThreadingHTTPServer):
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), Routes)
         self.known, self.password, self.failure = {}, "hunter2", None
+        self.refusals, self.answered = {}, []
         self.authority, tls = Authority(folder), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.authority.issue(folder / "tls.crt", folder / "tls.key", "127.0.0.1")
         tls.load_cert_chain(folder / "tls.crt", folder / "tls.key")
@@ -86,13 +91,14 @@ def registry(tmp_path):
 def avro_project(make_project, kafka, kafka_section, registry):
     """`avro_project(values)`: a project whose source holds them, and is `project.topic`."""
 
-    def make(values, columns=None, password="hunter2", **settings):
+    def make(values, columns=None, password="hunter2", sections=None, **settings):
         topic = f"{kafka_section['topic']}-avro"
         create_topic(kafka, topic)
         produce(kafka, topic, values)
         url = f"https://me:{password}@127.0.0.1:{registry.server_port}"
         source = {"topic": topic, "format": "avro", "schema_registry": url, **settings}
-        project = make_project(config(kafka_section, source, columns=columns or {"id": "int64"}))
+        sections = {"columns": columns or {"id": "int64"}, **(sections or {})}
+        project = make_project(config(kafka_section, source, **sections))
         project.env["SSL_CERT_FILE"], project.topic = str(registry.authority.ca_file), topic
         return project
 
@@ -185,6 +191,42 @@ def test_a_registry_that_lags_or_refuses_delays_rows_and_is_a_problem(avro_proje
     wait_for(lambda: not problem(master, "registry_unavailable"), "the problem to end")
 
 
+def test_junk_whose_id_the_registry_cannot_parse_does_not_stop_the_topic(avro_project, registry):
+    junk, large = 2**32 - 1, 2**31
+    registry.refusals[f"/schemas/ids/{junk}"] = 404
+    registry.add(large, OLD)
+    values = [framed(junk, OLD, {"id": 0}), framed(large, OLD, {"id": 1})]
+    project = avro_project(values, schema_wait="1s")
+    project.start("compact")
+    assert wait_for_ids(project, 1) == [1]
+    assert ["does not have it" in reason for reason in reasons(project)] == [True]
+
+
+def test_an_error_about_a_deleted_reference_is_waited_out(avro_project, registry):
+    view, path = record_of("View", id="long", user="shop.User"), "/subjects/user/versions/3"
+    registry.add(1, view, "user")
+    registry.refusals[f"{path}?deleted=true"] = 500
+    project = avro_project([framed(1, view, {"id": 0, "user": {"age": 41}})], schema_wait="1s")
+    project.start("compact")
+    wait_for(lambda: registry.answered.count((path, 404)) > 3, "schema_wait to pass")
+    registry.add("user", USER, query="?deleted=true")
+    assert wait_for_ids(project, 1) == [0]
+    assert reasons(project) == []
+
+
+def test_a_registry_may_lag_after_an_outage_even_behind_junk(avro_project, registry, kafka):
+    project = avro_project([framed(9, OLD, {"id": 9})], schema_wait="5s")
+    project.start("compact")
+    wait_for(lambda: reasons(project), "the junk to be rejected")
+    registry.failure, path = 503, "/schemas/ids/1"
+    produce(kafka, project.topic, [framed(1, OLD, {"id": 1})], timestamp=1000)
+    wait_for(lambda: (path, 503) in registry.answered, "the outage to be met")
+    registry.failure = None
+    wait_for(lambda: (path, 404) in registry.answered, "the lag to be met")
+    registry.add(1, OLD)
+    assert wait_for_ids(project, 1) == [1]
+
+
 def test_unread_records_can_be_replayed_and_keep_their_reasons_until_then(avro_project, registry):
     text_id = record_of("View", id="string")
     late, misfit = framed(2, OLD, {"id": 2}), framed(3, text_id, {"id": "three"})
@@ -210,6 +252,24 @@ def test_unread_records_can_be_replayed_and_keep_their_reasons_until_then(avro_p
     assert wait_for_ids(project, 2) == [1, 2]
     wrong_type, *rest = reasons(project)
     assert "three" in wrong_type and rest == first[2:]
+
+
+def test_a_reject_that_a_join_reads_again_does_not_also_become_a_row(avro_project, registry):
+    registry.add(1, OLD)
+    join = {"key": "id", "window": "1h", "outcomes": {"click": {"type": "int32", "default": 0}}}
+    values = [framed(1, OLD, {"id": 1}), framed(2, OLD, {"id": 2}), framed(1, OLD, {"id": 3})]
+    project = avro_project(values, sections={"join": join}, schema_wait="1s")
+    compactor = project.start("compact")
+
+    def held():
+        return compactor.metric("headrace_join_events_waiting")
+
+    wait_for(lambda: held() == 2, "the events to be held")
+    assert compactor.stop() == 0
+    registry.add(2, OLD)
+    compactor.start()
+    wait_for(lambda: held() >= 2, "the events to be held again")
+    assert (held(), len(reasons(project))) == (2, 1)
 
 
 @pytest.mark.parametrize(
