@@ -1,7 +1,7 @@
 //! How `[ingest].memory` is shared out. The shares add up to less than the whole even where one
 //! process runs both roles, because encoding and decoding need working room of their own.
 
-use crate::IngestConfig;
+use crate::{IngestConfig, KafkaConfig};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Budget {
@@ -41,6 +41,11 @@ impl Budget {
             written_keys: share(64),
             merging: share(8),
         }
+    }
+
+    /// The part of `fetched` for each topic that a compactor reads.
+    pub fn fetched_per_topic(&self, kafka: &KafkaConfig) -> usize {
+        self.fetched / kafka.topics().count()
     }
 }
 

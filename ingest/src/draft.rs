@@ -1,12 +1,11 @@
-//! The rows and claims that wait for the next commit.
+//! The draft of a compactor's next commit: the rows and claims that wait for it.
 
 use std::sync::Arc;
 
 use arrow_array::{RecordBatch, StringArray, TimestampMicrosecondArray};
 use headrace_table::{Progress, Schema, Table, Timestamp};
 
-use super::dedupe::Claim;
-use super::screen::Arrival;
+use crate::arrival::{Arrival, Claim};
 use crate::decode::{bytes_saved, sparse_batch};
 use crate::entry::Rows;
 use crate::error::Result;

@@ -1,9 +1,14 @@
 //! Why a role stopped or refused work, sorted by what to do next.
+//!
+//! Programs match on [`PipelineError`]'s variants, so those stay as they were released. A cause with
+//! details has a type of its own, such as [`Gap`], which holds them as fields and has the wording.
+
+mod gap;
 
 use headrace_table::TableError;
 
+pub(crate) use self::gap::{Cut, Gap, TopicPartition};
 use crate::decode::DecodeError;
-use crate::files::FileError;
 
 pub(crate) type Result<T, E = PipelineError> = std::result::Result<T, E>;
 
@@ -79,16 +84,6 @@ impl From<DecodeError> for PipelineError {
         match error.is_too_large() {
             true => Self::TooLarge(error.to_string()),
             false => Self::Invalid(error.to_string()),
-        }
-    }
-}
-
-impl From<FileError> for PipelineError {
-    fn from(error: FileError) -> Self {
-        match error {
-            FileError::Table(error) => Self::Table(error),
-            FileError::Decode(error) => error.into(),
-            other => Self::Invalid(other.to_string()),
         }
     }
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use headrace_table::Timestamp;
 
 use crate::decode::{Options, infer_text};
-use crate::entry::{Assembler, Record};
+use crate::entry::{Assembler, SealedEntry};
 use crate::files;
 
 pub fn infer_columns(text: &[u8]) {
@@ -16,7 +16,7 @@ pub fn infer_columns(text: &[u8]) {
 
 /// Goes as far as the seal: only a holder of the keys can write what lies under it.
 pub fn spool_entry(bytes: &[u8]) {
-    if let Ok(Some(record)) = Record::parse(Bytes::copy_from_slice(bytes)) {
+    if let Ok(Some(record)) = SealedEntry::parse(Bytes::copy_from_slice(bytes)) {
         assert_eq!(record.encode(), bytes);
         Assembler::default().add(0, record, Timestamp(0));
     }
@@ -24,7 +24,7 @@ pub fn spool_entry(bytes: &[u8]) {
 
 /// Reads what a sender may report, and then its rows as a replay would.
 pub fn rejects_record(bytes: &[u8], schema: &SchemaRef) {
-    if let Ok(record) = files::Record::decode(bytes, "the input") {
+    if let Ok(record) = files::RejectBatch::decode(bytes, "the input") {
         let rows = record
             .rows
             .iter()

@@ -5,7 +5,7 @@ use std::num::NonZero;
 use arrow_array::ArrayRef;
 use headrace_table::Keys;
 
-use super::value::Value;
+use crate::value::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct JoinKey(pub [u8; 16]);

@@ -1,4 +1,4 @@
-//! When the compactor last showed that it can work.
+//! When a compactor last showed that it can work. One that stays silent gives up its partitions.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -20,7 +20,7 @@ use headrace_table::{ColumnType, ValueType};
 use crate::Combine;
 
 #[derive(Clone, Debug, Default, PartialEq, PartialOrd)]
-pub(super) enum Value {
+pub(crate) enum Value {
     #[default]
     Null,
     /// Also booleans and timestamps.

@@ -7,6 +7,7 @@
 
 mod departure;
 mod fault;
+mod join_progress;
 mod report;
 mod summary;
 #[cfg(test)]
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::departure::Departure;
 pub use self::fault::Fault;
+pub use self::join_progress::{JoinProgress, join_source};
 pub use self::report::{
     CompactorReport, IngestReport, JoinReport, KeyUse, LabelReport, PartitionReport, RejectReason,
     Report, TopicProgress,
@@ -37,11 +39,6 @@ const FORMAT: u32 = 1;
 const FOLDER: &str = "stages";
 /// The source whose note gives the time up to which missing rows have been written off.
 pub const GAPS_SOURCE: &str = "gaps";
-
-/// The source whose note is the checkpoint of one of the join's shards.
-pub fn join_source(shard: u16) -> String {
-    format!("join/{shard}")
-}
 
 /// Every process's latest report. It goes on judging them against the table as that moves, so
 /// keep it when a later read fails: the reports then grow old and the lag rises.

@@ -1,21 +1,21 @@
 //! Asks a schema registry for a schema and all that it refers to, over Confluent's HTTP API.
 
+use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use reqwest::{StatusCode, Url};
 use serde::Deserialize;
-use ureq::config::RedirectAuthHeaders;
-use ureq::http::Uri;
-use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 
-use super::avro::AvroSchema;
+use super::schema::AvroSchema;
+use crate::blocking::blocking;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REFERENCES: usize = 1_000;
+const MAX_REPLY_BYTES: usize = 10 << 20;
+/// More than `Url` escapes: servers give characters such as `;` and `+` a meaning in a path.
 const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 pub(super) enum Failure {
@@ -41,11 +41,13 @@ struct Reference {
     version: i32,
 }
 
-/// Neither part is ever shown: a mistyped address may have some of the password as its host.
+/// No error shows the address, since a mistyped one may have some of the password as its host.
 #[derive(Clone)]
 pub(super) struct Client {
-    agent: ureq::Agent,
-    url: String,
+    /// Or why none could be made.
+    http: Result<reqwest::Client, String>,
+    /// Without its login, and ending in a slash. `None` if the address is not valid.
+    url: Option<Url>,
     /// `user:password`, as it is written in the address.
     login: Option<String>,
     /// A `%` may be meant as it is, or as an escape. Only the registry can say which.
@@ -54,34 +56,33 @@ pub(super) struct Client {
 
 impl Client {
     pub fn new(address: &str) -> Self {
-        let tls = TlsConfig::builder()
-            .provider(TlsProvider::NativeTls)
-            .root_certs(RootCerts::PlatformVerifier);
-        let config = ureq::Agent::config_builder()
-            .timeout_global(Some(REQUEST_TIMEOUT))
-            .http_status_as_error(false)
-            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
-            .tls_config(tls.build());
         let (url, login) = split_login(address.trim_end_matches('/'));
         Self {
-            agent: config.build().into(),
-            url,
+            http: http_client().map_err(root_cause),
+            url: Url::parse(&format!("{url}/")).ok(),
             login: login.map(String::from),
             decodes_login: Arc::default(),
         }
     }
 
     pub async fn fetch(&self, id: u32) -> Result<AvroSchema, Failure> {
+        // A task of its own goes on while the compactor is busy, so no request times out for that.
         let client = self.clone();
-        let fetched = tokio::task::spawn_blocking(move || client.fetch_blocking(id)).await;
-        fetched.unwrap_or_else(|error| Err(Failure::Unusable(error.to_string())))
+        let fetched = tokio::spawn(async move {
+            let (root, referenced) = client.fetch_texts(id).await?;
+            blocking(|| AvroSchema::parse(&root, &referenced)).map_err(Failure::Unusable)
+        });
+        (fetched.await).unwrap_or_else(|error| Err(Failure::Unusable(error.to_string())))
     }
 
-    fn fetch_blocking(&self, id: u32) -> Result<AvroSchema, Failure> {
+    /// The schema's own text, and those of all the schemas that it refers to.
+    async fn fetch_texts(&self, id: u32) -> Result<(String, Vec<String>), Failure> {
         // Confluent's registry cannot parse an id above its own range, which junk may well have. It
         // then answers as a wrong address would. Other registries do issue such ids.
         let may_be_unparsable = i32::try_from(id).is_err();
-        let root = self.get(&format!("schemas/ids/{id}"), may_be_unparsable)?;
+        let root = self
+            .get(&format!("schemas/ids/{id}"), may_be_unparsable)
+            .await?;
         if let Some(other) = root.schema_type.filter(|kind| kind != "AVRO") {
             return Err(Failure::Unusable(format!("the schema is {other:?}")));
         }
@@ -94,21 +95,21 @@ impl Client {
             if fetched.len() >= MAX_REFERENCES {
                 return Err(Failure::Unusable("it has too many references".into()));
             }
-            let found = self.get_referenced(&reference)?;
+            let found = self.get_referenced(&reference).await?;
             wanted.extend(found.references.unwrap_or_default());
             texts.push(found.schema);
             fetched.push(reference);
         }
-        AvroSchema::parse(&root.schema, &texts).map_err(Failure::Unusable)
+        Ok((root.schema, texts))
     }
 
-    fn get_referenced(&self, reference: &Reference) -> Result<Registered, Failure> {
+    async fn get_referenced(&self, reference: &Reference) -> Result<Registered, Failure> {
         let Reference { subject, version } = reference;
         let segment = utf8_percent_encode(subject, ESCAPED_IN_PATH);
         let path = format!("subjects/{segment}/versions/{version}");
-        let found = match self.get(&path, false) {
+        let found = match self.get(&path, false).await {
             // Records outlive their subjects, which a deletion only hides.
-            Err(Failure::Missing(_)) => self.get(&format!("{path}?deleted=true"), false),
+            Err(Failure::Missing(_)) => self.get(&format!("{path}?deleted=true"), false).await,
             found => found,
         };
         found.map_err(|failure| match failure {
@@ -120,14 +121,14 @@ impl Client {
     }
 
     /// With `may_be_unparsable`, a refusal of the path itself also means that the schema is missing.
-    fn get(&self, path: &str, may_be_unparsable: bool) -> Result<Registered, Failure> {
+    async fn get(&self, path: &str, may_be_unparsable: bool) -> Result<Registered, Failure> {
         let decodes = self.decodes_login.load(Ordering::Relaxed);
-        let ask = |decodes| self.get_as(path, may_be_unparsable, self.authorization(decodes));
-        let answer = ask(decodes);
+        let ask = |decodes| self.get_as(path, may_be_unparsable, self.credentials(decodes));
+        let answer = ask(decodes).await;
         if matches!(answer, Err(Failure::Unavailable(_)))
-            && self.authorization(!decodes) != self.authorization(decodes)
+            && self.credentials(!decodes) != self.credentials(decodes)
         {
-            let other = ask(!decodes);
+            let other = ask(!decodes).await;
             if !matches!(other, Err(Failure::Unavailable(_))) {
                 self.decodes_login.store(!decodes, Ordering::Relaxed);
                 return other;
@@ -136,41 +137,27 @@ impl Client {
         answer
     }
 
-    fn authorization(&self, decodes: bool) -> Option<String> {
-        let login = self.login.as_ref()?;
-        let mut bytes = match decodes {
-            true => percent_decode_str(login).collect(),
-            false => login.clone().into_bytes(),
-        };
-        if !login.contains(':') {
-            bytes.push(b':');
-        }
-        Some(format!("Basic {}", BASE64_STANDARD.encode(bytes)))
+    /// The user and the password.
+    fn credentials(&self, decodes: bool) -> Option<[String; 2]> {
+        let login = self.login.as_deref()?;
+        let parts = <[&str; 2]>::from(login.split_once(':').unwrap_or((login, "")));
+        Some(parts.map(|part| match decodes {
+            true => percent_decode_str(part).decode_utf8_lossy().into(),
+            false => part.into(),
+        }))
     }
 
-    fn get_as(
+    async fn get_as(
         &self,
         path: &str,
         may_be_unparsable: bool,
-        authorization: Option<String>,
+        credentials: Option<[String; 2]>,
     ) -> Result<Registered, Failure> {
         #[derive(Deserialize)]
         struct Refusal {
             error_code: u32,
         }
-        let unreachable = |error: ureq::Error| match error {
-            ureq::Error::BadUri(_) | ureq::Error::Http(_) => {
-                Failure::Unavailable("its address is not valid".into())
-            }
-            other => Failure::Unavailable(other.to_string()),
-        };
-        let mut request = self.agent.get(format!("{}/{path}", self.url));
-        if let Some(authorization) = authorization {
-            request = request.header("Authorization", authorization);
-        }
-        let mut reply = request.call().map_err(unreachable)?;
-        let body = reply.body_mut().read_to_vec().map_err(unreachable)?;
-        let status = reply.status();
+        let (status, body) = (self.send(path, credentials).await).map_err(Failure::Unavailable)?;
         // A bare 404 means a wrong address, which must not turn a whole topic into rejects.
         let code = serde_json::from_slice(&body).map(|refusal: Refusal| refusal.error_code);
         if matches!(code, Ok(40401..=40403))
@@ -181,9 +168,52 @@ impl Client {
         serde_json::from_slice(&body)
             .map_err(|_| Failure::Unavailable(format!("it answered {status} with no schema")))
     }
+
+    /// Fails with the reason why there is no reply.
+    async fn send(
+        &self,
+        path: &str,
+        credentials: Option<[String; 2]>,
+    ) -> Result<(StatusCode, Vec<u8>), String> {
+        let url = self.url.as_ref().and_then(|url| url.join(path).ok());
+        let mut request = (self.http.clone()?).get(url.ok_or("its address is not valid")?);
+        if let Some([user, password]) = credentials {
+            request = request.basic_auth(user, Some(password));
+        }
+        let (mut reply, mut body) = (request.send().await.map_err(root_cause)?, Vec::new());
+        while let Some(chunk) = reply.chunk().await.map_err(root_cause)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MAX_REPLY_BYTES {
+                return Err(format!("its reply is over {} MiB", MAX_REPLY_BYTES >> 20));
+            }
+        }
+        Ok((reply.status(), body))
+    }
 }
 
-/// The address without its `user:password@`, and that login.
+fn http_client() -> reqwest::Result<reqwest::Client> {
+    // Another library may have installed it already.
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum ciphers, but builds without CMake"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let builder = || reqwest::Client::builder().timeout(REQUEST_TIMEOUT);
+    // A host with no certificates can still reach a registry over plain HTTP.
+    (builder().build()).or_else(|_| builder().tls_certs_only([]).build())
+}
+
+fn root_cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let mut cause: &dyn Error = &error;
+    while let Some(deeper) = cause.source() {
+        cause = deeper;
+    }
+    cause.to_string()
+}
+
+/// The address without its `user:password@`, and that login. `Url` cannot do this, because the
+/// password may be written as it is, with any `/`, `?` or `#`.
 fn split_login(address: &str) -> (String, Option<&str>) {
     let Some((scheme, rest)) = address.split_once("://") else {
         return (address.into(), None);
@@ -191,16 +221,13 @@ fn split_login(address: &str) -> (String, Option<&str>) {
     // The login ends before the first slash, unless what then follows it is no host and port.
     let authority = rest.split('/').next().unwrap_or_default();
     let host = authority.rsplit('@').next().unwrap_or_default();
-    let is_host = host.parse::<Uri>().is_ok_and(|uri| {
-        let has_only_host = uri.host() == Some(host);
-        has_only_host || uri.port_u16().is_some()
-    });
+    // With a scheme that has no default port, any port that is written is kept.
+    let parse = |authority: &str| Url::parse(&format!("any://{authority}")).ok();
+    let is_host =
+        parse(host).is_some_and(|url| url.host_str() == Some(host) || url.port().is_some());
     // Or unless a port follows a later `@`, which in a path it would hardly do.
     let last_host = rest.rsplit('@').next().unwrap_or_default();
-    let has_port = |text: &str| {
-        let uri = text.split('/').next().unwrap_or_default().parse::<Uri>();
-        uri.is_ok_and(|uri| uri.port_u16().is_some())
-    };
+    let has_port = |text: &str| parse(text).is_some_and(|url| url.port().is_some());
     let searched = match is_host && !has_port(last_host) {
         true => authority,
         false => rest,

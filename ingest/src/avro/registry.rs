@@ -8,10 +8,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+use headrace_retry::Policy;
 use tokio::time::Instant;
 
-use super::avro::AvroSchema;
-use super::registry_client::{Client, Failure};
+use super::client::{Client, Failure};
+use super::schema::AvroSchema;
 use crate::config::{SourceConfig, SourceFormat};
 use crate::faults::Faults;
 
@@ -21,7 +22,7 @@ pub(crate) const NOT_FRAMED: &str =
 const FAULT: &str = "registry_unavailable";
 /// A shorter wait is no fault: a replica is always a moment behind.
 const FAULT_AFTER: Duration = Duration::from_secs(3);
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const RETRIES: Policy = Policy::fixed(Duration::from_secs(1));
 /// An id that was given up on is asked for again at every read, but not waited for again until no
 /// record has had it for this long.
 const JUNK_MEMORY: Duration = Duration::from_secs(600);
@@ -71,7 +72,7 @@ impl SchemaRegistry {
                 wanted.age = wanted.age.min(age);
             }
         }
-        let (began, mut rounds) = (Instant::now(), 0_u32);
+        let (began, mut rounds, mut backoff) = (Instant::now(), 0_u32, RETRIES.backoff());
         while let Some((why, remedy)) = self.ask_for_all(&mut wanted).await {
             let topic = &self.topic;
             let message = format!("Topic {topic:?} is waiting for the schema registry {why}");
@@ -82,7 +83,7 @@ impl SchemaRegistry {
             if began.elapsed() >= FAULT_AFTER {
                 self.faults.raise(FAULT, topic, message, remedy);
             }
-            tokio::time::sleep(RETRY_PAUSE).await;
+            backoff.wait().await;
         }
         self.faults.clear(FAULT, &self.topic);
     }
@@ -174,7 +175,7 @@ impl SchemaRegistry {
     }
 }
 
-/// The topic may go to another compactor, which then speaks for it.
+/// The topic may go to another compactor, which then reports its faults.
 impl Drop for SchemaRegistry {
     fn drop(&mut self) {
         self.faults.clear(FAULT, &self.topic);

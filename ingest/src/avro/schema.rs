@@ -9,7 +9,7 @@ use apache_avro::validator::{self, EnumSymbolNameValidator, RecordFieldNameValid
 use apache_avro::{AvroResult, BigDecimal, Schema};
 use serde_json::{Value as Json, json};
 
-use super::avro_layout::layout;
+use super::layout::layout;
 use crate::decode::{MAX_DEPTH, MAX_ROW_BYTES};
 
 pub(super) struct AvroSchema {

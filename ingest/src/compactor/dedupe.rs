@@ -1,22 +1,13 @@
 //! Decides what is a repeat. Pure: it sees only the table's claims and what it has let through.
 //!
-//! Whatever it lets through comes with [`Claim`]s, which must be committed with those rows and not
-//! before them. Claims are ranges, never a high-water mark, because a producer that fails over can
-//! get 6 into the log ahead of 5.
+//! Whatever it lets through comes with [claims](crate::arrival::Claim), which must be committed with
+//! those rows and not before them. Claims are ranges, never a high-water mark, because a producer
+//! that switches to another ingest node can get sequence 6 to the compactor ahead of 5.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use headrace_table::{ClaimKey, RangeSet, Table, sabotaged};
-use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Claim {
-    pub key: ClaimKey,
-    pub numbers: RangeSet,
-    /// Otherwise it is forgotten after `dedupe_window`.
-    pub permanent: bool,
-}
 
 /// The claims that have been committed.
 pub(crate) trait Ledger {

@@ -1,20 +1,16 @@
-//! The compactor: records in, table commits out, each row once.
+//! The compactor: reads its [`Source`]s and commits their rows to the table, each row once.
 //!
-//! It keeps nothing that the table and the log cannot give back. So there is one way to recover,
-//! whether from a crash, a lost disk, a rival or a rebalance: start a new [`Session`] from the
-//! table's last commit. Two compactors that read the same records are safe, because each commit
+//! It keeps nothing that the table and the sources cannot give back. So there is one way to recover,
+//! whether from a crash, a lost disk, a refused commit or a rebalance: start a new [`Session`] from
+//! the table's last commit. Two compactors that read the same records are safe, because each commit
 //! carries the offsets and claims that it covers and the table refuses the second one.
 
 mod dedupe;
-mod draft;
 mod gap;
-mod metrics;
 mod opener;
-mod pulse;
 mod schedule;
 mod screen;
 mod session;
-mod share;
 #[cfg(test)]
 mod simulation;
 mod skew;
@@ -22,33 +18,30 @@ mod skew;
 use std::sync::Arc;
 use std::time::Duration;
 
+use headrace_retry::Policy;
 use headrace_table::{Keys, Table, TableError};
-use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::draft::Draft;
 pub(crate) use self::gap::accept_gap;
-pub(crate) use self::metrics::Metrics;
-pub(crate) use self::pulse::Pulse;
-pub(crate) use self::screen::Arrival;
 use self::session::{Ending, Session};
-pub(crate) use self::share::Share;
-pub(crate) use self::skew::LARGEST_SOUND_LEAD;
 use crate::budget::Budget;
 use crate::error::{PipelineError, Result};
-use crate::log::Log;
-use crate::topics::Topics;
+use crate::metrics::CompactorMetrics;
+use crate::pulse::Pulse;
+use crate::source::{Share, Source};
 use crate::{JoinConfig, join};
 
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// The table's clock gives the seed, so that a simulation decides the delays too.
+fn retries(table: &Table) -> Policy {
+    Policy::fixed(Duration::from_millis(250)).seeded(table.now().0.cast_unsigned())
+}
 
 pub(crate) struct Compactor {
     pub table: Table,
     pub keys: Arc<Keys>,
-    pub log: Arc<dyn Log>,
-    /// Topics that others write.
-    pub topics: Option<Topics>,
+    pub sources: Vec<Arc<dyn Source>>,
     /// Its sender must outlive the run.
     pub shares: watch::Receiver<Share>,
     pub pulse: Pulse,
@@ -57,7 +50,7 @@ pub(crate) struct Compactor {
     /// How long a file may go uncommitted before it is swept, and how often to look.
     pub orphan_age: Duration,
     pub budget: Budget,
-    pub metrics: Metrics,
+    pub metrics: CompactorMetrics,
 }
 
 impl Compactor {
@@ -84,7 +77,7 @@ impl Compactor {
         })
     }
 
-    /// Runs until the log ends or `stop` is cancelled, then commits what it has read.
+    /// Runs until a source has finished or `stop` is cancelled, then commits what it has read.
     pub async fn run(&self, stop: &CancellationToken) -> Result<()> {
         tokio::select! {
             biased;
@@ -95,6 +88,7 @@ impl Compactor {
 
     async fn run_sessions(&self, stop: &CancellationToken) -> Result<()> {
         let (mut shares, mut lost_race) = (self.shares.clone(), false);
+        let mut backoff = retries(&self.table).backoff();
         loop {
             let share = shares.borrow_and_update().clone();
             self.metrics.partitions.keep_only(&share);
@@ -125,8 +119,7 @@ impl Compactor {
                 Err(error) if error.is_retryable() => tracing::warn!("{error}"),
                 Err(error) => return Err(error),
             }
-            let pause = tokio::time::sleep(RETRY_PAUSE);
-            if stop.run_until_cancelled(pause).await.is_none() {
+            if !backoff.wait_unless(stop).await {
                 return Ok(());
             }
         }
@@ -163,14 +156,5 @@ impl Compactor {
             }
             tokio::time::sleep(self.orphan_age).await;
         }
-    }
-}
-
-/// Runs work that computes or blocks, while Tokio moves its other tasks to another thread.
-/// A simulation has only one thread, and must keep it to be repeatable.
-pub(crate) fn blocking<T>(work: impl FnOnce() -> T) -> T {
-    match Handle::current().runtime_flavor() {
-        RuntimeFlavor::MultiThread => tokio::task::block_in_place(work),
-        _ => work(),
     }
 }

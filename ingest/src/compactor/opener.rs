@@ -4,8 +4,9 @@ use headrace_table::stages::{SILENCE, Stages};
 use headrace_table::{Keys, Table, TableError};
 use tokio::time::Instant;
 
-use super::RETRY_PAUSE;
-use crate::entry::{Body, Record};
+use super::retries;
+use crate::blocking::blocking;
+use crate::entry::{Body, SealedEntry};
 use crate::error::PipelineError;
 
 pub(super) enum Seal {
@@ -31,7 +32,7 @@ impl<'a> Opener<'a> {
         }
     }
 
-    pub fn open(&self, entry: &Record) -> Seal {
+    pub fn open(&self, entry: &SealedEntry) -> Seal {
         match entry.open(self.keys) {
             Ok(body) => Seal::Open(body),
             Err(PipelineError::Table(error @ TableError::Keys(_))) => Seal::Locked(error),
@@ -41,11 +42,12 @@ impl<'a> Opener<'a> {
 
     /// Waits for as long as an ingest node says that it used the key. Otherwise the id itself was
     /// altered, and this returns `None`.
-    pub async fn wait_for_key(&mut self, entry: &Record) -> Option<Body> {
+    pub async fn wait_for_key(&mut self, entry: &SealedEntry) -> Option<Body> {
         let (id, began, mut tries) = (entry.key_id()?, Instant::now(), 0_u32);
+        let mut backoff = retries(self.table).backoff();
         while self.disowned.as_ref() != Some(&id) {
             tries += 1;
-            match super::blocking(|| self.open(entry)) {
+            match blocking(|| self.open(entry)) {
                 Seal::Open(body) => return Some(body),
                 Seal::Broken => return None,
                 Seal::Locked(error) if tries.is_power_of_two() => {
@@ -58,7 +60,7 @@ impl<'a> Opener<'a> {
             {
                 self.disowned = Some(id.clone());
             }
-            tokio::time::sleep(RETRY_PAUSE).await;
+            backoff.wait().await;
         }
         None
     }

@@ -4,25 +4,15 @@ use std::ops::Range;
 
 use headrace_table::{ClaimKey, Keys, RangeSet, Table, Timestamp};
 
-use super::dedupe::{Claim, Dedupe, drops_repeats};
-use super::metrics::Metrics;
-use crate::entry::{Body, Header, Identity, Kind, Rows, RunId, Stamp, lane_key};
-use crate::error::{PipelineError, Result};
-
-/// New rows, if any, and the claims to commit with them.
-pub(crate) struct Arrival {
-    pub time: Timestamp,
-    /// `None` for a watermark.
-    pub kind: Option<Kind>,
-    /// The shards of one request share it.
-    pub run: Option<RunId>,
-    pub rows: Option<Rows>,
-    pub claims: Vec<Claim>,
-}
+use super::dedupe::{Dedupe, drops_repeats};
+use crate::arrival::{Arrival, Claim};
+use crate::entry::{Body, Header, Identity, Rows, Stamp, lane_key};
+use crate::error::{Gap, PipelineError, Result};
+use crate::metrics::CompactorMetrics;
 
 pub(super) struct Screen<'a> {
     pub keys: &'a Keys,
-    pub metrics: &'a Metrics,
+    pub metrics: &'a CompactorMetrics,
     pub dedupe: Dedupe<Table>,
     /// An operator has written off whatever is missing from before this time.
     pub gap_accepted: Option<Timestamp>,
@@ -129,12 +119,8 @@ impl Screen<'_> {
         if self.dedupe.has_seen(lane, previous.number) || Some(previous.time) <= self.gap_accepted {
             return Ok(());
         }
-        Err(PipelineError::Gap(format!(
-            "the entry that spool {} accepted at {} never reached the table, though the \
-             next one has come: Kafka's topic was recreated or lost records, a record was \
-             damaged, or the table was restored from a backup",
-            header.spool, previous.time
-        )))
+        let (spool, accepted) = (header.spool.0, previous.time);
+        Err(Gap::EntryMissing { spool, accepted }.into())
     }
 
     fn lane_key(&self, stamp: &Stamp, shard: u16) -> ClaimKey {

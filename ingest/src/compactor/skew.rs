@@ -4,23 +4,20 @@ use std::time::Duration;
 
 use headrace_table::{Table, Timestamp, clock};
 
-use super::Metrics;
-use crate::entry::{Header, SpoolId};
-
-/// A time that is further ahead than this cannot come from clocks that are roughly in step.
-pub(crate) const LARGEST_SOUND_LEAD: Duration = Duration::from_secs(10);
+use crate::entry::{Header, LARGEST_SOUND_LEAD, SpoolId};
+use crate::metrics::CompactorMetrics;
 
 const ACCEPT_TIMES: (&str, &str) = ("clock_skew", "accept times");
 const COMMIT_TIMES: (&str, &str) = ("commit_times_ahead", "");
 
 pub(super) struct Skew<'a> {
-    metrics: &'a Metrics,
+    metrics: &'a CompactorMetrics,
     /// The latest accept time that has been read, and the spool that gave it.
     latest: Option<(Timestamp, SpoolId)>,
 }
 
 impl<'a> Skew<'a> {
-    pub fn new(metrics: &'a Metrics) -> Self {
+    pub fn new(metrics: &'a CompactorMetrics) -> Self {
         Self {
             metrics,
             latest: None,
@@ -95,7 +92,7 @@ mod tests {
 
     #[test]
     fn the_faults_end_with_the_session() {
-        let metrics = Metrics::default();
+        let metrics = CompactorMetrics::default();
         let finding = || Finding {
             lead: Duration::from_secs(60),
             message: String::new(),

@@ -36,9 +36,10 @@ pub(crate) struct Body {
     pub rows: Option<PackedRows>,
     #[prost(oneof = "Identity", tags = "2, 3")]
     pub identity: Option<Identity>,
-    /// The run ends here, so the join need not wait for it.
+    /// Set in the last watermark of a node that shuts down cleanly. The join then stops waiting
+    /// for that node.
     #[prost(bool, tag = "4")]
-    pub farewell: bool,
+    pub ends_run: bool,
 }
 
 impl Body {
@@ -101,15 +102,6 @@ impl Kind {
         match self {
             Self::Events => "events",
             Self::Outcomes => "outcomes",
-        }
-    }
-}
-
-impl From<Kind> for crate::files::Stream {
-    fn from(kind: Kind) -> Self {
-        match kind {
-            Kind::Events => Self::Events,
-            Kind::Outcomes => Self::Outcomes,
         }
     }
 }

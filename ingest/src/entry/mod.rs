@@ -1,20 +1,25 @@
-//! The spool entry, which is also the Kafka record.
+//! The entry: one request, encrypted, as the spool and Headrace's own Kafka topic hold it.
 //!
 //! ```text
 //! "HRCE" format table spool shard stamp previous | part parts | sealed body
 //! |------------ header, authenticated -----------|
 //! ```
 //!
-//! A *run* is one opening of a spool, and a *lane* is one shard of one spool. A lane's entries
-//! have rising times, and each carries the [`Stamp`] of the one before it. So a stamp tells a
-//! repeat even if someone copies a spool's folder, a reader can prove that it has missed nothing,
-//! and every entry is a watermark for its lane.
+//! - A *node run* lasts from one start of an ingest node to its stop or crash, and has a random id.
+//! - A *lane* is the entries that one spool holds for one shard of the join. Without a join, a
+//!   spool has one lane.
+//! - A [`Stamp`] identifies an entry in its lane, by its node run, its number and its accept time.
+//!
+//! The run's id keeps stamps unique even if someone copies a spool's folder, so a stamp that comes
+//! twice is a repeat. Each entry also carries the stamp of the one before it, so a reader notices
+//! when one is missing. And accept times rise within a lane, so every entry is a watermark for it.
 
 mod body;
 mod parts;
 mod stamper;
 
 use std::fmt;
+use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 use headrace_table::{ClaimKey, Keys, TableId, Timestamp};
@@ -32,6 +37,8 @@ const FORMAT: u8 = 1;
 const HEADER_LEN: usize = 89;
 pub(crate) const PREFIX_LEN: usize = HEADER_LEN + 4;
 const PURPOSE: &str = "entry";
+/// A time that is further ahead than this cannot come from clocks that are roughly in step.
+pub(crate) const LARGEST_SOUND_LEAD: Duration = Duration::from_secs(10);
 
 /// Chosen at random when a spool's folder is created.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -45,9 +52,9 @@ impl fmt::Display for SpoolId {
 
 /// Chosen at random each time a spool is opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct RunId(pub u64);
+pub(crate) struct NodeRunId(pub u64);
 
-impl RunId {
+impl NodeRunId {
     pub fn random() -> Self {
         let (high, low) = Uuid::new_v4().as_u64_pair();
         Self(high ^ low)
@@ -57,7 +64,7 @@ impl RunId {
 /// An entry's identity within its lane.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Stamp {
-    pub run: RunId,
+    pub run: NodeRunId,
     /// `None` for a watermark.
     pub kind: Option<Kind>,
     /// Each kind counts from 0 in each run. A join commits the kinds at different delays, and one count
@@ -77,7 +84,7 @@ impl Stamp {
 
     fn read(input: &mut &[u8]) -> Self {
         Self {
-            run: RunId(input.get_u64()),
+            run: NodeRunId(input.get_u64()),
             kind: Kind::try_from(i32::from(input.get_u8())).ok(),
             number: input.get_u64(),
             time: Timestamp(input.get_i64()),
@@ -90,7 +97,7 @@ fn kind_code(kind: Option<Kind>) -> u8 {
 }
 
 /// The key under which the table claims the numbers of such entries.
-pub(crate) fn lane_key(keys: &Keys, run: RunId, shard: u16, kind: Option<Kind>) -> ClaimKey {
+pub(crate) fn lane_key(keys: &Keys, run: NodeRunId, shard: u16, kind: Option<Kind>) -> ClaimKey {
     let name = [
         &run.0.to_be_bytes()[..],
         &shard.to_be_bytes(),
@@ -127,14 +134,14 @@ impl Header {
 
 /// A whole entry, or one of its numbered parts.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Record {
+pub(crate) struct SealedEntry {
     pub header: Header,
     part: u16,
     parts: u16,
     sealed: Bytes,
 }
 
-impl Record {
+impl SealedEntry {
     pub fn seal(header: Header, body: &Body, keys: &Keys) -> Self {
         let sealed = keys.seal(PURPOSE, &header.encode(), &body.encode_to_vec());
         Self::whole(header, sealed.into())
@@ -206,7 +213,7 @@ mod tests {
         let mut stamper = Stamper::new(TableId(Uuid::from_u128(1)), SpoolId(Uuid::from_u128(2)));
         let stamp = |_| {
             stamper.tick(Timestamp(6));
-            stamper.stamp(RunId(3), 4, None)
+            stamper.stamp(NodeRunId(3), 4, None)
         };
         (0..=number).map(stamp).reduce(|_, last| last).unwrap()
     }
@@ -216,7 +223,7 @@ mod tests {
             identity: Some(Identity::Sequence(9)),
             ..Body::default()
         };
-        let bytes = Record::seal(header(5), &body, keys).encode();
+        let bytes = SealedEntry::seal(header(5), &body, keys).encode();
         (body, bytes)
     }
 
@@ -224,7 +231,7 @@ mod tests {
     fn an_entry_reads_back() {
         let keys = Keys::generate();
         let (body, bytes) = sealed(&keys);
-        let record = Record::parse(bytes.into()).unwrap().unwrap();
+        let record = SealedEntry::parse(bytes.into()).unwrap().unwrap();
         assert_eq!(record.header, header(5));
         assert_eq!(record.open(&keys).unwrap(), body);
     }
@@ -233,7 +240,7 @@ mod tests {
     fn every_cut_and_every_changed_byte_is_noticed() {
         let keys = Keys::generate();
         let (_, bytes) = sealed(&keys);
-        let passes = |bytes: Vec<u8>| match Record::parse(bytes.into()) {
+        let passes = |bytes: Vec<u8>| match SealedEntry::parse(bytes.into()) {
             Ok(Some(record)) => record.parts == 1 && record.open(&keys).is_ok(),
             _ => false,
         };
@@ -247,7 +254,7 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_refused_by_name() {
-        let error = Record::parse(Bytes::from_static(b"HRCE\x02")).unwrap_err();
+        let error = SealedEntry::parse(Bytes::from_static(b"HRCE\x02")).unwrap_err();
         assert!(error.to_string().contains("spool entry has format 2"));
     }
 }

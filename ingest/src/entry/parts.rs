@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use headrace_table::Timestamp;
 
-use super::{Header, Record};
+use super::{Header, SealedEntry};
 
 /// Leaves room for framing under the 1,000,000 bytes that librdkafka allows by default.
 pub(crate) const MAX_PART_BYTES: usize = 900_000;
 
-impl Record {
+impl SealedEntry {
     pub fn is_whole(&self) -> bool {
         self.parts == 1
     }
@@ -44,7 +44,12 @@ struct Unfinished {
 
 impl Assembler {
     /// Once `record` completes its entry: that entry, and the offset of its earliest part.
-    pub fn add(&mut self, offset: u64, record: Record, now: Timestamp) -> Option<(u64, Record)> {
+    pub fn add(
+        &mut self,
+        offset: u64,
+        record: SealedEntry,
+        now: Timestamp,
+    ) -> Option<(u64, SealedEntry)> {
         if record.is_whole() {
             return Some((offset, record));
         }
@@ -62,7 +67,7 @@ impl Assembler {
         let sealed = Vec::from_iter(entry.parts.into_values()).concat();
         Some((
             entry.first_offset,
-            Record::whole(record.header, sealed.into()),
+            SealedEntry::whole(record.header, sealed.into()),
         ))
     }
 
@@ -86,8 +91,8 @@ mod tests {
 
     #[test]
     fn parts_from_two_attempts_make_one_entry() {
-        let entry = Record::whole(header(0), Bytes::from_static(b"0123456789"));
-        let parts: Vec<Record> = entry.split(4).collect();
+        let entry = SealedEntry::whole(header(0), Bytes::from_static(b"0123456789"));
+        let parts: Vec<SealedEntry> = entry.split(4).collect();
         assert_eq!(parts.len(), 3);
 
         let (mut assembler, now) = (Assembler::default(), Timestamp(0));

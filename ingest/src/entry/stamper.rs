@@ -6,7 +6,7 @@ use headrace_table::clock::RisingClock;
 use headrace_table::{TableId, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Header, Kind, RunId, SpoolId, Stamp};
+use super::{Header, Kind, NodeRunId, SpoolId, Stamp};
 
 /// Saved in the same write as the entries that it stamped.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,7 +43,7 @@ impl Stamper {
         self.time
     }
 
-    pub fn stamp(&mut self, run: RunId, shard: u16, kind: Option<Kind>) -> Header {
+    pub fn stamp(&mut self, run: NodeRunId, shard: u16, kind: Option<Kind>) -> Header {
         let lane = self.lanes.entry(shard).or_default();
         if lane.last.is_some_and(|last| last.run != run) {
             lane.next = [0; 3];

@@ -1,4 +1,10 @@
-//! The faults that a role has now. Its stage report takes them to the master's status.
+//! The faults that a role has now. A *fault* keeps rows from the table until someone mends it, and
+//! comes with a remedy. The role's stage report takes its faults to the master's status.
+
+mod refusals;
+mod rejections;
+mod repeats;
+mod streaks;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,7 +14,11 @@ use headrace_table::Timestamp;
 use headrace_table::stages::{Fault, RejectReason};
 use parking_lot::Mutex;
 
-use crate::reporting::{Refusals, Rejections, Repeats};
+pub(crate) use self::refusals::Refusal;
+use self::refusals::Refusals;
+pub(crate) use self::rejections::RejectSource;
+use self::rejections::Rejections;
+use self::repeats::Repeats;
 
 /// A fault's kind, and what has it: a topic or a node, say, or "" if there is only one.
 type Key = (&'static str, String);
@@ -17,7 +27,7 @@ type Key = (&'static str, String);
 #[derive(Clone, Default)]
 pub(crate) struct Faults {
     raised: Arc<Mutex<BTreeMap<Key, Fault>>>,
-    // These are told what passes and what does not, and find their faults by themselves.
+    // These three are given counts of what was kept and lost, and work out their own faults.
     pub refusals: Refusals,
     pub rejections: Rejections,
     pub repeats: Repeats,

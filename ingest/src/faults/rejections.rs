@@ -13,7 +13,7 @@ const MANY_ROWS: u64 = 50;
 
 /// From the widest to the narrowest.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Source {
+pub(crate) enum RejectSource {
     Requests(Kind),
     Topic(String),
     Producer(Kind, String),
@@ -24,9 +24,9 @@ pub(crate) enum Source {
 pub(crate) struct Rejections(Arc<Mutex<Watch>>);
 
 struct Watch {
-    sources: Streaks<Source>,
+    sources: Streaks<RejectSource>,
     /// One file's rejects come apart from its rows, so no number of them is too many by itself.
-    whole_node: Streaks<Source>,
+    whole_node: Streaks<RejectSource>,
 }
 
 impl Default for Rejections {
@@ -39,13 +39,13 @@ impl Default for Rejections {
 }
 
 impl Rejections {
-    pub fn count(&self, source: Source, rejected: u64, accepted: u64) {
+    pub fn count(&self, source: RejectSource, rejected: u64, accepted: u64) {
         (self.0.lock().sources).observe(source, rejected, accepted, Timestamp::now());
     }
 
     /// Takes all of a node's rows, with those that `headrace send` rejects before it sends.
     pub fn count_all(&self, rejected: u64, accepted: u64) {
-        let all = Source::Requests(Kind::Events);
+        let all = RejectSource::Requests(Kind::Events);
         (self.0.lock().whole_node).observe(all, rejected, accepted, Timestamp::now());
     }
 
@@ -58,10 +58,10 @@ impl Rejections {
             .min_by_key(|(source, _)| *source);
         let (source, streak) = widest.or(watch.whole_node.alarming(now).next())?;
         let rows = match source {
-            Source::Requests(Kind::Events) => "row".into(),
-            Source::Requests(Kind::Outcomes) => "outcome".into(),
-            Source::Topic(name) => format!("record of the topic {name:?}"),
-            Source::Producer(..) => "row from one producer".into(),
+            RejectSource::Requests(Kind::Events) => "row".into(),
+            RejectSource::Requests(Kind::Outcomes) => "outcome".into(),
+            RejectSource::Topic(name) => format!("record of the topic {name:?}"),
+            RejectSource::Producer(..) => "row from one producer".into(),
         };
         let reason = match reasons.iter().max_by_key(|reason| reason.last) {
             Some(RejectReason { column, kind, .. }) => match column {

@@ -1,7 +1,8 @@
-//! Tells a sender that is broken from one that slips now and then. Pure: it is given the time.
+//! Tells a sender that is broken from one that fails now and then. Pure: it is given the time.
 //!
-//! A streak is a time in which nearly all that one sender sends is lost. It is alarming once it has
-//! both lasted and lost much. While nothing else gets through, either is enough.
+//! A *streak* is a period in which nearly all that one sender sends is lost. It becomes a fault
+//! once it has both lasted for some seconds and lost many rows or requests. If no other sender gets
+//! through either, one of the two is enough.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

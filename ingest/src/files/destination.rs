@@ -1,38 +1,21 @@
 //! Where a file's rows go: the table itself, or an ingest service.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow_array::{BooleanArray, RecordBatch};
 use arrow_schema::SchemaRef;
 use headrace_table::{Keys, RangeSet, Table};
 
+use super::batch::{BatchSize, Delivered, Numbered};
 use super::import::Importer;
-use super::reader::BatchSize;
 use super::send::Sender;
-use super::{FileError, Origin, Record, Stream};
-use crate::decode::{Rejected, push_number};
+use super::{FileError, Origin, RejectBatch, Stream};
 
 pub struct Destination(Way);
 
 enum Way {
     Import(Importer),
     Send(Box<Sender>),
-}
-
-/// Good rows, with their numbers in their origin.
-pub(super) struct Numbered {
-    pub(super) batch: RecordBatch,
-    pub(super) numbers: Vec<Range<u64>>,
-}
-
-#[derive(Default)]
-pub(super) struct Delivered {
-    pub(super) added: u64,
-    /// Rows that the service refused and has kept as rejects itself: how many, and the first ones.
-    pub(super) refused: u64,
-    pub(super) first_refused: Vec<Rejected>,
 }
 
 impl Destination {
@@ -79,7 +62,7 @@ impl Destination {
         }
     }
 
-    pub(super) async fn keep_rejects(&self, record: Record) -> Result<(), FileError> {
+    pub(super) async fn keep_rejects(&self, record: RejectBatch) -> Result<(), FileError> {
         match &self.0 {
             _ if record.rows.is_empty() => Ok(()),
             Way::Import(importer) => importer.keep_rejects(record).await,
@@ -102,56 +85,6 @@ impl Destination {
                 })
             }
             Way::Send(sender) => sender.send(origin, rows).await,
-        }
-    }
-}
-
-impl Numbered {
-    pub(super) fn len(&self) -> u64 {
-        self.batch.num_rows() as u64
-    }
-
-    pub(super) fn halve(self) -> (Self, Self) {
-        let (rows, half) = (self.batch.num_rows(), self.batch.num_rows() / 2);
-        let mut numbers = [Vec::new(), Vec::new()];
-        for (row, number) in self.numbers.into_iter().flatten().enumerate() {
-            push_number(&mut numbers[usize::from(row >= half)], number);
-        }
-        let [first, second] = numbers;
-        (
-            Self {
-                batch: self.batch.slice(0, half),
-                numbers: first,
-            },
-            Self {
-                batch: self.batch.slice(half, rows - half),
-                numbers: second,
-            },
-        )
-    }
-
-    /// The rows whose numbers are not in `arrived`.
-    pub(super) fn without(self, arrived: &RangeSet) -> Self {
-        if self
-            .numbers
-            .iter()
-            .all(|range| arrived.missing(range.clone()) == [range.clone()])
-        {
-            return self;
-        }
-        let mut numbers = Vec::new();
-        let is_new = self.numbers.into_iter().flatten().map(|number| {
-            let is_new = !arrived.contains(number);
-            if is_new {
-                push_number(&mut numbers, number);
-            }
-            is_new
-        });
-        let is_new = BooleanArray::from(is_new.collect::<Vec<_>>());
-        let batch = arrow_select::filter::filter_record_batch(&self.batch, &is_new);
-        Self {
-            batch: batch.expect("every row has one number"),
-            numbers,
         }
     }
 }

@@ -3,6 +3,7 @@
 use headrace_table::TableError;
 
 use crate::decode::DecodeError;
+use crate::error::PipelineError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
@@ -23,5 +24,15 @@ impl FileError {
     /// Whether the same call may succeed later.
     pub fn is_retryable(&self) -> bool {
         matches!(self, Self::Table(error) if error.is_retryable())
+    }
+}
+
+impl From<FileError> for PipelineError {
+    fn from(error: FileError) -> Self {
+        match error {
+            FileError::Table(error) => Self::Table(error),
+            FileError::Decode(error) => error.into(),
+            other => Self::Invalid(other.to_string()),
+        }
     }
 }

@@ -5,14 +5,17 @@ use std::time::Duration;
 
 use arrow_array::{ArrayRef, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow_schema::SchemaRef;
+use headrace_retry::Policy;
 use headrace_table::{Keys, MAX_BLOCK_ROWS, Progress, RangeSet, Schema, Table, TableError};
 
-use super::destination::Numbered;
-use super::reader::BatchSize;
-use super::{FileError, Origin, Record, RejectStore, Tally, claim_key};
+use super::batch::{BatchSize, Numbered};
+use super::{FileError, Origin, RejectBatch, RejectStore, claim_key};
+use crate::metrics::Tally;
 
 /// How often to repeat a write after a failure of the store, or a conflict that changed nothing.
-const ATTEMPTS: u32 = 6;
+const ATTEMPTS: usize = 6;
+const STORE_RETRIES: Policy =
+    Policy::doubling(Duration::from_millis(100), Duration::from_millis(1_600)).attempts(ATTEMPTS);
 
 pub(super) struct Importer {
     table: Table,
@@ -49,7 +52,7 @@ impl Importer {
         Ok(self.table.claimed(claim_key(&self.keys, &origin.id)))
     }
 
-    pub(super) async fn keep_rejects(&self, record: Record) -> Result<(), FileError> {
+    pub(super) async fn keep_rejects(&self, record: RejectBatch) -> Result<(), FileError> {
         RejectStore::new(self.table.clone(), self.keys.clone())
             .counted_in(&self.rejected)
             .keep(record)
@@ -81,7 +84,7 @@ impl Importer {
             if count == 0 {
                 return Ok(0);
             }
-            fruitless += u32::from(count == before);
+            fruitless += usize::from(count == before);
 
             let batches: Vec<_> = rows
                 .iter()
@@ -120,17 +123,12 @@ impl Importer {
     }
 }
 
-async fn with_retries<T, F>(mut attempt: impl FnMut() -> F) -> Result<T, TableError>
+async fn with_retries<T, F>(attempt: impl FnMut() -> F) -> Result<T, TableError>
 where
     F: Future<Output = Result<T, TableError>>,
 {
-    for failures in 1..ATTEMPTS {
-        match attempt().await {
-            Err(error) if error.is_retryable() => {
-                tokio::time::sleep(Duration::from_millis(50 << failures)).await;
-            }
-            outcome => return outcome,
-        }
-    }
-    attempt().await
+    STORE_RETRIES
+        .retry(attempt)
+        .when(TableError::is_retryable)
+        .await
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use tokio::sync::mpsc;
 
+use super::batch::Numbered;
 use super::content::Content;
-use super::destination::{Destination, Numbered};
+use super::destination::Destination;
 use super::reader::FileReader;
-use super::{FileError, Origin, Record, Source, Stream, fresh_id};
+use super::{FileError, Origin, RejectBatch, Source, Stream, fresh_id};
 use crate::decode::{DecodeError, Decoded, Options, Rejected};
 
 /// How many bad rows a report describes. All of them are counted and stored.
@@ -117,7 +118,7 @@ pub async fn load(
         report.rejected += rows.len() as u64;
         report.describe(&rows);
         destination
-            .keep_rejects(Record::new(origin.clone(), stream, form.clone(), rows))
+            .keep_rejects(RejectBatch::new(origin.clone(), stream, form.clone(), rows))
             .await?;
 
         waiting.push(good);

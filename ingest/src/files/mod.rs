@@ -4,6 +4,7 @@
 //! row's number in the commit that adds it, and refuses a second claim. So a row arrives once,
 //! however often and by whichever way its file is loaded. Bad rows go to the [`RejectStore`].
 
+mod batch;
 mod content;
 mod destination;
 mod error;
@@ -13,6 +14,7 @@ mod load;
 mod parquet;
 mod reader;
 mod rejects;
+mod replay;
 mod send;
 mod source;
 mod stash;
@@ -23,10 +25,12 @@ pub use destination::Destination;
 pub use error::FileError;
 pub use infer::infer_columns;
 pub use load::{LoadOptions, Report, load};
-pub use rejects::{Reject, RejectStore, Replay, Replayed};
+pub use rejects::{Reject, RejectStore};
+pub use replay::{Replay, Replayed};
 pub use source::Source;
 
-pub(crate) use rejects::{KEYLESS, Record, Tally};
+use crate::entry::Kind;
+pub(crate) use rejects::RejectBatch;
 
 /// What a set of rows is, which decides their columns and their way into the table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize)]
@@ -36,6 +40,15 @@ pub enum Stream {
     Rows = 0,
     Events = 1,
     Outcomes = 2,
+}
+
+impl From<Kind> for Stream {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Events => Self::Events,
+            Kind::Outcomes => Self::Outcomes,
+        }
+    }
 }
 
 /// The key under which the table claims a file's rows. It is keyed so that the commit log does

@@ -2,16 +2,10 @@
 
 use arrow_schema::SchemaRef;
 
+use super::batch::BatchSize;
 use super::content::Content;
 use super::parquet::ParquetReader;
 use crate::decode::{DecodeError, Decoded, Form, Options, TextReader};
-
-/// How much to decode at a time.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct BatchSize {
-    pub(super) rows: usize,
-    pub(super) bytes: usize,
-}
 
 pub(super) struct FileReader {
     content: Content,

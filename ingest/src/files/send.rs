@@ -18,9 +18,8 @@ use headrace_table::RangeSet;
 use tokio::time::timeout;
 use tonic::{Code, Response, Status};
 
-use super::destination::{Delivered, Numbered};
-use super::reader::BatchSize;
-use super::rejects::{Record, renumber};
+use super::batch::{BatchSize, Delivered, Numbered};
+use super::rejects::{RejectBatch, renumber};
 use super::{FileError, Origin, Stream};
 use crate::decode::{MAX_REQUEST_BYTES, Rejected};
 
@@ -105,7 +104,7 @@ impl Sender {
         Ok(arrived)
     }
 
-    pub(super) async fn keep_rejects(&self, record: Record) -> Result<(), FileError> {
+    pub(super) async fn keep_rejects(&self, record: RejectBatch) -> Result<(), FileError> {
         let request = &KeepRejectsRequest {
             report: record.encode().into(),
         };

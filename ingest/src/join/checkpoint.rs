@@ -1,36 +1,39 @@
-//! What each commit records of the join, so that its state can be rebuilt from the log.
+//! The join's checkpoint: what each commit records so that the join can be rebuilt from its sources.
 //!
-//! It is kept by shard and by source, so the next compactor may hold any other set of shards. A
-//! shard's offset counts its checkpoints, which fences the note that holds the newest.
+//! The table keeps an offset and a free-form *note* under any name that a commit gives it. Each
+//! shard's checkpoint is the note under `join/SHARD`, so the next compactor may take any set of
+//! shards. The offset under that name counts the shard's checkpoints. The table refuses a commit
+//! that does not continue an offset, so a stale compactor cannot overwrite a newer checkpoint.
 
 use std::collections::BTreeMap;
 
-use headrace_table::stages::join_source;
+use headrace_table::stages::{JoinProgress, join_source};
 use headrace_table::{Progress, Source, Table, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::roster::Run;
+use super::roster::AnnouncedRun;
 use super::watermarks::{Lane, LaneId};
-use crate::compactor::Share;
 use crate::error::{PipelineError, Result};
-use crate::log::Offsets;
+use crate::source::{Offsets, Share};
 
 const FORMAT: u8 = 1;
-/// Followed by a source's name. Its offset says how far that source backs the lanes' times.
+/// Followed by a source's name. Its offset says how far that source had been read, which is beyond
+/// the source's own offset while the join holds rows from it.
 const READ_PREFIX: &str = "join/read/";
 
-type Sources = BTreeMap<String, Source>;
+pub(super) type CommittedSources = BTreeMap<String, Source>;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Note {
     format: u8,
-    /// Every window that closed by this time has been written. The master reads it too.
-    emitted_through: Timestamp,
+    /// The only part that others may read.
+    #[serde(flatten)]
+    public: JoinProgress,
     lanes: Vec<(LaneId, Lane)>,
 }
 
 impl Note {
-    fn load(sources: &Sources, shard: u16) -> Result<Self> {
+    fn load(sources: &CommittedSources, shard: u16) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
             format: u8,
@@ -69,7 +72,7 @@ pub(super) struct Checkpoint {
 impl Checkpoint {
     /// Also returns the lanes of those `shards`.
     pub fn load(
-        sources: &Sources,
+        sources: &CommittedSources,
         share: &Share,
         shards: &[u16],
     ) -> Result<(Self, Vec<(LaneId, Lane)>)> {
@@ -84,7 +87,7 @@ impl Checkpoint {
             lanes.append(&mut note.lanes);
             let loaded = Shard {
                 number: sources.get(&join_source(shard)).map_or(0, |s| s.offset),
-                emitted_through: note.emitted_through,
+                emitted_through: note.public.emitted_through,
             };
             checkpoint.shards.insert(shard, loaded);
         }
@@ -124,7 +127,9 @@ impl Checkpoint {
             let own = lanes.iter().filter(|(id, _)| id.shard == index);
             let note = Note {
                 format: FORMAT,
-                emitted_through: shard.emitted_through,
+                public: JoinProgress {
+                    emitted_through: shard.emitted_through,
+                },
                 lanes: own.copied().collect(),
             };
             note.record(index, shard.number, progress);
@@ -133,13 +138,13 @@ impl Checkpoint {
     }
 }
 
-fn read_through(sources: &Sources) -> impl Iterator<Item = (String, u64)> {
+fn read_through(sources: &CommittedSources) -> impl Iterator<Item = (String, u64)> {
     let named = sources.iter();
     named.filter_map(|(name, read)| Some((name.strip_prefix(READ_PREFIX)?.into(), read.offset)))
 }
 
 /// The sources from which the join holds records, and how far each was read.
-pub(super) fn held(sources: &Sources) -> impl Iterator<Item = (String, u64)> {
+pub(super) fn held(sources: &CommittedSources) -> impl Iterator<Item = (String, u64)> {
     let replay_from = |name: &String| sources.get(name).map_or(0, |source| source.offset);
     read_through(sources).filter(move |(name, read)| *read > replay_from(name))
 }
@@ -153,7 +158,11 @@ pub(crate) fn checkpoints_made(table: &Table, shards: &[u16]) -> u64 {
 }
 
 /// The runs that all `shards` have recorded, whichever compactors hold them.
-pub(super) fn recorded<'a>(sources: &Sources, shards: u8, roster: &'a [Run]) -> Vec<&'a Run> {
+pub(super) fn recorded<'a>(
+    sources: &CommittedSources,
+    shards: u8,
+    roster: &'a [AnnouncedRun],
+) -> Vec<&'a AnnouncedRun> {
     let mut runs = Vec::from_iter(roster);
     for shard in 0..shards.into() {
         let lanes = Note::load(sources, shard).unwrap_or_default().lanes;
@@ -164,7 +173,10 @@ pub(super) fn recorded<'a>(sources: &Sources, shards: u8, roster: &'a [Run]) -> 
 
 /// After a gap, the records behind a checkpoint may be gone or elsewhere. This makes the join stop
 /// looking for them at their old offsets, and wait to hear each open lane afresh.
-pub(crate) fn forget_what_was_read(sources: &Sources, progress: &mut Progress) -> Result<()> {
+pub(crate) fn forget_what_was_read(
+    sources: &CommittedSources,
+    progress: &mut Progress,
+) -> Result<()> {
     for (source, offset) in read_through(sources) {
         (progress.offsets).insert(format!("{READ_PREFIX}{source}"), offset..0);
     }
@@ -174,9 +186,27 @@ pub(crate) fn forget_what_was_read(sources: &Sources, progress: &mut Progress) -
         };
         let mut note = Note::load(sources, shard)?;
         for (_, lane) in note.lanes.iter_mut().filter(|(_, lane)| lane.open) {
-            lane.time = lane.time.min(note.emitted_through);
+            lane.time = lane.time.min(note.public.emitted_through);
         }
         note.record(shard, source.offset, progress);
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_note_has_the_bytes_that_were_released() {
+        let spool = "00000000-0000-0000-0000-000000000001";
+        let id = format!(r#"{{"spool":"{spool}","shard":0,"run":{}}}"#, u64::MAX);
+        let stored = format!(
+            r#"{{"format":1,"emitted_through":99,"lanes":[[{id},{{"time":7,"open":true}}]]}}"#
+        );
+        let note: Note = serde_json::from_str(&stored).unwrap();
+        assert_eq!(serde_json::to_string(&note).unwrap(), stored);
+        let public: JoinProgress = serde_json::from_str(&stored).unwrap();
+        assert_eq!(public.emitted_through, Timestamp(99));
+    }
 }

@@ -5,20 +5,14 @@
 //! counts leave this file, since reports and metrics are in the clear.
 
 use std::collections::HashMap;
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
 use tokio::time::Instant;
 
-use super::key::JoinKey;
+use crate::join_key::JoinKey;
+use crate::metrics::{HOT_KEYS_SHOWN, HotKeyMetrics};
 
 const COUNTERS: usize = 1_000;
-const KEYS_SHOWN: usize = 5;
 /// A key is hot if it has this many rows, and one in a hundred.
 const FEWEST_HOT_ROWS: u64 = 20;
 /// Rows count half as much after this time.
@@ -57,7 +51,7 @@ impl HotKeys {
         let fewest = FEWEST_HOT_ROWS.max(self.rows / 100);
         let mut hottest = Vec::from_iter(self.counts.values().copied().filter(|&n| n >= fewest));
         hottest.sort_unstable_by(|a, b| b.cmp(a));
-        hottest.truncate(KEYS_SHOWN);
+        hottest.truncate(HOT_KEYS_SHOWN);
         metrics.set(self.rows, hottest);
     }
 
@@ -66,40 +60,6 @@ impl HotKeys {
             *count = lower(*count);
             *count > 0
         });
-    }
-}
-
-type Share = Gauge<f64, AtomicU64>;
-
-#[derive(Clone, Default)]
-pub(crate) struct HotKeyMetrics {
-    latest: Arc<Mutex<(u64, Vec<u64>)>>,
-    /// By rank.
-    shares: Vec<Share>,
-}
-
-impl HotKeyMetrics {
-    pub fn registered(registry: &mut Registry) -> Self {
-        let family = Family::<[(&str, usize); 1], Share>::default();
-        let help = "The share of recent events and outcomes that the most common keys have";
-        registry.register("headrace_join_hot_key_share", help, family.clone());
-        let share = |rank| family.get_or_create_owned(&[("rank", rank)]);
-        Self {
-            latest: Arc::default(),
-            shares: (1..=KEYS_SHOWN).map(share).collect(),
-        }
-    }
-
-    /// The recent events and outcomes, and how many of them each hot key has, the most first.
-    pub fn latest(&self) -> (u64, Vec<u64>) {
-        self.latest.lock().clone()
-    }
-
-    pub(super) fn set(&self, rows: u64, hottest: Vec<u64>) {
-        for (rank, share) in self.shares.iter().enumerate() {
-            share.set(hottest.get(rank).map_or(0.0, |&n| n as f64 / rows as f64));
-        }
-        *self.latest.lock() = (rows, hottest);
     }
 }
 

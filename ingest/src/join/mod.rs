@@ -1,20 +1,22 @@
 //! The join of events with outcomes that arrive later.
 //!
-//! Nothing leaves it before the [`Watermarks`] show that every outcome it could meet has been
-//! read. Its state is rebuilt at every start by reading the log again, from the offset of the
-//! oldest record held, so a lost disk is no different from a restart.
+//! Its caller hands it each [`Arrival`], and regularly lets it release into a [`Draft`] the events
+//! whose windows have closed. A window closes only when the [`Watermarks`] show that every outcome
+//! it could hold has been read.
+//!
+//! The rows that wait are kept in a scratch RocksDB. That is rebuilt at every start by reading the
+//! sources again from the oldest record that was still waiting, so a lost disk is no different from
+//! a restart.
 
 mod checkpoint;
 mod float_sum;
 mod hot_keys;
-mod key;
 mod matcher;
+mod outcome_monitor;
 mod roster;
 mod rules;
 mod state;
 mod summary;
-mod supply;
-mod value;
 mod watermarks;
 mod windows;
 mod written;
@@ -23,23 +25,25 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use headrace_table::{Progress, Source, Timestamp};
+use headrace_table::{Progress, Table, Timestamp};
 use tokio::time::Instant;
 
-use self::checkpoint::Checkpoint;
+use self::checkpoint::{Checkpoint, CommittedSources};
 pub(crate) use self::checkpoint::{checkpoints_made, forget_what_was_read};
-pub(crate) use self::hot_keys::HotKeyMetrics;
-pub(crate) use self::key::JoinKey;
 use self::matcher::Matcher;
-pub(crate) use self::roster::Run;
+pub(crate) use self::roster::AnnouncedRun;
 pub(crate) use self::rules::{check, check_layout};
 use self::watermarks::Watermarks;
 use crate::JoinConfig;
-use crate::compactor::{Arrival, Compactor, Draft, LARGEST_SOUND_LEAD, Share, blocking};
-use crate::entry::Kind;
-use crate::error::{PipelineError, Result};
-use crate::log::Offsets;
+use crate::arrival::Arrival;
+use crate::blocking::blocking;
+use crate::budget::Budget;
+use crate::draft::Draft;
+use crate::entry::{Kind, LARGEST_SOUND_LEAD};
+use crate::error::{Gap, Result};
+use crate::metrics::JoinMetrics;
 use crate::shape::Shapes;
+use crate::source::{Offsets, Share, Source};
 
 /// A window is tracked in about this many stretches, whatever it holds.
 const STRETCHES_PER_WINDOW: u32 = 1_000;
@@ -62,6 +66,19 @@ fn merge_pairs(stretches: &mut VecDeque<Stretch>) {
     *stretches = pairs.collect();
 }
 
+/// All that a join needs from the process that runs it.
+pub(crate) struct JoinInputs<'a> {
+    pub table: &'a Table,
+    pub config: &'a JoinConfig,
+    pub share: &'a Share,
+    /// Where its rows will come from.
+    pub sources: &'a [Arc<dyn Source>],
+    pub budget: Budget,
+    /// How often it releases the events that are due.
+    pub interval: Duration,
+    pub metrics: &'a JoinMetrics,
+}
+
 pub(crate) struct Join {
     pub watermarks: Watermarks,
     config: JoinConfig,
@@ -72,8 +89,8 @@ pub(crate) struct Join {
     /// The first events held whose accept time was in the future: when they are due, and when
     /// they would have been with a sound clock.
     postdated: Option<(Timestamp, Timestamp)>,
-    /// The runs that were announced at the last look.
-    roster: Vec<Run>,
+    /// The node runs that were announced when the store was last listed.
+    roster: Vec<AnnouncedRun>,
     interval: Duration,
     draft_bytes: usize,
     last_release: Instant,
@@ -81,40 +98,36 @@ pub(crate) struct Join {
 }
 
 impl Join {
-    pub fn resume(
-        compactor: &Compactor,
-        config: &JoinConfig,
-        share: &Share,
-        sources: &BTreeMap<String, Source>,
-    ) -> Result<Self> {
-        let shards = share.shards(config.shards);
-        let (checkpoint, lanes) = Checkpoint::load(sources, share, &shards)?;
-        let topics = compactor.topics.as_ref();
-        let covered = |s: &str| compactor.log.covers(s) || topics.is_some_and(|t| t.covers(s));
-        if let Some((source, _)) = checkpoint::held(sources).find(|(s, _)| !covered(s)) {
-            return Err(PipelineError::Gap(format!(
-                "the join holds rows from {source}, which this process does not read: a spool was \
-                 lost, [kafka] was changed, or two ingest nodes share a join without Kafka"
-            )));
-        }
-        let Compactor {
+    /// Goes on from the checkpoint in `committed`, which is [`Table::sources`] as of the commit
+    /// from which the caller will read.
+    pub fn resume(inputs: JoinInputs<'_>, committed: &CommittedSources) -> Result<Self> {
+        let JoinInputs {
             table,
+            config,
+            share,
+            sources,
             budget,
+            interval,
             metrics,
-            ..
-        } = compactor;
-        let topics = topics.into_iter().flat_map(|topics| topics.names());
+        } = inputs;
+        let shards = share.shards(config.shards);
+        let (checkpoint, lanes) = Checkpoint::load(committed, share, &shards)?;
+        let is_read = |name: &str| sources.iter().any(|source| source.covers(name));
+        if let Some((name, _)) = checkpoint::held(committed).find(|(name, _)| !is_read(name)) {
+            return Err(Gap::SourceNotRead { name }.into());
+        }
+        let topics = sources.iter().flat_map(|source| source.watermark_names());
         Ok(Self {
             watermarks: Watermarks::new(shards, lanes, topics),
             config: config.clone(),
-            shapes: Shapes::new(&compactor.table, Some(config))?,
-            matcher: Matcher::new(table, config, *budget, metrics, checkpoint.latest_emitted())?,
+            shapes: Shapes::new(table, Some(config))?,
+            matcher: Matcher::new(table, config, budget, metrics, checkpoint.latest_emitted())?,
             checkpoint,
             held: BTreeMap::new(),
             postdated: None,
             roster: Vec::new(),
-            interval: compactor.commit_interval,
-            draft_bytes: compactor.budget.rows,
+            interval,
+            draft_bytes: budget.rows,
             last_release: Instant::now(),
             next_release: Instant::now(),
         })
@@ -210,11 +223,11 @@ impl Join {
         let Matcher {
             table,
             metrics,
-            supply,
+            monitor,
             ..
         } = &self.matcher;
         let now = table.now();
-        self.roster = match Run::list(table).await {
+        self.roster = match AnnouncedRun::list(table).await {
             Err(error) if error.is_retryable() => return Ok(None),
             listed => listed?,
         };
@@ -230,10 +243,10 @@ impl Join {
         }
         let watermark = self.watermarks.watermark(now);
         let overdue = (self.postdated).map_or(Duration::ZERO, |(_, due)| now.since(due));
-        metrics.join_overdue.set(overdue.as_secs() as i64);
-        (metrics.join_lag_seconds).set(now.since(watermark).max(overdue).as_secs() as i64);
+        metrics.overdue.set(overdue.as_secs() as i64);
+        (metrics.lag_seconds).set(now.since(watermark).max(overdue).as_secs() as i64);
         for (column, label) in metrics.labels.iter().enumerate() {
-            let is_silent = supply.is_silent(column, watermark);
+            let is_silent = monitor.is_silent(column, watermark);
             if label.silent.set(is_silent.into()) == 0 && is_silent {
                 tracing::error!(
                     "events keep coming, but the outcome {:?} has stopped; check its producer",
@@ -263,12 +276,12 @@ impl Join {
     }
 }
 
-/// The shards may go to another compactor, which then speaks for them.
+/// The shards may go to another compactor, so this one must stop reporting their gauges.
 impl Drop for Join {
     fn drop(&mut self) {
         let metrics = &self.matcher.metrics;
         let silent = metrics.labels.iter().map(|label| &label.silent);
-        let lags = [&metrics.join_lag_seconds, &metrics.join_overdue];
+        let lags = [&metrics.lag_seconds, &metrics.overdue];
         for gauge in silent.chain(lags).chain([&metrics.waiting_events]) {
             gauge.set(0);
         }

@@ -1,6 +1,13 @@
-//! Notices an outcome that has stopped while events go on, as when its producer dies. Pure.
+//! Notices an outcome column that stops getting values while events go on, as when its producer
+//! dies. Pure.
 //!
-//! It looks at what enters the join, so it speaks before the first event is written unlabelled.
+//! A *dry spell* is the events since the column's last value. It is suspect once it is so long that,
+//! at the column's rate so far, chance would explain it less than once in a billion times. Outcomes
+//! may come in bursts, so the column is then given a *grace* period of up to half a window. If no
+//! value comes in that time either, the column is reported as *silent*.
+//!
+//! The monitor counts rows as they enter the join, so it can warn before the first event is written
+//! without its label.
 
 use std::time::Duration;
 
@@ -8,7 +15,8 @@ use headrace_table::Timestamp;
 
 /// A dry spell counts once the odds of its coming by chance are below this.
 const CHANCE: f64 = 1e-9;
-/// With no rate to go by: the events that may pass with no outcome at all, or none for one column.
+/// A column that has never had a value has no rate. Its dry spell is suspect after the first of
+/// these many events if no column has had one, and after the second otherwise.
 const EVENTS_WITHOUT_ANY: u64 = 100;
 const EVENTS_WITHOUT_ONE: u64 = 100_000;
 /// Once events have stopped too, the stream is just idle.
@@ -21,7 +29,7 @@ const SHORTEST_GRACE: Duration = Duration::from_secs(15);
 /// What is left of the longest pause after each second with values, so that an outage is forgotten.
 const PAUSE_KEPT: f64 = 0.999;
 
-pub(super) struct Supply {
+pub(super) struct OutcomeMonitor {
     window: Duration,
     events: u64,
     last_event: Timestamp,
@@ -58,7 +66,7 @@ impl Column {
         }
     }
 
-    /// That values spread evenly over `events` would all have come as early as these did.
+    /// The odds that values spread at random over `events` would all come before the dry spell.
     fn odds_of_none_by(&self, events: u64) -> f64 {
         // The first values may come ahead of their events.
         let early = self
@@ -68,7 +76,7 @@ impl Column {
     }
 }
 
-impl Supply {
+impl OutcomeMonitor {
     pub fn new(window: Duration, columns: usize) -> Self {
         Self {
             window,
@@ -132,13 +140,13 @@ mod tests {
 
     /// The first second at which column 0 is silent, with 100 events in each of 2,000 seconds.
     fn first_alarm(values_at: impl Fn(i64) -> [u64; 2]) -> Option<i64> {
-        let mut supply = Supply::new(WINDOW, 2);
+        let mut monitor = OutcomeMonitor::new(WINDOW, 2);
         (1..=2_000).find(|&second| {
-            supply.add_events(at(second), 100);
+            monitor.add_events(at(second), 100);
             for (column, count) in values_at(second).into_iter().enumerate() {
-                supply.add_values(column, count);
+                monitor.add_values(column, count);
             }
-            supply.is_silent(0, at(second))
+            monitor.is_silent(0, at(second))
         })
     }
 
@@ -165,10 +173,10 @@ mod tests {
 
     #[test]
     fn the_alarm_ends_with_a_value_or_with_the_events() {
-        let mut supply = Supply::new(WINDOW, 1);
-        supply.add_events(at(0), 1_000);
-        assert!(supply.is_silent(0, at(600)) && !supply.is_silent(0, at(1_200)));
-        supply.add_values(0, 1);
-        assert!(!supply.is_silent(0, at(600)));
+        let mut monitor = OutcomeMonitor::new(WINDOW, 1);
+        monitor.add_events(at(0), 1_000);
+        assert!(monitor.is_silent(0, at(600)) && !monitor.is_silent(0, at(1_200)));
+        monitor.add_values(0, 1);
+        assert!(!monitor.is_silent(0, at(600)));
     }
 }

@@ -1,26 +1,27 @@
 //! How the join learns of an ingest node whose entries have not reached it.
 //!
-//! A node announces each run beside the table's log before it acknowledges anything. Otherwise a
-//! new node with a stalled relay would be invisible, and its clicks would become negatives. A
-//! compactor removes an announcement once every shard's checkpoint has recorded it.
+//! Each time a node starts, it announces its [run](crate::entry) in the table's store before it
+//! acknowledges anything. The *roster* is the list of those announcements. Without it the join would
+//! not wait for a new node whose relay is stalled, and would write events without that node's
+//! outcomes. A compactor removes an announcement once every shard's checkpoint has recorded it.
 
 use bytes::Bytes;
 use headrace_table::{Table, Timestamp};
 
-use crate::entry::{RunId, SpoolId};
+use crate::entry::{NodeRunId, SpoolId};
 use crate::error::{PipelineError, Result};
 
 const FOLDER: &str = "join/runs";
 
 #[derive(Clone, Debug)]
-pub(crate) struct Run {
+pub(crate) struct AnnouncedRun {
     pub spool: SpoolId,
-    pub id: RunId,
+    pub id: NodeRunId,
     /// The time of its first entry.
     pub since: Timestamp,
 }
 
-impl Run {
+impl AnnouncedRun {
     pub async fn announce(&self, table: &Table) -> Result<()> {
         Ok(table.put_side(&self.path(), Bytes::new()).await?)
     }
@@ -63,7 +64,7 @@ impl Run {
         let mut fields = path.rsplit_once("/v1_")?.1.split('_');
         Some(Self {
             spool: SpoolId(fields.next()?.parse().ok()?),
-            id: RunId(fields.next()?.parse().ok()?),
+            id: NodeRunId(fields.next()?.parse().ok()?),
             since: Timestamp(fields.next()?.parse().ok()?),
         })
     }

@@ -7,9 +7,9 @@ use arrow_schema::{Field, Schema};
 use headrace_table::{ColumnId, ColumnType, Table, ValueType};
 use serde::{Deserialize, Serialize};
 
-use super::value::Value;
 use crate::error::{PipelineError, Result};
 use crate::shape::Shape;
+use crate::value::Value;
 use crate::{Combine, JoinConfig, OutcomeConfig, decode};
 
 const LAYOUT_PATH: &str = "join/layout.json";

@@ -16,8 +16,8 @@ use rocksdb::{
 };
 use uuid::Uuid;
 
-use super::key::JoinKey;
 use crate::error::{PipelineError, Result};
+use crate::join_key::JoinKey;
 use crate::purger::{Occasion, Purger};
 
 const OUTCOMES: &str = "outcomes";

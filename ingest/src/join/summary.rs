@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 use headrace_table::Timestamp;
 
 use super::float_sum::FloatSum;
-use super::value::Value;
 use crate::Combine;
+use crate::value::Value;
 
 pub(super) enum Summary {
     /// No value has entered.

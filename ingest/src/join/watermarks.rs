@@ -1,10 +1,15 @@
-//! The time up to which the join has seen every row. Pure: it takes news and a time.
+//! Works out the join's watermark: the accept time up to which it has read every row. Pure: it is
+//! given the entries' headers and the time.
 //!
-//! A lane's entries come in order of accept time, so the watermark is the earliest of the open
-//! lanes' latest times. A lane closes when its run says farewell, when a later run of the same
-//! spool speaks, or when it has been silent for `max_stall`.
+//! A *lane* is one shard of one [run of an ingest node](crate::entry), or one source topic. Its
+//! rows come in order of accept time, so the watermark is the earliest of the open lanes' latest
+//! times. The join closes a lane, and stops waiting for it, in three cases:
 //!
-//! The watermark may go back. That is how a backlog that arrives after a stall was given up on
+//! - the node shuts down cleanly, and sends a last watermark that says so;
+//! - an entry arrives from a later run of the same spool, so the earlier run must have crashed;
+//! - nothing has come from the lane for `max_stall`.
+//!
+//! The watermark goes back if a lane that was given up on speaks again. That is how its backlog
 //! still gets its own outcomes.
 
 use std::collections::BTreeMap;
@@ -13,22 +18,22 @@ use std::time::Duration;
 use headrace_table::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::roster::Run;
-use crate::compactor::LARGEST_SOUND_LEAD;
-use crate::entry::{Header, RunId, SpoolId};
+use super::roster::AnnouncedRun;
+use crate::entry::{Header, LARGEST_SOUND_LEAD, NodeRunId, SpoolId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct LaneId {
     spool: SpoolId,
     pub shard: u16,
-    pub run: RunId,
+    pub run: NodeRunId,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Lane {
     pub time: Timestamp,
     pub open: bool,
-    /// Counts only time spent listening, so a compactor's own pause is no one's stall.
+    /// Counts only the time that the compactor spent reading, so that its own pause does not make
+    /// it give up on a lane.
     #[serde(skip)]
     silence: Duration,
 }
@@ -47,7 +52,7 @@ pub(crate) struct Watermarks {
     /// Those that this compactor holds.
     shards: Vec<u16>,
     lanes: BTreeMap<LaneId, Lane>,
-    /// Topics that others write.
+    /// Source topics, by the names of their watermarks.
     topics: BTreeMap<String, Lane>,
 }
 
@@ -69,7 +74,7 @@ impl Watermarks {
     }
 
     /// Waits for a run that has announced itself, whether or not its entries get through.
-    pub(super) fn expect(&mut self, run: &Run) {
+    pub(super) fn expect(&mut self, run: &AnnouncedRun) {
         for &shard in &self.shards {
             let (spool, since, run) = (run.spool, run.since, run.id);
             let id = LaneId { spool, shard, run };
@@ -78,7 +83,7 @@ impl Watermarks {
         }
     }
 
-    pub fn heard(&mut self, header: &Header, farewell: bool, is_repeat: bool) {
+    pub fn heard(&mut self, header: &Header, ends_run: bool, is_repeat: bool) {
         if !self.shards.contains(&header.shard) {
             return;
         }
@@ -93,12 +98,12 @@ impl Watermarks {
         }
         let runs = self
             .lanes
-            .range_mut(in_run(RunId(0))..=in_run(RunId(u64::MAX)));
+            .range_mut(in_run(NodeRunId(0))..=in_run(NodeRunId(u64::MAX)));
         for (_, lane) in runs.filter(|(_, lane)| lane.time < header.stamp.time) {
             lane.open = false;
         }
         let lane = Lane {
-            open: !farewell,
+            open: !ends_run,
             ..Lane::at(header.stamp.time)
         };
         self.lanes.insert(in_run(header.stamp.run), lane);
@@ -145,7 +150,7 @@ impl Watermarks {
     }
 
     /// Forgets closed lanes that said nothing after `time`, unless the roster would bring them back.
-    pub(super) fn forget_closed(&mut self, time: Timestamp, roster: &[Run]) {
+    pub(super) fn forget_closed(&mut self, time: Timestamp, roster: &[AnnouncedRun]) {
         let listed = |id: &LaneId| roster.iter().any(|run| run.id == id.run);
         (self.lanes).retain(|id, lane| lane.open || lane.time > time || listed(id));
     }
@@ -161,15 +166,15 @@ mod tests {
 
     const NOW: Timestamp = Timestamp(1_000);
 
-    fn run(spool: u128, id: u64, since: i64) -> Run {
-        Run {
+    fn run(spool: u128, id: u64, since: i64) -> AnnouncedRun {
+        AnnouncedRun {
             spool: SpoolId(Uuid::from_u128(spool)),
-            id: RunId(id),
+            id: NodeRunId(id),
             since: Timestamp(since),
         }
     }
 
-    fn entry(run: &Run, time: i64) -> Header {
+    fn entry(run: &AnnouncedRun, time: i64) -> Header {
         Header {
             table: TableId(Uuid::nil()),
             spool: run.spool,
@@ -183,7 +188,7 @@ mod tests {
         }
     }
 
-    fn expecting(runs: &[&Run]) -> Watermarks {
+    fn expecting(runs: &[&AnnouncedRun]) -> Watermarks {
         let mut watermarks = Watermarks::new(vec![0], Vec::new(), std::iter::empty());
         runs.iter().for_each(|run| watermarks.expect(run));
         watermarks
@@ -220,7 +225,7 @@ mod tests {
     }
 
     #[test]
-    fn a_farewell_does_not_speak_for_the_next_run() {
+    fn a_last_watermark_does_not_speak_for_the_next_run() {
         let (first, second) = (run(1, 1, 10), run(1, 2, 50));
         let mut watermarks = expecting(&[&first, &second]);
         watermarks.heard(&entry(&first, 40), true, false);

@@ -13,12 +13,12 @@ use std::ops::{ControlFlow, RangeInclusive};
 
 use headrace_table::Timestamp;
 
-use super::key::JoinKey;
 use super::state::{Finder, OutcomeId};
 use super::summary::Summary;
-use super::value::Value;
 use crate::Combine;
 use crate::error::Result;
+use crate::join_key::JoinKey;
+use crate::value::Value;
 
 /// Reading this many outcomes again for each event costs less than keeping a window.
 const FEW_OUTCOMES: usize = 4;

@@ -3,7 +3,7 @@
 //! Each key has one slot, and takes it from whichever had it. So memory is fixed, and an old key
 //! may be forgotten; an unknown one passes for known once in four billion times.
 
-use super::key::JoinKey;
+use crate::join_key::JoinKey;
 
 pub(super) struct Written {
     fingerprints: Vec<u32>,

@@ -11,9 +11,10 @@ use tokio::sync::watch;
 
 use super::member::{Assignment, Member};
 use super::{shard_partition, source_name, spread};
-use crate::compactor::{Pulse, Share};
 use crate::error::Result;
-use crate::{JoinConfig, KafkaConfig, Pipeline};
+use crate::pulse::Pulse;
+use crate::source::Share;
+use crate::{JoinConfig, KafkaConfig};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// A compactor that has missed a report or two is not waited for. A mistake only costs a conflict.
@@ -31,14 +32,19 @@ pub(crate) struct Group {
 }
 
 impl Group {
-    pub fn join(pipeline: &Pipeline, config: &KafkaConfig) -> Result<Self> {
+    pub fn join(
+        table: &Table,
+        config: &KafkaConfig,
+        join: Option<&JoinConfig>,
+        commit_interval: Duration,
+    ) -> Result<Self> {
         let topics = config.topics().map(String::from).collect();
         Ok(Self {
-            member: Member::join(config, pipeline.table.id(), topics)?,
-            table: pipeline.table.clone(),
+            member: Member::join(config, table.id(), topics)?,
+            table: table.clone(),
             config: config.clone(),
-            join: pipeline.join.clone(),
-            patience: STUCK_TIME.saturating_add(pipeline.commit_interval),
+            join: join.cloned(),
+            patience: STUCK_TIME.saturating_add(commit_interval),
         })
     }
 

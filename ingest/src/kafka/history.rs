@@ -185,7 +185,7 @@ impl Histories {
     }
 
     /// Adds those that have changed to a commit.
-    pub(super) fn record(&self, progress: &mut Progress) {
+    pub fn record(&self, progress: &mut Progress) {
         for (source, versions) in self.0.lock().iter_mut() {
             if let Some(history) = versions.unstored.take() {
                 history.record(source, versions.stored.as_ref(), progress);

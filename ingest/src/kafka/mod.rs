@@ -1,7 +1,7 @@
 //! Kafka between ingest nodes and the compactor.
 //!
-//! Offsets live in the table's commits, so rows and offsets cannot part. The consumer group only
-//! says which compactor reads which partition.
+//! Offsets are stored in the table, in the same commit as their rows, and never in Kafka. The
+//! consumer group only says which compactor reads which partition.
 
 mod divergence;
 mod group;
@@ -9,6 +9,7 @@ mod history;
 mod member;
 mod native;
 mod options;
+mod own_topic;
 mod partition;
 mod provision;
 mod reader;
@@ -20,30 +21,23 @@ mod watch;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::StreamExt;
-use futures::stream::BoxStream;
-use headrace_table::{Progress, Table};
 use parking_lot::Mutex;
+use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::{ClientContext, Message};
 
 pub(crate) use self::divergence::Prober;
 pub(crate) use self::group::Group;
 pub(crate) use self::history::{Histories, History};
 use self::options::{connect, connect_with};
+pub(crate) use self::own_topic::OwnTopic;
 pub(crate) use self::reader::{Fetched, FirstOffset, Reached, Reading, TopicReader};
 pub(crate) use self::relay::Relay;
 pub(crate) use self::spread::check_spread;
 use self::spread::{shard_partition, spread};
 pub(crate) use self::survey::{Extent, Survey, Surveyor};
 pub(crate) use self::watch::TopicWatch;
-use crate::KafkaConfig;
-use crate::compactor::Share;
-use crate::error::Result;
-use crate::log::{Delivery, Log, Offsets};
-use crate::reporting::Partitions;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -57,54 +51,6 @@ pub(crate) fn is_source_of(topic: &str, source: &str) -> bool {
     let path = source.strip_prefix("kafka/");
     let path = path.and_then(|path| path.rsplit_once('/'));
     path.is_some_and(|(name, _)| name == topic)
-}
-
-/// The table's own topic.
-pub(crate) struct KafkaLog {
-    pub config: KafkaConfig,
-    pub memory: usize,
-    pub partitions: Partitions,
-    pub table: Table,
-    /// Of others' topics too.
-    pub histories: Histories,
-}
-
-impl Log for KafkaLog {
-    fn read(&self, offsets: &Offsets, share: &Share) -> BoxStream<'static, Result<Vec<Delivery>>> {
-        let reading = Reading {
-            topic: self.config.topic.clone(),
-            share: share.clone(),
-            committed: offsets.clone(),
-            first: FirstOffset::Zero,
-            progress: self.partitions.clone(),
-            table: self.table.clone(),
-            histories: self.histories.clone(),
-            is_known_by_offset: false,
-        };
-        let reader = TopicReader::read(&self.config, reading, self.memory);
-        let deliveries = |fetched| match fetched {
-            Fetched::Surveyed { .. } => Vec::new(),
-            Fetched::Records(records) => {
-                Vec::from_iter(records.into_iter().map(|(source, record)| Delivery {
-                    source,
-                    offset: record.offset() as u64,
-                    bytes: bytes::Bytes::copy_from_slice(record.payload().unwrap_or_default()),
-                }))
-            }
-        };
-        reader.map(move |fetched| fetched.map(deliveries)).boxed()
-    }
-
-    fn covers(&self, source: &str) -> bool {
-        is_source_of(&self.config.topic, source)
-    }
-
-    /// Kafka's own retention deletes records.
-    fn release(&self, _: &str, _: u64) {}
-
-    fn record(&self, progress: &mut Progress) {
-        self.histories.record(progress);
-    }
 }
 
 /// Runs a request that blocks. Tokio would wait for a blocking task of its own before exiting.

@@ -10,7 +10,7 @@ use headrace_table::Timestamp;
 
 use super::Extent;
 use super::history::{History, Landmark};
-use crate::error::{PipelineError, Result};
+use crate::error::{Cut, Gap, TopicPartition};
 
 /// A partition with no history gets one from the record before its offset, or from the one before
 /// that if a transaction marker lies between.
@@ -19,7 +19,7 @@ const LOOK_BACK: u64 = 2;
 pub(super) struct Partition {
     pub source: Arc<str>,
     /// Names it in errors.
-    place: String,
+    place: TopicPartition,
     pub next: u64,
     pub history: History,
     /// As of the last survey that reached it.
@@ -38,7 +38,7 @@ impl Partition {
         next: u64,
         topic_id: Option<String>,
         stored: Option<History>,
-    ) -> Result<(Self, u64)> {
+    ) -> Result<(Self, u64), Gap> {
         let start = extent.offsets.start;
         // One that ends before the offset was passed over: by retention, or by an older Headrace.
         let history = match stored.filter(|h| h.last.is_some() && h.end >= next) {
@@ -48,7 +48,10 @@ impl Partition {
         let from = history.last.unwrap_or(history.end).min(next).max(start);
         let partition = Self {
             source: super::source_name(topic, extent.partition).into(),
-            place: format!("partition {} of topic {topic:?}", extent.partition),
+            place: TopicPartition {
+                topic: topic.into(),
+                number: extent.partition,
+            },
             next,
             unconfirmed: history.last.filter(|&last| last >= start),
             history,
@@ -66,11 +69,11 @@ impl Partition {
     }
 
     /// Returns whether the record is new to this reader.
-    pub fn take(&mut self, record: Landmark) -> Result<bool> {
+    pub fn take(&mut self, record: Landmark) -> Result<bool, Gap> {
         if record.offset >= self.history.end {
             self.history.extend(record);
         } else if !self.history.agrees_with(record) {
-            return Err(self.truncated(&format!("at or before offset {}", record.offset)));
+            return Err(self.truncated(Cut::AtOrBefore(record.offset)));
         }
         self.unconfirmed.take_if(|last| *last == record.offset);
         let is_new = record.offset >= self.next;
@@ -96,33 +99,29 @@ impl Partition {
     }
 
     /// `extent` must be newer than the last record that was taken.
-    pub fn check_held_by(&self, extent: &Extent) -> Result<()> {
+    pub fn check_held_by(&self, extent: &Extent) -> Result<(), Gap> {
         let (start, end) = (extent.offsets.start, extent.offsets.end);
-        let (place, next, read) = (&self.place, self.next, self.read_through());
-        if next < start {
-            return Err(PipelineError::Gap(format!(
-                "offsets {next} to {} of {place} were deleted before they reached the table, \
-                 most likely by the topic's retention",
-                start - 1
-            )));
+        let (partition, read) = (self.place.clone(), self.read_through());
+        if self.next < start {
+            let offsets = self.next..start;
+            return Err(Gap::OffsetsDeleted { partition, offsets });
         }
         if read > end {
-            return Err(PipelineError::Gap(format!(
-                "{place} ends at offset {end}, but the table has read it up to {read}: the topic \
-                 was recreated or truncated, and what it held beyond that point is gone"
-            )));
+            return Err(Gap::PartitionShorter {
+                partition,
+                end,
+                read,
+            });
         }
         Ok(())
     }
 
-    pub fn truncated(&self, whither: &str) -> PipelineError {
-        PipelineError::Gap(format!(
-            "{} was truncated {whither} after the table had read it up to {}, most likely by an \
-             unclean leader election; it now holds other records there, and any that had not been \
-             read are gone",
-            self.place,
-            self.read_through()
-        ))
+    pub fn truncated(&self, cut: Cut) -> Gap {
+        Gap::PartitionTruncated {
+            partition: self.place.clone(),
+            cut,
+            read: self.read_through(),
+        }
     }
 
     fn read_through(&self) -> u64 {

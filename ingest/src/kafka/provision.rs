@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use headrace_retry::Policy;
 use rdkafka::admin::{
     AdminClient, AdminOptions, AlterConfig, ConfigSource, NewTopic, ResourceSpecifier,
     TopicReplication,
@@ -19,7 +20,7 @@ use crate::KafkaConfig;
 use crate::error::Result;
 
 const MIN_IN_SYNC: &str = "min.insync.replicas";
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const RETRIES: Policy = Policy::fixed(Duration::from_millis(100));
 /// Kafka deletes whole segments, so a record outlives the retention by up to this part of it.
 const SEGMENTS_PER_RETENTION: u128 = 8;
 
@@ -68,12 +69,9 @@ impl Provisioner {
         }
         // Only its creator may change the topic, and the brokers take a moment to hear of it.
         let deadline = Instant::now() + REQUEST_TIMEOUT;
-        while let Err(error) = self.fit_to_replication(min_in_sync).await {
-            if Instant::now() >= deadline {
-                tracing::warn!("cannot fit {MIN_IN_SYNC} to the topic's replication: {error}");
-                break;
-            }
-            tokio::time::sleep(RETRY_PAUSE).await;
+        let fitting = RETRIES.retry(|| self.fit_to_replication(min_in_sync));
+        if let Err(error) = fitting.when(|_| Instant::now() < deadline).await {
+            tracing::warn!("cannot fit {MIN_IN_SYNC} to the topic's replication: {error}");
         }
         Ok(())
     }

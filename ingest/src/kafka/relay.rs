@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
+use headrace_retry::Policy;
 use headrace_table::Table;
 use prometheus_client::metrics::counter::Counter;
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
@@ -16,15 +17,15 @@ use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
 use super::options::NEVER_GIVES_UP;
 use super::provision::Provisioner;
 use super::{Background, Reporter, Surveyor, connect, shard_partition, spread};
-use crate::entry::{Header, MAX_PART_BYTES, Record};
+use crate::entry::{Header, MAX_PART_BYTES, SealedEntry};
 use crate::error::{PipelineError, Result};
-use crate::log::READ_BYTES;
+use crate::source::READ_BYTES;
 use crate::spool::Spool;
-use crate::{KafkaConfig, Pipeline};
+use crate::{JoinConfig, KafkaConfig};
 
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
-/// Brokers list a new topic after a short lag. One that outlasts this many surveys is reported.
-const TOPIC_SURVEYS: u32 = 20;
+const RETRIES: Policy = Policy::fixed(Duration::from_millis(250));
+/// Brokers list a new topic after a short lag. One that outlasts these surveys is reported.
+const TOPIC_SURVEYS: Policy = RETRIES.attempts(20);
 /// What librdkafka and the relay keep for a record, beside its bytes.
 const RECORD_OVERHEAD: usize = 512;
 
@@ -47,8 +48,9 @@ pub(crate) struct Relay {
 impl Relay {
     /// Checks the options, but does not wait for Kafka.
     pub fn new(
-        pipeline: &Pipeline,
+        table: &Table,
         config: &KafkaConfig,
+        join: Option<&JoinConfig>,
         spool: Arc<Spool>,
         memory: usize,
         relayed_bytes: Counter,
@@ -56,9 +58,9 @@ impl Relay {
         let relay = Self {
             config: config.clone(),
             spool,
-            table: pipeline.table.clone(),
-            shards: pipeline.join.as_ref().map(|join| join.shards.get().into()),
-            retention: config.retention(pipeline.join.as_ref())?,
+            table: table.clone(),
+            shards: join.map(|join| join.shards.get().into()),
+            retention: config.retention(join)?,
             memory,
             relayed_bytes,
             surveyor: Surveyor::new(config, &config.topic)?,
@@ -71,13 +73,10 @@ impl Relay {
 
     /// Returns once the spool is finished and Kafka has all of it.
     pub async fn run(self) -> Result<()> {
-        loop {
-            match self.relay().await {
-                Err(error) if error.is_retryable() => self.reporter.warn(error),
-                done => return done,
-            }
-            tokio::time::sleep(RETRY_PAUSE).await;
-        }
+        let relaying = RETRIES
+            .retry(|| self.relay())
+            .when(PipelineError::is_retryable);
+        relaying.notify(|error, _| self.reporter.warn(error)).await
     }
 
     async fn relay(&self) -> Result<()> {
@@ -119,7 +118,7 @@ impl Relay {
         partitions: u32,
         deliveries: &mut Vec<(usize, DeliveryFuture)>,
     ) -> Result<()> {
-        let entry = Record::parse(entry)?.ok_or_else(|| {
+        let entry = SealedEntry::parse(entry)?.ok_or_else(|| {
             PipelineError::Damaged("the spool holds something that is not an entry".into())
         })?;
         let partition = self.partition(&entry.header, partitions);
@@ -185,7 +184,8 @@ impl Relay {
 
     /// Creates the topic if it is absent.
     async fn count_partitions(&self) -> Result<u32> {
-        for _ in 0..TOPIC_SURVEYS {
+        let mut backoff = TOPIC_SURVEYS.backoff();
+        loop {
             let partitions = self.surveyor.survey_available().await?.partitions();
             if partitions > 0 {
                 if !self.has_checked_topic.swap(true, Ordering::Relaxed) {
@@ -196,9 +196,10 @@ impl Relay {
             // On every round, since a new topic may be deleted before a survey has seen it.
             let created = self.provisioner()?.create().await;
             created.map_err(|error| self.failed(format!("it cannot be created: {error}")))?;
-            tokio::time::sleep(RETRY_PAUSE).await;
+            if !backoff.wait().await {
+                return Err(self.failed("it exists, but the brokers do not list it"));
+            }
         }
-        Err(self.failed("it exists, but the brokers do not list it"))
     }
 
     fn provisioner(&self) -> Result<Provisioner> {

@@ -1,4 +1,4 @@
-//! Why rows were rejected lately, in words that hold no value, for the status.
+//! Counts why rows were rejected lately. The status shows the reasons, so they quote no value.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -38,7 +38,7 @@ struct Saved {
 }
 
 impl Tally {
-    pub(super) fn count(&self, rows: &[Rejected], schema: &Schema, now: Timestamp) {
+    pub fn count(&self, rows: &[Rejected], schema: &Schema, now: Timestamp) {
         let Counts { total, hours } = &mut *self.0.counts.lock();
         *total += rows.len() as u64;
         hours.retain(|&hour, _| now.since(hour) < 2 * COUNTED_FOR);

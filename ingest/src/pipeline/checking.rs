@@ -5,7 +5,7 @@ use std::path::Path;
 use headrace_table::{Keys, Table, Verification};
 
 use super::Pipeline;
-use crate::compactor::blocking;
+use crate::blocking::blocking;
 use crate::error::Result;
 use crate::{join, kafka, spool};
 
@@ -13,7 +13,7 @@ impl Pipeline {
     /// Continues a [`Table::verify`] with what the join and Kafka keep beside the log.
     pub async fn verify_side(table: &Table, report: &mut Verification) -> Result<()> {
         (table.verify_side(report, "join/layout.json", join::check_layout)).await?;
-        (table.verify_side(report, "join/runs", join::Run::check_stored)).await?;
+        (table.verify_side(report, "join/runs", join::AnnouncedRun::check_stored)).await?;
         (table.verify_side(report, "join/topics", kafka::check_spread)).await?;
         Ok(())
     }

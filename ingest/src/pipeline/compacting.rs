@@ -10,14 +10,16 @@ use tokio_util::sync::CancellationToken;
 use super::{Pipeline, RoleTask};
 use crate::KafkaConfig;
 use crate::budget::Budget;
-use crate::compactor::{Compactor, Metrics, Pulse, Share};
+use crate::compactor::Compactor;
 use crate::error::Result;
 use crate::files::RejectStore;
-use crate::kafka::{Group, Histories, KafkaLog, TopicWatch};
-use crate::log::{Log, SpoolLog};
+use crate::kafka::{Group, OwnTopic, TopicWatch};
+use crate::metrics::CompactorMetrics;
+use crate::pulse::Pulse;
 use crate::reporting::{CompactorReporter, while_reporting};
-use crate::spool::Spool;
-use crate::topics::Topics;
+use crate::source::{Share, Source};
+use crate::spool::{Spool, SpoolSource};
+use crate::topics::SourceTopics;
 
 const ORPHAN_AGE: Duration = Duration::from_secs(600);
 
@@ -27,6 +29,31 @@ pub(super) enum Upstream<'a> {
 }
 
 impl Pipeline {
+    /// All that a compactor reads.
+    fn sources(
+        &self,
+        upstream: &Upstream<'_>,
+        budget: Budget,
+        metrics: &CompactorMetrics,
+    ) -> Result<Vec<Arc<dyn Source>>> {
+        let (table, join) = (&self.table, self.join.as_ref());
+        let mut sources = Vec::<Arc<dyn Source>>::new();
+        match *upstream {
+            Upstream::Spool(spool) => sources.push(Arc::new(SpoolSource::new(Arc::clone(spool)))),
+            Upstream::Kafka(kafka) => {
+                let memory = budget.fetched_per_topic(kafka);
+                let own = OwnTopic::new(table, kafka, memory, &metrics.partitions);
+                sources.push(Arc::new(own));
+                if !kafka.sources.is_empty() {
+                    let topics =
+                        SourceTopics::new(table, &self.keys, kafka, join, memory, metrics)?;
+                    sources.push(Arc::new(topics));
+                }
+            }
+        }
+        Ok(sources)
+    }
+
     pub(super) fn compact(
         &self,
         upstream: Upstream<'_>,
@@ -34,32 +61,30 @@ impl Pipeline {
         registry: &mut Registry,
         stop: CancellationToken,
     ) -> Result<RoleTask> {
-        let metrics = Metrics::registered(registry, self.join.as_ref());
-        let (histories, mut topic_watch) = (Histories::default(), None);
-        let topics = Topics::new(self, budget, &metrics, &histories)?;
-        let (id, log, mut group): (_, Arc<dyn Log>, _) = match upstream {
-            Upstream::Spool(spool) => {
-                (spool.id.0, Arc::new(SpoolLog::new(Arc::clone(spool))), None)
-            }
-            Upstream::Kafka(config) => {
-                let log = KafkaLog {
-                    config: config.clone(),
-                    memory: budget.fetched / (1 + config.sources.len()),
-                    partitions: metrics.partitions.clone(),
-                    table: self.table.clone(),
-                    histories,
-                };
-                topic_watch = Some(TopicWatch::new(config, &metrics.faults)?);
-                let group = Group::join(self, config)?;
-                (uuid::Uuid::new_v4(), Arc::new(log), Some(group))
-            }
+        let metrics = CompactorMetrics::registered(registry, self.join.as_ref());
+        let (table, join) = (&self.table, self.join.as_ref());
+        let sources = self.sources(&upstream, budget, &metrics)?;
+        let (id, topic_watch, mut group) = match upstream {
+            Upstream::Spool(spool) => (spool.id.0, None, None),
+            Upstream::Kafka(config) => (
+                uuid::Uuid::new_v4(),
+                Some(TopicWatch::new(config, &metrics.faults)?),
+                Some(Group::join(table, config, join, self.commit_interval)?),
+            ),
         };
         let (id, pulse) = (id.to_string(), Pulse::default());
         let (assigner, shares) = watch::channel(match group {
             Some(_) => Share::NONE,
             None => Share::All,
         });
-        let mut reporter = CompactorReporter::new(self, id.clone(), &metrics);
+        let mut reporter = CompactorReporter::new(
+            table,
+            &self.keys,
+            self.kafka.as_ref(),
+            join,
+            id.clone(),
+            &metrics,
+        );
         reporter.compose(false);
         let rejects = RejectStore::new(self.table.clone(), Arc::clone(&self.keys));
         let (retention, expired) = (
@@ -69,8 +94,7 @@ impl Pipeline {
         let compactor = Compactor {
             table: self.table.clone(),
             keys: Arc::clone(&self.keys),
-            log,
-            topics,
+            sources,
             shares,
             pulse: pulse.clone(),
             join: self.join.clone(),

@@ -16,15 +16,15 @@ use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
 use self::compacting::Upstream;
+use crate::blocking::blocking;
 use crate::budget::Budget;
-use crate::compactor::{self, blocking};
 use crate::error::{PipelineError, Result};
 use crate::kafka::Relay;
 use crate::purger::PURGE_INTERVAL;
 use crate::reporting::{NodeReporter, while_reporting};
 use crate::service::{self, Intake};
 use crate::spool::{Salvage, Spool, SpoolOptions};
-use crate::{IngestConfig, JoinConfig, KafkaConfig, join};
+use crate::{IngestConfig, JoinConfig, KafkaConfig, compactor, join};
 
 /// How long a stopping node keeps emptying its spool. What is left waits for its next start.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
@@ -77,10 +77,18 @@ impl Pipeline {
         };
         let spool = Arc::new(blocking(|| Spool::open(options, Arc::clone(&self.keys)))?);
 
+        let (table, kafka, join) = (&self.table, self.kafka.as_ref(), self.join.as_ref());
         let out_of_time = CancellationToken::new();
-        let emptying = if let Some(kafka) = &self.kafka {
+        let emptying = if let Some(kafka) = kafka {
             let relayed = metrics.relayed_bytes.clone();
-            let relay = Relay::new(self, kafka, Arc::clone(&spool), budget.relay, relayed)?;
+            let relay = Relay::new(
+                table,
+                kafka,
+                join,
+                Arc::clone(&spool),
+                budget.relay,
+                relayed,
+            )?;
             let relaying = out_of_time.clone().run_until_cancelled_owned(relay.run());
             relaying.map(|ended| ended.unwrap_or(Ok(()))).boxed()
         } else {
@@ -92,21 +100,15 @@ impl Pipeline {
             )?
         };
 
-        let join = self.join.as_ref();
-        let intake = Intake::new(
-            &self.table,
-            &self.keys,
-            &spool,
-            join,
-            budget,
-            metrics.clone(),
-        )?;
+        let intake = Intake::new(table, &self.keys, &spool, join, budget, metrics.clone())?;
         if join.is_some() {
             let since = intake.append_watermark(false).await?;
             let (spool, id) = (spool.id, spool.run);
-            join::Run { spool, id, since }.announce(&self.table).await?;
+            join::AnnouncedRun { spool, id, since }
+                .announce(&self.table)
+                .await?;
         }
-        let reporter = NodeReporter::start(self, &spool, metrics).await?;
+        let reporter = NodeReporter::start(table, &self.keys, kafka, join, &spool, metrics).await?;
         let node = IngestNode {
             pipeline: self.clone(),
             intake: Arc::new(intake),

@@ -4,10 +4,6 @@
 mod compactor;
 mod node;
 mod recent;
-mod refusals;
-mod rejections;
-mod repeats;
-mod streaks;
 
 use std::time::Duration;
 
@@ -17,11 +13,8 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-pub(crate) use self::compactor::{CompactorReporter, Partitions};
+pub(crate) use self::compactor::CompactorReporter;
 pub(crate) use self::node::NodeReporter;
-pub(crate) use self::refusals::{Refusal, Refusals};
-pub(crate) use self::rejections::{Rejections, Source};
-pub(crate) use self::repeats::Repeats;
 use crate::error::Result;
 
 /// A store that hangs must not keep a role from stopping.

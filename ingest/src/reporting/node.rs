@@ -6,13 +6,14 @@ use async_trait::async_trait;
 use headrace_table::stages::{self, Departure, IngestReport, KeyUse, Report, Stretch, Timeline};
 use headrace_table::{ClaimKey, Keys, Table};
 
+use super::Reporter;
 use super::recent::Recent;
-use super::{Refusal, Reporter};
-use crate::Pipeline;
-use crate::entry::{Kind, RunId, lane_key};
+use crate::entry::{Kind, NodeRunId, lane_key};
 use crate::error::Result;
+use crate::faults::Refusal;
 use crate::service::Metrics;
 use crate::spool::{Epoch, Spool};
+use crate::{JoinConfig, KafkaConfig};
 
 pub(crate) struct NodeReporter {
     table: Table,
@@ -32,12 +33,19 @@ pub(crate) struct NodeReporter {
 
 impl NodeReporter {
     /// Takes over from the spool's last run, and reports once before anything is acknowledged.
-    pub async fn start(pipeline: &Pipeline, spool: &Arc<Spool>, metrics: Metrics) -> Result<Self> {
-        let (id, join) = (spool.id.to_string(), pipeline.join.as_ref());
-        let last = Report::load(&pipeline.table, &id).await;
+    pub async fn start(
+        table: &Table,
+        keys: &Arc<Keys>,
+        kafka: Option<&KafkaConfig>,
+        join: Option<&JoinConfig>,
+        spool: &Arc<Spool>,
+        metrics: Metrics,
+    ) -> Result<Self> {
+        let id = spool.id.to_string();
+        let last = Report::load(table, &id).await;
         let mut reporter = Self {
-            table: pipeline.table.clone(),
-            keys: Arc::clone(&pipeline.keys),
+            table: table.clone(),
+            keys: Arc::clone(keys),
             spool: Arc::clone(spool),
             metrics,
             report: last.ok().flatten().unwrap_or_default(),
@@ -51,7 +59,7 @@ impl NodeReporter {
         let lanes = reporter.event_lanes(spool.run, join.map_or(1, |j| j.shards.get().into()));
         let report = &mut reporter.report;
         report.id = id;
-        report.details.relays = pipeline.kafka.is_some();
+        report.details.relays = kafka.is_some();
         report.details.window = join.map(|join| join.window.0);
         report.details.timelines.push(Timeline {
             lanes,
@@ -106,7 +114,7 @@ impl NodeReporter {
             .count(Refusal::NoAccess, turned_away);
     }
 
-    fn event_lanes(&self, run: RunId, shards: u16) -> Vec<ClaimKey> {
+    fn event_lanes(&self, run: NodeRunId, shards: u16) -> Vec<ClaimKey> {
         let lane = |shard| lane_key(&self.keys, run, shard, Some(Kind::Events));
         (0..shards).map(lane).collect()
     }

@@ -11,14 +11,14 @@ use axum::response::Response;
 use bytes::Bytes;
 use futures::StreamExt;
 use tokio::time::timeout;
+use tracing::{Instrument, debug_span};
 
 use super::allowance::{Allowance, Share};
+use super::grpc::MAX_MESSAGE_BYTES;
 use super::{Intake, grpc, http};
 use crate::decode::MAX_REQUEST_BYTES;
 use crate::error::{PipelineError, Result};
 
-/// Room for a gRPC message's other fields beside the largest payload.
-pub(super) const MAX_MESSAGE_BYTES: usize = MAX_REQUEST_BYTES + (1 << 20);
 const GRPC_PREFIX_BYTES: usize = 5;
 /// A body of unknown length is read this far on trust, and beyond that counts as the largest.
 const UNDECLARED_BYTES: usize = 256 << 10;
@@ -39,7 +39,8 @@ pub(super) async fn admit(
         ended: false,
     };
     let declared = header(CONTENT_LENGTH).and_then(|length| length.parse().ok());
-    match upload.read(&intake.bodies, declared, is_grpc).await {
+    let reading = upload.read(&intake.bodies, declared, is_grpc);
+    match reading.instrument(debug_span!("admit")).await {
         Ok((body, _share)) => next.run(Request::from_parts(head, Body::from(body))).await,
         Err(error) if is_grpc => grpc::refusal(&intake, error).into_http(),
         Err(error) => http::refusal(&intake, error),

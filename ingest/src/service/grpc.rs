@@ -12,13 +12,14 @@ use headrace_table::TableError;
 use tonic::{Response, Status};
 
 use super::Intake;
-use super::admission::MAX_MESSAGE_BYTES;
 use super::request::{Numbering, Payload, Request};
 use crate::decode::MAX_REQUEST_BYTES;
 use crate::entry::Kind;
 use crate::error::{PipelineError, Result};
 use crate::files;
 
+/// Room for a gRPC message's other fields beside the largest payload.
+pub(super) const MAX_MESSAGE_BYTES: usize = MAX_REQUEST_BYTES + (1 << 20);
 /// Keeps the reply under gRPC's usual limit. Rows beyond it are sent again, and dropped as repeats.
 const MAX_ARRIVED_RANGES: usize = 100_000;
 

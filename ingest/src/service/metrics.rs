@@ -13,9 +13,8 @@ use super::producers::Producers;
 use super::request::{Receipt, Request};
 use crate::entry::Kind;
 use crate::error::PipelineError;
-use crate::faults::Faults;
-use crate::files::Tally;
-use crate::reporting::{Refusal, Source};
+use crate::faults::{Faults, Refusal, RejectSource};
+use crate::metrics::Tally;
 
 type CounterBy = Family<[(&'static str, &'static str); 1], Counter>;
 
@@ -70,9 +69,9 @@ impl Metrics {
         (self.producers).count(*kind, producer, receipt.accepted, Instant::now());
         self.faults.refusals.count_taken();
         let (rejected, accepted) = (receipt.rejected_count, receipt.accepted);
-        (self.faults.rejections).count(Source::Requests(*kind), rejected, accepted);
+        (self.faults.rejections).count(RejectSource::Requests(*kind), rejected, accepted);
         if !producer.is_empty() {
-            let source = Source::Producer(*kind, producer.clone());
+            let source = RejectSource::Producer(*kind, producer.clone());
             self.faults.rejections.count(source, rejected, accepted);
         }
         let kind = [("kind", kind.name())];

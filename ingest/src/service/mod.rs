@@ -20,6 +20,7 @@ use std::sync::Arc;
 
 use headrace_table::{Keys, Table};
 use tokio_util::task::TaskTracker;
+use tracing::{Instrument, debug_span};
 
 use self::allowance::{Allowance, Share};
 pub(crate) use self::metrics::Metrics;
@@ -88,9 +89,9 @@ impl Intake {
     }
 
     /// Appends an entry with no rows to every lane.
-    pub async fn append_watermark(&self, farewell: bool) -> Result<headrace_table::Timestamp> {
+    pub async fn append_watermark(&self, ends_run: bool) -> Result<headrace_table::Timestamp> {
         let body = Body {
-            farewell,
+            ends_run,
             ..Body::default()
         };
         let shards = self.shards.map_or(1, NonZero::get);
@@ -109,10 +110,11 @@ impl Intake {
         let share = self.decoding.take(request.likely_bytes()).await?;
         // A task of its own keeps the share until the memory is free, even if the sender hangs up.
         let intake = Arc::clone(self);
-        let task = tokio::spawn(async move {
+        let keeping = async move {
             let _held = in_flight;
             intake.keep(request, share).await
-        });
+        };
+        let task = tokio::spawn(keeping.in_current_span());
         task.await.unwrap_or_else(|error| {
             Err(PipelineError::Damaged(format!(
                 "the request failed inside Headrace ({error}); please report this"
@@ -139,10 +141,13 @@ impl Intake {
         share.shrink_to(prepared.bytes().max(request.likely_bytes()));
         let receipt = Receipt::of(&prepared);
         if !prepared.rejected.is_empty() {
-            self.keep_rejects(&request, prepared.rejected).await?;
+            let span = debug_span!("keep_rejects", rows = prepared.rejected.len());
+            let keeping = self.keep_rejects(&request, prepared.rejected);
+            keeping.instrument(span).await?;
         }
         if prepared.accepted > 0 {
-            self.spool.append(prepared.bodies).await?;
+            let span = debug_span!("spool", rows = prepared.accepted);
+            self.spool.append(prepared.bodies).instrument(span).await?;
         }
         drop(share);
         self.metrics.count(&request, &receipt);
@@ -169,7 +174,9 @@ impl Intake {
         loop {
             let (shape, shards) = (self.shapes.current()?, self.shards);
             let (request, keys) = (Arc::clone(request), Arc::clone(&self.keys));
+            let span = debug_span!("decode", kind = request.kind.name());
             let attempt = on_rayon(move || {
+                let _entered = span.entered();
                 let room = &mut |bytes| share.grow_to(bytes);
                 (request.prepare_within(&shape, shards, &keys, room), share)
             });

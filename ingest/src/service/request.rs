@@ -13,7 +13,8 @@ use crate::decode::{self, Compression, Layout, MAX_REQUEST_BYTES, Rejected, Room
 use crate::entry::{Body, FileRows, Identity, Kind, Rows};
 use crate::error::{PipelineError, Result};
 use crate::files;
-use crate::join::JoinKey;
+use crate::join_key::JoinKey;
+use crate::metrics::KEYLESS;
 use crate::shape::Shape;
 
 const MAX_NAME_BYTES: usize = 256;
@@ -165,7 +166,7 @@ impl Request {
             Ok(Body {
                 rows: Some(rows.pack()?),
                 identity,
-                farewell: false,
+                ends_run: false,
             })
         };
         let bodies = match shards.filter(|shards| shards.get() > 1) {
@@ -221,7 +222,7 @@ fn reject_keyless(decoded: &mut decode::Decoded, shape: &Shape) -> Result<()> {
             decode::push_number(&mut decoded.numbers, row);
             continue;
         };
-        let reason = format!("{}; give it a value for {name:?}", files::KEYLESS);
+        let reason = format!("{}; give it a value for {name:?}", KEYLESS);
         decoded.rejected.push(Rejected {
             row,
             line: row + 1,

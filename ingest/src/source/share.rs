@@ -1,12 +1,10 @@
-//! The part of the work that falls to one compactor.
+//! A compactor's *share*: the partitions, and the shards of the join, that it works on.
 //!
-//! Shares only spare compactors from doing the same work. Two that overlap, as they do around
-//! every rebalance, are kept apart by the table.
+//! Shares only spare compactors from doing the same work. They overlap around every rebalance, which
+//! is safe because the table refuses a second commit of the same records.
 
 use std::collections::BTreeSet;
 use std::num::NonZero;
-
-use crate::kafka::is_source_of;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Share {
@@ -32,10 +30,11 @@ impl Share {
         }
     }
 
-    pub fn has_some_of(&self, topic: &str) -> bool {
+    /// Whether it has any source whose name passes `is_wanted`.
+    pub fn has_any(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
         match self {
             Self::All => true,
-            Self::Part { sources, .. } => sources.iter().any(|s| is_source_of(topic, s)),
+            Self::Part { sources, .. } => sources.iter().any(|name| is_wanted(name)),
         }
     }
 

@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::entry::{Header, Kind, RunId, Stamp};
+use crate::entry::{Header, Kind, NodeRunId, Stamp};
 
 /// The entries that one run sealed with one master key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Epoch {
-    pub run: RunId,
+    pub run: NodeRunId,
     pub key: String,
     pub shards: u16,
     /// The last of each kind. Within a run, all shards number their entries alike.

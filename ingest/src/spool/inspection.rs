@@ -18,7 +18,7 @@ use super::raw_files::{RawFile, logged_ends};
 use super::salvage;
 use super::state::State;
 use super::store::{self, STATE, TOTAL_LEN};
-use crate::entry::{Record, lane_key};
+use crate::entry::{SealedEntry, lane_key};
 use crate::error::{PipelineError, Result};
 
 /// Beside a running node, a look can fail only because files came and went during it.
@@ -217,7 +217,7 @@ fn check_entry(
     entry: &[u8],
 ) -> Result<()> {
     let altered = || damaged(folder, format!("its entry at offset {offset} was altered"));
-    let record = Record::parse(Bytes::copy_from_slice(entry))?.ok_or_else(altered)?;
+    let record = SealedEntry::parse(Bytes::copy_from_slice(entry))?.ok_or_else(altered)?;
     let Some(keys) = keys else {
         return Ok(());
     };

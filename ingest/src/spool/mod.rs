@@ -12,6 +12,7 @@ mod high_water;
 mod inspection;
 mod raw_files;
 mod salvage;
+mod source;
 mod state;
 mod store;
 #[cfg(test)]
@@ -35,10 +36,11 @@ use self::alarms::Damage;
 pub(crate) use self::epochs::Epoch;
 pub(crate) use self::inspection::verify;
 pub(crate) use self::salvage::Salvage;
+pub(crate) use self::source::SpoolSource;
 use self::state::State;
 use self::store::Store;
 use self::writer::{Append, Chores, Command, Writer};
-use crate::entry::{Body, RunId, SpoolId};
+use crate::entry::{Body, NodeRunId, SpoolId};
 use crate::error::{PipelineError, Result};
 use crate::faults::Faults;
 use crate::purger::{Occasion, Purger};
@@ -87,7 +89,7 @@ pub(crate) struct Survey {
 
 pub(crate) struct Spool {
     pub id: SpoolId,
-    pub run: RunId,
+    pub run: NodeRunId,
     store: Shared,
     contents: watch::Receiver<Contents>,
     finished: CancellationToken,
@@ -104,7 +106,7 @@ impl Spool {
     pub fn open(options: SpoolOptions, keys: Arc<Keys>) -> Result<Self> {
         let (store, state) = options.open_store(None)?;
         options.held_bytes.set(state.bytes_held() as i64);
-        let (id, run) = (state.stamper.spool, RunId::random());
+        let (id, run) = (state.stamper.spool, NodeRunId::random());
         let store = Arc::new(RwLock::new(Some(store)));
         let (publisher, contents) = watch::channel(Contents::from(&state));
         let (commands, inbox) = mpsc::channel();

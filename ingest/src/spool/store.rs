@@ -12,7 +12,7 @@ use super::folder::{Lock, damaged, failure, unavailable};
 use super::high_water::{HighWaterFile, encode_state};
 use super::inspection::inspect;
 use super::state::State;
-use crate::entry::{PREFIX_LEN, Record};
+use crate::entry::{PREFIX_LEN, SealedEntry};
 use crate::error::{PipelineError, Result};
 
 const FORMAT: u8 = 1;
@@ -246,6 +246,6 @@ impl Store {
 }
 
 fn accept_time(entry: &[u8]) -> Option<Timestamp> {
-    let record = Record::parse(Bytes::copy_from_slice(entry.get(..PREFIX_LEN)?));
+    let record = SealedEntry::parse(Bytes::copy_from_slice(entry.get(..PREFIX_LEN)?));
     Some(record.ok()??.header.stamp.time)
 }

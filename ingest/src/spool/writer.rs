@@ -13,7 +13,7 @@ use super::alarms::{Damage, Obstacle};
 use super::state::State;
 use super::store::Store;
 use super::{Contents, Epoch, Shared, SpoolOptions, Survey, epochs};
-use crate::entry::{Body, Kind, Record, RunId};
+use crate::entry::{Body, Kind, NodeRunId, SealedEntry};
 use crate::error::{PipelineError, Result};
 
 /// A group stops growing here, so that its copies in memory stay small.
@@ -58,7 +58,7 @@ impl Append {
 pub(super) struct Writer {
     pub options: SpoolOptions,
     pub keys: Arc<Keys>,
-    pub run: RunId,
+    pub run: NodeRunId,
     pub store: Shared,
     pub state: State,
     pub contents: watch::Sender<Contents>,
@@ -202,7 +202,7 @@ impl Writer {
                 state.stamper.tick(Timestamp::now());
                 for (shard, body) in (0..).zip(&append.bodies) {
                     let header = state.stamper.stamp(run, shard, body.kind());
-                    let entry = Record::seal(header, body, &keys);
+                    let entry = SealedEntry::seal(header, body, &keys);
                     epochs::note(
                         &mut state.epochs,
                         &header,

@@ -1,13 +1,9 @@
-//! Reads topics that others write into rows for the compactor.
+//! Source topics: the Kafka topics that users' own programs write, in JSON or Avro.
 //!
-//! A record is known by its offset, and is one row, one reject or a tombstone. Its accept time is
-//! its Kafka timestamp, so a backlog joins as it would have live. Rejects are stored before their
-//! offsets can be committed.
+//! A record is identified by its offset, and becomes one row or one reject, or is skipped as a
+//! tombstone. Its accept time is its Kafka timestamp, so a backlog joins as it would have live.
+//! Rejects are stored before their offsets can be committed.
 
-mod avro;
-mod avro_layout;
-mod registry;
-mod registry_client;
 mod salts;
 
 use std::collections::btree_map::{BTreeMap, Entry};
@@ -17,106 +13,95 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use headrace_table::{ClaimKey, Keys, Table, Timestamp};
+use headrace_table::{Keys, Progress, Table, Timestamp};
 use rdkafka::Message;
 use rdkafka::message::OwnedMessage;
 
-pub(crate) use self::registry::{NOT_FRAMED, SchemaRegistry, schema_id};
 use self::salts::ClaimKeys;
 pub(crate) use self::salts::Salts;
-use crate::budget::Budget;
-use crate::compactor::{Metrics, Share, blocking};
+use crate::avro::SchemaRegistry;
+use crate::blocking::blocking;
 use crate::config::{SourceConfig, SourceRows, SourceStart};
 use crate::decode::{self, Decoded, Rejected};
 use crate::entry::{Kind, Rows};
 use crate::error::{PipelineError, Result};
+use crate::faults::RejectSource;
 use crate::files::RejectStore;
 use crate::kafka::{Fetched, FirstOffset, Histories, Reached, Reading, TopicReader, is_source_of};
-use crate::log::Offsets;
+use crate::metrics::CompactorMetrics;
 use crate::shape::Shapes;
-use crate::{KafkaConfig, Pipeline};
+use crate::source::{DecodedRead, Offsets, Piece, Read, Share, Source};
+use crate::{JoinConfig, KafkaConfig};
 
 /// Accept times are rounded up to this many microseconds, so that neighbours share a batch.
 const TIME_STEP: i64 = 100_000;
 /// A timestamp further ahead of the clock than this comes from a wrong clock.
 const MAX_TIMESTAMP_LEAD: Duration = Duration::from_secs(5);
 
-pub(crate) struct TopicRead {
-    pub topic: Arc<str>,
-    pub kind: Kind,
-    pub pieces: Vec<Piece>,
-    /// No record still to come will have this accept time or an earlier one.
-    pub complete_through: Timestamp,
-}
-
-/// Neighbouring records of one partition, with one accept time.
-pub(crate) struct Piece {
-    pub source: Arc<str>,
-    pub claim_key: ClaimKey,
-    /// Follows the partition's last piece with no hole, whatever transactions left out.
-    pub offsets: Range<u64>,
-    pub time: Timestamp,
-    pub rows: Option<Rows>,
-    pub row_offsets: Vec<u64>,
-    /// The records that are stored as rejects.
-    pub rejected_offsets: Vec<u64>,
-}
-
 #[derive(Clone)]
-pub(crate) struct Topics {
+pub(crate) struct SourceTopics {
     kafka: KafkaConfig,
     table: Table,
     keys: Arc<Keys>,
     shapes: Arc<Shapes>,
     memory: usize,
-    metrics: Metrics,
+    metrics: CompactorMetrics,
     histories: Histories,
 }
 
-impl Topics {
-    /// `None` if the config names no such topic.
+impl SourceTopics {
+    /// `memory` is for each topic.
     pub fn new(
-        pipeline: &Pipeline,
-        budget: Budget,
-        metrics: &Metrics,
-        histories: &Histories,
-    ) -> Result<Option<Self>> {
-        let Some(kafka) = pipeline.kafka.as_ref().filter(|k| !k.sources.is_empty()) else {
-            return Ok(None);
-        };
-        let shapes = Shapes::new(&pipeline.table, pipeline.join.as_ref())?;
+        table: &Table,
+        keys: &Arc<Keys>,
+        kafka: &KafkaConfig,
+        join: Option<&JoinConfig>,
+        memory: usize,
+        metrics: &CompactorMetrics,
+    ) -> Result<Self> {
+        let shapes = Shapes::new(table, join)?;
         for source in &kafka.sources {
             shapes.current()?.of(source.holds.into())?;
             metrics.topic_rows(&source.topic);
         }
-        Ok(Some(Self {
+        Ok(Self {
             kafka: kafka.clone(),
-            table: pipeline.table.clone(),
-            keys: Arc::clone(&pipeline.keys),
+            table: table.clone(),
+            keys: Arc::clone(keys),
             shapes: Arc::new(shapes),
-            memory: budget.fetched / (1 + kafka.sources.len()),
+            memory,
             metrics: metrics.clone(),
-            histories: histories.clone(),
-        }))
+            histories: Histories::default(),
+        })
     }
 
-    pub fn names(&self) -> impl Iterator<Item = String> {
-        self.kafka.sources.iter().map(|source| source.topic.clone())
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.kafka.sources.iter().map(|source| &*source.topic)
     }
+}
 
-    pub fn covers(&self, source: &str) -> bool {
-        self.names().any(|topic| is_source_of(&topic, source))
-    }
-
-    pub fn read(&self, offsets: &Offsets, share: &Share) -> BoxStream<'static, Result<TopicRead>> {
+impl Source for SourceTopics {
+    fn read(&self, offsets: &Offsets, share: &Share) -> BoxStream<'static, Result<Read>> {
         let streams = self.kafka.sources.iter().map(|source| {
             let topic = Topic::new(self, source, offsets, share);
             futures::stream::try_unfold(topic, |mut topic| async move {
-                Ok(topic.next().await?.map(|read| (read, topic)))
+                Ok(topic.next().await?.map(|read| (Read::Decoded(read), topic)))
             })
             .boxed()
         });
         futures::stream::select_all(streams).boxed()
+    }
+
+    fn covers(&self, source: &str) -> bool {
+        self.names().any(|topic| is_source_of(topic, source))
+    }
+
+    fn watermark_names(&self) -> Vec<String> {
+        self.names().map(String::from).collect()
+    }
+
+    fn add_to_commit(&self, progress: &mut Progress) {
+        self.histories.record(progress);
     }
 }
 
@@ -137,7 +122,7 @@ struct Partition {
 }
 
 struct Topic {
-    shared: Topics,
+    shared: SourceTopics,
     name: Arc<str>,
     kind: Kind,
     fetched: BoxStream<'static, Result<Fetched>>,
@@ -153,7 +138,7 @@ struct Topic {
 }
 
 impl Topic {
-    fn new(shared: &Topics, source: &SourceConfig, offsets: &Offsets, share: &Share) -> Self {
+    fn new(shared: &SourceTopics, source: &SourceConfig, offsets: &Offsets, share: &Share) -> Self {
         let first = match source.start {
             SourceStart::Earliest => FirstOffset::Earliest,
             SourceStart::Latest => FirstOffset::Latest,
@@ -183,7 +168,7 @@ impl Topic {
         }
     }
 
-    async fn next(&mut self) -> Result<Option<TopicRead>> {
+    async fn next(&mut self) -> Result<Option<DecodedRead>> {
         let fetched = match std::mem::take(&mut self.undecoded) {
             records if records.is_empty() => self.fetched.next().await.transpose()?,
             records => Some(Fetched::Records(records)),
@@ -206,17 +191,17 @@ impl Topic {
         };
         let times = self.partitions.values().map(|partition| partition.time.0);
         let earliest = times.min().filter(|_| !self.has_unread);
-        Ok(Some(TopicRead {
-            topic: Arc::clone(&self.name),
+        Ok(Some(DecodedRead {
+            watermark_name: Arc::clone(&self.name),
             kind: self.kind,
             pieces,
-            complete_through: Timestamp(earliest.unwrap_or(0) - 1),
+            watermark: Timestamp(earliest.unwrap_or(0) - 1),
         }))
     }
 
     /// A quiet partition still moves on: past transaction markers, and in time.
     fn pass_to(&mut self, reached: Reached, as_of: Timestamp) -> Result<Piece> {
-        let Topics { table, keys, .. } = &self.shared;
+        let SourceTopics { table, keys, .. } = &self.shared;
         let partition = match self.partitions.entry(Arc::clone(&reached.source)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert(Partition {
@@ -312,7 +297,7 @@ impl Topic {
     /// if a crash has had it stored twice.
     async fn keep_rejects(&mut self, piece: &Piece, mut rejected: Vec<Rejected>) -> Result<()> {
         const OFFSETS: Range<u64> = 0..u64::MAX;
-        let Topics { table, metrics, .. } = &self.shared;
+        let SourceTopics { table, metrics, .. } = &self.shared;
         rejected.retain(|rejected| !table.is_claimed(piece.claim_key, rejected.row));
         metrics.rejected_records.inc_by(rejected.len() as u64);
         let (stream, file) = (self.kind.into(), blake3::hash(&piece.claim_key.0).into());
@@ -365,7 +350,7 @@ impl Topic {
         let metrics = &self.shared.metrics;
         (metrics.topic_rows(&self.name)).inc_by(decoded.batch.num_rows() as u64);
         let (rejected, accepted) = (decoded.rejected.len(), decoded.batch.num_rows());
-        let source = crate::reporting::Source::Topic(self.name.to_string());
+        let source = RejectSource::Topic(self.name.to_string());
         (metrics.faults.rejections).count(source, rejected as u64, accepted as u64);
         let tombstones = records.iter().filter(|(_, r)| r.payload().is_none());
         metrics.tombstones.inc_by(tombstones.count() as u64);

@@ -3,11 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use serde::Deserialize;
-
 use super::{
-    CompactorReport, IngestReport, PartitionReport, Report, SILENCE, Stages, Stretch, Timeline,
-    join_source, written_off,
+    CompactorReport, IngestReport, JoinProgress, PartitionReport, Report, SILENCE, Stages, Stretch,
+    Timeline, written_off,
 };
 use crate::Timestamp;
 
@@ -79,16 +77,8 @@ impl Stages {
     }
 
     fn emitted_through(&self, shards: impl Iterator<Item = u16>) -> Option<Timestamp> {
-        #[derive(Deserialize)]
-        struct Checkpoint {
-            emitted_through: Timestamp,
-        }
         let sources = self.table.sources();
-        let emitted = |shard| {
-            let note = sources.get(&join_source(shard))?.note.as_deref()?;
-            let checkpoint: Checkpoint = serde_json::from_str(note).ok()?;
-            Some(checkpoint.emitted_through)
-        };
+        let emitted = |shard| Some(JoinProgress::of(&sources, shard)?.emitted_through);
         shards.map(emitted).min()?
     }
 

@@ -1,7 +1,7 @@
-//! One unbroken stretch of reading and committing, from the table's last commit on.
+//! A *session*: one unbroken period of reading and committing, from the table's last commit on.
 //!
-//! A committed offset never passes a record whose rows are not in the table: neither a part of an
-//! unfinished entry nor anything that the join still holds.
+//! A restart reads from the committed offsets, so they never pass a record whose rows are not in the
+//! table: neither a part of an unfinished entry nor anything that the join still holds.
 
 mod taking;
 
@@ -15,18 +15,21 @@ use headrace_table::{Progress, StagedFile, stages};
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tracing::field::Empty;
+use tracing::{Instrument, Span, debug_span};
 
 use super::dedupe::Dedupe;
 use super::opener::Opener;
 use super::schedule::Schedule;
 use super::screen::Screen;
 use super::skew::Skew;
-use super::{Compactor, Draft, RETRY_PAUSE, Share, blocking};
+use super::{Compactor, retries};
+use crate::blocking::blocking;
+use crate::draft::Draft;
 use crate::entry::Assembler;
 use crate::error::{PipelineError, Result};
-use crate::join::Join;
-use crate::log::{Delivery, Offsets};
-use crate::topics::TopicRead;
+use crate::join::{Join, JoinInputs};
+use crate::source::{Delivery, Offsets, Read, Share};
 
 /// An ingest node that lost its disk mid-entry must not pin its partition's offset for good.
 const UNFINISHED_ENTRY_PATIENCE: Duration = Duration::from_secs(6 * 3600);
@@ -36,13 +39,6 @@ const HURRIED_READS: u8 = 3;
 struct Cursor {
     next: u64,
     parts: Assembler,
-}
-
-enum Input {
-    Records(Vec<Delivery>),
-    Topic(TopicRead),
-    /// Of the log.
-    End,
 }
 
 pub(super) enum Ending {
@@ -79,7 +75,18 @@ impl<'a> Session<'a> {
         let sources = table.sources();
         let join = compactor.join.as_ref();
         let join = join.filter(|config| !share.shards(config.shards).is_empty());
-        let join = join.map(|config| blocking(|| Join::resume(compactor, config, share, &sources)));
+        let join = join.map(|config| {
+            let inputs = JoinInputs {
+                table,
+                config,
+                share,
+                sources: &compactor.sources,
+                budget: compactor.budget,
+                interval: compactor.commit_interval,
+                metrics: &compactor.metrics.join,
+            };
+            blocking(|| Join::resume(inputs, &sources))
+        });
         Ok(Self {
             compactor,
             share,
@@ -102,9 +109,11 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// For a session that follows a conflict. While producers keep sending the same requests into
-    /// two compactors' partitions, the one that gathers rows for a whole interval would lose every
-    /// race, and its other rows with it. A join has no such races, since it splits by key.
+    /// Commits the next few reads at once. Call it after the table has refused a commit.
+    ///
+    /// Producers may keep sending the same requests into two compactors' partitions. A compactor
+    /// that gathered rows for a whole interval would then be second every time, and commit nothing.
+    /// That cannot happen with a join, which sends all copies of a row to one compactor.
     pub fn hurry(&mut self) {
         if self.join.is_none() {
             self.hurried_reads = HURRIED_READS;
@@ -131,9 +140,9 @@ impl<'a> Session<'a> {
                 () = self.stop.cancelled() => return Ok(Ending::Finished),
                 Ok(()) = shares.changed() => return Ok(Ending::Reassigned),
                 input = inputs.try_next() => match input? {
-                    Some(Input::Records(records)) => self.take_read(records).await?,
-                    Some(Input::Topic(read)) => self.take_rows(read)?,
-                    Some(Input::End) | None => return Ok(Ending::Finished),
+                    Some(Read::Entries(records)) => self.take_read(records).await?,
+                    Some(Read::Decoded(read)) => self.take_rows(read)?,
+                    Some(Read::Finished) | None => return Ok(Ending::Finished),
                 },
                 () = tokio::time::sleep_until(wake) => {}
             }
@@ -149,22 +158,17 @@ impl<'a> Session<'a> {
             return self.take_records(records).await;
         }
         self.hurried_reads -= 1;
-        persist(self.stop, || self.compactor.table.refresh()).await?;
+        self.persist(|| self.compactor.table.refresh()).await?;
         self.take_records(records).await?;
         self.commit().await
     }
 
-    /// The log and others' topics, in turn.
-    fn inputs(&self) -> BoxStream<'static, Result<Input>> {
-        let own = self.compactor.log.read(&self.committed, self.share);
-        let own = own
-            .map_ok(Input::Records)
-            .chain(stream::iter([Ok(Input::End)]));
-        let Some(topics) = &self.compactor.topics else {
-            return own.boxed();
-        };
-        let others = topics.read(&self.committed, self.share);
-        stream::select(own, others.map_ok(Input::Topic)).boxed()
+    /// Takes from the sources in turn.
+    fn inputs(&self) -> BoxStream<'static, Result<Read>> {
+        let sources = self.compactor.sources.iter();
+        let reads = sources.map(|source| source.read(&self.committed, self.share));
+        let merged = reads.reduce(|ours, next| stream::select(ours, next).boxed());
+        merged.expect("a compactor has a source")
     }
 
     fn is_full(&self) -> bool {
@@ -180,13 +184,24 @@ impl<'a> Session<'a> {
     }
 
     async fn commit(&mut self) -> Result<()> {
-        let Compactor { table, metrics, .. } = self.compactor;
+        let span = debug_span!("commit", number = Empty, rows = Empty);
+        self.commit_draft().instrument(span).await
+    }
+
+    async fn commit_draft(&mut self) -> Result<()> {
+        let Compactor {
+            table,
+            sources,
+            metrics,
+            ..
+        } = self.compactor;
         let (began, had_rows) = (Instant::now(), self.draft.has_rows());
         let read = Self::read_through(&self.cursors);
         if !self.is_full() && (self.join.as_ref()).is_some_and(|join| join.is_rebuilding(&read)) {
-            // A bare heartbeat fences no one. Two compactors that fenced each other while they
-            // rebuilt would never finish.
-            persist(self.stop, || table.commit(Vec::new(), Progress::default())).await?;
+            // This heartbeat carries no offsets, so it cannot make another compactor's commit fail.
+            // Two compactors that kept failing each other's commits would never finish rebuilding.
+            self.persist(|| table.commit(Vec::new(), Progress::default()))
+                .await?;
             self.compactor.pulse.beat();
             self.schedule.committed(began, false);
             return Ok(());
@@ -194,23 +209,31 @@ impl<'a> Session<'a> {
         self.abandon_unfinished();
         let mut draft = std::mem::take(&mut self.draft);
         let safe = self.record_offsets(&mut draft.progress);
-        self.compactor.log.record(&mut draft.progress);
+        for source in sources {
+            source.add_to_commit(&mut draft.progress);
+        }
         if let Some(join) = &mut self.join {
             join.record(read, &safe, &mut draft.progress);
         }
 
         let files = self.write_file(&mut draft).await?;
-        let progress = draft.progress;
-        persist(self.stop, || table.commit(files.clone(), progress.clone())).await?;
+        let (progress, rows) = (draft.progress, files.iter().map(StagedFile::rows).sum());
+        let publishing = self.persist(|| table.commit(files.clone(), progress.clone()));
+        let head = publishing.instrument(debug_span!("publish")).await?;
+        Span::current()
+            .record("number", head.commit.0)
+            .record("rows", rows);
 
-        (metrics.committed_rows).inc_by(files.iter().map(StagedFile::rows).sum());
+        metrics.committed_rows.inc_by(rows);
         for (key, numbers) in progress.claims.iter().chain(&progress.permanent_claims) {
             self.screen.dedupe.committed(*key, numbers);
         }
         let moved = progress.offsets.into_iter();
         (self.committed).extend(moved.map(|(source, offsets)| (source, offsets.end)));
-        for (source, offset) in safe {
-            self.compactor.log.release(&source, offset);
+        for (name, offset) in safe {
+            if let Some(source) = sources.iter().find(|source| source.covers(&name)) {
+                source.release(&name, offset);
+            }
         }
         if let Some(join) = &mut self.join {
             join.committed().await;
@@ -230,11 +253,8 @@ impl<'a> Session<'a> {
         }
         let schema = table.schema();
         let batches = blocking(|| draft.take_batches(table, &schema))?;
-        let file = persist(self.stop, || {
-            table.write_file(keys, &schema, batches.clone())
-        })
-        .await?;
-        Ok(vec![file])
+        let writing = self.persist(|| table.write_file(keys, &schema, batches.clone()));
+        Ok(vec![writing.instrument(debug_span!("write_file")).await?])
     }
 
     /// Returns, for each source, the offset below which every record is done with.
@@ -277,24 +297,21 @@ impl<'a> Session<'a> {
             }
         }
     }
-}
 
-/// Retries while the store fails. A new session would do as well, but would read everything again.
-async fn persist<T, Attempt: Future<Output = headrace_table::Result<T>>>(
-    stop: &CancellationToken,
-    attempt: impl Fn() -> Attempt,
-) -> Result<T> {
-    let mut failures = 0_u32;
-    loop {
-        match attempt().await {
-            Err(error) if error.is_retryable() && !stop.is_cancelled() => {
+    /// Retries while the store fails. A new session would do as well, but would read everything again.
+    async fn persist<T, Attempt: Future<Output = headrace_table::Result<T>>>(
+        &self,
+        attempt: impl FnMut() -> Attempt,
+    ) -> Result<T> {
+        let mut failures = 0_u32;
+        let attempts = (retries(&self.compactor.table).retry(attempt))
+            .when(|error| error.is_retryable() && !self.stop.is_cancelled())
+            .notify(|error, _| {
                 failures += 1;
                 if failures.is_power_of_two() {
                     tracing::warn!("{error}; trying again");
                 }
-                tokio::time::sleep(RETRY_PAUSE).await;
-            }
-            outcome => return Ok(outcome?),
-        }
+            });
+        Ok(attempts.await?)
     }
 }

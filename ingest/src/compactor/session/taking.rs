@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
-use super::{Session, persist};
+use super::Session;
+use crate::arrival::Arrival;
+use crate::blocking::blocking;
 use crate::compactor::opener::Seal;
-use crate::compactor::{Arrival, blocking};
-use crate::entry::{Body, Header, Kind, PackedRows, Record};
+use crate::entry::{Body, Header, Kind, PackedRows, SealedEntry};
 use crate::error::Result;
-use crate::log::Delivery;
-use crate::topics::TopicRead;
+use crate::source::{DecodedRead, Delivery};
 
 /// An entry that is whole and authentic.
 struct Opened {
@@ -24,7 +24,7 @@ enum Pause {
     /// For a schema that this process has not yet seen.
     Schema(Opened),
     /// For its key. The offset is that of its earliest part.
-    Key(u64, Record),
+    Key(u64, SealedEntry),
 }
 
 impl Session<'_> {
@@ -49,7 +49,7 @@ impl Session<'_> {
                     (delivery, opened)
                 }
             };
-            persist(self.stop, || self.compactor.table.refresh()).await?;
+            self.persist(|| self.compactor.table.refresh()).await?;
             blocking(|| self.take_entry(&delivery, entry))?;
         }
     }
@@ -89,9 +89,9 @@ impl Session<'_> {
     }
 
     /// The entry that this record completes, if any, and the offset of its earliest part.
-    fn assemble(&mut self, delivery: &Delivery) -> Result<Option<(u64, Record)>> {
+    fn assemble(&mut self, delivery: &Delivery) -> Result<Option<(u64, SealedEntry)>> {
         let table = &self.compactor.table;
-        let record = Record::parse(delivery.bytes.clone())?;
+        let record = SealedEntry::parse(delivery.bytes.clone())?;
         let Some(record) = record.filter(|record| record.header.table == table.id()) else {
             self.skip(delivery, "this table's ingest service did not write it");
             return Ok(None);
@@ -128,7 +128,7 @@ impl Session<'_> {
             body,
         }) = entry
         {
-            let (is_repeat, farewell) = (self.screen.is_repeat(&header), body.farewell);
+            let (is_repeat, ends_run) = (self.screen.is_repeat(&header), body.ends_run);
             if is_repeat {
                 self.compactor.metrics.repeated_entries.inc();
             } else {
@@ -139,14 +139,14 @@ impl Session<'_> {
             }
             self.skew.heard(&header);
             if let Some(join) = &mut self.join {
-                join.watermarks.heard(&header, farewell, is_repeat);
+                join.watermarks.heard(&header, ends_run, is_repeat);
             }
         }
         self.cursor(&delivery.source).next = delivery.offset + 1;
         Ok(())
     }
 
-    pub(super) fn take_rows(&mut self, read: TopicRead) -> Result<()> {
+    pub(super) fn take_rows(&mut self, read: DecodedRead) -> Result<()> {
         for mut piece in read.pieces {
             let mut arrival = Arrival {
                 time: piece.time,
@@ -176,7 +176,7 @@ impl Session<'_> {
         }
         if let Some(join) = &mut self.join {
             join.watermarks
-                .heard_topic(&read.topic, read.complete_through);
+                .heard_topic(&read.watermark_name, read.watermark);
         }
         Ok(())
     }
@@ -193,7 +193,7 @@ impl Session<'_> {
         }
         // Only a [join] section that was removed leaves outcomes with nothing to join them.
         if let Some(outcomes) = arrival.rows.take_if(|rows| rows.kind == Kind::Outcomes) {
-            let unmatched = &self.compactor.metrics.unmatched_outcomes;
+            let unmatched = &self.compactor.metrics.join.unmatched_outcomes;
             unmatched.inc_by(outcomes.len() as u64);
         }
         self.draft.add(arrival);

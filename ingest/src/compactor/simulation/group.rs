@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use super::faults::Dice;
 use super::upstream::PARTITIONS;
 use crate::JoinConfig;
-use crate::compactor::Share;
+use crate::source::Share;
 
 pub struct Group {
     /// Otherwise a member has every partition or none.

@@ -30,10 +30,13 @@ use self::faults::{Dice, FaultyStore};
 use self::group::Group;
 use self::script::Script;
 use self::upstream::{Node, Topic};
-use super::{Compactor, Metrics, Pulse, Share};
+use super::Compactor;
 use crate::JoinConfig;
 use crate::budget::Budget;
+use crate::metrics::CompactorMetrics;
+use crate::pulse::Pulse;
 use crate::shape::Shape;
+use crate::source::Share;
 
 const COMMIT_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -48,7 +51,7 @@ struct World {
     shape: Shape,
     topic: Topic,
     nodes: [Node; 2],
-    metrics: Metrics,
+    metrics: CompactorMetrics,
 }
 
 /// What a run came to.
@@ -76,7 +79,7 @@ impl World {
             nodes: [0, 1].map(|index| Node::new(index, &table, &keys, shards)),
             shape: Shape::new(table.schema(), join.as_ref()).unwrap(),
             topic: Topic::new(&dice),
-            metrics: Metrics::default(),
+            metrics: CompactorMetrics::default(),
             dice,
             store,
             env,
@@ -149,8 +152,7 @@ impl World {
         let compactor = Compactor {
             table,
             keys: Arc::clone(&self.keys),
-            log: Arc::new(self.topic.clone()),
-            topics: None,
+            sources: vec![Arc::new(self.topic.clone())],
             shares,
             pulse: Pulse::default(),
             join: self.join.clone(),

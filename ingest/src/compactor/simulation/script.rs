@@ -11,7 +11,7 @@ use headrace_table::Timestamp;
 
 use super::World;
 use crate::entry::Kind;
-use crate::join::JoinKey;
+use crate::join_key::JoinKey;
 use crate::service::{Numbering, Payload, Request};
 
 const REQUESTS: u64 = 25;

@@ -15,11 +15,10 @@ use tokio::sync::Notify;
 use uuid::Uuid;
 
 use super::faults::Dice;
-use crate::compactor::Share;
-use crate::entry::{Body, Record, RunId, SpoolId, Stamper};
+use crate::entry::{Body, NodeRunId, SealedEntry, SpoolId, Stamper};
 use crate::error::{PipelineError, Result};
-use crate::join::Run;
-use crate::log::{Delivery, Log, Offsets};
+use crate::join::AnnouncedRun;
+use crate::source::{Delivery, Offsets, Read, Share, Source};
 
 pub const PARTITIONS: usize = 2;
 /// Small enough that most entries have several parts.
@@ -52,7 +51,7 @@ impl Topic {
         }
     }
 
-    fn append(&self, partition: usize, record: &Record) {
+    fn append(&self, partition: usize, record: &SealedEntry) {
         self.partitions.lock()[partition]
             .records
             .push(record.encode().into());
@@ -79,15 +78,15 @@ impl Topic {
     }
 }
 
-impl Log for Topic {
-    fn read(&self, offsets: &Offsets, share: &Share) -> BoxStream<'static, Result<Vec<Delivery>>> {
+impl Source for Topic {
+    fn read(&self, offsets: &Offsets, share: &Share) -> BoxStream<'static, Result<Read>> {
         let partitions = (0..PARTITIONS).filter(|partition| share.has(&partition.to_string()));
         let partitions = partitions.map(|partition| {
             let from = offsets.get(&partition.to_string()).copied().unwrap_or(0);
             futures::stream::try_unfold((self.clone(), from), move |(topic, from)| async move {
                 let records = topic.fetch(partition, from).await?;
                 let next = from + records.len() as u64;
-                Ok(Some((records, (topic, next))))
+                Ok(Some((Read::Entries(records), (topic, next))))
             })
             .boxed()
         });
@@ -111,7 +110,7 @@ pub struct Node {
     table: Table,
     keys: Arc<Keys>,
     shards: Option<NonZero<u8>>,
-    spool: Mutex<(Stamper, RunId, VecDeque<Record>)>,
+    spool: Mutex<(Stamper, NodeRunId, VecDeque<SealedEntry>)>,
     appended: Notify,
 }
 
@@ -123,7 +122,7 @@ impl Node {
             table: table.clone(),
             keys: Arc::clone(keys),
             shards,
-            spool: Mutex::new((stamper, RunId(1_000 * index as u64), VecDeque::new())),
+            spool: Mutex::new((stamper, NodeRunId(1_000 * index as u64), VecDeque::new())),
             appended: Notify::new(),
         }
     }
@@ -136,7 +135,7 @@ impl Node {
         };
         if self.shards.is_some() {
             let since = self.append_watermark();
-            let run = Run { spool, id, since };
+            let run = AnnouncedRun { spool, id, since };
             run.announce(&self.table).await.unwrap();
         }
     }
@@ -153,7 +152,7 @@ impl Node {
         let time = stamper.tick(self.table.now());
         for (shard, body) in (0..).zip(bodies) {
             let header = stamper.stamp(*run, shard, body.kind());
-            entries.push_back(Record::seal(header, body, &self.keys));
+            entries.push_back(SealedEntry::seal(header, body, &self.keys));
         }
         self.appended.notify_one();
         time

@@ -29,8 +29,8 @@ use parquet::schema::types::ColumnDescriptor;
 pub(super) use self::metadata::read_metadata;
 use self::pages::{Batches, Plan, Stop};
 use self::survey::{check_growth, survey};
+use super::batch::BatchSize;
 use super::content::{Content, ContentReader};
-use super::reader::BatchSize;
 use crate::decode::{
     Conformer, DecodeError, Decoded, Layout, MAX_REQUEST_BYTES, Meter, Options, absent_note,
 };

@@ -9,7 +9,7 @@ use crate::files::{Origin, Stream};
 const FORMAT: u8 = 1;
 
 #[derive(Debug, Clone)]
-pub(crate) struct Record {
+pub(crate) struct RejectBatch {
     pub(in crate::files) origin: Origin,
     pub(in crate::files) stream: Stream,
     pub(crate) form: Form,
@@ -21,7 +21,7 @@ pub(crate) struct Record {
 
 /// Protobuf, after one byte of format.
 #[derive(Message)]
-struct StoredRecord {
+struct StoredBatch {
     #[prost(bytes, tag = 1)]
     origin_id: Vec<u8>,
     #[prost(string, tag = 2)]
@@ -50,7 +50,7 @@ struct StoredRow {
     raw: Vec<u8>,
 }
 
-impl Record {
+impl RejectBatch {
     pub(in crate::files) fn new(
         origin: Origin,
         stream: Stream,
@@ -84,7 +84,7 @@ impl Record {
                 }
             },
         );
-        let stored = StoredRecord {
+        let stored = StoredBatch {
             origin_id: self.origin.id.into(),
             origin_name: self.origin.name,
             stream: self.stream as u32,
@@ -115,7 +115,7 @@ impl Record {
     }
 
     fn from_message(message: &[u8]) -> Option<Self> {
-        let stored = StoredRecord::decode(message).ok()?;
+        let stored = StoredBatch::decode(message).ok()?;
         let rows = stored.rows.into_iter().map(
             |StoredRow {
                  row,

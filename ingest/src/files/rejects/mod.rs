@@ -1,15 +1,12 @@
-//! Keeps bad rows, sealed, beside the table's log, until they are replayed, discarded or old.
+//! Keeps rejects, encrypted, in the table's store until they are replayed, discarded or too old.
 //!
-//! A bad row is known as a file's row is: by its origin's id and its number, which the table has
-//! not claimed. Whatever later brings the row in, a replay or a second import, makes that claim.
-//! So the row arrives once, and a claimed row is no longer a reject, whether or not its record has
-//! been tidied away yet.
+//! Rejects are stored in *records*, each a [`RejectBatch`] from one file, request or partition. A
+//! reject is identified as a file's row is, by its origin's id and its row number, which the table
+//! has not claimed. Whatever later brings the row in, a replay or a second import, makes that claim.
+//! So the row arrives once, and a claimed row is no longer a reject, even if its record still exists.
 
-mod avro;
+mod batch;
 mod expiry;
-mod record;
-mod replay;
-mod tally;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -18,20 +15,19 @@ use std::sync::Arc;
 use headrace_table::{Keys, RangeSet, Table, Timestamp};
 use serde::Serialize;
 
-pub(crate) use record::Record;
-pub use replay::{Replay, Replayed};
-pub(crate) use tally::{KEYLESS, Tally};
+pub(crate) use batch::RejectBatch;
 
 use super::{FileError, Origin, Stream, claim_key, fresh_id};
 use crate::decode::{Form, Rejected};
+use crate::metrics::Tally;
 
 const FOLDER: &str = "rejects";
 const PURPOSE: &str = "rejects";
 
 #[derive(Clone)]
 pub struct RejectStore {
-    table: Table,
-    keys: Arc<Keys>,
+    pub(super) table: Table,
+    pub(super) keys: Arc<Keys>,
     tally: Tally,
 }
 
@@ -52,9 +48,9 @@ pub struct Reject {
 }
 
 /// A stored record, and those of its rows that are still rejects.
-struct Pending {
-    path: String,
-    time: Timestamp,
+pub(super) struct Pending {
+    pub path: String,
+    pub time: Timestamp,
     rows: RangeSet,
 }
 
@@ -99,7 +95,7 @@ impl RejectStore {
                 }
             }
         };
-        self.keep(Record::new(origin, stream, Form::default(), rows))
+        self.keep(RejectBatch::new(origin, stream, Form::default(), rows))
             .await
     }
 
@@ -118,16 +114,16 @@ impl RejectStore {
             id: content_hash,
             name: name.into(),
         };
-        self.keep(Record::new(origin, stream, Form::default(), rows))
+        self.keep(RejectBatch::new(origin, stream, Form::default(), rows))
             .await
     }
 
     /// Keeps the rows that `send` rejected on its own side.
     pub async fn keep_encoded(&self, report: &[u8]) -> Result<(), FileError> {
-        self.keep(Record::decode(report, "the report")?).await
+        self.keep(RejectBatch::decode(report, "the report")?).await
     }
 
-    pub(super) async fn keep(&self, mut record: Record) -> Result<(), FileError> {
+    pub(super) async fn keep(&self, mut record: RejectBatch) -> Result<(), FileError> {
         if record.rows.is_empty() {
             return Ok(());
         }
@@ -140,23 +136,23 @@ impl RejectStore {
         self.put(&format!("{FOLDER}/{name}"), record).await
     }
 
-    async fn put(&self, path: &str, record: Record) -> Result<(), FileError> {
+    pub(super) async fn put(&self, path: &str, record: RejectBatch) -> Result<(), FileError> {
         let sealed = self.keys.seal(PURPOSE, path.as_bytes(), &record.encode());
         Ok(self.table.put_side(path, sealed.into()).await?)
     }
 
     /// `None` if someone else has just removed it.
-    async fn get(&self, path: &str) -> Result<Option<Record>, FileError> {
+    pub(super) async fn get(&self, path: &str) -> Result<Option<RejectBatch>, FileError> {
         let Some(sealed) = self.table.get_side(path).await? else {
             return Ok(None);
         };
         let plain = self.keys.open(PURPOSE, path.as_bytes(), &sealed);
         let plain = plain.map_err(|error| FileError::Input(format!("{path}: {error}")))?;
-        Ok(Some(Record::decode(&plain, path)?))
+        Ok(Some(RejectBatch::decode(&plain, path)?))
     }
 
     /// Every record from `source`, oldest first. Only row numbers are held, never rows.
-    async fn survey(&self, source: Option<&str>) -> Result<Vec<Pending>, FileError> {
+    pub(super) async fn survey(&self, source: Option<&str>) -> Result<Vec<Pending>, FileError> {
         self.table.refresh().await?;
         let mut records = Vec::new();
         for path in self.table.list_side(FOLDER).await? {
@@ -189,7 +185,7 @@ impl RejectStore {
     }
 
     /// The record with only its pending rows.
-    async fn load(&self, pending: &Pending) -> Result<Option<Record>, FileError> {
+    pub(super) async fn load(&self, pending: &Pending) -> Result<Option<RejectBatch>, FileError> {
         let mut record = self.get(&pending.path).await?;
         if let Some(record) = &mut record {
             record.rows.retain(|row| pending.rows.contains(row.row));
@@ -245,7 +241,7 @@ impl RejectStore {
     }
 
     /// A reject's id is this, then its row number.
-    fn id_prefix(&self, origin: &Origin) -> String {
+    pub(super) fn id_prefix(&self, origin: &Origin) -> String {
         format!("{}-", hex::encode(&claim_key(&self.keys, &origin.id)[..8]))
     }
 }

@@ -2,12 +2,12 @@
 //!
 //! Such a reject holds the record's bytes. One that was read, but did not fit, holds JSON.
 
-use super::Record;
 use crate::KafkaConfig;
+use crate::avro::{SchemaRegistry, schema_id};
 use crate::decode::{MAX_ROW_BYTES, Rejected};
 use crate::faults::Faults;
+use crate::files::RejectBatch;
 use crate::kafka::is_source_of;
-use crate::topics::{SchemaRegistry, schema_id};
 
 pub(super) struct AvroRejects {
     /// By topic. A registry that has failed to answer is dropped, and not asked again.
@@ -28,7 +28,7 @@ impl AvroRejects {
 
     /// Takes out and returns the Avro rows that still cannot be read. Each keeps its reason, unless
     /// the registry has given a newer one.
-    pub async fn rewrite_as_json(&mut self, record: &mut Record) -> Vec<Rejected> {
+    pub async fn rewrite_as_json(&mut self, record: &mut RejectBatch) -> Vec<Rejected> {
         let (source, mut unreadable) = (&record.origin.name, Vec::new());
         for mut row in std::mem::take(&mut record.rows) {
             let Some(id) = schema_id(&row.raw).filter(|_| source.starts_with("kafka/")) else {

@@ -1,20 +1,22 @@
 //! Tries rejected rows again, under today's schema, other options, or corrected text.
 //!
-//! Rows are delivered before their record is tidied. A crash in between repeats nothing, because
+//! Rows are delivered before their record is deleted. A crash in between repeats nothing, because
 //! the table has claimed them.
+
+mod avro;
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::time::Duration;
 
 use serde::Serialize;
 
-use super::avro::AvroRejects;
-use super::{Pending, Record, RejectStore};
+use self::avro::AvroRejects;
+use super::batch::Numbered;
+use super::rejects::{Pending, RejectBatch, RejectStore};
+use super::{Destination, FileError, Stream};
 use crate::KafkaConfig;
+use crate::avro::NOT_FRAMED;
 use crate::decode::Options;
-use crate::files::destination::Numbered;
-use crate::files::{Destination, FileError, Stream};
-use crate::topics::NOT_FRAMED;
 
 #[derive(Debug, Clone, Default)]
 pub struct Replay {
@@ -105,7 +107,7 @@ impl RejectStore {
         }
     }
 
-    fn apply_fixes(&self, record: &mut Record, fixes: &mut HashMap<String, String>) {
+    fn apply_fixes(&self, record: &mut RejectBatch, fixes: &mut HashMap<String, String>) {
         let prefix = self.id_prefix(&record.origin);
         for row in &mut record.rows {
             // A listing shows invalid bytes as U+FFFD. Passed back unchanged, that is no fix.
@@ -119,7 +121,7 @@ impl RejectStore {
 
 /// Delivers the rows that now fit, and leaves the others in `record` with today's reasons.
 async fn try_again(
-    record: &mut Record,
+    record: &mut RejectBatch,
     destination: &Destination,
     options: &Options,
     replayed: &mut Replayed,

@@ -14,21 +14,23 @@ use headrace_table::{Keys, Table, Timestamp};
 use prost::Message;
 
 use super::hot_keys::HotKeys;
-use super::key::JoinKey;
+use super::outcome_monitor::OutcomeMonitor;
 use super::rules::Rule;
 use super::state::{Changes, Fate, OutcomeId, State, Ticket};
-use super::supply::Supply;
-use super::value::Value;
 use super::windows::Windows;
 use super::written::Written;
 use crate::JoinConfig;
+use crate::arrival::Arrival;
 use crate::budget::Budget;
-use crate::compactor::{Arrival, Draft, Metrics};
 use crate::decode::sparse_batch;
+use crate::draft::Draft;
 use crate::entry::{Kind, PackedRows, Rows};
 use crate::error::{PipelineError, Result};
+use crate::join_key::JoinKey;
+use crate::metrics::JoinMetrics;
 use crate::purger::PURGE_INTERVAL;
 use crate::shape::{ColumnsById, Shape};
+use crate::value::Value;
 
 const SLICE_ROWS: usize = 16_384;
 
@@ -54,10 +56,10 @@ pub(super) struct Matcher {
     window: Duration,
     rules: Vec<Rule>,
     windows: Windows,
-    pub supply: Supply,
+    pub monitor: OutcomeMonitor,
     pub hot_keys: HotKeys,
     written: Written,
-    pub metrics: Metrics,
+    pub metrics: JoinMetrics,
     /// Outcomes from before this time may have met events that an earlier session wrote.
     resumed_at: Timestamp,
     serial: u64,
@@ -70,7 +72,7 @@ impl Matcher {
         table: &Table,
         config: &JoinConfig,
         budget: Budget,
-        metrics: &Metrics,
+        metrics: &JoinMetrics,
         resumed_at: Timestamp,
     ) -> Result<Self> {
         // The state never outlives this process, so neither need its keys. A folder that a crash
@@ -92,7 +94,7 @@ impl Matcher {
             window,
             windows: Windows::new(rules.iter().map(|r| r.combine).collect(), window_bytes),
             rules,
-            supply: Supply::new(window, config.outcomes.len()),
+            monitor: OutcomeMonitor::new(window, config.outcomes.len()),
             hot_keys: HotKeys::new(),
             written: Written::new(budget.written_keys),
             metrics: metrics.clone(),
@@ -133,7 +135,7 @@ impl Matcher {
                     keys.into_iter().for_each(|key| self.hot_keys.add(key));
                 }
                 held.events = Some(rows.pack()?);
-                self.supply.add_events(arrival.time, rows.len() as u64);
+                self.monitor.add_events(arrival.time, rows.len() as u64);
                 self.metrics.waiting_events.inc_by(rows.len() as i64);
             }
         }
@@ -179,7 +181,7 @@ impl Matcher {
             held.outcome_keys.extend(key.0);
         }
         for (index, column) in outcomes.iter().enumerate() {
-            (self.supply).add_values(index, (column.len() - column.null_count()) as u64);
+            (self.monitor).add_values(index, (column.len() - column.null_count()) as u64);
         }
         changes.apply()
     }

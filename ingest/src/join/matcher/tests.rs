@@ -51,7 +51,7 @@ impl Rig {
         let env = Environment::simulated(Arc::new(InMemory::new()), 0);
         let (config, keys) = (TableConfig::new("join"), Keys::generate());
         let table = Table::create_in(env, &config, schema, &keys).await.unwrap();
-        let (budget, metrics) = (Budget::new(Budget::SMALLEST), Metrics::default());
+        let (budget, metrics) = (Budget::new(Budget::SMALLEST), JoinMetrics::default());
         let mut matcher = Matcher::new(&table, &join, budget, &metrics, Timestamp(0)).unwrap();
         let rules = matcher.rules.iter().map(|rule| rule.combine);
         matcher.windows = Windows::new(rules.collect(), window_bytes);

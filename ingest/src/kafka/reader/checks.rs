@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
-use super::{SURVEY_RETRY, TopicReader};
-use crate::error::{PipelineError, Result};
+use super::{SURVEY_RETRIES, TopicReader};
+use crate::error::{Cut, Gap, PipelineError, Result};
 use crate::kafka::Prober;
 use crate::kafka::history::Landmark;
 
@@ -22,7 +22,7 @@ impl TopicReader {
             // A closer look can say whether the topic was recreated, or where it was cut.
             Err(gap) => match self.look_for_gap(&[number]).await {
                 Err(better @ PipelineError::Gap(_)) => Err(better),
-                _ => Err(gap),
+                _ => Err(gap.into()),
             },
         }
     }
@@ -64,7 +64,7 @@ impl TopicReader {
             let partition = &self.partitions[&extent.partition];
             partition.check_held_by(extent)?;
             if let Some(offset) = prober.truncation(extent, &partition.history).await? {
-                return Err(partition.truncated(&format!("to offset {offset}")));
+                return Err(partition.truncated(Cut::At(offset)).into());
             }
         }
         match extents.len() == numbers.len() {
@@ -81,28 +81,23 @@ impl TopicReader {
         }
         // The broker that served the records is up, and knows their topic.
         let mut broker = Some(leader);
-        loop {
-            match self.surveyor.topic_id(broker.take()).await {
-                Ok(id) => return self.check_same_topic(id.as_deref()),
-                Err(error) => self.consumer.context().warn(error),
-            }
-            tokio::time::sleep(SURVEY_RETRY).await;
-        }
+        let (surveyor, reporter) = (&self.surveyor, self.consumer.context());
+        let asking = SURVEY_RETRIES.retry(|| surveyor.topic_id(broker.take()));
+        let id = asking.notify(|error, _| reporter.warn(error)).await?;
+        Ok(self.check_same_topic(id.as_deref())?)
     }
 
-    pub(super) fn check_same_topic(&self, id: Option<&str>) -> Result<()> {
+    pub(super) fn check_same_topic(&self, id: Option<&str>) -> Result<(), Gap> {
         let being_read = self.partitions.values().map(|partition| &partition.history);
         let mut histories = self.stored.values().chain(being_read);
         let Some(old) = histories.find(|history| history.is_of_another_topic(id)) else {
             return Ok(());
         };
-        Err(PipelineError::Gap(format!(
-            "topic {:?} was recreated: its id is {}, but the table has read {}, and any records \
-             of that one that had not been read are gone",
-            self.reading.topic,
-            id.unwrap_or_default(),
-            old.topic_id.as_deref().unwrap_or_default()
-        )))
+        Err(Gap::TopicRecreated {
+            topic: self.reading.topic.clone(),
+            id: id.unwrap_or_default().into(),
+            old_id: old.topic_id.clone().unwrap_or_default(),
+        })
     }
 
     fn unavailable(&self, cause: impl std::fmt::Display) -> PipelineError {

@@ -13,6 +13,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
+use headrace_retry::Policy;
 use headrace_table::{Table, Timestamp};
 use rdkafka::consumer::{Consumer, StreamConsumer};
 use rdkafka::error::KafkaResult;
@@ -26,13 +27,12 @@ use super::{
     Background, Histories, History, Reporter, Survey, Surveyor, connect, is_source_of, source_name,
 };
 use crate::KafkaConfig;
-use crate::compactor::Share;
 use crate::error::{PipelineError, Result};
-use crate::log::{Offsets, READ_BYTES};
-use crate::reporting::Partitions;
+use crate::metrics::Partitions;
+use crate::source::{Offsets, READ_BYTES, Share};
 
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
-const SURVEY_RETRY: Duration = Duration::from_millis(200);
+const SURVEY_RETRIES: Policy = Policy::fixed(Duration::from_millis(200));
 const READ_RECORDS: usize = 10_000;
 
 /// Where to start a partition that the table has never read.
@@ -97,7 +97,7 @@ impl TopicReader {
         memory: usize,
     ) -> BoxStream<'static, Result<Fetched>> {
         let stored = (reading.histories).reload(&reading.table.sources(), &reading.topic);
-        if !reading.share.has_some_of(&reading.topic) {
+        if !(reading.share).has_any(|source| is_source_of(&reading.topic, source)) {
             return futures::stream::pending().boxed();
         }
         match stored.and_then(|stored| Self::new(config, reading, stored, memory)) {
@@ -202,7 +202,8 @@ impl TopicReader {
         as_of: Timestamp,
         found: Result<Survey>,
     ) -> Result<Option<Fetched>> {
-        self.survey = survey_after(&self.surveyor, SURVEY_RETRY);
+        let pause = SURVEY_RETRIES.backoff().next().unwrap_or_default();
+        self.survey = survey_after(&self.surveyor, pause);
         let survey = match found {
             Ok(survey) if survey.partitions() > 0 => survey,
             Ok(_) => {

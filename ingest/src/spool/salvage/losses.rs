@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use headrace_table::{RangeSet, Timestamp};
 
-use crate::entry::{Header, Kind, RunId, Stamp};
+use crate::entry::{Header, Kind, NodeRunId, Stamp};
 use crate::spool::folder::accepted;
 use crate::spool::state::State;
 
@@ -27,8 +27,8 @@ struct Series {
 
 #[derive(Default)]
 pub(super) struct Census {
-    series: BTreeMap<(RunId, Option<Kind>), Series>,
-    shards: BTreeMap<RunId, u16>,
+    series: BTreeMap<(NodeRunId, Option<Kind>), Series>,
+    shards: BTreeMap<NodeRunId, u16>,
 }
 
 pub(super) struct Bounds {
@@ -91,7 +91,7 @@ impl Census {
         series
     }
 
-    pub fn runs(&self) -> BTreeSet<RunId> {
+    pub fn runs(&self) -> BTreeSet<NodeRunId> {
         self.shards.keys().copied().collect()
     }
 
@@ -107,7 +107,7 @@ impl Census {
     pub fn losses(
         &self,
         bounds: &Bounds,
-        claimed: impl Fn(RunId, u16, Option<Kind>) -> RangeSet,
+        claimed: impl Fn(NodeRunId, u16, Option<Kind>) -> RangeSet,
     ) -> Losses {
         let mut losses = Losses::default();
         for (&(run, kind), series) in &self.series {
@@ -199,7 +199,7 @@ mod tests {
         for number in 0..10 {
             stamper.tick(Timestamp(100 + 10 * number as i64));
             for shard in 0..2 {
-                let header = stamper.stamp(RunId(1), shard, Some(Kind::Events));
+                let header = stamper.stamp(NodeRunId(1), shard, Some(Kind::Events));
                 epochs::note(&mut state.epochs, &header, String::new());
                 if is_found(number, shard) {
                     census.add_entry(&header);

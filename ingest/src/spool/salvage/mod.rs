@@ -17,7 +17,7 @@ use headrace_table::{Keys, Table, Timestamp};
 use self::search::Piece;
 use super::folder::{self, LOCK, Lock, accepted, unavailable};
 use super::raw_files::RawFile;
-use crate::compactor::blocking;
+use crate::blocking::blocking;
 use crate::entry::lane_key;
 use crate::error::{PipelineError, Result};
 

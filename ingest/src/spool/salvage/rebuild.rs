@@ -2,7 +2,7 @@
 
 use super::Salvage;
 use super::search::{Piece, Remains};
-use crate::entry::{Body, Header, Record, SpoolId, Stamper};
+use crate::entry::{Body, Header, SealedEntry, SpoolId, Stamper};
 use crate::error::Result;
 use crate::spool::folder::{Lock, unavailable};
 use crate::spool::raw_files::RawFile;
@@ -61,7 +61,7 @@ impl Salvage<'_> {
         state
     }
 
-    fn record_of(&self, piece: &Piece, files: &[RawFile], spool: SpoolId) -> Result<Record> {
+    fn record_of(&self, piece: &Piece, files: &[RawFile], spool: SpoolId) -> Result<SealedEntry> {
         let Some((file, range)) = piece.place.clone() else {
             let header = Header {
                 table: self.table.id(),
@@ -70,11 +70,12 @@ impl Salvage<'_> {
                 stamp: piece.stamp,
                 previous: None,
             };
-            return Ok(Record::seal(header, &Body::default(), self.keys));
+            return Ok(SealedEntry::seal(header, &Body::default(), self.keys));
         };
         let bytes = files[file].read(range);
         let bytes = bytes.map_err(|error| unavailable(self.folder, "salvage", error))?;
-        let record = Record::parse(bytes.into())?.filter(|record| record.open(self.keys).is_ok());
+        let record =
+            SealedEntry::parse(bytes.into())?.filter(|record| record.open(self.keys).is_ok());
         record.ok_or_else(|| unavailable(self.folder, "salvage", "two reads of an entry differ"))
     }
 }

@@ -10,7 +10,7 @@ use headrace_table::stages::{self, IngestReport, Report};
 
 use super::Salvage;
 use super::losses::{Bounds, Census};
-use crate::entry::{Header, Kind, Record, SpoolId, Stamp, lane_key};
+use crate::entry::{Header, Kind, SealedEntry, SpoolId, Stamp, lane_key};
 use crate::error::{PipelineError, Result};
 use crate::spool::folder::{accepted, unavailable};
 use crate::spool::high_water::HighWater;
@@ -122,8 +122,8 @@ impl Salvage<'_> {
         locked: &mut BTreeMap<String, (u64, String)>,
     ) -> Option<(Header, usize)> {
         for &end in &lead.ends {
-            let parsed = Record::parse(contents.slice(lead.start..end));
-            let Some(record) = parsed.ok().flatten().filter(Record::is_whole) else {
+            let parsed = SealedEntry::parse(contents.slice(lead.start..end));
+            let Some(record) = parsed.ok().flatten().filter(SealedEntry::is_whole) else {
                 continue;
             };
             match record.open(self.keys) {

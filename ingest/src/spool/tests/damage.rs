@@ -9,7 +9,7 @@ use rand::{RngExt, SeedableRng};
 use tempfile::TempDir;
 
 use super::*;
-use crate::entry::Record;
+use crate::entry::SealedEntry;
 
 const MARK: &str = high_water::FILE;
 const ENTRIES: usize = 40;
@@ -110,7 +110,7 @@ impl Crashed {
 
         self.salvage().await;
         let held = self.held().await.unwrap();
-        let header = |entry: &Bytes| Record::parse(entry.clone()).unwrap().unwrap().header;
+        let header = |entry: &Bytes| SealedEntry::parse(entry.clone()).unwrap().unwrap().header;
         let numbers = |entries: &[Bytes]| {
             Vec::from_iter((entries.iter().map(header)).map(|h| (h.stamp.run, h.stamp.number)))
         };
