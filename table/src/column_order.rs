@@ -7,33 +7,24 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::log::record;
-use crate::{ColumnId, Result, Schema, Table, TableError, Timestamp};
+use crate::{ColumnId, Schema};
 
-pub(crate) const READS: &str = "side/reads";
-const FORGOTTEN_AFTER: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 /// A trip costs the square of the number of classes, and trips are tried up to this cost.
 const SEARCH_EFFORT: usize = 1 << 21;
 const MOST_IMPROVING_PASSES: usize = 8;
 
 /// One bit for each job that reads a column.
 type Readers = u64;
+/// How many jobs an order can take into account.
+pub(crate) const MOST_JOBS: usize = Readers::BITS as usize;
 
 /// The columns that go first in a row group. The rest follow in the schema's order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ColumnOrder(Arc<[ColumnId]>);
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct ColumnsRead {
-    columns: Vec<ColumnId>,
-    time: Timestamp,
-}
 
 impl ColumnOrder {
     /// An order that suits jobs that read these sets of columns. Only the first 64 count.
@@ -139,59 +130,4 @@ fn trip_from(start: usize, mut classes: Vec<Readers>) -> Vec<Readers> {
         }
     }
     trip
-}
-
-impl Table {
-    /// Tells merges that a job reads `columns` together. They remember it for a week.
-    pub async fn note_columns_read(&self, columns: &[ColumnId]) -> Result<()> {
-        let mut columns = columns.to_vec();
-        columns.sort_unstable();
-        columns.dedup();
-        let name = Vec::from_iter(columns.iter().flat_map(|id| id.0.to_le_bytes()));
-        let path = format!("{READS}/{:016x}.json", xxh3_64(&name));
-        let time = self.now();
-        (self
-            .env()
-            .put(&path, record::encode(&ColumnsRead { columns, time })))
-        .await
-    }
-
-    /// The order that suits the jobs that have read the table most recently.
-    pub async fn column_order(&self) -> Result<ColumnOrder> {
-        let mut reads = self.columns_read().await?;
-        let long_ago = self.now().saturating_sub(FORGOTTEN_AFTER);
-        reads.retain(|(_, read)| read.time >= long_ago);
-        reads.sort_by_key(|(_, read)| Reverse(read.time));
-        let newest = reads.into_iter().take(Readers::BITS as usize);
-        let mut jobs: Vec<_> = newest.map(|(_, read)| read.columns).collect();
-        // The same jobs give the same order, whichever of them ran last.
-        jobs.sort_unstable();
-        Ok(self
-            .env()
-            .compute(move || ColumnOrder::for_jobs(&jobs))
-            .await)
-    }
-
-    pub(super) async fn forget_old_reads(&self) -> Result<()> {
-        let long_ago = self.now().saturating_sub(FORGOTTEN_AFTER);
-        let mut reads = self.columns_read().await?;
-        reads.retain(|(_, read)| read.time < long_ago);
-        self.delete_all(reads.into_iter().map(|(path, _)| path).collect())
-            .await
-    }
-
-    async fn columns_read(&self) -> Result<Vec<(String, ColumnsRead)>> {
-        let mut reads = Vec::new();
-        for path in self.env().list(READS).await? {
-            match record::read(self.env(), &path).await {
-                Ok(read) => reads.extend(read.map(|read| (path, read))),
-                // They are only hints, and no reason to put off a merge or an erasure.
-                Err(error @ TableError::Damaged { .. }) => {
-                    tracing::warn!(%error, "passing over it")
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(reads)
-    }
 }

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::keys::random_bytes;
-use crate::storage::s3::{self, Bucket};
+use crate::s3::{self, Bucket};
 use crate::{Result, TableConfig, TableError, Timestamp};
 
 /// The clock, the source of names and the CPU. Keys and salts never come from here.

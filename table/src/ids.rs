@@ -48,12 +48,6 @@ numbered! {
 pub struct Timestamp(pub i64);
 
 impl Timestamp {
-    /// The system clock, [guarded against steps](crate::clock). Code that tests drive should ask
-    /// [`Table::now`](crate::Table::now).
-    pub fn now() -> Self {
-        crate::clock::now()
-    }
-
     pub fn saturating_add(self, span: Duration) -> Self {
         Self(self.0.saturating_add(micros(span)))
     }

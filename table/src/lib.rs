@@ -35,11 +35,13 @@
 
 mod block;
 pub mod clock;
+mod column_order;
 mod config;
 mod cut;
 mod encoding;
 mod environment;
 mod error;
+mod fault;
 mod file;
 mod ids;
 pub mod keys;
@@ -50,6 +52,7 @@ mod progress;
 mod range_set;
 mod reader;
 pub mod reject_counts;
+mod s3;
 mod schema;
 mod side;
 pub mod stages;
@@ -64,6 +67,7 @@ mod writer;
 
 use block::DataFile;
 pub use block::{Block, BlockSummary, MAX_BLOCK_BYTES, MAX_BLOCK_ROWS, StagedFile};
+pub use column_order::ColumnOrder;
 pub use config::TableConfig;
 pub use environment::{Environment, Host, sabotaged};
 pub use error::{Result, TableError};
@@ -77,5 +81,5 @@ pub use range_set::RangeSet;
 pub use reader::{BlockReader, FetchedBlock};
 pub use schema::{Column, ColumnType, MAX_COLUMNS, Schema, SchemaChange, ValueType};
 pub use table::Table;
-pub use upkeep::{ColumnOrder, Erasure, Hold, Pass, Task, Upkeep, UpkeepConfig, WriteOff};
+pub use upkeep::{Erasure, Hold, Pass, Task, Upkeep, UpkeepConfig, WriteOff};
 pub use verify::Verification;

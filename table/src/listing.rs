@@ -6,7 +6,7 @@ use futures::{Stream, stream};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::encoding::Input;
-use crate::log::Target;
+use crate::table::Target;
 use crate::{Block, BlockId, DataFile, FooterKey, Keys, Result, Table, TableError};
 
 /// A file that the table uses, with its blocks.

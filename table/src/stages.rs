@@ -6,7 +6,6 @@
 //! whatever has died since.
 
 mod departure;
-mod fault;
 mod join_progress;
 mod report;
 mod summary;
@@ -21,14 +20,14 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use self::departure::Departure;
-pub use self::fault::Fault;
 pub use self::join_progress::{JoinProgress, join_source};
 pub use self::report::{
     CompactorReport, IngestReport, JoinReport, KeyUse, LabelReport, PartitionReport, RejectReason,
-    Report, TopicProgress,
+    Report, Role, TopicProgress,
 };
-pub use self::summary::{Label, Labels, Process, Role, Stage, WritePath};
+pub use self::summary::{Label, Labels, Process, Stage, StageSummary, WritePath};
 pub use self::timeline::{Stretch, Timeline};
+pub use crate::fault::Fault;
 use crate::{Result, Table, TableError, Timestamp};
 
 pub const REPORT_INTERVAL: Duration = Duration::from_secs(1);

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{fs, io};
 
-use crate::log::Target;
 use crate::names::{DATA, INDEX, begun_at, hour_folder, parse_data_path};
+use crate::table::Target;
 use crate::{BlockId, Result, Table, Timestamp};
 
 impl Table {

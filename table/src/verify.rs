@@ -8,9 +8,10 @@ use std::collections::BTreeSet;
 use futures::{StreamExt, stream};
 
 use crate::log::{
-    CHECKPOINTS, FLOOR, LOG, State, Target, list_numbers, read_commit, read_floor, read_state,
-    record, state_at_floor,
+    CHECKPOINTS, FLOOR, LOG, State, list_numbers, read_commit, read_floor, read_state, record,
+    state_at_floor,
 };
+use crate::table::Target;
 use crate::{Block, BlockId, CommitNumber, Keys, Result, Table, TableError};
 
 const FILES_CHECKED_AT_ONCE: usize = 4;

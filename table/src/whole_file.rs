@@ -5,7 +5,7 @@
 use std::error::Error;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, BooleanArray};
+use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
 use bytes::Bytes;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
@@ -14,7 +14,9 @@ use crate::encoding::{Malformed, decode_column, encode_column};
 use crate::file::{
     ChunkPlace, Directory, FileKey, RowGroup, SealedChunk, open_chunk, reseal_chunk, seal_chunk,
 };
-use crate::{Block, Column, DataFile, Keys, RangeSet, Result, Schema, Table, TableError};
+use crate::{
+    Block, BlockReader, Column, DataFile, Keys, RangeSet, Result, Schema, Table, TableError,
+};
 
 impl Table {
     pub(crate) fn schema_of(&self, file: &DataFile) -> Result<Arc<Schema>> {
@@ -60,6 +62,19 @@ impl Table {
             directory,
             self.env().locate(&file.path),
         ))
+    }
+
+    /// All the stored columns of one block. Each page authenticates itself, so this works even if
+    /// other blocks of the file are damaged.
+    pub(crate) async fn read_rows(
+        &self,
+        reader: &BlockReader,
+        block: &Block,
+        schema: &Schema,
+    ) -> Result<RecordBatch> {
+        let columns = Vec::from_iter(schema.stored_columns().map(|column| column.id));
+        let fetched = reader.fetch(block, schema, &columns).await?;
+        self.env().compute(move || fetched.decode(&columns)).await
     }
 
     /// `footer` is what lies at the file's [`footer_range`](DataFile::footer_range).
@@ -189,8 +204,29 @@ impl FilePart {
     }
 }
 
+/// Encodes `rows` afresh, as row group `row_group` of the file that `key` seals.
+pub(crate) fn seal_rows(
+    rows: &RecordBatch,
+    schema: &Schema,
+    key: &FileKey,
+    row_group: u16,
+) -> Result<RowGroup> {
+    let columns = schema.stored_columns().zip(rows.columns());
+    let chunks = (0..).zip(columns).map(|(index, (column, values))| {
+        let place = ChunkPlace {
+            row_group,
+            column: index,
+        };
+        seal_values(values, column, key, place)
+    });
+    Ok(RowGroup {
+        rows: rows.num_rows(),
+        chunks: chunks.collect::<Result<_>>()?,
+    })
+}
+
 /// Encodes decoded values afresh, as a chunk of the file that `key` seals.
-pub(crate) fn seal_values(
+fn seal_values(
     values: &ArrayRef,
     column: &Column,
     key: &FileKey,

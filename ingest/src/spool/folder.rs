@@ -1,19 +1,26 @@
-//! The spool's folder: its lock, its files, and the errors that name it.
+//! The spool's folder: its lock, its files, and the errors for one that cannot be used.
 
 use std::fmt::Display;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rocksdb::ErrorKind;
 use rustix::fs::FlockOperation;
 use rustix::io::Errno;
 
-use super::high_water::{self, HighWater, Reading};
 use crate::error::{PipelineError, Result};
 
 /// RocksDB's own lock.
 pub(super) const LOCK: &str = "LOCK";
+pub(super) const HIGH_WATER: &str = "ACKNOWLEDGED";
+/// A salvage is moving the old files into this subfolder.
+pub(super) const MOVING: &str = "salvage-moving";
+/// They are all in this one, and the files outside it are a new spool that is not yet whole.
+pub(super) const READING: &str = "salvage-reading";
+
+pub(super) fn is_salvage_unfinished(folder: &Path) -> bool {
+    folder.join(MOVING).exists() || folder.join(READING).exists()
+}
 
 /// Keeps other processes out from before RocksDB opens the folder, and while it is salvaged.
 pub(super) struct Lock {
@@ -80,11 +87,11 @@ fn is_own(name: &str) -> bool {
     match stem.split_once('-') {
         Some((kind, number)) => ["MANIFEST", "OPTIONS"].contains(&kind) && is_number(number),
         None if is_number(stem) => ["log", "sst", "dbtmp"].contains(&extension),
-        None => ["CURRENT", "IDENTITY", "LOG", LOCK, high_water::FILE].contains(&stem),
+        None => ["CURRENT", "IDENTITY", "LOG", LOCK, HIGH_WATER].contains(&stem),
     }
 }
 
-fn in_use(folder: &Path) -> PipelineError {
+pub(super) fn in_use(folder: &Path) -> PipelineError {
     PipelineError::Invalid(format!(
         "the spool {} is in use by another process; stop that one, or give this one a folder of \
          its own with [ingest] spool or --spool",
@@ -97,47 +104,4 @@ pub(super) fn unavailable(folder: &Path, action: &str, cause: impl Display) -> P
     PipelineError::Unavailable(format!(
         "cannot {action} the spool {folder}: {cause}; check its disk"
     ))
-}
-
-pub(super) fn damaged(folder: &Path, reason: impl Display) -> PipelineError {
-    let mark = HighWater::read(folder).ok().and_then(Reading::found);
-    let at_stake = match mark.and_then(|mark| mark.state) {
-        Some(state) if state.entries_held() == 0 => "It had passed on all that it accepted".into(),
-        Some(state) => format!(
-            "It held {} acknowledged entries{}, which may have no other copy",
-            state.entries_held(),
-            accepted(state.oldest, state.newest)
-        ),
-        None => "It may hold acknowledged rows that have no other copy".into(),
-    };
-    PipelineError::Damaged(format!(
-        "the spool {} is damaged: {reason}. {at_stake}. With the node stopped, run `headrace \
-         ingest --salvage` once (with the node's --spool, if it has one), which keeps every entry \
-         that can be read and lists what is lost; then start the node again",
-        folder.display()
-    ))
-}
-
-/// A phrase to follow a count of entries.
-pub(super) fn accepted(from: Option<impl Display>, to: Option<impl Display>) -> String {
-    match (from, to) {
-        (Some(from), Some(to)) => format!(", accepted between {from} and {to}"),
-        (Some(from), None) => format!(", accepted after {from}"),
-        (None, Some(to)) => format!(", accepted before {to}"),
-        (None, None) => String::new(),
-    }
-}
-
-/// Sorts RocksDB's errors into those that may pass, and damage.
-pub(super) fn failure(folder: &Path, action: &str, error: &rocksdb::Error) -> PipelineError {
-    let text = error.as_ref();
-    match error.kind() {
-        ErrorKind::IOError if text.contains("/LOCK") => in_use(folder),
-        ErrorKind::IOError if text.contains("No such file") => damaged(folder, text),
-        ErrorKind::Corruption
-        | ErrorKind::NotFound
-        | ErrorKind::InvalidArgument
-        | ErrorKind::NotSupported => damaged(folder, text),
-        _ => unavailable(folder, action, text),
-    }
 }

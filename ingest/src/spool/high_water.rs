@@ -16,12 +16,11 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::folder;
+use super::folder::{self, HIGH_WATER};
 use super::state::State;
 use crate::entry::SpoolId;
 use crate::error::{PipelineError, Result};
 
-pub(super) const FILE: &str = "ACKNOWLEDGED";
 const FORMAT: u8 = 1;
 const CHECKSUM_DIGITS: usize = 16;
 
@@ -55,7 +54,7 @@ impl HighWater {
     }
 
     pub fn read(spool: &Path) -> Result<Reading> {
-        let text = match fs::read(spool.join(FILE)) {
+        let text = match fs::read(spool.join(HIGH_WATER)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Reading::Missing),
             read => read.map_err(|error| folder::unavailable(spool, "read", error))?,
         };
@@ -92,7 +91,10 @@ pub(super) struct HighWaterFile(File);
 impl HighWaterFile {
     /// Sets the mark to `state`, durably. A file that exists is overwritten, which needs no room.
     pub fn open(spool: &Path, state: &State) -> io::Result<Self> {
-        let (path, draft) = (spool.join(FILE), spool.join(format!("{FILE}.new")));
+        let (path, draft) = (
+            spool.join(HIGH_WATER),
+            spool.join(format!("{HIGH_WATER}.new")),
+        );
         let is_new = !path.try_exists()?;
         let file = Self(match is_new {
             true => File::create(&draft)?,

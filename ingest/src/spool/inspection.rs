@@ -9,21 +9,21 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
+use headrace_retry::Policy;
 use headrace_table::{Keys, Table, TableError, TableId};
 use rocksdb::{DB, IteratorMode, Options};
 
-use super::folder::{self, accepted, damaged, failure, unavailable};
-use super::high_water::{self, HighWater, Reading};
+use super::errors::{accepted, damaged, failure};
+use super::folder::{self, HIGH_WATER, is_salvage_unfinished, unavailable};
+use super::high_water::{HighWater, Reading};
+use super::layout::{self, STATE, TOTAL_LEN};
 use super::raw_files::{RawFile, find_endless_log, logged_ends};
-use super::salvage;
 use super::state::State;
-use super::store::{self, STATE, TOTAL_LEN};
 use crate::entry::{SealedEntry, lane_key};
 use crate::error::{PipelineError, Result};
 
 /// Beside a running node, a look can fail only because files came and went during it.
-const LOOKS: u32 = 10;
-const PAUSE_BETWEEN_LOOKS: Duration = Duration::from_millis(100);
+const LOOKS: Policy = Policy::fixed(Duration::from_millis(100)).attempts(10);
 
 /// A spool as RocksDB would recover it.
 pub(super) struct Recovered<'a> {
@@ -49,9 +49,9 @@ impl<'a> Recovered<'a> {
             return Ok(None);
         }
         let db =
-            DB::open_cf_with_opts_for_read_only(options, folder, store::families(options), false);
+            DB::open_cf_with_opts_for_read_only(options, folder, layout::families(options), false);
         let db = db.map_err(failed)?;
-        let state = store::load_state(&db, folder)?;
+        let state = layout::load_state(&db, folder)?;
         Ok(state.map(|state| Self { folder, db, state }))
     }
 
@@ -71,7 +71,7 @@ impl<'a> Recovered<'a> {
                 format!("it lacks {count} entries, from offset {from} on"),
             )
         };
-        let mut states = (self.db).iterator_cf(store::state_family(&self.db), IteratorMode::Start);
+        let mut states = (self.db).iterator_cf(layout::state_family(&self.db), IteratorMode::Start);
         states.try_for_each(|item| item.map(drop).map_err(failed))?;
         for item in self.db.iterator(IteratorMode::Start) {
             let (key, value) = item.map_err(failed)?;
@@ -92,9 +92,9 @@ impl<'a> Recovered<'a> {
 
 /// Whether anything is left of a spool in `folder`.
 pub(super) fn has_spool(folder: &Path) -> bool {
-    let names = ["CURRENT", high_water::FILE];
+    let names = ["CURRENT", HIGH_WATER];
     names.iter().any(|name| folder.join(name).exists())
-        || salvage::is_unfinished(folder)
+        || is_salvage_unfinished(folder)
         || RawFile::all_in(folder).is_ok_and(|files| !files.is_empty())
 }
 
@@ -106,7 +106,7 @@ pub(super) fn inspect<'a>(
     table: TableId,
     known: Option<&State>,
 ) -> Result<Option<Recovered<'a>>> {
-    if salvage::is_unfinished(folder) {
+    if is_salvage_unfinished(folder) {
         return Err(damaged(folder, "its salvage has not finished"));
     }
     // The witnesses come first, since a running node may add to the spool meanwhile.
@@ -144,7 +144,7 @@ fn find_damage(
     has_database: bool,
     state: Option<&State>,
 ) -> Option<String> {
-    let (next, name) = (state.map_or(0, |state| state.next), high_water::FILE);
+    let (next, name) = (state.map_or(0, |state| state.next), HIGH_WATER);
     let mark = match reading {
         Reading::Garbled => return Some(format!("its file {name} cannot be read")),
         Reading::Missing if state.is_some_and(|state| state.has_high_water) => {
@@ -198,7 +198,7 @@ pub(crate) fn verify(folder: &Path, table: &Table, keys: Option<&Keys>) -> Resul
     if !has_spool(folder) {
         return Ok(None);
     }
-    let mut options = store::options();
+    let mut options = layout::options();
     // An open file can be read to its end, whatever the node deletes.
     options.set_max_open_files(-1);
     let look = || {
@@ -208,21 +208,17 @@ pub(crate) fn verify(folder: &Path, table: &Table, keys: Option<&Keys>) -> Resul
         spool.scan(|offset, entry| check_entry(folder, table, keys, offset, entry))?;
         Ok(spool.state.entries_held())
     };
-    let (mut last_failure, mut looks) = (None, 0);
-    loop {
-        let before = folder::files(folder).ok();
-        let error: PipelineError = match look() {
-            Err(error) => error,
-            Ok(entries) => return Ok(Some(entries)),
-        };
-        looks += 1;
-        let seen = Some((before, error.to_string()));
-        if seen == last_failure || looks == LOOKS {
-            return Err(error);
-        }
-        last_failure = seen;
-        std::thread::sleep(PAUSE_BETWEEN_LOOKS);
-    }
+    let look_at_files = || {
+        let files = folder::files(folder).ok();
+        look().map_err(|error: PipelineError| (files, error))
+    };
+    // The same failure twice, over the same files, is real damage.
+    let mut last_failure = None;
+    let looks = LOOKS.retry_blocking(look_at_files).when(|(files, error)| {
+        let seen = Some((files.clone(), error.to_string()));
+        std::mem::replace(&mut last_failure, seen) != last_failure
+    });
+    looks.call().map(Some).map_err(|(_, error)| error)
 }
 
 fn check_entry(

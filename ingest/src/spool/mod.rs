@@ -7,9 +7,11 @@
 
 mod alarms;
 mod epochs;
+mod errors;
 mod folder;
 mod high_water;
 mod inspection;
+mod layout;
 mod raw_files;
 mod salvage;
 mod source;

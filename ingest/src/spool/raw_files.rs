@@ -15,7 +15,7 @@ use memchr::memmem;
 use rustix::io::Errno;
 
 use super::folder;
-use super::store::TOTAL_LEN;
+use super::layout::TOTAL_LEN;
 
 const BLOCK_LEN: usize = 32 << 10;
 /// A checksum of 4 bytes, a length of 2, and the record's type. Each block of a log starts with a

@@ -16,14 +16,14 @@ const STORE_TOLERANCE: i64 = 2 * SECOND;
 const STORE_INTERVAL: i64 = 10 * SECOND;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Reading {
+pub(crate) struct Reading {
     pub monotonic: i64,
     pub system: i64,
 }
 
 /// The offset of a clock on another machine, which is known only within some error.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Witness {
+pub(crate) struct Witness {
     pub offset: i64,
     pub error: i64,
 }
@@ -44,13 +44,13 @@ impl Witness {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Skew {
+pub(crate) struct Skew {
     /// Positive if the system clock is ahead.
     pub micros: i64,
     pub since: Timestamp,
 }
 
-pub(super) struct Guard {
+pub(crate) struct Guard {
     /// Of the time that this process goes by.
     offset: i64,
     /// An offset of the system clock that is not believed, and the monotonic time when it began.

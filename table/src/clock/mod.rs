@@ -7,7 +7,6 @@
 
 mod guard;
 mod rising;
-mod witness;
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -16,21 +15,27 @@ use headrace_settings::Span;
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 
+pub(crate) use self::guard::Witness;
 use self::guard::{Guard, Reading, Skew};
 pub use self::rising::RisingClock;
 use crate::Timestamp;
-use crate::stages::Fault;
+use crate::fault::Fault;
 
 /// Two clocks that are read further apart than this were not read together.
 const TOGETHER: Duration = Duration::from_millis(10);
 
-static GUARD: LazyLock<Mutex<Guard>> = LazyLock::new(|| Mutex::new(Guard::new(read_clocks())));
+pub(crate) static GUARD: LazyLock<Mutex<Guard>> =
+    LazyLock::new(|| Mutex::new(Guard::new(read_clocks())));
 
-pub(crate) fn now() -> Timestamp {
-    GUARD.lock().now(read_clocks())
+impl Timestamp {
+    /// The system clock, [guarded against steps](crate::clock). Code that tests drive should ask
+    /// [`Table::now`](crate::Table::now).
+    pub fn now() -> Self {
+        GUARD.lock().now(read_clocks())
+    }
 }
 
-/// How far [`now`] is ahead of the host's clock or the store's, whichever is slower. Zero if they agree.
+/// How far [`Timestamp::now`] is ahead of the host's clock or the store's, whichever is slower. Zero if they agree.
 pub(crate) fn lead_over_slowest() -> Duration {
     Duration::from_micros(GUARD.lock().lead_over_slowest().unsigned_abs())
 }
@@ -75,7 +80,7 @@ fn skew() -> Option<Skew> {
 }
 
 /// `Instant` stands still while the host is suspended, so waking would look like a step.
-fn monotonic() -> i64 {
+pub(crate) fn monotonic() -> i64 {
     let time = clock_gettime(ClockId::Boottime);
     time.tv_sec * 1_000_000 + time.tv_nsec / 1_000
 }

@@ -11,12 +11,20 @@ use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::FileCipher;
+use super::chunk::ChunkSummary;
 use super::cipher::Module;
-use super::footer::{GroupSummary, MAGIC};
 use crate::encoding::{Input, Malformed, Parsed, push_varint};
 use crate::{ColumnId, ColumnType, DataFile, Keys, Result, Schema, TableError, TableId};
 
 const FORMAT: u32 = 1;
+/// What an encrypted Parquet file begins and ends with.
+pub(super) const MAGIC: &[u8] = b"PARE";
+
+/// What a writer keeps of a row group until it has written the footer.
+pub(super) struct GroupSummary {
+    pub rows: usize,
+    pub chunks: Vec<ChunkSummary>,
+}
 
 /// What a reader keeps of a file.
 pub(crate) struct Directory {

@@ -14,10 +14,10 @@ use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::chunk::ChunkSummary;
 use super::cipher::Module;
+use super::directory::{GroupSummary, MAGIC};
 use super::{FileKey, SealedChunk, directory, parquet_schema};
 use crate::{ColumnOrder, DataFile, Schema};
 
-pub(super) const MAGIC: &[u8] = b"PARE";
 /// Up to this size, readers fetch Parquet's footer with the directory, and so notice any damage.
 const LARGEST_FOOTER_READ: usize = 64 << 10;
 
@@ -25,11 +25,6 @@ const LARGEST_FOOTER_READ: usize = 64 << 10;
 pub(crate) struct RowGroup {
     pub rows: usize,
     pub chunks: Vec<SealedChunk>,
-}
-
-pub(super) struct GroupSummary {
-    pub rows: usize,
-    pub chunks: Vec<ChunkSummary>,
 }
 
 /// Returns the file's bytes, in parts, and its description for the log.

@@ -63,7 +63,7 @@ impl Rewrite {
     }
 
     /// Leaves a block of another file as it is.
-    pub(super) fn apply(&self, block: &mut Block) {
+    pub(crate) fn apply(&self, block: &mut Block) {
         if !self.blocks().contains(&block.id) {
             return;
         }

@@ -60,7 +60,7 @@ impl Claims {
 }
 
 /// When a claim made at `time` may be forgotten: after `window`, and soon after.
-pub(super) fn expiry(time: Timestamp, window: Duration) -> Timestamp {
+pub(crate) fn expiry(time: Timestamp, window: Duration) -> Timestamp {
     let step = Timestamp(0)
         .saturating_add(window / STEPS_PER_WINDOW)
         .0

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::index::PageRef;
-use super::{Expiry, Head, Rewrite, record};
+use super::{Expiry, Rewrite, record};
 use crate::block::is_zero;
 use crate::{
     Block, BlockId, CommitNumber, Environment, Position, Progress, RangeSet, Result, Schema,
@@ -66,6 +66,22 @@ pub struct Commit {
     /// The discards of the commits up to this one have been deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) deleted_through: Option<CommitNumber>,
+}
+
+/// The end of the table as of one commit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Head {
+    pub commit: CommitNumber,
+    /// The commit's time. Every later commit has a later one.
+    pub time: Timestamp,
+    pub next_block: BlockId,
+    pub next_position: Position,
+    pub schema_version: u32,
+    /// All before this block, which begins at `oldest_position`, have expired.
+    pub oldest_block: BlockId,
+    pub oldest_position: Position,
+    /// Rises with each commit that erases rows.
+    pub revision: u64,
 }
 
 /// What is fixed when a table is created.

@@ -9,17 +9,15 @@ use std::sync::Arc;
 use lru::LruCache;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
 
-use super::{block_list, record};
-use crate::names::page_path;
-use crate::{Block, BlockId, CommitNumber, Position, Result, Table, TableError, Timestamp};
+use super::block_list;
+use crate::{Block, BlockId, Position, Timestamp};
 
 const CACHED_PAGES: NonZero<usize> = NonZero::new(32).unwrap();
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Page {
+pub(crate) enum Page {
     Blocks(#[serde(with = "block_list")] Vec<Block>),
     Pages(Vec<PageRef>),
 }
@@ -27,17 +25,17 @@ pub(super) enum Page {
 /// Enough about a page to search for a block without loading the others.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct PageRef {
-    pub(super) path: String,
-    checksum: u64,
+    pub path: String,
+    pub checksum: u64,
     /// Zero for a page of blocks.
-    pub(super) height: u8,
-    pub(super) first_block: BlockId,
-    pub(super) end_block: BlockId,
-    pub(super) end_position: Position,
-    pub(super) last_time: Timestamp,
+    pub height: u8,
+    pub first_block: BlockId,
+    pub end_block: BlockId,
+    pub end_position: Position,
+    pub last_time: Timestamp,
 }
 
-pub(crate) struct PageCache(Mutex<LruCache<String, Arc<Page>>>);
+pub(crate) struct PageCache(pub Mutex<LruCache<String, Arc<Page>>>);
 
 impl Default for PageCache {
     fn default() -> Self {
@@ -45,94 +43,8 @@ impl Default for PageCache {
     }
 }
 
-impl Table {
-    pub(super) async fn load_page(&self, page: &PageRef) -> Result<Arc<Page>> {
-        let (env, path) = (self.env(), &page.path);
-        if let Some(cached) = self.page_cache().0.lock().get(path) {
-            return Ok(cached.clone());
-        }
-        let bytes = env.get(path).await?;
-        let bytes = bytes.ok_or_else(|| env.damaged(path, "it is missing"))?;
-        let loaded: Arc<Page> = record::decode(env, path, &bytes)?;
-        if xxh3_64(&bytes) != page.checksum {
-            return Err(env.damaged(path, "it is not the page that the log names"));
-        }
-        self.page_cache().0.lock().put(path.clone(), loaded.clone());
-        Ok(loaded)
-    }
-
-    /// `page` must not be empty.
-    pub(super) async fn write_page(&self, page: &Page, begun: Timestamp) -> Result<PageRef> {
-        let path = page_path(begun, self.env().host.unique_id());
-        let bytes = record::encode(page);
-        let checksum = xxh3_64(&bytes);
-        self.env().put(&path, bytes).await?;
-        Ok(match page {
-            Page::Blocks(blocks) => {
-                let last = &blocks[blocks.len() - 1];
-                PageRef {
-                    path,
-                    checksum,
-                    height: 0,
-                    first_block: blocks[0].id,
-                    end_block: BlockId(last.id.0 + 1),
-                    end_position: last.end(),
-                    last_time: last.commit_time,
-                }
-            }
-            Page::Pages(pages) => PageRef {
-                path,
-                checksum,
-                height: pages[0].height + 1,
-                first_block: pages[0].first_block,
-                ..pages[pages.len() - 1].clone()
-            },
-        })
-    }
-
-    /// Passes `error` on, unless it may only mean that a page of `layout` has since been replaced.
-    pub(crate) async fn excuse(&self, error: TableError, layout: CommitNumber) -> Result<()> {
-        if matches!(error, TableError::Damaged { .. }) {
-            self.catch_up().await?;
-            if self.state().layout != layout {
-                return Ok(());
-            }
-        }
-        Err(error)
-    }
-
-    /// The paths of the pages in use whose blocks all lie before `end`.
-    pub(crate) async fn pages_before(&self, end: BlockId) -> Result<Vec<String>> {
-        'again: loop {
-            let (layout, oldest, mut unvisited) = {
-                let state = self.state();
-                (state.layout, state.head.oldest_block, state.index.clone())
-            };
-            let mut paths = Vec::new();
-            while let Some(page) = unvisited.pop() {
-                if page.end_block <= oldest || page.first_block >= end {
-                    continue;
-                }
-                if page.height > 0 {
-                    match self.load_page(&page).await {
-                        Ok(loaded) => unvisited.extend_from_slice(loaded.children()),
-                        Err(error) => {
-                            self.excuse(error, layout).await?;
-                            continue 'again;
-                        }
-                    }
-                }
-                if page.end_block <= end {
-                    paths.push(page.path);
-                }
-            }
-            return Ok(paths);
-        }
-    }
-}
-
 impl Page {
-    pub(super) fn children(&self) -> &[PageRef] {
+    pub fn children(&self) -> &[PageRef] {
         match self {
             Self::Blocks(_) => &[],
             Self::Pages(pages) => pages,

@@ -18,7 +18,7 @@ struct Versioned {
 }
 
 #[derive(Deserialize)]
-struct Record<'a> {
+struct Checksummed<'a> {
     format: NonZero<u32>,
     checksum: &'a str,
     #[serde(borrow)]
@@ -36,13 +36,13 @@ pub(crate) async fn read<T: DeserializeOwned>(env: &Environment, path: &str) -> 
     bytes.map(|bytes| decode(env, path, &bytes)).transpose()
 }
 
-pub(super) fn decode<T: DeserializeOwned>(
+pub(crate) fn decode<T: DeserializeOwned>(
     env: &Environment,
     path: &str,
     bytes: &[u8],
 ) -> Result<T> {
     let damaged = |error: serde_json::Error| env.damaged(path, error);
-    let record = serde_json::from_slice::<Record>(bytes);
+    let record = serde_json::from_slice::<Checksummed>(bytes);
     let format = match &record {
         Ok(record) => record.format.get(),
         // A newer format may have another shape.

@@ -8,27 +8,11 @@ use uuid::Uuid;
 
 use super::claims::{Claims, NEVER};
 use super::index::PageRef;
-use super::{Commit, Identity, block_list};
+use super::{Commit, Head, Identity, block_list};
 use crate::{
     Block, BlockId, ColumnId, CommitNumber, Position, Progress, Result, Schema, Source, StagedFile,
     TableError, Timestamp,
 };
-
-/// The end of the table as of one commit.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Head {
-    pub commit: CommitNumber,
-    /// The commit's time. Every later commit has a later one.
-    pub time: Timestamp,
-    pub next_block: BlockId,
-    pub next_position: Position,
-    pub schema_version: u32,
-    /// All before this block, which begins at `oldest_position`, have expired.
-    pub oldest_block: BlockId,
-    pub oldest_position: Position,
-    /// Rises with each commit that erases rows.
-    pub revision: u64,
-}
 
 /// How much the table holds. Files that wait to be deleted do not count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,9 +48,9 @@ pub(crate) struct State {
     /// The commits whose discards have yet to be deleted, oldest first.
     pub discarding: VecDeque<(CommitNumber, Timestamp)>,
     /// The index covers the oldest blocks, and `recent` all the rest.
-    pub(super) index: Vec<PageRef>,
+    pub(crate) index: Vec<PageRef>,
     #[serde(with = "block_list")]
-    pub(super) recent: VecDeque<Block>,
+    pub(crate) recent: VecDeque<Block>,
 }
 
 impl State {
@@ -101,7 +85,7 @@ impl State {
     }
 
     /// The next commit, with no changes yet.
-    pub(super) fn draft(&self, id: Uuid, now: Timestamp) -> Commit {
+    pub(crate) fn draft(&self, id: Uuid, now: Timestamp) -> Commit {
         Commit {
             number: self.head.commit.next(),
             id,
@@ -117,7 +101,7 @@ impl State {
         }
     }
 
-    pub(super) fn has_recent_file(&self, staged: &StagedFile) -> bool {
+    pub(crate) fn has_recent_file(&self, staged: &StagedFile) -> bool {
         let newest_first = self.recent.iter().rev();
         (newest_first.take_while(|block| block.commit_time >= staged.begun))
             .any(|block| block.origin == staged.file.checksum)
@@ -133,7 +117,7 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn check_file(&self, staged: &StagedFile) -> Result<()> {
+    pub(crate) fn check_file(&self, staged: &StagedFile) -> Result<()> {
         let path = staged.path();
         self.check_cutoff(path, staged.begun)?;
         if self.has_recent_file(staged) {
@@ -142,7 +126,7 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn check_progress(&self, progress: &Progress) -> Result<()> {
+    pub(crate) fn check_progress(&self, progress: &Progress) -> Result<()> {
         for (name, range) in &progress.offsets {
             if let Some(source) = self.sources.get(name)
                 && source.offset != range.start

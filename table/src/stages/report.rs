@@ -5,8 +5,23 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Details, Fault, Role, SILENCE, Timeline};
+use super::{Details, Fault, SILENCE, Timeline};
 use crate::{ClaimKey, Table, Timestamp};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Ingest,
+    Compactor,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ingest => "ingest",
+            Self::Compactor => "compactor",
+        }
+    }
+}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report<D> {

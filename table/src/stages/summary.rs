@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Departure, Details, Fault, JoinReport, RejectReason, Report, Stages};
+use super::{Departure, Details, Fault, JoinReport, RejectReason, Report, Role, Stages};
 use crate::Timestamp;
 
 const MAX_REJECT_REASONS: usize = 20;
@@ -16,11 +16,11 @@ const LARGEST_LEAD: Duration = Duration::from_secs(10);
 #[derive(Clone, Debug, Default)]
 pub struct WritePath {
     /// Its rate is events accepted.
-    pub spool: Stage,
+    pub spool: StageSummary,
     /// Its rate is events that compactors read. `None` without Kafka.
-    pub kafka: Option<Stage>,
+    pub kafka: Option<StageSummary>,
     /// Its rate is events written. `None` without a join.
-    pub join: Option<Stage>,
+    pub join: Option<StageSummary>,
     pub spool_bytes: u64,
     pub rejected_per_second: f64,
     /// The latest first.
@@ -28,15 +28,20 @@ pub struct WritePath {
     /// `None` without a running join.
     pub labels: Option<Labels>,
     pub processes: Vec<Process>,
-    /// Of processes that have not left. A silent one's last words may say what stopped it.
+    /// Of processes that have not shut down cleanly. A silent one's last report may say what
+    /// stopped it.
     pub faults: Vec<Fault>,
     pub departure: Option<Departure>,
     /// The newest accept time that the reports know. They forget events that the table has.
     pub last_event: Option<Timestamp>,
 }
 
+/// An older name of [`StageSummary`].
+pub type Stage = StageSummary;
+
+/// The lag, rate and backlog of one stage: the spool, Kafka or the join.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Stage {
+pub struct StageSummary {
     /// The age of the oldest event that this stage keeps from the table, or zero. A joined event
     /// ages from the close of its window.
     pub lag: Duration,
@@ -77,21 +82,6 @@ pub struct Process {
     pub silent: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Ingest,
-    Compactor,
-}
-
-impl Role {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ingest => "ingest",
-            Self::Compactor => "compactor",
-        }
-    }
-}
-
 impl Stages {
     /// Does no I/O.
     pub fn summary(&self, now: Timestamp) -> WritePath {
@@ -107,7 +97,7 @@ impl Stages {
         let outcomes_per_second = total(compactors().map(|c| c.outcomes_per_second));
         let rejects = nodes().map(|node| &node.rejects);
         WritePath {
-            spool: Stage {
+            spool: StageSummary {
                 lag: waiting.spool_lag,
                 events_per_second: total(nodes().map(|node| node.events_per_second)),
                 backlog: match self.has_kafka() {
@@ -115,12 +105,12 @@ impl Stages {
                     false => unread,
                 },
             },
-            kafka: self.has_kafka().then(|| Stage {
+            kafka: self.has_kafka().then(|| StageSummary {
                 lag: waiting.kafka_lag,
                 events_per_second: total(compactors().map(|c| c.events_per_second)),
                 backlog: unread.saturating_sub(waiting.unrelayed_events) + waiting.unread_records,
             }),
-            join: has_join.then(|| Stage {
+            join: has_join.then(|| StageSummary {
                 lag: (joins.iter().map(|join| join.overdue)).fold(waiting.join_lag, Duration::max),
                 events_per_second: total(joins.iter().map(|join| join.events_per_second)),
                 backlog: joining,

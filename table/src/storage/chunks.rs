@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::coalesce::{Coalescing, Request, slice_of};
 use super::{Demand, RangeCache};
+use crate::store::coalesce::{Coalescing, Request, slice_of};
 use crate::{Block, ColumnId, Environment, Result};
 
 /// How a [`BlockReader`](crate::BlockReader) gets its bytes. By default, straight from the store.

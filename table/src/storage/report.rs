@@ -8,7 +8,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::trace::{FORMAT, Header, Op, Outcome, Record};
+use crate::store::trace::{FORMAT, Header, Op, Outcome, TracedOperation};
 use crate::{Result, TableError};
 
 const LONGEST_LINE: u64 = 16 << 10;
@@ -69,9 +69,10 @@ impl IoReport {
         Ok(Self::of(parse(BufReader::new(file), &name)?, slices))
     }
 
-    fn of(mut records: Vec<Record>, slices: NonZero<u16>) -> Self {
+    fn of(mut records: Vec<TracedOperation>, slices: NonZero<u16>) -> Self {
         records.sort_by_key(|record| (record.start_us, record.offset));
-        let is_read = |record: &&Record| record.op == Op::Read && record.outcome == Outcome::Ok;
+        let is_read =
+            |record: &&TracedOperation| record.op == Op::Read && record.outcome == Outcome::Ok;
         let reads: Vec<_> = records.iter().filter(is_read).collect();
         let first = records.first().map_or(0, |record| record.start_us);
         let last = records.iter().map(end_of).max().unwrap_or(0);
@@ -95,7 +96,7 @@ fn unreadable(name: &str, error: impl std::fmt::Display) -> TableError {
 }
 
 /// Passes over a last line that is still being written.
-fn parse(mut input: impl BufRead, name: &str) -> Result<Vec<Record>> {
+fn parse(mut input: impl BufRead, name: &str) -> Result<Vec<TracedOperation>> {
     let mut next_line = || {
         let mut line = Vec::new();
         let read = input
@@ -112,7 +113,7 @@ fn parse(mut input: impl BufRead, name: &str) -> Result<Vec<Record>> {
     while let Some(line) = next_line()? {
         let record = serde_json::from_slice(&line)
             .ok()
-            .filter(|record: &Record| {
+            .filter(|record: &TracedOperation| {
                 record.start_us.max(record.duration_us) <= LONGEST_US
                     && record.bytes <= LARGEST_BYTES
             });
@@ -123,12 +124,12 @@ fn parse(mut input: impl BufRead, name: &str) -> Result<Vec<Record>> {
     Ok(records)
 }
 
-fn by_kind(records: &[Record]) -> Vec<Operations> {
-    let mut kinds = BTreeMap::<Op, Vec<&Record>>::new();
+fn by_kind(records: &[TracedOperation]) -> Vec<Operations> {
+    let mut kinds = BTreeMap::<Op, Vec<&TracedOperation>>::new();
     for record in records {
         kinds.entry(record.op).or_default().push(record);
     }
-    let sum_up = |(op, mut records): (Op, Vec<&Record>)| {
+    let sum_up = |(op, mut records): (Op, Vec<&TracedOperation>)| {
         records.sort_unstable_by_key(|record| record.duration_us);
         let percentile =
             |share: usize| seconds(records[(records.len() * share).div_ceil(100) - 1].duration_us);
@@ -145,7 +146,7 @@ fn by_kind(records: &[Record]) -> Vec<Operations> {
     kinds.into_iter().map(sum_up).collect()
 }
 
-fn size_classes(reads: &[&Record]) -> Vec<SizeClass> {
+fn size_classes(reads: &[&TracedOperation]) -> Vec<SizeClass> {
     let mut classes = BTreeMap::new();
     for read in reads {
         let up_to_bytes = read.bytes.next_power_of_two().max(SMALLEST_CLASS);
@@ -160,15 +161,20 @@ fn size_classes(reads: &[&Record]) -> Vec<SizeClass> {
     classes.into_values().collect()
 }
 
-fn sequential_share(reads: &[&Record]) -> f64 {
+fn sequential_share(reads: &[&TracedOperation]) -> f64 {
     let mut ends = HashMap::new();
-    let continues = |read: &&&Record| {
+    let continues = |read: &&&TracedOperation| {
         ends.insert(read.path.clone(), read.offset.saturating_add(read.bytes)) == Some(read.offset)
     };
     reads.iter().filter(continues).count() as f64 / reads.len().max(1) as f64
 }
 
-fn timeline(records: &[Record], first: u64, last: u64, slices: NonZero<u16>) -> Vec<Slice> {
+fn timeline(
+    records: &[TracedOperation],
+    first: u64,
+    last: u64,
+    slices: NonZero<u16>,
+) -> Vec<Slice> {
     let width = (last - first).div_ceil(slices.get().into()).max(1);
     let count = (last - first).div_ceil(width) as usize;
     let mut timeline = vec![Slice::default(); count];
@@ -200,7 +206,7 @@ fn timeline(records: &[Record], first: u64, last: u64, slices: NonZero<u16>) -> 
 }
 
 /// An operation lasts at least a microsecond, so that it ends after it begins.
-fn end_of(record: &Record) -> u64 {
+fn end_of(record: &TracedOperation) -> u64 {
     record.start_us + record.duration_us.max(1)
 }
 
@@ -220,7 +226,7 @@ mod tests {
 
     fn read(path: &str, offset: u64, bytes: u64, start_us: u64, duration_us: u64) -> String {
         let (op, path, outcome, over_read) = (Op::Read, path.into(), Outcome::Ok, bytes / 10);
-        let record = Record {
+        let record = TracedOperation {
             op,
             path,
             offset,

@@ -65,7 +65,7 @@ impl Request {
 }
 
 /// The bytes at `range`, from the `replies` to the `requests` that were planned for it.
-pub(super) fn slice_of(range: &Range<u64>, requests: &[Request], replies: &[Bytes]) -> Bytes {
+pub(crate) fn slice_of(range: &Range<u64>, requests: &[Request], replies: &[Bytes]) -> Bytes {
     let index = requests.partition_point(|request| request.range.start <= range.start) - 1;
     let start = requests[index].range.start;
     replies[index].slice((range.start - start) as usize..(range.end - start) as usize)

@@ -1,5 +1,7 @@
 //! The object store, with errors that name the path. A write is durable when it returns.
 
+pub(crate) mod coalesce;
+pub(crate) mod trace;
 mod upload;
 
 use std::ops::Range;
@@ -10,11 +12,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{Error, ObjectStoreExt, PutMode, PutPayload};
 
+use self::coalesce::Request;
+use self::trace::{Op, Traced};
 pub(crate) use self::upload::Upload;
-use crate::storage::coalesce::Request;
-use crate::storage::s3;
-use crate::storage::trace::{self, Op, Traced};
-use crate::{DataFile, Environment, Result, TableError};
+use crate::{DataFile, Environment, Result, TableError, s3};
 
 /// For one block, on an object store.
 const REQUESTS_AT_ONCE: usize = 32;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Result, TableError, Timestamp};
 
-pub(super) const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 1;
 
 static TRACE: OnceLock<Trace> = OnceLock::new();
 
@@ -22,7 +22,7 @@ struct Trace {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Header {
+pub(crate) struct Header {
     pub io_trace: u32,
     #[serde(default)]
     pub began: String,
@@ -53,7 +53,7 @@ pub(crate) enum Outcome {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Record {
+pub(crate) struct TracedOperation {
     pub op: Op,
     pub path: String,
     pub offset: u64,
@@ -110,11 +110,11 @@ pub(crate) fn is_on() -> bool {
 }
 
 /// An operation under way, which is recorded when it is dropped. With no trace it does nothing.
-pub(crate) struct Traced(Option<Record>);
+pub(crate) struct Traced(Option<TracedOperation>);
 
 impl Traced {
     pub fn begin(op: Op, path: &str) -> Self {
-        Self(TRACE.get().map(|trace| Record {
+        Self(TRACE.get().map(|trace| TracedOperation {
             op,
             path: path.to_owned(),
             offset: 0,

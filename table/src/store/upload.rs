@@ -10,7 +10,7 @@ use object_store::path::Path;
 use object_store::{Error, MultipartUpload, ObjectStoreExt, PutPayload};
 use tokio::task::JoinSet;
 
-use crate::storage::trace::{Op, Traced};
+use super::trace::{Op, Traced};
 use crate::{Environment, Result, TableError};
 
 /// S3 refuses a smaller part, unless it is the last.

@@ -7,8 +7,7 @@ use bytes::Bytes;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 
-use super::guard::Witness;
-use super::{GUARD, fault, monotonic, rounded};
+use crate::clock::{GUARD, Witness, fault, monotonic, rounded};
 use crate::{Environment, Table};
 
 /// Every process writes the same object, so a crash can leave no more than one behind.

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::{Commit, Head, load_state, read_commit, read_floor};
+use crate::log::{Commit, Head, load_state, read_commit, read_floor};
 use crate::{CommitNumber, Result, Table, TableError};
 
 const COMMITS_PER_FLOOR_CHECK: usize = 64;

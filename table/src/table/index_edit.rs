@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
-use super::index::{Page, PageRef};
-use super::{Commit, Rewrite, State};
+use crate::log::index::{Page, PageRef};
+use crate::log::{Commit, Rewrite, State};
 use crate::{Block, CommitNumber, Result, Table, Timestamp};
 
 const MOST_PAGES_PER_PAGE: usize = 16;

@@ -1,7 +1,7 @@
 //! Finds blocks by id, position or time, in memory or through the index.
 
-use super::State;
-use super::index::{Page, PageRef};
+use crate::log::State;
+use crate::log::index::{Page, PageRef};
 use crate::{Block, BlockId, Position, Result, Table, TableError, Timestamp};
 
 /// Where a search is to begin.

@@ -2,6 +2,14 @@
 //!
 //! A handle holds no keys. It shows the table as of its last refresh or commit.
 
+mod clock_check;
+mod follow;
+mod index_edit;
+mod index_pages;
+mod lookup;
+mod publish;
+mod trim;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
@@ -13,8 +21,10 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::{Mutex, MutexGuard, OnceCell, watch};
 use uuid::Uuid;
 
+pub(crate) use self::lookup::Target;
+use self::publish::create_commit;
 use crate::clock::RisingClock;
-use crate::log::{Identity, PageCache, State, create_commit, load_state};
+use crate::log::{Identity, PageCache, State, load_state};
 use crate::{
     ClaimKey, Commit, CommitNumber, Environment, Head, Keys, RangeSet, Result, Schema, Source,
     TableConfig, TableError, TableId, Timestamp, Usage,

@@ -8,7 +8,8 @@ use std::time::Duration;
 use headrace_retry::Policy;
 use uuid::Uuid;
 
-use super::{Commit, Head, State, Target, claims, read_commit, read_floor, record};
+use super::Target;
+use crate::log::{Commit, Head, State, claims, read_commit, read_floor, record};
 use crate::{
     CommitNumber, Environment, Progress, Result, Schema, SchemaChange, StagedFile, Table,
     TableError, sabotaged,
@@ -168,7 +169,7 @@ fn may_have_indexed(state: &State, files: &[StagedFile]) -> bool {
 ///
 /// A put can land and still report failure, or land after it was given up. So the same bytes are
 /// offered again until the number is taken, and the id there says by whom.
-pub(crate) async fn create_commit(env: &Environment, commit: &Commit) -> Result<bool> {
+pub(super) async fn create_commit(env: &Environment, commit: &Commit) -> Result<bool> {
     let (path, bytes) = (commit.number.path(), record::encode(commit));
     // The id comes from the host, so a simulation decides the delays too.
     let (high, low) = commit.id.as_u64_pair();

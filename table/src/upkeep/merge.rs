@@ -1,8 +1,7 @@
 //! Walks the files that may still be merged, and merges them.
 
 use super::merge_plan::Group;
-use super::merge_stream::MergeMemory;
-use super::rewrite::Replacement;
+use super::rewrite::{Replacement, RewriteMemory};
 use super::{Pass, Task, Upkeep};
 use crate::{ColumnOrder, Reason, Result, TableError, TableFile};
 
@@ -14,7 +13,7 @@ impl Upkeep {
     #[must_use]
     pub fn with_memory(self, bytes: u64) -> Self {
         Self {
-            memory: MergeMemory::new(bytes),
+            memory: RewriteMemory::new(bytes),
             ..self
         }
     }

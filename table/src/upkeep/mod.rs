@@ -1,17 +1,16 @@
 //! Keeps the table small: expires old rows, merges small files, deletes what those leave behind and
-//! trims the log. Erasure and the other rewrites share its machinery.
+//! trims the log. Merges, erasures, rekeying and write-offs all replace files through `rewrite`.
 //!
 //! Every step writes its files first and then makes one commit, which is refused if the blocks have
 //! changed meanwhile. So any number of processes may do upkeep, and any may die at any point.
 
-mod column_order;
+mod columns_read;
 mod config;
 mod discards;
 mod erase;
 mod holds;
 mod merge;
 mod merge_plan;
-mod merge_stream;
 mod refile;
 mod retention;
 mod rewrite;
@@ -21,13 +20,12 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::column_order::ColumnOrder;
-pub(crate) use self::column_order::{ColumnsRead, READS};
+pub(crate) use self::columns_read::{ColumnsRead, READS};
 pub use self::config::UpkeepConfig;
 pub use self::erase::Erasure;
 pub(crate) use self::holds::HOLDS;
 pub use self::holds::Hold;
-use self::merge_stream::MergeMemory;
+use self::rewrite::RewriteMemory;
 pub use self::write_off::WriteOff;
 use crate::{BlockId, Keys, Result, Table, TableError, Timestamp};
 
@@ -37,7 +35,7 @@ pub struct Upkeep {
     table: Table,
     keys: Arc<Keys>,
     config: UpkeepConfig,
-    memory: MergeMemory,
+    memory: RewriteMemory,
     is_eager: bool,
     /// Like the log's own mark, but it also passes over stretches with nothing to merge.
     settled: BlockId,
@@ -108,7 +106,7 @@ impl Upkeep {
             table,
             keys,
             config,
-            memory: MergeMemory::default(),
+            memory: RewriteMemory::default(),
             is_eager: false,
             settled: BlockId(0),
             damaged: HashSet::new(),

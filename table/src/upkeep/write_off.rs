@@ -6,20 +6,10 @@
 use std::pin::pin;
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
 use futures::TryStreamExt;
 
 use super::rewrite::Replacement;
-use crate::file::{Assembler, ChunkPlace, FileKey, RowGroup};
-use crate::names::data_path;
-use crate::store::Upload;
-use crate::whole_file::seal_values;
-use crate::{
-    Block, BlockReader, DataFile, Keys, RangeSet, Reason, Result, Schema, Table, TableError,
-    TableFile, Timestamp,
-};
-
-const UPLOAD_STEP: u64 = 8 << 20;
+use crate::{BlockReader, Keys, RangeSet, Reason, Result, Table, TableError, TableFile};
 
 /// What writing off one file costs.
 #[derive(Clone, Debug)]
@@ -42,7 +32,6 @@ impl Table {
         let reader = BlockReader::new(self.clone(), keys.clone());
         let order = self.column_order().await?;
         let mut replacement = Replacement::new(Reason::Erase, vec![old.clone()], &order);
-        replacement.written_off = Some(old.path().to_owned());
         let mut lost = RangeSet::default();
         for block in old.blocks.iter().filter(|block| block.stored_rows() > 0) {
             match self.read_rows(&reader, block, &schema).await {
@@ -59,54 +48,14 @@ impl Table {
             }
         }
         if !dry_run {
-            let begun = self.begin();
-            let file = self
-                .write_remains(keys, &reader, &replacement, begun)
-                .await?;
-            self.replace_with(&replacement, file, begun).await?;
+            replacement.damaged_file_reader = Some(reader);
+            self.replace(keys, replacement).await?;
         }
         Ok(WriteOff {
             path: old.path().to_owned(),
             rows_kept: old.rows() - lost.len(),
             lost,
         })
-    }
-
-    /// Writes the blocks that get no new holes, and an empty row group for each of the others.
-    async fn write_remains(
-        &self,
-        keys: &Keys,
-        reader: &BlockReader,
-        replacement: &Replacement,
-        begun: Timestamp,
-    ) -> Result<DataFile> {
-        let (env, old) = (self.env(), &replacement.old[0]);
-        let schema = self.schema_of(old.data())?;
-        let path = data_path(begun, env.host.unique_id(), Some(old.first().id));
-        let key = Arc::new(FileKey::generate(keys, self.id(), &path));
-        let mut assembler = Assembler::new(path.clone(), &schema, &replacement.order);
-        let mut upload = Upload::new(env, path, UPLOAD_STEP);
-        let copying = async {
-            for block in &old.blocks {
-                let rows =
-                    match block.stored_rows() == 0 || replacement.holes.contains_key(&block.id) {
-                        true => RecordBatch::new_empty(schema.to_arrow_stored()),
-                        false => self.read_rows(reader, block, &schema).await?,
-                    };
-                let (schema, key, row_group) = (schema.clone(), key.clone(), block.row_group());
-                let group = env.compute(move || seal_rows(&rows, &schema, &key, row_group));
-                upload.write(assembler.add(group.await?)).await?;
-            }
-            let finished = assembler.finish(&schema, &key);
-            let (footer, file) = finished.map_err(TableError::cannot_encode)?;
-            upload.write(footer).await.map(|()| file)
-        };
-        let written = match copying.await {
-            Ok(file) => upload.finish().await.map(|()| file),
-            failure => failure,
-        };
-        upload.abandon().await;
-        written
     }
 
     async fn damaged_file(&self, path: &str) -> Result<TableFile> {
@@ -127,35 +76,4 @@ impl Table {
             ))),
         }
     }
-
-    async fn read_rows(
-        &self,
-        reader: &BlockReader,
-        block: &Block,
-        schema: &Schema,
-    ) -> Result<RecordBatch> {
-        let columns = Vec::from_iter(schema.stored_columns().map(|column| column.id));
-        let fetched = reader.fetch(block, schema, &columns).await?;
-        self.env().compute(move || fetched.decode(&columns)).await
-    }
-}
-
-fn seal_rows(
-    rows: &RecordBatch,
-    schema: &Schema,
-    key: &FileKey,
-    row_group: u16,
-) -> Result<RowGroup> {
-    let columns = schema.stored_columns().zip(rows.columns());
-    let chunks = (0..).zip(columns).map(|(index, (column, values))| {
-        let place = ChunkPlace {
-            row_group,
-            column: index,
-        };
-        seal_values(values, column, key, place)
-    });
-    Ok(RowGroup {
-        rows: rows.num_rows(),
-        chunks: chunks.collect::<Result<_>>()?,
-    })
 }

@@ -12,7 +12,7 @@ use std::ops::Range;
 use headrace_table::{RangeSet, Timestamp};
 
 use crate::entry::{Header, Kind, NodeRunId, Stamp};
-use crate::spool::folder::accepted;
+use crate::spool::errors::accepted;
 use crate::spool::state::State;
 
 /// What is known of one run's entries of one kind.

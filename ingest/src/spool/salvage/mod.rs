@@ -15,20 +15,12 @@ use std::{fs, io};
 use headrace_table::{Keys, Table, Timestamp};
 
 use self::search::Piece;
-use super::folder::{self, LOCK, Lock, accepted, unavailable};
+use super::errors::accepted;
+use super::folder::{self, LOCK, Lock, MOVING, READING, is_salvage_unfinished, unavailable};
 use super::inspection::has_spool;
 use crate::blocking::blocking;
 use crate::entry::lane_key;
 use crate::error::{PipelineError, Result};
-
-/// The old files are being moved into this subfolder.
-const MOVING: &str = "salvage-moving";
-/// They are all in this one, and the files outside it are a new spool that is not yet whole.
-const READING: &str = "salvage-reading";
-
-pub(super) fn is_unfinished(folder: &Path) -> bool {
-    folder.join(MOVING).exists() || folder.join(READING).exists()
-}
 
 pub(crate) struct Salvage<'a> {
     pub folder: &'a Path,
@@ -52,7 +44,7 @@ impl Salvage<'_> {
         }
         let lock = Lock::take(folder)?;
         // Another table's spool, or a newer version's, is refused before anything is moved.
-        if !is_unfinished(folder) {
+        if !is_salvage_unfinished(folder) {
             blocking(|| self.read_state(folder))?;
         }
         self.table.refresh().await?;

@@ -12,12 +12,13 @@ use super::Salvage;
 use super::losses::{Bounds, Census};
 use crate::entry::{Header, Kind, SealedEntry, SpoolId, Stamp, lane_key};
 use crate::error::{PipelineError, Result};
-use crate::spool::folder::{accepted, unavailable};
+use crate::spool::errors::accepted;
+use crate::spool::folder::unavailable;
 use crate::spool::high_water::HighWater;
 use crate::spool::inspection::{Recovered, check_table};
+use crate::spool::layout;
 use crate::spool::raw_files::{Lead, RawFile};
 use crate::spool::state::State;
-use crate::spool::store;
 
 /// An entry of the new spool.
 pub(super) struct Piece {
@@ -53,7 +54,7 @@ impl Remains {
 impl Salvage<'_> {
     pub(super) fn read_state(&self, old: &Path) -> Result<Remains> {
         let mark = unless_damaged(HighWater::read(old))?.and_then(|reading| reading.found());
-        let recovered = unless_damaged(Recovered::read(old, &store::options()))?.flatten();
+        let recovered = unless_damaged(Recovered::read(old, &layout::options()))?.flatten();
         let marked = mark.as_ref().and_then(|mark| mark.state.clone());
         let states = (recovered.map(Recovered::into_state).into_iter()).chain(marked);
         let mut state: Option<State> = None;

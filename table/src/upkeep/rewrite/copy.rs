@@ -6,54 +6,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::rewrite::Replacement;
+use super::replacement::{FILES_READ_AT_ONCE, Replacement};
 use crate::file::{Assembler, FileKey};
 use crate::names::data_path;
 use crate::store::Upload;
-use crate::whole_file::FilePart;
-use crate::{DataFile, Keys, Result, Schema, Table, TableError, Timestamp};
-
-const FILES_READ_AT_ONCE: usize = 8;
-
-/// The memory for one rewrite, and the sizes that follow from it. A block is copied whole, so a
-/// large one takes more.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct MergeMemory(u64);
-
-impl Default for MergeMemory {
-    fn default() -> Self {
-        Self(64 << 20)
-    }
-}
-
-impl MergeMemory {
-    /// With less, wide tables would be left with many small files.
-    const LEAST: u64 = 16 << 20;
-    /// What Parquet's footer takes in memory for each column of each block.
-    const FOOTER_BYTES_PER_CHUNK: u64 = 1 << 10;
-
-    pub fn new(bytes: u64) -> Self {
-        Self(bytes.max(Self::LEAST))
-    }
-
-    /// The footer is made last, when the other buffers are free.
-    pub fn most_chunks(self) -> usize {
-        (self.0 / Self::FOOTER_BYTES_PER_CHUNK) as usize
-    }
-
-    /// Files up to this size are read whole and ahead of time, within a quarter of the memory.
-    fn small_file(self) -> u64 {
-        self.0 / 4 / FILES_READ_AT_ONCE as u64
-    }
-
-    /// How much of a larger file is read at once, and how much of the new one is sent at once.
-    fn step(self) -> u64 {
-        self.0 / 8
-    }
-}
+use crate::whole_file::{FilePart, seal_rows};
+use crate::{BlockReader, DataFile, Keys, Result, Schema, Table, TableError, Timestamp};
 
 /// The new file so far. It moves to a CPU thread for each step.
 struct Copier {
@@ -80,7 +42,7 @@ impl Table {
             schema,
         };
         let mut upload = Upload::new(env, path, replacement.memory.step());
-        let written = match self.copy_files(keys, copier, &mut upload).await {
+        let written = match self.fill(keys, copier, &mut upload).await {
             Ok(file) => upload.finish().await.map(|()| file),
             failure => failure,
         };
@@ -88,12 +50,49 @@ impl Table {
         written
     }
 
+    /// Writes the blocks, and then the footer.
+    async fn fill(&self, keys: &Keys, copier: Copier, upload: &mut Upload<'_>) -> Result<DataFile> {
+        let copier = match copier.replacement.damaged_file_reader.clone() {
+            None => self.copy_files(keys, copier, upload).await?,
+            Some(reader) => self.copy_readable_blocks(&reader, copier, upload).await?,
+        };
+        let finish = move || copier.assembler.finish(&copier.schema, &copier.key);
+        let finished = self.env().compute(finish).await;
+        let (footer, file) = finished.map_err(TableError::cannot_encode)?;
+        upload.write(footer).await?;
+        Ok(file)
+    }
+
+    async fn copy_readable_blocks(
+        &self,
+        reader: &BlockReader,
+        mut copier: Copier,
+        upload: &mut Upload<'_>,
+    ) -> Result<Copier> {
+        let replacement = Arc::clone(&copier.replacement);
+        for block in &replacement.old[0].blocks {
+            let rows = match block.stored_rows() == 0 || replacement.holes.contains_key(&block.id) {
+                true => RecordBatch::new_empty(copier.schema.to_arrow_stored()),
+                false => self.read_rows(reader, block, &copier.schema).await?,
+            };
+            let row_group = block.row_group();
+            let encode = move || -> Result<_> {
+                let group = seal_rows(&rows, &copier.schema, &copier.key, row_group)?;
+                Ok((copier.assembler.add(group), copier))
+            };
+            let bytes;
+            (bytes, copier) = self.env().compute(encode).await?;
+            upload.write(bytes).await?;
+        }
+        Ok(copier)
+    }
+
     async fn copy_files(
         &self,
         keys: &Keys,
         mut copier: Copier,
         upload: &mut Upload<'_>,
-    ) -> Result<DataFile> {
+    ) -> Result<Copier> {
         let replacement = &Arc::clone(&copier.replacement);
         let reads = stream::iter(0..replacement.old.len()).map(|index| async move {
             let file = replacement.old[index].data();
@@ -113,11 +112,7 @@ impl Table {
                 None => self.copy_in_steps(keys, copier, index, upload).await?,
             };
         }
-        let finish = move || copier.assembler.finish(&copier.schema, &copier.key);
-        let finished = self.env().compute(finish).await;
-        let (footer, file) = finished.map_err(TableError::cannot_encode)?;
-        upload.write(footer).await?;
-        Ok(file)
+        Ok(copier)
     }
 
     async fn copy_in_steps(

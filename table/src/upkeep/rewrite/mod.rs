@@ -1,51 +1,18 @@
-//! Replaces consecutive files by one that has the same blocks, less any rows to be erased.
+//! The one way to rewrite data files. Every row keeps its position, and every block its id.
+//!
+//! A [`Replacement`] names consecutive files, and says how the one new file differs from them: in
+//! rows to erase, or in the order of its columns. It always gets the current master key.
+//! [`Table::replace`] writes that file (`copy`), and then commits it in the old files' place, unless
+//! another process has changed them meanwhile. Merging, erasing, rekeying, reordering and writing
+//! off differ only in the replacement that they ask for.
 
-use std::collections::BTreeMap;
+mod copy;
+mod replacement;
+
 use std::sync::Arc;
 
-use super::merge_stream::MergeMemory;
-use crate::{
-    Block, BlockId, ColumnOrder, DataFile, Keys, RangeSet, Reason, Result, Rewrite, Table,
-    TableError, TableFile, Timestamp,
-};
-
-pub(super) struct Replacement {
-    pub reason: Reason,
-    /// Whole, consecutive, and of one schema version.
-    pub old: Vec<TableFile>,
-    pub order: ColumnOrder,
-    pub memory: MergeMemory,
-    /// The rows to erase, counted from the first of their block.
-    pub holes: BTreeMap<BlockId, RangeSet>,
-    pub settled: BlockId,
-    pub written_off: Option<String>,
-}
-
-impl Replacement {
-    pub fn new(reason: Reason, old: Vec<TableFile>, order: &ColumnOrder) -> Self {
-        Self {
-            reason,
-            old,
-            order: order.clone(),
-            memory: MergeMemory::default(),
-            holes: BTreeMap::new(),
-            settled: BlockId(0),
-            written_off: None,
-        }
-    }
-
-    pub fn erased_rows(&self) -> u64 {
-        self.holes.values().map(RangeSet::len).sum()
-    }
-
-    fn blocks(&self) -> impl Iterator<Item = &Block> {
-        self.old.iter().flat_map(|file| &file.blocks)
-    }
-
-    pub fn first_block(&self) -> BlockId {
-        self.old[0].first().id
-    }
-}
+pub(super) use self::replacement::{Replacement, RewriteMemory};
+use crate::{DataFile, Keys, Result, Rewrite, Table, TableError, TableFile, Timestamp};
 
 impl Table {
     /// Gives [`TableError::Conflict`] if another process changes the files first.
@@ -59,18 +26,8 @@ impl Table {
             }
             outcome => outcome?,
         };
-        self.replace_with(&replacement, file, begun).await
-    }
-
-    /// Commits `file`, which is in the store, in the old files' place.
-    pub(super) async fn replace_with(
-        &self,
-        replacement: &Replacement,
-        file: DataFile,
-        begun: Timestamp,
-    ) -> Result<()> {
         let file = Arc::new(file);
-        let outcome = self.commit_replacement(replacement, &file, begun).await;
+        let outcome = self.commit_replacement(&replacement, &file, begun).await;
         // After any other error the commit may have landed, so the file is left for the sweep.
         if matches!(outcome, Err(TableError::Conflict(_))) {
             self.env().delete(&file.path).await?;
@@ -100,7 +57,7 @@ impl Table {
                 old_files: replacement.old.len() as u64,
                 old_bytes: replacement.old.iter().map(TableFile::bytes).sum(),
                 erased_rows,
-                written_off: replacement.written_off.clone(),
+                written_off: replacement.written_off(),
                 file: file.clone(),
                 first_block: replacement.first_block(),
                 holes: replacement.holes.clone(),
