@@ -1,0 +1,149 @@
+//! Splits delimited text into records and cells, with RFC 4180's quoting.
+//!
+//! This is not the `csv` crate for two reasons: delimiters may be longer than a byte, and a quote
+//! that is never closed must cost one line rather than the rest of the file.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use crate::MAX_COLUMNS;
+use crate::window::{count_line_ends, line_end_length, line_length};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Quoting {
+    None,
+    Quoted,
+    /// Quoted, with doubled quotes inside.
+    Escaped,
+}
+
+/// Where a cell's text lies in its record, quotes excluded.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Span {
+    start: u32,
+    end: u32,
+    pub(super) quoting: Quoting,
+}
+
+impl Span {
+    #[inline]
+    fn new(start: usize, end: usize, quoting: Quoting) -> Self {
+        Self {
+            start: start as u32,
+            end: end as u32,
+            quoting,
+        }
+    }
+
+    #[inline]
+    pub(super) fn raw(self, record: &[u8]) -> &[u8] {
+        &record[self.start as usize..self.end as usize]
+    }
+
+    pub(super) fn text(self, record: &[u8]) -> Cow<'_, str> {
+        let text = String::from_utf8_lossy(self.raw(record));
+        if self.quoting == Quoting::Escaped {
+            text.replace("\"\"", "\"").into()
+        } else {
+            text
+        }
+    }
+}
+
+/// The extent of a record.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Record {
+    /// Its length without its line end, and with it.
+    pub(super) length: usize,
+    pub(super) consumed: usize,
+    pub(super) lines: u64,
+    /// Whether its quotes pair up. If not, the record is one line and has no cells.
+    pub(super) well_quoted: bool,
+}
+
+/// Splits the record that `text` starts with. With `padded`, a space after a delimiter belongs to it.
+#[inline]
+pub(super) fn split(text: &[u8], delimiter: &[u8], padded: bool, cells: &mut Vec<Span>) -> Record {
+    cells.clear();
+    let (length, lines, well_quoted) = match split_cells(text, delimiter, padded, cells) {
+        Some(length) => (length, 1 + count_line_ends(&text[..length]), true),
+        None => {
+            cells.clear();
+            (line_length(text), 1, false)
+        }
+    };
+    Record {
+        length,
+        consumed: length + line_end_length(&text[length..]),
+        lines,
+        well_quoted,
+    }
+}
+
+/// Returns the record's length, or `None` if its quotes do not pair up.
+fn split_cells(
+    text: &[u8],
+    delimiter: &[u8],
+    padded: bool,
+    cells: &mut Vec<Span>,
+) -> Option<usize> {
+    let ends_cell = |at: usize| match text.get(at) {
+        None | Some(b'\n' | b'\r') => true,
+        Some(&byte) => byte == delimiter[0] && text[at..].starts_with(delimiter),
+    };
+    // Many writers of tab-separated text never quote, so there a stray quote is data.
+    let always_quotes = delimiter != b"\t" && delimiter.len() == 1;
+    let mut start = 0;
+    loop {
+        let is_cell = |close| {
+            ends_cell(close + 1) && (always_quotes || !swallows_rows(text, start..close, delimiter))
+        };
+        let quoted = (text.get(start) == Some(&b'"'))
+            .then(|| closing_quote(text, start + 1).filter(|&(close, _)| is_cell(close)));
+        let end = match quoted {
+            Some(Some((close, quoting))) => {
+                cells.push(Span::new(start + 1, close, quoting));
+                close + 1
+            }
+            Some(None) if always_quotes => return None,
+            _ => {
+                let end = (start..text.len())
+                    .find(|&at| ends_cell(at))
+                    .unwrap_or(text.len());
+                cells.push(Span::new(start, end, Quoting::None));
+                end
+            }
+        };
+        if matches!(text.get(end), None | Some(b'\n' | b'\r')) {
+            return Some(end);
+        } else if cells.len() > 2 * MAX_COLUMNS {
+            return Some(end + line_length(&text[end..]));
+        }
+        start = end + delimiter.len();
+        start += usize::from(padded && text.get(start) == Some(&b' '));
+    }
+}
+
+/// Whether `quoted` is really whole rows between two stray quotes: it holds a delimiter and a line
+/// end, and the lines on both sides of that end have as many cells.
+fn swallows_rows(text: &[u8], quoted: Range<usize>, delimiter: &[u8]) -> bool {
+    let delimiters = |text: &[u8]| memchr::memmem::find_iter(text, delimiter).count();
+    let end = quoted.start + line_length(&text[quoted.clone()]);
+    if end == quoted.end || delimiters(&text[quoted]) == 0 {
+        return false;
+    }
+    let next = &text[end + line_end_length(&text[end..])..];
+    delimiters(&text[..end]) == delimiters(&next[..line_length(next)])
+}
+
+fn closing_quote(text: &[u8], mut at: usize) -> Option<(usize, Quoting)> {
+    let mut quoting = Quoting::Quoted;
+    loop {
+        at += memchr::memchr(b'"', &text[at..])?;
+        if text.get(at + 1) != Some(&b'"') {
+            return Some((at, quoting));
+        }
+        quoting = Quoting::Escaped;
+        at += 2;
+    }
+}
