@@ -14,6 +14,16 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 
+# Imports that close a circle and are tolerated, as (user, used). Add none.
+EXCEPTIONS = {
+    "table/src/lib.rs": [
+        # keys/retirement.rs adds methods to the table.
+        ("keys", "table"),
+        # The AVX2 loop leaves its last values to the portable one.
+        ("encoding::avx2", "encoding::bits"),
+    ],
+}
+
 COMMENT_OR_LITERAL = re.compile(
     r"""//[^\n]* | /\*.*?\*/ | \bb?r(\#*)".*?"\1 | "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])'""",
     re.DOTALL | re.VERBOSE,
@@ -65,7 +75,7 @@ class Crate:
 
     def read_file(self, module, file, folder):
         tokens = TOKEN.findall(COMMENT_OR_LITERAL.sub(" ", file.read_text()))
-        self.read_module(module, tokens + [";"], folder)
+        self.read_module(module, [*tokens, ";"], folder)
 
     def read_module(self, module, tokens, folder):
         mentions, imports = self.mentions.setdefault(module, []), {}
@@ -115,7 +125,7 @@ class Crate:
         graph = {}
         for module, paths in self.mentions.items():
             for home in filter(None, (self.home(module, path) for path in paths)):
-                for depth, (ours, theirs) in enumerate(zip(module, home), 1):
+                for depth, (ours, theirs) in enumerate(zip(module, home, strict=False), 1):
                     if ours != theirs:
                         user, used = "::".join(module[:depth]), "::".join(home[:depth])
                         graph.setdefault(user, set()).add(used)
@@ -123,10 +133,14 @@ class Crate:
         return graph
 
 
-def find_circle(root_file):
+def find_circle(root_file, exceptions=()):
     """Modules that each use the next, ending with the first again. Empty if there are none."""
+    graph = Crate(root_file).sibling_imports()
+    for user, used in exceptions:
+        assert used in graph.get(user, ()), f"{user} no longer uses {used}: drop the exception"
+        graph[user].remove(used)
     try:
-        graphlib.TopologicalSorter(Crate(root_file).sibling_imports()).prepare()
+        graphlib.TopologicalSorter(graph).prepare()
     except graphlib.CycleError as error:
         return error.args[1][::-1]
     return []
@@ -140,7 +154,7 @@ def crate_roots():
 
 @pytest.mark.parametrize("root_file", crate_roots())
 def test_sibling_modules_do_not_import_each_other(root_file):
-    circle = find_circle(ROOT / root_file)
+    circle = find_circle(ROOT / root_file, EXCEPTIONS.get(root_file, ()))
     assert not circle, f"{' uses '.join(circle)}: move what they share below them"
 
 

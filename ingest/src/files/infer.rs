@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use arrow_schema::{Field, Schema};
 
+use super::batch::BatchSize;
 use super::content::Content;
 use super::parquet::{ParquetReader, read_metadata};
-use super::reader::BatchSize;
 use super::{FileError, Source};
 use crate::decode::{DecodeError, Inferred, Options, infer_arrow, infer_text};
 

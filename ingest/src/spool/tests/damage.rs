@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::entry::SealedEntry;
 
-const MARK: &str = high_water::FILE;
+const MARK: &str = folder::HIGH_WATER;
 const ENTRIES: usize = 40;
 
 type Files = BTreeMap<String, Vec<u8>>;
