@@ -131,7 +131,7 @@ pub struct Rejected {
 }
 
 impl Rejected {
-    pub(crate) fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         size_of::<Self>() + self.reason.len() + self.raw.len()
     }
 
