@@ -2,10 +2,18 @@
 //!
 //! Bytes that are invalid in the encoding stay invalid in the output, so their row is rejected
 //! and no replacement character ever reaches a column.
+//!
+//! `encoding_rs` reads byte-order marks and does all the converting. Text with no mark is guessed at
+//! here, because `chardetng` would misread files that load today: one damaged byte turns UTF-8 into
+//! Latin-1, a column of Latin-1 prices such as `£5` becomes Shift JIS, and UTF-16 is never detected.
 
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
-use super::DecodeError;
+use crate::DecodeError;
+use crate::error::Malformed;
+
+/// The least text that a guess sees from the first byte that is not ASCII, unless the input ends.
+const EVIDENCE_BYTES: usize = 64 << 10;
 
 pub(super) struct Transcoder {
     state: State,
@@ -37,11 +45,8 @@ impl Transcoder {
             None => State::Undecided,
             Some(label) => {
                 let known = Encoding::for_label_no_replacement(label.as_bytes());
-                State::reading(known.ok_or_else(|| {
-                    DecodeError::Malformed(format!(
-                        "--encoding {label:?} is unknown; use a name such as utf-8, latin1, \
-                         windows-1251 or shift_jis"
-                    ))
+                State::reading(known.ok_or_else(|| Malformed::UnknownEncodingLabel {
+                    label: label.into(),
                 })?)
             }
         };
@@ -56,6 +61,16 @@ impl Transcoder {
         self.guessed_latin1
     }
 
+    /// How many more bytes to add to `stretch` before converting it. If its first byte that is not
+    /// ASCII is near its end, the guess would otherwise rest on a few bytes, or on none.
+    pub(super) fn bytes_wanted_after(&self, stretch: &[u8]) -> usize {
+        let (start, end) = stretch.split_at(stretch.len().saturating_sub(EVIDENCE_BYTES));
+        match self.state {
+            State::Undecided if !end.is_ascii() && start.is_ascii() => EVIDENCE_BYTES,
+            _ => 0,
+        }
+    }
+
     /// Converts `buffer[from..]`, the next stretch of the input, in place.
     pub(super) fn convert(
         &mut self,
@@ -65,9 +80,7 @@ impl Transcoder {
     ) -> Result<(), DecodeError> {
         if std::mem::take(&mut self.at_start) {
             if buffer.starts_with(b"\xff\xfe\0\0") || buffer.starts_with(b"\0\0\xfe\xff") {
-                return Err(DecodeError::Malformed(
-                    "it is UTF-32; save it as UTF-8".into(),
-                ));
+                return Err(Malformed::Utf32.into());
             }
             if let Some((encoding, mark)) = Encoding::for_bom(buffer) {
                 buffer.drain(..mark);
@@ -129,11 +142,7 @@ fn guess(bytes: &[u8], last: bool) -> Result<&'static Encoding, DecodeError> {
     let runs = bytes.split(u8::is_ascii).map(<[u8]>::len);
     let in_words: usize = runs.filter(|&length| length >= 4).sum();
     if 2 * in_words > valid + invalid {
-        return Err(DecodeError::Malformed(
-            "the text is not UTF-8, UTF-16 or Latin-1; save it as UTF-8, or name its encoding \
-             with --encoding (such as windows-1251, shift_jis, gbk or euc-kr)"
-                .into(),
-        ));
+        return Err(Malformed::UnknownEncoding.into());
     }
     Ok(if valid > 0 && 4 * valid >= invalid {
         UTF_8

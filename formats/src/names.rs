@@ -3,7 +3,7 @@
 use arrow_schema::Schema;
 use foldhash::HashMap;
 
-use super::DecodeError;
+use crate::DecodeError;
 
 /// Ways to spell a name, from the strictest to the loosest.
 const SPELLINGS: [fn(&str) -> String; 3] = [str::to_owned, without_case, letters_and_digits];
@@ -49,8 +49,8 @@ impl Names {
         *self.columns[spelling].get(&SPELLINGS[spelling](name))?
     }
 
-    /// The column with this name in any letter case. For JSON, whose names come one at a time, so
-    /// that a loose match could take the place of an exact one still to come.
+    /// The column with this name in any letter case. JSON uses this and not the loosest match: its
+    /// names arrive one at a time, so `userId` could take the column before `user_id` is seen.
     pub(super) fn find(&self, name: &str) -> Option<usize> {
         self.find_as(0, name).or_else(|| self.find_as(1, name))
     }
@@ -88,18 +88,4 @@ impl Names {
         }
         Ok(assigned)
     }
-}
-
-/// A few of `names`, for a message.
-pub(super) fn some_of<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    let mut names = names.into_iter();
-    let mut shown: Vec<_> = names
-        .by_ref()
-        .take(6)
-        .map(|n| super::value::quote(n.as_bytes()))
-        .collect();
-    if let more @ 1.. = names.count() {
-        shown.push(format!("and {more} more"));
-    }
-    shown.join(", ")
 }

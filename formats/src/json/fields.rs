@@ -11,8 +11,8 @@ use foldhash::HashMap;
 
 use super::scan::{Scanned, Scanner};
 use crate::MAX_COLUMNS;
+use crate::fault::{Cause, Fault};
 use crate::names::Names;
-use crate::rows::Fault;
 
 /// Stands for the row itself.
 pub(super) const ROOT: usize = 0;
@@ -20,7 +20,7 @@ pub(super) const ROOT: usize = 0;
 const OTHERS: usize = 1;
 const MAX_UNKNOWN_FIELDS: usize = 1_000;
 const MAX_UNKNOWN_NAME_BYTES: usize = 256;
-/// Letter case gives a column's name any number of spellings.
+/// Each way to capitalise a column's name is a field of its own, so their number needs a limit.
 const MAX_FIELDS: usize = 4 * MAX_COLUMNS;
 
 #[derive(Default)]
@@ -105,7 +105,8 @@ impl Fields {
             None => self.add(parent, name)?,
         };
         match previous {
-            // It is shared among parents, so it must not predict a child of any one.
+            // `OTHERS` stands for fields of any parent, so it cannot predict which field comes
+            // next.
             Some(OTHERS) => {}
             Some(previous) => self.all[previous].next_sibling = field,
             None => self.all[parent].first_child = field,
@@ -134,9 +135,7 @@ impl Fields {
             }
             self.unknown += 1;
         } else if self.all.len() >= MAX_FIELDS {
-            return Err(Fault::of_row(
-                "column names are spelled in too many ways; use the table's",
-            ));
+            return Err(Fault::of_row(Cause::TooManySpellings));
         }
         let is_plain = !name.iter().any(|byte| matches!(byte, b'"' | b'\\'));
         let field = self.all.len();
