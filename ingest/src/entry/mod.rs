@@ -50,7 +50,7 @@ impl fmt::Display for SpoolId {
     }
 }
 
-/// Chosen at random each time a spool is opened.
+/// Chosen at random each time an ingest node opens its spool.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct NodeRunId(pub u64);
 
@@ -67,8 +67,8 @@ pub(crate) struct Stamp {
     pub run: NodeRunId,
     /// `None` for a watermark.
     pub kind: Option<Kind>,
-    /// Each kind counts from 0 in each run. A join commits the kinds at different delays, and one count
-    /// would break into as many claimed ranges as there are entries in a window.
+    /// Each kind counts from 0 in each run. A join commits the kinds after different delays, so one
+    /// shared count would break into as many claimed ranges as there are entries in a window.
     pub number: u64,
     /// The accept time of the entry's rows.
     pub time: Timestamp,

@@ -55,7 +55,8 @@ impl Faults {
         self.raised.lock().values().cloned().collect()
     }
 
-    /// Those that were raised and those that were found. `reasons` are the role's for rejecting rows.
+    /// Those that were raised, and those that the counts show. `reasons` says why the role has
+    /// rejected rows lately.
     pub fn to_report(&self, reasons: &[RejectReason], now: Timestamp) -> Vec<Fault> {
         let mut faults = self.current();
         faults.extend(headrace_table::clock::fault());

@@ -93,7 +93,7 @@ impl OutcomeMonitor {
         for column in self.columns.iter_mut().filter(|c| c.overdue.is_none()) {
             column.dry_since.get_or_insert(self.last_event);
             let dry = self.events - column.events_at_last_value;
-            // Outcomes that come in batches are given up to half a window, and the first a whole one.
+            // A column's first value gets a whole window of grace, and later ones up to half.
             let (is_suspect, grace) = match column.values {
                 0 if has_any => (dry >= EVENTS_WITHOUT_ONE, self.window),
                 0 => (dry >= EVENTS_WITHOUT_ANY, self.window),

@@ -9,7 +9,7 @@
 //! - an entry arrives from a later run of the same spool, so the earlier run must have crashed;
 //! - nothing has come from the lane for `max_stall`.
 //!
-//! The watermark goes back if a lane that was given up on speaks again. That is how its backlog
+//! The watermark goes back if a lane that was given up on sends again. That is how its backlog
 //! still gets its own outcomes.
 
 use std::collections::BTreeMap;

@@ -35,7 +35,8 @@ impl Timestamp {
     }
 }
 
-/// How far [`Timestamp::now`] is ahead of the host's clock or the store's, whichever is slower. Zero if they agree.
+/// How far [`Timestamp::now`] is ahead of the host's clock or the store's, whichever is slower.
+/// Zero if they agree.
 pub(crate) fn lead_over_slowest() -> Duration {
     Duration::from_micros(GUARD.lock().lead_over_slowest().unsigned_abs())
 }

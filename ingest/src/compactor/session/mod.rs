@@ -298,7 +298,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Retries while the store fails. A new session would do as well, but would read everything again.
+    /// Retries while the store fails. A new session would work too, but would read it all again.
     async fn persist<T, Attempt: Future<Output = headrace_table::Result<T>>>(
         &self,
         attempt: impl FnMut() -> Attempt,

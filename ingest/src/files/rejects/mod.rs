@@ -3,7 +3,7 @@
 //! Rejects are stored in *records*, each a [`RejectBatch`] from one file, request or partition. A
 //! reject is identified as a file's row is, by its origin's id and its row number, which the table
 //! has not claimed. Whatever later brings the row in, a replay or a second import, makes that claim.
-//! So the row arrives once, and a claimed row is no longer a reject, even if its record still exists.
+//! So the row arrives once, and a claimed row is no longer a reject, even if its record remains.
 
 mod batch;
 mod expiry;
