@@ -5,10 +5,8 @@
 
 use std::cell::RefCell;
 use std::io;
-use std::ptr::NonNull;
 
-use zstd::zstd_safe::{self, zstd_sys};
-use zstd_sys::ZSTD_cParameter;
+use zstd::zstd_safe::{CParameter, ParamSwitch};
 
 const SAMPLE_BYTES: usize = 4096;
 /// A mode is used if it leaves at most this share of what the next cheaper one does.
@@ -26,7 +24,7 @@ enum Mode {
 
 pub(super) fn compress(page: &[u8]) -> io::Result<Vec<u8>> {
     thread_local! {
-        static COMPRESSOR: RefCell<Compressor> = RefCell::new(Compressor::new());
+        static COMPRESSOR: RefCell<Compressor> = RefCell::default();
     }
     COMPRESSOR.with_borrow_mut(|compressor| {
         let mode = compressor.choose(page)?;
@@ -34,18 +32,10 @@ pub(super) fn compress(page: &[u8]) -> io::Result<Vec<u8>> {
     })
 }
 
-/// A zstd context. The safe bindings offer Huffman coding without short matches only behind their
-/// `experimental` feature, which would turn on all of zstd's unstable interface.
-struct Compressor(NonNull<zstd_sys::ZSTD_CCtx>);
+#[derive(Default)]
+struct Compressor(zstd::bulk::Compressor<'static>);
 
-#[allow(unsafe_code)]
 impl Compressor {
-    fn new() -> Self {
-        // SAFETY: this has no preconditions.
-        let context = unsafe { zstd_sys::ZSTD_createCCtx() };
-        Self(NonNull::new(context).expect("there is memory for a zstd context"))
-    }
-
     /// Tries the modes on the end of the page, where the values are.
     fn choose(&mut self, page: &[u8]) -> io::Result<Mode> {
         let sample = &page[page.len().saturating_sub(SAMPLE_BYTES)..];
@@ -62,44 +52,14 @@ impl Compressor {
     }
 
     fn compress(&mut self, page: &[u8], mode: Mode) -> io::Result<Vec<u8>> {
-        const LITERAL_COMPRESSION: ZSTD_cParameter = ZSTD_cParameter::ZSTD_c_experimentalParam5;
-        const LEVEL: ZSTD_cParameter = ZSTD_cParameter::ZSTD_c_compressionLevel;
-        const ENABLE: i32 = 1;
-        const DISABLE: i32 = 2;
         let (level, literals) = match mode {
-            Mode::Light => (-256, DISABLE),
-            Mode::Huffman => (-256, ENABLE),
-            Mode::Full => (1, ENABLE),
+            Mode::Light => (-256, ParamSwitch::Disable),
+            Mode::Huffman => (-256, ParamSwitch::Enable),
+            Mode::Full => (1, ParamSwitch::Enable),
         };
-        let context = self.0.as_ptr();
-        for (parameter, value) in [(LEVEL, level), (LITERAL_COMPRESSION, literals)] {
-            // SAFETY: the context is live and ours alone, and zstd checks the arguments.
-            checked(unsafe { zstd_sys::ZSTD_CCtx_setParameter(context, parameter, value) })?;
-        }
-        let mut out = Vec::<u8>::with_capacity(zstd_safe::compress_bound(page.len()));
-        let (to, from) = (out.as_mut_ptr().cast(), page.as_ptr().cast());
-        // SAFETY: as above, and both pointers come with their true sizes.
-        let written =
-            unsafe { zstd_sys::ZSTD_compress2(context, to, out.capacity(), from, page.len()) };
-        // SAFETY: zstd wrote that many bytes, within the capacity.
-        unsafe { out.set_len(checked(written)?) };
-        Ok(out)
-    }
-}
-
-#[allow(unsafe_code)]
-impl Drop for Compressor {
-    fn drop(&mut self) {
-        // SAFETY: the context is live, and is not used again.
-        unsafe { zstd_sys::ZSTD_freeCCtx(self.0.as_ptr()) };
-    }
-}
-
-/// zstd returns an error as a small negative number in place of a size.
-fn checked(code: usize) -> io::Result<usize> {
-    match isize::try_from(code) {
-        Ok(_) => Ok(code),
-        Err(_) => Err(io::Error::other(zstd_safe::get_error_name(code))),
+        self.0.set_parameter(CParameter::CompressionLevel(level))?;
+        (self.0).set_parameter(CParameter::LiteralCompressionMode(literals))?;
+        self.0.compress(page)
     }
 }
 
@@ -128,7 +88,7 @@ mod tests {
             ),
         ];
         for (page, mode) in pages {
-            assert_eq!(Compressor::new().choose(&page).unwrap(), mode);
+            assert_eq!(Compressor::default().choose(&page).unwrap(), mode);
             let compressed = compress(&page).unwrap();
             assert_eq!(
                 zstd::bulk::decompress(&compressed, page.len()).unwrap(),
