@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import ssl
+import subprocess
 import threading
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -66,10 +67,10 @@ class Registry(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Routes)
         self.known, self.password, self.failure = {}, "hunter2", None
         self.refusals, self.answered = {}, []
-        self.authority, tls = Authority(folder), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.authority, self.tls = Authority(folder), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.authority.issue(folder / "tls.crt", folder / "tls.key", "127.0.0.1")
-        tls.load_cert_chain(folder / "tls.crt", folder / "tls.key")
-        self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.tls.load_cert_chain(folder / "tls.crt", folder / "tls.key")
+        self.socket = self.tls.wrap_socket(self.socket, server_side=True)
 
     def add(self, key, schema, *subjects, query=""):
         """`key` is a schema's id, or a subject. `subjects` are those that it refers to."""
@@ -189,6 +190,27 @@ def test_a_registry_that_lags_or_refuses_delays_rows_and_is_a_problem(avro_proje
     assert wait_for_ids(project, 1) == [0]
     assert reasons(project) == []
     wait_for(lambda: not problem(master, "registry_unavailable"), "the problem to end")
+
+
+def test_a_registrys_self_signed_certificate_is_accepted_only_if_trusted(
+    avro_project, registry, tmp_path
+):
+    cert, key = tmp_path / "own.crt", tmp_path / "own.key"
+    new_key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", key]
+    command = ["openssl", "req", "-x509", *new_key, "-subj", "/CN=127.0.0.1", "-out", cert]
+    subprocess.run(command, check=True, capture_output=True)
+    registry.tls.load_cert_chain(cert, key)
+    registry.add(1, OLD)
+    project = avro_project([framed(1, OLD, {"id": 0})])
+
+    untrusting = project.start("compact")
+    wait_for(lambda: "invalid peer certificate" in untrusting.output(), "a refusal")
+    untrusting.stop()
+    assert registry.answered == []
+
+    project.env["SSL_CERT_FILE"] = str(cert)
+    project.start("compact")
+    assert wait_for_ids(project, 1) == [0]
 
 
 def test_junk_whose_id_the_registry_cannot_parse_does_not_stop_the_topic(avro_project, registry):

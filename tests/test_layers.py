@@ -14,16 +14,6 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 
-# Imports that close a circle and are tolerated, as (user, used). Add none.
-EXCEPTIONS = {
-    "table/src/lib.rs": [
-        # keys/retirement.rs adds methods to the table.
-        ("keys", "table"),
-        # The AVX2 loop leaves its last values to the portable one.
-        ("encoding::avx2", "encoding::bits"),
-    ],
-}
-
 COMMENT_OR_LITERAL = re.compile(
     r"""//[^\n]* | /\*.*?\*/ | \bb?r(\#*)".*?"\1 | "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])'""",
     re.DOTALL | re.VERBOSE,
@@ -133,12 +123,9 @@ class Crate:
         return graph
 
 
-def find_circle(root_file, exceptions=()):
+def find_circle(root_file):
     """Modules that each use the next, ending with the first again. Empty if there are none."""
     graph = Crate(root_file).sibling_imports()
-    for user, used in exceptions:
-        assert used in graph.get(user, ()), f"{user} no longer uses {used}: drop the exception"
-        graph[user].remove(used)
     try:
         graphlib.TopologicalSorter(graph).prepare()
     except graphlib.CycleError as error:
@@ -154,7 +141,7 @@ def crate_roots():
 
 @pytest.mark.parametrize("root_file", crate_roots())
 def test_sibling_modules_do_not_import_each_other(root_file):
-    circle = find_circle(ROOT / root_file, EXCEPTIONS.get(root_file, ()))
+    circle = find_circle(ROOT / root_file)
     assert not circle, f"{' uses '.join(circle)}: move what they share below them"
 
 

@@ -15,7 +15,7 @@ pub enum MasterError {
 
 /// Each cause of [`MasterError::Refused`], with its facts. That variant is public, and holds text.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Refusal {
+pub(crate) enum MasterErrorCause {
     #[error("the request cannot be read: {0}")]
     Unreadable(WireError),
     #[error(
@@ -53,15 +53,15 @@ pub(crate) enum Refusal {
     },
 }
 
-impl From<Refusal> for MasterError {
-    fn from(refusal: Refusal) -> Self {
+impl From<MasterErrorCause> for MasterError {
+    fn from(refusal: MasterErrorCause) -> Self {
         Self::Refused(refusal.to_string())
     }
 }
 
 impl From<WireError> for MasterError {
     fn from(error: WireError) -> Self {
-        Refusal::Unreadable(error).into()
+        MasterErrorCause::Unreadable(error).into()
     }
 }
 

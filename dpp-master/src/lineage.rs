@@ -7,7 +7,7 @@ use headrace_table::{Table, TableError, TableId, Timestamp};
 use headrace_transform::Leg;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{MasterError, Refusal};
+use crate::error::{MasterError, MasterErrorCause};
 
 const FORMAT: u32 = 1;
 const MAX_NAME_BYTES: usize = 1024;
@@ -55,7 +55,7 @@ impl Mark {
     pub(crate) async fn put(mut self, table: &Table) -> Result<(), MasterError> {
         if !(1..=MAX_NAME_BYTES).contains(&self.name.len()) {
             let limit = MAX_NAME_BYTES;
-            return Err(Refusal::MarkNameLength { limit }.into());
+            return Err(MasterErrorCause::MarkNameLength { limit }.into());
         }
         self.time = table.now();
         let parent = table.get_side(&index_path(&self.resumed_from)?).await?;
@@ -64,7 +64,7 @@ impl Mark {
         if !table.create_side(&path_of(&self.name), json.into()).await?
             && Self::get(table, &self.name).await?.legs != self.legs
         {
-            return Err(Refusal::MarkTaken { name: self.name }.into());
+            return Err(MasterErrorCause::MarkTaken { name: self.name }.into());
         }
         table
             .create_side(&index_path(&self.legs)?, self.name.into())
@@ -74,7 +74,7 @@ impl Mark {
 
     pub async fn get(table: &Table, name: &str) -> Result<Self, MasterError> {
         let mark = Self::read(table, &path_of(name)).await?;
-        mark.ok_or_else(|| Refusal::NoSuchMark { name: name.into() }.into())
+        mark.ok_or_else(|| MasterErrorCause::NoSuchMark { name: name.into() }.into())
     }
 
     /// Every mark, oldest first.
@@ -90,7 +90,7 @@ impl Mark {
     /// Keeps retention from the mark's first row and all that follow, so that it can be replayed.
     pub async fn pin(&self, table: &Table) -> Result<(), MasterError> {
         let name = || self.name.clone();
-        let expired = || MasterError::from(Refusal::MarkExpired { name: name() });
+        let expired = || MasterError::from(MasterErrorCause::MarkExpired { name: name() });
         let mut first_rows = Vec::new();
         for leg in self.legs.iter().filter(|leg| leg.last.is_some()) {
             match leg.first_block(self.shuffle_seed.is_some(), table).await {
@@ -99,7 +99,7 @@ impl Mark {
             }
         }
         let from = first_rows.into_iter().min();
-        let from = from.ok_or_else(|| Refusal::MarkEmpty { name: name() })?;
+        let from = from.ok_or_else(|| MasterErrorCause::MarkEmpty { name: name() })?;
         table.hold(&self.holder(), from, None).await?;
         if from < table.head().oldest_position {
             self.unpin(table).await?;
@@ -135,18 +135,18 @@ impl Mark {
         Ok(json.map(|json| Self::parse(path, &json)).transpose()?)
     }
 
-    fn parse(path: &str, json: &[u8]) -> Result<Self, Refusal> {
+    fn parse(path: &str, json: &[u8]) -> Result<Self, MasterErrorCause> {
         #[derive(Deserialize)]
         struct Versioned {
             format: u32,
         }
-        let damaged = |cause| Refusal::MarkDamaged {
+        let damaged = |cause| MasterErrorCause::MarkDamaged {
             path: path.to_owned(),
             cause,
         };
         let Versioned { format } = serde_json::from_slice(json).map_err(damaged)?;
         if format > FORMAT {
-            return Err(Refusal::MarkTooNew {
+            return Err(MasterErrorCause::MarkTooNew {
                 path: path.to_owned(),
                 found: format,
                 supported: FORMAT,

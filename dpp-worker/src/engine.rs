@@ -19,7 +19,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use tokio::sync::{OnceCell, oneshot};
 
-use crate::error::{Refusal, SplitError};
+use crate::error::{SplitError, WorkerErrorCause};
 use crate::features::FeatureMetrics;
 use crate::known::KnownJob;
 use crate::load::{Load, SplitPhase};
@@ -66,7 +66,7 @@ impl Engine {
             .num_threads(threads)
             .thread_name(|index| format!("headrace-work-{index}"))
             .build()
-            .map_err(|cause| Refusal::NoThreads { threads, cause })?;
+            .map_err(|cause| WorkerErrorCause::NoThreads { threads, cause })?;
         let sixteenth = config.memory.0 / 16;
         Ok(Arc::new(Self {
             reader: BlockReader::new(table.clone(), keys.clone()),
@@ -170,7 +170,7 @@ impl Engine {
             return Ok(());
         }
         let own = self.table.name().to_owned();
-        Err(Refusal::OtherTable { own }.into())
+        Err(WorkerErrorCause::OtherTable { own }.into())
     }
 
     /// Frees results that the engine's only reader has passed, so that their memory is reused warm.

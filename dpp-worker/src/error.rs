@@ -7,7 +7,8 @@ use tonic::{Code, Status};
 
 #[derive(Debug, thiserror::Error)]
 pub enum WorkerError {
-    /// The caller must change something.
+    /// Asking again will not help. Usually the caller must change something; the text says if it
+    /// was a bug in Headrace instead, which a loader and gRPC report as an error of its own.
     #[error("{0}")]
     Refused(String),
     #[error(transparent)]
@@ -47,7 +48,7 @@ impl From<WorkerError> for Status {
 
 /// Each cause of [`WorkerError::Refused`], with its facts. That variant is public, and holds text.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Refusal {
+pub(crate) enum WorkerErrorCause {
     #[error("cannot start {threads} threads: {cause}")]
     NoThreads {
         threads: usize,
@@ -83,8 +84,8 @@ pub(crate) enum Refusal {
     StoredJobTooNew { path: String },
 }
 
-impl From<Refusal> for WorkerError {
-    fn from(refusal: Refusal) -> Self {
+impl From<WorkerErrorCause> for WorkerError {
+    fn from(refusal: WorkerErrorCause) -> Self {
         Self::Refused(refusal.to_string())
     }
 }

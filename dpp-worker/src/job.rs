@@ -9,7 +9,7 @@ use headrace_table::{ColumnId, Keys, Schema, Table};
 use headrace_transform::{BoundJob, Job, JobError, Plan};
 use serde::{Deserialize, Serialize};
 
-use crate::error::Refusal;
+use crate::error::WorkerErrorCause;
 use crate::{Depth, WorkerError};
 
 const STORED_FORMAT: u32 = 1;
@@ -77,19 +77,19 @@ impl WorkerJob {
             table.refresh().await?;
         }
         let schema = table.schema_at(spec.schema_version);
-        let schema = schema.ok_or(Refusal::NoSuchSchema)?;
+        let schema = schema.ok_or(WorkerErrorCause::NoSuchSchema)?;
         let mut bound = Self::bind(
             Job::from_json(&spec.job_json, "job")?,
             &spec.table_id,
             schema,
         )?;
         if bound.spec.digest != spec.digest {
-            return Err(Refusal::OtherDigest.into());
+            return Err(WorkerErrorCause::OtherDigest.into());
         }
         if let Some(hash) = bound.job.artifact() {
             let artifact =
                 open_side(table, keys, ARTIFACT_PURPOSE, &format!("artifacts/{hash}")).await?;
-            let artifact = artifact.ok_or_else(|| Refusal::NoSuchArtifact {
+            let artifact = artifact.ok_or_else(|| WorkerErrorCause::NoSuchArtifact {
                 hash: hash.to_string(),
             })?;
             bound.plan = bound.plan.with_artifact(&artifact)?;
@@ -123,7 +123,7 @@ impl WorkerJob {
     ) -> Result<RecallJobReply, WorkerError> {
         let path = path_of(digest);
         let Some(text) = open_side(table, keys, JOB_PURPOSE, &path).await? else {
-            return Err(Refusal::JobNotStored { path }.into());
+            return Err(WorkerErrorCause::JobNotStored { path }.into());
         };
         match serde_json::from_slice(&text) {
             Ok(StoredJob {
@@ -134,7 +134,7 @@ impl WorkerJob {
                 job_json,
                 schema_json,
             }),
-            _ => Err(Refusal::StoredJobTooNew { path }.into()),
+            _ => Err(WorkerErrorCause::StoredJobTooNew { path }.into()),
         }
     }
 }

@@ -11,7 +11,7 @@ use headrace_table::storage::ReadCost;
 use headrace_table::{Block, FetchedBlock, Keys, Table};
 use tokio::sync::{Mutex, MutexGuard};
 
-use crate::error::Refusal;
+use crate::error::WorkerErrorCause;
 use crate::features::{ColumnCounters, FeatureMetrics, LabelCounters};
 use crate::results::Rows;
 use crate::{Depth, SplitResult, WorkerError, WorkerJob};
@@ -133,7 +133,7 @@ impl KnownJob {
         let column = |name: &str| match (decoded.column_by_name(name), job.column_ids.get(name)) {
             (Some(column), _) => Ok(column.clone()),
             (None, Some(&id)) => Ok(decode(&[id])?.remove_column(0)),
-            (None, None) => Err(WorkerError::from(Refusal::NoSuchColumn {
+            (None, None) => Err(WorkerError::from(WorkerErrorCause::NoSuchColumn {
                 name: name.into(),
             })),
         };

@@ -19,7 +19,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use crate::error::{Refusal, SplitError};
+use crate::error::{SplitError, WorkerErrorCause};
 use crate::load::most_slots;
 use crate::service::unpack;
 use crate::{Engine, WorkerError};
@@ -109,7 +109,7 @@ impl MasterSession {
                 }
                 Some(Err(status)) => {
                     let cause = cause_of(&status);
-                    return Err(Refusal::NotOurMaster { cause }.into());
+                    return Err(WorkerErrorCause::NotOurMaster { cause }.into());
                 }
             }
         }

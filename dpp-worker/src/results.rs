@@ -16,7 +16,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use crate::error::{Refusal, SplitError, WorkerError};
+use crate::error::{SplitError, WorkerError, WorkerErrorCause};
 
 /// What an entry costs besides its rows, so that empty results are bounded too.
 const ENTRY_BYTES: u64 = 4096;
@@ -108,7 +108,7 @@ impl SplitResult {
 }
 
 fn no_such_rows() -> WorkerError {
-    Refusal::NoSuchRows.into()
+    WorkerErrorCause::NoSuchRows.into()
 }
 
 /// All that a result depends on. A merge changes none of it; an erasure changes the revision.

@@ -13,7 +13,7 @@ use headrace_table::wire::Wire;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
-use crate::error::{Refusal, SplitError};
+use crate::error::{SplitError, WorkerErrorCause};
 use crate::reply::{UnsentTensors, append_tensors};
 use crate::{Engine, WorkerError, WorkerJob};
 
@@ -42,7 +42,7 @@ impl Engine {
             .flat_map(|slice| [slice.start, slice.end])
             .is_sorted()
         {
-            return Err(WorkerError::from(Refusal::UnsortedSlices).into());
+            return Err(WorkerError::from(WorkerErrorCause::UnsortedSlices).into());
         }
         let rows: u64 = slices.iter().map(|slice| slice.len() as u64).sum();
         let charge = self
@@ -82,7 +82,7 @@ pub(crate) fn unpack(split: Split) -> Result<(JobSpec, Block), WorkerError> {
         Block::from_either(split.block, &split.block_json),
     ) {
         (Some(job), Ok(block)) => Ok((job, block)),
-        _ => Err(Refusal::UnreadableSplit.into()),
+        _ => Err(WorkerErrorCause::UnreadableSplit.into()),
     }
 }
 

@@ -22,7 +22,7 @@ pub struct InFlight {
     nodes: BTreeMap<String, Node>,
     /// Topics that others write, until the brokers have said where they end.
     topics: Vec<Topic>,
-    /// After an accepted gap, nodes no longer speak for the entries from before it, although most
+    /// After an accepted gap, nodes' reports leave out the entries from before it, although most
     /// are still to come. So those are followed through the spools and then through our own topic.
     gap: Option<Timestamp>,
     own_topic: Option<Topic>,

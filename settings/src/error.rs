@@ -5,11 +5,11 @@ use std::fmt;
 /// What is wrong with a file of settings, worded for the person who wrote it.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error(transparent)]
-pub struct SettingsError(Box<Fault>);
+pub struct SettingsError(Box<SettingsErrorCause>);
 
 /// `origin` is a file's path, or the name of a variable.
 #[derive(Debug, Clone, thiserror::Error)]
-pub(crate) enum Fault {
+pub(crate) enum SettingsErrorCause {
     #[error("cannot read {origin}: {cause}")]
     Unreadable { origin: String, cause: String },
     #[error("{origin} is not UTF-8 text; save it as UTF-8")]
@@ -27,8 +27,8 @@ pub(crate) struct Place {
     pub key: Option<String>,
 }
 
-impl From<Fault> for SettingsError {
-    fn from(fault: Fault) -> Self {
+impl From<SettingsErrorCause> for SettingsError {
+    fn from(fault: SettingsErrorCause) -> Self {
         Self(Box::new(fault))
     }
 }

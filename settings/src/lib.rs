@@ -12,7 +12,7 @@ use toml::Spanned;
 use toml::de::DeTable;
 
 pub use error::SettingsError;
-use error::{Fault, Place};
+use error::{Place, SettingsErrorCause};
 pub use overrides::parse_config;
 pub use text::{decode_text, read_text};
 pub use units::{Size, Span};
@@ -99,7 +99,7 @@ fn describe(origin: &str, line: Option<usize>, key: &str, message: &str) -> Sett
         key: (key != ".").then(|| key.to_owned()),
     };
     let problem = reword(message);
-    Fault::Invalid { place, problem }.into()
+    SettingsErrorCause::Invalid { place, problem }.into()
 }
 
 /// Turns serde's wording into the user's: keys and values, with a remedy.

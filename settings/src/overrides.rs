@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::error::Fault;
+use crate::error::SettingsErrorCause;
 use crate::{SettingsError, describe, line_of, parse_document};
 
 const PREFIX: &str = "HEADRACE__";
@@ -18,7 +18,7 @@ pub fn parse_config<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T, 
     let mut overrides = Vec::new();
     for (name, value) in std::env::vars_os() {
         if let Some(name) = name.to_str().filter(|name| name.starts_with(PREFIX)) {
-            let not_text = |_| Fault::VariableNotText {
+            let not_text = |_| SettingsErrorCause::VariableNotText {
                 origin: name.into(),
             };
             overrides.push(Override::new(name, value.into_string().map_err(not_text)?));

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use crate::error::{Fault, SettingsError};
+use crate::error::{SettingsError, SettingsErrorCause};
 
 /// The file's text, without its byte-order mark.
 pub fn read_text(path: impl AsRef<Path>) -> Result<String, SettingsError> {
     let path = path.as_ref();
-    let bytes = std::fs::read(path).map_err(|error| Fault::Unreadable {
+    let bytes = std::fs::read(path).map_err(|error| SettingsErrorCause::Unreadable {
         origin: path.display().to_string(),
         cause: error.to_string(),
     })?;
@@ -22,7 +22,7 @@ pub fn decode_text(bytes: &[u8], origin: &str) -> Result<String, SettingsError> 
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
     };
     text.ok_or_else(|| {
-        Fault::FileNotText {
+        SettingsErrorCause::FileNotText {
             origin: origin.into(),
         }
         .into()

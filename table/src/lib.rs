@@ -44,6 +44,7 @@ mod error;
 mod fault;
 mod file;
 mod ids;
+mod key_retirement;
 pub mod keys;
 mod listing;
 mod log;

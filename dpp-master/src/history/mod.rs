@@ -42,13 +42,13 @@ pub struct Recorder {
     rejects: Rejects,
     /// Cancelled once the first attempt to read has ended.
     first_read: CancellationToken,
-    day_fault: Fault,
-    rejects_fault: Fault,
+    day_fault: StoreError,
+    rejects_fault: StoreError,
 }
 
 /// Why the last attempt at something failed.
 #[derive(Default)]
-struct Fault(Mutex<Option<String>>);
+struct StoreError(Mutex<Option<String>>);
 
 impl Recorder {
     /// It needs [`run`](Self::run) beside it.
@@ -59,8 +59,8 @@ impl Recorder {
             day: Mutex::default(),
             rejects: Rejects::default(),
             first_read: CancellationToken::new(),
-            day_fault: Fault::default(),
-            rejects_fault: Fault::default(),
+            day_fault: StoreError::default(),
+            rejects_fault: StoreError::default(),
         }
     }
 
@@ -167,7 +167,7 @@ impl Recorder {
     }
 }
 
-impl Fault {
+impl StoreError {
     fn note(&self, outcome: Result<(), TableError>) {
         let mut fault = self.0.lock();
         if let (Err(error), None) = (&outcome, &*fault) {

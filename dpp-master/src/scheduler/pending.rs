@@ -19,11 +19,11 @@ pub struct Pending {
     /// When each worker took it.
     pub leases: BTreeMap<WorkerId, Instant>,
     /// Why each worker gave it up.
-    pub failures: BTreeMap<WorkerId, Failure>,
+    pub failures: BTreeMap<WorkerId, SplitFailure>,
     pub interruption: Option<(Instant, String)>,
 }
 
-pub struct Failure {
+pub struct SplitFailure {
     pub cause: String,
     pub panicked: bool,
 }
@@ -53,7 +53,7 @@ impl Pending {
     }
 
     pub fn obstacle(&self, id: BlockId, workers: usize, now: Instant) -> Option<Obstacle> {
-        if let Some(Failure { cause, panicked }) = self.failures.values().next()
+        if let Some(SplitFailure { cause, panicked }) = self.failures.values().next()
             && self.failures.len() >= workers
         {
             let problem = format!("block {id} failed on every worker: {cause}");

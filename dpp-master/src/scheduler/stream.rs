@@ -15,7 +15,7 @@ use headrace_table::BlockId;
 use super::demand::{Reading, Wanted};
 use super::fleet::WorkerId;
 use super::offers::{Offers, Queue};
-use super::pending::{Failure, LEASE_TIMEOUT, Pending};
+use super::pending::{LEASE_TIMEOUT, Pending, SplitFailure};
 use super::usual::Usual;
 use crate::RunEnd;
 
@@ -226,7 +226,9 @@ impl Stream {
             }
             Outcome::Failed(cause) => {
                 let panicked = report.panicked;
-                pending.failures.insert(worker, Failure { cause, panicked });
+                pending
+                    .failures
+                    .insert(worker, SplitFailure { cause, panicked });
                 if pending.leases.is_empty() {
                     self.offers.put(id, queue_for(pending), pending.turn);
                 }

@@ -19,7 +19,7 @@ use tonic::service::Routes;
 
 use self::hold::Hold;
 use self::keyed_notify::KeyedNotify;
-use crate::error::{MasterError, Refusal};
+use crate::error::{MasterError, MasterErrorCause};
 use crate::freshness::Jobs;
 use crate::pins::Pins;
 use crate::revisions::Revisions;
@@ -149,7 +149,7 @@ impl Shared {
         if id == own.to_string() {
             return Ok(());
         }
-        let refusal = Refusal::OtherTable {
+        let refusal = MasterErrorCause::OtherTable {
             name: self.table.name().to_owned(),
             own,
             whose,

@@ -10,6 +10,7 @@ use reqwest::{StatusCode, Url};
 use serde::Deserialize;
 
 use super::schema::AvroSchema;
+use super::tls;
 use crate::blocking::blocking;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -58,7 +59,7 @@ impl Client {
     pub fn new(address: &str) -> Self {
         let (url, login) = split_login(address.trim_end_matches('/'));
         Self {
-            http: http_client().map_err(root_cause),
+            http: http_client(),
             url: Url::parse(&format!("{url}/")).ok(),
             login: login.map(String::from),
             decodes_login: Arc::default(),
@@ -191,16 +192,10 @@ impl Client {
     }
 }
 
-fn http_client() -> reqwest::Result<reqwest::Client> {
-    // Another library may have installed it already.
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum ciphers, but builds without CMake"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let builder = || reqwest::Client::builder().timeout(REQUEST_TIMEOUT);
-    // A host with no certificates can still reach a registry over plain HTTP.
-    (builder().build()).or_else(|_| builder().tls_certs_only([]).build())
+fn http_client() -> Result<reqwest::Client, String> {
+    let tls = tls::client_config().map_err(|error| error.to_string())?;
+    let builder = reqwest::Client::builder().timeout(REQUEST_TIMEOUT);
+    (builder.tls_backend_preconfigured(tls).build()).map_err(root_cause)
 }
 
 fn root_cause(error: reqwest::Error) -> String {

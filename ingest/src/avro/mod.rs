@@ -5,5 +5,6 @@ mod client;
 mod layout;
 mod registry;
 mod schema;
+mod tls;
 
 pub(crate) use self::registry::{NOT_FRAMED, SchemaRegistry, schema_id};

@@ -15,7 +15,7 @@ use crate::metrics::Tally;
 /// How often to repeat a write after a failure of the store, or a conflict that changed nothing.
 const ATTEMPTS: usize = 6;
 const STORE_RETRIES: Policy =
-    Policy::doubling(Duration::from_millis(100), Duration::from_millis(1_600)).attempts(ATTEMPTS);
+    Policy::doubling(Duration::from_millis(200), Duration::from_millis(3_200)).attempts(ATTEMPTS);
 
 pub(super) struct Importer {
     table: Table,

@@ -149,7 +149,7 @@ impl Watermarks {
         }
     }
 
-    /// Forgets closed lanes that said nothing after `time`, unless the roster would bring them back.
+    /// Forgets closed lanes with no entry after `time`, unless the roster would bring them back.
     pub(super) fn forget_closed(&mut self, time: Timestamp, roster: &[AnnouncedRun]) {
         let listed = |id: &LaneId| roster.iter().any(|run| run.id == id.run);
         (self.lanes).retain(|id, lane| lane.open || lane.time > time || listed(id));

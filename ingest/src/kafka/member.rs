@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use headrace_retry::Policy;
 use headrace_table::TableId;
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
@@ -100,11 +101,12 @@ impl Poller {
     /// Runs until the [`Member`] is gone. Dropping the consumer then leaves the group.
     fn run(self) {
         let mut is_subscribed = false;
+        let mut delays = Policy::fixed(POLL_TIME).backoff();
         while !self.assigned.is_closed() {
             if let Err(error) = self.step(&mut is_subscribed) {
                 let reporter = &self.consumer.context().reporter;
                 reporter.warn(format!("in the compactors' consumer group: {error}"));
-                std::thread::sleep(POLL_TIME);
+                std::thread::sleep(delays.next().unwrap_or(POLL_TIME));
             }
         }
     }

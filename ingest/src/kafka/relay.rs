@@ -25,7 +25,7 @@ use crate::{JoinConfig, KafkaConfig};
 
 const RETRIES: Policy = Policy::fixed(Duration::from_millis(250));
 /// Brokers list a new topic after a short lag. One that outlasts these surveys is reported.
-const TOPIC_SURVEYS: Policy = RETRIES.attempts(20);
+const TOPIC_SURVEYS: Policy = RETRIES.attempts(28);
 /// What librdkafka and the relay keep for a record, beside its bytes.
 const RECORD_OVERHEAD: usize = 512;
 

@@ -7,8 +7,8 @@
 //! A record may be delivered more than once, since the compactor drops repeats. It must never be
 //! skipped: a source that finds records missing fails with a [`Gap`](crate::error::Gap).
 //!
-//! To add a source, implement the trait in a file of its own, as `spool/source.rs` does, and add
-//! it to the list in `pipeline/compacting.rs`.
+//! To add a source, implement the trait in a file of its own, as `topics/mod.rs` does, and add
+//! it to the list in `pipeline/compacting.rs`. `docs/architecture.md` lists what else must know it.
 
 mod share;
 

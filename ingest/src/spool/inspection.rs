@@ -23,7 +23,7 @@ use crate::entry::{SealedEntry, lane_key};
 use crate::error::{PipelineError, Result};
 
 /// Beside a running node, a look can fail only because files came and went during it.
-const LOOKS: Policy = Policy::fixed(Duration::from_millis(100)).attempts(10);
+const LOOKS: Policy = Policy::fixed(Duration::from_millis(200)).attempts(10);
 
 /// A spool as RocksDB would recover it.
 pub(super) struct Recovered<'a> {

@@ -7,10 +7,14 @@ use std::arch::x86_64::*;
 use std::array;
 use std::mem::MaybeUninit;
 
-use super::bits::unpack_portable;
-
-/// See [`super::bits::unpack`].
-pub(super) fn unpack(out: &mut Vec<u32>, packed: &[u8], width: u32, count: usize) -> Option<u32> {
+/// Does the work of [`super::bits::unpack`] for whole groups of eight, while 32 bytes are left.
+/// Returns how many values it appended, and the largest.
+pub(super) fn unpack(
+    out: &mut Vec<u32>,
+    packed: &[u8],
+    width: u32,
+    count: usize,
+) -> Option<(usize, u32)> {
     // SAFETY: the CPU has AVX2.
     is_x86_feature_detected!("avx2").then(|| unsafe { unpack_avx2(out, packed, width, count) })
 }
@@ -23,7 +27,7 @@ pub(super) fn spread(dense: &[u32], validity: &[u8], len: usize) -> Option<Vec<u
 }
 
 #[target_feature(enable = "avx2")]
-fn unpack_avx2(out: &mut Vec<u32>, packed: &[u8], width: u32, count: usize) -> u32 {
+fn unpack_avx2(out: &mut Vec<u32>, packed: &[u8], width: u32, count: usize) -> (usize, u32) {
     // A value starts in one 32-bit word of its group and may end in the next.
     let lanes = |of_bit: fn(u32) -> u32| load(&array::from_fn(|i| of_bit(i as u32 * width)));
     let (low_words, high_words) = (lanes(|bit| bit / 32), lanes(|bit| bit / 32 + 1));
@@ -52,8 +56,7 @@ fn unpack_avx2(out: &mut Vec<u32>, packed: &[u8], width: u32, count: usize) -> u
 
     // SAFETY: both types are 32 bytes of plain integers.
     let maxima: [u32; 8] = unsafe { std::mem::transmute(max) };
-    let tail_max = unpack_portable(out, rest, width, count - done);
-    maxima.into_iter().fold(tail_max, u32::max)
+    (done, maxima.into_iter().fold(0, u32::max))
 }
 
 /// For each byte of a validity bitmap, the dense value that each lane takes; all ones for a null.

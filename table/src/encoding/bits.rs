@@ -131,13 +131,14 @@ pub(super) fn pack(out: &mut Vec<u8>, values: &[impl Into<u64> + Copy], width: u
 /// it is faster if it holds 32 bytes more.
 pub(super) fn unpack(out: &mut Vec<u32>, packed: &[u8], width: u32, count: usize) -> u32 {
     #[cfg(target_arch = "x86_64")]
-    if let Some(max) = super::avx2::unpack(out, packed, width, count) {
-        return max;
+    if let Some((done, max)) = super::avx2::unpack(out, packed, width, count) {
+        let rest = &packed[packed_len(done, width)..];
+        return max.max(unpack_portable(out, rest, width, count - done));
     }
     unpack_portable(out, packed, width, count)
 }
 
-pub(super) fn unpack_portable(out: &mut Vec<u32>, packed: &[u8], width: u32, count: usize) -> u32 {
+fn unpack_portable(out: &mut Vec<u32>, packed: &[u8], width: u32, count: usize) -> u32 {
     let mut max = 0;
     out.extend((0..count).map(|index| {
         let value = value_at(packed, width, index) as u32;

@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use super::keyring::{KeyId, Keyring};
-use super::source::Source;
+use super::source::KeySource;
 use super::vault::TransitKey;
 use crate::{Result, TableError};
 
@@ -49,7 +49,7 @@ impl KeyFile {
         };
         let (path, folder) = lock().map_err(|error| cannot_change(&origin, &error))?;
         Ok(Self {
-            ring: Keyring::parse(&Source::File(path.clone()).read()?, &origin)?,
+            ring: Keyring::parse(&KeySource::File(path.clone()).read()?, &origin)?,
             path,
             origin,
             folder,
@@ -116,8 +116,8 @@ fn checked_text(ring: &Keyring, origin: &str) -> Result<zeroize::Zeroizing<Strin
 }
 
 fn writable(path: &Path) -> Result<String> {
-    match Source::of(path)? {
-        file @ Source::File(_) => Ok(file.to_string()),
+    match KeySource::of(path)? {
+        file @ KeySource::File(_) => Ok(file.to_string()),
         variable => Err(TableError::Keys(format!(
             "the keys are in {variable}, which Headrace cannot change; run this on the key file \
              itself, with HEADRACE__TABLE__KEYS=FILE, and set the variable to the file's new text"

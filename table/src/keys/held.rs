@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, RwLock};
 
 use super::keyring::{KeyId, Keyring};
-use super::source::Source;
+use super::source::KeySource;
 use crate::{Result, TableError};
 
 /// How often a key file is read again, and how soon Vault is asked again after a failure.
@@ -23,7 +23,7 @@ pub(super) struct Held {
 }
 
 struct Followed {
-    source: Source,
+    source: KeySource,
     /// Of the text that was last taken up.
     digest: blake3::Hash,
     refused: Option<Refused>,
@@ -49,7 +49,7 @@ impl Held {
     ) -> Result<Arc<Self>> {
         let followed = Followed {
             // The process may change its folder.
-            source: Source::File(std::path::absolute(&path).unwrap_or(path)),
+            source: KeySource::File(std::path::absolute(&path).unwrap_or(path)),
             digest: blake3::hash(text.as_bytes()),
             refused: None,
         };

@@ -7,7 +7,6 @@ mod file;
 mod gcm;
 mod held;
 mod keyring;
-mod retirement;
 mod source;
 mod vault;
 
@@ -21,8 +20,7 @@ use self::envelope::Envelope;
 pub use self::file::KeyFile;
 use self::held::Held;
 use self::keyring::{KeyId, Keyring};
-pub(crate) use self::retirement::SEALED_SIDE;
-use self::source::Source;
+use self::source::KeySource;
 use crate::{Result, TableError, Timestamp};
 
 pub(crate) type Secret = Zeroizing<[u8; 32]>;
@@ -73,18 +71,18 @@ impl Keys {
 
     /// Whether [`load`](Self::load) would look for a file at `path` and find none.
     pub fn is_missing(path: &Path) -> bool {
-        matches!(Source::of(path), Ok(Source::File(_))) && !path.exists()
+        matches!(KeySource::of(path), Ok(KeySource::File(_))) && !path.exists()
     }
 
     /// Loads a key file, plain or wrapped by Vault, or with `env:NAME`, the text of one from the
     /// environment. A file is followed: a rotation takes effect within about a second.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let source = Source::of(path.as_ref())?;
+        let source = KeySource::of(path.as_ref())?;
         let (origin, text) = (source.to_string(), source.read()?);
         let ring = Keyring::parse(&text, &origin)?;
         Ok(Self(match source {
-            Source::File(path) => Held::following(ring, origin, path, &text)?,
-            Source::Variable(_) => Held::fixed(ring, origin),
+            KeySource::File(path) => Held::following(ring, origin, path, &text)?,
+            KeySource::Variable(_) => Held::fixed(ring, origin),
         }))
     }
 

@@ -7,13 +7,13 @@ use zeroize::Zeroizing;
 
 use crate::{Result, TableError};
 
-pub(super) enum Source {
+pub(super) enum KeySource {
     File(PathBuf),
     /// The name of an environment variable that holds a key file's text.
     Variable(String),
 }
 
-impl Source {
+impl KeySource {
     /// `env:NAME` names a variable, even once the config's folder has been put in front of it.
     pub fn of(path: &Path) -> Result<Self> {
         // Errors name the path, so it must not be the keys themselves.
@@ -51,7 +51,7 @@ impl Source {
     }
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for KeySource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File(path) => path.display().fmt(f),

@@ -117,7 +117,7 @@ pub struct PartitionReport {
     /// All that the partition held at this time has been read.
     pub caught_up: Timestamp,
     pub unread_records: u64,
-    /// Only for a topic that others write, since no ingest node speaks for its records.
+    /// Only for a source topic, whose records are in no ingest node's report.
     pub progress: Option<TopicProgress>,
 }
 

@@ -16,7 +16,7 @@ use crate::{
 };
 
 const PUT_RETRIES: Policy =
-    Policy::doubling(Duration::from_millis(20), Duration::from_millis(80)).attempts(4);
+    Policy::doubling(Duration::from_millis(40), Duration::from_millis(160)).attempts(4);
 
 impl Table {
     /// Publishes `files`, in order, together with `progress`. With neither, it is a heartbeat.

@@ -1,7 +1,7 @@
 //! Checks side objects: this crate's own, and others' by a function from the crate that writes them.
 
 use super::Verification;
-use crate::keys::SEALED_SIDE;
+use crate::key_retirement::SEALED_SIDE;
 use crate::log::record;
 use crate::stages::{CompactorReport, Departure, Details, IngestReport, Report};
 use crate::upkeep::{ColumnsRead, HOLDS, READS};

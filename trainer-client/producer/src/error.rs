@@ -18,7 +18,7 @@ pub enum ProducerError {
 
 /// Each cause of a [`ProducerError`], with its facts. That type's variants are public, and hold text.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Fault {
+pub(crate) enum ProducerErrorCause {
     #[error("a producer's id must have 1 to {limit} bytes")]
     IdLength { limit: usize },
     #[error("a producer needs the address of an ingest node")]
@@ -55,10 +55,10 @@ pub(crate) enum Fault {
     },
 }
 
-impl From<Fault> for ProducerError {
-    fn from(fault: Fault) -> Self {
+impl From<ProducerErrorCause> for ProducerError {
+    fn from(fault: ProducerErrorCause) -> Self {
         match fault {
-            Fault::TimedOut { .. } => Self::Timeout(fault.to_string()),
+            ProducerErrorCause::TimedOut { .. } => Self::Timeout(fault.to_string()),
             _ => Self::Invalid(fault.to_string()),
         }
     }

@@ -7,7 +7,7 @@ use headrace_proto::sender::Refusal;
 use headrace_proto::v1::SendReply;
 use serde::Serialize;
 
-use crate::error::Fault;
+use crate::error::ProducerErrorCause;
 
 /// The most rejected rows, and the most unknown fields, that a receipt lists.
 const MAX_LISTED: usize = 1_000;
@@ -111,25 +111,27 @@ impl Ledger {
         (receipt.unknown_fields).extend(reply.unknown_fields.into_iter().take(room));
     }
 
-    pub fn take_refusal(&mut self) -> Result<(), Fault> {
+    pub fn take_refusal(&mut self) -> Result<(), ProducerErrorCause> {
         let Some((rows, refusal)) = self.refusal.take() else {
             return Ok(());
         };
         let cause = refusal.failure.to_string();
         Err(match refusal.in_doubt {
-            true => Fault::RefusedInDoubt { rows, cause },
-            false => Fault::Refused { rows, cause },
+            true => ProducerErrorCause::RefusedInDoubt { rows, cause },
+            false => ProducerErrorCause::Refused { rows, cause },
         })
     }
 
-    pub fn check_access(&self) -> Result<(), Fault> {
+    pub fn check_access(&self) -> Result<(), ProducerErrorCause> {
         let queued = self.stats.queued;
-        (self.denial.clone()).map_or(Ok(()), |cause| Err(Fault::Denied { queued, cause }))
+        (self.denial.clone()).map_or(Ok(()), |cause| {
+            Err(ProducerErrorCause::Denied { queued, cause })
+        })
     }
 
-    pub fn timed_out(&self, waited: Duration) -> Fault {
+    pub fn timed_out(&self, waited: Duration) -> ProducerErrorCause {
         let cause = self.last_failure.as_deref().unwrap_or("no answer yet");
-        Fault::TimedOut {
+        ProducerErrorCause::TimedOut {
             waited,
             queued: self.stats.queued,
             cause: cause.to_owned(),

@@ -20,8 +20,8 @@ use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use self::batcher::{Batcher, QueuedPiece};
-use self::error::Fault;
 pub use self::error::ProducerError;
+use self::error::ProducerErrorCause;
 use self::ledger::Ledger;
 pub use self::ledger::{ProducerStats, Receipt, RejectedRow};
 pub use self::rows::Rows;
@@ -87,14 +87,17 @@ impl Producer {
         Ok(Self::start(addresses, options)?)
     }
 
-    fn start(addresses: &[impl AsRef<str>], options: ProducerOptions) -> Result<Self, Fault> {
+    fn start(
+        addresses: &[impl AsRef<str>],
+        options: ProducerOptions,
+    ) -> Result<Self, ProducerErrorCause> {
         let id = (options.id.clone()).unwrap_or_else(|| Uuid::new_v4().to_string());
         if !(1..=MAX_ID_BYTES).contains(&id.len()) {
-            return Err(Fault::IdLength {
+            return Err(ProducerErrorCause::IdLength {
                 limit: MAX_ID_BYTES,
             });
         } else if options.buffer_bytes == 0 {
-            return Err(Fault::NoBuffer);
+            return Err(ProducerErrorCause::NoBuffer);
         }
         let credentials = (options.credentials.clone()).map_or_else(Credentials::from_env, Ok)?;
         let mut nodes = Vec::new();
@@ -164,7 +167,7 @@ impl Producer {
             && (rows.pieces.windows(2)).all(|pair| pair[0].schema == pair[1].schema);
         if rows.sequence.is_some() && !is_one_request {
             let limit = MAX_REQUEST_BYTES;
-            return Err(Fault::NotOneRequest { limit }.into());
+            return Err(ProducerErrorCause::NotOneRequest { limit }.into());
         }
         let bytes = bytes + PIECE_OVERHEAD * rows.pieces.len();
         Ok(bytes.min(self.options.buffer_bytes as usize) as u32)

@@ -9,7 +9,7 @@ use arrow_schema::{ArrowError, DataType, Field, FieldRef, Schema};
 use bytes::Bytes;
 use headrace_proto::v1::RowKind;
 
-use crate::error::{Fault, ProducerError};
+use crate::error::{ProducerError, ProducerErrorCause};
 
 /// Large enough to spread the cost of an fsync, and small enough to keep a node's memory low.
 pub(crate) const REQUEST_BYTES: usize = 8 << 20;
@@ -69,7 +69,7 @@ impl Rows {
     ) -> Result<Self, ProducerError> {
         let mut rows = Self::default();
         for batch in batches {
-            rows.push_batch(batch).map_err(Fault::Encode)?;
+            rows.push_batch(batch).map_err(ProducerErrorCause::Encode)?;
         }
         Ok(rows)
     }

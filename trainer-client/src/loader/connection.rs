@@ -19,7 +19,7 @@ use serde::Deserialize;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{Code, Response, Status};
 
-use super::error::Fault;
+use super::error::LoaderErrorCause;
 use super::waits::{Obstacle, Waits};
 use super::worker_link::WorkerLink;
 use super::{Bottleneck, LoaderError, LoaderOptions, Source};
@@ -153,7 +153,7 @@ impl Connection {
                 }
                 Err(status) if status.code() == Code::Unimplemented => {
                     let address = address.clone();
-                    return Err(Fault::NotAMaster { address }.into());
+                    return Err(LoaderErrorCause::NotAMaster { address }.into());
                 }
                 Err(status) => return Err(status.into()),
             }
@@ -270,7 +270,7 @@ impl Connection {
 
 fn denied(address: &str, status: &Status) -> LoaderError {
     let (address, cause) = (address.to_owned(), cause_of(status));
-    Fault::Denied { address, cause }.into()
+    LoaderErrorCause::Denied { address, cause }.into()
 }
 
 /// Whether the peer itself spoke, rather than the transport.

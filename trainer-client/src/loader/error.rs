@@ -75,7 +75,7 @@ impl From<tonic::Status> for LoaderError {
 
 impl From<WireError> for LoaderError {
     fn from(error: WireError) -> Self {
-        Fault::UnreadableReply(error).into()
+        LoaderErrorCause::UnreadableReply(error).into()
     }
 }
 
@@ -88,7 +88,7 @@ impl From<serde_json::Error> for LoaderError {
 /// The loader's own causes of a [`LoaderError`], with their facts. That type's variants are public,
 /// and hold text.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
+pub(super) enum LoaderErrorCause {
     #[error("rank is {rank}, but must be below world_size, which is {world_size}")]
     RankOutOfRange { rank: u32, world_size: u32 },
     #[error("idle_after must be above zero")]
@@ -153,9 +153,9 @@ pub(super) enum Fault {
     AssemblerPanicked,
 }
 
-impl From<Fault> for LoaderError {
-    fn from(fault: Fault) -> Self {
-        use Fault::*;
+impl From<LoaderErrorCause> for LoaderError {
+    fn from(fault: LoaderErrorCause) -> Self {
+        use LoaderErrorCause::*;
         let text = fault.to_string();
         match fault {
             RankOutOfRange { .. }

@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::Connection;
 use super::cutter::{Cut, Cutter, Shape};
-use super::error::Fault;
+use super::error::LoaderErrorCause;
 use super::fetch::{self, Fetched, Planned};
 use super::locate::locate_start;
 use super::presence::SharedTrail;
@@ -249,7 +249,7 @@ impl Feed {
     fn check_ranks_agree(&self, block: &Block, is_contested: bool) -> Result<(), LoaderError> {
         let is_erased_in_run = !self.spec.run.is_empty() && block.revision > self.spec.revision;
         match is_erased_in_run && (is_contested || self.connection.engine.is_some()) {
-            true => Err(Fault::BlockContested { block: block.id }.into()),
+            true => Err(LoaderErrorCause::BlockContested { block: block.id }.into()),
             false => Ok(()),
         }
     }

@@ -15,7 +15,7 @@ use headrace_worker::WorkerError;
 
 use super::connection::Connection;
 use super::cutter::Cut;
-use super::error::Fault;
+use super::error::LoaderErrorCause;
 use super::stalls::Causes;
 use super::stretch::Stretch;
 use super::{Bottleneck, LoaderError};
@@ -94,7 +94,7 @@ pub async fn fetch(
         .into_iter()
         .map(|cut| share_out(cut, &mut deliveries))
         .collect::<Option<_>>();
-    let cuts = cuts.ok_or(Fault::TooFewRows)?;
+    let cuts = cuts.ok_or(LoaderErrorCause::TooFewRows)?;
     let slowest = deliveries.values().max_by_key(|delivery| delivery.time);
     let causes = slowest.map(|delivery| delivery.causes);
     let tensors = deliveries

@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::assembler::{Assembled, Assembler, Item};
 use super::connection::Connection;
-use super::error::Fault;
+use super::error::LoaderErrorCause;
 use super::feed::{Feed, FeedSpec, LeftOut};
 use super::presence::SharedTrail;
 use super::stretch::Stretch;
@@ -81,7 +81,7 @@ impl Inbox {
         std::thread::Builder::new()
             .name("headrace-batches".into())
             .spawn(move || assembler.run(prefetches, async { feed.await? }))
-            .map_err(Fault::NoThread)?;
+            .map_err(LoaderErrorCause::NoThread)?;
         Ok(Self {
             connection,
             trail,
@@ -137,7 +137,7 @@ impl Inbox {
                 self.count_left_over(left_over, &mut tally.stats);
             }
             Some(Item::End(outcome)) => self.ended = Some(outcome),
-            None => self.ended = Some(Err(Fault::AssemblerPanicked.into())),
+            None => self.ended = Some(Err(LoaderErrorCause::AssemblerPanicked.into())),
         }
         None
     }

@@ -6,7 +6,7 @@ use headrace_proto::v1::{LocateReply, LocateRequest};
 
 use super::LoaderError;
 use super::connection::Connection;
-use super::error::Fault;
+use super::error::LoaderErrorCause;
 use super::stretch::Stretch;
 
 pub async fn locate(connection: &Connection, target: Target) -> Result<LocateReply, LoaderError> {
@@ -28,10 +28,10 @@ pub async fn locate_start(
     match (locate(connection, target).await, stretch.from()) {
         (Ok(first), Edge::After(last)) if !first.exists && first.first_position <= last.0 => {
             let rows = first.first_position;
-            Err(Fault::CursorPastTheEnd { last, rows }.into())
+            Err(LoaderErrorCause::CursorPastTheEnd { last, rows }.into())
         }
         (Err(LoaderError::Expired(cause)), Edge::After(last)) => {
-            Err(Fault::CursorExpired { last, cause }.into())
+            Err(LoaderErrorCause::CursorExpired { last, cause }.into())
         }
         (outcome, _) => outcome,
     }

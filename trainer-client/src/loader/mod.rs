@@ -36,8 +36,8 @@ use headrace_transform::{Batch, BoundJob, Edge, Job, Layout, Leg};
 use assembler::Assembled;
 use connection::Connection;
 use cutter::Shape;
-use error::Fault;
 pub use error::LoaderError;
+use error::LoaderErrorCause;
 use feed::FeedSpec;
 pub use headrace_transform::Cursor;
 use inbox::{Arrival, Inbox, Tally};
@@ -279,10 +279,10 @@ impl Loader {
     /// among several, another may have taken its share of them already.
     fn replan(&mut self, cause: String) -> Result<(), LoaderError> {
         if self.options.world_size > 1 {
-            return Err(Fault::RanksOutOfStep { cause }.into());
+            return Err(LoaderErrorCause::RanksOutOfStep { cause }.into());
         }
         if self.replans == MAX_REPLANS {
-            return Err(Fault::TooManyReplans { cause }.into());
+            return Err(LoaderErrorCause::TooManyReplans { cause }.into());
         }
         self.replans += 1;
         self.drop_feed();
@@ -312,7 +312,7 @@ impl Loader {
                     .stretches
                     .iter()
                     .position(|stretch| is_stretch(leg, stretch));
-                Ok(found.ok_or(Fault::CursorOfAnotherMark)?)
+                Ok(found.ok_or(LoaderErrorCause::CursorOfAnotherMark)?)
             }
             _ => Ok(0),
         }

@@ -11,7 +11,7 @@ use headrace_table::{BlockId, Head, Position, Schema};
 use headrace_transform::{Bound, BoundJob, Job, Leg};
 
 use super::connection::Connection;
-use super::error::Fault;
+use super::error::LoaderErrorCause;
 use super::locate::{locate, locate_start};
 use super::stretch::Stretch;
 use super::{Agreement, LoaderError, LoaderOptions};
@@ -103,7 +103,8 @@ impl Opening {
                 &mark.legs[..=index],
             ));
         }
-        let first = (stretches.first()).ok_or_else(|| Fault::EmptyMark { name: name.into() })?;
+        let first =
+            (stretches.first()).ok_or_else(|| LoaderErrorCause::EmptyMark { name: name.into() })?;
         let first_position = first_position(connection, first, head).await?;
         Ok(Self {
             head,
@@ -129,10 +130,10 @@ fn member(run: &str, options: &LoaderOptions) -> Result<RunMember, LoaderError> 
         rank, world_size, ..
     } = *options;
     if rank >= world_size {
-        return Err(Fault::RankOutOfRange { rank, world_size }.into());
+        return Err(LoaderErrorCause::RankOutOfRange { rank, world_size }.into());
     }
     if options.idle_after.is_some_and(|wait| wait.as_micros() == 0) {
-        return Err(Fault::ZeroIdleAfter.into());
+        return Err(LoaderErrorCause::ZeroIdleAfter.into());
     }
     let run_id = match &options.agreement {
         Agreement::ByMaster { run_id } => run_id.as_deref(),
@@ -194,7 +195,7 @@ async fn recall(
     table_id: &str,
     leg: &Leg,
 ) -> Result<(Job, Arc<Schema>), LoaderError> {
-    let digest = hex::decode(&leg.job).map_err(|_| Fault::DamagedMark)?;
+    let digest = hex::decode(&leg.job).map_err(|_| LoaderErrorCause::DamagedMark)?;
     let request = &RecallJobRequest {
         digest: digest.into(),
         table_id: table_id.to_owned(),
@@ -226,5 +227,5 @@ fn check_independent_of_head(
         return Ok(());
     }
     let end = head.next_position;
-    Err(Fault::NoAgreedEnd { end }.into())
+    Err(LoaderErrorCause::NoAgreedEnd { end }.into())
 }

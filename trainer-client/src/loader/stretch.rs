@@ -7,7 +7,7 @@ use headrace_table::{Block, Head, Position, Timestamp};
 use headrace_transform::{Bound, BoundJob, Cursor, Edge, Leg, order_key};
 
 use super::LoaderError;
-use super::error::Fault;
+use super::error::LoaderErrorCause;
 
 /// A run reads one of these; a replay reads one for each leg of its mark.
 #[derive(Clone)]
@@ -97,7 +97,7 @@ impl Stretch {
             .boundaries()
             .find(|&(_, at)| at > positions.start && at < positions.end)
         {
-            Some((key, at)) => Err(Fault::BoundInsideBlock {
+            Some((key, at)) => Err(LoaderErrorCause::BoundInsideBlock {
                 origin: self.job.job.origin().to_owned(),
                 key,
                 at,

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::error::Fault;
+use super::error::LoaderErrorCause;
 use super::{Bottleneck, LoaderError, LoaderOptions, Notice, StallMeter};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -71,7 +71,7 @@ impl Waits {
             };
             let blocked = since.max(began).elapsed();
             if let Some(timeout) = self.timeout.filter(|&timeout| blocked >= timeout) {
-                return Fault::TimedOut { timeout, cause }.into();
+                return LoaderErrorCause::TimedOut { timeout, cause }.into();
             }
             if blocked >= next_notice {
                 (self.notify)(Notice::Waiting(format!("waiting: {cause}")));

@@ -1,6 +1,8 @@
 //! Writes the `[artifact]` section into a job's text, and leaves the rest as the user wrote it.
 
-use toml_edit::{DocumentMut, Item, Key};
+use std::ops::Range;
+
+use toml_edit::{Document, Item};
 
 use super::Artifact;
 use crate::job::PinnedArtifact;
@@ -20,10 +22,9 @@ impl Artifact {
             section += "\n[artifact.sizes]\n";
             section += &toml::to_string(&self.sizes).expect("sizes are a table of integers");
         }
-        let pinned = without_artifact(text).map(|rest| format!("{}\n{section}", rest.trim_end()));
-        // toml_edit writes bare line feeds.
         let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
-        let pinned = pinned.map(|pinned| pinned.replace("\r\n", "\n").replace('\n', line_end));
+        let added = format!("\n{section}").replace('\n', line_end);
+        let pinned = without_artifact(text).map(|rest| [rest.trim_end(), &added].concat());
 
         // This replaces the user's file, so check that nothing else in the job has changed.
         let is_same = |pinned: &String| {
@@ -38,29 +39,36 @@ impl Artifact {
     }
 }
 
-/// The text without the key `artifact`, however it is spelt. The comments above its lines go to the
-/// end, where the new section will follow them.
+/// The text without the lines of the key `artifact`, however it is spelt. Comments on lines of their
+/// own stay. Printing the parsed document again would regroup dotted keys and change line ends.
 fn without_artifact(text: &str) -> Option<String> {
-    let mut document: DocumentMut = text.parse().ok()?;
-    let mut comments = String::new();
-    if let Some((key, item)) = document.remove_entry("artifact") {
-        collect_comments(&key, &item, &mut comments);
+    let document = Document::parse(text).ok()?;
+    let mut spans = Vec::new();
+    if let Some(artifact) = document.get("artifact") {
+        collect_spans(artifact, &mut spans);
     }
-    Some(format!("{document}{comments}"))
+    spans.sort_by_key(|span| span.start);
+    let line_end = |at: usize| text[at..].find('\n').map_or(text.len(), |n| at + n + 1);
+    let (mut kept, mut from) = (String::new(), 0);
+    for span in spans {
+        let line_start = text[..span.start].rfind('\n').map_or(0, |at| at + 1);
+        // Blank lines go with the line below them.
+        let before = text.get(from..line_start)?.trim_end();
+        if !before.is_empty() {
+            kept += &text[from..line_end(from + before.len())];
+        }
+        from = line_end(span.end);
+    }
+    Some(kept + &text[from..])
 }
 
-fn collect_comments(key: &Key, item: &Item, comments: &mut String) {
-    let table = item.as_table();
-    let above = table.map_or(key.leaf_decor(), |table| table.decor());
-    let above = above.prefix().and_then(|text| text.as_str());
-    if let Some(above) = above.filter(|above| above.contains('#')) {
-        comments.extend([above.trim_end(), "\n"]);
+/// Where the headers and values of `item` are in the text.
+fn collect_spans(item: &Item, spans: &mut Vec<Range<usize>>) {
+    let Some(table) = item.as_table() else {
+        return spans.extend(item.span());
+    };
+    if !table.is_implicit() && !table.is_dotted() {
+        spans.extend(table.span().map(|header| header.start..header.start));
     }
-    let Some(table) = table else { return };
-    for (key, item) in table
-        .iter()
-        .filter_map(|(name, _)| table.get_key_value(name))
-    {
-        collect_comments(key, item, comments);
-    }
+    (table.iter()).for_each(|(_, item)| collect_spans(item, spans));
 }

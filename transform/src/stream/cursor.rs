@@ -21,7 +21,7 @@ pub struct Cursor {
     table: Arc<str>,
     shuffle_seed: Option<u64>,
     features: Arc<str>,
-    /// Every stretch read since the model's first row. Never empty.
+    /// Every range of rows read since the model's first row. Never empty.
     legs: Vec<Leg>,
 }
 

@@ -3,7 +3,7 @@
 use headrace_table::{Block, Position, Table, TableError, Timestamp};
 use serde::{Deserialize, Serialize};
 
-/// Where a stretch of a job's stream begins.
+/// Where a range of a job's rows begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Edge {
@@ -15,7 +15,7 @@ pub enum Edge {
     Since(Timestamp),
 }
 
-/// A stretch of the stream that was read with one filter and one set of features.
+/// A range of rows that was read with one filter and one set of features.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Leg {
     /// The job's digest, in hex. Its sealed text is stored under that name.

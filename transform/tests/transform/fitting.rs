@@ -238,6 +238,11 @@ fn pinning_replaces_the_old_pin_and_keeps_the_rest() {
         expected.replace("\n[artifact]", "\n# Fitted in May\n\n[artifact]")
     );
     assert_eq!(repin(repinned.clone()), repinned);
+
+    let mixed = "filter = '''x > 0\nAND x < 9'''\r\nsplit.key = 'x'\nname = 'ctr'\nsplit.part = 'train'\n\
+                 split.holdout = 0.1\ndense = [{ columns = ['x'] }]";
+    let dotted = format!("artifact.hash = '{}'\n{mixed}", old.hash);
+    assert!(repin(dotted).starts_with(mixed));
 }
 
 #[test]

@@ -42,11 +42,11 @@ pub(super) struct Plan {
 
 pub(super) struct Batches {
     reader: ParquetRecordBatchReader,
-    source: Source,
+    source: PageInput,
 }
 
 #[derive(Clone)]
-struct Source(Arc<Shared>);
+struct PageInput(Arc<Shared>);
 
 struct Shared {
     content: Content,
@@ -66,7 +66,7 @@ impl Batches {
         plan: Plan,
     ) -> Result<Self, DecodeError> {
         let rows = plan.batch_rows;
-        let source = Source(Arc::new(Shared {
+        let source = PageInput(Arc::new(Shared {
             content: content.clone(),
             metadata: Arc::clone(metadata),
             plan,
@@ -89,7 +89,7 @@ impl Batches {
     }
 }
 
-impl RowGroups for Source {
+impl RowGroups for PageInput {
     fn num_rows(&self) -> usize {
         let rows = self.row_groups().map(|group| group.num_rows() as usize);
         rows.fold(0, usize::saturating_add)

@@ -16,7 +16,7 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
 use tonic::Code;
 use uuid::Uuid;
 
-use crate::error::Fault;
+use crate::error::ProducerErrorCause;
 use crate::ledger::Ledger;
 use crate::rows::{Piece, REQUEST_BYTES, REQUEST_ROWS};
 
@@ -53,13 +53,13 @@ impl Batcher {
         nodes: Vec<(String, IngestClient<Link>)>,
         ledger: &Arc<Mutex<Ledger>>,
         answered: watch::Sender<u64>,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, ProducerErrorCause> {
         // A restarted producer with a stable id must not reuse its last run's numbers, nor the
         // small ones that a caller may choose. The low half of a UUID has 62 random bits.
         let first = 1 << 63 | Uuid::new_v4().as_u64_pair().1 & (u64::MAX >> 2);
         Ok(Self {
             id,
-            sender: Sender::new(nodes, RULES).ok_or(Fault::NoAddress)?,
+            sender: Sender::new(nodes, RULES).ok_or(ProducerErrorCause::NoAddress)?,
             next_event_sequence: first,
             next_outcome_sequence: first,
             ledger: Arc::clone(ledger),

@@ -1,4 +1,4 @@
-//! The built-in operators, a file for each small family. `docs/jobs.md` says what each computes.
+//! The built-in operators, a file for each small family. `docs/operators.md` says what each computes.
 
 mod adapter;
 mod checks;

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Keys;
-use crate::{Result, Table, TableError, Timestamp};
+use crate::{Keys, Result, Table, TableError, Timestamp};
 
 const RETIRED_FOLDER: &str = "retired-keys";
 
