@@ -70,10 +70,20 @@ impl Drought {
         let (rows, time) = LEAST_UNLABELLED;
         let time = time.max(self.longest_pause.saturating_mul(PAUSES_ALLOWED));
         let rows = self.unlabelled.rows_if_past((rows, time), now)?;
+        (self.chance_of_no_label(rows as f64) < CHANCE).then_some(rows)
+    }
+
+    /// The chance that so many rows in a row lack a label, given the rows before them.
+    fn chance_of_no_label(&self, rows: f64) -> f64 {
         let (with, without) = (self.kept_before as f64, self.unlabelled_before as f64);
-        // With nothing to go by, a row is as likely to have a label as not.
-        let share_without = (without + 1.0) / (with + without + 2.0);
-        (share_without.powf(rows as f64) < CHANCE).then_some(rows)
+        if self.kept_before == 0 {
+            // With nothing to go by, a row is as likely to have a label as not.
+            return 0.5f64.powf(rows);
+        }
+        // A few labels say little about their rate. This bounds the beta-binomial probability, which
+        // allows for that, from above.
+        let seen = without + 1.0 + with / 2.0;
+        (seen / (seen + rows)).powf(with + 1.0)
     }
 
     /// How many rows the filter has left out since the last that it kept, if that is long ago.

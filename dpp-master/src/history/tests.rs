@@ -155,7 +155,8 @@ fn writes_do_not_grow_with_the_jobs_and_objects_stay_bounded_as_names_come_and_g
             MAX_JOBS.min(3 * jobs)
         );
         let latest = world.day.history(world.status.time, 900.0, Some("job-2-0"));
-        assert_eq!(latest.jobs[0].points.len(), 4);
+        // Seconds 41 to 60 touch five steps of 5 s.
+        assert_eq!(latest.jobs[0].points.len(), 5);
         assert!(world.store.values().all(|json| json.len() < 200_000));
         world.writes
     });

@@ -168,7 +168,7 @@ mod tests {
                 _ => vec![("a", 0, 1)],
             }
         };
-        assert_eq!(alarm(between(("a", 1, 0))), Some((105, 199)));
+        assert_eq!(alarm(between(("a", 1, 0))), Some((105, 200)));
         assert_eq!(alarm(between(("a", 990, 10))), Some((105, 201)));
         let slow = |second| vec![("a", u64::from(second % 10 == 0), 0)];
         assert_eq!(alarm(slow), Some((20, 599)));
