@@ -27,6 +27,10 @@ use headrace_transform::{Job, Plan};
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+/// The allocator that the binary and the Python package use.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const ROWS: u64 = 65_536;
 const ROUNDS: usize = 200;
 const COUNTRIES: [&str; 8] = ["us", "in", "br", "de", "fr", "jp", "gb", "mx"];

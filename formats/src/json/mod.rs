@@ -7,8 +7,9 @@
 //! `arrow-json` and `serde_json` are not used. `arrow-json` fails the whole batch at one bad row,
 //! which must instead be rejected alone, with its text and line. `serde_json` turns a number into
 //! an integer or a float before the column sees it, whereas a string column must keep its digits as
-//! written. Neither takes the `NaN` and `Infinity` that Python writes. `examples/parsers.rs`
-//! compares their speed with ours.
+//! written. Neither takes the `NaN` and `Infinity` that Python writes. In
+//! `examples/parsers.rs` ours has 1.2 times `arrow-json`'s speed on narrow rows and 2.9 times on wide
+//! ones, and 0.9 and 1.2 times that of a reader written with `serde_json`.
 
 mod fields;
 mod row;

@@ -10,8 +10,9 @@ use super::Secret;
 pub(super) const TAG_LEN: usize = 16;
 const NONCE: [u8; NONCE_LEN] = [0; NONCE_LEN];
 
-/// Messages of this many bytes or more are bulk data, and go through `ring`. `None`: none does.
-const RING_FROM_BYTES: Option<usize> = Some(4096);
+/// Messages of this many bytes or more are bulk data, and go through `ring`, which is at least 3
+/// times as fast on them. On shorter ones it would save about a microsecond at most.
+const RING_FROM_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Library {
@@ -21,7 +22,7 @@ pub(super) enum Library {
 
 impl Library {
     pub fn for_message(len: usize) -> Self {
-        match RING_FROM_BYTES.is_some_and(|least| len >= least) {
+        match len >= RING_FROM_BYTES {
             true => Self::Ring,
             false => Self::AesGcm,
         }

@@ -28,6 +28,12 @@ pub(super) fn binary(
             nulls,
         });
     }
+    if let (Data::Int(a), Data::Int(b)) = (&a.data, &b.data)
+        && let Some(values) = in_64_bits(a, op, b, ty)
+    {
+        let data = Data::Int(values.into());
+        return Ok(Vector { data, nulls });
+    }
     exact(ty, nulls, matters, |row| {
         let (a, b) = (a.integer(row), b.integer(row));
         match op {
@@ -38,6 +44,30 @@ pub(super) fn binary(
             Arithmetic::Remainder => a.checked_rem(b),
         }
     })
+}
+
+/// The usual case, in which no row overflows. If one does, [`exact`] finds out whether it matters.
+fn in_64_bits(a: &[i64], op: Arithmetic, b: &[i64], ty: SqlType) -> Option<Vec<i64>> {
+    fn each(a: &[i64], b: &[i64], op: impl Fn(i64, i64) -> Option<i64>) -> Option<Vec<i64>> {
+        let mut fits = true;
+        let results = a.iter().zip(b).map(|(&a, &b)| {
+            let result = op(a, b);
+            fits &= result.is_some();
+            result.unwrap_or(0)
+        });
+        let results = results.collect();
+        fits.then_some(results)
+    }
+    let results = match op {
+        _ if ty.is_wide() => None,
+        Arithmetic::Add => each(a, b, i64::checked_add),
+        Arithmetic::Subtract => each(a, b, i64::checked_sub),
+        Arithmetic::Multiply => each(a, b, i64::checked_mul),
+        Arithmetic::Divide | Arithmetic::WholeDivide => each(a, b, i64::checked_div),
+        Arithmetic::Remainder => each(a, b, i64::checked_rem),
+    }?;
+    let overflows = ty == SqlType::Int32 && simd::any(&results, |r| i32::try_from(r).is_err());
+    (!overflows).then_some(results)
 }
 
 pub(super) fn unary(
@@ -82,6 +112,7 @@ pub(super) fn exact(
 pub(super) fn non_zero(vector: &Vector) -> BooleanBuffer {
     match &vector.data {
         Data::Float(values) => simd::test(values, |value| value != 0.0),
+        Data::Int(values) => simd::test(values, |value| value != 0),
         _ => BooleanBuffer::collect_bool(vector.len(), |row| vector.integer(row) != 0),
     }
 }

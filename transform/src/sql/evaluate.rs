@@ -59,6 +59,12 @@ impl Operation {
             }
             return Ok(found);
         }
+        if let Self::Compare(comparison, right) = self
+            && let Some(constant) = right.constant()
+            && let Some(result) = value.compare_with_number(*comparison, constant)
+        {
+            return Ok(result);
+        }
         let unsettled = match self {
             Self::And(_) => matters & &!&value.is(false),
             Self::Or(_) => matters & &!&value.is(true),

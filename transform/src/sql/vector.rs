@@ -235,6 +235,22 @@ impl Vector {
         }
     }
 
+    /// [`Self::compare`] with one row, which need not be repeated. `None` for all but plain numbers.
+    pub fn compare_with_number(&self, comparison: Comparison, constant: &Self) -> Option<Self> {
+        let bits = match (&self.data, &constant.data) {
+            _ if constant.is_null(0) => return None,
+            (Data::Int(a), Data::Int(b)) => compare_each(a, |a| a, comparison, b[0]),
+            (Data::Float(a), Data::Float(b)) => {
+                compare_each(a, float_order, comparison, float_order(b[0]))
+            }
+            _ => return None,
+        };
+        Some(Self {
+            data: Data::Bool(bits),
+            nulls: self.nulls.clone(),
+        })
+    }
+
     /// This vector's rows where `mine` is set, and the other's elsewhere.
     pub fn or_else(&self, mine: &BooleanBuffer, other: &Self) -> Self {
         fn pick<T: Copy>(mine: &BooleanBuffer, a: &[T], b: &[T]) -> Vec<T> {
@@ -280,6 +296,25 @@ fn compare_slices<T: Ord + Copy>(a: &[T], comparison: Comparison, b: &[T]) -> Bo
         Comparison::NotEqual => !&compare_slices(a, Comparison::Equal, b),
         Comparison::GreaterOrEqual => !&compare_slices(a, Comparison::Less, b),
         Comparison::LessOrEqual => !&compare_slices(b, Comparison::Less, a),
+    }
+}
+
+fn compare_each<T: Copy>(
+    values: &[T],
+    order: impl Fn(T) -> i64,
+    comparison: Comparison,
+    limit: i64,
+) -> BooleanBuffer {
+    let equal = || simd::test(values, |value| order(value) == limit);
+    let less = || simd::test(values, |value| order(value) < limit);
+    let greater = || simd::test(values, |value| order(value) > limit);
+    match comparison {
+        Comparison::Equal => equal(),
+        Comparison::NotEqual => !&equal(),
+        Comparison::Less => less(),
+        Comparison::GreaterOrEqual => !&less(),
+        Comparison::Greater => greater(),
+        Comparison::LessOrEqual => !&greater(),
     }
 }
 
