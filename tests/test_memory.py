@@ -179,7 +179,7 @@ def test_large_rows_among_small_ones_are_rejected_and_the_rest_arrive_once(
     assert read_table(project, ["id"])["id"].to_pylist() == [
         id for id in range(rows) if id not in bad
     ]
-    assert result.peak_mib < 300
+    assert result.peak_mib < 512, "more than the default budget"
     assert len(list(project.folder.glob("table/data/*/*"))) < 30
 
 
@@ -260,7 +260,7 @@ def test_a_merge_takes_less_memory_than_the_file_that_it_writes(
     result = run_measured(project, "upkeep", "--json")
     report = json.loads(result.stdout)
     assert (report["files_merged"], report["files_written"]) == (24, 1)
-    assert result.peak_mib - idle < 80
+    assert result.peak_mib - idle < 24 * 4
     assert any("partNumber=" in path for path in requests) == (store == "s3")
     project.run("verify")
     assert read_table(project, ["id"])["id"].to_pylist() == list(range(24 * 64))

@@ -98,14 +98,16 @@ def test_every_line_of_a_json_log_is_json_to_the_last_error(make_project):
         ("info", set()),
         (
             "info,headrace=debug",
-            {"request", "plan", "lease", "split", "read", "transform", "fetch"},
+            {"request", "admit", "decode", "spool", "commit", "write_file", "publish"}
+            | {"plan", "lease", "split", "read", "transform", "fetch"},
         ),
     ],
 )
 def test_debug_logs_time_each_request_and_each_step_of_a_split(make_project, level, expected):
     project = make_project(CONFIG)
-    project.run("import", project.write("rows.jsonl", '{"id": 1}'))
     service = project.start("serve", "--log-format", "json", env={"HEADRACE_LOG": level})
+    service.post("/v1/events", '{"id": 1}')
+    wait_for(service.rows, "the commit")
     with headrace.Loader(service.url, {"batch_size": 1, "passthrough": ["id"]}) as loader:
         assert len(list(loader)) == 1
     with pytest.raises(urllib.error.HTTPError):

@@ -21,7 +21,7 @@ pub(super) fn damaged(folder: &Path, reason: impl Display) -> PipelineError {
         None => "It may hold acknowledged rows that have no other copy".into(),
     };
     PipelineError::Damaged(format!(
-        "the spool {} is damaged: {reason}. {at_stake}. With the node stopped, run `headrace \
+        "the spool in {} is damaged: {reason}. {at_stake}. With the node stopped, run `headrace \
          ingest --salvage` once (with the node's --spool, if it has one), which keeps every entry \
          that can be read and lists what is lost; then start the node again",
         folder.display()
