@@ -61,7 +61,8 @@ async fn each_answer_follows_a_sync_and_waiting_requests_share_one() {
         assert!(futures::FutureExt::now_or_never(&mut waiting).is_none());
     }
     assert!(waiting.await.unwrap().is_sorted_by(|a, b| a < b));
-    assert_eq!(syncs(&spool), before + 1);
+    // The writer may have begun a group with the first few. All the rest then waited together.
+    assert!(matches!(syncs(&spool) - before, 1 | 2));
 }
 
 #[tokio::test]
