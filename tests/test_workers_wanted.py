@@ -12,7 +12,8 @@ import headrace
 from testbed.process import wait_for
 
 CONFIG = {"table": {"name": "t"}, "columns": {"id": "int64"}, "worker": {"threads": 1}}
-COSTLY = " OR ".join(f"id * {n} % 1009 % 13 = -1" for n in range(1, 51))
+# A float's remainder is slow, so the worker is what the trainers wait for.
+COSTLY = " OR ".join(f"id::double * {n} % 1009 % 13 = -1" for n in range(1, 51))
 
 
 def read_until(done, url, name, remainders):
