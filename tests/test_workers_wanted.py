@@ -28,7 +28,8 @@ def read_until(done, url, name, remainders):
 
 def test_trainers_that_wait_on_a_busy_worker_raise_the_workers_wanted(make_project):
     project = make_project(CONFIG)
-    pq.write_table(pa.table({"id": np.arange(400_000)}), project.folder / "rows.parquet")
+    # A pass must take seconds, since a rank's waits are measured afresh in each run.
+    pq.write_table(pa.table({"id": np.arange(5_000_000)}), project.folder / "rows.parquet")
     project.run("import", "rows.parquet")
     master = project.start("master")
     project.start("worker", "--master", master.url)

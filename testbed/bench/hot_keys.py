@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 
 from testbed.bench.joining import wait_for_count
-from testbed.bench.memory import peak_mib
 from testbed.bench.report import markdown_table
+from testbed.oversized import peak_mib
 from testbed.project import Project, Role
 
 SIZES = (20_000, 200_000)
