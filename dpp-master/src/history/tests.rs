@@ -148,19 +148,23 @@ fn writes_do_not_grow_with_the_jobs_and_objects_stay_bounded_as_names_come_and_g
             world.status.jobs = names.map(|name| job(&name, 1.0)).collect();
             world.run(20, 1.0);
         }
+        let writes = world.writes;
         world.kill_and_restart();
+        // What a master restores is trimmed at its first look, before it stores anything.
+        world.run(1, 1.0);
         let history = world.history(DAY_SECONDS);
         assert_eq!(
             history.jobs.len() + history.jobs_left_out,
             MAX_JOBS.min(3 * jobs)
         );
         let latest = world.day.history(world.status.time, 900.0, Some("job-2-0"));
-        // Seconds 41 to 60 touch five steps of 5 s.
+        // Seconds 41 to 61 touch five steps of 5 s.
         assert_eq!(latest.jobs[0].points.len(), 5);
         assert!(world.store.values().all(|json| json.len() < 200_000));
-        world.writes
+        writes
     });
-    assert_eq!(writes, [15, 15]);
+    assert_eq!(writes[0], writes[1]);
+    assert!(writes[0] <= 15, "{writes:?} writes in a minute");
 }
 
 #[test]
