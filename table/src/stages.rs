@@ -6,6 +6,7 @@
 //! whatever has died since.
 
 mod departure;
+mod deriver;
 mod join_progress;
 mod report;
 mod summary;
@@ -20,6 +21,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use self::departure::Departure;
+pub use self::deriver::DeriverReport;
 pub use self::join_progress::{JoinProgress, join_source};
 pub use self::report::{
     CompactorReport, IngestReport, JoinReport, KeyUse, LabelReport, PartitionReport, RejectReason,
@@ -121,6 +123,11 @@ impl Stages {
 }
 
 impl<D: Details> Report<D> {
+    /// The latest report of every process in this role.
+    pub async fn list(table: &Table) -> Result<Vec<Self>> {
+        read_all(table, &table.list_side(FOLDER).await?).await
+    }
+
     pub async fn publish(&self, table: &Table) -> Result<()> {
         store(table, &path(D::ROLE, &self.id), self).await
     }

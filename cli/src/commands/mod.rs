@@ -1,8 +1,10 @@
 //! The subcommands, one to a file.
 
+mod amend;
 mod check;
 mod compact;
 mod completions;
+mod derive;
 mod draft;
 mod erase;
 mod export;
@@ -15,6 +17,7 @@ mod keys;
 mod lineage;
 mod log;
 mod master;
+mod profile;
 mod rejects;
 mod scan;
 mod schema;
@@ -40,6 +43,8 @@ pub enum Command {
     Ingest(ingest::Args),
     /// Run the role that moves events from Kafka into the table
     Compact(compact::Args),
+    /// Run the role that computes histories, windows and lookups
+    Derive(derive::Args),
     /// Run the role that plans jobs and leases their splits to workers
     Master(master::Args),
     /// Run the role that turns blocks of the table into tensors
@@ -54,6 +59,8 @@ pub enum Command {
     Import(import::Args),
     /// Learn a job's vocabularies, means and quantile borders from the table
     Fit(fit::Args),
+    /// Describe each of a job's features, and how it has drifted
+    Profile(profile::Args),
     /// List, replay or discard the rows that were rejected
     Rejects(rejects::Args),
     /// List the table's commits
@@ -66,6 +73,8 @@ pub enum Command {
     Upkeep(upkeep::Args),
     /// Check every file of the table
     Verify(verify::Args),
+    /// Set or correct values in rows that are already in the table
+    Amend(amend::Args),
     /// Remove the rows that match a filter, for good
     Erase(erase::Args),
     /// Give up the unreadable rows of a damaged or missing data file
@@ -91,6 +100,7 @@ impl Command {
             Self::Serve(args) => serve::run(config, args).await,
             Self::Ingest(args) => ingest::run(config, args).await,
             Self::Compact(args) => compact::run(config, args).await,
+            Self::Derive(args) => derive::run(config, args).await,
             Self::Master(args) => master::run(config, args).await,
             Self::Worker(args) => worker::run(config, args).await,
             Self::Check(args) => check::run(config, args).await,
@@ -98,12 +108,14 @@ impl Command {
             Self::Send(args) => send::run(args).await,
             Self::Import(args) => import::run(config, args).await,
             Self::Fit(args) => fit::run(config, args).await,
+            Self::Profile(args) => profile::run(config, args).await,
             Self::Rejects(args) => rejects::run(config, args).await,
             Self::Log(args) => log::run(config, args).await,
             Self::Schema(args) => schema::run(config, args).await,
             Self::Status(args) => status::run(config, args).await,
             Self::Upkeep(args) => upkeep::run(config, args).await,
             Self::Verify(args) => verify::run(config, args).await,
+            Self::Amend(args) => amend::run(config, args).await,
             Self::Erase(args) => erase::run(config, args).await,
             Self::WriteOff(args) => write_off::run(config, args).await,
             Self::Keys(args) => keys::run(config, args).await,

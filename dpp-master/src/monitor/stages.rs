@@ -84,7 +84,7 @@ pub fn nodes(write: &WritePath) -> Vec<NodeStatus> {
         id: process.id.clone(),
         role: match process.role {
             Role::Ingest => NodeRole::Ingest,
-            Role::Compactor => NodeRole::Compactor,
+            Role::Compactor | Role::Deriver => NodeRole::Compactor,
         },
         state: match (process.left, process.silent) {
             (true, _) => NodeState::Left,

@@ -12,6 +12,7 @@ use crate::{ClaimKey, Table, Timestamp};
 pub enum Role {
     Ingest,
     Compactor,
+    Deriver,
 }
 
 impl Role {
@@ -19,6 +20,7 @@ impl Role {
         match self {
             Self::Ingest => "ingest",
             Self::Compactor => "compactor",
+            Self::Deriver => "deriver",
         }
     }
 }
@@ -43,7 +45,7 @@ pub struct Report<D> {
 }
 
 impl<D> Report<D> {
-    pub(super) fn is_live(&self, now: Timestamp) -> bool {
+    pub fn is_live(&self, now: Timestamp) -> bool {
         !self.left && now.since(self.time) < SILENCE
     }
 

@@ -4,7 +4,9 @@ mod batch;
 mod errors;
 mod listing;
 mod loader;
+mod model_report;
 mod producer;
+mod store;
 mod transform;
 mod waiting;
 
@@ -20,5 +22,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(listing::list_table, module)?)?;
     module.add_class::<loader::Loader>()?;
     module.add_class::<transform::Transform>()?;
+    model_report::register(module)?;
+    store::register(module)?;
     producer::register(module)
 }

@@ -1,0 +1,8 @@
+//! `headrace amend`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub async fn run(_: &std::path::Path, _: Args) -> anyhow::Result<()> {
+    anyhow::bail!("this build has no `amend` yet")
+}

@@ -1,0 +1,1 @@
+//! Changes the values of rows that are already in the table.

@@ -1,0 +1,1 @@
+//! The `[derive]` sections of `headrace.toml`.

@@ -1,0 +1,1 @@
+//! Computes histories, windows and lookups from rows that are given in order of position.

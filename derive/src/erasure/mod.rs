@@ -1,0 +1,1 @@
+//! Takes erased rows out of the derived values that held them.
