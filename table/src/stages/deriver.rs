@@ -1,8 +1,11 @@
 //! What a deriver says of itself. How far each section is filled is in the log, not here.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Details, Role};
+use crate::TableId;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DeriverReport {
@@ -10,6 +13,9 @@ pub struct DeriverReport {
     pub sections: Vec<String>,
     /// Its state holds nothing that the table had lost by this [revision](crate::Head::revision).
     pub revision: u64,
+    /// The same for each table that its lookups read, by that table's id.
+    #[serde(default)]
+    pub source_revisions: BTreeMap<TableId, u64>,
     /// Stored rows that its state has yet to take in, as after a start with none.
     pub rows_to_load: u64,
     /// Rows derived lately, and those of them that came before a row that they should have seen.
