@@ -1,6 +1,7 @@
 //! Compiles the `.proto` files with `protox`, so that no `protoc` is needed.
 
-const FILES: [&str; 4] = [
+const FILES: [&str; 5] = [
+    "features.proto",
     "ingest.proto",
     "master.proto",
     "table.proto",
