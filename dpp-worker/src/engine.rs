@@ -3,6 +3,7 @@
 //! The two have separate budgets. Sealed chunks are small, so many blocks can be read ahead while a
 //! few are decoded.
 
+use std::collections::HashMap;
 use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
@@ -12,7 +13,9 @@ use bytes::Bytes;
 use futures::FutureExt;
 use headrace_proto::v1::{JobSpec, RowCounts};
 use headrace_table::storage::{ChunkSource, Demand, RangeCache};
-use headrace_table::{Block, BlockId, BlockReader, FetchedBlock, Keys, Table, TableError};
+use headrace_table::{
+    Block, BlockId, BlockReader, ColumnId, FetchedBlock, Keys, Table, TableError,
+};
 use lru::LruCache;
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::ConstGauge;
@@ -178,6 +181,17 @@ impl Engine {
         self.results.discard(|address| address.block < block);
     }
 
+    /// The columns that each of the recent jobs reads.
+    pub(crate) fn columns_by_digest(&self) -> HashMap<Bytes, Vec<ColumnId>> {
+        let jobs = self.jobs.lock();
+        let bound = jobs
+            .iter()
+            .filter_map(|(digest, job)| Some((digest, job.get()?)));
+        bound
+            .map(|(digest, job)| (digest.clone(), job.bound.all_columns.clone()))
+            .collect()
+    }
+
     async fn job(&self, spec: &JobSpec) -> Result<Arc<KnownJob>, WorkerError> {
         let cell = (self.jobs.lock())
             .get_or_insert(spec.digest.clone(), Arc::default)
@@ -268,7 +282,11 @@ impl Engine {
         let fetched = reader.fetch(block, &job.bound.schema, job.bound.columns(depth));
         let fetched = fetched
             .await
-            .map_err(WorkerError::from)
+            .map_err(|error| match error {
+                // It was filled when it was planned, so it is being rebuilt, or has been removed.
+                TableError::Underived { .. } => TableError::Erased { block: block.id }.into(),
+                other => WorkerError::from(other),
+            })
             .inspect_err(|error| {
                 self.metrics
                     .read_failures

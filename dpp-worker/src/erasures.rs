@@ -1,8 +1,10 @@
-//! Follows the log, and lets go of whatever the worker holds of rows that were erased or have expired.
+//! Follows the log, and lets go of whatever the worker holds of rows that were erased or amended, or
+//! have expired.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use bytes::Bytes;
 use headrace_table::{Block, BlockId, Head, TableError};
 
 use crate::Engine;
@@ -52,12 +54,18 @@ impl Engine {
     async fn forget_erased(&self) -> Result<(), TableError> {
         // They hold the keys without which the old files' chunks cannot be read.
         self.reader.forget_directories();
-        let mut revisions = BTreeMap::new();
+        let mut blocks = BTreeMap::new();
         for id in self.results.blocks() {
-            revisions.extend(self.look_up(id).await?.map(|block| (id, block.revision)));
+            blocks.extend(self.look_up(id).await?.map(|block| (id, block)));
         }
+        let columns = self.columns_by_digest();
+        let latest = |block: &Block, digest: &Bytes| match columns.get(digest) {
+            Some(columns) => block.revision_for(columns),
+            None => block.latest_revision(),
+        };
         self.results.discard(|address| {
-            (revisions.get(&address.block)).is_some_and(|&latest| address.revision < latest)
+            let block = blocks.get(&address.block);
+            block.is_some_and(|block| address.revision < latest(block, &address.digest))
         });
         if let Some(cache) = self.cache.get() {
             for (id, file) in cache.blocks() {

@@ -37,7 +37,7 @@ pub(crate) struct KnownJob {
 
 impl KnownJob {
     pub fn new(bound: WorkerJob, metrics: &FeatureMetrics) -> Arc<Self> {
-        let stored = bound.schema.columns.iter();
+        let stored = bound.schema.readable_columns();
         let read = stored.filter(|column| bound.column_ids.contains_key(&column.name));
         let columns = read.map(|column| {
             let is_list = matches!(column.ty.to_arrow(), DataType::List(_));
@@ -97,9 +97,15 @@ impl KnownJob {
 
     /// About how much memory computing `block` will take.
     pub fn bytes_to_compute(&self, block: &Block, depth: Depth) -> u64 {
-        let columns = self.bound.columns(depth).len() as u64;
-        let decoded = block.decoded_bytes.saturating_mul(columns)
-            / self.bound.schema.columns.len().max(1) as u64;
+        let (schema, columns) = (&self.bound.schema, self.bound.columns(depth));
+        // A history can outweigh all other columns, and a block's size counts only those that are read.
+        let decoded = match columns.iter().any(|&id| schema.section_of(id).is_some()) {
+            true => block.decoded_bytes,
+            false => {
+                block.decoded_bytes.saturating_mul(columns.len() as u64)
+                    / schema.columns.len().max(1) as u64
+            }
+        };
         // Ids are 64 bits wide until they are hashed, so tensors take three times their size to make.
         let made = 3 * self.row_bytes.load(Ordering::Relaxed) * u64::from(block.stored_rows());
         decoded.saturating_mul(2).max(made)

@@ -111,7 +111,8 @@ fn no_such_rows() -> WorkerError {
     WorkerErrorCause::NoSuchRows.into()
 }
 
-/// All that a result depends on. A merge changes none of it; an erasure changes the revision.
+/// All that a result depends on. A merge changes none of it; an erasure or an amendment changes
+/// the revision.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Address {
     pub digest: Bytes,

@@ -1,14 +1,16 @@
 //! Blocks and the files that hold them, as the log describes them: counts and times, no values.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BlockId, Position, RangeSet, Timestamp};
+use crate::{BlockId, Column, ColumnId, Position, RangeSet, SectionId, Timestamp};
 
 pub const MAX_BLOCK_ROWS: usize = 65_536;
-/// The most a block takes as plain Arrow arrays, unless it is a single row.
+/// The most a block takes as plain Arrow arrays, unless it is a single row. Derived and amended
+/// columns come on top.
 pub const MAX_BLOCK_BYTES: usize = 32 << 20;
 
 /// A run of rows from one commit. It holds all that a reader needs besides the keys.
@@ -25,8 +27,12 @@ pub struct Block {
     /// The earliest and the latest; `None` if the table has no event time or all are null.
     pub event_times: Option<(Timestamp, Timestamp)>,
     /// The table's [`revision`](crate::Head::revision) after the last erasure from this block, or
-    /// 0. Id and revision fix the block's rows, whichever file holds them.
+    /// 0. Id and revision fix the block's rows, whichever file holds them. For their values, see
+    /// [`revision_for`](Self::revision_for).
     pub revision: u64,
+    /// The columns that were written after the block was committed.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) edits: BTreeMap<ColumnId, ColumnEdit>,
     pub(crate) holes: RangeSet,
     /// The checksum of the file that it was committed in, by which a writer recognises it.
     pub(crate) origin: u64,
@@ -34,7 +40,49 @@ pub struct Block {
     pub(crate) row_group: u16,
 }
 
+/// What the log knows of a column that was filled, amended or repaired.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ColumnEdit {
+    /// Decoded.
+    pub bytes: u64,
+    /// The table's revision after its values last changed, or 0 after a first fill.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub revision: u64,
+}
+
 impl Block {
+    /// Rises whenever the block loses rows, or the values of any of `columns` change.
+    pub fn revision_for(&self, columns: &[ColumnId]) -> u64 {
+        self.revision.max(self.amended_revision(columns))
+    }
+
+    /// Rises whenever the values of any of `columns` change, but not when rows are erased.
+    pub fn amended_revision(&self, columns: &[ColumnId]) -> u64 {
+        let revisions = self.edits_of(columns).map(|edit| edit.revision);
+        revisions.max().unwrap_or(0)
+    }
+
+    /// As [`revision_for`](Self::revision_for) all of its columns.
+    pub fn latest_revision(&self) -> u64 {
+        let revisions = self.edits.values().map(|edit| edit.revision);
+        revisions.fold(self.revision, u64::max)
+    }
+
+    /// The block with the revision and the size that it has for a reader of `columns`, so that
+    /// changes to other columns neither disturb that reader nor count against its memory.
+    #[must_use]
+    pub fn as_read_by(mut self, columns: &[ColumnId]) -> Self {
+        self.revision = self.revision_for(columns);
+        self.decoded_bytes += self.edits_of(columns).map(|edit| edit.bytes).sum::<u64>();
+        self.edits.clear();
+        self
+    }
+
+    fn edits_of(&self, columns: &[ColumnId]) -> impl Iterator<Item = &ColumnEdit> {
+        let read = self.edits.iter().filter(|(id, _)| columns.contains(id));
+        read.map(|(_, edit)| edit)
+    }
+
     /// The file's path within the store.
     pub fn file(&self) -> &str {
         &self.file.path
@@ -102,6 +150,25 @@ pub(crate) struct DataFile {
     /// A digest of the order of a row group's chunks, or 0 for the schema's.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub column_order: u64,
+    #[serde(default, skip_serializing_if = "LaterColumns::is_empty")]
+    pub later: LaterColumns,
+}
+
+/// The columns that a file has beyond those of its schema version.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct LaterColumns {
+    /// Those that an amendment added, or gave a wider type.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub amended: Vec<Column>,
+    /// The sections that are filled, ascending.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sections: Vec<SectionId>,
+}
+
+impl LaterColumns {
+    pub fn is_empty(&self) -> bool {
+        self.amended.is_empty() && self.sections.is_empty()
+    }
 }
 
 impl DataFile {

@@ -67,7 +67,7 @@ fn batch_bytes(batch: &RecordBatch, rows: Range<usize>) -> usize {
 }
 
 /// As a plain array, so that blocks are the same however their rows were encoded.
-fn array_bytes(array: &dyn Array, rows: Range<usize>) -> usize {
+pub(crate) fn array_bytes(array: &dyn Array, rows: Range<usize>) -> usize {
     let covered = |offsets: &[i32]| offsets[rows.start] as usize..offsets[rows.end] as usize;
     let offset_bytes = rows.len() * size_of::<i32>();
     match array.data_type() {
@@ -81,6 +81,10 @@ fn array_bytes(array: &dyn Array, rows: Range<usize>) -> usize {
             let values = runs.values_slice();
             let bytes = |(run, rows)| rows * array_bytes(&values, run..run + 1);
             run_lengths(&runs).enumerate().map(bytes).sum()
+        }
+        DataType::Dictionary(..) => {
+            let entries = array.as_any_dictionary().values();
+            rows.len() * array_bytes(entries, 0..entries.len()).div_ceil(entries.len().max(1))
         }
         fixed => rows.len() * fixed.primitive_width().unwrap_or(1),
     }

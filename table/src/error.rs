@@ -44,9 +44,15 @@ pub enum TableError {
     Expired { oldest: Position },
 
     /// The block is no longer as it was listed. [`Table::current`](crate::Table::current) says
-    /// what is left of it.
-    #[error("rows were erased from block {block} while it was being read; read it again")]
+    /// what it is now.
+    #[error(
+        "rows were erased from block {block}, or amended, while it was being read; read it again"
+    )]
     Erased { block: BlockId },
+
+    /// A derived column was asked for before it was filled.
+    #[error("the columns of `{section}` are not derived for all the rows yet: {cause}")]
+    Underived { section: String, cause: String },
 
     #[error(
         "{path} is damaged: {reason}; restore it from a backup{}",

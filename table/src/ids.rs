@@ -39,6 +39,10 @@ numbered! {
     /// A column's permanent identity. It is never reused, even for a column of the same name.
     ColumnId(u32)
 }
+numbered! {
+    /// One definition of a history, window or lookup. A rebuild gives the section a new one.
+    SectionId(u32)
+}
 
 /// Microseconds since the Unix epoch. Prints and parses as RFC 3339.
 #[derive(

@@ -7,14 +7,17 @@ use crate::{Keys, Result, Table, TableError, Timestamp};
 const RETIRED_FOLDER: &str = "retired-keys";
 
 /// The folders of sealed side objects, with their purposes. Each object is tied to its own path.
-pub(crate) const SEALED_SIDE: [(&str, &str); 3] = [
+pub(crate) const SEALED_SIDE: [(&str, &str); 6] = [
     ("artifacts", "artifact"),
+    ("derive/filters", "derive-filter"),
+    ("derive/ghosts", "ghosts"),
+    ("derive/states", "derive-state"),
     ("jobs", "job"),
     ("rejects", "rejects"),
 ];
 
 impl Table {
-    /// The paths of rejects, stored jobs and fitted artifacts, by the id of the key that seals them.
+    /// The paths of sealed side objects, such as rejects and stored jobs, by the id of the key that seals them.
     pub async fn sealed_side_objects(&self) -> Result<BTreeMap<String, Vec<String>>> {
         let mut by_key = BTreeMap::<String, Vec<String>>::new();
         for (folder, _) in SEALED_SIDE {
@@ -30,8 +33,11 @@ impl Table {
 
     /// Seals one of [`sealed_side_objects`](Self::sealed_side_objects) again, with the current key.
     pub async fn reseal_side(&self, keys: &Keys, path: &str) -> Result<()> {
-        let folder = path.split('/').next();
-        let known = SEALED_SIDE.iter().find(|(name, _)| Some(*name) == folder);
+        let is_in = |folder| {
+            path.strip_prefix(folder)
+                .is_some_and(|rest| rest.starts_with('/'))
+        };
+        let known = SEALED_SIDE.iter().find(|(folder, _)| is_in(*folder));
         let (Some((_, purpose)), Some(sealed)) = (known, self.get_side(path).await?) else {
             return Ok(());
         };

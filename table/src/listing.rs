@@ -1,13 +1,16 @@
 //! The table as a list of files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{Stream, stream};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::encoding::Input;
 use crate::table::Target;
-use crate::{Block, BlockId, DataFile, FooterKey, Keys, Result, Table, TableError};
+use crate::{Block, BlockId, DataFile, FooterKey, Head, Keys, Result, Table, TableError};
+
+/// Past this, reading the index costs less than reading the commits.
+const MOST_COMMITS_SEARCHED: u64 = 256;
 
 /// A file that the table uses, with its blocks.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,15 +42,15 @@ impl TableFile {
         &self.first().file
     }
 
-    pub(crate) fn first(&self) -> &Block {
+    pub fn first(&self) -> &Block {
         &self.blocks[0]
     }
 
-    pub(crate) fn last(&self) -> &Block {
+    pub fn last(&self) -> &Block {
         &self.blocks[self.blocks.len() - 1]
     }
 
-    pub(crate) fn end_block(&self) -> BlockId {
+    pub fn end_block(&self) -> BlockId {
         BlockId(self.last().id.0 + 1)
     }
 }
@@ -106,8 +109,37 @@ impl Table {
         Ok(counts)
     }
 
+    /// The blocks that have lost rows, or had values changed, since `earlier`, as they now are.
+    pub async fn blocks_revised_since(&self, earlier: &Head) -> Result<Vec<Block>> {
+        let (head, mut revised) = (self.head(), Vec::new());
+        if head.revision <= earlier.revision {
+            return Ok(revised);
+        }
+        let mut note = |block: &Block| {
+            revised.extend((block.latest_revision() > earlier.revision).then(|| block.clone()));
+            true
+        };
+        let missed = head.commit.0.saturating_sub(earlier.commit.0);
+        let commits = match missed <= MOST_COMMITS_SEARCHED {
+            true => (self.commits(earlier.commit.next()..head.commit.next())).await?,
+            false => Vec::new(),
+        };
+        if commits.len() as u64 != missed {
+            (self.visit_blocks(Target::Block(BlockId(0)), note)).await?;
+            return Ok(revised);
+        }
+        let rewrites = commits.iter().filter_map(|commit| commit.rewrite.as_ref());
+        for id in BTreeSet::from_iter(rewrites.flat_map(|rewrite| rewrite.revised_blocks())) {
+            match self.blocks(id, 1).await {
+                Err(TableError::Expired { .. }) => {}
+                found => found?.iter().for_each(|block| _ = note(block)),
+            }
+        }
+        Ok(revised)
+    }
+
     /// The whole of the file that holds block `id`, or of the oldest if that has expired.
-    pub(crate) async fn file_from(&self, id: BlockId) -> Result<Option<TableFile>> {
+    pub async fn file_from(&self, id: BlockId) -> Result<Option<TableFile>> {
         loop {
             let layout = self.state().layout;
             let Some(block) = self.search_unexpired(Target::Block(id), 1).await?.pop() else {

@@ -64,32 +64,35 @@ impl BlockReader {
 
     /// Reads `columns` of `block`, to be decoded with the names and types they have in `schema`.
     ///
-    /// A block that has moved to another file is followed. One that has lost rows since it was
-    /// listed gives either its old rows or [`TableError::Erased`].
+    /// A block that has moved to another file is followed. If it has lost rows since it was listed,
+    /// or these columns have changed, it gives either the old values or [`TableError::Erased`]. A
+    /// derived column that is not filled gives [`TableError::Underived`].
     pub async fn fetch(
         &self,
         block: &Block,
         schema: &Schema,
         columns: &[ColumnId],
     ) -> Result<FetchedBlock> {
-        let mut block = Cow::Borrowed(block);
+        let (listed, mut block) = (block.revision_for(columns), Cow::Borrowed(block));
         loop {
-            let damage = match self.fetch_in_place(&block, schema, columns).await {
-                Err(damage @ TableError::Damaged { .. }) => damage,
+            let failure = match self.fetch_in_place(&block, schema, columns).await {
+                Err(failure @ (TableError::Damaged { .. } | TableError::Underived { .. })) => {
+                    failure
+                }
                 outcome => return outcome,
             };
             let current = self.table.current(&block).await?;
-            if current.revision != block.revision {
+            if current.revision_for(columns) > listed {
                 return Err(TableError::Erased { block: block.id });
             }
-            if current.file == block.file {
-                return Err(damage);
+            if current.file() == block.file() {
+                return Err(failure);
             }
             block = Cow::Owned(current);
         }
     }
 
-    /// As [`fetch`](Self::fetch), for a reader that will take whatever an erasure has left.
+    /// As [`fetch`](Self::fetch), for a reader that will take the block as it now is.
     pub async fn fetch_latest(
         &self,
         block: &Block,
@@ -129,6 +132,13 @@ impl BlockReader {
             let &(index, ty) = directory.columns.get(id)?;
             Some((index, ty, group.chunks.get(usize::from(index))?))
         };
+        let mut lacking = columns.iter().filter(|id| layout_of(id).is_none());
+        if let Some(section) = lacking.find_map(|&id| schema.section_of(id)) {
+            return Err(TableError::Underived {
+                section: section.name.clone(),
+                cause: "wait for the deriver, or run `headrace derive --once`".into(),
+            });
+        }
         let range_of = |id| layout_of(id).map(|(_, _, chunk)| (*id, chunk.range.clone()));
         let wanted: Vec<_> = columns.iter().filter_map(range_of).collect();
         let (sealed, mut cost) = self.source.read(env, block, &wanted).await?;

@@ -1,32 +1,26 @@
 //! A data file that is read from end to end, at once or in parts, to be checked or copied.
 //!
-//! A chunk that loses no row is only decrypted and encrypted again, so its values cannot change.
+//! A chunk that keeps all its values is only decrypted and encrypted again, so its values cannot change.
 
 use std::error::Error;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow_array::{ArrayRef, BooleanArray, RecordBatch, new_null_array};
+use arrow_select::filter::filter;
 use bytes::Bytes;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::encoding::{Malformed, decode_column, encode_column};
+use crate::encoding::{Malformed, decode_column, encode_column, is_string_dictionary};
 use crate::file::{
     ChunkPlace, Directory, FileKey, RowGroup, SealedChunk, open_chunk, reseal_chunk, seal_chunk,
 };
 use crate::{
-    Block, BlockReader, Column, DataFile, Keys, RangeSet, Result, Schema, Table, TableError,
+    Block, BlockReader, Column, ColumnId, ColumnType, DataFile, Keys, RangeSet, Result, Schema,
+    Table, TableError,
 };
 
 impl Table {
-    pub(crate) fn schema_of(&self, file: &DataFile) -> Result<Arc<Schema>> {
-        let unknown = || {
-            self.env()
-                .damaged(&file.path, "its schema is not in the log")
-        };
-        self.schema_at(file.schema_version).ok_or_else(unknown)
-    }
-
     /// The file's bytes, checked against the log.
     pub(crate) async fn read_checked(&self, file: &DataFile) -> Result<Bytes> {
         let env = self.env();
@@ -95,6 +89,7 @@ impl Table {
 }
 
 /// Some consecutive row groups of a file, or all of it.
+#[derive(Clone)]
 pub(crate) struct FilePart {
     bytes: Bytes,
     /// Where `bytes` lie in the file.
@@ -126,59 +121,82 @@ impl FilePart {
                     row_group,
                     column: index,
                 };
-                self.decode(place, column, group.rows)?;
+                self.decode(place, column.ty, column, group.rows)?;
             }
         }
         Ok(())
     }
 
-    /// `block`, less `holes`, as row group `row_group` of the file that `key` seals.
+    /// `block`, less `holes` and with the columns in `new`, as row group `row_group` of the file
+    /// that `key` seals. `schema` is that file's, and may have other columns than this one.
     pub fn copy(
         &self,
         block: &Block,
         holes: Option<&RangeSet>,
+        new: &[(ColumnId, ArrayRef)],
         row_group: u16,
         schema: &Schema,
         key: &FileKey,
     ) -> Result<RowGroup> {
-        let columns: Vec<_> = (0..).zip(schema.stored_columns()).collect();
-        let places =
-            |column| [block.row_group, row_group].map(|row_group| ChunkPlace { row_group, column });
-        let Some(holes) = holes else {
-            let reseal = |&(index, column): &(u16, &Column)| {
-                let [from, to] = places(index);
-                let (sealed, has_dictionary) = self.chunk(from)?;
-                let from = (&self.directory.cipher, from);
-                reseal_chunk(sealed, has_dictionary, from, (&key.cipher, to))
-                    .map_err(|reason| self.damaged(column, reason))
+        let rows = block.stored_rows();
+        let kept = holes.map(|holes| {
+            let is_kept = (block.positions()).map(|at| !holes.contains(at.0 - block.first.0));
+            BooleanArray::from(Vec::from_iter(is_kept))
+        });
+        let copy = |&(index, column): &(u16, &Column)| {
+            let to = ChunkPlace {
+                row_group,
+                column: index,
             };
-            return Ok(RowGroup {
-                rows: block.stored_rows() as usize,
-                chunks: columns.iter().map(reseal).collect::<Result<_>>()?,
+            let old = self.directory.columns.get(&column.id).map(|&(index, ty)| {
+                let from = ChunkPlace {
+                    row_group: block.row_group,
+                    column: index,
+                };
+                (from, ty)
             });
+            let values = match (new.iter().find(|(id, _)| *id == column.id), old) {
+                (Some((_, values)), _) => values.clone(),
+                (None, Some((from, ty))) if ty == column.ty && kept.is_none() => {
+                    let (sealed, has_dictionary) = self.chunk(from)?;
+                    let from = (&self.directory.cipher, from);
+                    return reseal_chunk(sealed, has_dictionary, from, (&key.cipher, to))
+                        .map_err(|reason| self.damaged(column, reason));
+                }
+                (None, Some((from, ty))) if rows > 0 => self.decode(from, ty, column, rows)?,
+                (None, _) => new_null_array(&column.ty.to_arrow(), rows as usize),
+            };
+            let values = match &kept {
+                Some(kept) => filter(&values, kept).map_err(TableError::cannot_encode)?,
+                None => values,
+            };
+            seal_values(&values, column, key, to)
         };
-        let is_kept = (block.positions()).map(|at| !holes.contains(at.0 - block.first.0));
-        let kept = BooleanArray::from(Vec::from_iter(is_kept));
-        let filter = |&(index, column): &(u16, &Column)| {
-            let [from, to] = places(index);
-            let values = self.decode(from, column, block.stored_rows())?;
-            let values = arrow_select::filter::filter(&values, &kept);
-            seal_values(&values.map_err(TableError::cannot_encode)?, column, key, to)
+        let columns: Vec<_> = (0..).zip(schema.stored_columns()).collect();
+        let chunks = match kept.is_none() && new.is_empty() {
+            true => columns.iter().map(copy).collect::<Result<_>>()?,
+            false => columns.par_iter().map(copy).collect::<Result<_>>()?,
         };
         Ok(RowGroup {
-            rows: kept.true_count(),
-            chunks: columns.par_iter().map(filter).collect::<Result<_>>()?,
+            rows: kept.map_or(rows as usize, |kept| kept.true_count()),
+            chunks,
         })
     }
 
-    fn decode(&self, place: ChunkPlace, column: &Column, rows: u32) -> Result<ArrayRef> {
+    fn decode(
+        &self,
+        place: ChunkPlace,
+        stored: ColumnType,
+        column: &Column,
+        rows: u32,
+    ) -> Result<ArrayRef> {
         let (sealed, has_dictionary) = self.chunk(place)?;
         open_chunk(
             sealed,
             has_dictionary,
             &self.directory.cipher,
             place,
-            |pages| decode_column(pages, rows as usize, column.ty, column.ty),
+            |pages| decode_column(pages, rows as usize, stored, column.ty),
         )
         .map_err(|reason| self.damaged(column, reason))
     }
@@ -233,8 +251,11 @@ fn seal_values(
     place: ChunkPlace,
 ) -> Result<SealedChunk> {
     let seal = || -> Result<SealedChunk, Box<dyn Error>> {
-        // Unpacking the dictionary leaves no entry that only an erased row used.
-        let values = arrow_cast::cast(values, &column.ty.to_arrow())?;
+        // Either way, no entry of a dictionary is left that only an erased row used.
+        let values = match is_string_dictionary(values, column.ty) {
+            true => values.clone(),
+            false => arrow_cast::cast(values, &column.ty.to_arrow())?,
+        };
         let pages = encode_column(&values, column.ty)?;
         Ok(seal_chunk(&pages, &key.cipher, place)?)
     };

@@ -81,15 +81,17 @@ impl Wire for Head {
     }
 }
 
+/// Derived columns travel as ordinary ones, since only those who read the log need to know more.
 impl Wire for Schema {
     type Message = TableSchema;
 
     fn to_message(&self) -> TableSchema {
-        let columns = self.columns.iter().map(|column| SchemaColumn {
+        let columns = self.readable_columns().map(|column| SchemaColumn {
             id: column.id.0,
             name: column.name.clone(),
             scalar_type: scalar_type(column.ty.value_type()).into(),
             is_list: column.ty.is_list(),
+            generation: column.generation,
         });
         TableSchema {
             version: self.version,
@@ -102,7 +104,12 @@ impl Wire for Schema {
         Ok(Self {
             version: schema.version,
             columns: columns.collect::<Result<_, _>>()?,
+            derived: Vec::new(),
         })
+    }
+
+    fn to_json(&self) -> String {
+        serde_json::to_string(&self.flattened()).expect("a schema is valid JSON")
     }
 }
 
@@ -116,6 +123,7 @@ fn column_of(column: SchemaColumn) -> Result<Column, WireError> {
             true => ColumnType::List(value),
             false => ColumnType::Single(value),
         },
+        generation: column.generation,
     })
 }
 
@@ -132,6 +140,7 @@ fn scalar_type(value: ValueType) -> ScalarType {
     }
 }
 
+/// Send it [as its reader sees it](Block::as_read_by), which has no edits left to tell.
 impl Wire for Block {
     type Message = BlockInfo;
 
@@ -172,6 +181,7 @@ impl Wire for Block {
             accept_times: times(required(block.accept_times, "accept_times")?),
             event_times: block.event_times.map(times),
             revision: block.revision,
+            edits: Default::default(),
             holes: holes.collect(),
             origin: block.origin_checksum,
             file: Arc::new(file_of(required(block.file, "file")?)?),
@@ -207,6 +217,8 @@ fn file_of(file: DataFileInfo) -> Result<DataFile, WireError> {
         schema_version: file.schema_version,
         master_key: file.master_key,
         column_order: file.column_order,
+        // A reader finds the columns in the file's own directory.
+        later: Default::default(),
     })
 }
 

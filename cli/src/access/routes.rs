@@ -33,6 +33,7 @@ const ROUTES: &[(&str, &str, Role)] = &[
     ("GET", "/metrics", Observe),
     ("DELETE", "/v1/jobs", Admin),
     ("DELETE", "/v1/nodes", Admin),
+    ("DELETE", "/v1/models", Admin),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

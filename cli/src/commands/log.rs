@@ -38,7 +38,10 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     let commits = newest(&table, &args).await?;
     let mut out = io::stdout().lock();
     if args.json {
-        let commits: Value = commits.iter().map(to_json).collect();
+        let commits: Value = commits
+            .iter()
+            .map(|commit| to_json(&table, commit))
+            .collect();
         return Ok(writeln!(out, "{commits:#}")?);
     }
     writeln!(
@@ -54,7 +57,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
             format!("{:.6}", commit.time),
             commit.first_position,
             rows(commit),
-            changes(commit).join("; ")
+            changes(&table, commit).join("; ")
         )?;
     }
     Ok(())
@@ -82,10 +85,10 @@ fn rows(commit: &Commit) -> u64 {
     commit.files.iter().map(StagedFile::rows).sum()
 }
 
-fn changes(commit: &Commit) -> Vec<String> {
+fn changes(table: &Table, commit: &Commit) -> Vec<String> {
     let mut changes = Vec::new();
     if let Some(schema) = &commit.schema {
-        let (version, columns) = (schema.version, schema.columns.len());
+        let (version, columns) = (schema.version, schema.readable_columns().count());
         changes.push(format!("schema {version}, columns: {columns}"));
     }
     if !commit.files.is_empty() {
@@ -110,6 +113,10 @@ fn changes(commit: &Commit) -> Vec<String> {
             },
             Reason::Reorder => format!("reordered a file's columns ({bytes})"),
             Reason::Rekey => format!("gave a file a new key ({bytes})"),
+            Reason::Fill => format!("derived {}", filled(table, commit).join(", ")),
+            Reason::Amend => format!("amended rows: {}", rewrite.amended_rows),
+            Reason::Repair => "took erased rows out of derived columns".into(),
+            Reason::Prune => "dropped derived columns that were removed or rebuilt".into(),
         });
     }
     if let Some(expiry) = &commit.expiry {
@@ -120,7 +127,17 @@ fn changes(commit: &Commit) -> Vec<String> {
     changes
 }
 
-fn to_json(commit: &Commit) -> Value {
+/// The names of the sections that `commit` fills.
+fn filled(table: &Table, commit: &Commit) -> Vec<String> {
+    let (Some(schema), Some(rewrite)) = (table.schema_at(commit.schema_version), &commit.rewrite)
+    else {
+        return Vec::new();
+    };
+    let sections = (schema.derived.iter()).filter(|section| rewrite.filled.contains(&section.id));
+    sections.map(|section| section.name.clone()).collect()
+}
+
+fn to_json(table: &Table, commit: &Commit) -> Value {
     let file = |file: &StagedFile| {
         json!({
             "path": file.path(),
@@ -143,7 +160,10 @@ fn to_json(commit: &Commit) -> Value {
             "path": rewrite.path(),
             "old_files": rewrite.old_files,
             "written_off": rewrite.written_off,
+            "derived": filled(table, commit),
+            "source_commits": rewrite.sources,
         })),
+        "amended_rows": commit.rewrite.as_ref().map_or(0, |rewrite| rewrite.amended_rows),
         "erased_rows": commit.rewrite.as_ref().map_or(0, |rewrite| rewrite.erased_rows),
         "expired_rows": commit.expiry.map_or(0, |expiry| expiry.rows),
     })

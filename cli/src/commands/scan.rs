@@ -66,7 +66,8 @@ impl<'a> Scan<'a> {
         })
     }
 
-    /// The next block's rows that lie in the range. `columns` must include the position.
+    /// The next block's rows that lie in the range. `columns` must include the position. It waits
+    /// for derived ones, as long as a deriver is at work on them.
     pub async fn next(
         &mut self,
         schema: &Schema,
@@ -80,6 +81,14 @@ impl<'a> Scan<'a> {
             return Ok(None);
         };
         self.unlisted = BlockId(block.id.0 + 1);
+        // The listing may be older than the fill, and name a file that a rebuild has since replaced.
+        let block = match columns.iter().any(|&id| schema.section_of(id).is_some()) {
+            true => {
+                self.table.await_derived(columns, self.unlisted).await?;
+                self.table.blocks(block.id, 1).await?.pop().unwrap_or(block)
+            }
+            false => block,
+        };
         let fetched = self.reader.fetch_latest(&block, schema, columns).await?;
         let rows = fetched.decode(columns)?;
         let positions = rows["_position"].as_primitive::<Int64Type>().values();

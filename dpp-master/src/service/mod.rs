@@ -1,5 +1,6 @@
 //! The running master: its state, its clock, and its view of the table.
 
+mod derived;
 mod grpc;
 mod hold;
 mod keyed_notify;
@@ -17,6 +18,7 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
+use self::derived::DeriverWatch;
 use self::hold::Hold;
 use self::keyed_notify::KeyedNotify;
 use crate::error::{MasterError, MasterErrorCause};
@@ -46,6 +48,7 @@ pub(crate) struct Shared {
     pins: Mutex<Pins>,
     revisions: Mutex<Revisions>,
     hold: Hold,
+    deriver_watch: DeriverWatch,
     /// Why the log could not be read, the last time that it was tried.
     log_fault: Mutex<Option<tonic::Status>>,
     /// Each reader that waits at the head holds a receiver.
@@ -68,6 +71,7 @@ impl Master {
             pins: Mutex::default(),
             revisions: Mutex::default(),
             hold: Hold::new(),
+            deriver_watch: DeriverWatch::default(),
             log_fault: Mutex::default(),
             at_head: watch::Sender::new(()),
             head_wanted: Notify::new(),

@@ -5,10 +5,11 @@ use std::time::Instant;
 use headrace_proto::panic_status;
 use headrace_proto::v1::{JobSpec, PlanReply, PlanRequest};
 use headrace_table::wire::Wire;
-use headrace_table::{Block, BlockId, Head};
+use headrace_table::{Block, BlockId, ColumnId, Head};
 use tonic::{Code, Status};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::derived::check_sections;
 use super::{LONG_POLL, Shared};
 use crate::scheduler::{Obstacle, Reading, Ready, Wanted};
 use crate::{MasterError, RunEnd};
@@ -21,6 +22,8 @@ enum Beyond {
     MoreBlocks,
     /// Nothing yet, as of this commit time.
     Head(i64),
+    /// A block that lacks a derived column of the job. It was committed just after this time.
+    Underived(i64),
     End,
 }
 
@@ -41,12 +44,15 @@ impl Shared {
             is_urgent: self.jobs.lock().is_urgent(&request.reader_id),
         };
         let from = BlockId(request.from_block);
+        let columns = &Vec::from_iter(job.columns.iter().copied().map(ColumnId));
         let mut head = self.table.watch();
         let mut has_gathered = false;
         loop {
             let split_changed = self.split_changed.of((&job.digest, from.0)).notified();
             head.mark_unchanged();
-            let (until, beyond) = self.want(&reading, from).await?;
+            let leave = |_: &Status| self.scheduler.lock().remove_reader(reading.id);
+            check_sections(&self.table, job, columns).inspect_err(leave)?;
+            let (until, beyond) = self.want(&reading, columns, from).await?;
             let gathering = self.scheduler.lock().gathering(&reading);
             if let Some(gathering) = gathering.filter(|_| !has_gathered) {
                 tokio::time::sleep(gathering).await;
@@ -64,13 +70,20 @@ impl Shared {
                 continue;
             }
             let is_at_head = ready.is_whole;
-            let leave = |_: &Status| self.scheduler.lock().remove_reader(reading.id);
-            let reply = self.reply(request, ready, beyond).inspect_err(leave)?;
+            let mut reply = self.reply(request, ready, beyond).inspect_err(leave)?;
             if !reply.blocks.is_empty() {
                 // Work on what follows while the reader fetches these. If that fails, it will ask.
                 let next = BlockId(from.0 + reply.blocks.len() as u64);
-                let _ = self.want(&reading, next).await;
+                let _ = self.want(&reading, columns, next).await;
                 return Ok(reply);
+            }
+            if let Beyond::Underived(committed) = beyond
+                && let Some(cause) = self
+                    .deriver_watch
+                    .obstacle(&self.table, columns, committed)
+                    .await
+            {
+                (reply.obstacle, reply.storage_share, reply.complete_through) = (cause, 0.0, None);
             }
             if reply.at_end || reply.complete_through > Some(request.known_time) {
                 return Ok(reply);
@@ -94,6 +107,7 @@ impl Shared {
     async fn want(
         &self,
         reading: &Reading<'_>,
+        columns: &[ColumnId],
         from: BlockId,
     ) -> Result<(BlockId, Beyond), MasterError> {
         loop {
@@ -114,6 +128,8 @@ impl Shared {
             // One more than fits, to see whether the run ends there.
             let limit = room.min(BLOCKS_PER_LISTING) + 1;
             let limit = limit.min(head.next_block.0 - next.0);
+            // Before the blocks, which then name files that are at least this far filled.
+            let underived = self.table.underived_from(columns).map(|(_, block)| block);
             let blocks = self.table.blocks(next, limit as usize).await?;
 
             let (mut scheduler, now) = (self.scheduler.lock(), Instant::now());
@@ -121,12 +137,17 @@ impl Shared {
                 continue;
             }
             let mut stopped = blocks.is_empty().then_some(Beyond::MoreBlocks);
-            for block in &blocks {
+            for block in blocks {
                 if reading.end.excludes(block.first, block.commit_time) {
                     stopped = Some(Beyond::End);
                     break;
                 }
-                if !scheduler.extend(reading, wanted(block), || block.to_message(), now) {
+                if underived.is_some_and(|first| block.id >= first) {
+                    stopped = Some(Beyond::Underived(block.commit_time.0 - 1));
+                    break;
+                }
+                let block = block.as_read_by(columns);
+                if !scheduler.extend(reading, wanted(&block), || block.to_message(), now) {
                     stopped = Some(Beyond::MoreBlocks);
                     break;
                 }
@@ -174,7 +195,7 @@ impl Shared {
         match beyond {
             Beyond::MoreBlocks => {}
             Beyond::End => reply.at_end = true,
-            Beyond::Head(time) => reply.complete_through = Some(time),
+            Beyond::Head(time) | Beyond::Underived(time) => reply.complete_through = Some(time),
         }
         if reply.blocks.is_empty() && !reply.at_end {
             match self.log_fault.lock().clone() {

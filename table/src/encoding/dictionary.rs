@@ -63,6 +63,34 @@ impl Dictionary {
         }
     }
 
+    /// The same, for strings that are given as `keys` into `entries`. Those may repeat or be unused.
+    pub fn of_keys(keys: &Int32Array, entries: &StringArray) -> Self {
+        const UNSEEN: u32 = u32::MAX;
+        let (mut known, mut page) = (Interner::new(), Vec::new());
+        let mut index_of_entry = vec![UNSEEN; entries.len()];
+        let index_of = |key: i32| {
+            let index = &mut index_of_entry[key as usize];
+            if *index == UNSEEN {
+                let (string, before) = (entries.value(key as usize).as_bytes(), known.keys().len());
+                *index = known.index_of(string);
+                if *index as usize == before {
+                    page.extend((string.len() as u32).to_le_bytes());
+                    page.extend_from_slice(string);
+                }
+            }
+            *index
+        };
+        let indices = match keys.null_count() {
+            0 => keys.values().iter().copied().map(index_of).collect(),
+            _ => keys.iter().flatten().map(index_of).collect(),
+        };
+        Self {
+            entries: known.keys().len(),
+            page,
+            indices,
+        }
+    }
+
     fn of_strings_by<K: Hash + Eq + Copy>(strings: &StringArray, key: impl Fn(usize) -> K) -> Self {
         let (mut known, mut page) = (Interner::new(), Vec::new());
         // Each row's number gives way to its index.

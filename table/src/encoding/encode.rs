@@ -18,7 +18,21 @@ use super::dictionary::Dictionary;
 use super::{Page, Pages, delta, levels};
 use crate::{ColumnType, ValueType};
 
-/// `array` must have the Arrow type of `ty`.
+/// Whether `array` is a column of `ty` whose strings are in a dictionary with no null entry.
+pub(crate) fn is_string_dictionary(array: &ArrayRef, ty: ColumnType) -> bool {
+    let lists = array.as_list_opt::<i32>();
+    let strings = lists.map_or(array, |lists| lists.values());
+    let entries = strings
+        .as_dictionary_opt::<Int32Type>()
+        .map(|keys| keys.values());
+    ty.value_type() == ValueType::String
+        && ty.is_list() == lists.is_some()
+        && entries.is_some_and(|entries| {
+            entries.as_string_opt::<i32>().is_some() && entries.null_count() == 0
+        })
+}
+
+/// `array` must have the Arrow type of `ty`, or pass [`is_string_dictionary`].
 pub(crate) fn encode_column(
     array: &ArrayRef,
     ty: ColumnType,
@@ -64,7 +78,13 @@ fn write_values(out: &mut Vec<u8>, values: &ArrayRef, ty: ValueType) -> Written 
         return (Encoding::PLAIN, None);
     }
     let (numbers, size) = match ty {
-        ValueType::String => return write_indices(out, Dictionary::of_strings(values.as_string())),
+        ValueType::String => {
+            let dictionary = match values.as_dictionary_opt::<Int32Type>() {
+                Some(strings) => Dictionary::of_keys(strings.keys(), strings.values().as_string()),
+                None => Dictionary::of_strings(values.as_string()),
+            };
+            return write_indices(out, dictionary);
+        }
         ValueType::Bool => {
             let bits: BooleanBuffer = values.as_boolean().iter().flatten().collect();
             out.extend(levels::packed_bits(&bits));

@@ -23,7 +23,7 @@ use parquet::basic::Encoding;
 
 pub(crate) use self::bits::{Input, push_varint, push_zigzag};
 pub(crate) use self::decode::decode_column;
-pub(crate) use self::encode::encode_column;
+pub(crate) use self::encode::{encode_column, is_string_dictionary};
 
 /// An uncompressed page.
 pub(crate) struct Page<B> {

@@ -112,6 +112,7 @@ impl Assembler {
             schema_version: schema.version,
             master_key: key.master_key.clone(),
             column_order: self.column_order,
+            later: Default::default(),
         };
         Ok((last_bytes, file))
     }

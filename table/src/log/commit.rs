@@ -80,7 +80,7 @@ pub struct Head {
     /// All before this block, which begins at `oldest_position`, have expired.
     pub oldest_block: BlockId,
     pub oldest_position: Position,
-    /// Rises with each commit that erases rows.
+    /// Rises with each commit that erases rows or changes stored values.
     pub revision: u64,
 }
 
@@ -118,6 +118,12 @@ impl Commit {
             && progress.permanent_claims.is_empty()
     }
 
+    /// Whether it has to do with derived or amended columns, which format 1 lacks.
+    pub(crate) fn has_edits(&self) -> bool {
+        (self.schema.as_ref()).is_some_and(|schema| !schema.derived.is_empty())
+            || (self.rewrite.as_ref()).is_some_and(Rewrite::has_edits)
+    }
+
     /// The table's head just after this commit.
     pub fn head(&self) -> Head {
         let blocks: usize = self.files.iter().map(|file| file.blocks.len()).sum();
@@ -146,6 +152,7 @@ impl Commit {
                     accept_times: summary.accept_times,
                     event_times: summary.event_times,
                     revision: 0,
+                    edits: Default::default(),
                     holes: RangeSet::default(),
                     origin: staged.file.checksum,
                     file: staged.file.clone(),

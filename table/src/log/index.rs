@@ -44,6 +44,10 @@ impl Default for PageCache {
 }
 
 impl Page {
+    pub fn has_edits(&self) -> bool {
+        matches!(self, Self::Blocks(blocks) if blocks.iter().any(|block| !block.edits.is_empty()))
+    }
+
     pub fn children(&self) -> &[PageRef] {
         match self {
             Self::Blocks(_) => &[],

@@ -14,6 +14,7 @@ pub(crate) mod index;
 pub(crate) mod record;
 mod state;
 
+pub(crate) use self::change::{BlockEdit, EventTimes};
 pub use self::change::{Expiry, Reason, Rewrite};
 pub(crate) use self::checkpoint::{CHECKPOINTS, load_state};
 pub use self::commit::{Commit, Head};

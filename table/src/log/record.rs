@@ -10,7 +10,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{Environment, Result, TableError};
 
-const FORMAT: u32 = 1;
+/// Format 2 adds derived and amended columns. A table that has none goes on being written in format
+/// 1, so that older programs can still read it.
+const FORMAT: u32 = 2;
 
 #[derive(Deserialize)]
 struct Versioned {
@@ -26,9 +28,14 @@ struct Checksummed<'a> {
 }
 
 pub(crate) fn encode(body: &impl Serialize) -> Bytes {
+    encode_with_edits(body, false)
+}
+
+pub(crate) fn encode_with_edits(body: &impl Serialize, has_edits: bool) -> Bytes {
+    let format = if has_edits { FORMAT } else { 1 };
     let body = serde_json::to_string(body).expect("log records have string keys");
     let checksum = checksum(&body);
-    format!("{{\"format\":{FORMAT},\"checksum\":\"{checksum}\",\"body\":{body}}}\n").into()
+    format!("{{\"format\":{format},\"checksum\":\"{checksum}\",\"body\":{body}}}\n").into()
 }
 
 pub(crate) async fn read<T: DeserializeOwned>(env: &Environment, path: &str) -> Result<Option<T>> {

@@ -3,15 +3,17 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::claims::{Claims, NEVER};
 use super::index::PageRef;
-use super::{Commit, Head, Identity, block_list};
+use super::{Commit, Head, Identity, block_list, record};
+use crate::block::is_zero;
 use crate::{
-    Block, BlockId, ColumnId, CommitNumber, Position, Progress, Result, Schema, Source, StagedFile,
-    TableError, Timestamp,
+    Block, BlockId, CommitNumber, Position, Progress, Result, Schema, Section, SectionId, Source,
+    StagedFile, TableError, Timestamp,
 };
 
 /// How much the table holds. Files that wait to be deleted do not count.
@@ -47,6 +49,16 @@ pub(crate) struct State {
     pub expired_through: Option<Timestamp>,
     /// The commits whose discards have yet to be deleted, oldest first.
     pub discarding: VecDeque<(CommitNumber, Timestamp)>,
+    /// For each section of the schema, the first block that it lacks.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub filled: BTreeMap<SectionId, BlockId>,
+    /// The revision after the last erasure, amendment or repair, if `has_edits`. Derived values that
+    /// were computed before it may be wrong. A rebuild does not count: its readers are rebuilt too.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub last_edit: u64,
+    /// Whether the table has ever had derived or amended columns.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    has_edits: bool,
     /// The index covers the oldest blocks, and `recent` all the rest.
     pub(crate) index: Vec<PageRef>,
     #[serde(with = "block_list")]
@@ -56,7 +68,7 @@ pub(crate) struct State {
 impl State {
     /// The state after commit 0, or `None` if `commit` creates no table.
     pub fn created_by(commit: &Commit) -> Option<Self> {
-        Some(Self {
+        let mut state = Self {
             table: commit.table.clone()?,
             head: commit.head(),
             head_id: commit.id,
@@ -70,18 +82,29 @@ impl State {
             expiring: Default::default(),
             expired_through: None,
             discarding: VecDeque::new(),
+            filled: BTreeMap::new(),
+            last_edit: 0,
+            has_edits: false,
             index: Vec::new(),
             recent: VecDeque::new(),
-        })
+        };
+        state.apply_fills(commit);
+        Some(state)
+    }
+
+    pub fn encode(&self) -> Bytes {
+        record::encode_with_edits(self, self.has_edits)
     }
 
     pub fn schema(&self) -> &Arc<Schema> {
         &self.schemas[self.head.schema_version as usize]
     }
 
-    pub fn first_unused_column_id(&self) -> ColumnId {
-        let columns = self.schemas.iter().flat_map(|schema| &schema.columns);
-        ColumnId(columns.map(|column| column.id.0).max().unwrap_or(0) + 1)
+    /// The section that is furthest behind the head, if any is, and the first block that it lacks.
+    pub fn first_underived(&self) -> Option<(&Section, BlockId)> {
+        let sections = self.schema().derived.iter();
+        let marks = sections.filter_map(|section| Some((section, *self.filled.get(&section.id)?)));
+        (marks.min_by_key(|&(_, block)| block)).filter(|&(_, block)| block < self.head.next_block)
     }
 
     /// The next commit, with no changes yet.
@@ -148,6 +171,7 @@ impl State {
 
     /// Applies the commit after the head.
     pub fn apply(&mut self, commit: &Commit) {
+        self.apply_fills(commit);
         self.head = commit.head();
         self.head_id = commit.id;
         self.schemas.extend(commit.schema.clone());
@@ -172,6 +196,24 @@ impl State {
             self.usage.rows += file.rows();
         }
         self.apply_upkeep(commit);
+    }
+
+    /// Call it before the head moves.
+    fn apply_fills(&mut self, commit: &Commit) {
+        self.has_edits |= commit.has_edits();
+        let is_fill = (commit.rewrite.as_ref()).is_some_and(|rewrite| !rewrite.filled.is_empty());
+        if self.has_edits && !is_fill && commit.revision > self.head.revision {
+            self.last_edit = commit.revision;
+        }
+        if let Some(schema) = &commit.schema {
+            let mark = |id| self.filled.get(&id).copied().unwrap_or(commit.oldest_block);
+            let sections = schema.derived.iter().map(|section| section.id);
+            self.filled = sections.map(|id| (id, mark(id))).collect();
+        }
+        if let Some(rewrite) = &commit.rewrite {
+            let end = rewrite.blocks().end;
+            (self.filled).extend(rewrite.filled.iter().map(|&section| (section, end)));
+        }
     }
 
     fn apply_upkeep(&mut self, commit: &Commit) {

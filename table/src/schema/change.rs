@@ -1,14 +1,16 @@
-//! The changes a live table allows: adding, retiring and widening a column.
+//! The changes a live table allows: adding, retiring and widening a column, and adding, removing
+//! and rebuilding a section of derived columns.
 //!
-//! None of them rewrites a file or changes a stored value.
+//! None of them rewrites a file or changes a stored value. A deriver fills sections afterwards.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Column, ColumnType, Schema};
-use crate::{ColumnId, Result, TableError};
+use super::{Column, ColumnType, Schema, Section};
+use crate::{BlockId, ColumnId, Result, SectionId, TableError};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "change", rename_all = "snake_case")]
@@ -26,6 +28,16 @@ pub enum SchemaChange {
         from: ColumnType,
         to: ColumnType,
     },
+    AddSection {
+        section: String,
+    },
+    RemoveSection {
+        section: String,
+    },
+    /// The section is computed again, for old rows too.
+    Rebuild {
+        section: String,
+    },
 }
 
 impl fmt::Display for SchemaChange {
@@ -34,6 +46,9 @@ impl fmt::Display for SchemaChange {
             Self::Add { column, ty } => write!(f, "add {column:?} as {ty}"),
             Self::Retire { column } => write!(f, "retire {column:?}"),
             Self::Widen { column, from, to } => write!(f, "widen {column:?} from {from} to {to}"),
+            Self::AddSection { section } => write!(f, "derive {section:?}"),
+            Self::RemoveSection { section } => write!(f, "remove the derived {section:?}"),
+            Self::Rebuild { section } => write!(f, "rebuild the derived {section:?}"),
         }
     }
 }
@@ -77,26 +92,96 @@ impl Schema {
         changes.extend(retired.into_iter().map(|name| SchemaChange::Retire {
             column: name.clone(),
         }));
+        changes.extend(self.section_changes_to(wanted));
         Ok(changes)
     }
 
-    /// The next version: `wanted`'s columns, with new ones numbered from `first_unused`.
-    pub(crate) fn followed_by(&self, wanted: &Schema, first_unused: ColumnId) -> Schema {
-        let current = self.by_name();
-        let mut next_id = first_unused;
-        let mut columns = wanted.columns.clone();
-        for column in &mut columns {
-            if let Some(old) = current.get(column.name.as_str()) {
-                column.id = old.id;
-            } else {
-                column.id = next_id;
-                next_id.0 += 1;
+    /// As [`changes_to`](Self::changes_to), if exactly the sections in `rebuilt` are computed again.
+    pub(crate) fn changes_rebuilding(
+        &self,
+        wanted: &Schema,
+        rebuilt: &[String],
+    ) -> Result<Vec<SchemaChange>> {
+        let mut changes = self.changes_to(wanted)?;
+        for change in &changes {
+            if let SchemaChange::Rebuild { section } = change
+                && !rebuilt.contains(section)
+            {
+                return Err(TableError::Invalid(format!(
+                    "the definition of `{section}` has changed, and so would its stored values; run \
+                     `headrace derive --rebuild {section}`, or give the new definition another name"
+                )));
             }
         }
-        Schema {
-            version: self.version + 1,
-            columns,
+        for name in rebuilt {
+            let section = name.clone();
+            let change = SchemaChange::Rebuild { section };
+            let stays = self.section(name).and(wanted.section(name)).is_some();
+            if stays && !changes.contains(&change) {
+                changes.push(change);
+            }
         }
+        Ok(changes)
+    }
+
+    fn section_changes_to<'a>(&'a self, wanted: &'a Schema) -> impl Iterator<Item = SchemaChange> {
+        let removed = (self.derived.iter()).filter(|old| wanted.section(&old.name).is_none());
+        let removed = removed.map(|old| SchemaChange::RemoveSection {
+            section: old.name.clone(),
+        });
+        let new = wanted.derived.iter().filter_map(|new| {
+            let section = new.name.clone();
+            match self.section(&new.name) {
+                None => Some(SchemaChange::AddSection { section }),
+                Some(old) if old.means_the_same_as(new) => None,
+                Some(_) => Some(SchemaChange::Rebuild { section }),
+            }
+        });
+        removed.chain(new)
+    }
+
+    /// `wanted` as the version after all of `earlier`. Columns and sections that stay keep their
+    /// ids, except that the sections named in `rebuilt` get new ones.
+    pub(crate) fn following(
+        earlier: &[Arc<Schema>],
+        wanted: &Schema,
+        rebuilt: &[String],
+        next_block: BlockId,
+    ) -> Schema {
+        let known = earlier.iter().flat_map(|schema| schema.readable_columns());
+        let mut last_column = known.map(|column| column.id.0).max().unwrap_or(0);
+        let mut number = |column: &mut Column, old: Option<&Column>| {
+            last_column += u32::from(old.is_none());
+            column.id = old.map_or(ColumnId(last_column), |old| old.id);
+        };
+        let mut next = wanted.clone();
+        next.version = earlier.len() as u32;
+        let current = earlier.last().map(|schema| schema.by_name());
+        for column in &mut next.columns {
+            let old = current.as_ref().and_then(|known| known.get(&*column.name));
+            number(column, old.copied());
+        }
+
+        let known = || earlier.iter().flat_map(|schema| &schema.derived);
+        let mut last_section = known().map(|section| section.id.0).max().unwrap_or(0);
+        for section in &mut next.derived {
+            let old = earlier.last().and_then(|now| now.section(&section.name));
+            if let Some(old) = old.filter(|old| !rebuilt.contains(&old.name)) {
+                section.clone_from(old);
+                continue;
+            }
+            last_section += 1;
+            (section.id, section.first_new_block) = (SectionId(last_section), next_block);
+            let namesakes = known().filter(|known| known.name == section.name);
+            let generation = namesakes.map(Section::generation).max();
+            for column in &mut section.columns {
+                let mut kept = old.into_iter().flat_map(|old| &old.columns);
+                let kept = kept.find(|old| (&old.name, old.ty) == (&column.name, column.ty));
+                number(column, kept);
+                column.generation = Some(generation.map_or(0, |last| last + 1));
+            }
+        }
+        next
     }
 
     fn by_name(&self) -> HashMap<&str, &Column> {

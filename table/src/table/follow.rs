@@ -22,7 +22,7 @@ impl Table {
     }
 
     /// As [`refresh`](Self::refresh), but sure to see every commit that was made before the call.
-    pub(crate) async fn catch_up(&self) -> Result<Head> {
+    pub async fn catch_up(&self) -> Result<Head> {
         self.follow(true).await
     }
 

@@ -26,8 +26,8 @@ use self::publish::create_commit;
 use crate::clock::RisingClock;
 use crate::log::{Identity, PageCache, State, load_state};
 use crate::{
-    ClaimKey, Commit, CommitNumber, Environment, Head, Keys, RangeSet, Result, Schema, Source,
-    TableConfig, TableError, TableId, Timestamp, Usage,
+    BlockId, ClaimKey, Commit, CommitNumber, Environment, Head, Keys, RangeSet, Result, Schema,
+    Source, TableConfig, TableError, TableId, Timestamp, Usage,
 };
 
 /// Clones share one view of the log.
@@ -76,10 +76,7 @@ impl Table {
                 identity_key: keys.identity_id(),
                 master_key: keys.current_id(),
             }),
-            schema: Some(Arc::new(Schema {
-                version: 0,
-                ..schema
-            })),
+            schema: Some(Arc::new(Schema::following(&[], &schema, &[], BlockId(0)))),
             ..Commit::default()
         };
         if load_state(&env).await?.is_some() || !create_commit(&env, &commit).await? {
@@ -144,6 +141,11 @@ impl Table {
     /// The clock that commit times come from.
     pub fn now(&self) -> Timestamp {
         self.env().host.now()
+    }
+
+    /// A number that no other call gives. A simulation decides it, as it does the time.
+    pub fn unique_id(&self) -> u128 {
+        self.env().host.unique_id()
     }
 
     /// The time for a commit after one made at `previous`. It is ahead of [`Self::now`] if a wrong

@@ -80,16 +80,26 @@ impl Table {
         Ok(unseen.is_empty())
     }
 
-    /// Makes the table's columns those of `wanted`, matched by name, and returns what changed.
+    /// Makes the table's columns and sections those of `wanted`, matched by name, and returns what
+    /// changed. It refuses to change a section, since that would change stored values.
     pub async fn change_schema(&self, wanted: &Schema) -> Result<Vec<SchemaChange>> {
+        self.change_schema_rebuilding(wanted, &[]).await
+    }
+
+    /// The same, but the sections named in `rebuilt` may change, and are computed again if they do not.
+    pub async fn change_schema_rebuilding(
+        &self,
+        wanted: &Schema,
+        rebuilt: &[String],
+    ) -> Result<Vec<SchemaChange>> {
         wanted.validate(self.event_time_column())?;
         let mut changes = Vec::new();
         self.publish(|state, mut commit| {
-            changes = state.schema().changes_to(wanted)?;
+            changes = state.schema().changes_rebuilding(wanted, rebuilt)?;
             if changes.is_empty() {
                 return Ok(None);
             }
-            let next = (state.schema()).followed_by(wanted, state.first_unused_column_id());
+            let next = Schema::following(&state.schemas, wanted, rebuilt, state.head.next_block);
             commit.schema_version = next.version;
             commit.schema = Some(Arc::new(next));
             Ok(Some(commit))
@@ -170,7 +180,8 @@ fn may_have_indexed(state: &State, files: &[StagedFile]) -> bool {
 /// A put can land and still report failure, or land after it was given up. So the same bytes are
 /// offered again until the number is taken, and the id there says by whom.
 pub(super) async fn create_commit(env: &Environment, commit: &Commit) -> Result<bool> {
-    let (path, bytes) = (commit.number.path(), record::encode(commit));
+    let bytes = record::encode_with_edits(commit, commit.has_edits());
+    let path = commit.number.path();
     // The id comes from the host, so a simulation decides the delays too.
     let (high, low) = commit.id.as_u64_pair();
     let mut backoff = PUT_RETRIES.seeded(high ^ low).backoff();

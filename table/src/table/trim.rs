@@ -3,7 +3,7 @@
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::log::{
-    CHECKPOINTS, FLOOR, LOG, State, list_numbers, read_commit, read_floor, record, state_at_floor,
+    CHECKPOINTS, FLOOR, LOG, State, list_numbers, read_commit, read_floor, state_at_floor,
 };
 use crate::{CommitNumber, Environment, Result, Table};
 
@@ -16,7 +16,7 @@ impl Table {
     pub(super) async fn write_checkpoint(&self) -> Result<()> {
         let (number, bytes) = {
             let state = self.state();
-            (state.head.commit, record::encode(&*state))
+            (state.head.commit, state.encode())
         };
         let env = self.env();
         env.create(&number.path_in(CHECKPOINTS), bytes).await?;
@@ -68,7 +68,7 @@ impl Table {
             return Ok(false);
         }
         replayed?;
-        let bytes = record::encode(&state);
+        let bytes = state.encode();
         env.create(&wanted.path_in(FLOOR), bytes).await?;
         Ok(true)
     }

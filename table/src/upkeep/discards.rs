@@ -44,7 +44,7 @@ impl Table {
     }
 
     /// Deletes every file that the table does not use, without waiting for readers.
-    pub(super) async fn purge(&self) -> Result<()> {
+    pub async fn purge(&self) -> Result<()> {
         self.catch_up().await?;
         self.delete_discards(None).await?;
         *self.swept_until().await = Timestamp::default();

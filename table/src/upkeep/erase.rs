@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow_array::RecordBatch;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use super::rewrite::Replacement;
 use crate::{
@@ -16,6 +17,9 @@ use crate::{
 const BLOCKS_SEARCHED_AT_ONCE: usize = 4;
 
 type Choose = dyn Fn(&RecordBatch) -> Result<Vec<Position>> + Send + Sync;
+/// For each block, rows counted from its first.
+type Holes = BTreeMap<BlockId, RangeSet>;
+type Prepare = dyn Fn(TableFile, Holes) -> BoxFuture<'static, Result<()>> + Send + Sync;
 
 /// Which rows to erase.
 #[derive(Clone)]
@@ -23,6 +27,7 @@ pub struct Erasure {
     schema: Arc<Schema>,
     columns: Arc<[ColumnId]>,
     choose: Arc<Choose>,
+    prepare: Option<Arc<Prepare>>,
 }
 
 impl Erasure {
@@ -36,6 +41,21 @@ impl Erasure {
             schema,
             columns: columns.into(),
             choose: Arc::new(choose),
+            prepare: None,
+        }
+    }
+
+    /// Calls `prepare` with each file and the rows that it is about to lose, counted from the first
+    /// of their block, while they can still be read. It is called again if the file moves meanwhile.
+    #[must_use]
+    pub fn before_each<Prepared: Future<Output = Result<()>> + Send + 'static>(
+        self,
+        prepare: impl Fn(TableFile, Holes) -> Prepared + Send + Sync + 'static,
+    ) -> Self {
+        let prepare = move |file, holes| prepare(file, holes).boxed();
+        Self {
+            prepare: Some(Arc::new(prepare)),
+            ..self
         }
     }
 
@@ -72,22 +92,21 @@ impl Erasure {
         let order = &table.column_order().await?;
         let replaced = table.replace_each(keys, |file| async move {
             let holes = self.search(table, reader, &file).await?;
+            if let Some(prepare) = self.prepare.as_ref().filter(|_| !holes.is_empty()) {
+                prepare(file.clone(), holes.clone()).await?;
+            }
             Ok((!holes.is_empty()).then(|| Replacement {
                 holes,
                 ..Replacement::new(Reason::Erase, vec![file], order)
             }))
         });
-        let replaced = replaced.await?;
+        let mut replaced = replaced.await?;
+        replaced.note_damage_of(table.drop_old_sections(keys, order).await?);
         table.purge().await?;
         Ok((replaced.rows_erased, replaced.if_complete()?))
     }
 
-    async fn search(
-        &self,
-        table: &Table,
-        reader: &BlockReader,
-        file: &TableFile,
-    ) -> Result<BTreeMap<BlockId, RangeSet>> {
+    async fn search(&self, table: &Table, reader: &BlockReader, file: &TableFile) -> Result<Holes> {
         let searches = stream::iter(0..file.blocks.len())
             .map(|index| self.search_block(table, reader, &file.blocks[index]));
         let mut holes: BTreeMap<_, RangeSet> =

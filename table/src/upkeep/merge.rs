@@ -23,9 +23,12 @@ impl Upkeep {
         // Followers of the head are still reading newer files.
         let old_enough = table.commit_clock().saturating_sub(self.config.interval.0);
         let end = table.head().next_block;
+        let underived = table.first_underived_block().unwrap_or(end);
         self.settled = self.settled.max(table.state().settled);
 
         let (mut next, mut group, mut order) = (self.settled, self.new_group(), None);
+        // Files on the two sides of a deriver's progress can be merged once it has moved on.
+        let mut is_past_a_fill = false;
         while next < end
             && let Some(file) = table.file_from(next).await?
             && (self.is_eager || file.last().commit_time <= old_enough)
@@ -41,10 +44,18 @@ impl Upkeep {
                 || group.files.first().is_some_and(is_damaged)
             {
                 let full = std::mem::replace(&mut group, self.new_group());
-                if !self.merge_files(full.files, &mut order, pass).await? {
+                let awaits_fill = full.awaits_fill_of(&file, underived);
+                is_past_a_fill |= awaits_fill;
+                let files = match awaits_fill && !self.is_eager {
+                    true => full.worth_merging_early(),
+                    false => full.files,
+                };
+                if !self.merge_files(files, &mut order, pass).await? {
                     return Ok(());
                 }
-                self.settled = file.first().id;
+                if !is_past_a_fill {
+                    self.settled = file.first().id;
+                }
                 if pass.files_written >= MERGES_PER_PASS {
                     pass.has_more = true;
                     return Ok(());

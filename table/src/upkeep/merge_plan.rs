@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use super::UpkeepConfig;
-use crate::TableFile;
+use crate::{BlockId, TableFile};
 
 const MOST_BLOCKS: usize = 2048;
 /// Bounds the footer, which has an entry for each column of each block.
@@ -50,11 +50,20 @@ impl Group {
         let span = file.last().commit_time.since(first.first().commit_time);
         last.end_block() == file.first().id
             && first.schema_version() == file.schema_version()
+            && first.data().later == file.data().later
             && is_small(file)
             && self.bytes + file.bytes() <= self.most_bytes
             && self.blocks + file.blocks.len() <= MOST_BLOCKS.min(self.most_chunks / columns)
             && span <= self.longest_span
             && is_small(first)
+    }
+
+    /// Whether `file` is kept out only until its derived columns are filled. No section lacked a
+    /// block before `underived`.
+    pub fn awaits_fill_of(&self, file: &TableFile, underived: BlockId) -> bool {
+        let sections = &file.data().later.sections;
+        file.first().id >= underived
+            && (self.files.last()).is_some_and(|last| last.data().later.sections != *sections)
     }
 
     pub fn push(&mut self, file: TableFile) {

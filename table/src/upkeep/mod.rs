@@ -1,5 +1,5 @@
 //! Keeps the table small: expires old rows, merges small files, deletes what those leave behind and
-//! trims the log. Merges, erasures, rekeying and write-offs all replace files through `rewrite`.
+//! trims the log. Merges, erasures, edits, rekeying and write-offs all replace files through `rewrite`.
 //!
 //! Every step writes its files first and then makes one commit, which is refused if the blocks have
 //! changed meanwhile. So any number of processes may do upkeep, and any may die at any point.
@@ -26,6 +26,7 @@ pub use self::erase::Erasure;
 pub(crate) use self::holds::HOLDS;
 pub use self::holds::Hold;
 use self::rewrite::RewriteMemory;
+pub use self::rewrite::{Edit, NewValues};
 pub use self::write_off::WriteOff;
 use crate::{BlockId, Keys, Result, Table, TableError, Timestamp};
 

@@ -16,6 +16,14 @@ pub(super) struct Replaced {
 }
 
 impl Replaced {
+    pub fn note_damage_of(&mut self, other: Self) {
+        for error in other.damage {
+            if !(self.damage.iter()).any(|known| known.to_string() == error.to_string()) {
+                self.damage.push(error);
+            }
+        }
+    }
+
     /// How many files were rewritten, or an error if any was passed over.
     pub fn if_complete(self) -> Result<usize> {
         match self.damage.is_empty() {
@@ -54,6 +62,25 @@ impl Table {
         let replaced = replaced.await?;
         self.purge().await?;
         replaced.if_complete()
+    }
+
+    /// Rewrites every file that holds a section which was since removed or rebuilt. Nothing could
+    /// take an erased row out of those columns.
+    pub(super) async fn drop_old_sections(
+        &self,
+        keys: &Keys,
+        order: &ColumnOrder,
+    ) -> Result<Replaced> {
+        let is_old = |section| self.filled_to(section).is_none();
+        let schemas = self.state().schemas.clone();
+        if !(schemas.iter().flat_map(|schema| &schema.derived)).any(|section| is_old(section.id)) {
+            return Ok(Replaced::default());
+        }
+        self.replace_each(keys, |file| async move {
+            let holds_one = file.data().later.sections.iter().copied().any(is_old);
+            Ok(holds_one.then(|| Replacement::new(Reason::Prune, vec![file], order)))
+        })
+        .await
     }
 
     /// Offers `decide` each file up to the head, again if another process replaces it first.

@@ -1,10 +1,18 @@
 //! Expires the oldest files, whole, as far as the config asks and the holds allow.
+//!
+//! A row's derived columns see the rows that were in the table when it was committed. So rows expire
+//! only at a moment when every row has been derived.
+
+use std::time::Duration;
 
 use super::{Hold, Pass, UpkeepConfig};
 use crate::{BlockId, CommitNumber, Expiry, Position, Result, Table, TableError, clock};
 
 /// Bounds the commit, which lists them.
 const FILES_PER_EXPIRY: u64 = 1024;
+/// A deriver that keeps up has filled a new file well within this.
+const PATIENCE_WITH_DERIVERS: Duration = Duration::from_secs(3);
+const POLL: Duration = Duration::from_millis(20);
 
 /// Files from the oldest on, that are all due to expire.
 #[derive(Default)]
@@ -19,6 +27,10 @@ struct Due {
 impl Table {
     pub(super) async fn expire(&self, config: &UpkeepConfig, pass: &mut Pass) -> Result<()> {
         if self.find_due(config, None, 1).await?.0.paths.is_empty() {
+            return Ok(());
+        }
+        pass.held_by = self.await_fills().await?;
+        if pass.held_by.is_some() {
             return Ok(());
         }
         let oldest_hold = self.holds().await?.into_iter().next();
@@ -41,7 +53,10 @@ impl Table {
             return Err(changed());
         }
         self.publish(|state, mut commit| {
-            if state.expiring.0 != notice || state.layout != due.layout {
+            if state.expiring.0 != notice
+                || state.layout != due.layout
+                || state.first_underived().is_some()
+            {
                 return Err(changed());
             }
             (commit.oldest_block, commit.oldest_position) = (due.end_block, due.end);
@@ -53,6 +68,30 @@ impl Table {
         pass.rows_expired += due.expiry.rows;
         pass.has_more |= due.expiry.files == FILES_PER_EXPIRY;
         Ok(())
+    }
+
+    /// Waits a little for a moment when all rows are derived. Without one, gives a hold that names
+    /// the section that is behind.
+    async fn await_fills(&self) -> Result<Option<Hold>> {
+        let began = tokio::time::Instant::now();
+        loop {
+            let underived = (self.state().first_underived())
+                .map(|(section, block)| (section.name.clone(), block));
+            let Some((section, block)) = underived else {
+                return Ok(None);
+            };
+            let committed = self.blocks(block, 1).await?.pop().map(|b| b.commit_time);
+            let age = self.commit_clock().since(committed.unwrap_or_default());
+            if age.max(began.elapsed()) > PATIENCE_WITH_DERIVERS {
+                return Ok(Some(Hold {
+                    holder: format!("the deriver, which has yet to fill `{section}`"),
+                    from: self.head().oldest_position,
+                    until: None,
+                }));
+            }
+            tokio::time::sleep(POLL).await;
+            self.refresh().await?;
+        }
     }
 
     /// Also says whether it was `hold` that ended the search.

@@ -3,7 +3,7 @@
 use super::Verification;
 use crate::key_retirement::SEALED_SIDE;
 use crate::log::record;
-use crate::stages::{CompactorReport, Departure, Details, IngestReport, Report};
+use crate::stages::{CompactorReport, Departure, DeriverReport, Details, IngestReport, Report};
 use crate::upkeep::{ColumnsRead, HOLDS, READS};
 use crate::{Keys, Result, Table, reject_counts};
 
@@ -55,6 +55,7 @@ impl Table {
         }
         self.verify_reports::<IngestReport>(report).await?;
         self.verify_reports::<CompactorReport>(report).await?;
+        self.verify_reports::<DeriverReport>(report).await?;
         if !report.take("side/stages/last-departure").is_empty() {
             report.note(Departure::check(self).await)?;
         }

@@ -1,6 +1,7 @@
 """The table's own files as a pyarrow dataset."""
 
 import os
+import warnings
 from datetime import datetime, timedelta, timezone
 from functools import reduce
 from operator import and_
@@ -34,6 +35,8 @@ def dataset(
         raise InvalidError(f"commit must be a number from `headrace log`, not {commit!r}")
     until = None if as_of is None else _microseconds(as_of)
     listing = _native.list_table(os.fspath(config), commit, until)
+    if listing["warning"]:
+        warnings.warn(listing["warning"], stacklevel=2)
     filesystem, root = _filesystem(listing["store"])
     fragments = [_fragment(file, filesystem, root) for file in listing["files"]]
     return ds.FileSystemDataset(fragments, listing["schema"], ds.ParquetFileFormat(), filesystem)

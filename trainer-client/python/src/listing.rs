@@ -2,13 +2,14 @@
 
 use std::future::ready;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use arrow_pyarrow::PyArrowType;
 use futures::TryStreamExt;
 use headrace_settings::{parse_config, read_text};
 use headrace_table::{
-    Block, BlockId, CommitNumber, FooterKey, Keys, Schema, Table, TableConfig, TableError,
-    TableFile, Timestamp,
+    Block, BlockId, Column, CommitNumber, FooterKey, Keys, Schema, Section, Table, TableConfig,
+    TableError, TableFile, Timestamp,
 };
 use pyo3::prelude::*;
 use serde::Deserialize;
@@ -23,6 +24,7 @@ struct Config {
 }
 
 const KEYS_READ_AT_ONCE: usize = 32;
+const PATIENCE_WITH_DERIVERS: Duration = Duration::from_secs(5);
 
 #[derive(IntoPyObject)]
 struct ListedFile {
@@ -40,6 +42,8 @@ pub struct Listing {
     store: String,
     files: Vec<ListedFile>,
     schema: PyArrowType<arrow_schema::Schema>,
+    /// Why some rows lack their derived columns, if any do.
+    warning: Option<String>,
 }
 
 #[pyfunction]
@@ -68,16 +72,44 @@ async fn list(
     let keys = Keys::load(&config.keys)?;
     table.check_keys(&keys)?;
     let schema = table.schema();
+    let end = end_block(&table, commit, as_of_micros).await?;
+    let warning = await_derived(&table, &schema, end).await?;
     let files = table
-        .files(end_block(&table, commit, as_of_micros).await?)
+        .files(end)
         .try_filter(|file| ready(file.rows() > 0))
         .map_ok(|file| describe(&table, &keys, &schema, file))
         .try_buffered(KEYS_READ_AT_ONCE);
     Ok(Listing {
         store: config.store.to_string_lossy().into_owned(),
         files: files.try_collect().await?,
-        schema: PyArrowType(schema.to_arrow_stored().as_ref().clone()),
+        schema: PyArrowType(schema.flattened().to_arrow_stored().as_ref().clone()),
+        warning,
     })
+}
+
+/// Gives a deriver a moment to fill the newest rows. A query may well need none of the derived
+/// columns, so where they are still missing it is told, and not refused.
+async fn await_derived(
+    table: &Table,
+    schema: &Schema,
+    end: BlockId,
+) -> Result<Option<String>, TableError> {
+    let columns = Vec::from_iter(schema.derived.iter().flat_map(Section::column_ids));
+    let waited = tokio::time::timeout(PATIENCE_WITH_DERIVERS, table.await_derived(&columns, end));
+    let cause = match waited.await {
+        Ok(Err(TableError::Underived { cause, .. })) => cause,
+        Ok(outcome) => return outcome.map(|_| None),
+        Err(_) => "a deriver is still filling them".into(),
+    };
+    let Some((section, block)) = table.underived_from(&columns).filter(|(_, at)| *at < end) else {
+        return Ok(None);
+    };
+    let first = table.blocks(block, 1).await?.pop();
+    let first = first.map(|block| block.first).unwrap_or_default();
+    Ok(Some(format!(
+        "the columns of `{section}` are not derived from position {first} on, and read as null \
+         there: {cause}"
+    )))
 }
 
 async fn end_block(
@@ -103,19 +135,13 @@ async fn describe(
     file: TableFile,
 ) -> Result<ListedFile, TableError> {
     let FooterKey { key, aad_prefix } = table.footer_key(keys, &file).await?;
-    let written_with = table.schema_at(file.schema_version());
-    let is_held = |id| {
-        written_with
-            .as_ref()
-            .is_some_and(|old| old.column(id).is_some())
+    let held = table.columns_in(&file)?;
+    // Until a rebuild reaches a file, it has the column's earlier generation.
+    let is_held = |column: &&Column| {
+        (held.column(column.id)).is_some_and(|held| held.generation == column.generation)
     };
-    let absent = match file.schema_version() == schema.version {
-        true => Vec::new(),
-        false => (schema.columns.iter())
-            .filter(|column| !is_held(column.id))
-            .map(|column| column.name.clone())
-            .collect(),
-    };
+    let absent = schema.readable_columns().filter(|column| !is_held(column));
+    let absent = absent.map(|column| column.name.clone()).collect();
     let has_rows = |block: &&Block| block.stored_rows() > 0;
     Ok(ListedFile {
         path: file.path().to_owned(),

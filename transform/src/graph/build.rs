@@ -179,15 +179,21 @@ impl<'a> Builder<'a> {
 
     /// The step that reads the column `name`, if there is one.
     fn column(&mut self, name: &str, key: &str) -> Option<Result<StepId, String>> {
-        let data_type = self.schema.column_with_name(name)?.1.data_type();
+        let field = self.schema.column_with_name(name)?.1;
+        let data_type = field.data_type();
         let Some(ty) = Type::of(data_type) else {
             return Some(Err(format!(
                 "column `{name}` is {data_type}, which no table holds; cast it"
             )));
         };
+        // A derived column that was rebuilt has other values, so its readers get other digests.
+        let identity = match field.metadata().get(headrace_table::Column::GENERATION_KEY) {
+            Some(rebuilds) if rebuilds != "0" => format!("rebuild {rebuilds} of column {name}"),
+            _ => format!("column {name}"),
+        };
         Some(Ok(self.add(
             Action::Read(name.to_owned()),
-            &format!("column {name}"),
+            &identity,
             Vec::new(),
             ty,
             key,

@@ -36,11 +36,15 @@ impl BoundJob {
         let plan = Plan::bind(&job, &schema.to_arrow_with_system())?;
         let names = plan.select_columns().iter().chain(plan.value_columns());
         let columns: BTreeSet<_> = names.filter_map(|name| schema.column_id(name)).collect();
-        // A column that is retired and added again has the same name but other values.
+        // A column that is retired and added again, or rebuilt, has the same name but other values.
         let mut digest = blake3::Hasher::new();
         digest.update(&plan.digest());
         for column in &columns {
             digest.update(&column.0.to_le_bytes());
+            if let Some(rebuilds @ 1..) = schema.column(*column).and_then(|known| known.generation)
+            {
+                digest.update(&rebuilds.to_le_bytes());
+            }
         }
         let spec = JobSpec {
             table_id: table_id.to_owned(),

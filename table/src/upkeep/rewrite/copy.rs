@@ -3,6 +3,7 @@
 //!
 //! An old file's checksum is known only at its end, but always before the new file exists.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,19 +11,19 @@ use arrow_array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::copier::Copier;
+use super::edit::BlockValues;
 use super::replacement::{FILES_READ_AT_ONCE, Replacement};
-use crate::file::{Assembler, FileKey};
+use crate::log::BlockEdit;
 use crate::names::data_path;
 use crate::store::Upload;
-use crate::whole_file::{FilePart, seal_rows};
-use crate::{BlockReader, DataFile, Keys, Result, Schema, Table, TableError, Timestamp};
+use crate::whole_file::FilePart;
+use crate::{BlockId, BlockReader, DataFile, Keys, Result, Table, TableError, Timestamp};
 
-/// The new file so far. It moves to a CPU thread for each step.
-struct Copier {
-    replacement: Arc<Replacement>,
-    schema: Arc<Schema>,
-    key: FileKey,
-    assembler: Assembler,
+/// Where the new file's bytes go, and where its new values come from.
+struct Pipes<'a, 'b> {
+    upload: Upload<'a>,
+    values: BlockValues<'b>,
 }
 
 impl Table {
@@ -30,37 +31,36 @@ impl Table {
         &self,
         keys: &Keys,
         replacement: &Arc<Replacement>,
+        values: BlockValues<'_>,
         begun: Timestamp,
-    ) -> Result<DataFile> {
+    ) -> Result<(DataFile, BTreeMap<BlockId, BlockEdit>)> {
         let env = self.env();
         let path = data_path(begun, env.host.unique_id(), Some(replacement.first_block()));
-        let schema = self.schema_of(replacement.old[0].data())?;
-        let copier = Copier {
-            replacement: Arc::clone(replacement),
-            key: FileKey::generate(keys, self.id(), &path),
-            assembler: Assembler::new(path.clone(), &schema, &replacement.order),
-            schema,
-        };
-        let mut upload = Upload::new(env, path, replacement.memory.step());
-        let written = match self.fill(keys, copier, &mut upload).await {
-            Ok(file) => upload.finish().await.map(|()| file),
+        let copier = Copier::new(self, keys, replacement, &path)?;
+        let upload = Upload::new(env, path, replacement.memory.step());
+        let mut pipes = Pipes { upload, values };
+        let written = match self.write_blocks(keys, copier, &mut pipes).await {
+            Ok(file) => pipes.upload.finish().await.map(|()| file),
             failure => failure,
         };
-        upload.abandon().await;
+        pipes.upload.abandon().await;
         written
     }
 
     /// Writes the blocks, and then the footer.
-    async fn fill(&self, keys: &Keys, copier: Copier, upload: &mut Upload<'_>) -> Result<DataFile> {
+    async fn write_blocks(
+        &self,
+        keys: &Keys,
+        copier: Copier,
+        pipes: &mut Pipes<'_, '_>,
+    ) -> Result<(DataFile, BTreeMap<BlockId, BlockEdit>)> {
         let copier = match copier.replacement.damaged_file_reader.clone() {
-            None => self.copy_files(keys, copier, upload).await?,
-            Some(reader) => self.copy_readable_blocks(&reader, copier, upload).await?,
+            None => self.copy_files(keys, copier, pipes).await?,
+            Some(reader) => (self.copy_readable_blocks(&reader, copier, &mut pipes.upload)).await?,
         };
-        let finish = move || copier.assembler.finish(&copier.schema, &copier.key);
-        let finished = self.env().compute(finish).await;
-        let (footer, file) = finished.map_err(TableError::cannot_encode)?;
-        upload.write(footer).await?;
-        Ok(file)
+        let (footer, file, edits) = self.env().compute(move || copier.finish()).await?;
+        pipes.upload.write(footer).await?;
+        Ok((file, edits))
     }
 
     async fn copy_readable_blocks(
@@ -76,10 +76,7 @@ impl Table {
                 false => self.read_rows(reader, block, &copier.schema).await?,
             };
             let row_group = block.row_group();
-            let encode = move || -> Result<_> {
-                let group = seal_rows(&rows, &copier.schema, &copier.key, row_group)?;
-                Ok((copier.assembler.add(group), copier))
-            };
+            let encode = move || -> Result<_> { Ok((copier.add_rows(&rows, row_group)?, copier)) };
             let bytes;
             (bytes, copier) = self.env().compute(encode).await?;
             upload.write(bytes).await?;
@@ -91,7 +88,7 @@ impl Table {
         &self,
         keys: &Keys,
         mut copier: Copier,
-        upload: &mut Upload<'_>,
+        pipes: &mut Pipes<'_, '_>,
     ) -> Result<Copier> {
         let replacement = &Arc::clone(&copier.replacement);
         let reads = stream::iter(0..replacement.old.len()).map(|index| async move {
@@ -106,10 +103,10 @@ impl Table {
             let blocks = 0..replacement.old[index].blocks.len();
             copier = match whole {
                 Some(whole) => {
-                    self.copy_blocks(copier, whole, index, blocks, upload)
+                    self.copy_blocks(copier, whole, index, blocks, pipes)
                         .await?
                 }
-                None => self.copy_in_steps(keys, copier, index, upload).await?,
+                None => self.copy_in_steps(keys, copier, index, pipes).await?,
             };
         }
         Ok(copier)
@@ -120,7 +117,7 @@ impl Table {
         keys: &Keys,
         mut copier: Copier,
         index: usize,
-        upload: &mut Upload<'_>,
+        pipes: &mut Pipes<'_, '_>,
     ) -> Result<Copier> {
         let replacement = Arc::clone(&copier.replacement);
         let (env, old) = (self.env(), &replacement.old[index]);
@@ -142,9 +139,7 @@ impl Table {
             hasher = env.compute(hash).await;
             let (directory, shown_as) = (Arc::clone(&directory), env.locate(&file.path));
             let part = FilePart::new(bytes, range.start, directory, shown_as);
-            copier = self
-                .copy_blocks(copier, part, index, blocks, upload)
-                .await?;
+            copier = self.copy_blocks(copier, part, index, blocks, pipes).await?;
         }
         self.check_checksum(file, hasher.digest())?;
         Ok(copier)
@@ -157,21 +152,30 @@ impl Table {
         source: FilePart,
         index: usize,
         blocks: Range<usize>,
-        upload: &mut Upload<'_>,
+        pipes: &mut Pipes<'_, '_>,
     ) -> Result<Copier> {
-        let copy = move || -> Result<_> {
-            let (replacement, mut copied) = (&copier.replacement, Vec::new());
-            for block in &replacement.old[index].blocks[blocks] {
-                let row_group = (block.id.0 - replacement.first_block().0) as u16;
-                let holes = replacement.holes.get(&block.id);
-                let group = source.copy(block, holes, row_group, &copier.schema, &copier.key)?;
-                copied.push(copier.assembler.add(group));
+        // New values can be far larger than the old file, so one block's are held at a time.
+        let is_edit = copier.replacement.edit.is_some();
+        let at_once = if is_edit { 1 } else { blocks.len().max(1) };
+        for first in blocks.clone().step_by(at_once) {
+            let new = match is_edit {
+                true => (pipes.values.try_next().await?).ok_or_else(|| {
+                    TableError::Invalid("the new values end before the file does".into())
+                })?,
+                false => Vec::new(),
+            };
+            let source = source.clone();
+            let copy = move || -> Result<_> {
+                let replacement = Arc::clone(&copier.replacement);
+                let blocks = replacement.old[index].blocks[first..][..at_once].iter();
+                let copied = blocks.map(|block| copier.add_block(&source, block, &new));
+                Ok((copied.collect::<Result<Vec<_>>>()?, copier))
+            };
+            let copied;
+            (copied, copier) = self.env().compute(copy).await?;
+            for bytes in copied {
+                pipes.upload.write(bytes).await?;
             }
-            Ok((copier, copied))
-        };
-        let (copier, copied) = self.env().compute(copy).await?;
-        for bytes in copied {
-            upload.write(bytes).await?;
         }
         Ok(copier)
     }

@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use super::edit::Edit;
 use crate::{Block, BlockId, BlockReader, ColumnOrder, RangeSet, Reason, TableFile};
 
 pub(super) const FILES_READ_AT_ONCE: usize = 8;
 
 pub(crate) struct Replacement {
     pub reason: Reason,
-    /// Whole, consecutive, and of one schema version.
+    /// Whole, consecutive, and with the same columns.
     pub old: Vec<TableFile>,
     pub order: ColumnOrder,
     pub memory: RewriteMemory,
     /// The rows to erase, counted from the first of their block.
     pub holes: BTreeMap<BlockId, RangeSet>,
+    pub edit: Option<Edit>,
     /// No file before this block will be merged again.
     pub settled: BlockId,
     /// Set if the one old file is damaged, so that its checksum cannot be trusted. This then reads
@@ -29,6 +31,7 @@ impl Replacement {
             order: order.clone(),
             memory: RewriteMemory::default(),
             holes: BTreeMap::new(),
+            edit: None,
             settled: BlockId(0),
             damaged_file_reader: None,
         }

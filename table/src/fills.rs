@@ -1,0 +1,91 @@
+//! How far derived columns are filled, and waiting for them.
+//!
+//! A section is filled in order of position, a file at a time, so one block marks its progress.
+
+use std::time::Duration;
+
+use crate::stages::{DeriverReport, Report};
+use crate::{BlockId, ColumnId, Head, Result, SectionId, Table, TableError};
+
+const POLL: Duration = Duration::from_millis(20);
+const POLLS_PER_LOOK_AT_DERIVERS: u32 = 50;
+
+impl Table {
+    /// The section is filled for all blocks before this one. `None` if the schema has no such section.
+    pub fn filled_to(&self, section: SectionId) -> Option<BlockId> {
+        self.state().filled.get(&section).copied()
+    }
+
+    /// Of the sections that compute any of `columns`, the one that is furthest behind, and its first
+    /// block that is not filled. That may be the block that the next commit adds.
+    pub fn underived_from(&self, columns: &[ColumnId]) -> Option<(String, BlockId)> {
+        let state = self.state();
+        let sections = state.schema().derived.iter();
+        let read = sections.filter(|section| section.column_ids().any(|id| columns.contains(&id)));
+        let marks = read.filter_map(|section| Some((*state.filled.get(&section.id)?, section)));
+        let (block, section) = marks.min_by_key(|&(block, _)| block)?;
+        Some((section.name.clone(), block))
+    }
+
+    /// The first committed block that any section lacks.
+    pub fn first_underived_block(&self) -> Option<BlockId> {
+        self.state().first_underived().map(|(_, block)| block)
+    }
+
+    /// The revision after the last erasure, amendment or repair since the table has had derived
+    /// columns. A fill that was computed at an earlier revision is refused.
+    pub fn last_edit(&self) -> u64 {
+        self.state().last_edit
+    }
+
+    /// From now on, a fill that is already begun cannot be committed. It raises the table's revision,
+    /// and no block's.
+    pub async fn refuse_begun_fills(&self) -> Result<Head> {
+        self.publish(|_, mut commit| {
+            commit.revision += 1;
+            Ok(Some(commit))
+        })
+        .await
+    }
+
+    /// What keeps `section` from being filled. `None` if a deriver is at work on it.
+    pub async fn why_underived(&self, section: &str) -> Result<Option<TableError>> {
+        let mut derivers = Report::<DeriverReport>::list(self).await?;
+        let now = self.now();
+        derivers.retain(|deriver| {
+            deriver.is_live(now) && deriver.details.sections.iter().any(|own| own == section)
+        });
+        if derivers.iter().any(|deriver| deriver.faults.is_empty()) {
+            return Ok(None);
+        }
+        let cause = match derivers.first().and_then(|deriver| deriver.faults.first()) {
+            Some(fault) => format!("{} {}", fault.message, fault.remedy),
+            None => "no deriver is running; start `headrace derive` or `headrace serve`, or run \
+                     `headrace derive --once`"
+                .into(),
+        };
+        let section = section.to_owned();
+        Ok(Some(TableError::Underived { section, cause }))
+    }
+
+    /// Waits until the blocks before `end` have `columns`, and says whether it had to. It gives
+    /// [`TableError::Underived`] if nobody is filling them.
+    pub async fn await_derived(&self, columns: &[ColumnId], end: BlockId) -> Result<bool> {
+        let behind = || self.underived_from(columns).filter(|(_, at)| *at < end);
+        let mut polls = 0;
+        while let Some(mark) = behind() {
+            let obstacle = match polls % POLLS_PER_LOOK_AT_DERIVERS {
+                0 => self.why_underived(&mark.0).await?,
+                _ => None,
+            };
+            tokio::time::sleep(POLL).await;
+            // A deriver may have finished and left since the log was read.
+            self.refresh().await?;
+            if let Some(obstacle) = obstacle.filter(|_| behind() == Some(mark)) {
+                return Err(obstacle);
+            }
+            polls += 1;
+        }
+        Ok(polls > 0)
+    }
+}
