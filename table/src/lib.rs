@@ -51,6 +51,7 @@ pub mod keys;
 mod listing;
 mod log;
 mod names;
+mod objects;
 mod progress;
 mod range_set;
 mod reader;
@@ -80,6 +81,7 @@ pub use ids::{BlockId, ColumnId, CommitNumber, Position, SectionId, TableId, Tim
 pub use keys::Keys;
 pub use listing::TableFile;
 pub use log::{Commit, Expiry, Head, Reason, Rewrite, Usage};
+pub use objects::Objects;
 pub use progress::{ClaimKey, Progress, Source};
 pub use range_set::RangeSet;
 pub use reader::{BlockReader, FetchedBlock};

@@ -29,6 +29,7 @@ const ROUTES: &[(&str, &str, Role)] = &[
     ("GET", "/", Observe),
     ("GET", "/v1/status", Observe),
     ("GET", "/v1/history", Observe),
+    ("GET", "/v1/columns", Observe),
     ("GET", "/v1/example", Observe),
     ("GET", "/metrics", Observe),
     ("DELETE", "/v1/jobs", Admin),

@@ -211,7 +211,7 @@ impl Environment {
         TableError::damaged(self.locate(path), reason)
     }
 
-    fn failure(&self, action: &'static str, path: &str, cause: Error) -> TableError {
+    pub(crate) fn failure(&self, action: &'static str, path: &str, cause: Error) -> TableError {
         TableError::Store {
             action,
             path: self.locate(path),
