@@ -1,0 +1,1 @@
+//! Statistics of a job's features, for `headrace profile`.
