@@ -80,10 +80,10 @@ async fn a_commit_that_is_altered_moved_missing_or_newer() {
     fs::remove_file(fixture.path(&first)).unwrap();
     assert_named(&fixture, &first).await;
 
-    fs::write(fixture.path(&first), r#"{"format": 2}"#).unwrap();
+    fs::write(fixture.path(&first), r#"{"format": 3}"#).unwrap();
     let error = fixture.reopen().await.unwrap_err().to_string();
     assert!(
-        error.contains(&first) && error.contains("has format 2"),
+        error.contains(&first) && error.contains("has format 3"),
         "{error}"
     );
 }

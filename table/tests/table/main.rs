@@ -2,6 +2,7 @@
 
 mod commits;
 mod damage;
+mod edits;
 mod erasure;
 mod faults;
 mod faulty_store;
