@@ -84,6 +84,7 @@ built_in_operators! {
     "one_hot" => fixed_width::OneHot,
     "hour" => calendar::Hour,
     "weekday" => calendar::Weekday,
+    "epoch" => calendar::Epoch,
     "length" => lists::Length,
     "fixed_length" => fixed_width::FixedLength,
     "first" => lists::First,

@@ -256,6 +256,8 @@ fn sparse_features(
         if !ty.kind.is_integer() {
             let op = if ty.kind == Kind::Text {
                 r#"{ op = "hash", buckets = … }"#
+            } else if ty.kind == Kind::Time {
+                r#"{ op = "epoch" }, { op = "hour" } or { op = "weekday" }"#
             } else {
                 r#"{ op = "bucketize", borders = […] }"#
             };

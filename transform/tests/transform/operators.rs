@@ -95,6 +95,7 @@ fn sparse_cases() -> Cases {
             IDS,
             json!([{"op": "hash", "buckets": 5}, {"op": "fill_null", "value": 5}]),
         ),
+        (&["time"], json!([{"op": "epoch"}])),
         (INTEGERS, json!([{"op": "fill_null", "value": 4}])),
         (INTEGERS, json!([{"op": "clamp", "min": 0, "max": 5}])),
         (

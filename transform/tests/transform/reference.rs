@@ -205,6 +205,7 @@ fn of_value(op: &Json, value: Value) -> Option<Value> {
         "normalize" => Value::Float((value.float() - number("mean", 0.0)) / number("std", 1.0)),
         "hour" => Value::Int(local().hour().into()),
         "weekday" => Value::Int(local().weekday().to_monday_zero_offset().into()),
+        "epoch" => Value::Int(value.int().div_euclid(1_000_000)),
         "hash" => Value::Int(
             i128::from(h(id(&value), op["salt"].as_i64().unwrap_or(0) as u64) as i64)
                 .rem_euclid(buckets),

@@ -1,4 +1,4 @@
-//! The hour and weekday of a time, in a named zone.
+//! The hour and weekday of a time, in a named zone, and its seconds since 1970.
 //!
 //! Zone rules come from the copy of the IANA database that is compiled in, never from the machine,
 //! so that all workers of one release agree.
@@ -35,6 +35,22 @@ pub(crate) struct Weekday {
 impl FastPath for Weekday {
     fn bind(&self, input: Type, _: &[Type]) -> Result<Binding, String> {
         bind_field(Field::Weekday, self.zone.as_deref(), input)
+    }
+}
+
+/// Whole seconds since 1970, which is how sequence models take a history's times.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Epoch {}
+
+impl FastPath for Epoch {
+    fn bind(&self, input: Type, _: &[Type]) -> Result<Binding, String> {
+        require_times(input)?;
+        let seconds = |micros: &i64| micros.div_euclid(1_000_000);
+        let apply = move |series: Series| {
+            series.map_values(|values| Values::Int(values.ids().iter().map(seconds).collect()))
+        };
+        Ok(Kernel::on_series(apply).giving(input.ids(None)))
     }
 }
 
