@@ -2,13 +2,15 @@
 //!
 //! The master holds no keys and sees no rows. All its state is soft: after a restart, trainers and
 //! workers bring back what it needs. Decisions are made by pure types that are given the time
-//! (`scheduler`, `freshness`, `problems`, `scaling`, `pins`, `revisions`). `service` and `monitor`
-//! do the waiting and the I/O around them.
+//! (`scheduler`, `freshness`, `filling`, `models`, `problems`, `scaling`, `pins`, `revisions`).
+//! `service` and `monitor` do the waiting and the I/O around them.
 
 mod error;
+mod filling;
 mod freshness;
 mod history;
 mod lineage;
+mod models;
 mod monitor;
 mod pins;
 mod problems;
@@ -25,13 +27,15 @@ pub use error::MasterError;
 pub use headrace_transform::{Edge, Leg};
 pub use history::{History, Series, check_history};
 pub use lineage::Mark;
+pub use models::check_model_names;
 pub use monitor::{Monitor, Removal};
 use run_end::RunEnd;
 pub use service::Master;
 pub use status::{
-    BacklogUnit, Bottleneck, Episode, JobState, JobStatus, LabelStatus, LabelsStatus, LagByStage,
-    NodeRole, NodeState, NodeStatus, PipelineStage, Problem, RejectStatus, Sla, StageState,
-    StageStatus, Status, TableStatus, WorkerStatus,
+    BacklogUnit, Bottleneck, DeriveStatus, Episode, FollowerStatus, JobState, JobStatus,
+    LabelStatus, LabelsStatus, LagByStage, ModelDelay, ModelStatus, NodeRole, NodeState,
+    NodeStatus, PipelineStage, Problem, RejectStatus, SectionStatus, Sla, StageState, StageStatus,
+    Status, TableStatus, WorkerStatus,
 };
 
 /// The earlier name of [`PipelineStage`].

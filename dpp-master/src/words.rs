@@ -38,6 +38,20 @@ pub fn counted(count: u64, plural: &str) -> String {
     format!("{digits} {plural}")
 }
 
+pub fn percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}
+
+/// Such as "a, b and c", or "a, b, c and 4 more".
+pub(crate) fn listed<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    match Vec::from_iter(names).as_slice() {
+        [] => String::new(),
+        [only] => (*only).to_owned(),
+        [first @ .., last] if first.len() <= 3 => format!("{} and {last}", first.join(", ")),
+        all => format!("{} and {} more", all[..3].join(", "), all.len() - 3),
+    }
+}
+
 /// Such as "15 rows have waited 3 min for a full batch".
 pub fn batch_wait(rows: u64, seconds: f64) -> String {
     let have = if rows == 1 { "has" } else { "have" };
@@ -51,14 +65,16 @@ pub(crate) fn place(stage: PipelineStage) -> &'static str {
         PipelineStage::Kafka => "in Kafka",
         PipelineStage::Join => "in the join",
         PipelineStage::Table => "at the table",
+        PipelineStage::Derive => "at the deriver",
         PipelineStage::Workers => "at the workers",
         PipelineStage::Trainer => "at the trainer",
+        PipelineStage::Model => "at the server",
     }
 }
 
 /// A flag and a user's text, safe to paste into a shell. It holds no backtick, since those mark the
 /// commands in a remedy.
-pub(crate) fn flag(name: &str, value: &str) -> String {
+pub fn flag(name: &str, value: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     let quoted = match !value.is_empty() && value.chars().all(is_plain) {
         true => value.to_owned(),

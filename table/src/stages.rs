@@ -1,6 +1,6 @@
 //! What the write path's stages say of themselves, for the master to read.
 //!
-//! Each ingest node and compactor writes a small report beside the log about once a second. It
+//! Each ingest node, compactor and deriver writes a small report beside the log each second. It
 //! holds counts, times and public ids, so it needs no keys. A node names the claims that its events
 //! will make, and the table shows which are still to come. So the age of those events is known
 //! whatever has died since.
@@ -48,6 +48,7 @@ pub struct Stages {
     table: Table,
     nodes: Vec<Report<IngestReport>>,
     compactors: Vec<Report<CompactorReport>>,
+    derivers: Vec<Report<DeriverReport>>,
     departure: Option<Departure>,
 }
 
@@ -70,6 +71,7 @@ impl Stages {
             table: table.clone(),
             nodes: Vec::new(),
             compactors: Vec::new(),
+            derivers: Vec::new(),
             departure: None,
         }
     }
@@ -79,12 +81,14 @@ impl Stages {
         let paths = table.list_side(FOLDER).await?;
         let nodes = read_all(table, &paths).await?;
         let compactors = read_all(table, &paths).await?;
+        let derivers = read_all(table, &paths).await?;
         let departure = Departure::read(table, &paths).await?;
         table.refresh().await?;
         Ok(Self {
             table: table.clone(),
             nodes,
             compactors,
+            derivers,
             departure,
         })
     }
@@ -92,7 +96,7 @@ impl Stages {
     /// Writes off a process that will not be back, and says whether it had a report. One that is
     /// still running reports again.
     pub async fn forget(table: &Table, id: &str) -> Result<bool> {
-        let named = [Role::Ingest, Role::Compactor].map(|role| path(role, id));
+        let named = [Role::Ingest, Role::Compactor, Role::Deriver].map(|role| path(role, id));
         let mut paths = table.list_side(FOLDER).await?;
         // A note that cannot be read must not keep a report from being removed.
         let departure = Departure::read(table, &paths).await.ok().flatten();

@@ -18,6 +18,7 @@
 //! ```
 
 mod loader;
+mod model_report;
 
 pub use headrace_producer::{
     Producer, ProducerError, ProducerOptions, ProducerStats, Receipt, RejectedRow, Rows,
@@ -27,4 +28,10 @@ pub use headrace_transform::{Batch, Ids, Job, Layout};
 pub use loader::{
     Agreement, Bottleneck, Cursor, Loader, LoaderError, LoaderOptions, LoaderStats, Marker, Next,
     Notice, RunStart, Source, StallMeter, Stalls, Step, read_job,
+};
+// For the Python package's `Follower`.
+#[doc(hidden)]
+pub use {
+    headrace_proto::v1::ServedWeights,
+    model_report::{FollowerFacts, ModelReporter},
 };

@@ -48,6 +48,7 @@ fn start_master(node: &mut Node, config: &Config, table: Table, takes_events: bo
         .route("/v1/status", get(status))
         .route("/v1/history", get(history))
         .route("/v1/jobs", delete(remove_job))
+        .route("/v1/models", delete(remove_model))
         .route("/v1/nodes", delete(remove_node));
     node.add_routes(routes.with_state(monitor.clone()));
     node.add_routes(master.routes().into_axum_router().reset_fallback());
@@ -86,7 +87,7 @@ async fn history(
 }
 
 #[derive(Deserialize)]
-struct JobQuery {
+struct NameQuery {
     name: String,
 }
 
@@ -97,9 +98,14 @@ struct NodeQuery {
 
 type Answer = Result<StatusCode, (StatusCode, String)>;
 
-async fn remove_job(State(monitor): State<Monitor>, Query(job): Query<JobQuery>) -> Answer {
+async fn remove_job(State(monitor): State<Monitor>, Query(job): Query<NameQuery>) -> Answer {
     let removal = monitor.remove_job(&job.name).await;
     answer(removal, &format!("job {:?}", job.name))
+}
+
+async fn remove_model(State(monitor): State<Monitor>, Query(model): Query<NameQuery>) -> Answer {
+    let removal = monitor.remove_model(&model.name).await;
+    answer(removal, &format!("model {:?}", model.name))
 }
 
 async fn remove_node(State(monitor): State<Monitor>, Query(node): Query<NodeQuery>) -> Answer {

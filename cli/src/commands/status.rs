@@ -34,9 +34,12 @@ pub struct Args {
     /// Forget a job whose trainer will not return
     #[arg(long, value_name = "NAME", group = "action", conflicts_with_all = ["job", "json"])]
     remove_job: Option<String>,
-    /// Forget an ingest node or a compactor that will not return
+    /// Forget an ingest node, a compactor or a deriver that will not return
     #[arg(long, value_name = "ID", group = "action", conflicts_with_all = ["job", "json"])]
     remove_node: Option<String>,
+    /// Forget a model's followers that have stopped and will not return
+    #[arg(long, value_name = "NAME", group = "action", conflicts_with_all = ["job", "json"])]
+    remove_model: Option<String>,
 }
 
 const EXIT_PROBLEM: i32 = 1;
@@ -56,6 +59,9 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     } else if let Some(id) = &args.remove_node {
         master.remove("/v1/nodes", ("id", id)).await?;
         format!("removed the node {}", visible(id))
+    } else if let Some(name) = &args.remove_model {
+        master.remove("/v1/models", ("name", name)).await?;
+        format!("removed the stopped followers of {}", visible(name))
     } else if args.watch {
         return watch::run(&master, &args).await;
     } else if args.json {

@@ -20,6 +20,7 @@ const MASTER_OBJECTS: &[(&str, Check)] = &[
     ("marks", Mark::check_stored),
     ("marked-cursors", Mark::check_stored),
     ("watched-jobs", Monitor::check_saved_job),
+    ("watched-models", Monitor::check_saved_followers),
     ("history", check_history),
 ];
 

@@ -99,12 +99,17 @@ const peakOf = (points) => Math.max(0, ...points.map(([, figure]) => figure));
 
 function lagChart(job, history, axis) {
   const past = axis.isShort ? job.lag_history : history?.jobs.find(({ name }) => name === job.name)?.points ?? [];
-  const points = [...onAxis(past, axis), [axis.now, job.lag_seconds, job.slowest_stage]];
-  const [peak, sla] = [peakOf(points), job.sla_seconds];
+  return slaChart(job, past, axis);
+}
+
+/** The lag of a job or a model, with the line of its SLA. */
+function slaChart(subject, past, axis) {
+  const points = [...onAxis(past, axis), [axis.now, subject.lag_seconds, subject.slowest_stage]];
+  const [peak, sla] = [peakOf(points), subject.sla_seconds];
   const top = roundedDuration(Math.max(peak * 1.05, (sla ?? 0) * 1.2, 0.2));
   const scale = scales(axis, top);
   const limit = `${scale.y(sla)}%`;
-  const isJudged = sla !== null && job.sla !== 'catching_up';
+  const isJudged = sla !== null && subject.sla !== 'catching_up';
   const describe = ([, lag, slowest]) => (slowest ? `${duration(lag)}, most ${STAGES[slowest].place}` : duration(lag));
   return frame(
     axis, { top, format: duration, ticks: 5, summary: `Lag over the last ${duration(axis.span)}, at most ${duration(peak)}` },
@@ -114,7 +119,7 @@ function lagChart(job, history, axis) {
       svg('line', { class: 'limit', x1: 0, x2: '100%', y1: limit, y2: limit }),
       svg('text', { class: 'limit-label', x: 2, y: limit, dy: -6 }, `SLA ${duration(sla)}`),
     ],
-    svg('circle', { class: job.sla === 'breached' ? 'over' : 'within', cx: '100%', cy: `${scale.y(job.lag_seconds)}%`, r: 3.5 }),
+    svg('circle', { class: subject.sla === 'breached' ? 'over' : 'within', cx: '100%', cy: `${scale.y(subject.lag_seconds)}%`, r: 3.5 }),
     readout(axis, points, axis.step, describe, scale.x),
   );
 }

@@ -22,6 +22,8 @@ const SCRIPT: &str = concat!(
     include_str!("words.js"),
     include_str!("chart.js"),
     include_str!("view.js"),
+    include_str!("derive.js"),
+    include_str!("models.js"),
     include_str!("problems.js"),
     include_str!("start.js"),
     include_str!("poll.js"),

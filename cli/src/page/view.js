@@ -9,10 +9,12 @@ const SLA_STATES = {
 /** Longer lists are cut short, with their most pressing rows first. */
 const MOST_ROWS = 12;
 const MOST_JOBS = 50;
+const MOST_FOLLOWERS = 3;
 
 const badge = (tone, word) => html(`span.badge.${tone}`, icon(tone), word);
 /** A job is also in breach when the stream has been idle for its `max_idle`, for which no stage is to blame. */
 const isLate = (job) => job.sla === 'breached' && job.sla_seconds !== null && job.lag_seconds > job.sla_seconds;
+const urgency = ({ sla }) => Object.keys(SLA_STATES).indexOf(String(sla));
 
 function bar(share) {
   const rect = (kind, width) => svg('rect', { class: kind, width, height: '100%', rx: 2 });
@@ -22,16 +24,19 @@ function bar(share) {
 
 function stageView(stage, status) {
   const delayed = status.jobs.filter((job) => isLate(job) && job.slowest_stage === stage.name).length;
-  const classes = [stage.state, delayed && 'blamed', stage.state === 'up' && stage.rows_per_second > 0 && 'flowing'];
+  const stale = stage.name === 'model' && status.models.filter((model) => model.sla === 'breached').length;
+  const age = stage.age_seconds !== undefined && duration(stage.age_seconds);
+  const classes = [stage.state, (delayed || stale) && 'blamed', stage.state === 'up' && stage.rows_per_second > 0 && 'flowing'];
   const figures = stage.state === 'unused' ? html('p.quiet', 'Not in use') : [
     html('p.rate', html('strong', rate(stage.rows_per_second)), ' rows/s'),
-    facts({ Backlog: quantity(stage.backlog, stage.backlog_unit), Lag: duration(stage.lag_seconds) }),
+    facts({ Backlog: quantity(stage.backlog, stage.backlog_unit), Lag: duration(stage.lag_seconds), Age: age }),
   ];
   return html(
     ['li.stage', ...classes.filter(Boolean)].join('.'),
     html('div.station', icon(stage.name)),
     html('div', html('h3', STAGES[stage.name].title), figures,
       stage.state === 'down' && badge('down', 'Down'),
+      stale && badge('bad', `${exact(stale)} stale`),
       delayed && badge('bad', `Delays ${counted(delayed, 'jobs')}`)),
   );
 }
@@ -72,7 +77,7 @@ function jobView(job, status, chart) {
 
 function lagByStage(job, status) {
   const whole = Math.max(job.lag_seconds, job.sla_seconds ?? 0) || 1;
-  const rows = status.stages.filter((stage) => stage.state !== 'unused').map(({ name }) => html(
+  const rows = status.stages.filter((stage) => stage.state !== 'unused' && stage.name !== 'model').map(({ name }) => html(
     name === job.slowest_stage ? 'li.slowest' : 'li',
     html('span', STAGES[name].title),
     bar(job.lag_by_stage[name] / whole),
@@ -103,17 +108,19 @@ function workersView({ workers, workers_wanted: wanted }) {
     )));
 }
 
-function nodesView({ nodes, time }) {
+/** Of a node or a follower. */
+const presenceBadge = ({ state, last_seen: lastSeen }, now) => ({
+  up: badge('good', 'Up'),
+  silent: badge('down', `Silent for ${duration(now - lastSeen)}`),
+  left: badge('plain', 'Left'),
+})[state];
+
+function nodesView({ nodes, time, derive }) {
   const order = ['silent', 'up', 'left'];
   const sorted = nodes.toSorted((a, b) => order.indexOf(a.state) - order.indexOf(b.state));
-  const state = (node) => ({
-    up: badge('good', 'Up'),
-    silent: badge('down', `Silent for ${duration(time - node.last_seen)}`),
-    left: badge('plain', 'Left'),
-  })[node.state];
-  return section('nodes', 'Ingest nodes and compactors', '',
+  return section('nodes', derive ? 'Ingest nodes, compactors and derivers' : 'Ingest nodes and compactors', '',
     listing(sorted, 'None has reported.', (node) => entry(
-      node.role === 'ingest' ? 'Ingest' : 'Compactor', html('code', named(node.id)), state(node),
+      ROLES[node.role], html('code', named(node.id)), presenceBadge(node, time),
     )));
 }
 
@@ -162,7 +169,6 @@ function trendsView(status, history, fault, axis) {
 }
 
 function jobsView(status, history, axis) {
-  const urgency = (job) => Object.keys(SLA_STATES).indexOf(String(job.sla));
   const isOver = (job) => job.state !== 'running';
   const jobs = status.jobs.toSorted((a, b) => urgency(a) - urgency(b) || isOver(a) - isOver(b));
   const shown = jobs.slice(0, MOST_JOBS).map((job) => jobView(job, status, lagChart(job, history, axis)));
@@ -177,6 +183,8 @@ function statusView(status, history, historyFault, pointedAt) {
   return [
     section('pipeline', 'Pipeline', '', html('ol.card', status.stages.map((stage) => stageView(stage, status)))),
     jobsView(status, history, axis),
+    status.models?.length && modelsView(status, history, axis),
+    status.derive && deriveView(status.derive),
     trendsView(status, history, historyFault, axis),
     history && pastProblemsView(history),
     html('div.columns', workersView(status), nodesView(status), status.labels && labelsView(status.labels), rejectsView(status)),

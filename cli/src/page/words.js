@@ -5,9 +5,13 @@ const STAGES = {
   kafka: { title: 'Kafka', place: 'in Kafka' },
   join: { title: 'Join', place: 'in the join' },
   table: { title: 'Table', place: 'at the table' },
+  derive: { title: 'Derive', place: 'at the deriver' },
   workers: { title: 'Workers', place: 'at the workers' },
   trainer: { title: 'Trainer', place: 'at the trainer' },
+  model: { title: 'Model', place: 'at the server' },
 };
+
+const ROLES = { ingest: 'Ingest', compactor: 'Compactor', deriver: 'Deriver' };
 
 const BOTTLENECKS = {
   no_new_data: 'no new data',
@@ -15,6 +19,7 @@ const BOTTLENECKS = {
   worker_cpu: 'worker CPU',
   network: 'network',
   trainer: 'the trainer',
+  derive: 'the deriver',
 };
 
 const exact = new Intl.NumberFormat('en').format;

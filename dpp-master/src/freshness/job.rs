@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::Duration;
 
 use headrace_proto::v1::{ProgressRequest, RunMember};
-use headrace_table::{Position, Timestamp};
+use headrace_table::{ColumnId, Position, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::comeback::Comeback;
 use super::gap::Gap;
 use super::rank::{Place, Rank, SILENCE};
+use super::steps::Steps;
 use super::time_use::TimeUse;
 use super::{Delays, Upstream};
 use crate::recent::ratio;
@@ -31,10 +32,11 @@ pub struct Job {
     pub since_event: Delays,
     /// Kept while the table cannot be read.
     pub unread: Unread,
+    pub steps: Steps,
     /// By reader. Never empty once the job has been heard or restored.
     pub(super) ranks: BTreeMap<String, Rank>,
     has_caught_up: bool,
-    pub(super) known_since: Timestamp,
+    pub known_since: Timestamp,
     /// The slowest rank's position, and when it came there.
     moved: (Position, Timestamp),
     /// Since it became a backfill, through any relaunches.
@@ -52,6 +54,8 @@ pub struct Unread {
     pub rows: u64,
     /// When the oldest began to age.
     pub since: Option<Timestamp>,
+    /// The same for those that lack a derived column that the job reads.
+    pub underived_since: Option<Timestamp>,
     /// The table has passed the run's end, so no event that is still on its way is for this job.
     pub is_all: bool,
 }
@@ -77,6 +81,7 @@ impl Job {
             since_accept: Delays::default(),
             since_event: Delays::default(),
             unread: Unread::default(),
+            steps: Steps::default(),
             ranks: BTreeMap::new(),
             has_caught_up: false,
             known_since: now,
@@ -109,6 +114,9 @@ impl Job {
             self.has_caught_up &= last.is_some_and(|last| progress.position >= last.0);
         }
         let rank = self.ranks.entry(member.reader_id.clone()).or_default();
+        if rank.rows_yielded.is_some_and(|rows| progress.rows > rows) {
+            self.steps.observe(now);
+        }
         rank.hear(member, progress, head, sla, now);
         self.max_idle = rank.max_idle.or(self.max_idle);
         for delay in progress.delays.iter().take(MAX_DELAYS_PER_REPORT) {
@@ -186,6 +194,17 @@ impl Job {
         (self.slowest()).map(|rank| (rank.place.position, rank.place.end))
     }
 
+    /// The columns that the slowest rank reads.
+    pub fn columns(&self) -> &[ColumnId] {
+        self.slowest().map_or(&[], |rank| &rank.columns)
+    }
+
+    /// The first row that the trainer has yet to learn.
+    pub fn cursor(&self) -> Position {
+        let cursors = self.ranks.values().map(|rank| rank.resume_position);
+        cursors.max().unwrap_or_default()
+    }
+
     fn position(&self) -> Position {
         let rank = self.slowest().or(self.ranks.values().next());
         rank.map_or(Position(0), |rank| rank.place.position)
@@ -230,8 +249,14 @@ impl Job {
         let Some(slowest) = self.slowest() else {
             return LagByStage::default();
         };
-        let unread = self.unread.since.map(|since| now.since(since));
-        let unread = unread.unwrap_or_default();
+        let age = |since: Option<Timestamp>| since.map_or(Duration::ZERO, |since| now.since(since));
+        let unread = age(self.unread.since);
+        let mut underived = age(self.unread.underived_since).min(unread);
+        // Rows that wait for more to make a step are held up by the same thing.
+        let is_waiting = slowest.recent_time.share(Bottleneck::Derive) > 0.5;
+        if slowest.awaits_fill && slowest.is_live(now) && is_waiting {
+            underived = unread;
+        }
         if self.unread.is_all {
             upstream = Upstream {
                 unreadable: upstream.unreadable.min(unread),
@@ -242,7 +267,7 @@ impl Job {
             true => slowest.recent_time.workers_share(),
             false => 0.0,
         };
-        LagByStage::split(upstream, unread, workers_share)
+        LagByStage::split(upstream, underived, unread, workers_share)
     }
 
     /// Says how the job stands, and adds that to its history.

@@ -22,17 +22,25 @@ pub struct Upstream {
 }
 
 impl LagByStage {
-    /// `unread` is the age of the oldest committed row that the job has yet to pass. The part of it
-    /// that is not `workers_share` is the trainer's.
-    pub(crate) fn split(upstream: Upstream, unread: Duration, workers_share: f64) -> Self {
+    /// `unread` is the age of the oldest committed row that the job has yet to pass, and `underived`
+    /// of the oldest of those that lacks one of its derived columns. What `unread` adds is the
+    /// trainer's, but for `workers_share` of it.
+    pub(crate) fn split(
+        upstream: Upstream,
+        underived: Duration,
+        unread: Duration,
+        workers_share: f64,
+    ) -> Self {
         let past_kafka = upstream.spool.max(upstream.kafka);
         let past_join = past_kafka.max(upstream.join);
-        let reading = unread.saturating_sub(past_join + upstream.unreadable);
+        let past_table = past_join + upstream.unreadable;
+        let reading = unread.saturating_sub(past_table.max(underived));
         Self {
             spool: upstream.spool.as_secs_f64(),
             kafka: (past_kafka - upstream.spool).as_secs_f64(),
             join: (past_join - past_kafka).as_secs_f64(),
             table: upstream.unreadable.as_secs_f64(),
+            derive: underived.saturating_sub(past_table).as_secs_f64(),
             workers: reading.as_secs_f64() * workers_share,
             trainer: reading.as_secs_f64() * (1.0 - workers_share),
         }

@@ -9,6 +9,7 @@ mod job;
 mod lag;
 mod rank;
 mod signs;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod time_use;
@@ -17,12 +18,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use headrace_proto::v1::{PlannedBlock, ProgressRequest, RunMember};
-use headrace_table::{Position, Timestamp};
+use headrace_table::{ColumnId, Position, Timestamp};
 
 pub use self::ages::{Ages, BlockTimes};
 pub use self::delays::Delays;
 pub use self::job::{Job, SavedJob, Unread};
 pub use self::lag::Upstream;
+use self::rank::Rank;
 pub use self::signs::Signs;
 use crate::JobState;
 
@@ -54,11 +56,30 @@ impl Jobs {
 
     /// Notes how many rows a reader gets from the blocks that it is given.
     pub fn plan(&mut self, reader: &str, blocks: &[PlannedBlock], now: Timestamp) {
-        let mut jobs = self.by_name.values_mut();
-        if let Some(rank) = jobs.find_map(|job| job.ranks.get_mut(reader)) {
+        if let Some(rank) = self.rank(reader) {
             let counts = blocks.iter().filter_map(|block| block.counts.as_ref());
             counts.for_each(|counts| rank.drought.observe(counts, now));
         }
+    }
+
+    /// Notes which columns a reader asks for.
+    pub fn note_columns(&mut self, reader: &str, columns: &[u32]) {
+        if let Some(rank) = self.rank(reader) {
+            rank.columns.clear();
+            (rank.columns).extend(columns.iter().map(|&id| ColumnId(id)));
+        }
+    }
+
+    /// Notes whether a reader is waiting for a derived column. Call it before [`hear`](Self::hear).
+    pub fn note_wait(&mut self, reader: &str, awaits_fill: impl FnOnce(&[ColumnId]) -> bool) {
+        if let Some(rank) = self.rank(reader) {
+            rank.awaits_fill = awaits_fill(&rank.columns);
+        }
+    }
+
+    fn rank(&mut self, reader: &str) -> Option<&mut Rank> {
+        let mut jobs = self.by_name.values_mut();
+        jobs.find_map(|job| job.ranks.get_mut(reader))
     }
 
     /// Brings back a job that an earlier master knew, unless its ranks have already done so.

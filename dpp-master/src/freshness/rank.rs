@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use headrace_proto::v1::{ProgressRequest, RunMember};
-use headrace_table::{Position, Timestamp};
+use headrace_table::{ColumnId, Position, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::drought::Drought;
@@ -43,6 +43,12 @@ pub struct Rank {
     /// Rows that are too few for a step, and when the first was committed.
     pub awaiting_step: Option<(u64, Timestamp)>,
     pub drought: Drought,
+    /// Those that its job reads. Empty until it has asked this master for a plan.
+    pub columns: Vec<ColumnId>,
+    /// Whether the next block that it needs lacks one of them.
+    pub awaits_fill: bool,
+    /// Those that it has yielded since it opened, once it has said so.
+    pub rows_yielded: Option<u64>,
     total_time: Option<TimeUse>,
     /// Where the head was at some time. A busy table's head is always further on by now.
     chased: Option<(Position, Timestamp)>,
@@ -82,7 +88,7 @@ impl Rank {
         let max_idle = progress.max_idle_seconds;
         self.max_idle = max_idle.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         self.run.clone_from(&progress.run);
-        self.has_yielded = progress.rows > 0;
+        (self.has_yielded, self.rows_yielded) = (progress.rows > 0, Some(progress.rows));
         let since = progress.awaiting_since.map(Timestamp);
         self.awaiting_step = since.map(|since| (progress.rows_awaiting_step, since));
         self.has_left |= progress.leaving;
@@ -91,7 +97,8 @@ impl Rank {
 
         let total = TimeUse::of(&progress.time_spent.unwrap_or_default());
         if let Some(earlier) = self.total_time.replace(total) {
-            self.recent_time.advance(earlier, total, elapsed);
+            self.recent_time
+                .advance(earlier, total, elapsed, self.awaits_fill);
         }
 
         let (chased, since) = *self.chased.get_or_insert((head, now));

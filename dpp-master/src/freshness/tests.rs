@@ -80,6 +80,7 @@ impl World {
             Unread {
                 rows: until - from.0,
                 since: (from.0 < until).then(|| at(from.0)),
+                underived_since: None,
                 is_all: end.excludes(Position(self.head), at(self.now)),
             }
         });
@@ -474,4 +475,38 @@ fn odd_reports_leave_the_figures_finite_and_the_jobs_bounded() {
     assert_eq!(world.jobs.by_name.len(), MAX_JOBS);
     assert!(world.jobs.by_name.contains_key("ctr"), "it has an SLA");
     assert!((world.jobs.by_name.keys()).all(|name| name.len() <= MAX_NAME_BYTES));
+}
+
+#[test]
+fn a_job_that_waits_for_a_derived_column_blames_neither_workers_nor_trainer() {
+    let mut world = World::at(100);
+    let waiting_for_workers = |worker_cpu| {
+        let time_spent = TimeSpent {
+            worker_cpu,
+            ..TimeSpent::default()
+        };
+        spending(90, time_spent)
+    };
+    world.hear(waiting_for_workers(0.0));
+    world.flow(20);
+    world.jobs.note_wait("only", |_| true);
+    world.hear(waiting_for_workers(20.0));
+    world.upstream.spool = seconds(2);
+    let status = world.status();
+    let lag = status.lag_by_stage;
+    assert_eq!((lag.spool, lag.derive, lag.total()), (2.0, 28.0, 30.0));
+    assert_eq!(status.bottleneck, Some(Bottleneck::Derive));
+    let time_use = world.jobs.by_name["ctr"].time_use(at(world.now));
+    assert_eq!((time_use.supply_share(), time_use.dry_share()), (0.0, 1.0));
+}
+
+#[test]
+fn a_slow_trainer_is_blamed_for_the_rows_that_are_derived_already() {
+    let mut world = World::at(100);
+    world.hear(progress(40));
+    world.status();
+    let job = world.jobs.by_name.get_mut("ctr").unwrap();
+    job.unread.underived_since = Some(at(90));
+    let lag = job.assess("ctr", Upstream::default(), at(100)).lag_by_stage;
+    assert_eq!((lag.derive, lag.trainer), (10.0, 50.0));
 }

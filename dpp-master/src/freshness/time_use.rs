@@ -23,14 +23,22 @@ impl TimeUse {
             Bottleneck::WorkerCpu => spent.worker_cpu,
             Bottleneck::Network => spent.network,
             Bottleneck::Trainer => spent.trainer,
+            Bottleneck::Derive => 0.0,
         };
         Self(Bottleneck::ALL.map(seconds).map(plausible))
     }
 
     /// Lets what was recent fade, and adds what has been spent between two running totals.
-    pub fn advance(&mut self, earlier: Self, later: Self, elapsed: Duration) {
-        for (cause, recent) in self.0.iter_mut().enumerate() {
-            *recent = *recent * fade(elapsed) + (later.0[cause] - earlier.0[cause]).max(0.0);
+    ///
+    /// A rank that `awaits_fill` does not know it, and takes that for a wait for data or for workers.
+    pub fn advance(&mut self, earlier: Self, later: Self, elapsed: Duration, awaits_fill: bool) {
+        self.0 = self.0.map(|recent| recent * fade(elapsed));
+        for said in Bottleneck::ALL {
+            let cause = match said {
+                Bottleneck::NoNewData | Bottleneck::WorkerCpu if awaits_fill => Bottleneck::Derive,
+                _ => said,
+            };
+            self.0[cause as usize] += (later.0[said as usize] - earlier.0[said as usize]).max(0.0);
         }
     }
 
@@ -39,10 +47,15 @@ impl TimeUse {
     }
 
     pub fn stall_share(&self) -> f64 {
-        self.share(Bottleneck::NoNewData) + self.supply_share()
+        self.dry_share() + self.supply_share()
     }
 
-    /// The share spent waiting for rows that were in the table.
+    /// The share spent waiting for rows that no worker could have given.
+    pub fn dry_share(&self) -> f64 {
+        self.share(Bottleneck::NoNewData) + self.share(Bottleneck::Derive)
+    }
+
+    /// The share spent waiting for rows that were ready in the table.
     pub fn supply_share(&self) -> f64 {
         self.share(Bottleneck::Storage)
             + self.share(Bottleneck::WorkerCpu)

@@ -19,6 +19,8 @@ pub struct History {
     /// The most pressing first.
     pub jobs: Vec<Series>,
     pub jobs_left_out: usize,
+    /// Their points have no stage and no rate.
+    pub models: Vec<Series>,
     /// The start of each minute in which rows were rejected, and how many were. Oldest first.
     pub rejected: Vec<(f64, u64)>,
     /// The whole day's: those that go on, then the others, the latest first.

@@ -13,7 +13,8 @@ use crate::{JobState, JobStatus, PipelineStage, Sla, Status};
 
 pub const FOLDER: &str = "history";
 const EPISODES: &str = "history/problems.json";
-const FORMAT: u32 = 1;
+/// An object that format 1 can hold is written in that, so that older versions go on reading it.
+const FORMAT: u32 = 2;
 /// How far back the fine tier is shown.
 const FINE_SECONDS: f64 = 900.0;
 /// The fine tier outlasts this, so a master that is killed can work out what it had not stored.
@@ -36,6 +37,8 @@ pub struct Day {
     /// The time of the latest status, and how pressing its jobs were.
     now: f64,
     urgency: HashMap<String, (u8, bool)>,
+    /// The models in that status.
+    models: Vec<String>,
     /// When each part was last stored.
     fine_saved: f64,
     coarse_saved: f64,
@@ -77,6 +80,7 @@ impl Day {
             have_episodes_changed: false,
             now: 0.0,
             urgency: HashMap::new(),
+            models: Vec::new(),
             fine_saved: 0.0,
             coarse_saved: 0.0,
             episodes_saved: 0.0,
@@ -96,6 +100,7 @@ impl Day {
         self.have_episodes_changed |= self.episodes.observe(status);
         let jobs = status.jobs.iter();
         self.urgency = jobs.map(|job| (job.name.clone(), urgency(job))).collect();
+        self.models = Vec::from_iter(status.models.iter().map(|model| model.name.clone()));
     }
 
     /// Adds the problems that are over, and the lags that earlier masters saw.
@@ -147,6 +152,11 @@ impl Day {
             stages,
             jobs,
             jobs_left_out: names.len().saturating_sub(MAX_JOBS_AT_ONCE),
+            models: Vec::from_iter(
+                self.models
+                    .iter()
+                    .map(|name| tier.of_model(name, after, now)),
+            ),
             problems: self.episodes.of_the_day(now).into_iter().cloned().collect(),
             ..History::default()
         }
@@ -170,13 +180,15 @@ impl Day {
         for (_, tier) in tiers.into_iter().filter(|(is_due, _)| *is_due) {
             for start in std::mem::take(&mut tier.changed) {
                 let path = format!("{FOLDER}/{}/{start}.json", tier.folder);
+                let encode =
+                    |period: &Period| encode(period, 1 + u32::from(period.needs_format_2()));
                 writes.insert(path, tier.periods.get(&start).map(encode));
             }
         }
         let has_gone_on = is_due(&mut self.episodes_saved, ONGOING_SAVE_SECONDS)
             && self.episodes.is_any_ongoing();
         if std::mem::take(&mut self.have_episodes_changed) || has_gone_on {
-            writes.insert(EPISODES.into(), Some(encode(&self.episodes)));
+            writes.insert(EPISODES.into(), Some(encode(&self.episodes, 1)));
         }
         if self.too_new.is_some() {
             writes.clear();
@@ -201,8 +213,7 @@ fn start_in(path: &str, tier: &Tier) -> Option<i64> {
     name.strip_suffix(".json")?.parse().ok()
 }
 
-fn encode(content: impl Serialize) -> Bytes {
-    let format = FORMAT;
+fn encode(content: impl Serialize, format: u32) -> Bytes {
     let json = serde_json::to_vec(&Versioned { format, content });
     json.expect("the history is plain data").into()
 }

@@ -1,4 +1,4 @@
-//! Each stage's and job's lag and rate over time. Pure.
+//! Each stage's, job's and model's lag and rate over time. Pure.
 //!
 //! A tier holds points of one width, in periods that are each stored as one object. The fine tier
 //! is small enough to store every few seconds, and each of its periods is one point of the coarse.
@@ -13,6 +13,7 @@ use crate::{PipelineStage, StageState, Status};
 
 /// The most jobs in one period.
 pub const MAX_JOBS: usize = 1000;
+const MAX_MODELS: usize = 200;
 
 /// Times are whole seconds since the Unix epoch.
 pub struct Tier {
@@ -30,6 +31,16 @@ pub struct Tier {
 pub struct Period {
     stages: Tracks,
     jobs: Tracks,
+    #[serde(default, skip_serializing_if = "Tracks::is_empty")]
+    models: Tracks,
+}
+
+impl Period {
+    /// Whether it has what only format 2 can hold: models, or `derive` as a job's slowest stage.
+    pub fn needs_format_2(&self) -> bool {
+        let mut points = self.jobs.values().flatten();
+        !self.models.is_empty() || points.any(|point| point.2 == Some(PipelineStage::Derive))
+    }
 }
 
 /// By name. Points are in the order of their steps.
@@ -83,6 +94,15 @@ impl Tier {
             let point = point(job.lag_seconds, job.slowest_stage, job.rows_per_second);
             put(&mut period.jobs, &job.name, point);
         }
+        for model in &status.models {
+            if period.models.len() < MAX_MODELS || period.models.contains_key(&model.name) {
+                put(
+                    &mut period.models,
+                    &model.name,
+                    point(model.lag_seconds, None, 0.0),
+                );
+            }
+        }
         start
     }
 
@@ -92,6 +112,7 @@ impl Tier {
         let pairs = [
             (&mut period.stages, &fine.stages),
             (&mut period.jobs, &fine.jobs),
+            (&mut period.models, &fine.models),
         ];
         for (coarse, fine) in pairs {
             for (name, points) in fine {
@@ -102,6 +123,9 @@ impl Tier {
                 let mean_rate = rounded(rates / points.len() as f64);
                 put(coarse, name, Point(step, peak.1, peak.2, mean_rate));
             }
+        }
+        while period.models.len() > MAX_MODELS {
+            period.models.pop_last();
         }
     }
 
@@ -141,6 +165,10 @@ impl Tier {
 
     pub fn of_job(&self, name: &str, after: f64, until: f64) -> Series {
         self.series(|period| &period.jobs, name, after, until)
+    }
+
+    pub fn of_model(&self, name: &str, after: f64, until: f64) -> Series {
+        self.series(|period| &period.models, name, after, until)
     }
 
     fn series(&self, tracks: fn(&Period) -> &Tracks, name: &str, after: f64, until: f64) -> Series {

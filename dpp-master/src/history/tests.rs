@@ -257,10 +257,10 @@ fn a_damaged_object_hides_only_itself_and_a_newer_one_is_not_overwritten() {
     world.kill_and_restart();
     assert_eq!(world.history(900.0).jobs[0].points.len(), 24);
 
-    world.store.insert(path, r#"{"format": 2}"#.into());
+    world.store.insert(path, r#"{"format": 3}"#.into());
     world.kill_and_restart();
     let stored = world.store.clone();
     world.run(120, 1.0);
     assert_eq!(world.store, stored);
-    assert!(world.day.too_new.unwrap().contains("has format 2"));
+    assert!(world.day.too_new.unwrap().contains("has format 3"));
 }

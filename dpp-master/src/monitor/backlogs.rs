@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::time::Duration;
 
-use headrace_table::{Block, BlockId, Head, Position, Table, TableError, Timestamp};
+use headrace_table::{Block, BlockId, Head, Position, Section, Table, TableError, Timestamp};
 use parking_lot::Mutex;
 
 use crate::RunEnd;
@@ -55,6 +55,33 @@ impl Backlogs {
         *last = (*last).max(Some(block.accept_times.1.max(read).min(now)));
     }
 
+    /// When the oldest row in `block` and those after it, as far as `end`, began to age.
+    pub fn oldest_from(&self, block: &Block, end: RunEnd) -> Timestamp {
+        self.ages.lock().0.oldest_from(&block.into(), end)
+    }
+
+    /// Gives each job the age of its oldest unread row that lacks a derived column of the job.
+    /// `frontiers` has each section's columns, and the first block that lacks them.
+    pub fn note_underived(&self, master: &Shared, frontiers: &[(&Section, Block)]) {
+        let ages = self.ages.lock();
+        for job in master.jobs.lock().by_name.values_mut() {
+            let is_read = |section: &Section| {
+                (section.column_ids()).any(|id| job.columns().binary_search(&id).is_ok())
+            };
+            let read = frontiers.iter().filter(|(section, _)| is_read(section));
+            let block = read.map(|(_, block)| block).min_by_key(|block| block.id);
+            job.unread.underived_since = match (block, job.reading(), job.unread.since) {
+                (Some(block), Some((_, end)), Some(unread))
+                    if !end.excludes(block.first, block.commit_time) =>
+                {
+                    // The rank may be past the frontier, as when old rows are being filled.
+                    Some(ages.0.oldest_from(&block.into(), end).max(unread))
+                }
+                _ => None,
+            };
+        }
+    }
+
     pub async fn update(&self, master: &Shared) -> Result<(), TableError> {
         let (table, head) = (&master.table, master.table.head());
         let readings = || -> Vec<Reading> {
@@ -80,7 +107,11 @@ impl Backlogs {
                 continue;
             };
             if let Some(&ahead) = found.get(&reading) {
-                job.unread = unread(reading, ahead, head, &ages.0);
+                job.unread = Unread {
+                    // Another status may be assessed before `note_underived` has run again.
+                    underived_since: job.unread.underived_since,
+                    ..unread(reading, ahead, head, &ages.0)
+                };
             }
         }
         let found = found.into_iter();
@@ -151,6 +182,7 @@ fn unread((position, end): Reading, ahead: Option<Ahead>, head: Head, ages: &Age
     Unread {
         rows,
         since: (ahead.filter(|_| rows > 0)).map(|ahead| ages.oldest_from(&ahead.next, end)),
+        underived_since: None,
         is_all: end.excludes(head.next_position, head.time),
     }
 }

@@ -14,8 +14,8 @@ use crate::freshness::{Delays, Job};
 use crate::problems::PIPELINE_KINDS;
 use crate::recent::ratio;
 use crate::{
-    BacklogUnit, Bottleneck, JobState, JobStatus, NodeRole, NodeState, PipelineStage, Sla,
-    StageState, StageStatus, Status,
+    BacklogUnit, Bottleneck, JobState, JobStatus, ModelDelay, ModelStatus, NodeState,
+    PipelineStage, SectionStatus, Sla, StageState, StageStatus, Status,
 };
 
 pub(super) struct Metrics(pub Arc<Watch>);
@@ -47,6 +47,25 @@ const OF_STAGES: [Metric<StageStatus>; 3] = [
 ];
 
 #[rustfmt::skip]
+const OF_SECTIONS: [Metric<SectionStatus>; 5] = [
+    ("section_lag_seconds", "Age of the oldest row that lacks the derived section, leaving out a backfill's rows", |section| section.lag_seconds),
+    ("section_stalled_seconds", "How long rows have waited with none filled", |section| section.stalled_seconds),
+    ("section_rows_behind", "Committed rows that lack the section", |section| section.rows_behind as f64),
+    ("section_backfill_share", "Share of the rows older than the section that is filled", |section| section.backfill.unwrap_or(1.0)),
+    ("section_derivers", "Running derivers that fill the section", |section| section.derivers.into()),
+];
+
+#[rustfmt::skip]
+const OF_MODELS: [Metric<ModelStatus, Option<f64>>; 6] = [
+    ("model_age_seconds", "Age of the newest event in the weights being served", |model| model.age_seconds),
+    ("model_lag_seconds", "How long the events that those weights lack have waited", |model| Some(model.lag_seconds)),
+    ("model_sla_seconds", "The followers' freshness_sla", |model| model.sla_seconds),
+    ("model_sla_breached", "Whether the lag breaches the SLA", |model| Some(f64::from(model.sla? == Sla::Breached))),
+    ("model_rows_behind", "Committed rows that those weights lack", |model| Some(model.rows_behind as f64)),
+    ("model_followers", "Followers that are reporting", |model| Some(model.running_followers() as f64)),
+];
+
+#[rustfmt::skip]
 const OF_ALL: [Metric<Status>; 4] = [
     ("table_rows", "Rows in the table", |status| status.table.rows as f64),
     ("workers", "Workers that the master hears from", |status| status.workers.len() as f64),
@@ -73,6 +92,8 @@ impl Collector for Metrics {
             encode_jobs(&mut out, &status.jobs)?;
             encode_stages(&mut out, &status.stages)?;
             encode_sources(&mut out, status)?;
+            encode_derive(&mut out, status)?;
+            encode_models(&mut out, &status.models)?;
         }
         let splits = ConstCounter::new(self.0.master.scheduler.lock().splits_done);
         let (name, help) = ("headrace_master_splits", "Splits that workers finished");
@@ -129,7 +150,7 @@ fn encode_jobs(out: &mut DescriptorEncoder, jobs: &[JobStatus]) -> fmt::Result {
         gauge(out, name, help, samples)?;
     }
     let parts = jobs.iter().flat_map(|job| {
-        PipelineStage::ALL.map(|stage| {
+        PipelineStage::up_to_trainer().map(move |stage| {
             let labels = vec![("job_name", &*job.name), ("stage", stage.name())];
             (labels, job.lag_by_stage.of(stage))
         })
@@ -165,11 +186,7 @@ fn encode_sources(out: &mut DescriptorEncoder, status: &Status) -> fmt::Result {
     let nodes = status.nodes.iter();
     let silences = nodes.filter(|node| node.state != NodeState::Left);
     let silences = silences.map(|node| {
-        let role = match node.role {
-            NodeRole::Ingest => "ingest",
-            NodeRole::Compactor => "compactor",
-        };
-        let labels = vec![("role", role), ("node", &*node.id)];
+        let labels = vec![("role", node.role.name()), ("node", &*node.id)];
         (labels, (status.time - node.last_seen).max(0.0))
     });
     let help = "Time since the node's last report";
@@ -184,6 +201,48 @@ fn encode_sources(out: &mut DescriptorEncoder, status: &Status) -> fmt::Result {
     let hottest = hottest.map(|shares| (vec![], shares.first().copied().unwrap_or_default()));
     let help = "Share of the join's recent rows that have its most common key";
     gauge(out, "hot_key_share", help, hottest)
+}
+
+fn encode_derive(out: &mut DescriptorEncoder, status: &Status) -> fmt::Result {
+    let Some(derive) = &status.derive else {
+        return Ok(());
+    };
+    for (name, help, value) in OF_SECTIONS {
+        let sections = derive.sections.iter();
+        let samples = sections.map(|section| (vec![("section", &*section.name)], value(section)));
+        gauge(out, name, help, samples)?;
+    }
+    let only = |share: Option<f64>| [(vec![], share.unwrap_or_default())];
+    let help = "Share of recently derived rows that were out of time order";
+    gauge(
+        out,
+        "out_of_order_share",
+        help,
+        only(derive.out_of_order_share),
+    )?;
+    let help = "Share of recently served rows that were stored with other derived values";
+    gauge(
+        out,
+        "served_differently_share",
+        help,
+        only(derive.served_differently_share),
+    )
+}
+
+fn encode_models(out: &mut DescriptorEncoder, models: &[ModelStatus]) -> fmt::Result {
+    for (name, help, value) in OF_MODELS {
+        let samples = models.iter();
+        let samples = samples.filter_map(|one| Some((vec![("model", &*one.name)], value(one)?)));
+        gauge(out, name, help, samples)?;
+    }
+    let causes = models.iter().flat_map(|model| {
+        ModelDelay::ALL.map(|cause| {
+            let labels = vec![("model", &*model.name), ("cause", cause.name())];
+            (labels, f64::from(model.cause == Some(cause)))
+        })
+    });
+    let help = "Whether the largest part of the model's lag is due to this";
+    gauge(out, "model_delayed_by", help, causes)
 }
 
 fn gauge<'a>(

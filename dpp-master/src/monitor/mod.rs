@@ -3,6 +3,8 @@
 //! It always has an answer: while the store is failing, the status says so, and lags go on rising.
 
 mod backlogs;
+mod followers;
+mod landmarks;
 mod metrics;
 mod patience;
 mod probe;
@@ -10,31 +12,39 @@ mod register;
 mod stages;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use headrace_table::stages::Stages;
+use headrace_table::stages::{Fault, Stages};
 use headrace_table::{Table, Timestamp, clock};
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
 use self::backlogs::Backlogs;
+use self::followers::FollowerRegister;
+use self::landmarks::Landmarks;
 use self::patience::{PATIENCE, patiently};
 use self::probe::Probe;
 use self::register::Register;
 pub use self::register::Removal;
 use self::stages::ReadPath;
+use crate::filling::Filling;
 use crate::freshness::{Jobs, Upstream};
 use crate::history::{History, Recorder};
+use crate::models::Pipeline;
 use crate::problems::{Evidence, Onsets};
 use crate::recent::{Rate, ratio};
 use crate::scaling::{Scaler, Signals};
 use crate::service::Shared;
 use crate::status::unix_seconds;
-use crate::{Bottleneck, JobState, Master, MasterError, NodeState, Status, TableStatus};
+use crate::{
+    Bottleneck, JobState, JobStatus, Master, MasterError, ModelStatus, NodeState, Status,
+    TableStatus,
+};
 
 const TICK: Duration = Duration::from_secs(1);
-/// A job that waits for new data for more than this share of its time has enough workers.
+/// A job that waits for new or derived data for more than this share of its time has enough workers.
 const KEEPING_UP: f64 = 0.05;
 
 /// Clones share it.
@@ -44,12 +54,17 @@ pub struct Monitor(Arc<Watch>);
 struct Watch {
     master: Arc<Shared>,
     backlogs: Backlogs,
+    landmarks: Landmarks,
+    filling: Mutex<Filling>,
     register: Register,
+    followers: FollowerRegister,
+    is_saving_failing: AtomicBool,
     history: Recorder,
     reports: Mutex<Reports>,
     trends: Mutex<Trends>,
     probe: Probe,
     onsets: Mutex<Onsets>,
+    outside_faults: Mutex<Vec<Fault>>,
     /// For the metrics, which cannot wait for the store.
     latest: Mutex<Option<Status>>,
 }
@@ -76,13 +91,22 @@ impl Monitor {
         register::check_saved_job(path, json)
     }
 
+    /// The same for `side/watched-models`.
+    pub fn check_saved_followers(_path: &str, json: &[u8]) -> Result<(), String> {
+        followers::check_saved_followers(json)
+    }
+
     /// `join_window` is zero for a table without a join. It needs [`run`](Self::run) beside it.
     pub fn new(master: &Master, join_window: Duration, registry: &mut Registry) -> Self {
         let (table, now) = (&master.0.table, Instant::now());
         let watch = Arc::new(Watch {
             master: master.0.clone(),
             backlogs: Backlogs::new(join_window),
+            landmarks: Landmarks::default(),
+            filling: Mutex::default(),
             register: Register::default(),
+            followers: FollowerRegister::default(),
+            is_saving_failing: AtomicBool::new(false),
             history: Recorder::new(table),
             reports: Mutex::new(Reports {
                 stages: Stages::none(table),
@@ -98,6 +122,7 @@ impl Monitor {
             }),
             probe: Probe::default(),
             onsets: Mutex::default(),
+            outside_faults: Mutex::default(),
             latest: Mutex::default(),
         });
         registry.register_collector(Box::new(metrics::Metrics(watch.clone())));
@@ -126,7 +151,7 @@ impl Monitor {
         };
         let saving = async {
             loop {
-                watch.register.save(&watch.master, false).await;
+                watch.save(false).await;
                 tokio::time::sleep(TICK / 4).await;
             }
         };
@@ -137,7 +162,7 @@ impl Monitor {
         });
         stop.run_until_cancelled(async { tokio::join!(reading, assessing, saving, probing) })
             .await;
-        let _ = tokio::time::timeout(PATIENCE, watch.register.save(&watch.master, true)).await;
+        let _ = tokio::time::timeout(PATIENCE, watch.save(true)).await;
     }
 
     pub async fn status(&self) -> Status {
@@ -145,6 +170,11 @@ impl Monitor {
         self.0.history.record(&mut status).await;
         *self.0.latest.lock() = Some(status.clone());
         status
+    }
+
+    /// Replaces the faults that the caller finds outside the master. They become problems.
+    pub fn set_outside_faults(&self, faults: Vec<Fault>) {
+        *self.0.outside_faults.lock() = faults;
     }
 
     /// The last `span` of the day, with the series of `job`, or else of the most pressing jobs.
@@ -159,7 +189,14 @@ impl Monitor {
         Ok(removal)
     }
 
-    /// Writes off an ingest node or a compactor that will not be back.
+    /// Stops showing a model's followers that have gone, and the model if that is all of them.
+    pub async fn remove_model(&self, name: &str) -> Result<Removal, MasterError> {
+        let removal = self.0.followers.remove(&self.0.master, name).await?;
+        self.status().await;
+        Ok(removal)
+    }
+
+    /// Writes off an ingest node, a compactor or a deriver that will not be back.
     pub async fn remove_node(&self, id: &str) -> Result<Removal, MasterError> {
         let nodes = self.status().await.nodes;
         if (nodes.iter()).any(|node| node.id == id && node.state == NodeState::Up) {
@@ -177,6 +214,18 @@ impl Monitor {
 impl Watch {
     fn table(&self) -> &Table {
         &self.master.table
+    }
+
+    /// Stores the jobs and the followers. With `is_last`, even the smallest change is stored.
+    async fn save(&self, is_last: bool) {
+        let jobs = self.register.save(&self.master, is_last).await;
+        let outcome = jobs.and(self.followers.save(&self.master, is_last).await);
+        let was_failing = (self.is_saving_failing).swap(outcome.is_err(), Ordering::Relaxed);
+        if let (Err(error), false) = (outcome, was_failing) {
+            tracing::warn!(
+                "trainers and servers that go will not be shown after a restart: {error}"
+            );
+        }
     }
 
     async fn read_reports(&self) {
@@ -203,7 +252,8 @@ impl Watch {
         }
         let refreshed = patiently(async {
             self.table().refresh().await?;
-            self.register.restore(&self.master).await
+            self.register.restore(&self.master).await?;
+            self.followers.restore(&self.master).await
         });
         refreshed.await?;
         self.reports.lock().fault.clone().map_or(Ok(()), Err)
@@ -223,7 +273,11 @@ impl Watch {
             });
             (reports.stages.summary(as_of), now.since(as_of))
         };
-        let updated = patiently(self.backlogs.update(&self.master)).await;
+        let updated = patiently(async {
+            self.backlogs.update(&self.master).await?;
+            self.landmarks.update(&self.master, &self.backlogs).await
+        });
+        let updated = updated.await;
         let (fault, now) = (looked.and(updated).err(), table.now());
 
         let last_event = write_path.last_event.max(self.backlogs.last_event());
@@ -244,6 +298,9 @@ impl Watch {
             });
             assessed.unzip()
         };
+        let frontiers = self.landmarks.frontiers.lock().clone();
+        let derive = (self.filling.lock()).assess(&frontiers, &write_path.derivers, now);
+        let models = self.models(&jobs, upstream, now);
         let rows = table.usage().rows;
         let trends = self.trends.lock();
         let scheduler = self.master.scheduler.lock();
@@ -254,6 +311,8 @@ impl Watch {
             has_workers: !scheduler.fleet.is_empty(),
             pending_splits: scheduler.backlog(),
             jobs: &jobs,
+            derive: derive.as_ref(),
+            models: &models,
         };
         let mut status = Status {
             time: unix_seconds(now),
@@ -273,6 +332,8 @@ impl Watch {
             workers_wanted: trends.scaler.wanted(),
             rejects: stages::rejects(&write_path),
             labels: stages::labels(&write_path),
+            derive,
+            models,
         };
         drop((scheduler, trends));
         let evidence = Evidence {
@@ -281,12 +342,33 @@ impl Watch {
                 .into_iter()
                 .chain(clock::fault())
                 .collect(),
+            outside_faults: self.outside_faults.lock().clone(),
             departure: write_path.departure,
             write_error: self.probe.error(),
             signs,
         };
         self.onsets.lock().conclude(&mut status, &evidence);
         status
+    }
+
+    fn models(
+        &self,
+        statuses: &[JobStatus],
+        upstream: Upstream,
+        now: Timestamp,
+    ) -> Vec<ModelStatus> {
+        let (rows, jobs) = (self.landmarks.served.lock(), self.master.jobs.lock());
+        let pipeline = Pipeline {
+            rows: &rows,
+            jobs: &jobs,
+            statuses,
+            head: self.table().head().next_position,
+            last_event: upstream.last_event,
+            upstream: upstream.spool.max(upstream.kafka).max(upstream.join) + upstream.unreadable,
+        };
+        let mut models = self.master.models.lock();
+        models.review(now);
+        models.assess(&pipeline, now)
     }
 
     fn measure(&self) {
@@ -308,7 +390,7 @@ fn demand(jobs: &Jobs, now: Timestamp) -> Signals {
     let (mut signals, mut count) = (Signals::default(), 0.0);
     for job in jobs.by_name.values() {
         let time = job.time_use(now);
-        if job.state(now) != JobState::Running || time.share(Bottleneck::NoNewData) > KEEPING_UP {
+        if job.state(now) != JobState::Running || time.dry_share() > KEEPING_UP {
             continue;
         }
         let (cpu_stall, fill) = (time.share(Bottleneck::WorkerCpu), job.buffer_fill(now));

@@ -1,10 +1,11 @@
 //! Saves each unfinished job beside the log, so that one whose trainer has gone outlives the master.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use headrace_table::{Table, TableError};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, OnceCell};
 
@@ -17,7 +18,7 @@ const FORMAT: u32 = 1;
 /// A job that has only moved on is saved this often.
 const INTERVAL: Duration = Duration::from_secs(5);
 
-/// The outcome of asking the monitor to stop showing a job or a node.
+/// The outcome of asking the monitor to stop showing a job, a node or a model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Removal {
     Done,
@@ -30,14 +31,13 @@ pub struct Register {
     restored: OnceCell<()>,
     /// What the store holds, by name, and since when.
     saved: Mutex<BTreeMap<String, (SavedJob, Instant)>>,
-    is_failing: AtomicBool,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
     format: u32,
     #[serde(flatten)]
-    job: T,
+    content: T,
 }
 
 impl Register {
@@ -61,15 +61,7 @@ impl Register {
     }
 
     /// With `is_last`, even the smallest change is saved.
-    pub async fn save(&self, master: &Shared, is_last: bool) {
-        let outcome = self.try_save(master, is_last).await;
-        let was_failing = self.is_failing.swap(outcome.is_err(), Ordering::Relaxed);
-        if let (Err(error), false) = (outcome, was_failing) {
-            tracing::warn!("jobs whose trainers go will not be shown after a restart: {error}");
-        }
-    }
-
-    async fn try_save(&self, master: &Shared, is_last: bool) -> Result<(), TableError> {
+    pub async fn save(&self, master: &Shared, is_last: bool) -> Result<(), TableError> {
         self.restore(master).await?;
         let (table, mut saved) = (&master.table, self.saved.lock().await);
         let current: BTreeMap<_, _> = (master.jobs.lock().by_name.iter())
@@ -89,12 +81,7 @@ impl Register {
                     || (old.slowest != job.slowest && (is_last || at.elapsed() >= INTERVAL))
             };
             if saved.get(&name).is_none_or(is_due) {
-                let stored = Versioned {
-                    format: FORMAT,
-                    job: &job,
-                };
-                let json = serde_json::to_vec(&stored).expect("a saved job is plain data");
-                table.put_side(&path_of(&name), json.into()).await?;
+                table.put_side(&path_of(&name), encode(&job)).await?;
                 saved.insert(name, (job, Instant::now()));
             }
         }
@@ -127,14 +114,20 @@ async fn read(table: &Table, path: &str) -> Result<Option<SavedJob>, TableError>
 }
 
 pub fn check_saved_job(path: &str, json: &[u8]) -> Result<(), String> {
-    let job = parse(json).map_err(|problem| format!("it {problem}"))?;
+    let job: SavedJob = parse(json).map_err(|problem| format!("it {problem}"))?;
     match path_of(&job.name) == path {
         true => Ok(()),
         false => Err("it is another job's".into()),
     }
 }
 
-fn parse(json: &[u8]) -> Result<SavedJob, String> {
+pub(super) fn encode(content: &impl Serialize) -> Bytes {
+    let format = FORMAT;
+    let json = serde_json::to_vec(&Versioned { format, content });
+    json.expect("what is saved is plain data").into()
+}
+
+pub(super) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
     #[derive(Deserialize)]
     struct Outline {}
     match serde_json::from_slice::<Versioned<Outline>>(json) {

@@ -7,8 +7,9 @@ use headrace_table::stages::{self, Label, Process, RejectReason, Role, WritePath
 use crate::freshness::Upstream;
 use crate::status::unix_seconds;
 use crate::{
-    BacklogUnit, JobState, JobStatus, LabelStatus, LabelsStatus, LagByStage, NodeRole, NodeState,
-    NodeStatus, PipelineStage, RejectStatus, StageState, StageStatus,
+    BacklogUnit, DeriveStatus, JobState, JobStatus, LabelStatus, LabelsStatus, LagByStage,
+    ModelStatus, NodeRole, NodeState, NodeStatus, PipelineStage, RejectStatus, SectionStatus,
+    StageState, StageStatus,
 };
 
 /// What the master itself knows.
@@ -19,6 +20,8 @@ pub struct ReadPath<'a> {
     pub has_workers: bool,
     pub pending_splits: u64,
     pub jobs: &'a [JobStatus],
+    pub derive: Option<&'a DeriveStatus>,
+    pub models: &'a [ModelStatus],
 }
 
 pub fn stages(write: &WritePath, upstream: Upstream, read: &ReadPath) -> Vec<StageStatus> {
@@ -31,20 +34,31 @@ pub fn stages(write: &WritePath, upstream: Upstream, read: &ReadPath) -> Vec<Sta
         Some(stage) => (state(is_down), stage.events_per_second, stage.backlog),
         None => (StageState::Unused, 0.0, 0),
     };
-    let follower = LagByStage::split(upstream, Duration::ZERO, 0.0);
+    let sections = read.derive.map_or(&[][..], |derive| &derive.sections);
+    let underived = sections.iter().map(|section| section.lag_seconds);
+    let underived = Duration::from_secs_f64(underived.fold(0.0, f64::max));
+    let at_head = LagByStage::split(upstream, underived, Duration::ZERO, 0.0);
+    let models = || read.models.iter();
     let status = |name| {
         let (state, rows_per_second, backlog) = match name {
             PipelineStage::Spool => written(has_ingest.then_some(write.spool), is_ingest_down),
             PipelineStage::Kafka => written(write.kafka, is_compactor_down),
             PipelineStage::Join => written(write.join, is_compactor_down),
             PipelineStage::Table => (state(read.is_table_down), read.committed_per_second, 0),
+            PipelineStage::Derive => derivers(
+                sections,
+                of_role(Role::Deriver).any(|deriver| deriver.silent),
+            ),
             PipelineStage::Workers => {
                 let state = state(!read.has_workers);
                 (state, read.computed_per_second, read.pending_splits)
             }
             PipelineStage::Trainer => trainers(read.jobs),
+            PipelineStage::Model => servers(read),
         };
+        let served = || models().filter(|_| name == PipelineStage::Model);
         let lags = read.jobs.iter().map(|job| job.lag_by_stage.of(name));
+        let lags = lags.chain(served().map(|model| model.lag_seconds));
         StageStatus {
             name,
             state,
@@ -54,10 +68,16 @@ pub fn stages(write: &WritePath, upstream: Upstream, read: &ReadPath) -> Vec<Sta
                 PipelineStage::Workers => BacklogUnit::Splits,
                 _ => BacklogUnit::Rows,
             },
-            lag_seconds: lags.fold(follower.of(name), f64::max),
+            lag_seconds: lags.fold(at_head.of(name), f64::max),
+            age_seconds: (served().filter_map(|model| model.age_seconds)).reduce(f64::max),
         }
     };
-    PipelineStage::ALL.map(status).into()
+    let listed = PipelineStage::ALL.into_iter().filter(|name| match name {
+        PipelineStage::Derive => read.derive.is_some(),
+        PipelineStage::Model => !read.models.is_empty(),
+        _ => true,
+    });
+    listed.map(status).collect()
 }
 
 fn state(is_down: bool) -> StageState {
@@ -65,6 +85,35 @@ fn state(is_down: bool) -> StageState {
         true => StageState::Down,
         false => StageState::Up,
     }
+}
+
+/// Its rate and backlog are those of the section that is furthest behind.
+fn derivers(sections: &[SectionStatus], has_silent_deriver: bool) -> (StageState, f64, u64) {
+    let is_down = has_silent_deriver || sections.iter().any(SectionStatus::is_unattended);
+    let state = match (is_down, sections.iter().any(|section| section.derivers > 0)) {
+        (false, false) => StageState::Unused,
+        _ => state(is_down),
+    };
+    let hindmost = sections.iter().max_by_key(|section| section.rows_behind);
+    let (rate, backlog) = hindmost.map_or((0.0, 0), |s| (s.rows_per_second, s.rows_behind));
+    (state, rate, backlog)
+}
+
+/// Its rate is that of the jobs whose weights are being served.
+fn servers(read: &ReadPath) -> (StageState, f64, u64) {
+    let models = || read.models.iter();
+    let is_missed = |model: &ModelStatus| model.sla.is_some() && model.running_followers() == 0;
+    let is_served = |job: &&JobStatus| {
+        models().any(|model| model.job.as_ref() == Some(&job.name) && model.running_followers() > 0)
+    };
+    let rates = read.jobs.iter().filter(is_served);
+    let rate = rates.fold(0.0, |sum, job| sum + job.rows_per_second);
+    let backlog = models().map(|model| model.rows_behind).max();
+    (
+        state(models().any(is_missed)),
+        rate,
+        backlog.unwrap_or_default(),
+    )
 }
 
 fn trainers(jobs: &[JobStatus]) -> (StageState, f64, u64) {
@@ -84,7 +133,8 @@ pub fn nodes(write: &WritePath) -> Vec<NodeStatus> {
         id: process.id.clone(),
         role: match process.role {
             Role::Ingest => NodeRole::Ingest,
-            Role::Compactor | Role::Deriver => NodeRole::Compactor,
+            Role::Compactor => NodeRole::Compactor,
+            Role::Deriver => NodeRole::Deriver,
         },
         state: match (process.left, process.silent) {
             (true, _) => NodeState::Left,

@@ -4,7 +4,7 @@ use super::pipeline::remedy_at;
 use super::{Evidence, Finding, NOTICE, no_new_events};
 use crate::freshness::Signs;
 use crate::words::{batch_wait, counted, duration, flag, place};
-use crate::{JobState, JobStatus, PipelineStage, Sla, Status};
+use crate::{Bottleneck, JobState, JobStatus, PipelineStage, Sla, Status};
 
 pub const SLA_BREACHED: &str = "sla_breached";
 
@@ -135,7 +135,9 @@ fn filtered_out(job: &JobStatus, signs: &Signs) -> Option<Finding> {
 fn awaiting_batch(job: &JobStatus, _: &Signs) -> Option<Finding> {
     let patience = job.sla_seconds.unwrap_or(f64::INFINITY);
     let is_long = job.batch_wait_seconds > patience.min(BATCH_WAIT_SECONDS);
-    (job.rows_awaiting_batch > 0 && is_long).then(|| {
+    // The rest of the batch may be in the table, waiting to be derived.
+    let is_underived = job.bottleneck == Some(Bottleneck::Derive);
+    (job.rows_awaiting_batch > 0 && is_long && !is_underived).then(|| {
         let wait = batch_wait(job.rows_awaiting_batch, job.batch_wait_seconds);
         let remedy = "To get short batches sooner, give the job a max_wait, such as \
                       `max_wait = \"5s\"`, or a smaller batch_size.";

@@ -3,7 +3,9 @@
 //! The command, the page and the alerts only show what is decided here. Causes come before their
 //! effects, so a refused producer heads the list and the breach that it leads to follows.
 
+mod derive;
 mod jobs;
+mod models;
 mod pipeline;
 #[cfg(test)]
 mod tests;
@@ -20,7 +22,7 @@ use crate::{Problem, Sla, Status};
 const IDLE_SECONDS: f64 = 30.0;
 
 /// Those that concern no one job. Their metric is 0 while all is well.
-pub const PIPELINE_KINDS: [&str; 16] = [
+pub const PIPELINE_KINDS: [&str; 21] = [
     "table_unreadable",
     "store_unwritable",
     "spool_full",
@@ -37,12 +39,19 @@ pub const PIPELINE_KINDS: [&str; 16] = [
     "stage_down",
     "outcome_silent",
     "rows_delayed",
+    "side_table_unavailable",
+    "side_table_changed",
+    "derive_failed",
+    "derive_delayed",
+    "column_shifted",
 ];
 
 /// What the master knows besides the status's own figures.
 #[derive(Default)]
 pub struct Evidence {
     pub faults: Vec<Fault>,
+    /// Of the rows' values, which the master cannot see.
+    pub outside_faults: Vec<Fault>,
     pub departure: Option<Departure>,
     /// Why a trial write to the store failed.
     pub write_error: Option<String>,
@@ -134,7 +143,10 @@ impl Onsets {
 
 fn findings(status: &Status, evidence: &Evidence) -> Vec<Finding> {
     let mut found = pipeline::findings(status, evidence);
+    found.extend(derive::findings(status));
     found.extend(jobs::findings(status, evidence));
+    found.extend(models::findings(status));
+    found.extend(evidence.outside_faults.iter().map(pipeline::reported));
     found
 }
 

@@ -8,11 +8,11 @@ use crate::words::{duration, flag, place};
 use crate::{JobState, NodeRole, NodeState, NodeStatus, PipelineStage, StageState, Status};
 
 /// A role has this many seconds to be started again, or to get a slow report through.
-const RESTART_SECONDS: f64 = 15.0;
+pub const RESTART_SECONDS: f64 = 15.0;
 /// Rows that are this late on their way to the table are a problem even with no job to miss them.
-const DELAYED_SECONDS: f64 = 300.0;
+pub const DELAYED_SECONDS: f64 = 300.0;
 /// Faults under which rows still flow.
-const HARMLESS_FAULTS: [&str; 1] = ["commit_times_ahead"];
+const HARMLESS_FAULTS: [&str; 2] = ["commit_times_ahead", "columns_unwatched"];
 
 pub fn findings(status: &Status, evidence: &Evidence) -> Vec<Finding> {
     let mut found = Vec::from_iter(store(status, evidence));
@@ -49,10 +49,18 @@ pub fn remedy_at(stage: PipelineStage) -> &'static str {
         PipelineStage::Table => {
             "Check the store and the master's credentials with `headrace verify`."
         }
+        PipelineStage::Derive => {
+            "Read the deriver's log, or start one with `headrace derive`. If it is only slow, \
+             give it more cores and memory, or divide the sections among several."
+        }
         PipelineStage::Workers => "Add workers with `headrace worker --master URL`.",
         PipelineStage::Trainer => {
             "Batches are ready and the trainer is not taking them. If it is only slow, add ranks \
              with `torchrun --nproc-per-node N`, or sample or filter its rows."
+        }
+        PipelineStage::Model => {
+            "Read the server's log. It must keep calling `follower.refresh()`, and be able to \
+             read the checkpoints."
         }
     }
 }
@@ -85,7 +93,7 @@ fn store(status: &Status, evidence: &Evidence) -> Option<Finding> {
     })
 }
 
-fn reported(fault: &Fault) -> Finding {
+pub fn reported(fault: &Fault) -> Finding {
     let is_harmless = HARMLESS_FAULTS.contains(&&*fault.kind);
     let summary = fault.message.trim_end_matches('.');
     Finding {
@@ -116,6 +124,7 @@ fn silent_nodes(status: &Status) -> impl Iterator<Item = Finding> {
                 ", and have producers resend what its spool held",
             ),
             NodeRole::Compactor => ("A compactor", "with `headrace compact`", ""),
+            NodeRole::Deriver => ("A deriver", "with `headrace derive`", ""),
         };
         let remedy = format!(
             "Read its log, and start it again {start}. If it is lost for good, run \

@@ -2,6 +2,7 @@ use headrace_table::Timestamp;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::{DeriveStatus, SectionStatus};
 
 /// A healthy pipeline at 1,000 s, with `changes` by their JSON pointers. It has only the fields that
 /// the first release sends.
@@ -177,4 +178,90 @@ fn a_client_concludes_for_an_older_master_and_for_the_jobs_that_it_kept() {
     status.conclude_for_listed_jobs();
     assert_eq!((status.problems.len(), status.past_problems.len()), (0, 0));
     assert_eq!(status.headline, "Every job is getting fresh data");
+}
+
+/// A pipeline with one section, which a deriver keeps filled but for `change`.
+fn deriving(change: impl FnOnce(&mut DeriveStatus, &mut SectionStatus)) -> Status {
+    let mut section = SectionStatus {
+        name: "clicked".into(),
+        derivers: 1,
+        rows_behind: 5,
+        ..SectionStatus::default()
+    };
+    let (mut derive, mut status) = (DeriveStatus::default(), status(&[]));
+    change(&mut derive, &mut section);
+    derive.sections.push(section);
+    status.derive = Some(derive);
+    status
+}
+
+/// Each problem's kind, and the seconds until the status fails the check.
+fn outcome(mut status: Status) -> (Vec<String>, Option<u32>) {
+    let grace = grace(status.clone(), &Evidence::default());
+    Onsets::default().conclude(&mut status, &Evidence::default());
+    let kinds = status.problems.into_iter().map(|problem| problem.kind);
+    (kinds.collect(), grace)
+}
+
+#[test]
+fn derived_rows_that_are_not_coming_are_never_green_and_a_moving_backfill_is_no_outage() {
+    type Change = fn(&mut SectionStatus);
+    #[rustfmt::skip]
+    let cases: [(Change, &[&str], Option<u32>); 8] = [
+        (|_| {}, &[], None),
+        (|s| (s.derivers, s.rows_behind) = (0, 0), &[], None),
+        (|s| s.derivers = 0, &["stage_down"], Some(15)),
+        (|s| (s.derivers, s.lag_seconds) = (0, 301.0), &["stage_down"], Some(0)),
+        (|s| s.stalled_seconds = 16.0, &["derive_delayed"], None),
+        (|s| s.lag_seconds = 301.0, &["derive_delayed"], Some(0)),
+        (|s| (s.backfill, s.lag_seconds) = (Some(0.5), 9000.0), &["derive_backfill"], None),
+        (|s| (s.backfill, s.stalled_seconds) = (Some(0.5), 301.0), &["derive_delayed", "derive_backfill"], Some(0)),
+    ];
+    for (change, kinds, grace) in cases {
+        let (found, after) = outcome(deriving(|_, section| change(section)));
+        assert_eq!(
+            (found, after),
+            (Vec::from_iter(kinds.iter().map(|&kind| kind.into())), grace)
+        );
+    }
+}
+
+#[test]
+fn a_share_of_disordered_or_differently_served_rows_is_a_notice_once_there_are_enough() {
+    let found = |rows, share| {
+        outcome(deriving(|derive, _| {
+            (derive.recent_rows, derive.out_of_order_share) = (rows, Some(share));
+            (derive.recent_served, derive.served_differently_share) = (rows, Some(share));
+        }))
+    };
+    assert_eq!(found(10, 1.0), (vec![], None));
+    assert_eq!(found(5000, 0.04), (vec![], None));
+    let both = vec!["rows_out_of_order".into(), "served_differently".into()];
+    assert_eq!(found(5000, 0.06), (both, None));
+}
+
+#[test]
+fn a_follower_fails_the_check_if_it_was_the_last_of_a_model_with_an_sla_or_cannot_refresh() {
+    let found = |sla: Option<f64>, followers: &[(&str, Option<&str>)]| {
+        let followers = followers.iter().map(|(state, error)| {
+            json!({"id": "web", "state": state, "lag_seconds": 0, "rows_behind": 0,
+                   "last_refresh": 1000, "error": error, "last_seen": 1000})
+        });
+        let model = json!({"name": "ranker", "job": "ctr", "lag_seconds": 0, "rows_behind": 0,
+                           "sla": sla.map(|_| "ok"), "sla_seconds": sla,
+                           "followers": Vec::from_iter(followers)});
+        let mut status = status(&[]);
+        status.models.push(serde_json::from_value(model).unwrap());
+        outcome(status)
+    };
+    let (up, silent, gone) = (("up", None), ("silent", None), vec!["follower_gone".into()]);
+    assert_eq!(found(Some(5.0), &[up]), (vec![], None));
+    assert_eq!(found(Some(5.0), &[up, silent]), (gone.clone(), None));
+    assert_eq!(found(None, &[silent]), (gone.clone(), None));
+    assert_eq!(found(Some(5.0), &[silent, silent]), (gone, Some(15)));
+    let failing = (vec!["follower_failing".into()], Some(15));
+    assert_eq!(
+        found(None, &[up, ("up", Some("a link is damaged"))]),
+        failing
+    );
 }

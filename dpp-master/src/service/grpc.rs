@@ -116,6 +116,7 @@ impl master_server::Master for Master {
         let request = request.into_inner();
         let job = required(request.job.as_ref(), "job")?;
         self.0.check_table(&job.table_id, "job")?;
+        (self.0.jobs.lock()).note_columns(&request.reader_id, &job.columns);
         let mut reply = self.0.plan(&request, job).await?;
         if !reads_typed(request.wire_version) {
             for planned in &mut reply.blocks {
@@ -150,6 +151,10 @@ impl master_server::Master for Master {
         let (table, planned_to) = (&self.0.table, BlockId(request.planned_to));
         self.0.revisions.lock().hear(&request.run, planned_to, now);
         let head = table.head().next_position;
+        self.0.jobs.lock().note_wait(&member.reader_id, |columns| {
+            let underived = table.underived_from(columns).map(|(_, block)| block);
+            underived.is_some_and(|block| block <= planned_to && block < table.head().next_block)
+        });
         self.0.jobs.lock().hear(member, &request, head, table.now());
         if request.leaving {
             self.0.scheduler.lock().remove_reader(&member.reader_id);
@@ -171,6 +176,22 @@ impl master_server::Master for Master {
         Ok(Response::new(GetMarkReply {
             mark_json: serde_json::to_string(&mark).map_err(MasterError::from)?,
         }))
+    }
+
+    async fn report_model(&self, request: Request<ReportModelRequest>) -> Reply<ReportModelReply> {
+        let mut report = request.into_inner();
+        let table = report.weights.as_ref().map(|weights| &weights.table_id);
+        let table = table.filter(|id| !id.is_empty());
+        let checked = table.map_or(Ok(()), |id| self.0.check_table(id, "checkpoint"));
+        if checked.is_err() {
+            // Another table's positions mean nothing here, but the follower must not go unseen.
+            report.weights = None;
+            report.error = "its checkpoint was trained on another table than this master's".into();
+        }
+        let heard = self.0.models.lock().hear(&report, self.0.table.now());
+        heard.map_err(Status::failed_precondition)?;
+        checked?;
+        Ok(Response::new(ReportModelReply {}))
     }
 
     async fn lease(&self, request: Request<LeaseRequest>) -> Reply<LeaseReply> {

@@ -23,6 +23,7 @@ use self::hold::Hold;
 use self::keyed_notify::KeyedNotify;
 use crate::error::{MasterError, MasterErrorCause};
 use crate::freshness::Jobs;
+use crate::models::Models;
 use crate::pins::Pins;
 use crate::revisions::Revisions;
 use crate::scheduler::Scheduler;
@@ -44,6 +45,7 @@ pub(crate) struct Shared {
     pub table: Table,
     pub scheduler: Mutex<Scheduler>,
     pub jobs: Mutex<Jobs>,
+    pub models: Mutex<Models>,
     started: Instant,
     pins: Mutex<Pins>,
     revisions: Mutex<Revisions>,
@@ -67,6 +69,7 @@ impl Master {
             table,
             scheduler: Mutex::default(),
             jobs: Mutex::default(),
+            models: Mutex::default(),
             started: Instant::now(),
             pins: Mutex::default(),
             revisions: Mutex::default(),

@@ -1,11 +1,14 @@
 //! What a deriver says of itself. How far each section is filled is in the log, not here.
+//!
+//! `erase` reads these reports too, also those of derivers that have stopped. So [`Stages::tidy`]
+//! leaves them, and derivers delete the old ones.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Details, Role};
-use crate::TableId;
+use super::{Details, Report, Role, Stages};
+use crate::{TableId, Timestamp};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DeriverReport {
@@ -28,4 +31,26 @@ pub struct DeriverReport {
 
 impl Details for DeriverReport {
     const ROLE: Role = Role::Deriver;
+}
+
+impl Stages {
+    /// The derivers that the status shows. A table with no derived columns has none.
+    pub(super) fn current_derivers(
+        &self,
+        now: Timestamp,
+    ) -> impl Iterator<Item = &Report<DeriverReport>> {
+        let has_sections = !self.table.schema().derived.is_empty();
+        let derivers = self.derivers.iter();
+        derivers.filter(move |deriver| has_sections && !self.is_superseded(deriver, now))
+    }
+
+    /// Whether it has stopped in good order, or is silent while others fill all of its sections.
+    fn is_superseded(&self, deriver: &Report<DeriverReport>, now: Timestamp) -> bool {
+        let schema = self.table.schema();
+        let is_covered = |name: &String| {
+            let mut live = self.derivers.iter().filter(|other| other.is_live(now));
+            schema.section(name).is_none() || live.any(|live| live.details.sections.contains(name))
+        };
+        deriver.left || (deriver.is_silent(now) && deriver.details.sections.iter().all(is_covered))
+    }
 }

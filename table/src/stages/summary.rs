@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Departure, Details, Fault, JoinReport, RejectReason, Report, Role, Stages};
+use super::{
+    Departure, DeriverReport, Details, Fault, JoinReport, RejectReason, Report, Role, Stages,
+};
 use crate::Timestamp;
 
 const MAX_REJECT_REASONS: usize = 20;
@@ -27,6 +29,8 @@ pub struct WritePath {
     pub rejects: Vec<RejectReason>,
     /// `None` without a running join.
     pub labels: Option<Labels>,
+    /// Those that are running.
+    pub derivers: Vec<DeriverReport>,
     pub processes: Vec<Process>,
     /// Of processes that have not shut down cleanly. A silent one's last report may say what
     /// stopped it.
@@ -120,6 +124,10 @@ impl Stages {
                 + total(compactors().map(|c| c.rejected_per_second)),
             rejects: merge(rejects.chain(compactors().map(|c| &c.rejects)).flatten()),
             labels: labels(&joins, outcomes_per_second),
+            derivers: (self.current_derivers(now))
+                .filter(|deriver| deriver.is_live(now))
+                .map(|deriver| deriver.details.clone())
+                .collect(),
             processes: self.processes(now),
             faults: self.faults(now),
             departure: self.departure.clone(),
@@ -131,6 +139,7 @@ impl Stages {
         let nodes = self.nodes.iter().filter(|node| !node.left);
         let compactors = (self.compactors.iter()).filter(|c| !c.left && !self.is_replaced(c, now));
         let lists = (nodes.map(|node| &node.faults)).chain(compactors.map(|c| &c.faults));
+        let lists = lists.chain(self.current_derivers(now).map(|deriver| &deriver.faults));
         lists.flatten().cloned().collect()
     }
 
@@ -148,7 +157,9 @@ impl Stages {
         let nodes = self.nodes.iter().filter(|node| !self.is_done(node));
         let compactors = self.compactors.iter().filter(|c| !self.is_replaced(c, now));
         let nodes = nodes.map(|node| process(node, now));
-        nodes.chain(compactors.map(|c| process(c, now))).collect()
+        let compactors = compactors.map(|compactor| process(compactor, now));
+        let derivers = self.current_derivers(now).map(|d| process(d, now));
+        nodes.chain(compactors).chain(derivers).collect()
     }
 }
 

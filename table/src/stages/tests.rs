@@ -252,3 +252,63 @@ async fn a_newer_or_damaged_report_is_named() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_silent_deriver_is_shown_with_its_faults_until_others_fill_all_of_its_sections() {
+    let table = table().await;
+    let deriver = |id: &str, time, sections: &[&str]| Report {
+        id: id.into(),
+        time: at(time),
+        faults: vec![Fault {
+            kind: "derive_failed".into(),
+            message: id.into(),
+            remedy: String::new(),
+            since: at(time),
+        }],
+        details: DeriverReport {
+            sections: sections.iter().map(|&name| name.into()).collect(),
+            ..DeriverReport::default()
+        },
+        ..Report::default()
+    };
+    let shown = async |report: Report<DeriverReport>| {
+        report.publish(&table).await.unwrap();
+        let stages = Stages::read(&table).await.unwrap();
+        stages.tidy(at(1000)).await.unwrap();
+        let summary = stages.summary(at(1000));
+        let mut ids = Vec::from_iter(summary.processes.into_iter().map(|process| process.id));
+        let mut faults = Vec::from_iter(summary.faults.into_iter().map(|fault| fault.message));
+        ids.sort();
+        faults.sort();
+        assert_eq!(faults, ids);
+        (ids.join(" "), summary.derivers.len())
+    };
+    assert_eq!(
+        shown(deriver("new", 1000, &["a"])).await,
+        (String::new(), 0)
+    );
+
+    let mut schema = (*table.schema()).clone();
+    schema.derived = Vec::from(["a", "b"].map(|name| {
+        let column = (format!("{name}.n"), "int64".parse().unwrap());
+        crate::Section::new(name, "", Vec::new(), [column])
+    }));
+    table.change_schema(&schema).await.unwrap();
+    let old = deriver("old", 0, &["a", "b", "removed"]);
+    assert_eq!(shown(old).await, ("new old".into(), 1));
+    assert_eq!(
+        shown(deriver("new", 1000, &["a", "b"])).await,
+        ("new".into(), 1)
+    );
+    let left = Report {
+        left: true,
+        ..deriver("new", 1000, &["a", "b"])
+    };
+    assert_eq!(shown(left).await, ("old".into(), 0));
+    assert!(Stages::forget(&table, "old").await.unwrap());
+    let kept = Report::<DeriverReport>::list(&table).await.unwrap();
+    assert_eq!(
+        Vec::from_iter(kept.iter().map(|report| &*report.id)),
+        ["new"]
+    );
+}

@@ -26,6 +26,22 @@ class Transform:
     def names(self) -> dict[str, Any]: ...
     def apply(self, rows: pa.RecordBatch) -> dict[str, Any]: ...
 
+class ModelReporter:
+    def __init__(
+        self,
+        address: str,
+        model: str,
+        follower: str | None,
+        sla: str | None,
+        token: str | None,
+        ca_file: str | os.PathLike[str] | None,
+    ) -> None: ...
+    def serving(
+        self, *, job: str, table: str, checkpoint: int, position: int | None, saved_at: float
+    ) -> None: ...
+    def refreshed(self, error: str | None = None) -> str | None: ...
+    def close(self) -> None: ...
+
 class Producer:
     id: str
     def __init__(

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::errors::invalid;
 
@@ -33,6 +33,11 @@ impl Background {
     /// Whether this is a copy made by `fork`, which has none of the runtime's threads.
     pub fn is_forked(&self) -> bool {
         self.process != std::process::id()
+    }
+
+    pub fn handle(&self) -> &Handle {
+        let runtime = self.runtime.as_ref();
+        runtime.expect("the runtime lives until drop").handle()
     }
 
     pub fn check_process(&self) -> PyResult<()> {

@@ -61,6 +61,10 @@ impl Master for OlderMaster {
         self.0.get_mark(request).await
     }
 
+    async fn report_model(&self, _: Request<ReportModelRequest>) -> Reply<ReportModelReply> {
+        Err(Status::unimplemented(""))
+    }
+
     async fn report(&self, request: Request<ReportRequest>) -> Reply<ReportReply> {
         self.0.report(request).await
     }

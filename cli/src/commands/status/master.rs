@@ -64,6 +64,13 @@ impl Master {
                 bail!("the master lists no job named {name:?}; `headrace status` shows them all");
             }
         }
+        if let Some(models) = json.get_mut("models").and_then(Value::as_array_mut)
+            && !jobs.is_empty()
+        {
+            models.retain(|model| {
+                model["job"].is_null() || jobs.iter().any(|name| model["job"] == **name)
+            });
+        }
         let mut status = Status::deserialize(&json).with_context(unreadable)?;
         if !jobs.is_empty() || status.headline.is_empty() {
             status.conclude_for_listed_jobs();

@@ -2,7 +2,7 @@
 
 use console::{Alignment, measure_text_width, pad_str, style};
 use headrace_master::{
-    JobState, JobStatus, NodeRole, NodeState, PipelineStage, Sla, StageState, Status,
+    JobState, JobStatus, ModelStatus, NodeState, PipelineStage, Sla, StageState, Status,
 };
 use headrace_table::Timestamp;
 
@@ -22,10 +22,16 @@ pub fn lines(status: &Status) -> Vec<String> {
     let table = &status.table;
     let title = format!("{}: {}", visible(&table.name), counted(table.rows, "rows"));
     let mut sections = vec![[vec![title, headline], problems(status)].concat()];
-    sections.push(stages(status));
+    sections.extend([stages(status), derived(status)]);
     let mut jobs: Vec<_> = status.jobs.iter().collect();
     jobs.sort_by_key(|job| job.sla != Some(Sla::Breached));
     sections.extend(jobs.into_iter().map(|listed| job(listed, status.time)));
+    sections.extend(
+        status
+            .models
+            .iter()
+            .map(|listed| model(listed, status.time)),
+    );
     sections.extend([
         workers(status),
         nodes(status),
@@ -58,6 +64,7 @@ fn is_late(job: &JobStatus) -> bool {
 }
 
 fn stages(status: &Status) -> Vec<String> {
+    let has_stale_model = (status.models.iter()).any(|model| model.sla == Some(Sla::Breached));
     let stages = status.stages.iter();
     let used = stages.filter(|stage| stage.state != StageState::Unused);
     let rows = used.map(|stage| {
@@ -65,6 +72,7 @@ fn stages(status: &Status) -> Vec<String> {
         let delayed = breached.filter(|job| job.slowest_stage == Some(stage.name));
         let state = match (stage.state, delayed.count() as u64) {
             (StageState::Down, _) => alarming("DOWN"),
+            _ if stage.name == PipelineStage::Model && has_stale_model => alarming("STALE"),
             (_, 0) => "up".into(),
             (_, jobs) => alarming(&format!("DELAYS {}", counted(jobs, "jobs"))),
         };
@@ -79,17 +87,102 @@ fn stages(status: &Status) -> Vec<String> {
     columns(["STAGE", "ROWS/S", "BACKLOG", "LAG", "STATE"], rows)
 }
 
-fn job(job: &JobStatus, now: f64) -> Vec<String> {
-    let allowed = duration(job.sla_seconds.unwrap_or_default());
-    let sla = match job.sla {
+fn derived(status: &Status) -> Vec<String> {
+    let Some(derive) = &status.derive else {
+        return Vec::new();
+    };
+    let mut sections = Vec::from_iter(&derive.sections);
+    sections.sort_by_key(|section| std::cmp::Reverse(section.rows_behind));
+    let rows = sections.into_iter().map(|section| {
+        let state = match section.backfill {
+            _ if section.is_unattended() => alarming("NO DERIVER"),
+            Some(done) => format!("backfill, {} done", percent((done * 100.0).floor() / 100.0)),
+            None if section.rows_behind > 0 => "filling".into(),
+            None => "filled".into(),
+        };
+        let (behind, lag) = (counted(section.rows_behind, "rows"), section.lag_seconds);
+        [visible(&section.name), behind, duration(lag), state]
+    });
+    let mut lines = columns(["DERIVED", "TO FILL", "LAG", "STATE"], rows);
+    if derive.rows_to_load > 0 {
+        lines.push(format!(
+            "loading state: {} to go",
+            counted(derive.rows_to_load, "rows")
+        ));
+    }
+    let shares = [
+        (
+            "out of time order",
+            derive.out_of_order_share,
+            derive.recent_rows,
+        ),
+        (
+            "served differently",
+            derive.served_differently_share,
+            derive.recent_served,
+        ),
+    ];
+    lines.extend(shares.into_iter().filter_map(|(what, share, rows)| {
+        Some(format!(
+            "{what}: {:.2}% of {}",
+            share? * 100.0,
+            counted(rows, "recent rows")
+        ))
+    }));
+    lines
+}
+
+fn model(model: &ModelStatus, now: f64) -> Vec<String> {
+    let sla = standing(model.sla, model.sla_seconds);
+    let age = |age: Option<f64>| age.map_or("-".into(), duration);
+    let rows = model.followers.iter().map(|follower| {
+        let state = match follower.error {
+            Some(_) if follower.state == NodeState::Up => alarming("FAILING"),
+            _ => presence(follower.state, now - follower.last_seen),
+        };
+        [
+            visible(&follower.id),
+            (follower.checkpoint).map_or("none".into(), |number| number.to_string()),
+            age(follower.age_seconds),
+            duration(follower.lag_seconds),
+            follower.cause.map_or("", |cause| cause.name()).into(),
+            state,
+        ]
+    });
+    let headings = [
+        "FOLLOWER",
+        "CHECKPOINT",
+        "NEWEST EVENT",
+        "LAG",
+        "MOSTLY",
+        "STATE",
+    ];
+    let followers = columns(headings, rows).into_iter();
+    let (name, lag) = (style(visible(&model.name)).bold(), model.lag_seconds);
+    let title = format!("model {name}: {} behind, {sla}", duration(lag));
+    [title]
+        .into_iter()
+        .chain(followers.map(|line| format!("  {line}")))
+        .collect()
+}
+
+fn standing(sla: Option<Sla>, seconds: Option<f64>) -> String {
+    let allowed = duration(seconds.unwrap_or_default());
+    match sla {
         Some(Sla::Ok) => format!("within its SLA of {allowed}"),
         Some(Sla::CatchingUp) => format!("catching up to its SLA of {allowed}"),
-        Some(Sla::Breached) if is_late(job) => alarming(&format!("BREACHED its SLA of {allowed}")),
-        Some(Sla::Breached) => {
+        Some(Sla::Breached) => alarming(&format!("BREACHED its SLA of {allowed}")),
+        None => "no SLA".into(),
+    }
+}
+
+fn job(job: &JobStatus, now: f64) -> Vec<String> {
+    let sla = match job.sla {
+        Some(Sla::Breached) if !is_late(job) => {
             let allowed = duration(job.max_idle_seconds.unwrap_or_default());
             alarming(&format!("BREACHED its max_idle of {allowed}"))
         }
-        None => "no SLA".into(),
+        sla => standing(sla, job.sla_seconds),
     };
     let since = duration(now - job.last_seen);
     let trainer = match job.state {
@@ -171,19 +264,18 @@ fn nodes(status: &Status) -> Vec<String> {
     let mut nodes: Vec<_> = status.nodes.iter().collect();
     nodes.sort_by_key(|node| (node.state != NodeState::Silent, node.state != NodeState::Up));
     let rows = nodes.into_iter().map(|node| {
-        let role = match node.role {
-            NodeRole::Ingest => "ingest",
-            NodeRole::Compactor => "compactor",
-        };
-        let since = duration(status.time - node.last_seen);
-        let state = match node.state {
-            NodeState::Up => "up".into(),
-            NodeState::Silent => alarming(&format!("SILENT for {since}")),
-            NodeState::Left => "left".into(),
-        };
-        [visible(&node.id), role.into(), state]
+        let state = presence(node.state, status.time - node.last_seen);
+        [visible(&node.id), node.role.name().into(), state]
     });
     columns(["NODE", "ROLE", "STATE"], rows)
+}
+
+fn presence(state: NodeState, silence: f64) -> String {
+    match state {
+        NodeState::Up => "up".into(),
+        NodeState::Silent => alarming(&format!("SILENT for {}", duration(silence))),
+        NodeState::Left => "left".into(),
+    }
 }
 
 fn labels(status: &Status) -> Vec<String> {

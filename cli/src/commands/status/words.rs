@@ -1,6 +1,6 @@
 //! Figures and names as people read them. The status page uses the same words.
 
-pub use headrace_master::words::{batch_wait, counted, duration};
+pub use headrace_master::words::{batch_wait, counted, duration, percent};
 use headrace_master::{BacklogUnit, Bottleneck};
 use indicatif::HumanCount;
 
@@ -35,10 +35,6 @@ pub fn rate(per_second: f64) -> String {
     }
 }
 
-pub fn percent(share: f64) -> String {
-    format!("{:.0}%", share * 100.0)
-}
-
 pub fn bottleneck(cause: Bottleneck) -> &'static str {
     match cause {
         Bottleneck::NoNewData => "no new data",
@@ -46,6 +42,7 @@ pub fn bottleneck(cause: Bottleneck) -> &'static str {
         Bottleneck::WorkerCpu => "worker CPU",
         Bottleneck::Network => "network",
         Bottleneck::Trainer => "the trainer",
+        Bottleneck::Derive => "the deriver",
     }
 }
 

@@ -2,8 +2,14 @@
 //!
 //! Times are seconds since the Unix epoch, and shares run from 0 to 1.
 
+mod derive;
+mod model;
+
 use headrace_table::{Position, Timestamp};
 use serde::{Deserialize, Serialize};
+
+pub use self::derive::{DeriveStatus, SectionStatus};
+pub use self::model::{FollowerStatus, ModelDelay, ModelStatus};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -21,7 +27,8 @@ pub struct Status {
     #[serde(default)]
     pub last_event: Option<f64>,
     pub table: TableStatus,
-    /// Always all six, in the order that rows pass them.
+    /// In the order that rows pass them. `derive` and `model` are listed only where they are used,
+    /// so that programs that know just the other six can read the status of any other pipeline.
     pub stages: Vec<StageStatus>,
     pub nodes: Vec<NodeStatus>,
     pub jobs: Vec<JobStatus>,
@@ -31,6 +38,11 @@ pub struct Status {
     pub rejects: Vec<RejectStatus>,
     /// None without a running join.
     pub labels: Option<LabelsStatus>,
+    /// None without derived columns.
+    #[serde(default)]
+    pub derive: Option<DeriveStatus>,
+    #[serde(default)]
+    pub models: Vec<ModelStatus>,
 }
 
 /// A stretch of time in which a problem failed the check.
@@ -82,19 +94,28 @@ pub enum PipelineStage {
     Kafka,
     Join,
     Table,
+    Derive,
     Workers,
     Trainer,
+    Model,
 }
 
 impl PipelineStage {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 8] = [
         Self::Spool,
         Self::Kafka,
         Self::Join,
         Self::Table,
+        Self::Derive,
         Self::Workers,
         Self::Trainer,
+        Self::Model,
     ];
+
+    /// Those that a job's lag is divided among: all but the last.
+    pub fn up_to_trainer() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(|&stage| stage != Self::Model)
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -102,8 +123,10 @@ impl PipelineStage {
             Self::Kafka => "kafka",
             Self::Join => "join",
             Self::Table => "table",
+            Self::Derive => "derive",
             Self::Workers => "workers",
             Self::Trainer => "trainer",
+            Self::Model => "model",
         }
     }
 }
@@ -116,7 +139,11 @@ pub struct StageStatus {
     pub backlog: u64,
     pub backlog_unit: BacklogUnit,
     /// The most that this stage adds to any job's lag, or would add to one that followed the head.
+    /// For `model`, the highest lag of a model.
     pub lag_seconds: f64,
+    /// Only for `model`: the highest age of the newest event in a model's weights.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub age_seconds: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -136,7 +163,7 @@ pub enum BacklogUnit {
     Splits,
 }
 
-/// An ingest node or a compactor.
+/// An ingest node, a compactor or a deriver.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeStatus {
     pub id: String,
@@ -150,6 +177,17 @@ pub struct NodeStatus {
 pub enum NodeRole {
     Ingest,
     Compactor,
+    Deriver,
+}
+
+impl NodeRole {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ingest => "ingest",
+            Self::Compactor => "compactor",
+            Self::Deriver => "deriver",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -212,13 +250,15 @@ pub struct LagByStage {
     pub kafka: f64,
     pub join: f64,
     pub table: f64,
+    #[serde(default)]
+    pub derive: f64,
     pub workers: f64,
     pub trainer: f64,
 }
 
 impl LagByStage {
     pub fn total(&self) -> f64 {
-        self.spool + self.kafka + self.join + self.table + self.workers + self.trainer
+        self.spool + self.kafka + self.join + self.table + self.derive + self.workers + self.trainer
     }
 
     pub fn of(&self, stage: PipelineStage) -> f64 {
@@ -227,8 +267,10 @@ impl LagByStage {
             PipelineStage::Kafka => self.kafka,
             PipelineStage::Join => self.join,
             PipelineStage::Table => self.table,
+            PipelineStage::Derive => self.derive,
             PipelineStage::Workers => self.workers,
             PipelineStage::Trainer => self.trainer,
+            PipelineStage::Model => 0.0,
         }
     }
 }
@@ -249,15 +291,18 @@ pub enum Bottleneck {
     WorkerCpu,
     Network,
     Trainer,
+    /// The next rows are in the table, and lack a derived column that the job reads.
+    Derive,
 }
 
 impl Bottleneck {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::NoNewData,
         Self::Storage,
         Self::WorkerCpu,
         Self::Network,
         Self::Trainer,
+        Self::Derive,
     ];
 
     pub fn name(self) -> &'static str {
@@ -267,6 +312,7 @@ impl Bottleneck {
             Self::WorkerCpu => "worker_cpu",
             Self::Network => "network",
             Self::Trainer => "trainer",
+            Self::Derive => "derive",
         }
     }
 }
