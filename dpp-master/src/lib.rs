@@ -6,6 +6,7 @@
 //! `service` and `monitor` do the waiting and the I/O around them.
 
 mod error;
+mod event_times;
 mod filling;
 mod freshness;
 mod history;
@@ -24,6 +25,7 @@ mod status;
 pub mod words;
 
 pub use error::MasterError;
+pub use event_times::event_time_meant;
 pub use headrace_transform::{Edge, Leg};
 pub use history::{History, Series, check_history};
 pub use lineage::Mark;

@@ -73,6 +73,8 @@ pub(crate) enum WorkerErrorCause {
     NoSuchSchema,
     #[error("this table has no artifact {hash}; run `headrace fit` on the job")]
     NoSuchArtifact { hash: String },
+    #[error("an artifact is named by the 64 hex digits that `headrace fit` gave")]
+    NotAnArtifactHash,
     #[error(
         "the trainer and this worker read the job differently; give them the same version of \
          Headrace, and of any operator that the job calls"

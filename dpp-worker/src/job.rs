@@ -87,11 +87,7 @@ impl WorkerJob {
             return Err(WorkerErrorCause::OtherDigest.into());
         }
         if let Some(hash) = bound.job.artifact() {
-            let artifact =
-                open_side(table, keys, ARTIFACT_PURPOSE, &format!("artifacts/{hash}")).await?;
-            let artifact = artifact.ok_or_else(|| WorkerErrorCause::NoSuchArtifact {
-                hash: hash.to_string(),
-            })?;
+            let artifact = open_artifact(hash, table, keys).await?;
             bound.plan = bound.plan.with_artifact(&artifact)?;
         }
         Ok(bound)
@@ -133,10 +129,25 @@ impl WorkerJob {
             }) => Ok(RecallJobReply {
                 job_json,
                 schema_json,
+                ..RecallJobReply::default()
             }),
             _ => Err(WorkerErrorCause::StoredJobTooNew { path }.into()),
         }
     }
+}
+
+pub(crate) async fn open_artifact(
+    hash: &str,
+    table: &Table,
+    keys: &Keys,
+) -> Result<Vec<u8>, WorkerError> {
+    // It comes from a caller, and becomes part of a path.
+    if hash.len() != 64 || !hash.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return Err(WorkerErrorCause::NotAnArtifactHash.into());
+    }
+    let artifact = open_side(table, keys, ARTIFACT_PURPOSE, &format!("artifacts/{hash}")).await?;
+    let hash = hash.to_owned();
+    Ok(artifact.ok_or(WorkerErrorCause::NoSuchArtifact { hash })?)
 }
 
 async fn open_side(

@@ -14,6 +14,7 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
 use crate::error::{SplitError, WorkerErrorCause};
+use crate::job::open_artifact;
 use crate::reply::{UnsentTensors, append_tensors};
 use crate::{Engine, WorkerError, WorkerJob};
 
@@ -98,9 +99,20 @@ impl Worker for Engine {
         &self,
         request: Request<RecallJobRequest>,
     ) -> Result<Response<RecallJobReply>, Status> {
-        let RecallJobRequest { digest, table_id } = request.into_inner();
+        let RecallJobRequest {
+            digest,
+            table_id,
+            artifact_hash,
+        } = request.into_inner();
         if !table_id.is_empty() {
             self.check_table(&table_id)?;
+        }
+        if !artifact_hash.is_empty() {
+            let artifact = open_artifact(&artifact_hash, &self.table, &self.keys).await?;
+            return Ok(Response::new(RecallJobReply {
+                artifact: artifact.into(),
+                ..RecallJobReply::default()
+            }));
         }
         let recalled = WorkerJob::recall(&digest, &self.table, &self.keys).await?;
         Ok(Response::new(recalled))

@@ -60,4 +60,4 @@ pub use limits::MAX_DECODED_BYTES;
 pub use meter::{Meter, Room, rows_at_once};
 pub use run_ends::run_lengths;
 pub use sparse::{Layout, bytes_saved, sparse_batch};
-pub use text::{absent_note, json_within};
+pub use text::{absent_note, json_noting, json_within};

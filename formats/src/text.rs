@@ -52,6 +52,39 @@ pub fn json_within(
     layout: Layout,
     room: Room,
 ) -> Result<Decoded, DecodeError> {
+    read_json(bytes, schema, options, layout, room, |_| {})
+}
+
+/// As [`json`], calling `given` with a good row's place in the batch and a column's, for each value
+/// that the text gives, even a null. The batch alone cannot tell a null from a field left out.
+pub fn json_noting(
+    bytes: &[u8],
+    schema: &SchemaRef,
+    mut given: impl FnMut(usize, usize),
+) -> Result<Decoded, DecodeError> {
+    let mut noted = 0;
+    let note = |rows: &Rows| {
+        if rows.kept() > noted {
+            // A column that the row leaves out stays short.
+            let columns = rows.columns.iter().enumerate();
+            let filled = columns.filter(|(_, column)| column.len() > noted);
+            filled.for_each(|(column, _)| given(noted, column));
+            noted += 1;
+        }
+    };
+    let options = Options::default();
+    read_json(bytes, schema, &options, Layout::Plain, &mut |_| true, note)
+}
+
+#[inline]
+fn read_json(
+    bytes: &[u8],
+    schema: &SchemaRef,
+    options: &Options,
+    layout: Layout,
+    room: Room,
+    mut after_row: impl FnMut(&Rows),
+) -> Result<Decoded, DecodeError> {
     // Decompress once without keeping the output, to refuse a compression bomb before it takes
     // memory.
     let compression = Compression::of(bytes);
@@ -75,6 +108,7 @@ pub fn json_within(
     rows.shortest_run = layout.shortest_run();
     let mut measured_at = 0;
     while framing.read_row(&mut window, &mut parser, &mut rows)? {
+        after_row(&rows);
         if rows.weight() > MAX_DECODED_BYTES {
             return Err(TooLarge::OnceDecoded.into());
         } else if rows.rejected().len() > MAX_REQUEST_REJECTS {

@@ -17,17 +17,19 @@
 //! # }
 //! ```
 
+mod features;
 mod loader;
 mod model_report;
 
+pub use features::FeatureService;
 pub use headrace_producer::{
     Producer, ProducerError, ProducerOptions, ProducerStats, Receipt, RejectedRow, Rows,
 };
 pub use headrace_proto::{ConnectError, Credentials};
-pub use headrace_transform::{Batch, Ids, Job, Layout};
+pub use headrace_transform::{Batch, Ids, Job, Layout, Recipe};
 pub use loader::{
     Agreement, Bottleneck, Cursor, Loader, LoaderError, LoaderOptions, LoaderStats, Marker, Next,
-    Notice, RunStart, Source, StallMeter, Stalls, Step, read_job,
+    Notice, Recipes, RunStart, Source, StallMeter, Stalls, Step, read_job,
 };
 // For the Python package's `Follower`.
 #[doc(hidden)]

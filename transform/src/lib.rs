@@ -11,7 +11,8 @@
 //! | [`Plan::apply`] | `plan`, `series` | computes their [`Tensors`], once for each distinct value |
 //! | [`Batch::assemble`] | `output` | cuts a trainer's batch from tensors, which may have crossed the wire |
 //!
-//! [`Fitter`] learns vocabularies and statistics, and [`Transform`] gives serving the same features.
+//! [`Fitter`] learns vocabularies and statistics, and [`Transform`] gives serving the same features,
+//! from the [`Recipe`] that a checkpoint carries.
 //! A program adds a transform of its own by implementing [`Operator`].
 //! [`BoundJob`], [`Leg`] and [`Cursor`] name a job and a place in its stream for all roles.
 
@@ -31,10 +32,10 @@ mod stream;
 mod types;
 
 pub use error::{JobError, TransformError};
-pub use fit::{Artifact, Fitter};
+pub use fit::{Artifact, Fitter, Growth};
 pub use job::{Bound, IdType, Job};
 pub use ops::{Operator, OperatorError, built_in_operator, register_operator};
 pub use output::{Batch, Ids, Layout, SparseFeature, Tensors, WIRE_ALIGNMENT};
 pub use plan::{Plan, RowCounts, Selection, order_key};
-pub use serving::Transform;
+pub use serving::{Changes, Input, Recipe, RecipeError, Request, Transform};
 pub use stream::{BoundJob, Cursor, CursorMismatch, Edge, Leg};

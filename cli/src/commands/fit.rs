@@ -2,16 +2,18 @@
 //!
 //! The artifact is stored before the job is rewritten, so a job never pins one that is not there.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use headrace_master::event_time_meant;
 use headrace_settings::{Size, read_text};
-use headrace_table::{BlockReader, Keys, Table};
-use headrace_transform::{Artifact, Bound, Fitter, Job, Plan};
+use headrace_table::{BlockReader, Keys, Table, Timestamp};
+use headrace_transform::{Artifact, Bound, Fitter, Growth, Job, Plan};
 use indicatif::{ProgressBar, ProgressStyle};
 use tempfile::NamedTempFile;
 
@@ -30,11 +32,15 @@ pub struct Args {
     /// Fit on rows before here [default: the job's]
     #[arg(long)]
     end: Option<Bound>,
+    /// Add new ids to the pinned vocabularies, and keep the old ids' numbers, the means and the
+    /// borders, so that a trained model can go on
+    #[arg(long)]
+    extend: bool,
     /// Memory for counts and samples; with less, the table is read more times
     #[arg(long, default_value = "512MiB")]
     memory: Size,
     /// Write the artifact, unencrypted, for serving. A job that pins one is not fitted again,
-    /// unless --start or --end is given
+    /// unless --start, --end or --extend is given
     #[arg(long, value_name = "FILE")]
     export: Option<PathBuf>,
     /// Print the report as JSON
@@ -46,6 +52,7 @@ pub struct Args {
 struct Effort {
     rows: u64,
     passes: u32,
+    growth: BTreeMap<String, Growth>,
 }
 
 pub async fn run(config: &Path, args: Args) -> Result<()> {
@@ -71,7 +78,8 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
         "--export would overwrite the job, the config or the keys; name another file"
     );
 
-    let only_exports = args.export.is_some() && args.start.is_none() && args.end.is_none();
+    let only_exports =
+        args.export.is_some() && args.start.is_none() && args.end.is_none() && !args.extend;
     let (artifact, effort) = match job.artifact().filter(|_| only_exports) {
         Some(hash) => (load(&table, &keys, &job, hash).await?, Effort::default()),
         None => {
@@ -88,21 +96,25 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     if let Some(path) = &args.export {
         replace(path, &artifact.bytes)?;
     }
-    Ok(report(&args, &artifact, &effort)?)
+    Ok(report(&args, &job, &artifact, &effort)?)
 }
 
 fn side_path(hash: &str) -> String {
     format!("artifacts/{hash}")
 }
 
-/// The artifact that `job` pins, checked to suit the job as it now is.
-async fn load(table: &Table, keys: &Keys, job: &Job, hash: &str) -> Result<Artifact> {
+async fn open(table: &Table, keys: &Keys, job: &Job, hash: &str) -> Result<Vec<u8>> {
     let path = side_path(hash);
     let sealed = table.get_side(&path).await?.with_context(|| {
         let origin = job.origin();
         format!("{origin} pins an artifact that this table lacks; run `headrace fit {origin}`")
     })?;
-    let bytes = keys.open(SEAL_PURPOSE, path.as_bytes(), &sealed)?;
+    Ok(keys.open(SEAL_PURPOSE, path.as_bytes(), &sealed)?)
+}
+
+/// The artifact that `job` pins, checked to suit the job as it now is.
+pub(super) async fn load(table: &Table, keys: &Keys, job: &Job, hash: &str) -> Result<Artifact> {
+    let bytes = open(table, keys, job, hash).await?;
     Plan::bind(job, &table.schema().to_arrow_with_system())?.with_artifact(&bytes)?;
     Ok(Artifact {
         bytes,
@@ -118,19 +130,27 @@ async fn fit(
     args: &Args,
 ) -> Result<(Artifact, Effort)> {
     let schema = table.schema();
-    let mut fitter = Fitter::new(job, &schema.to_arrow_with_system(), args.memory.0 as usize)?;
-    let Range { start, end } =
-        scan::positions(table, args.start.or(job.start), args.end.or(job.end)).await?;
+    let (columns, memory) = (schema.to_arrow_with_system(), args.memory.0 as usize);
+    let mut fitter = match job.artifact() {
+        _ if !args.extend => Fitter::new(job, &columns, memory)?,
+        Some(hash) => {
+            Fitter::extending(job, &columns, memory, &open(table, keys, job, hash).await?)?
+        }
+        None => bail!(
+            "{} pins no artifact to extend; run `headrace fit` without --extend first",
+            job.origin()
+        ),
+    };
+    let (start, end) = (args.start.or(job.start), args.end.or(job.end));
+    warn_of_event_times(table, start, end).await?;
+    let Range { start, end } = scan::positions(table, start, end).await?;
     let reader = BlockReader::new(table.clone(), keys.clone());
     let style =
         ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len} rows, {eta} left")?;
     let progress = ProgressBar::new(end.saturating_sub(start)).with_style(style);
     let mut effort = Effort::default();
     while !fitter.is_done() {
-        effort = Effort {
-            rows: 0,
-            passes: effort.passes + 1,
-        };
+        (effort.rows, effort.passes) = (0, effort.passes + 1);
         progress.reset();
         progress.set_message(format!("Pass {}", effort.passes));
         let columns: Vec<_> = (fitter.columns().iter())
@@ -149,10 +169,30 @@ async fn fit(
         fitter.end_pass()?;
     }
     progress.finish_and_clear();
+    effort.growth.clone_from(fitter.growth());
     Ok((
         fitter.finish(&keys.keyed_hash("artifact-salt", b"")),
         effort,
     ))
+}
+
+pub(super) async fn warn_of_event_times(
+    table: &Table,
+    start: Option<Bound>,
+    end: Option<Bound>,
+) -> Result<()> {
+    for bound in [start, end] {
+        if let Some(Bound::Time(time)) = bound
+            && let Some(column) = event_time_meant(table, Timestamp(time)).await?
+        {
+            eprintln!(
+                "warning: {}",
+                Bound::event_time_warning(start, end, &column)
+            );
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// Replaces a file in one step. It keeps its permissions; a new one is for its owner alone.
@@ -178,11 +218,16 @@ fn replace(path: &Path, contents: &[u8]) -> Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn report(args: &Args, artifact: &Artifact, effort: &Effort) -> std::io::Result<()> {
+/// `job` is as it was before the fit.
+fn report(args: &Args, job: &Job, artifact: &Artifact, effort: &Effort) -> std::io::Result<()> {
     let mut out = std::io::stdout().lock();
-    let Effort { rows, passes } = effort;
+    let Effort {
+        rows,
+        passes,
+        growth,
+    } = effort;
     if args.json {
-        let report = serde_json::json!({"hash": artifact.hash, "sizes": artifact.sizes, "rows": rows, "passes": passes});
+        let report = serde_json::json!({"hash": artifact.hash, "sizes": artifact.sizes, "rows": rows, "passes": passes, "growth": growth});
         return writeln!(out, "{report}");
     }
     if *passes > 0 {
@@ -196,10 +241,28 @@ fn report(args: &Args, artifact: &Artifact, effort: &Effort) -> std::io::Result<
         artifact.hash
     )?;
     for (name, size) in &artifact.sizes {
-        writeln!(out, "  {name}: {size} ids")?;
+        let change = growth.get(name).filter(|_| args.extend).map(describe);
+        writeln!(out, "  {name}: {size} ids{}", change.unwrap_or_default())?;
+    }
+    if job.artifact().is_some_and(|hash| hash != artifact.hash) {
+        let advice = match args.extend {
+            true => "To go on from a checkpoint of the job as it was, call restore(strict=False).",
+            false => {
+                "This replaces an earlier fit. To keep the ids that a model has learnt, use --extend instead."
+            }
+        };
+        writeln!(out, "{advice}")?;
     }
     match &args.export {
         Some(path) => writeln!(out, "Exported it to {}, unencrypted.", path.display()),
         None => Ok(()),
     }
+}
+
+fn describe(growth: &Growth) -> String {
+    let full = match growth.left_out {
+        0 => String::new(),
+        count => format!("; {count} more did not fit, so raise max_size and extend again"),
+    };
+    format!(" ({} kept, {} new{full})", growth.kept, growth.added)
 }

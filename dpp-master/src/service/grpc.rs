@@ -55,6 +55,10 @@ impl Master {
             Target::Position(position) => table.block_at(Position(position)).await?,
             Target::Time(time) => table.first_block_since(Timestamp(time)).await?,
         };
+        let event_time_column = match target {
+            Target::Position(_) => None,
+            Target::Time(time) => crate::event_time_meant(table, Timestamp(time)).await?,
+        };
         let exists = found.is_some();
         let (block, first) = found.map_or((head.next_block, head.next_position), |block| {
             (block.id, block.first)
@@ -63,6 +67,7 @@ impl Master {
             block: block.0,
             first_position: first.0,
             exists,
+            event_time_column: event_time_column.unwrap_or_default(),
         })
     }
 

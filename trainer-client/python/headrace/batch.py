@@ -70,6 +70,11 @@ class Features:
     """For each key, a bound on its ids; None for ids that pass as they are."""
     tables: list[str]
     """For each key, the embedding table that it looks up."""
+    weighted: list[bool]
+    """For each key, whether the job gives its ids weights."""
+    job_name: str
+    table_id: str | None
+    """The Headrace table's. None for a `Transform` that was given a schema."""
 
     def __init__(self, names: dict[str, Any]) -> None:
         vars(self).update(names)

@@ -17,5 +17,9 @@ class WaitTimeout(HeadraceError, TimeoutError):
     """A service stayed out of reach for the whole timeout. The same call may be made again."""
 
 
+class OldWorkerError(HeadraceError):
+    """Every worker is of a release that cannot do what was asked. Upgrade one."""
+
+
 class DataWarning(UserWarning):
-    """Values were replaced, or rows were left unread."""
+    """Values were replaced, rows were left unread, or a job or its rows look mistaken."""

@@ -132,6 +132,10 @@ class Loader(Features):
         self._cursor, self._is_closed = self._native.cursor(), False
         # The next step stays here until it is returned, in case Ctrl-C or a warning raises.
         self._held: list[dict[str, Any] | str] = []
+        self._is_replay = arguments["job"] is None
+        self._recipe: bytes | None = None
+        for message in self._native.take_warnings():
+            warnings.warn(message, DataWarning, stacklevel=3)
 
     def __iter__(self) -> Loader:
         if self._is_closed:
@@ -162,14 +166,26 @@ class Loader(Features):
         cursor: dict[str, Any] = json.loads(self._cursor)
         return cursor
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], *, allow_feature_changes: bool = False
+    ) -> None:
         """Goes on from the row after a saved cursor, at any world size and batch size."""
-        self._native.resume(to_json(state_dict, "a cursor"))
+        self._native.resume(to_json(state_dict, "a cursor"), bool(allow_feature_changes))
         self._cursor, self._held = self._native.cursor(), []
 
     def mark(self, name: str, cursor: Mapping[str, Any] | None = None) -> None:
         """Records under `name` the rows that lead up to `cursor`, by default the current one."""
         self._native.mark(name, self._cursor if cursor is None else to_json(cursor, "a cursor"))
+
+    def recipe(self, cursor: Mapping[str, Any] | None = None) -> bytes:
+        """The job, schema and fitted artifact, unencrypted, for `Transform.from_recipe`.
+
+        A replay can have several jobs, and gives the one at `cursor`, by default the current one.
+        """
+        if self._recipe is None or self._is_replay:
+            place = self._cursor if cursor is None else to_json(cursor, "a cursor")
+            self._recipe = self._native.recipe(place)
+        return self._recipe
 
     def stats(self) -> dict[str, Any]:
         """Counts of steps, rows, rows left out and values replaced; and what the trainer waits for.

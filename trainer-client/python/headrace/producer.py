@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import datetime
-import decimal
 import json
 import os
-import uuid
 import warnings
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import numpy as np
 import pyarrow as pa
 
 from headrace import _native
+from headrace._rows import json_encoder
 from headrace.errors import InvalidError, WaitTimeout
 
 # An iterable of dicts is encoded this many rows at a time, so that it can be endless.
@@ -159,7 +156,7 @@ def _json_lines(rows: Iterable[Any], whole: bool) -> Iterator[bytes]:
         try:
             if not isinstance(row, Mapping):
                 raise TypeError(f"a row must be a dict, not {type(row).__name__}")
-            lines.append(_encoder.encode(row))
+            lines.append(json_encoder.encode(row))
         except (TypeError, ValueError) as error:
             skipped += 1
             first_fault = first_fault or f"row {index} of this call: {error}"
@@ -169,23 +166,6 @@ def _json_lines(rows: Iterable[Any], whole: bool) -> Iterator[bytes]:
     yield "\n".join(lines).encode()
     if skipped:
         raise TypeError(f"{skipped} rows were left out and the others sent; first, {first_fault}")
-
-
-def _plain(value: Any) -> Any:
-    """What JSON can hold of a value that it does not know."""
-    if isinstance(value, datetime.date | np.datetime64):
-        is_not_a_time = value != value
-        return None if is_not_a_time else str(value)
-    if isinstance(value, decimal.Decimal | uuid.UUID):
-        return str(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    raise TypeError(f"cannot send a value of type {type(value).__name__}; convert it first")
-
-
-_encoder = json.JSONEncoder(separators=(",", ":"), default=_plain)
 
 
 def _flush(native: _native.Producer) -> Receipt:

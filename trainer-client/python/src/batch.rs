@@ -78,5 +78,11 @@ pub fn names<'py>(py: Python<'py>, layout: &Layout) -> PyResult<Bound<'py, PyDic
         "tables",
         sparse().map(|feature| &feature.table).collect::<Vec<_>>(),
     )?;
+    names.set_item(
+        "weighted",
+        sparse()
+            .map(|feature| feature.is_weighted)
+            .collect::<Vec<_>>(),
+    )?;
     Ok(names)
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use headrace_client::{
-    Agreement, Credentials, Cursor, Job, Layout, LoaderOptions, Marker, Next, Notice, Source,
-    StallMeter, read_job,
+    Agreement, Credentials, Cursor, Job, Layout, LoaderOptions, Marker, Next, Notice, Recipes,
+    Source, StallMeter, read_job,
 };
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList};
+use pyo3::types::{PyBytes, PyDict, PyList};
 use tokio_util::sync::CancellationToken;
 
 use crate::batch;
@@ -110,7 +110,10 @@ pub struct Loader {
     /// Ends a wait on another thread.
     closing: CancellationToken,
     layout: Arc<Layout>,
+    job_name: String,
+    table_id: String,
     marker: Mutex<Option<Marker>>,
+    recipes: Mutex<Option<Recipes>>,
     /// As of the last step, so that reading them never waits for the next.
     stats: Mutex<headrace_client::LoaderStats>,
     stalls: StallMeter,
@@ -146,7 +149,10 @@ impl Loader {
         let loader = background.wait(py, opening)?.map_err(raise)?;
         Ok(Self {
             layout: loader.layout().clone(),
+            job_name: loader.job_name().to_owned(),
+            table_id: loader.cursor().table_id().to_owned(),
             marker: Some(loader.marker()).into(),
+            recipes: Some(loader.recipes()).into(),
             stalls: loader.stall_meter(),
             loader: Some(loader).into(),
             closing: CancellationToken::new(),
@@ -157,7 +163,10 @@ impl Loader {
     }
 
     fn names<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        batch::names(py, &self.layout)
+        let names = batch::names(py, &self.layout)?;
+        names.set_item("job_name", &self.job_name)?;
+        names.set_item("table_id", &self.table_id)?;
+        Ok(names)
     }
 
     fn run_start(&self, py: Python<'_>) -> PyResult<String> {
@@ -172,10 +181,14 @@ impl Loader {
         })
     }
 
-    fn resume(&self, py: Python<'_>, cursor: &str) -> PyResult<()> {
+    fn resume(&self, py: Python<'_>, cursor: &str, allow_feature_changes: bool) -> PyResult<()> {
         let cursor: Cursor = serde_json::from_str(cursor).map_err(invalid)?;
         self.with_loader(py, |loader| {
-            loader.resume(cursor).map_err(raise)?;
+            let resumed = match allow_feature_changes {
+                true => loader.resume_with_feature_changes(cursor),
+                false => loader.resume(cursor),
+            };
+            resumed.map_err(raise)?;
             *self.marker.lock() = Some(loader.marker());
             Ok(())
         })
@@ -187,6 +200,14 @@ impl Loader {
         self.background
             .wait(py, marker.mark(name, &cursor))?
             .map_err(raise)
+    }
+
+    fn recipe<'py>(&self, py: Python<'py>, cursor: &str) -> PyResult<Bound<'py, PyBytes>> {
+        let cursor: Cursor = serde_json::from_str(cursor).map_err(invalid)?;
+        let recipes = self.recipes.lock().clone().ok_or_else(closed)?;
+        let asking = async { recipes.at(&cursor).await.map(|recipe| recipe.to_bytes()) };
+        let recipe = self.background.wait(py, asking)?.map_err(raise)?;
+        Ok(PyBytes::new(py, &recipe))
     }
 
     /// Appends the next step to `held`. Were it returned, a pending Ctrl-C would be raised first,
@@ -225,6 +246,7 @@ impl Loader {
         }
         self.closing.cancel();
         self.marker.lock().take();
+        self.recipes.lock().take();
         self.background.wait(py, async {
             if let Some(loader) = self.loader.lock().await.take() {
                 loader.close().await;
@@ -270,6 +292,7 @@ impl Drop for Loader {
     fn drop(&mut self) {
         if self.background.is_forked() {
             std::mem::forget((self.loader.get_mut().take(), self.marker.get_mut().take()));
+            std::mem::forget(self.recipes.get_mut().take());
         }
     }
 }

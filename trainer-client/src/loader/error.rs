@@ -28,6 +28,9 @@ pub enum LoaderError {
     /// The stream cannot go on until the cause is mended. Then resume from the cursor.
     #[error("{0}")]
     Failed(String),
+    /// Every worker is of a release that cannot do what was asked.
+    #[error("{0}")]
+    OldWorkers(String),
 }
 
 macro_rules! classify {

@@ -11,6 +11,7 @@ mod assembler;
 mod connection;
 mod cutter;
 mod error;
+mod event_times;
 mod feed;
 mod fetch;
 mod inbox;
@@ -19,6 +20,7 @@ mod marker;
 mod opening;
 mod options;
 mod presence;
+mod recipes;
 mod stalls;
 mod stretch;
 mod trail;
@@ -31,7 +33,7 @@ use std::time::Instant;
 use headrace_proto::v1::ProgressRequest;
 use headrace_table::Timestamp;
 use headrace_table::wire::Wire;
-use headrace_transform::{Batch, BoundJob, Edge, Job, Layout, Leg};
+use headrace_transform::{Batch, BoundJob, Edge, Job, Layout, Recipe};
 
 use assembler::Assembled;
 use connection::Connection;
@@ -45,6 +47,7 @@ pub use marker::Marker;
 use opening::Opening;
 pub use options::{Agreement, LoaderOptions, LoaderStats, Notice, RunStart, Source, read_job};
 use presence::Presence;
+pub use recipes::Recipes;
 use stalls::Activity;
 pub use stalls::{Bottleneck, StallMeter, Stalls};
 
@@ -74,7 +77,7 @@ pub struct Step {
 pub struct Loader {
     connection: Arc<Connection>,
     options: LoaderOptions,
-    opening: Opening,
+    opening: Arc<Opening>,
     presence: Presence,
     cursor: Cursor,
     resumed_from: Option<Cursor>,
@@ -135,7 +138,7 @@ impl Loader {
             settled: opening.head.time,
             connection,
             options,
-            opening,
+            opening: Arc::new(opening),
             resumed_from: None,
             inbox: None,
             tally: Tally::default(),
@@ -146,6 +149,11 @@ impl Loader {
     /// What batches look like.
     pub fn layout(&self) -> &Arc<Layout> {
         self.job().plan.layout()
+    }
+
+    /// The job's `name`.
+    pub fn job_name(&self) -> &str {
+        &self.job().job.name
     }
 
     /// What the other ranks need for [`Agreement::Follow`].
@@ -170,8 +178,17 @@ impl Loader {
     /// Goes on from the row after `cursor`, whatever the world size and batch size were. The job's
     /// `start` no longer applies, and anything fetched ahead is dropped.
     pub fn resume(&mut self, cursor: Cursor) -> Result<(), LoaderError> {
-        let stretch = &self.opening.stretches[self.stretch_of(&cursor)?];
-        cursor.check(&stretch.job, self.options.allow_feature_changes)?;
+        self.go_on_from(cursor, self.options.allow_feature_changes)
+    }
+
+    /// As [`resume`](Self::resume), even if the job's features are not the cursor's.
+    pub fn resume_with_feature_changes(&mut self, cursor: Cursor) -> Result<(), LoaderError> {
+        self.go_on_from(cursor, true)
+    }
+
+    fn go_on_from(&mut self, cursor: Cursor, allow_changes: bool) -> Result<(), LoaderError> {
+        let stretch = &self.opening.stretches[self.opening.stretch_of(&cursor)?];
+        cursor.check(&stretch.job, allow_changes)?;
         self.resumed_from = Some(cursor.clone());
         (self.cursor, self.settled) = (cursor, self.opening.head.time);
         self.tally.count_every_block();
@@ -227,6 +244,19 @@ impl Loader {
             connection: self.connection.clone(),
             job: self.opening.stretches[0].job.clone(),
             resumed_from: self.resumed_from.clone(),
+        }
+    }
+
+    /// The job, schema and fitted artifact behind the last step, to save with the model.
+    pub async fn recipe(&self) -> Result<Recipe, LoaderError> {
+        self.recipes().at(&self.cursor).await
+    }
+
+    /// A handle that gives recipes while another task waits in [`next`](Self::next).
+    pub fn recipes(&self) -> Recipes {
+        Recipes {
+            connection: self.connection.clone(),
+            opening: self.opening.clone(),
         }
     }
 
@@ -302,24 +332,9 @@ impl Loader {
         &self.opening.stretches[0].job
     }
 
-    /// The stretch that `cursor` lies in.
-    fn stretch_of(&self, cursor: &Cursor) -> Result<usize, LoaderError> {
-        let is_stretch = |leg: &Leg, stretch: &stretch::Stretch| leg.from == stretch.from();
-        match cursor.legs().last() {
-            Some(leg) if self.opening.is_replay => {
-                let found = self
-                    .opening
-                    .stretches
-                    .iter()
-                    .position(|stretch| is_stretch(leg, stretch));
-                Ok(found.ok_or(LoaderErrorCause::CursorOfAnotherMark)?)
-            }
-            _ => Ok(0),
-        }
-    }
-
     fn start_feed(&self) -> Result<Inbox, LoaderError> {
-        let mut stretches = self.opening.stretches[self.stretch_of(&self.cursor)?..].to_vec();
+        let mut stretches =
+            self.opening.stretches[self.opening.stretch_of(&self.cursor)?..].to_vec();
         stretches[0].resume_at(self.cursor.next_edge());
         let job = &self.job().job;
         let shape = Shape {

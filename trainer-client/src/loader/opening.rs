@@ -12,9 +12,10 @@ use headrace_transform::{Bound, BoundJob, Job, Leg};
 
 use super::connection::Connection;
 use super::error::LoaderErrorCause;
+use super::event_times::warn_of_event_times;
 use super::locate::{locate, locate_start};
 use super::stretch::Stretch;
-use super::{Agreement, LoaderError, LoaderOptions};
+use super::{Agreement, Cursor, LoaderError, LoaderOptions};
 
 /// All that is settled before the first row is read.
 pub struct Opening {
@@ -40,7 +41,9 @@ impl Opening {
         if is_agreed_by_master(options) && !is_pinned {
             check_independent_of_head(&job, head, options)?;
         }
-        let stretch = Stretch::of_job(Arc::new(BoundJob::bind(job, &table_id, &schema)?), head);
+        let job = Arc::new(BoundJob::bind(job, &table_id, &schema)?);
+        warn_of_event_times(connection, &job.job).await?;
+        let stretch = Stretch::of_job(job, schema, head);
         // Later boundaries are checked when the stream reaches them.
         for (_, position) in stretch
             .boundaries()
@@ -98,6 +101,7 @@ impl Opening {
             let job = Job::from_json(&job.to_json(), "the replay")?;
             stretches.push(Stretch::of_leg(
                 Arc::new(BoundJob::bind(job, &table_id, &schema)?),
+                schema,
                 leg.from,
                 last,
                 &mark.legs[..=index],
@@ -114,6 +118,17 @@ impl Opening {
             first_position,
             is_replay: true,
         })
+    }
+
+    /// The stretch that `cursor` lies in.
+    pub fn stretch_of(&self, cursor: &Cursor) -> Result<usize, LoaderError> {
+        match cursor.legs().last() {
+            Some(leg) if self.is_replay => {
+                let found = (self.stretches.iter()).position(|stretch| leg.from == stretch.from());
+                Ok(found.ok_or(LoaderErrorCause::CursorOfAnotherMark)?)
+            }
+            _ => Ok(0),
+        }
     }
 
     /// A name that the run's ranks share, and no run that began at another commit. A lone rank has none.
@@ -199,6 +214,7 @@ async fn recall(
     let request = &RecallJobRequest {
         digest: digest.into(),
         table_id: table_id.to_owned(),
+        ..RecallJobRequest::default()
     };
     let reply = connection.ask_worker(BlockId(0), None, |mut worker| async move {
         worker.client.recall_job(request.clone()).await

@@ -89,7 +89,7 @@ pub struct RunStart(pub(super) Head);
 pub enum Notice {
     /// Why no batch is coming.
     Waiting(String),
-    /// Values were replaced, or rows were left unread.
+    /// Values were replaced, rows were left unread, or the job reads other rows than it seems meant to.
     Data(String),
 }
 

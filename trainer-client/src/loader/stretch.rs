@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use headrace_table::{Block, Head, Position, Timestamp};
+use headrace_table::{Block, Head, Position, Schema, Timestamp};
 use headrace_transform::{Bound, BoundJob, Cursor, Edge, Leg, order_key};
 
 use super::LoaderError;
@@ -13,6 +13,8 @@ use super::error::LoaderErrorCause;
 #[derive(Clone)]
 pub struct Stretch {
     pub job: Arc<BoundJob>,
+    /// What the job is bound to.
+    pub schema: Arc<Schema>,
     /// The cursor of one who has read nothing before this stretch.
     pub start: Cursor,
     /// The first position that is not read.
@@ -26,7 +28,7 @@ pub struct Stretch {
 }
 
 impl Stretch {
-    pub fn of_job(job: Arc<BoundJob>, head: Head) -> Self {
+    pub fn of_job(job: Arc<BoundJob>, schema: Arc<Schema>, head: Head) -> Self {
         let edge = |bound| match bound {
             Bound::Earliest => Edge::At(head.oldest_position),
             Bound::Latest => Edge::At(head.next_position),
@@ -46,10 +48,17 @@ impl Stretch {
             last: None,
             history: None,
             job,
+            schema,
         }
     }
 
-    pub fn of_leg(job: Arc<BoundJob>, from: Edge, last: Position, history: &[Leg]) -> Self {
+    pub fn of_leg(
+        job: Arc<BoundJob>,
+        schema: Arc<Schema>,
+        from: Edge,
+        last: Position,
+        history: &[Leg],
+    ) -> Self {
         Self {
             start: Cursor::before(&job, from),
             end_position: Some(Position(last.0.saturating_add(1))),
@@ -57,6 +66,7 @@ impl Stretch {
             last: Some(last),
             history: Some(history.to_vec()),
             job,
+            schema,
         }
     }
 

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use headrace_client::{Agreement, Loader, LoaderOptions, Next};
+use headrace_client::{
+    Agreement, Credentials, Job, Loader, LoaderError, LoaderOptions, Next, Source,
+};
 use headrace_proto::Link;
 use headrace_proto::v1::master_server::{Master, MasterServer};
 use headrace_proto::v1::worker_client::WorkerClient;
@@ -108,8 +110,12 @@ impl Worker for ChangingWorker {
         }))
     }
 
-    async fn recall_job(&self, _: Request<RecallJobRequest>) -> Reply<RecallJobReply> {
-        Err(Status::unimplemented("no test replays"))
+    async fn recall_job(&self, request: Request<RecallJobRequest>) -> Reply<RecallJobReply> {
+        let mut request = request.into_inner();
+        if self.is_older.load(Ordering::Relaxed) {
+            request.artifact_hash.clear();
+        }
+        self.inner.clone().recall_job(request).await
     }
 }
 
@@ -168,4 +174,28 @@ async fn an_older_master_is_told_the_head_that_ranks_agreed() {
     options.agreement = Agreement::Follow(start);
     let followed = open_loader(&address, options).await.run_start();
     assert_eq!(format!("{followed:?}"), format!("{start:?}"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_a_fitted_jobs_recipe_needs_a_newer_worker() {
+    let rig = Rig::new().await;
+    let (address, worker) = serve_older(&rig);
+    let unfitted = open_loader(&address, LoaderOptions::default()).await;
+    assert!(unfitted.recipe().await.unwrap().artifact().is_none());
+
+    let hash = "a".repeat(64);
+    let job = format!(
+        "dense = [{{ columns = ['user'], ops = [{{ op = 'normalize' }}] }}]\nartifact.hash = '{hash}'"
+    );
+    let job = Job::from_toml(&job, "job.toml").unwrap();
+    let mut options = LoaderOptions::default();
+    options.credentials = Some(Credentials::default());
+    let fitted = Loader::open(Source::Service(address), job, options);
+    let fitted = fitted.await.unwrap();
+    let error = fitted.recipe().await.unwrap_err();
+    assert!(matches!(error, LoaderError::OldWorkers(_)), "{error}");
+
+    worker.is_older.store(false, Ordering::Relaxed);
+    let error = fitted.recipe().await.unwrap_err().to_string();
+    assert!(error.contains("has no artifact aaaa"), "{error}");
 }

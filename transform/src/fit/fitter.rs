@@ -3,19 +3,18 @@
 use std::collections::BTreeMap;
 
 use arrow_array::RecordBatch;
-use arrow_buffer::BooleanBuffer;
 use arrow_schema::Schema;
 
-use super::artifact::{self, Artifact, Fitted};
-use super::moments::Moments;
+use super::artifact::{self, Artifact, Contents, Fitted, Notes};
+use super::earlier::earlier_result;
+use super::learner::{Learner, make_room};
+use super::load::open;
 use super::quantiles::Quantiles;
 use super::request::{FitRequest, requests};
-use super::vocabulary::{BYTES_PER_COUNT, Vocabulary};
+use super::vocabulary::Growth;
 use crate::graph::{Action, Fingerprint, StepId, VocabularySizes, column_named};
 use crate::job::PinnedArtifact;
 use crate::ops::Op;
-use crate::ops::hash::mix;
-use crate::series::{Series, ranges};
 use crate::{Job, JobError, Plan, TransformError};
 
 /// Learns a job's fitted operators from the rows that the job keeps.
@@ -31,19 +30,37 @@ pub struct Fitter {
     running: Vec<(FitRequest, Learner)>,
     results: BTreeMap<Fingerprint, Fitted>,
     sizes: BTreeMap<String, u64>,
-}
-
-#[derive(Debug)]
-enum Learner {
-    Moments(Moments),
-    Quantiles(Quantiles),
-    Vocabulary(Vocabulary),
+    notes: Notes,
+    /// The ids that waiting vocabularies begin with.
+    earlier_ids: BTreeMap<Fingerprint, Vec<i64>>,
+    growth: BTreeMap<String, Growth>,
 }
 
 impl Fitter {
     /// Counts and samples stay within about `memory` bytes. The finished vocabularies come on top.
     pub fn new(job: &Job, schema: &Schema, memory: usize) -> Result<Self, JobError> {
-        let mut job = job.clone();
+        Self::after(None, job, schema, memory)
+    }
+
+    /// Goes on from `artifact`, which the job pins, so that a trained model keeps its meaning.
+    /// Vocabularies keep their numbers and gain new ids at the end. Means and borders stay. Only what
+    /// the artifact lacks is fitted afresh.
+    pub fn extending(
+        job: &Job,
+        schema: &Schema,
+        memory: usize,
+        artifact: &[u8],
+    ) -> Result<Self, JobError> {
+        Self::after(Some(open(job, artifact)?), job, schema, memory)
+    }
+
+    fn after(
+        earlier: Option<Contents>,
+        pinned: &Job,
+        schema: &Schema,
+        memory: usize,
+    ) -> Result<Self, JobError> {
+        let mut job = pinned.clone();
         (job.shuffle_seed, job.artifact) = (None, None);
         let plan = Plan::for_training(&job, schema, VocabularySizes::Pending)?;
         let waiting = requests(&job, &plan.graph)?;
@@ -60,6 +77,7 @@ impl Fitter {
             return Err(job.error(&step.key, problem));
         }
         let mut fitter = Self {
+            notes: Notes::of(&plan, schema, &waiting),
             plan,
             schema: schema.clone(),
             memory,
@@ -67,9 +85,34 @@ impl Fitter {
             running: Vec::new(),
             results: BTreeMap::new(),
             sizes: BTreeMap::new(),
+            earlier_ids: BTreeMap::new(),
+            growth: BTreeMap::new(),
         };
+        if let Some(earlier) = earlier {
+            fitter.take_over(pinned, &earlier)?;
+        }
         fitter.start_pass()?;
         Ok(fitter)
+    }
+
+    fn take_over(&mut self, pinned: &Job, earlier: &Contents) -> Result<(), JobError> {
+        for request in std::mem::take(&mut self.waiting) {
+            let graph = &self.plan.graph;
+            match earlier_result(pinned, earlier, graph, &request)? {
+                Some(Fitted::Vocabulary(ids)) => {
+                    self.earlier_ids.insert(request.key(graph), ids);
+                    self.waiting.push(request);
+                }
+                Some(fitted) => self.record(&request, fitted),
+                None => self.waiting.push(request),
+            }
+        }
+        self.rebind()
+    }
+
+    /// What the fit has done to each vocabulary that is finished.
+    pub fn growth(&self) -> &BTreeMap<String, Growth> {
+        &self.growth
     }
 
     pub fn is_done(&self) -> bool {
@@ -115,6 +158,11 @@ impl Fitter {
                 Learner::Quantiles(quantiles) => quantiles.finish(),
                 Learner::Vocabulary(vocabulary) => vocabulary.end_pass(),
             };
+            if let (Learner::Vocabulary(vocabulary), Some(name)) = (&learner, &request.vocabulary)
+                && fitted.is_some()
+            {
+                self.growth.insert(name.clone(), vocabulary.growth);
+            }
             match (fitted, &learner) {
                 (Some(fitted), _) => self.record(&request, fitted),
                 (None, Learner::Vocabulary(_)) => self.running.push((request, learner)),
@@ -137,7 +185,7 @@ impl Fitter {
     /// If the fit is not done.
     pub fn finish(self, salt: &[u8; 32]) -> Artifact {
         assert!(self.is_done(), "the fit needs another pass");
-        let bytes = artifact::encode(&self.results, salt);
+        let bytes = artifact::encode(&self.results, &self.notes, salt);
         Artifact {
             hash: artifact::hash(&bytes),
             bytes,
@@ -147,8 +195,7 @@ impl Fitter {
 
     fn record(&mut self, request: &FitRequest, fitted: Fitted) {
         self.sizes.extend(request.size(&fitted));
-        self.results
-            .insert(request.recipe(&self.plan.graph), fitted);
+        self.results.insert(request.key(&self.plan.graph), fitted);
     }
 
     /// Binds again with the sizes found so far, since later steps, such as `one_hot`, take their shape
@@ -179,7 +226,7 @@ impl Fitter {
         );
         for request in requests(&job, graph)? {
             let is_used = request.steps.iter().any(|&step| uses[step] > 0);
-            if let Some(fitted) = self.results.get(&request.recipe(graph)).filter(|_| is_used) {
+            if let Some(fitted) = self.results.get(&request.key(graph)).filter(|_| is_used) {
                 request.install(graph, fitted);
             }
         }
@@ -207,12 +254,13 @@ impl Fitter {
         for request in std::mem::take(&mut self.waiting) {
             let is_blocked = (self.plan.graph.needed(&self.inputs_of(&request)))
                 .any(|step| matches!(step.action, Action::AwaitFit { .. }));
-            let learner = Learner::new(&request.op);
-            let is_sample = matches!(learner, Learner::Quantiles(_));
+            let is_sample = matches!(request.op, Op::Bucketize(_));
             if is_blocked || (is_sample && samples_left == 0) {
                 self.waiting.push(request);
             } else {
                 samples_left -= usize::from(is_sample);
+                let earlier = self.earlier_ids.remove(&request.key(&self.plan.graph));
+                let learner = Learner::new(&request.op, earlier.unwrap_or_default());
                 self.running.push((request, learner));
             }
         }
@@ -225,95 +273,6 @@ impl Fitter {
                 ))
             }
             _ => Ok(()),
-        }
-    }
-}
-
-/// Halves the largest vocabulary until all fit in the memory that samples leave.
-fn make_room(running: &mut [(FitRequest, Learner)], memory: usize) {
-    let samples = running
-        .iter()
-        .filter(|(_, learner)| matches!(learner, Learner::Quantiles(_)))
-        .count();
-    let most_counts = memory
-        .saturating_sub(samples * Quantiles::BYTES)
-        .max(memory / 2)
-        / BYTES_PER_COUNT;
-    let mut vocabularies: Vec<&mut Vocabulary> = (running.iter_mut())
-        .filter_map(|(_, learner)| match learner {
-            Learner::Vocabulary(vocabulary) => Some(vocabulary),
-            _ => None,
-        })
-        .collect();
-    while vocabularies
-        .iter()
-        .map(|vocabulary| vocabulary.len())
-        .sum::<usize>()
-        > most_counts
-    {
-        match vocabularies
-            .iter_mut()
-            .max_by_key(|vocabulary| vocabulary.len())
-        {
-            Some(largest) if largest.len() > 1 => largest.halve(),
-            _ => return,
-        }
-    }
-}
-
-impl Learner {
-    fn new(op: &Op) -> Self {
-        match op {
-            Op::Vocabulary(options) => Self::Vocabulary(Vocabulary::new(
-                options.min_count.unwrap_or(1),
-                options.max_size.map_or(usize::MAX, |size| size as usize),
-            )),
-            Op::Bucketize(options) => {
-                let buckets = options
-                    .quantiles
-                    .expect("borders that are given are not fitted");
-                Self::Quantiles(Quantiles::new(buckets))
-            }
-            _ => Self::Moments(Moments::default()),
-        }
-    }
-
-    /// Nulls, and numbers that are not finite, teach nothing.
-    fn add(&mut self, series: Series, kept: &BooleanBuffer, positions: &[i64]) {
-        let series = series.without_nulls();
-        let offsets = series.offsets();
-        let rows = ranges(&offsets)
-            .zip(positions)
-            .zip(kept)
-            .filter_map(|(row, is_kept)| is_kept.then_some(row));
-        if let Self::Vocabulary(vocabulary) = self {
-            let mut counts = vec![0; series.values.len()];
-            for item in rows.flat_map(|(items, _)| items) {
-                counts[series
-                    .keys
-                    .as_ref()
-                    .map_or(item, |keys| keys[item] as usize)] += 1;
-            }
-            let ids = series.values.ids();
-            let counted = ids.iter().zip(counts).filter(|&(_, count)| count > 0);
-            return counted.for_each(|(&id, count)| vocabulary.add(id, count));
-        }
-        let values = series.item_floats();
-        for (items, &position) in rows {
-            for (place, &value) in values[items]
-                .iter()
-                .enumerate()
-                .filter(|(_, value)| value.is_finite())
-            {
-                match self {
-                    // Hashed twice, so as not to follow the job's own sampling of positions.
-                    Self::Quantiles(quantiles) => {
-                        quantiles.add(mix(mix(position as u64, 0), place as u64), value)
-                    }
-                    Self::Moments(moments) => moments.add(value),
-                    Self::Vocabulary(_) => unreachable!("handled above"),
-                }
-            }
         }
     }
 }

@@ -4,13 +4,20 @@
 //! the rows would need too much, the [`Fitter`] asks for more passes.
 
 mod artifact;
+mod columns;
+mod earlier;
 mod fitter;
+mod learner;
 mod load;
 mod moments;
+mod notes;
 mod pin;
 mod quantiles;
 mod request;
 mod vocabulary;
 
 pub use artifact::Artifact;
+pub(crate) use artifact::Fitted;
 pub use fitter::Fitter;
+pub(crate) use load::{NamedResult, Results, check_pin};
+pub use vocabulary::Growth;

@@ -12,13 +12,13 @@ use crate::{Job, JobError};
 #[derive(Debug)]
 pub(super) struct FitRequest {
     pub op: Op,
-    vocabulary: Option<String>,
+    pub vocabulary: Option<String>,
     pub steps: Vec<StepId>,
 }
 
 impl FitRequest {
     /// Names the result in an artifact. It changes whenever what is fitted, or from what, changes.
-    pub fn recipe(&self, graph: &Graph) -> Fingerprint {
+    pub fn key(&self, graph: &Graph) -> Fingerprint {
         let mut fingerprints: Vec<_> = self
             .steps
             .iter()
@@ -28,7 +28,7 @@ impl FitRequest {
         blake3::hash(fingerprints.as_flattened()).into()
     }
 
-    fn oov_buckets(&self) -> u32 {
+    pub fn oov_buckets(&self) -> u32 {
         match &self.op {
             Op::Vocabulary(options) => options.oov_buckets.unwrap_or(1),
             _ => 0,

@@ -6,6 +6,9 @@ use std::str::FromStr;
 use serde::de::{self, Deserializer, MapAccess, Visitor, value::MapAccessDeserializer};
 use serde::{Deserialize, Serialize, Serializer, ser};
 
+/// Likely names of a time column that SQL may read as something else.
+const SQL_WORDS: [&str; 6] = ["date", "end", "interval", "time", "timestamp", "when"];
+
 /// A place in the table's stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bound {
@@ -14,6 +17,40 @@ pub enum Bound {
     Position(u64),
     /// A commit time, in microseconds since the Unix epoch.
     Time(i64),
+}
+
+impl Bound {
+    /// What to tell a user whose `start` and `end` were meant as times of `column`.
+    #[doc(hidden)]
+    pub fn event_time_warning(start: Option<Self>, end: Option<Self>, column: &str) -> String {
+        // Quoting always is right, but a plain name reads better.
+        let is_plain = column.starts_with(|first: char| first.is_ascii_alphabetic())
+            && column
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || c == '_')
+            && !SQL_WORDS
+                .iter()
+                .any(|word| word.eq_ignore_ascii_case(column));
+        let name = match is_plain {
+            true => column.to_owned(),
+            false => format!("\"{}\"", column.replace('"', "\"\"")),
+        };
+        let conditions = [(start, ">="), (end, "<")]
+            .into_iter()
+            .filter_map(|(bound, sign)| {
+                let Some(Self::Time(micros)) = bound else {
+                    return None;
+                };
+                let time = jiff::Timestamp::from_microsecond(micros).ok()?;
+                Some(format!("{name} {sign} '{time}'"))
+            });
+        let filter = serde_json::Value::from(Vec::from_iter(conditions).join(" AND "));
+        format!(
+            "`start` and `end` are commit times, when rows entered the table, and all its rows were \
+             committed after the time given. To choose rows by event time, leave them out, and write \
+             this in the job, joined by AND to any filter that it has: filter = {filter}"
+        )
+    }
 }
 
 impl FromStr for Bound {

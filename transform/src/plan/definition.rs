@@ -13,9 +13,9 @@ pub struct Plan {
     pub(crate) job: Job,
     pub(crate) graph: Graph,
     pub(super) rules: Rules,
-    pub(super) labels: Vec<Feature>,
-    pub(super) dense: Vec<Feature>,
-    pub(super) sparse: Vec<Feature>,
+    pub(crate) labels: Vec<Feature>,
+    pub(crate) dense: Vec<Feature>,
+    pub(crate) sparse: Vec<Feature>,
     pub(super) layout: Arc<Layout>,
     pub(super) select_columns: Vec<String>,
     pub(super) value_columns: Vec<String>,
@@ -149,7 +149,7 @@ impl Plan {
     }
 
     /// Labels, then dense features, then sparse ones.
-    pub(super) fn output_steps(&self) -> Vec<StepId> {
+    pub(crate) fn output_steps(&self) -> Vec<StepId> {
         [steps(&self.labels), steps(&self.dense), steps(&self.sparse)].concat()
     }
 }

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow_array::{Int64Array, RecordBatch};
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow_schema::{DataType, Field, Schema};
 use headrace_transform::{Artifact, Fitter, Job, Plan, Transform};
 use proptest::prelude::*;
 
@@ -15,7 +16,11 @@ const PLENTY: usize = 1 << 30;
 
 /// Also returns the number of passes.
 fn fit(job: &str, blocks: &[RecordBatch], memory: usize) -> (Artifact, usize) {
-    let mut fitter = Fitter::new(&table::job(job), &blocks[0].schema(), memory).unwrap();
+    let fitter = Fitter::new(&table::job(job), &blocks[0].schema(), memory);
+    run(fitter.unwrap(), blocks)
+}
+
+fn run(mut fitter: Fitter, blocks: &[RecordBatch]) -> (Artifact, usize) {
     let mut passes = 0;
     while !fitter.is_done() {
         for block in blocks {
@@ -280,4 +285,101 @@ fn a_fit_that_no_worker_could_run_is_refused() {
         error("{ op = 'normalize', mean = 0, std = 1e-200 }, { op = 'normalize' }")
             .contains("too large")
     );
+}
+
+#[test]
+fn an_extension_appends_the_most_frequent_new_ids_in_any_memory() {
+    let job = "sparse = [{ columns = ['x'], ops = [{ op = 'vocabulary', min_count = 2, max_size = 3000 }] }]";
+    let early = numbers((0..3000).map(|i| (h(i, 1) % 2000) as i64));
+    let late: Vec<i64> = (0..20_000).map(|i| (h(i, 0) % 9000) as i64).collect();
+    let blocks: Vec<_> = late.chunks(1000).map(|ids| numbers(ids.to_vec())).collect();
+    let (schema, (first, _)) = (early.schema(), fit(job, &[early], PLENTY));
+    let extend = |memory| {
+        let fitter = Fitter::extending(&pinned(job, &first), &schema, memory, &first.bytes);
+        run(fitter.unwrap(), &blocks)
+    };
+    let ((roomy, _), (tight, passes)) = (extend(PLENTY), extend(64 << 10));
+    assert!(passes > 4 && roomy.bytes == tight.bytes);
+
+    let ids = |artifact: &Artifact| {
+        let transform = Transform::new(&pinned(job, artifact), &schema, Some(&artifact.bytes));
+        table::ids(&transform.unwrap().apply(&numbers(0..9000)).unwrap())
+    };
+    let (mut expected, mut counts) = (ids(&first), vec![0; 9000]);
+    late.iter().for_each(|&id| counts[id as usize] += 1);
+    let is_new = |&id: &usize| expected[id] == 0 && counts[id] >= 2;
+    let mut new: Vec<usize> = (0..9000).filter(is_new).collect();
+    new.sort_by_key(|&id| Reverse(counts[id]));
+    for (id, number) in new.into_iter().zip(first.sizes["x"] as i64..=3000) {
+        expected[id] = number;
+    }
+    assert_eq!((ids(&roomy), roomy.sizes["x"]), (expected, 3001));
+}
+
+/// As the first release wrote it, without the notes, which come last under a key of zeros.
+fn without_notes(mut artifact: Artifact) -> Artifact {
+    let notes = artifact
+        .bytes
+        .windows(33)
+        .rposition(|bytes| bytes[..32] == [0; 32] && bytes[32] == 3);
+    artifact.bytes.truncate(notes.unwrap());
+    artifact.hash = blake3::hash(&artifact.bytes).to_string();
+    artifact
+}
+
+#[test]
+fn the_ids_of_an_artifact_without_notes_give_away_a_wrong_type() {
+    use DataType::{Int32, Int64, Utf8};
+    let job = "sparse = [{ columns = ['x'], ops = [{ op = 'vocabulary' }] }]";
+    let integers = |ids: Vec<i64>| Arc::new(Int64Array::from(ids)) as ArrayRef;
+    let strings = |prefix: &str| {
+        let names = (0..200).map(|id| format!("{prefix}{id}"));
+        Arc::new(StringArray::from_iter_values(names)) as ArrayRef
+    };
+    let random = |shift: u32| integers((0..200).map(|i| (h(i, 0) >> shift) as i64).collect());
+    for (values, accepted, refused) in [
+        (integers(vec![5]), vec![Int32, Int64], vec![Utf8]),
+        (random(1), vec![Int64], vec![Utf8]),
+        (random(0), vec![Int64], vec![Int32]),
+        (strings(""), vec![Utf8], vec![Int32, Int64]),
+        (strings("sku-"), vec![Utf8], vec![Int32]),
+    ] {
+        let block = table::with_positions(vec![("x", values)], 0);
+        let artifact = without_notes(fit(job, &[block], PLENTY).0);
+        let serve = |ty: DataType| {
+            let schema = Schema::new(vec![Field::new("x", ty, true)]);
+            Transform::new(&pinned(job, &artifact), &schema, Some(&artifact.bytes))
+        };
+        accepted.into_iter().for_each(|ty| drop(serve(ty).unwrap()));
+        for ty in refused {
+            let error = serve(ty).unwrap_err().to_string();
+            assert!(error.contains("out of vocabulary"), "{error}");
+        }
+    }
+}
+
+#[test]
+fn a_schema_is_refused_where_sql_or_a_glob_would_read_it_otherwise() {
+    let job = "dense = [{ columns = ['x?'], ops = [{ op = 'normalize' }] }, { name = 'half', expr = 'x1 // 2' }]";
+    let column = |name| (name, numbers([1, 2]).column_by_name("x").unwrap().clone());
+    let block = table::with_positions(vec![column("x1"), column("x2")], 0);
+    let (artifact, _) = fit(job, &[block], PLENTY);
+    let serve = |columns: [(&str, DataType); 2]| {
+        let schema = Schema::new(
+            columns
+                .map(|(name, ty)| Field::new(name, ty, true))
+                .to_vec(),
+        );
+        Transform::new(&pinned(job, &artifact), &schema, Some(&artifact.bytes))
+            .map_err(|error| error.to_string())
+    };
+    use DataType::{Float32, Float64, Int64};
+    assert!(serve([("x1", Int64), ("x2", Float64)]).is_ok());
+    for (columns, message) in [
+        ([("x1", Float64), ("x2", Int64)], "`x1` as int64"),
+        ([("x1", Int64), ("x2", Float32)], "`x2` as int64"),
+        ([("x2", Int64), ("x1", Int64)], "has `x2` before `x1`"),
+    ] {
+        assert!(serve(columns).unwrap_err().contains(message), "{message}");
+    }
 }
