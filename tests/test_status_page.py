@@ -122,8 +122,8 @@ def test_the_page_follows_a_job_into_breach_and_out_and_keeps_names_as_text(make
 
     assert tab.evaluate("document.querySelectorAll('img, b').length") == 0
     assert tab.errors() == []
-    requested = {url for url in tab.requests() if not url.startswith("data:")}
-    paths = ["", "v1/status", "v1/example", "v1/history?minutes=15"]
+    requested = {url.partition("?")[0] for url in tab.requests() if not url.startswith("data:")}
+    paths = ["", "v1/status", "v1/example", "v1/history", "v1/columns"]
     assert requested == {f"{service.url}/{path}" for path in paths}
 
 

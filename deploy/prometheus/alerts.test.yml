@@ -63,6 +63,71 @@ tests:
           - { labels: '{alertname="HeadraceProblem", kind="stream_idle", job_name="ctr"}', value: 1 }
       - { expr: *firing, eval_time: 7m, exp_samples: [] }
 
+  - name: underived rows alert, but not behind a backfill that moves
+    interval: 1m
+    input_series:
+      - *scraped
+      - *master
+      - { series: 'headrace_problem{job="headrace", kind="derive_delayed"}', values: 0x5 1x14 }
+      - { series: 'headrace_section_lag_seconds{job="headrace", section="slow"}', values: 0+60x20 }
+      - { series: 'headrace_section_stalled_seconds{job="headrace", section="slow"}', values: 1x20 }
+      - { series: 'headrace_section_backfill_share{job="headrace", section="slow"}', values: 1x20 }
+      - { series: 'headrace_section_lag_seconds{job="headrace", section="added"}', values: 0+60x20 }
+      - { series: 'headrace_section_stalled_seconds{job="headrace", section="added"}', values: 1x9 60+60x10 }
+      - { series: 'headrace_section_backfill_share{job="headrace", section="added"}', values: 0+0.05x9 0.45x10 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 5m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 9m
+        exp_samples:
+          - { labels: '{alertname="HeadraceDeriveDelayed", section="slow"}', value: 1 }
+      - expr: *firing
+        eval_time: 18m
+        exp_samples:
+          - { labels: '{alertname="HeadraceDeriveDelayed", section="slow"}', value: 1 }
+          - { labels: '{alertname="HeadraceDeriveDelayed", section="added"}', value: 1 }
+
+  - name: lasting disorder and skew alert, and a short import of old rows does not
+    interval: 1m
+    input_series:
+      - *scraped
+      - *master
+      - { series: 'headrace_out_of_order_share{job="headrace"}', values: 0.9x5 0.01x14 0.2x20 }
+      - { series: 'headrace_served_differently_share{job="headrace"}', values: 0.04x20 0.1x20 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 19m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 38m
+        exp_samples:
+          - { labels: '{alertname="HeadraceRowsOutOfOrder"}', value: 1 }
+          - { labels: '{alertname="HeadraceServedDifferently"}', value: 1 }
+
+  - name: a stale model names the cause, old weights on a quiet stream do not alert, and no server does
+    interval: 1m
+    input_series:
+      - *scraped
+      - *master
+      - { series: 'headrace_model_sla_breached{job="headrace", model="ranker"}', values: 0 1 0 0 1x4 0x9 }
+      - { series: 'headrace_problem{job="headrace", kind="model_stale"}', values: 0 1 0 0 1x4 0x9 }
+      - { series: 'headrace_model_delayed_by{job="headrace", model="ranker", cause="saving"}', values: 1x18 }
+      - { series: 'headrace_model_delayed_by{job="headrace", model="ranker", cause="training"}', values: 0x18 }
+      - { series: 'headrace_model_sla_breached{job="headrace", model="quiet"}', values: 0x18 }
+      - { series: 'headrace_model_age_seconds{job="headrace", model="quiet"}', values: 3600+60x18 }
+      - { series: 'headrace_model_delayed_by{job="headrace", model="quiet", cause="saving"}', values: 1x18 }
+      - { series: 'headrace_problem{job="headrace", kind="follower_gone"}', values: 0x11 1x6 }
+      - { series: 'headrace_stage_down{job="headrace", stage="model"}', values: 0x11 1x6 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 1m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 7m
+        exp_samples:
+          - { labels: '{alertname="HeadraceModelStale", model="ranker", cause="saving"}', value: 1 }
+      - { expr: *firing, eval_time: 11m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 16m
+        exp_samples:
+          - { labels: '{alertname="HeadraceStageDown", stage="model"}', value: 1 }
+
   - name: a trainer that stays away alerts, and one that restarts does not
     interval: 1m
     input_series:

@@ -5,7 +5,7 @@ groups:
     rules:
       # Whatever fails `headrace status --check`, but for the kinds that have a rule of their own.
       - alert: HeadraceProblem
-        expr: headrace_problem{kind!~"sla_breached|outcome_silent|rows_delayed|node_silent|stage_down|table_unreadable"} == 1
+        expr: headrace_problem{kind!~"sla_breached|outcome_silent|rows_delayed|node_silent|stage_down|table_unreadable|derive_delayed|model_stale|follower_gone"} == 1
         for: 30s
         labels: { severity: critical }
         annotations:
@@ -39,6 +39,25 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Rows have waited {{ $value | humanizeDuration }} at stage {{ $labels.stage }}"
+      # New rows wait behind a backfill, which is no outage for as long as it moves.
+      - alert: HeadraceDeriveDelayed
+        expr: |
+          (headrace_section_lag_seconds > 300 unless headrace_section_backfill_share < 1)
+          or headrace_section_stalled_seconds > 300
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Rows have waited {{ $value | humanizeDuration }} for {{ $labels.section }} to be derived"
+      # As above, the minute is in the expression, since the cause may change.
+      - alert: HeadraceModelStale
+        expr: |
+          topk by (job, model) (1,
+            max by (job, model, cause) (avg_over_time(headrace_model_delayed_by[1m])))
+          and on (job, model)
+          (min_over_time(headrace_model_sla_breached[1m]) == 1 and headrace_model_sla_breached offset 1m == 1)
+        labels: { severity: critical }
+        annotations:
+          summary: "The served model {{ $labels.model }} is past its freshness SLA; the longest wait is in {{ $labels.cause }}"
 
   - name: headrace-processes
     rules:
@@ -215,6 +234,18 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $value | humanizePercentage }} of rows are rejected"
+      - alert: HeadraceRowsOutOfOrder
+        expr: headrace_out_of_order_share > 0.05
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of rows are out of time order, so their derived columns lack events"
+      - alert: HeadraceServedDifferently
+        expr: headrace_served_differently_share > 0.05
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of served rows are stored with other derived values; raise `delay`"
       - alert: HeadraceRecordsUnusable
         expr: sum by (job) (increase(headrace_compactor_records_unusable_total[1h])) > 0
         labels: { severity: warning }

@@ -41,9 +41,10 @@ pub fn start(node: &mut Node, config: &Config, table: Table) -> Master {
 
 fn start_master(node: &mut Node, config: &Config, table: Table, takes_events: bool) -> Master {
     node.add_routes(page::example::routes(config, table.clone(), takes_events));
-    let master = Master::new(table);
+    let master = Master::new(table.clone());
     let join_window = (config.join.as_ref()).map_or(Duration::ZERO, |join| join.window.0);
     let monitor = Monitor::new(&master, join_window, &mut node.metrics);
+    page::columns::start(node, config, &table, monitor.clone());
     let routes = Router::new()
         .route("/v1/status", get(status))
         .route("/v1/history", get(history))

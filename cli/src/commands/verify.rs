@@ -15,13 +15,15 @@ use crate::config::Config;
 
 type Check = fn(&str, &[u8]) -> Result<(), String>;
 
-/// The master's folders beside the log. One that is not listed is reported as not checked.
+/// The master's and the column watcher's folders beside the log. One that is not listed is reported
+/// as not checked.
 const MASTER_OBJECTS: &[(&str, Check)] = &[
     ("marks", Mark::check_stored),
     ("marked-cursors", Mark::check_stored),
     ("watched-jobs", Monitor::check_saved_job),
     ("watched-models", Monitor::check_saved_followers),
     ("history", check_history),
+    (headrace_drift::SIDE_FOLDER, headrace_drift::check_stored),
 ];
 
 #[derive(clap::Args)]

@@ -3,6 +3,7 @@
 //! Its policy lets only its own script and styles run, lets them reach only this server, and
 //! makes the browser refuse to turn any string into markup.
 
+pub mod columns;
 pub mod example;
 
 use std::sync::LazyLock;
@@ -15,7 +16,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ring::digest::{SHA256, digest};
 
-const STYLE: &str = include_str!("page.css");
+const STYLE: &str = concat!(include_str!("page.css"), include_str!("columns.css"));
 const SCRIPT: &str = concat!(
     "'use strict';\n",
     include_str!("dom.js"),
@@ -26,6 +27,7 @@ const SCRIPT: &str = concat!(
     include_str!("models.js"),
     include_str!("problems.js"),
     include_str!("start.js"),
+    include_str!("columns.js"),
     include_str!("poll.js"),
 );
 

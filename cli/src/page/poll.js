@@ -122,6 +122,7 @@ function showAnswer({ httpStatus, body }) {
     return;
   }
   updateHistory();
+  updateColumns();
   updateExample();
 }
 

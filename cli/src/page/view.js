@@ -186,6 +186,7 @@ function statusView(status, history, historyFault, pointedAt) {
     status.models?.length && modelsView(status, history, axis),
     status.derive && deriveView(status.derive),
     trendsView(status, history, historyFault, axis),
+    columnsView(),
     history && pastProblemsView(history),
     html('div.columns', workersView(status), nodesView(status), status.labels && labelsView(status.labels), rejectsView(status)),
   ];
