@@ -29,6 +29,8 @@ pub struct Config {
     pub worker: WorkerConfig,
     #[serde(default)]
     pub upkeep: UpkeepConfig,
+    #[serde(default)]
+    pub drift: headrace_drift::DriftConfig,
     pub kafka: Option<KafkaConfig>,
     pub join: Option<JoinConfig>,
     #[serde(skip)]
