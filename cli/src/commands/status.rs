@@ -12,7 +12,7 @@ use anyhow::Result;
 use headrace_master::{Problem, Status};
 
 use self::master::Master;
-use self::words::visible;
+pub(super) use self::words::visible;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -14,6 +14,9 @@ use crate::{TableId, Timestamp};
 pub struct DeriverReport {
     /// The names of the sections that it fills.
     pub sections: Vec<String>,
+    /// Those of `sections` that its faults hold up. It goes on filling the others.
+    #[serde(default)]
+    pub blocked: Vec<String>,
     /// Its state holds nothing that the table had lost by this [revision](crate::Head::revision).
     pub revision: u64,
     /// The same for each table that its lookups read, by that table's id.
