@@ -3,7 +3,14 @@
 from headrace._dataset import dataset
 from headrace._native import __version__
 from headrace.batch import Batch
-from headrace.errors import DataWarning, ExpiredError, HeadraceError, InvalidError, WaitTimeout
+from headrace.errors import (
+    DataWarning,
+    ExpiredError,
+    HeadraceError,
+    InvalidError,
+    OldWorkerError,
+    WaitTimeout,
+)
 from headrace.loader import Loader
 from headrace.producer import Producer, Receipt, RejectedRow
 from headrace.transform import Transform
@@ -15,6 +22,7 @@ __all__ = [
     "HeadraceError",
     "InvalidError",
     "Loader",
+    "OldWorkerError",
     "Producer",
     "Receipt",
     "RejectedRow",
