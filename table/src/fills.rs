@@ -55,10 +55,13 @@ impl Table {
         derivers.retain(|deriver| {
             deriver.is_live(now) && deriver.details.sections.iter().any(|own| own == section)
         });
-        if derivers.iter().any(|deriver| deriver.faults.is_empty()) {
+        let is_blocked = |own: &DeriverReport| own.blocked.iter().any(|name| name == section);
+        if derivers.iter().any(|deriver| !is_blocked(&deriver.details)) {
             return Ok(None);
         }
-        let cause = match derivers.first().and_then(|deriver| deriver.faults.first()) {
+        let faults = Vec::from_iter(derivers.iter().flat_map(|deriver| &deriver.faults));
+        let own = faults.iter().find(|fault| fault.message.contains(section));
+        let cause = match own.or(faults.first()) {
             Some(fault) => format!("{} {}", fault.message, fault.remedy),
             None => "no deriver is running; start `headrace derive` or `headrace serve`, or run \
                      `headrace derive --once`"
