@@ -125,6 +125,10 @@ impl Erasure {
         if block.stored_rows() == 0 {
             return Ok((block.id, rows));
         }
+        // A fill replaces the file, so the search of it starts again.
+        if (table.await_derived(&self.columns, BlockId(block.id.0 + 1))).await? {
+            return Err(TableError::Erased { block: block.id });
+        }
         let fetched = reader.fetch(block, &self.schema, &self.columns).await?;
         let Self {
             columns, choose, ..
