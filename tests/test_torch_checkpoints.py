@@ -16,16 +16,11 @@ import torch
 from numbered_table import CONFIG, JOB, NumberedTable, read
 
 import headrace
-from headrace.torch import (
-    Checkpointer,
-    _checkpointer,
-    _files,
-    _folder,
-    list_checkpoints,
-    load_model,
-    roll_back,
-)
+from headrace._checkpoints import folder as stored
+from headrace._checkpoints.manifest import Manifest, surplus
+from headrace.torch import Checkpointer, _checkpointer, list_checkpoints, load_model, roll_back
 from headrace.torch._pace import Pace
+from headrace.torch._writer import Writer
 from testbed.checkout import ROOT
 from testbed.project import Project
 
@@ -115,11 +110,11 @@ class Crash(BaseException):
 @pytest.mark.parametrize(
     ("owner", "function", "steps_kept"),
     [
-        (_files, "write", 1),
-        (_files, "check_complete", 1),
+        (stored.Folder, "write", 1),
+        (stored.Folder, "publish", 1),
         (Path, "rename", 1),
         (headrace.Loader, "mark", 2),
-        (_folder.shutil, "rmtree", 2),
+        (stored.shutil, "rmtree", 2),
     ],
 )
 def test_a_crash_at_any_point_of_a_save_leaves_one_whole(
@@ -144,11 +139,7 @@ def test_a_crash_at_any_point_of_a_save_leaves_one_whole(
 
 
 def test_a_checkpoint_that_lacks_a_ranks_file_is_not_published(config, tmp_path, monkeypatch):
-    def write_elsewhere(path, *arguments, write=_files.write):
-        write(path, *arguments)
-        next(path.glob("*.distcp")).unlink()
-
-    monkeypatch.setattr(_files, "write", write_elsewhere)
+    monkeypatch.setattr(stored.Folder, "write", lambda *_: None)
     with pytest.raises(headrace.HeadraceError, match="must share the folder"):
         Run(config, tmp_path / "model").train(1).save()
     assert list_checkpoints(tmp_path / "model") == []
@@ -188,13 +179,13 @@ def test_steps_save_at_the_pace_that_the_last_save_sets(config, tmp_path, monkey
         def monotonic(self):
             return self.now
 
-    def slow_write(*arguments, write=_files.write):
+    def slow_write(*arguments, write=Writer.write):
         clock.now += 3
-        write(*arguments)
+        return write(*arguments)
 
     clock = Clock()
     monkeypatch.setattr(_checkpointer, "time", clock)
-    monkeypatch.setattr(_files, "write", slow_write)
+    monkeypatch.setattr(Writer, "write", slow_write)
     run = Run(config, tmp_path / "paced", overhead=0.1, min_interval=20)
     for _ in range(10):
         clock.now += 10
@@ -210,10 +201,11 @@ def test_the_newest_and_one_an_hour_are_kept(config, tmp_path):
     )
     kept = []
     for minute in range(0, 300, 20):
-        kept.append(replace(saved, number=minute, time=midnight + timedelta(minutes=minute)))
-        surplus = _folder.surplus(kept, keep_last=2, keep_hourly=3)
-        kept = [checkpoint for checkpoint in kept if checkpoint not in surplus]
-    assert [checkpoint.number for checkpoint in kept] == [160, 220, 260, 280]
+        later = replace(saved, number=minute + 1, time=midnight + timedelta(minutes=minute))
+        kept.append(Manifest(checkpoint=later, base=later.number))
+        doomed = surplus(kept, keep_last=2, keep_hourly=3)
+        kept = [manifest for manifest in kept if manifest not in doomed]
+    assert [manifest.number - 1 for manifest in kept] == [160, 220, 260, 280]
 
 
 def test_a_server_loads_the_weights_alone(config, tmp_path):
@@ -275,12 +267,12 @@ def test_what_does_not_fit_a_checkpoint_is_refused(config, tmp_path):
     with pytest.raises(headrace.InvalidError, match=r"no checkpoint 7; it has \[1\]"):
         roll_back(folder, 7)
 
-    (data,) = saved.path.glob("*.distcp")
-    data.write_bytes(data.read_bytes()[:1000])
-    with pytest.raises(headrace.HeadraceError, match=r"cannot load .*00000001"):
+    (data,) = saved.path.glob("*-model-*")
+    data.write_bytes(data.read_bytes()[:10])
+    with pytest.raises(headrace.HeadraceError, match=r"00000001 is damaged .* has 10 bytes"):
         Run(config, folder)
-    (saved.path / "headrace.json").write_text('{"format": 2}')
-    with pytest.raises(headrace.InvalidError, match="has format 2"):
+    (saved.path / "headrace.json").write_text('{"format": 3}')
+    with pytest.raises(headrace.InvalidError, match="has format 3"):
         list_checkpoints(folder)
     (saved.path / "headrace.json").write_text("{")
     with pytest.raises(headrace.HeadraceError, match="00000001 is damaged"):
@@ -305,7 +297,7 @@ def test_calls_that_would_lose_a_model_or_repeat_rows_are_refused(config, tmp_pa
         with pytest.raises(headrace.InvalidError, match=next(iter(options))):
             Checkpointer(folder, run.loader, model, adam(model), **options)
     with pytest.raises(headrace.InvalidError, match="is a URL"):
-        Checkpointer("s3://bucket/model", run.loader, model, adam(model))
+        Checkpointer("gs://bucket/model", run.loader, model, adam(model))
     one_of_two = headrace.Loader(config, {**JOB, "end": SIZE}, rank=0, world_size=2)
     with pytest.raises(headrace.InvalidError, match="init_process_group"):
         Checkpointer(folder, one_of_two, model, adam(model))

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from numbered_table import CONFIG, NumberedTable
-from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
+from small_trainer import saved_tensors
 
 import headrace
 from examples.retrain_dlrm import JOB_DEFAULTS, Ranker, read_holdout
@@ -59,11 +59,13 @@ def reported(run, pattern):
     return wait_for(search, pattern, timeout=300)
 
 
-def saved_state(checkpoint, scratch):
-    dcp_to_torch_save(checkpoint.path, scratch / "state.pt")
-    state = torch.load(scratch / "state.pt", weights_only=False)
-    slots = {name: optimizer["state"] for name, optimizer in state["optimizers"].items()}
-    return {"model": state["model"], **slots}
+def saved_state(checkpoint):
+    """The model's tensors by key; Adam's counts of steps; and the fused optimiser's sums."""
+    tensors = saved_tensors(checkpoint.path.parent, checkpoint)
+    model = {name[6:]: value for name, value in tensors.items() if name.startswith("model.")}
+    steps = {int(value) for name, value in tensors.items() if name.endswith(".step")}
+    sums = {name: value for name, value in tensors.items() if name.endswith(".momentum1")}
+    return tensors, model, steps, sums
 
 
 def positions(loader):
@@ -102,9 +104,8 @@ def test_the_example_survives_kills_changes_world_size_and_follows_the_head(make
         assert f"resumed from checkpoint {midway.number}," in run.output()
     resumed = list_checkpoints(killed)[-1]
     assert (resumed.steps, resumed.position) == (expected.steps, expected.position)
-    before = saved_state(resumed, tmp_path)
-    assert before.keys() == {"model", "0", "fused"}
-    torch.testing.assert_close(before, saved_state(expected, tmp_path), rtol=0, atol=0)
+    before, _, _, earlier_sums = saved_state(resumed)
+    torch.testing.assert_close(before, saved_state(expected)[0], rtol=0, atol=0)
 
     # One rank takes over from two, and is at the head when new rows come.
     following = project.write("following.toml", {**JOB, "max_wait": "100ms"})
@@ -122,19 +123,17 @@ def test_the_example_survives_kills_changes_world_size_and_follows_the_head(make
     assert float(holdout[2]) > 0.55
 
     # Both optimisers went on from the state that two ranks left.
-    after = saved_state(last, tmp_path)
-    assert {int(slots["step"]) for slots in after["0"].values()} == {last.steps}
-    assert len(after["fused"]) == 4
-    for table, slots in after["fused"].items():
-        for name, sums in slots.items():
-            earlier = before["fused"][table][name]
-            assert earlier.sum() > 0
-            assert (sums >= earlier).all()
+    _, weights, steps, sums = saved_state(last)
+    assert steps == {last.steps}
+    assert len(sums) == 4
+    for name, earlier in earlier_sums.items():
+        assert earlier.sum() > 0
+        assert (sums[name] >= earlier).all()
 
     with headrace.Loader(service.url, JOB) as features:
         unsharded = Ranker(features)
     load_model(killed, unsharded)
-    torch.testing.assert_close(dict(unsharded.state_dict()), after["model"], rtol=0, atol=0)
+    torch.testing.assert_close(dict(unsharded.state_dict()), weights, rtol=0, atol=0)
 
 
 def test_the_example_takes_its_holdout_from_the_rows_that_retention_has_left(make_project):
@@ -156,3 +155,12 @@ def test_ranks_save_together_or_fail_together(make_project, tmp_path):
     script = ROOT / "tests" / "checkpointing_rank.py"
     with torchrun(2, tmp_path / "run.log", script, table.config, tmp_path) as run:
         assert run.wait(300) == 0, run.output()
+
+
+def test_a_sharded_chain_restores_at_another_world_size_and_is_served(make_project, tmp_path):
+    table = NumberedTable(make_project(CONFIG)).add(8000)
+    script = ROOT / "tests" / "sharded_rank.py"
+    for ranks in (2, 1):
+        with torchrun(ranks, tmp_path / f"{ranks}.log", script, table.config, tmp_path) as run:
+            assert run.wait(300) == 0, run.output()
+            assert "whole, because" not in run.output(), run.output()

@@ -5,10 +5,13 @@ Checkpoints need only PyTorch. TorchRec is imported when a batch or an embedding
 
 from typing import TYPE_CHECKING, Any
 
+from headrace._checkpoints.catalog import create_key, list_checkpoints, roll_back
+from headrace._checkpoints.manifest import Checkpoint
 from headrace.torch._checkpointer import Checkpointer, load_model
 from headrace.torch._dataset import Dataset
 from headrace.torch._embeddings import embedding_configs
-from headrace.torch._folder import Checkpoint, list_checkpoints, roll_back
+from headrace.torch._follower import Follower
+from headrace.torch._report import RestoreReport
 
 if TYPE_CHECKING:
     from headrace._torchrec import TorchRecBatch
@@ -17,7 +20,10 @@ __all__ = [
     "Checkpoint",
     "Checkpointer",
     "Dataset",
+    "Follower",
+    "RestoreReport",
     "TorchRecBatch",
+    "create_key",
     "embedding_configs",
     "list_checkpoints",
     "load_model",

@@ -1,15 +1,20 @@
-"""TorchRec's embedding tables, sized from a job."""
+"""Embedding tables: TorchRec's sized from a job, and any kind found in a model."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from torch.nn import Embedding, EmbeddingBag, Module
+
 from headrace.batch import Features
 from headrace.errors import InvalidError
 
 if TYPE_CHECKING:
     from torchrec import EmbeddingBagConfig
+
+# Where TorchRec's collections, sharded or not, keep their tables' configs, and their weights.
+_COLLECTIONS = {"_embedding_bag_configs": "embedding_bags", "_embedding_configs": "embeddings"}
 
 
 def embedding_configs(
@@ -40,7 +45,7 @@ def embedding_configs(
             if not widths[table] > 0:
                 raise InvalidError(f"dim must be above 0, not {widths[table]}")
             configs[table] = EmbeddingBagConfig(
-                name=_module_name(table),
+                name=module_name(table),
                 num_embeddings=buckets,
                 embedding_dim=widths[table],
                 feature_names=[],
@@ -50,6 +55,19 @@ def embedding_configs(
     return list(configs.values())
 
 
-def _module_name(table: str) -> str:
+def module_name(table: str) -> str:
     """PyTorch refuses a module whose name has a dot, or is an attribute's, as `items` is."""
     return "t_" + table.replace("%", "%25").replace(".", "%2E")
+
+
+def find_tables(model: Module) -> dict[str, list[str]]:
+    """A model's embedding tables by their keys in its `state_dict`, each with any features it names."""
+    tables: dict[str, list[str]] = {}
+    for path, module in model.named_modules(remove_duplicate=False):
+        prefix = f"{path}." if path else ""
+        if isinstance(module, Embedding | EmbeddingBag):
+            tables.setdefault(f"{prefix}weight", [])
+        for configs, holder in _COLLECTIONS.items():
+            for config in vars(module).get(configs, ()):
+                tables[f"{prefix}{holder}.{config.name}.weight"] = list(config.feature_names)
+    return tables

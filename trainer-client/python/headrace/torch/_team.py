@@ -17,7 +17,8 @@ class Team:
     def __init__(self) -> None:
         is_many = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
         self.group: Any = dist.new_group(backend="gloo") if is_many else None
-        self.is_first = not is_many or dist.get_rank() == 0
+        self.rank = dist.get_rank() if is_many else 0
+        self.is_first = self.rank == 0
         self._verdict = torch.zeros(1, dtype=torch.uint8, device="cpu")
         self._in_flight: Any = None
 
@@ -44,6 +45,20 @@ class Team:
             raise
         self.gather((result, None))
         return result
+
+    def on_each(self, action: Callable[[], T]) -> list[T]:
+        """Every rank acts, and gets all the results. If one fails, they all do."""
+        outcome: tuple[Any, str | None]
+        try:
+            outcome = (action(), None)
+        except Exception as error:
+            self.gather((None, str(error)))
+            raise
+        outcomes = self.gather(outcome)
+        for rank, (_, failure) in enumerate(outcomes):
+            if failure is not None:
+                raise HeadraceError(f"rank {rank} failed: {failure}")
+        return [result for result, _ in outcomes]
 
     def first_says(self, verdict: bool) -> bool:
         """Rank 0's verdict at the previous call. It travels while they train, so no rank waits."""
