@@ -26,6 +26,7 @@ mod decoded;
 mod delimited;
 mod encoding;
 mod error;
+mod exact_sum;
 mod excerpt;
 mod fault;
 mod infer;
@@ -61,3 +62,6 @@ pub use meter::{Meter, Room, rows_at_once};
 pub use run_ends::run_lengths;
 pub use sparse::{Layout, bytes_saved, sparse_batch};
 pub use text::{absent_note, json_noting, json_within};
+
+// For the join and the deriver, whose sums must not depend on the order of the rows.
+pub use exact_sum::ExactSum;
