@@ -1,6 +1,9 @@
 //! `headrace status`: what the status page shows, for terminals, cron jobs and probes.
 
+mod derived;
+mod layout;
 mod master;
+mod model;
 mod view;
 mod watch;
 mod words;

@@ -36,7 +36,7 @@ pub struct Job {
     /// By reader. Never empty once the job has been heard or restored.
     pub(super) ranks: BTreeMap<String, Rank>,
     has_caught_up: bool,
-    pub known_since: Timestamp,
+    pub(super) known_since: Timestamp,
     /// The slowest rank's position, and when it came there.
     moved: (Position, Timestamp),
     /// Since it became a backfill, through any relaunches.
@@ -274,6 +274,7 @@ impl Job {
     pub fn assess(&mut self, name: &str, upstream: Upstream, now: Timestamp) -> JobStatus {
         let (lag, state) = (self.lag(upstream, now), self.state(now));
         self.record(&lag, now);
+        (self.steps).assume(upstream.last_event.unwrap_or(now).min(self.known_since));
         self.follow_gap(lag.total(), now);
         let time_use = self.time_use(now);
         let sizes = self.ranks.values().map(|rank| rank.place.world_size);

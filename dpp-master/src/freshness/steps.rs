@@ -17,25 +17,26 @@ pub struct Steps {
 }
 
 impl Steps {
+    /// Takes `time` for the last step before those that this master has heard of, if none is known.
+    pub fn assume(&mut self, time: Timestamp) {
+        self.earlier.get_or_insert(time);
+    }
+
     pub fn observe(&mut self, now: Timestamp) {
         match &mut self.burst {
             Some((_, last)) if now.since(*last) < PAUSE => *last = now,
-            burst => self.earlier = burst.replace((now, now)).map(|(_, last)| last),
+            burst => {
+                let ended = burst.replace((now, now));
+                self.earlier = ended.map(|(_, last)| last).or(self.earlier);
+            }
         }
     }
 
     /// For how long after `from` the trainer went on taking steps.
     ///
     /// A trainer that takes up work again has `patience` to save, before its pause counts too.
-    /// `unseen` stands in for the last step before those that this master has heard of.
-    pub fn span_after(
-        &self,
-        from: Timestamp,
-        unseen: Timestamp,
-        patience: Duration,
-        now: Timestamp,
-    ) -> Duration {
-        let before = self.earlier.unwrap_or(unseen).since(from);
+    pub fn span_after(&self, from: Timestamp, patience: Duration, now: Timestamp) -> Duration {
+        let before = self.earlier.unwrap_or(from).since(from);
         match self.burst {
             None => before,
             Some((first, last)) if now.since(first) > patience => last.since(from),

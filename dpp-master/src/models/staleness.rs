@@ -102,10 +102,10 @@ impl Pipeline<'_> {
         let Some(weights) = &follower.weights else {
             return now.since(lacking_since);
         };
-        let last_event = self.last_event.unwrap_or(now);
         let Some(job) = follower.job().and_then(|name| self.jobs.by_name.get(name)) else {
             // With no trainer to watch, the stream is taken to be quiet if it paused about when the
             // weights were saved.
+            let last_event = self.last_event.unwrap_or(now);
             return match last_event.since(weights.saved_at) <= patience {
                 true => last_event.since(lacking_since),
                 false => now.since(lacking_since),
@@ -116,7 +116,7 @@ impl Pipeline<'_> {
             return Duration::ZERO;
         }
         let from = weights.saved_at.max(lacking_since);
-        (job.steps).span_after(from, last_event.min(job.known_since), patience, now)
+        job.steps.span_after(from, patience, now)
     }
 }
 

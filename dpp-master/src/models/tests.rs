@@ -108,12 +108,16 @@ impl World {
     fn statuses(&mut self) -> Vec<ModelStatus> {
         let (now, head) = (at(self.now), self.rows.len() as u64);
         let accepted = |row: u64| self.rows.get(row as usize).copied().map(at);
+        let upstream = Upstream {
+            last_event: self.rows.last().copied().map(at),
+            ..Upstream::default()
+        };
         let jobs = self.jobs.by_name.iter_mut().map(|(name, job)| {
             job.unread = Unread {
                 since: accepted(self.learnt),
                 ..Unread::default()
             };
-            job.assess(name, Upstream::default(), now)
+            job.assess(name, upstream, now)
         });
         let statuses = Vec::from_iter(jobs);
         let rows = self.models.positions().into_iter().map(|last| {
@@ -130,7 +134,7 @@ impl World {
             jobs: &self.jobs,
             statuses: &statuses,
             head: Position(head),
-            last_event: self.rows.last().copied().map(at),
+            last_event: upstream.last_event,
             upstream: Duration::ZERO,
         };
         self.models.review(now);
@@ -187,7 +191,7 @@ fn a_quiet_stream_ages_the_weights_and_is_no_breach_even_with_its_last_steps_uns
     world.run(5, &[Part::Saving]);
     assert_eq!(world.verdict().2, Sla::Ok);
     world.run(10, &[Part::Saving]);
-    assert_eq!(world.verdict(), (3617.0, within_sla.1, Sla::Breached));
+    assert_eq!(world.verdict(), (3618.0, within_sla.1, Sla::Breached));
 }
 
 #[test]

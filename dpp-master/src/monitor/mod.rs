@@ -10,6 +10,7 @@ mod patience;
 mod probe;
 mod register;
 mod stages;
+mod trends;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -29,23 +30,17 @@ use self::probe::Probe;
 use self::register::Register;
 pub use self::register::Removal;
 use self::stages::ReadPath;
+use self::trends::Trends;
 use crate::filling::Filling;
-use crate::freshness::{Jobs, Upstream};
+use crate::freshness::Upstream;
 use crate::history::{History, Recorder};
 use crate::models::Pipeline;
 use crate::problems::{Evidence, Onsets};
-use crate::recent::{Rate, ratio};
-use crate::scaling::{Scaler, Signals};
 use crate::service::Shared;
 use crate::status::unix_seconds;
-use crate::{
-    Bottleneck, JobState, JobStatus, Master, MasterError, ModelStatus, NodeState, Status,
-    TableStatus,
-};
+use crate::{JobStatus, Master, MasterError, ModelStatus, NodeState, Status, TableStatus};
 
 const TICK: Duration = Duration::from_secs(1);
-/// A job that waits for new or derived data for more than this share of its time has enough workers.
-const KEEPING_UP: f64 = 0.05;
 
 /// Clones share it.
 #[derive(Clone)]
@@ -78,13 +73,6 @@ struct Reports {
     all_read: Timestamp,
 }
 
-struct Trends {
-    measured: Instant,
-    committed: Rate,
-    computed: Rate,
-    scaler: Scaler,
-}
-
 impl Monitor {
     /// Checks the object at `path` in `side/watched-jobs`, for `headrace verify`.
     pub fn check_saved_job(path: &str, json: &[u8]) -> Result<(), String> {
@@ -98,7 +86,7 @@ impl Monitor {
 
     /// `join_window` is zero for a table without a join. It needs [`run`](Self::run) beside it.
     pub fn new(master: &Master, join_window: Duration, registry: &mut Registry) -> Self {
-        let (table, now) = (&master.0.table, Instant::now());
+        let table = &master.0.table;
         let watch = Arc::new(Watch {
             master: master.0.clone(),
             backlogs: Backlogs::new(join_window),
@@ -114,12 +102,7 @@ impl Monitor {
                 fault: None,
                 all_read: table.now(),
             }),
-            trends: Mutex::new(Trends {
-                measured: now,
-                committed: Rate::default(),
-                computed: Rate::default(),
-                scaler: Scaler::new(now),
-            }),
+            trends: Mutex::new(Trends::new(Instant::now())),
             probe: Probe::default(),
             onsets: Mutex::default(),
             outside_faults: Mutex::default(),
@@ -144,7 +127,7 @@ impl Monitor {
         };
         let assessing = async {
             loop {
-                watch.measure();
+                watch.trends.lock().measure(&watch.master);
                 self.status().await;
                 tokio::time::sleep(TICK).await;
             }
@@ -370,36 +353,4 @@ impl Watch {
         models.review(now);
         models.assess(&pipeline, now)
     }
-
-    fn measure(&self) {
-        let mut signals = demand(&self.master.jobs.lock(), self.table().now());
-        let (mut trends, now) = (self.trends.lock(), Instant::now());
-        let elapsed = now - std::mem::replace(&mut trends.measured, now);
-        let committed = self.table().head().next_position;
-        trends.committed.observe(committed.0 as f64, elapsed);
-        let mut scheduler = self.master.scheduler.lock();
-        trends.computed.observe(scheduler.rows_done as f64, elapsed);
-        scheduler.fleet.measure(elapsed);
-        (signals.workers, signals.load) = (scheduler.fleet.len() as u32, scheduler.fleet.load());
-        trends.scaler.observe(signals, now);
-    }
-}
-
-/// The trainers' side of the scaler's signals.
-fn demand(jobs: &Jobs, now: Timestamp) -> Signals {
-    let (mut signals, mut count) = (Signals::default(), 0.0);
-    for job in jobs.by_name.values() {
-        let time = job.time_use(now);
-        if job.state(now) != JobState::Running || time.dry_share() > KEEPING_UP {
-            continue;
-        }
-        let (cpu_stall, fill) = (time.share(Bottleneck::WorkerCpu), job.buffer_fill(now));
-        count += 1.0;
-        signals.mean_cpu_stall += cpu_stall;
-        signals.worst_cpu_stall = signals.worst_cpu_stall.max(cpu_stall);
-        signals.worst_stall = signals.worst_stall.max(time.supply_share());
-        signals.least_buffer_fill = Some(fill.min(signals.least_buffer_fill.unwrap_or(fill)));
-    }
-    signals.mean_cpu_stall = ratio(signals.mean_cpu_stall, count);
-    signals
 }

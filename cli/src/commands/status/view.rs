@@ -1,15 +1,14 @@
 //! A status as lines of text, the most pressing first. Colour only repeats what the words say.
 
-use console::{Alignment, measure_text_width, pad_str, style};
-use headrace_master::{
-    JobState, JobStatus, ModelStatus, NodeState, PipelineStage, Sla, StageState, Status,
-};
+use console::style;
+use headrace_master::{JobState, JobStatus, NodeState, PipelineStage, Sla, StageState, Status};
 use headrace_table::Timestamp;
 
+use super::derived::derived;
+use super::layout::{MOST_ROWS, alarming, columns, presence, standing};
+use super::model::model;
 use super::words::{backlog, batch_wait, bottleneck, counted, duration, percent, rate, visible};
 
-/// Longer lists are cut short; `--json` has them whole.
-const MOST_ROWS: usize = 12;
 const HISTORY_SECONDS: f64 = 900.0;
 const HISTORY_MARKS: usize = 45;
 
@@ -41,10 +40,6 @@ pub fn lines(status: &Status) -> Vec<String> {
     ]);
     sections.retain(|section| !section.is_empty());
     sections.join(&String::new())
-}
-
-fn alarming(text: &str) -> String {
-    style(text).red().bold().to_string()
 }
 
 fn problems(status: &Status) -> Vec<String> {
@@ -85,95 +80,6 @@ fn stages(status: &Status) -> Vec<String> {
         ]
     });
     columns(["STAGE", "ROWS/S", "BACKLOG", "LAG", "STATE"], rows)
-}
-
-fn derived(status: &Status) -> Vec<String> {
-    let Some(derive) = &status.derive else {
-        return Vec::new();
-    };
-    let mut sections = Vec::from_iter(&derive.sections);
-    sections.sort_by_key(|section| std::cmp::Reverse(section.rows_behind));
-    let rows = sections.into_iter().map(|section| {
-        let state = match section.backfill {
-            _ if section.is_unattended() => alarming("NO DERIVER"),
-            Some(done) => format!("backfill, {} done", percent((done * 100.0).floor() / 100.0)),
-            None if section.rows_behind > 0 => "filling".into(),
-            None => "filled".into(),
-        };
-        let (behind, lag) = (counted(section.rows_behind, "rows"), section.lag_seconds);
-        [visible(&section.name), behind, duration(lag), state]
-    });
-    let mut lines = columns(["DERIVED", "TO FILL", "LAG", "STATE"], rows);
-    if derive.rows_to_load > 0 {
-        lines.push(format!(
-            "loading state: {} to go",
-            counted(derive.rows_to_load, "rows")
-        ));
-    }
-    let shares = [
-        (
-            "out of time order",
-            derive.out_of_order_share,
-            derive.recent_rows,
-        ),
-        (
-            "served differently",
-            derive.served_differently_share,
-            derive.recent_served,
-        ),
-    ];
-    lines.extend(shares.into_iter().filter_map(|(what, share, rows)| {
-        Some(format!(
-            "{what}: {:.2}% of {}",
-            share? * 100.0,
-            counted(rows, "recent rows")
-        ))
-    }));
-    lines
-}
-
-fn model(model: &ModelStatus, now: f64) -> Vec<String> {
-    let sla = standing(model.sla, model.sla_seconds);
-    let age = |age: Option<f64>| age.map_or("-".into(), duration);
-    let rows = model.followers.iter().map(|follower| {
-        let state = match follower.error {
-            Some(_) if follower.state == NodeState::Up => alarming("FAILING"),
-            _ => presence(follower.state, now - follower.last_seen),
-        };
-        [
-            visible(&follower.id),
-            (follower.checkpoint).map_or("none".into(), |number| number.to_string()),
-            age(follower.age_seconds),
-            duration(follower.lag_seconds),
-            follower.cause.map_or("", |cause| cause.name()).into(),
-            state,
-        ]
-    });
-    let headings = [
-        "FOLLOWER",
-        "CHECKPOINT",
-        "NEWEST EVENT",
-        "LAG",
-        "MOSTLY",
-        "STATE",
-    ];
-    let followers = columns(headings, rows).into_iter();
-    let (name, lag) = (style(visible(&model.name)).bold(), model.lag_seconds);
-    let title = format!("model {name}: {} behind, {sla}", duration(lag));
-    [title]
-        .into_iter()
-        .chain(followers.map(|line| format!("  {line}")))
-        .collect()
-}
-
-fn standing(sla: Option<Sla>, seconds: Option<f64>) -> String {
-    let allowed = duration(seconds.unwrap_or_default());
-    match sla {
-        Some(Sla::Ok) => format!("within its SLA of {allowed}"),
-        Some(Sla::CatchingUp) => format!("catching up to its SLA of {allowed}"),
-        Some(Sla::Breached) => alarming(&format!("BREACHED its SLA of {allowed}")),
-        None => "no SLA".into(),
-    }
 }
 
 fn job(job: &JobStatus, now: f64) -> Vec<String> {
@@ -270,14 +176,6 @@ fn nodes(status: &Status) -> Vec<String> {
     columns(["NODE", "ROLE", "STATE"], rows)
 }
 
-fn presence(state: NodeState, silence: f64) -> String {
-    match state {
-        NodeState::Up => "up".into(),
-        NodeState::Silent => alarming(&format!("SILENT for {}", duration(silence))),
-        NodeState::Left => "left".into(),
-    }
-}
-
 fn labels(status: &Status) -> Vec<String> {
     let Some(labels) = &status.labels else {
         return Vec::new();
@@ -323,28 +221,4 @@ fn past_problems(status: &Status) -> Vec<String> {
         ]
     });
     columns(["BEGAN", "LASTED", "TIMES", "PAST PROBLEM"], rows)
-}
-
-/// Aligned under their headings. With no rows there are no lines.
-fn columns<const N: usize>(
-    headings: [&str; N],
-    mut rows: impl Iterator<Item = [String; N]>,
-) -> Vec<String> {
-    let mut shown = vec![headings.map(|heading| style(heading).dim().to_string())];
-    shown.extend(rows.by_ref().take(MOST_ROWS));
-    if shown.len() == 1 {
-        return Vec::new();
-    }
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        let widths = shown.iter().map(|row| measure_text_width(&row[column]));
-        widths.max().unwrap_or_default()
-    });
-    let aligned = shown.iter().map(|row| {
-        let cells = row.iter().zip(widths);
-        let cells = cells.map(|(cell, width)| pad_str(cell, width, Alignment::Left, None));
-        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
-    });
-    let left_out = Some(rows.count()).filter(|&count| count > 0);
-    let more = left_out.map(|count| format!("and {count} more"));
-    aligned.chain(more).collect()
 }
