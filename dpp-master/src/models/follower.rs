@@ -21,7 +21,7 @@ pub struct Follower {
     pub(super) sla: Option<Duration>,
     pub(super) weights: Option<Weights>,
     pub(super) refreshed: Timestamp,
-    /// The follower's text may name a user's files, so it is shown but not stored.
+    /// It matters only while the follower runs, and then comes again with each report.
     #[serde(skip)]
     pub(super) error: Option<String>,
     pub(super) first_seen: Timestamp,
