@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from headrace import _native
+from headrace._checkpoints import read_recipe
 from headrace._job import Job, native_job
 from headrace._rows import to_arrow_or_json
 from headrace.batch import Batch, Features
@@ -55,6 +56,26 @@ class Transform(Features):
         super().__init__(self._native.names())
         for message in self._native.warnings():
             warnings.warn(message, DataWarning, stacklevel=2)
+
+    @classmethod
+    def from_checkpoint(
+        cls,
+        folder: _File,
+        *,
+        key: _File | None = None,
+        features: str | None = None,
+        timeout: float | None = 5.0,
+        token: str | None = None,
+        ca_file: _File | None = None,
+    ) -> Transform:
+        """The transform that the latest checkpoint in `folder` was trained with. It needs no PyTorch.
+
+        `folder` may be an `s3://` address. `key` is the one that the trainer was given, if any.
+        """
+        recipe = read_recipe(folder, key=key)
+        return cls.from_recipe(
+            recipe, features=features, timeout=timeout, token=token, ca_file=ca_file
+        )
 
     @classmethod
     def from_recipe(
