@@ -56,3 +56,8 @@ pub use config::{
 pub use error::PipelineError;
 pub use in_flight::InFlight;
 pub use pipeline::{Pipeline, RoleTask};
+
+/// How a request waits for memory. `/v1/features` takes rows as the ingest service does.
+pub mod admission {
+    pub use crate::service::{Allowance, Share, is_grpc, read_body};
+}

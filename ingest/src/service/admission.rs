@@ -30,21 +30,33 @@ pub(super) async fn admit(
     request: Request,
     next: Next,
 ) -> Response {
+    let is_grpc = is_grpc(&request);
+    match read_body(request, &intake.bodies).await {
+        Ok((request, _share)) => next.run(request).await,
+        Err(error) if is_grpc => grpc::refusal(&intake, error).into_http(),
+        Err(error) => http::refusal(&intake, error),
+    }
+}
+
+pub fn is_grpc(request: &Request) -> bool {
+    let kind = request.headers().get(CONTENT_TYPE);
+    kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+}
+
+/// Returns the request with its whole body in memory, and the share of `allowance` that covers it.
+pub async fn read_body(request: Request, allowance: &Allowance) -> Result<(Request, Share)> {
+    let is_grpc = is_grpc(&request);
     let (head, body) = request.into_parts();
-    let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
-    let is_grpc = header(CONTENT_TYPE).is_some_and(|kind| kind.starts_with("application/grpc"));
     let upload = Upload {
         chunks: body.into_data_stream(),
         received: Vec::new(),
         ended: false,
     };
-    let declared = header(CONTENT_LENGTH).and_then(|length| length.parse().ok());
-    let reading = upload.read(&intake.bodies, declared, is_grpc);
-    match reading.instrument(debug_span!("admit")).await {
-        Ok((body, _share)) => next.run(Request::from_parts(head, Body::from(body))).await,
-        Err(error) if is_grpc => grpc::refusal(&intake, error).into_http(),
-        Err(error) => http::refusal(&intake, error),
-    }
+    let declared = head.headers.get(CONTENT_LENGTH);
+    let declared = declared.and_then(|length| length.to_str().ok()?.parse().ok());
+    let reading = upload.read(allowance, declared, is_grpc);
+    let (body, share) = reading.instrument(debug_span!("admit")).await?;
+    Ok((Request::from_parts(head, Body::from(body)), share))
 }
 
 struct Upload {

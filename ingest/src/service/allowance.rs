@@ -15,12 +15,14 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// that it seldom starts a third time.
 const GROWTH: usize = 4;
 
-pub(super) struct Allowance {
+/// A number of bytes that requests share.
+pub struct Allowance {
     kibibytes: Arc<Semaphore>,
     total: u32,
 }
 
-pub(super) struct Share {
+/// One request's part of an [`Allowance`], given back when it is dropped.
+pub struct Share {
     kibibytes: OwnedSemaphorePermit,
     total: u32,
     /// The bytes that it last failed to grow to.

@@ -22,7 +22,8 @@ use headrace_table::{Keys, Table};
 use tokio_util::task::TaskTracker;
 use tracing::{Instrument, debug_span};
 
-use self::allowance::{Allowance, Share};
+pub use self::admission::{is_grpc, read_body};
+pub use self::allowance::{Allowance, Share};
 pub(crate) use self::metrics::Metrics;
 #[cfg(test)]
 pub(crate) use self::request::Payload;
