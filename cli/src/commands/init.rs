@@ -41,6 +41,9 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
         Err(TableError::NoTable { .. }) => {}
         Err(error) => return Err(error.into()),
     }
+    // Before anything is written. The keys only name each `where`, so any will do for a check.
+    let sources = config.open_sources(None).await?;
+    config.propose(None, &Keys::generate(), &sources)?;
     let is_new = Keys::is_missing(&config.table.keys);
     if is_new {
         KeyFile::create(&config.table.keys, args.vault_key.as_deref())?;
@@ -53,7 +56,17 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
         false => println!("Keeping the keys in {key_file}."),
     }
     let table = Table::create(&config.table, config.schema(), &keys).await?;
-    let (name, columns) = (table.name(), table.schema().columns.len());
+    let proposal = config.propose(Some(&table), &keys, &sources)?;
+    if !proposal.schema.derived.is_empty() {
+        let applied = proposal.apply(&table, &keys, &config.path, &[]).await;
+        applied.context(
+            "the table has no derived sections yet; `headrace schema --apply` adds them",
+        )?;
+    }
+    for warning in &proposal.warnings {
+        eprintln!("warning: {warning}");
+    }
+    let (name, columns) = (table.name(), table.schema().readable_columns().count());
     println!("Created the table `{name}` in {store}, with {columns} columns.");
     println!("Back up {key_file}: losing the keys loses the data.");
     Ok(())

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use headrace_proto::Link;
 
-use super::{compact, ingest, master, upkeep, worker};
+use super::{compact, derive, ingest, master, upkeep, worker};
 use crate::config::Config;
 use crate::node::{ListenArgs, Node};
 
@@ -30,6 +30,9 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     ingest::start(&mut node, &pipeline).await?;
     if config.kafka.is_some() {
         compact::start(&mut node, &pipeline).await?;
+    }
+    if config.derive.enabled {
+        derive::start(&mut node, &config, table.clone(), Vec::new())?;
     }
     upkeep::start(&mut node, &config, table.clone())?;
     let master = Link::Local(master::start(&mut node, &config, table.clone()).routes());

@@ -1,5 +1,6 @@
 //! `headrace.toml`: one table and its pipeline.
 
+mod sections;
 mod server;
 
 use std::collections::HashMap;
@@ -7,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
+use headrace_derive::definition::DeriveConfig;
 use headrace_ingest::{IngestConfig, JoinConfig, KafkaConfig};
 use headrace_settings::{parse_config, read_text};
 use headrace_table::{Column, ColumnType, Keys, Schema, Table, TableConfig, UpkeepConfig};
@@ -29,6 +31,8 @@ pub struct Config {
     pub worker: WorkerConfig,
     #[serde(default)]
     pub upkeep: UpkeepConfig,
+    #[serde(default)]
+    pub derive: DeriveConfig,
     #[serde(default)]
     pub drift: headrace_drift::DriftConfig,
     pub kafka: Option<KafkaConfig>,
@@ -58,6 +62,7 @@ impl Config {
         config.server.resolve(folder)?;
         config.ingest.resolve(folder);
         config.worker.resolve(folder);
+        config.derive.resolve(folder);
         if let Some(join) = &mut config.join {
             join.resolve(folder);
         }
@@ -66,6 +71,7 @@ impl Config {
         let schema = config.schema();
         schema.validate(event_time).context(origin.clone())?;
         config.upkeep.check().context(origin.clone())?;
+        config.derive.check().context(origin.clone())?;
         if let Some(kafka) = &config.kafka {
             kafka.check().context(origin.clone())?;
         }
@@ -75,7 +81,7 @@ impl Config {
         Ok(config)
     }
 
-    /// The columns that the config asks for: `[columns]`, then the join's outcomes.
+    /// The producers' columns that the config asks for: `[columns]`, then the join's outcomes.
     pub fn schema(&self) -> Schema {
         let columns = self.columns.iter().map(|(name, ty)| (name.clone(), *ty));
         Schema::from_columns(columns.chain(self.join.iter().flat_map(JoinConfig::columns)))

@@ -1,0 +1,354 @@
+//! Keeps one section's index in step with the table that feeds it: this table, or a lookup's source.
+//!
+//! The index's note says which blocks are *settled*: taken in as the table stores them. Later ones
+//! were added by a fill that may not have committed. A note is written after the work that it
+//! describes, and all of that work may be done twice, so the state may be saved at any moment.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use headrace_table::{Block, BlockId, CommitNumber, Head, RangeSet, Table};
+use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::blocking::blocking;
+use super::error::{DeriveError, Result};
+use super::followed::Followed;
+use super::roster::{Entry, Readiness, Standing};
+use super::session::Session;
+use crate::definition::{Bound, Inputs, Reader, Source};
+use crate::engine::{EngineError, Index};
+
+/// One step loads no more than these, so that erasures are followed during a long load.
+const BLOCKS_PER_STEP: u64 = 64;
+const ROWS_PER_STEP: u64 = 1 << 18;
+const BLOCKS_READ_AT_ONCE: usize = 2;
+/// Sections in a lookup's lane wait for this once, before they go on without it.
+const PATIENCE_WITH_SOURCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Note {
+    /// The first block that is not settled.
+    settled: BlockId,
+    /// The feed's head, as far as erasures, amendments and expiry have been followed.
+    head: Head,
+}
+
+pub(super) struct Follower {
+    pub entry: Arc<Entry>,
+    note: Note,
+    /// Whether the note is known to describe this very table.
+    is_checked: bool,
+    /// Whether the section has been filled to the head since this state was opened.
+    pub is_live: bool,
+    source_watch: Option<AbortOnDropHandle<()>>,
+}
+
+impl Follower {
+    /// `earlier` is the same section's follower under an earlier version of the schema.
+    pub async fn new(session: &Session, bound: Bound, earlier: Option<Self>) -> Result<Self> {
+        let (state, rule, id) = (session.state.clone(), bound.rule.clone(), bound.section.id);
+        let index = blocking(move || state.index(id.0.into(), &rule)).await?;
+        let note: Note = serde_json::from_slice(&index.note()).unwrap_or_default();
+        // A section whose input was widened has a new, empty index.
+        if (earlier.as_ref()).is_some_and(|earlier| earlier.entry.bound.rule != bound.rule) {
+            session.has_leftovers.store(true, Ordering::SeqCst);
+        }
+        let earlier = earlier.filter(|earlier| earlier.entry.bound.rule == bound.rule);
+        let is_new = session.shared.table.filled_to(id) < Some(bound.section.first_new_block);
+        let standing = earlier.as_ref().map(|it| it.entry.standing.lock().clone());
+        let standing = standing.unwrap_or_else(|| Standing {
+            feed: bound.source_table().is_none().then(|| session.own.clone()),
+            revision: 0,
+            readiness: if is_new {
+                Readiness::Backfilling
+            } else {
+                Readiness::Loading
+            },
+        });
+        let entry = Arc::new(Entry {
+            needs: bound.needs(),
+            bound,
+            index,
+            replacing: RwLock::default(),
+            standing: Mutex::new(standing),
+        });
+        Ok(match earlier {
+            Some(earlier) => Self { entry, ..earlier },
+            None => Self {
+                entry,
+                note,
+                is_checked: false,
+                is_live: false,
+                source_watch: None,
+            },
+        })
+    }
+
+    /// Whether the index holds just the rows that the block at `frontier` may see.
+    pub fn is_at(&self, frontier: BlockId) -> bool {
+        self.entry.is_lookup() || self.note.settled == frontier
+    }
+
+    /// The last commit of its feed that it has followed.
+    pub fn feed_commit(&self) -> CommitNumber {
+        self.note.head.commit
+    }
+
+    /// Whether [`prepare`](Self::prepare) has anything to do.
+    pub fn is_behind(&self, session: &Session, frontier: BlockId) -> bool {
+        let wants_rows = session.goes_on_from(frontier);
+        if self.entry.is_lookup() && !wants_rows {
+            return false;
+        }
+        let feed = self.entry.standing.lock().feed.clone();
+        let Some(feed) = feed.filter(|_| self.is_checked) else {
+            return true;
+        };
+        let (head, followed) = (feed.table.head(), self.note.head);
+        let lacks_rows = match self.entry.is_lookup() {
+            true => self.note.settled < head.next_block || !feed.is_answering(),
+            false => self.note.settled < frontier,
+        };
+        feed.last_change() > followed.revision
+            || head.oldest_block > followed.oldest_block
+            || (wants_rows && lacks_rows)
+    }
+
+    /// Follows changes to the rows that the index holds, and takes in some that it lacks. Says
+    /// whether it now has them all.
+    pub async fn prepare(&mut self, session: &Session) -> Result<bool> {
+        if !self.entry.is_lookup() {
+            let inputs = Arc::new(self.entry.bound.own.clone());
+            return self.follow(session, &session.own, &inputs).await;
+        }
+        let outcome = self.follow_source(session).await;
+        let outcome = outcome.map_err(|error| match error {
+            DeriveError::Table(_) if !error.is_race() => {
+                DeriveError::SourceUnavailable(error.to_string())
+            }
+            other => other,
+        });
+        if outcome.as_ref().is_err_and(|error| !error.is_race()) {
+            (self.source_watch, self.is_checked) = (None, false);
+            self.entry.standing.lock().feed = None;
+        }
+        outcome
+    }
+
+    /// Call it once the fill of the blocks before `end` has committed. `head` is from before that.
+    pub fn note_fill(&mut self, end: BlockId, head: &Head) {
+        self.is_live |= end >= head.next_block;
+        if !self.entry.is_lookup() {
+            self.note.settled = end;
+            self.save_note(head);
+        }
+    }
+
+    async fn follow_source(&mut self, session: &Session) -> Result<bool> {
+        let reached = timeout(PATIENCE_WITH_SOURCE, self.reach_source(session)).await;
+        let silent = |_| DeriveError::SourceUnavailable("its store does not answer".into());
+        let (feed, inputs) = reached.map_err(silent)??;
+        self.follow(session, &feed, &Arc::new(inputs)).await
+    }
+
+    async fn reach_source(&mut self, session: &Session) -> Result<(Arc<Followed>, Inputs)> {
+        let (shared, bound) = (&session.shared, &self.entry.bound);
+        let inputs = |source: &Table| {
+            let inputs = bound.source_inputs(source);
+            inputs.map_err(|error| DeriveError::SourceChanged(error.to_string()))
+        };
+        let open = self.entry.standing.lock().feed.clone();
+        let feed = match open {
+            Some(feed) => feed,
+            None => {
+                let Source { table, keys } =
+                    (shared.options.open_source)(&bound.section.name).await?;
+                inputs(&table)?;
+                // Whoever applied the section gave a path that `erase` is more likely to reach.
+                let reader = Reader::new(&shared.table, &shared.options.config);
+                if !reader.is_registered(&table).await? {
+                    reader.register(&table).await?;
+                }
+                let feed = Followed::new(table, keys, Some(reader));
+                let watch = tokio::spawn(feed.clone().watch());
+                self.source_watch = Some(AbortOnDropHandle::new(watch));
+                feed
+            }
+        };
+        feed.catch_up().await?;
+        let inputs = inputs(&feed.table)?;
+        Ok((feed, inputs))
+    }
+
+    async fn follow(
+        &mut self,
+        session: &Session,
+        feed: &Arc<Followed>,
+        inputs: &Arc<Inputs>,
+    ) -> Result<bool> {
+        let (own, head) = (&session.shared.table, feed.table.head());
+        let Some(frontier) = own.filled_to(self.entry.id()) else {
+            return Ok(false);
+        };
+        self.is_live |= frontier >= own.head().next_block;
+        let stored = match self.entry.is_lookup() {
+            true => head.next_block,
+            false => frontier.min(head.next_block),
+        };
+        self.settle(session, &feed.table, stored).await?;
+        self.follow_changes(session, feed, inputs, head).await?;
+        self.save_note(&head);
+        self.entry.standing.lock().feed = Some(feed.clone());
+        if !session.goes_on_from(frontier) {
+            return Ok(true);
+        }
+        let missing = stored.0.saturating_sub(self.note.settled.0);
+        let count = missing.min(BLOCKS_PER_STEP) as usize;
+        let (mut blocks, mut rows) = (feed.table.blocks(self.note.settled, count).await?, 0);
+        blocks.retain(|block| {
+            rows += u64::from(block.rows);
+            rows - u64::from(block.rows) < ROWS_PER_STEP
+        });
+        if let Some(last) = blocks.last().map(|block| block.id) {
+            self.absorb(feed, inputs, blocks).await?;
+            self.note.settled = BlockId(last.0 + 1);
+            self.save_note(&head);
+        }
+        Ok(self.note.settled >= stored)
+    }
+
+    /// Leaves the index with settled blocks only. The table stores the blocks before `stored`.
+    async fn settle(&mut self, session: &Session, table: &Table, stored: BlockId) -> Result<()> {
+        let next = self.entry.index.next_block();
+        if !self.is_checked && !is_in_history(&self.note.head, table).await? {
+            tracing::info!(
+                "the table was restored, so `{}` is loaded again",
+                self.entry.name()
+            );
+            (self.note, self.entry.standing.lock().readiness) =
+                (Note::default(), Readiness::Loading);
+        }
+        // Another deriver may have filled the block. It read the same rows, unless they have derived
+        // columns: a lookup may have seen its source at another moment.
+        if self.is_checked && !self.entry.is_lookup() && self.entry.needs.is_empty() {
+            self.note.settled = self.note.settled.max(next.min(stored));
+        }
+        let settled = self.note.settled;
+        if next > settled {
+            self.retract(session, move |index| index.retract_from(settled))
+                .await?;
+        }
+        self.is_checked = true;
+        Ok(())
+    }
+
+    async fn follow_changes(
+        &mut self,
+        session: &Session,
+        feed: &Arc<Followed>,
+        inputs: &Arc<Inputs>,
+        head: Head,
+    ) -> Result<()> {
+        let (earlier, oldest) = (self.note.head, head.oldest_block);
+        let holds_rows = self.note.settled > earlier.oldest_block;
+        if oldest > earlier.oldest_block {
+            self.retract(session, move |index| index.retract_before(oldest))
+                .await?;
+        }
+        if holds_rows && feed.last_change() > earlier.revision {
+            let mut revised = feed.table.blocks_revised_since(&earlier).await?;
+            revised.retain(|block| block.id < self.note.settled);
+            for block in revised {
+                let tag = block.amended_revision(inputs.columns());
+                if tag > earlier.revision {
+                    self.absorb(feed, inputs, vec![block]).await?;
+                    session.has_leftovers.store(true, Ordering::SeqCst);
+                } else if block.revision > earlier.revision {
+                    let holes = erased_positions(&block);
+                    let retraction = move |index: &Index| index.retract_rows(block.id, tag, &holes);
+                    self.retract(session, retraction).await?;
+                }
+            }
+        }
+        self.note = Note {
+            settled: self.note.settled.max(oldest),
+            head,
+        };
+        Ok(())
+    }
+
+    /// Takes in `blocks` as they are stored, in place of what the index has of them.
+    async fn absorb(
+        &self,
+        feed: &Arc<Followed>,
+        inputs: &Arc<Inputs>,
+        blocks: Vec<Block>,
+    ) -> Result<()> {
+        let (feed, schema, columns) = (
+            feed.clone(),
+            inputs.schema().clone(),
+            inputs.columns().to_vec(),
+        );
+        let read = move |block| feed.clone().read(block, schema.clone(), columns.clone());
+        let mut reads = stream::iter(blocks).map(read).buffered(BLOCKS_READ_AT_ONCE);
+        while let Some((block, batch)) = reads.try_next().await? {
+            let (entry, inputs) = (self.entry.clone(), inputs.clone());
+            let absorbing = blocking(move || -> Result<()> {
+                let (rows, tag) = (
+                    inputs.rows(&batch)?,
+                    block.amended_revision(inputs.columns()),
+                );
+                let is_held = block.id < entry.index.next_block();
+                let _alone = is_held.then(|| entry.replacing.write());
+                Ok(entry.index.absorb(block.id, tag, &rows)?)
+            });
+            absorbing.await?;
+        }
+        Ok(())
+    }
+
+    async fn retract(
+        &self,
+        session: &Session,
+        retraction: impl FnOnce(&Index) -> Result<(), EngineError> + Send + 'static,
+    ) -> Result<()> {
+        let index = self.entry.index.clone();
+        let held_rows = index.rows() > 0;
+        blocking(move || retraction(&index)).await?;
+        session.has_leftovers.fetch_or(held_rows, Ordering::SeqCst);
+        Ok(())
+    }
+
+    /// `head` is the feed's, as lately seen.
+    fn save_note(&self, head: &Head) {
+        let note = serde_json::to_vec(&self.note).expect("a note is plain data");
+        self.entry.index.set_note(note);
+        let mut standing = self.entry.standing.lock();
+        standing.revision = self.note.head.revision;
+        if self.note.settled >= head.next_block {
+            standing.readiness = Readiness::Ready;
+        }
+    }
+}
+
+/// Whether `table` once had this head, as far as its log can tell. A restored one may not have.
+async fn is_in_history(head: &Head, table: &Table) -> Result<bool> {
+    if *head == Head::default() || head.commit > table.head().commit {
+        return Ok(*head == Head::default());
+    }
+    let commits = table.commits(head.commit..CommitNumber(head.commit.0 + 1));
+    Ok((commits.await?.iter()).all(|commit| commit.head() == *head))
+}
+
+fn erased_positions(block: &Block) -> RangeSet {
+    let (first, mut positions) = (block.first.0, RangeSet::default());
+    for rows in block.holes().iter() {
+        positions.insert(first + rows.start()..first + rows.end() + 1);
+    }
+    positions
+}
