@@ -94,6 +94,7 @@ struct Counter {
     squares: f64,
     /// The nulls since the last value. `None` before the first value.
     open_run: Option<u32>,
+    previous: Option<SortKey>,
     order_stride: usize,
     until_order_point: usize,
 }
@@ -105,6 +106,7 @@ impl Counter {
             sum: 0.0,
             squares: 0.0,
             open_run: None,
+            previous: None,
             order_stride: rows / ORDER_POINTS,
             until_order_point: 0,
         }
@@ -139,6 +141,7 @@ impl Counter {
             self.until_order_point -= 1;
         }
         sizes.count += 1;
+        sizes.repeats += u32::from(self.previous.replace(key) == Some(key));
         sizes.seen |= 1 << ((key.0 ^ key.0 >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58);
         self.sum += size;
         self.squares += size * size;

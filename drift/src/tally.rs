@@ -48,6 +48,8 @@ pub struct Sizes {
     pub variance: f32,
     /// Each value sets one bit, chosen by its hash.
     pub seen: u64,
+    /// The values that equal the one before.
+    pub repeats: u32,
     /// How often a size was above, and below, the one before it. Only some pairs are compared.
     pub rises: u32,
     pub falls: u32,
@@ -64,6 +66,11 @@ impl Sizes {
     /// Whether the values nearly always rise from row to row, as a counter's do.
     pub fn is_rising(&self) -> bool {
         self.rises >= 8 && self.rises / 9 >= self.falls
+    }
+
+    /// Whether there are many values, and each lasts for several rows, as a session's user does.
+    pub fn is_clustered(&self) -> bool {
+        self.variety() >= 16 && u64::from(self.repeats) * 5 >= self.count.min(u32::MAX.into()) * 4
     }
 
     pub fn note_move(&mut self, from: f32, to: f32) {
@@ -85,6 +92,7 @@ impl Sizes {
         self.variance += share * (later.variance - self.variance + (1.0 - share) * gap * gap);
         self.mean += share * gap;
         self.seen |= later.seen;
+        self.repeats = self.repeats.saturating_add(later.repeats);
         self.rises = self.rises.saturating_add(later.rises);
         self.falls = self.falls.saturating_add(later.falls);
         self.note_move(self.last, later.first);

@@ -51,7 +51,8 @@ pub struct Shift {
 }
 
 impl Shift {
-    pub(crate) fn is_current(&self, now: Timestamp) -> bool {
+    /// Whether it is still to be reported.
+    pub fn is_current(&self, now: Timestamp) -> bool {
         self.until.is_none_or(|until| now.since(until) < LINGERS)
     }
 }

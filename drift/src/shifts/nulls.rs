@@ -8,7 +8,7 @@ const LEAST_RISE: f64 = 0.4;
 const LEAST_LOSS: f64 = 0.9;
 /// An episode needs as many nulls as this many of the baseline's usual runs of nulls.
 const LEAST_RUNS: f64 = 50.0;
-/// Nulls that come in runs, as for a guest's whole session, now and then come in far longer ones.
+/// Where nulls or values come in runs, a long run of nulls may be no more than one guest's session.
 const LEAST_CLUSTERED_NULLS: f64 = 5000.0;
 
 pub(super) fn episodes(series: Series) -> Vec<Episode> {
@@ -49,7 +49,7 @@ fn is_jump(usual: f64, share: f64) -> bool {
 fn episode(rows: &Step, baseline: &Tally, is_over: bool) -> Option<Episode> {
     let run_by_chance = 1.0 / (1.0 - baseline.null_share());
     let usual_run = f64::from(baseline.nulls_in_runs) / f64::from(baseline.null_runs.max(1));
-    let needed = match usual_run > 3.0 * run_by_chance {
+    let needed = match usual_run > 3.0 * run_by_chance || baseline.sizes.is_clustered() {
         true => LEAST_CLUSTERED_NULLS.max(LEAST_RUNS * usual_run),
         false => LEAST_RUNS * run_by_chance,
     };

@@ -11,7 +11,7 @@ const LEAST_VALUES: u64 = 40;
 
 pub(super) fn episodes(series: Series, ty: ValueType) -> Vec<Episode> {
     let (mut found, mut baseline, mut streak) = (Vec::new(), Sizes::default(), None::<Step>);
-    let mut previous = None::<Step>;
+    let (mut previous, mut least_variance) = (None::<Step>, f32::INFINITY);
     for step in series.steps(|tally| tally.sizes.count >= 20) {
         let sizes = step.tally.sizes;
         let is_counting = streak.is_none()
@@ -28,7 +28,8 @@ pub(super) fn episodes(series: Series, ty: ValueType) -> Vec<Episode> {
                 continue;
             }
             // Old and new values together, as during a rollout, would draw the baseline after them.
-            if sizes.variance > 2.0 * baseline.variance + 9.0 {
+            least_variance = least_variance.min(baseline.variance);
+            if sizes.variance > 2.0 * least_variance + 9.0 {
                 continue;
             }
         }

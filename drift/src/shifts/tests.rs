@@ -3,7 +3,7 @@
 use std::f64::consts::TAU;
 
 use arrow_array::{Array, Float64Array, Int64Array};
-use headrace_table::{ColumnId, ColumnType};
+use headrace_table::{ColumnType, Schema};
 
 use super::*;
 use crate::counting::count;
@@ -32,6 +32,10 @@ impl Random {
 /// Gives a row's value from its position.
 type Values<'a> = &'a dyn Fn(&mut Random, f64) -> Option<f64>;
 
+fn column(name: &str, ty: ColumnType) -> Column {
+    Schema::from_columns([(name.into(), ty)]).columns.remove(0)
+}
+
 struct Stream {
     column: Column,
     samples: Samples,
@@ -44,11 +48,7 @@ struct Stream {
 impl Stream {
     fn new(ty: ValueType, seed: u64) -> Self {
         Self {
-            column: Column {
-                id: ColumnId(1),
-                name: "x".into(),
-                ty: ColumnType::Single(ty),
-            },
+            column: column("x", ColumnType::Single(ty)),
             samples: Samples::default(),
             random: Random(seed),
             position: 0,
@@ -235,13 +235,7 @@ fn a_shift_outlasts_the_merging_of_samples_and_is_normal_after_a_day() {
 
 #[test]
 fn only_integers_that_are_named_as_ids_have_no_scale() {
-    let has = |name: &str, ty: &str| {
-        has_scale(&Column {
-            id: ColumnId(1),
-            name: name.into(),
-            ty: ty.parse().unwrap(),
-        })
-    };
+    let has = |name: &str, ty: &str| has_scale(&column(name, ty.parse().unwrap()));
     for name in [
         "id",
         "user_id",
