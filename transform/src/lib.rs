@@ -13,6 +13,7 @@
 //!
 //! [`Fitter`] learns vocabularies and statistics, and [`Transform`] gives serving the same features,
 //! from the [`Recipe`] that a checkpoint carries.
+//! [`profile`] describes a job's features, and how they drift.
 //! A program adds a transform of its own by implementing [`Operator`].
 //! [`BoundJob`], [`Leg`] and [`Cursor`] name a job and a place in its stream for all roles.
 
@@ -24,6 +25,7 @@ mod literal;
 mod ops;
 mod output;
 mod plan;
+pub mod profile;
 mod series;
 mod serving;
 mod simd;

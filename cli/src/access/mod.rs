@@ -25,6 +25,11 @@ pub enum Role {
     Admin,
 }
 
+/// Whether the caller could fetch rows from this process, and so may be shown values. The gate adds
+/// it to every request that it admits.
+#[derive(Clone, Copy)]
+pub struct MayReadRows(pub bool);
+
 impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
+use headrace_drift::Priority;
 use headrace_ingest::Pipeline;
 
 use crate::config::Config;
@@ -31,6 +32,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     node.watch_clock(&pipeline.table).await;
     start(&mut node, &pipeline).await?;
     super::upkeep::start(&mut node, &config, pipeline.table.clone())?;
+    super::columns::watch(&mut node, &config, pipeline.table.clone(), Priority::Writer)?;
     node.run().await
 }
 

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use headrace_drift::Priority;
 use headrace_ingest::Pipeline;
 use headrace_table::Table;
 
@@ -49,6 +50,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     start(&mut node, &pipeline).await?;
     if config.kafka.is_none() {
         super::upkeep::start(&mut node, &config, pipeline.table.clone())?;
+        super::columns::watch(&mut node, &config, pipeline.table.clone(), Priority::Writer)?;
     }
     node.run().await
 }

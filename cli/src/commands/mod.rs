@@ -2,6 +2,7 @@
 
 mod amend;
 mod check;
+mod columns;
 mod compact;
 mod completions;
 mod derive;
@@ -25,6 +26,7 @@ mod send;
 mod serve;
 mod sql;
 mod status;
+mod text_table;
 mod tokens;
 mod upkeep;
 mod verify;
@@ -61,6 +63,8 @@ pub enum Command {
     Fit(fit::Args),
     /// Describe each of a job's features, and how it has drifted
     Profile(profile::Args),
+    /// Show each column's null share and range over the last day, or accept a shift
+    Columns(columns::Args),
     /// List, replay or discard the rows that were rejected
     Rejects(rejects::Args),
     /// List the table's commits
@@ -109,6 +113,7 @@ impl Command {
             Self::Import(args) => import::run(config, args).await,
             Self::Fit(args) => fit::run(config, args).await,
             Self::Profile(args) => profile::run(config, args).await,
+            Self::Columns(args) => columns::run(config, args).await,
             Self::Rejects(args) => rejects::run(config, args).await,
             Self::Log(args) => log::run(config, args).await,
             Self::Schema(args) => schema::run(config, args).await,

@@ -35,6 +35,12 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
         derive::start(&mut node, &config, table.clone(), Vec::new())?;
     }
     upkeep::start(&mut node, &config, table.clone())?;
+    super::columns::watch(
+        &mut node,
+        &config,
+        table.clone(),
+        headrace_drift::Priority::Always,
+    )?;
     let master = Link::Local(master::start(&mut node, &config, table.clone()).routes());
     // The worker has no address of its own: trainers reach it wherever they reach the master.
     worker::start(&mut node, &config, table, master, String::new())?;

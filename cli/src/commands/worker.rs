@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use axum::http::Uri;
+use headrace_drift::Priority;
 use headrace_proto::{Credentials, Link};
 use headrace_table::Table;
 use headrace_worker::{Depth, Engine, work_for};
@@ -44,6 +45,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
         );
     }
     tracing::info!(%address, "advertising this worker");
+    super::columns::watch(&mut node, &config, table.clone(), Priority::Reader)?;
     start(&mut node, &config, table, master, address)?;
     node.run().await
 }

@@ -15,7 +15,7 @@ use tracing::Instrument;
 
 use super::browsers::is_from_another_site;
 use super::watched::Watched;
-use crate::access::{Need, Role, Tokens, need_of};
+use crate::access::{MayReadRows, Need, Role, Tokens, need_of};
 
 pub struct Gate {
     tokens: Option<Watched<Tokens>>,
@@ -52,19 +52,19 @@ impl Gate {
         gate
     }
 
-    fn check(&self, request: &Request) -> Result<(), Refusal> {
+    fn check(&self, request: &Request) -> Result<MayReadRows, Refusal> {
         if is_from_another_site(request, self.only_local_names) {
             return Err(Refusal::OtherSite);
         }
         let need = need_of(request.method(), request.uri().path());
         let Some(tokens) = self.tokens.as_ref().filter(|_| need != Need::Nothing) else {
-            return Ok(());
+            return Ok(MayReadRows(self.tokens.is_none()));
         };
         let tokens = tokens.get();
         let token = bearer_token(request).ok_or(Refusal::NoToken)?;
         let entry = tokens.find(token).ok_or(Refusal::UnknownToken)?;
         match need {
-            Need::Role(needed) if entry.may(needed) => Ok(()),
+            Need::Role(needed) if entry.may(needed) => Ok(MayReadRows(entry.may(Role::Train))),
             Need::Role(needed) => Err(Refusal::WrongRole {
                 holder: entry.name.clone(),
                 needed,
@@ -90,7 +90,8 @@ fn known_route(request: &Request) -> Option<&str> {
 
 async fn answer(gate: &Gate, mut request: Request, next: Next) -> Response {
     let mut response = match gate.check(&request) {
-        Ok(()) => {
+        Ok(may_read_rows) => {
+            request.extensions_mut().insert(may_read_rows);
             // What comes after cannot leak a token that it never sees.
             request.headers_mut().remove(header::AUTHORIZATION);
             next.run(request).await

@@ -19,6 +19,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
+use headrace_drift::LatestView;
 use headrace_settings::{Span, decode_text};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
@@ -46,6 +47,8 @@ pub struct Node {
     pub metrics: Registry,
     pub stop: CancellationToken,
     pub address: SocketAddr,
+    /// What this process has seen of the columns, if it watches them.
+    pub columns: LatestView,
     listener: TcpListener,
     tls: Option<Tls>,
     gate: Gate,
@@ -82,6 +85,7 @@ impl Node {
             metrics,
             stop: CancellationToken::new(),
             address: listener.local_addr()?,
+            columns: LatestView::default(),
             listener,
             tls,
             gate,
