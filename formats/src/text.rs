@@ -1,5 +1,7 @@
 //! Decodes text: a request's body all at once, or a file a batch at a time.
 
+mod fields;
+
 use std::io::{self, Read};
 
 use arrow_schema::SchemaRef;

@@ -30,6 +30,7 @@ mod series;
 mod serving;
 mod simd;
 mod sql;
+mod statement;
 mod stream;
 mod types;
 
@@ -40,4 +41,5 @@ pub use ops::{Operator, OperatorError, built_in_operator, register_operator};
 pub use output::{Batch, Ids, Layout, SparseFeature, Tensors, WIRE_ALIGNMENT};
 pub use plan::{Plan, RowCounts, Selection, order_key};
 pub use serving::{Changes, Input, Recipe, RecipeError, Request, Transform};
+pub use statement::{Assignment, Condition};
 pub use stream::{BoundJob, Cursor, CursorMismatch, Edge, Leg};

@@ -129,6 +129,14 @@ impl Conformer {
         }
     }
 
+    /// The names of the input's columns, each with the table's column that it goes to.
+    pub fn header(&self) -> Vec<(String, Option<usize>)> {
+        let sources = self.sources.iter().enumerate();
+        let known = sources.filter_map(|(at, leaf)| Some((leaf.as_ref()?.name.clone(), Some(at))));
+        let unknown = self.unknown.iter().map(|name| (name.clone(), None));
+        known.chain(unknown).collect()
+    }
+
     pub fn absent_columns(&self) -> Vec<usize> {
         (0..self.sources.len())
             .filter(|&column| self.sources[column].is_none())

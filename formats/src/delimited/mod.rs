@@ -88,6 +88,12 @@ impl RowParser {
         &self.absent
     }
 
+    /// Each cell's name, and the column that it goes to.
+    pub(super) fn header(&self) -> Vec<(String, Option<usize>)> {
+        let names = self.dialect.names.iter().cloned();
+        names.zip(self.targets.iter().copied()).collect()
+    }
+
     /// Reads some records into `rows`, `most` at most. Returns false at the end of the input.
     pub(super) fn read_rows(
         &mut self,

@@ -8,6 +8,7 @@ mod batch;
 mod content;
 mod destination;
 mod error;
+mod fields;
 mod import;
 mod infer;
 mod load;
@@ -23,6 +24,7 @@ use headrace_table::Keys;
 
 pub use destination::Destination;
 pub use error::FileError;
+pub use fields::FieldReader;
 pub use infer::infer_columns;
 pub use load::{LoadOptions, Report, load};
 pub use rejects::{Reject, RejectStore};

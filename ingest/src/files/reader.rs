@@ -1,5 +1,6 @@
 //! Reads a file of any format as batches of the table's schema.
 
+use arrow_buffer::BooleanBuffer;
 use arrow_schema::SchemaRef;
 
 use super::batch::BatchSize;
@@ -45,6 +46,27 @@ impl FileReader {
         match &mut self.format {
             Format::Text(reader) => reader.next_batch(self.size.rows, self.size.bytes),
             Format::Parquet(reader) => reader.next_batch(),
+        }
+    }
+
+    /// As [`TextReader::header`].
+    pub(super) fn header(&self) -> Option<Vec<(String, Option<usize>)>> {
+        match &self.format {
+            Format::Text(reader) => reader.header(),
+            Format::Parquet(reader) => Some(reader.header()),
+        }
+    }
+
+    /// As [`TextReader::next_batch_with_fields`].
+    pub(super) fn next_batch_with_fields(
+        &mut self,
+    ) -> Result<Option<(Decoded, Vec<BooleanBuffer>)>, DecodeError> {
+        match &mut self.format {
+            Format::Text(reader) => reader.next_batch_with_fields(self.size.rows, self.size.bytes),
+            Format::Parquet(reader) => Ok(reader.next_batch()?.map(|decoded| {
+                let fields = decoded.fields_of_header(&reader.header());
+                (decoded, fields)
+            })),
         }
     }
 

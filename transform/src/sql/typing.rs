@@ -53,6 +53,22 @@ impl Expr {
         Ok((self.cast(ty)?, kind))
     }
 
+    /// Casts the result to the type of `other`.
+    pub fn into_type_of(self, other: &Self) -> Built {
+        self.cast(other.ty)
+    }
+
+    /// Whether it is only a column's name.
+    pub fn is_column(&self) -> bool {
+        // `len(list)` differs from the list in nothing but its type.
+        matches!(self.atom, Atom::Input(_, ty) if ty == self.ty) && self.operations.is_empty()
+    }
+
+    /// Whether it is the literal `NULL`.
+    pub fn is_null(&self) -> bool {
+        self.ty == SqlType::Null
+    }
+
     pub fn into_condition(self) -> Built {
         match self.ty {
             SqlType::Bool | SqlType::Null => self.cast(SqlType::Bool),

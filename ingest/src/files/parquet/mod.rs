@@ -92,6 +92,10 @@ impl ParquetReader {
         })
     }
 
+    pub(super) fn header(&self) -> Vec<(String, Option<usize>)> {
+        self.conformer.header()
+    }
+
     pub(super) fn share_read(&self) -> f64 {
         self.next_row as f64 / self.total_rows.max(1) as f64
     }
