@@ -2,10 +2,11 @@
 //!
 //! Each module uses only those before it: [`engine`] keeps the state and computes values,
 //! [`definition`] reads the config's sections, [`role`] follows a table and fills its files, and
-//! [`erasure`] and [`amend`] change values that are already stored.
+//! `patch`, [`amend`] and [`erasure`] change values that are already stored.
 
 pub mod amend;
 pub mod definition;
 pub mod engine;
 pub mod erasure;
+mod patch;
 pub mod role;

@@ -27,6 +27,10 @@ pub struct Mark {
     /// The mark of that cursor, if it has one.
     pub parent: Option<String>,
     pub time: Timestamp,
+    /// The table's [revision](headrace_table::Head::revision) at that time. A mark without one is
+    /// older than every amendment.
+    #[serde(default)]
+    pub revision: u64,
 }
 
 impl Mark {
@@ -48,6 +52,7 @@ impl Mark {
             resumed_from: Vec::new(),
             parent: None,
             time: Timestamp::default(),
+            revision: 0,
         }
     }
 
@@ -58,6 +63,7 @@ impl Mark {
             return Err(MasterErrorCause::MarkNameLength { limit }.into());
         }
         self.time = table.now();
+        self.revision = table.refresh().await?.revision;
         let parent = table.get_side(&index_path(&self.resumed_from)?).await?;
         self.parent = parent.map(|name| String::from_utf8_lossy(&name).into_owned());
         let json = serde_json::to_vec(&self)?;

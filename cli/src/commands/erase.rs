@@ -4,11 +4,12 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use headrace_derive::definition::Reader;
+use headrace_derive::erasure::{Erased, Eraser, Repaired, Unreached};
 use headrace_ingest::InFlight;
 use headrace_settings::Span;
 use headrace_table::stages::Stages;
-use headrace_table::{Erasure, Position, Table, TableError, Timestamp};
-use headrace_transform::{Job, JobError, Plan};
+use headrace_table::{Table, TableId, Timestamp};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 use tokio::time::{Duration, Instant, sleep};
@@ -32,6 +33,9 @@ pub struct Args {
     /// 30s, while they are arriving]
     #[arg(long, value_name = "TIME")]
     wait: Option<Span>,
+    /// First forget a table that looked this one up, and no longer exists
+    #[arg(long, value_name = "TABLE_ID", conflicts_with = "dry_run")]
+    forget_reader: Vec<TableId>,
     /// Print a JSON object
     #[arg(long)]
     json: bool,
@@ -44,29 +48,25 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     let style =
         ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} rows, {eta} left")?;
     let progress = ProgressBar::new(table.usage().rows).with_style(style);
-    let erasure = erasure(&table, &args.filter, progress.clone())?;
+    let searched = progress.clone();
+    let eraser = Eraser::new(&table, &keys, &args.filter, move |rows| searched.inc(rows))?;
+    for &id in &args.forget_reader {
+        forget_reader(&table, id).await?;
+    }
 
-    let (mut unsettled, mut damage) = (None, Vec::new());
-    let (rows, files) = if args.dry_run {
-        erasure.count(&table, &keys).await?
+    let (mut unsettled, mut erased) = (None, Erased::default());
+    if args.dry_run {
+        (erased.rows, erased.files) = eraser.count().await?;
     } else {
         unsettled = wait_for_pipeline(&table, &config, args.wait).await?;
-        match erasure.run(&table, &keys).await {
-            Err(TableError::LeftOut {
-                rows_erased,
-                files_rewritten,
-                damage: errors,
-            }) => {
-                damage = Vec::from_iter(errors.iter().map(ToString::to_string));
-                (rows_erased, files_rewritten)
-            }
-            erased => erased.context("the erasure is not complete; run it again")?,
-        }
-    };
+        let outcome = eraser.run(Some(&config.path)).await;
+        erased = outcome.context("the erasure is not complete; run it again")?;
+    }
     progress.finish_and_clear();
     let has_rejects = !table.list_side("rejects").await?.is_empty();
 
     let mut out = io::stdout().lock();
+    let (rows, files) = (erased.rows, erased.files);
     if args.json {
         let report = json!({
             "rows": rows,
@@ -74,13 +74,17 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
             "dry_run": args.dry_run,
             "has_rejects": has_rejects,
             "in_flight_since": unsettled.as_ref().map(|unsettled| unsettled.since.to_string()),
-            "damage": damage,
+            "damage": Vec::from_iter(erased.damage.iter().map(ToString::to_string)),
+            "recomputed": erased.repaired,
+            "states_revoked": erased.states_revoked,
+            "unreached": erased.unreached,
         });
         writeln!(out, "{report:#}")?;
     } else if args.dry_run {
         writeln!(out, "Would erase {rows} rows from {files} files")?;
     } else {
         writeln!(out, "Erased {rows} rows from {files} files")?;
+        print_derived(&mut out, &erased)?;
     }
     if has_rejects && !args.dry_run {
         eprintln!(
@@ -88,6 +92,35 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
              --discard` removes them now."
         );
     }
+    let causes = what_is_left(unsettled, &erased);
+    ensure!(
+        causes.is_empty(),
+        "the erasure is not complete.\n{}",
+        causes.join("\n")
+    );
+    Ok(())
+}
+
+fn print_derived(out: &mut impl Write, erased: &Erased) -> io::Result<()> {
+    for Repaired {
+        table,
+        section,
+        rows,
+    } in &erased.repaired
+    {
+        writeln!(out, "Recomputed `{section}` in {rows} rows of {table:?}")?;
+    }
+    if let count @ 1.. = erased.states_revoked {
+        writeln!(
+            out,
+            "Made {count} derive states unreadable, since their derivers did not answer. They \
+             will build new ones."
+        )?;
+    }
+    Ok(())
+}
+
+fn what_is_left(unsettled: Option<Unsettled>, erased: &Erased) -> Vec<String> {
     let mut causes = Vec::new();
     if let Some(Unsettled { remaining, .. }) = unsettled {
         causes.push(format!(
@@ -97,42 +130,38 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
             remaining.join("; ")
         ));
     }
-    if !damage.is_empty() {
+    if !erased.damage.is_empty() {
         causes.push("Nothing was erased from these files. Mend them and run it again:".into());
-        causes.extend(damage);
+        causes.extend(erased.damage.iter().map(ToString::to_string));
     }
-    ensure!(
-        causes.is_empty(),
-        "the erasure is not complete.\n{}",
-        causes.join("\n")
-    );
-    Ok(())
+    for Unreached {
+        table,
+        id,
+        config,
+        error,
+    } in &erased.unreached
+    {
+        causes.push(match config {
+            None => format!(
+                "Derived columns may still hold the rows' values. Mend this and run it again: {error}"
+            ),
+            Some(config) => format!(
+                "The table {table:?} ({}) looks this one up, and may still hold copies: {error}. \
+                 Run it again where that table can be reached, or if the table no longer exists, \
+                 with --forget-reader {id}",
+                config.display()
+            ),
+        });
+    }
+    causes
 }
 
-/// Chooses rows exactly as a job with this filter would.
-fn erasure(table: &Table, filter: &str, progress: ProgressBar) -> Result<Erasure> {
-    let schema = table.schema();
-    let plan = Job::from_json(&json!({ "filter": filter }).to_string(), "--where")
-        .and_then(|job| Plan::bind(&job, &schema.to_arrow_with_system()))
-        .map_err(|error| match error {
-            JobError::Invalid { problem, .. } => anyhow::anyhow!("--where: {problem}"),
-            other => other.into(),
-        })?;
-    ensure!(
-        !plan.filter_tests_a_number(),
-        "--where: a number stands where a condition should, and would match nearly every row; \
-         compare it with something, as in `user_id = 42` or `user_id IN (42, 43)`"
-    );
-    let names = plan.select_columns().iter();
-    let columns = Vec::from_iter(names.filter_map(|name| schema.column_id(name)));
-    Ok(Erasure::new(schema, &columns, move |rows| {
-        progress.inc(rows.num_rows() as u64);
-        let chosen = plan.select(rows);
-        let chosen = chosen.map_err(|error| TableError::Invalid(error.to_string()))?;
-        Ok((chosen.positions().iter())
-            .map(|&at| Position(at as u64))
-            .collect())
-    }))
+async fn forget_reader(table: &Table, id: TableId) -> Result<()> {
+    let readers = Reader::list(table).await?;
+    for reader in readers.iter().filter(|reader| reader.table == id) {
+        reader.withdraw(table).await?;
+    }
+    Ok(())
 }
 
 /// The events that were still on their way when the wait ran out.

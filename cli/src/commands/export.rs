@@ -7,12 +7,14 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use arrow_array::{ArrayRef, RecordBatch};
+use anyhow::{Context, Result, anyhow, ensure};
+use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow_schema::SchemaRef;
+use arrow_select::filter::filter_record_batch;
 use headrace_settings::Size;
 use headrace_table::{BlockReader, ColumnId, Schema};
-use headrace_transform::Bound;
+use headrace_transform::{Bound, Condition};
+use indexmap::IndexSet;
 use indicatif::ProgressBar;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, ZstdLevel};
@@ -38,6 +40,9 @@ pub struct Args {
     /// The columns to write after _position [default: all but _accept_time and _producer]
     #[arg(long, value_delimiter = ',', value_name = "A,B,C")]
     columns: Vec<String>,
+    /// Write only the rows that match, as SQL like a job's filter: "country = 'DE'"
+    #[arg(long = "where", value_name = "FILTER")]
+    filter: Option<String>,
     /// Begin another file once one has this size
     #[arg(long, default_value = "512MiB", value_name = "SIZE")]
     file_size: Size,
@@ -57,6 +62,14 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     let reader = BlockReader::new(table.clone(), config.load_keys(&table)?);
     let schema = table.schema();
     let (columns, arrow_schema) = select(&schema, &args.columns)?;
+    let condition = (args.filter.as_ref())
+        .map(|text| Condition::parse(text, &schema.to_arrow_with_system()))
+        .transpose()
+        .map_err(|problem| anyhow!("--where: {problem}"))?;
+    let tested = condition.iter().flat_map(Condition::columns);
+    let mut read = IndexSet::<_>::from_iter(columns);
+    read.extend(tested.filter_map(|name| schema.column_id(name)));
+    let read = Vec::from_iter(read);
     let positions = scan::positions(&table, args.start, args.end).await?;
     let mut scan = Scan::start(&table, &reader, positions.clone()).await?;
 
@@ -73,12 +86,16 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     let mut parts = Parts::new(unfinished.path(), arrow_schema, args.file_size);
     let progress = ProgressBar::new(positions.end - positions.start);
     let copy = async {
-        while let Some(rows) = scan.next(&schema, &columns).await? {
-            parts.write(&rows).with_context(cannot_write)?;
+        while let Some(mut rows) = scan.next(&schema, &read).await? {
             progress.inc(rows.num_rows() as u64);
+            if let Some(condition) = &condition {
+                let passed = condition.holds(&rows).context("--where")?;
+                rows = filter_record_batch(&rows, &BooleanArray::new(passed, None))?;
+            }
+            parts.write(&rows).with_context(cannot_write)?;
             tokio::task::yield_now().await;
         }
-        parts.close_file().with_context(cannot_write)
+        parts.finish().with_context(cannot_write)
     };
     tokio::select! {
         biased;
@@ -87,7 +104,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
         copied = copy => copied?,
     }
     fs::rename(unfinished.path(), &target).with_context(cannot_write)?;
-    let (rows, files) = (progress.position(), parts.files);
+    let (rows, files) = (parts.rows, parts.files);
     progress.finish_and_clear();
 
     let (start, end) = (positions.start, positions.end);
@@ -105,7 +122,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
 fn select(schema: &Schema, names: &[String]) -> Result<(Vec<ColumnId>, SchemaRef)> {
     let mut ids = indexmap::indexset![ColumnId::POSITION];
     if names.is_empty() {
-        ids.extend(schema.columns.iter().map(|column| column.id));
+        ids.extend(schema.readable_columns().map(|column| column.id));
     }
     for name in names {
         ids.insert(schema.column_id(name).with_context(|| {
@@ -125,6 +142,7 @@ struct Parts<'a> {
     file_size: Size,
     open: Option<ArrowWriter<File>>,
     files: usize,
+    rows: usize,
 }
 
 impl<'a> Parts<'a> {
@@ -135,10 +153,16 @@ impl<'a> Parts<'a> {
             file_size,
             open: None,
             files: 0,
+            rows: 0,
         }
     }
 
+    /// Columns that `rows` has after the schema's are left out.
     fn write(&mut self, rows: &RecordBatch) -> Result<()> {
+        if rows.num_rows() == 0 {
+            return Ok(());
+        }
+        self.rows += rows.num_rows();
         let rows = self.with_plain_types(rows)?;
         let writer = match self.open.take() {
             Some(writer) => writer,
@@ -173,6 +197,14 @@ impl<'a> Parts<'a> {
             self.schema.clone(),
             Some(properties),
         )?)
+    }
+
+    /// Even with no rows there is a file, so that readers find the columns.
+    fn finish(&mut self) -> Result<()> {
+        if self.files == 0 {
+            self.open = Some(self.create_file()?);
+        }
+        self.close_file()
     }
 
     fn close_file(&mut self) -> Result<()> {

@@ -1,9 +1,11 @@
 //! `headrace lineage [MARK]`: says which positions, times and files trained a model.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use headrace_derive::amend::Amended;
 use headrace_master::{Leg, Mark};
 use headrace_table::{Block, BlockId, Keys, Position, Table, TableError};
 use headrace_transform::Job;
@@ -16,6 +18,7 @@ use crate::config::Config;
 
 const BLOCKS_PER_READ: usize = 1024;
 const FILES_SHOWN: usize = 10;
+const RUNS_SHOWN: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,6 +51,11 @@ struct Range {
     expired_before: Option<Position>,
     /// Erased or written off, before the mark was made or since, whether or not the job kept them.
     erased_rows: u64,
+    /// Changed since the mark was made, whether or not the job kept them or read those columns.
+    amended_rows: u64,
+    /// The first and last of each run of their positions.
+    amended_positions: Vec<(u64, u64)>,
+    amended_columns: BTreeSet<String>,
     files: IndexSet<String>,
 }
 
@@ -71,7 +79,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     let keys = config.load_keys(&table).ok();
     let mut ranges = Vec::new();
     for leg in &mark.legs {
-        ranges.extend(Range::of(leg, mark.shuffle_seed.is_some(), &table, keys.as_deref()).await?);
+        ranges.extend(Range::of(leg, &mark, &table, keys.as_deref()).await?);
     }
     let mut earlier = IndexSet::new();
     let mut parent = mark.parent.clone();
@@ -151,13 +159,14 @@ fn summary(mark: &Mark, holders: &IndexSet<String>) -> Value {
 impl Range {
     async fn of(
         leg: &Leg,
-        is_shuffled: bool,
+        mark: &Mark,
         table: &Table,
         keys: Option<&Keys>,
     ) -> Result<Option<Self>> {
         let Some(last_row) = leg.last else {
             return Ok(None);
         };
+        let is_shuffled = mark.shuffle_seed.is_some();
         let first = unless_expired(leg.first_block(is_shuffled, table).await)?;
         let last = unless_expired(table.block_at(last_row).await)?;
         let head = table.head();
@@ -168,6 +177,8 @@ impl Range {
             Some(last) if is_shuffled => Position(last.end().0 - 1),
             _ => last_row,
         };
+        let within = first_position.unwrap_or_default().0..last_position.0 + 1;
+        let amended = Amended::since(table, mark.revision, within).await?;
         let mut range = Self {
             job: recall(leg, table, keys).await,
             job_digest: leg.job.clone(),
@@ -177,6 +188,9 @@ impl Range {
             last_commit_time: last.as_ref().map(commit_time),
             expired_before: first.is_none().then_some(head.oldest_position),
             erased_rows: 0,
+            amended_rows: amended.rows,
+            amended_positions: amended.positions,
+            amended_columns: amended.columns,
             files: IndexSet::new(),
         };
         if let Some(last) = last {
@@ -227,6 +241,9 @@ impl Range {
             let rows = self.erased_rows;
             writeln!(out, "  erased rows: {rows}, which a replay leaves out")?;
         }
+        if self.amended_rows > 0 {
+            self.print_amended(out)?;
+        }
         writeln!(out, "  files: {}", self.files.len())?;
         for file in self.files.iter().take(FILES_SHOWN) {
             writeln!(out, "    {file}")?;
@@ -235,6 +252,24 @@ impl Range {
             writeln!(out, "    … --json lists them all")?;
         }
         Ok(())
+    }
+
+    fn print_amended(&self, out: &mut impl Write) -> io::Result<()> {
+        let columns = self.amended_columns.iter().map(|name| format!("{name:?}"));
+        let (rows, columns) = (self.amended_rows, Vec::from_iter(columns).join(", "));
+        writeln!(
+            out,
+            "  amended rows: {rows}, in {columns}; a replay gives their new values"
+        )?;
+        let runs = self.amended_positions.iter().take(RUNS_SHOWN);
+        let mut runs = Vec::from_iter(runs.map(|(first, last)| match first == last {
+            true => first.to_string(),
+            false => format!("{first} to {last}"),
+        }));
+        if self.amended_positions.len() > RUNS_SHOWN {
+            runs.push("… --json lists more".into());
+        }
+        writeln!(out, "    positions {}", runs.join(", "))
     }
 }
 
