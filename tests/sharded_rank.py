@@ -1,5 +1,7 @@
 """One of the ranks of `test_a_sharded_chain_restores_at_another_world_size_and_is_served`."""
 
+import copy
+import shutil
 import sys
 from itertools import islice
 from pathlib import Path
@@ -14,6 +16,7 @@ from torchrec import (
     EmbeddingBagConfig,
     EmbeddingCollection,
     EmbeddingConfig,
+    KeyedJaggedTensor,
 )
 from torchrec.distributed import DistributedModelParallel, TrainPipelineSparseDist, sharding_plan
 from torchrec.distributed.types import ShardingPlan
@@ -110,7 +113,7 @@ def main(config, folder):
         Dataset(loader),
         TrainPipelineSparseDist(model, optimizer, torch.device("cpu")),
     )
-    bases = set()
+    bases, links = set(), 0
     while len(bases) < 2:
         for batch, _ in islice(dataset.through(pipeline), 10):
             newest = linked.step(batch.cursor)
@@ -119,11 +122,59 @@ def main(config, folder):
         compare(link, checkpoint)
         manifest = manifest_of(folder / "linked", link)
         bases.add(manifest.base)
-        assert manifest.base == link.number or manifest.link_bytes < size_of(checkpoint) / 8
+        if manifest.base != link.number:
+            assert manifest.link_bytes < size_of(checkpoint) / 8
+            links += 1
         dist.barrier()
+    assert links > 2
+    outlive_the_job(config, folder / "linked", saved_tensors(whole, checkpoint))
+
+
+def look_up_unevenly(config, folder):
+    """The features of one lookup have batches of different sizes."""
+    loader, (model, optimizer) = headrace.Loader(config, SHARDED_JOB), build()
+    linked = Checkpointer(folder / "linked", loader, model, optimizer, incremental=True)
+    full = Checkpointer(folder / "whole", loader, model, optimizer)
+    sizes = [4, 1, 2, 4]
+    for step, batch in enumerate(islice(loader, 2)):
+        uneven = KeyedJaggedTensor(
+            FEATURES[:4],
+            torch.arange(11) * 301 + 10 * step + dist.get_rank(),
+            lengths=torch.ones(11, dtype=torch.int32),
+            stride_per_key_per_rank=[[size] for size in sizes],
+            inverse_indices=(FEATURES[:4], torch.stack([torch.arange(4) % n for n in sizes])),
+        )
+        listed = model.module.lists(batch.to_torchrec().sparse_features)["sequence"]
+        (model.module.bags(uneven).values().sum() + listed.values().sum()).backward()
+        optimizer.step()
+        linked.step(batch.cursor), full.step(batch.cursor)
+        link, checkpoint = linked.save(), full.save()
+    assert size_of(link) < size_of(checkpoint) / 8
+    assert_same(saved_tensors(folder / "linked", link), saved_tensors(folder / "whole", checkpoint))
+
+
+def outlive_the_job(config, folder, saved):
+    """With another salt for one feature, only its table and that table's fused state start afresh."""
+    job = copy.deepcopy(SHARDED_JOB)
+    job["sparse"][-1]["ops"][0]["salt"] = 99
+    loader, fork = headrace.Loader(config, job), folder.with_name(f"fork-{dist.get_world_size()}")
+    if dist.get_rank() == 0:
+        shutil.copytree(folder, fork)
+    dist.barrier()
+    checkpointer = Checkpointer(fork, loader, *build(), **WHEN_TOLD)
+    checkpointer.restore(strict=False)
+    assert list(checkpointer.report.reset) == ["lists.embeddings.sequence.weight"]
+    assert not checkpointer.report.dropped
+    checkpointer.step(next(loader).cursor)
+    now = saved_tensors(fork, checkpointer.save())
+    changed = [name for name in saved if not torch.equal(now[name], saved[name])]
+    assert len(changed) == 2
+    assert all("lists.embeddings.sequence.weight" in name for name in changed)
 
 
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     main(sys.argv[1], Path(sys.argv[2]))
+    if dist.get_world_size() > 1:
+        look_up_unevenly(sys.argv[1], Path(sys.argv[2], "uneven"))
     dist.destroy_process_group()

@@ -1,5 +1,6 @@
 """A server's model that follows its trainer's checkpoints."""
 
+import json
 import pickle
 import shutil
 import subprocess
@@ -128,7 +129,8 @@ def test_a_chain_that_is_pruned_while_it_is_read_gives_way_to_the_next(config, f
         return read(store, number, id, name)
 
     monkeypatch.setattr(Folder, "read", prune_first)
-    assert Follower(folder, server := Model()).refresh() == newer[0]
+    follower = Follower(folder, server := Model())
+    assert follower.refresh() == newer[0]
     assert_same(server.state_dict(), trainer.model.state_dict())
 
 
@@ -223,6 +225,15 @@ def test_the_transform_changes_with_the_weights(config, folder):
     assert (
         subprocess.check_output([sys.executable, "-c", code, folder], text=True) == "['id'] False\n"
     )
+
+
+def test_a_follower_tells_the_master_what_it_serves(make_project, folder):
+    table = NumberedTable(make_project(CONFIG)).add(16)
+    service = table.project.serve()
+    saved = Trainer(service.url, folder).save()
+    with Follower(folder, Model(), master=service.url, id="web-1", freshness_sla=30) as follower:
+        assert follower.refresh() == saved
+        wait_for(lambda: "web-1" in json.dumps(service.status()), "the follower's report")
 
 
 class WithObject(Model):

@@ -108,6 +108,37 @@ class WithClosure(Trainer):
         self.optimizers[0].step(lambda: self.loss(batch).backward())
 
 
+class Fused(Model):
+    """Two tables that the backward pass updates, and an id that is out of range."""
+
+    def __init__(self):
+        from torchrec import EmbeddingBagConfig
+        from torchrec.modules.fused_embedding_modules import FusedEmbeddingBagCollection
+
+        super().__init__()
+        size = {"num_embeddings": ROWS, "embedding_dim": 4}
+        tables = [EmbeddingBagConfig(name=name, feature_names=[name], **size) for name in "ab"]
+        self.items = FusedEmbeddingBagCollection(tables, Adagrad, {"lr": 0.1})
+
+    def forward(self, ids):
+        from torchrec import KeyedJaggedTensor
+
+        values = torch.cat([ids, ids[1:] // 2, torch.tensor([ROWS + 9])])
+        lengths = torch.ones(len(values), dtype=torch.int32)
+        return self.out(self.items(KeyedJaggedTensor(["a", "b"], values, lengths=lengths)).values())
+
+
+class LookingAhead(Trainer):
+    """Looks each batch up one step before it updates its rows, as some pipelines do."""
+
+    ahead = None
+
+    def learn(self, batch):
+        if self.ahead is not None:
+            self.ahead.backward()
+        self.ahead = self.loss(batch)
+
+
 SPARSE = partial(Model, sparse=True)
 BY_ROW = {
     "sparse SGD": (Trainer, SPARSE, on_all(SGD)),
@@ -121,6 +152,7 @@ BY_ROW = {
     "shared": (Trainer, Shared, adagrad),
     "accumulation": (Accumulating, SPARSE, adagrad),
     "closure": (WithClosure, SPARSE, on_all(SGD)),
+    "fused": (Evaluating, Fused, lambda model: SGD(model.out.parameters())),
     "max_norm": (Evaluating, partial(Model, max_norm=0.5), adagrad),
     "max_norm of bags": (Evaluating, partial(Bags, max_norm=0.5), adagrad),
 }
@@ -161,6 +193,17 @@ def test_a_table_whose_other_rows_move_is_saved_whole(
     restored = Trainer(config, tmp_path / "model", *WHOLE[reason], seed=1)
     assert_same(restored.state(), trainer.state())
     assert_same(restored.train(2).state(), trainer.train(2).state())
+
+
+def test_a_fused_update_may_come_after_the_checkpoint_that_follows_its_lookup(
+    config, tmp_path, unwitnessed
+):
+    trainer = LookingAhead(config, tmp_path / "model", Fused, lambda _: [])
+    trainer.save(2)
+    assert all(size_of(trainer.save()) < TABLE_BYTES / 10 for _ in range(3))
+    assert_same(
+        Trainer(config, tmp_path / "model", Fused, lambda _: [], seed=1).state(), trainer.state()
+    )
 
 
 def counted_edit(trainer):

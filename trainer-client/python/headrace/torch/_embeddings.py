@@ -70,4 +70,14 @@ def find_tables(model: Module) -> dict[str, list[str]]:
         for configs, holder in _COLLECTIONS.items():
             for config in vars(module).get(configs, ()):
                 tables[f"{prefix}{holder}.{config.name}.weight"] = list(config.feature_names)
-    return tables
+    bare = {_without_wrappers(path): features for path, features in tables.items()}
+    keys = ((key, _without_wrappers(key)) for key in model.state_dict())
+    return {key: bare[path] for key, path in keys if path in bare}
+
+
+def _without_wrappers(path: str) -> tuple[str, ...]:
+    """Wrappers are in a module's path, and some of them take themselves out of its keys."""
+    parts = path.split(".")
+    return tuple(
+        part for part in parts if part != "module" and not part.endswith("_wrapped_module")
+    )
