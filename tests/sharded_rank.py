@@ -56,7 +56,7 @@ class Model(torch.nn.Module):
         return (guess - batch.labels).square().mean(), guess.detach()
 
 
-def build():
+def build(replicates=True):
     model, last = Model("meta"), dist.get_world_size() - 1
     fused = [model.bags.embedding_bags[name].weight for name in ("whole", "columns")]
     _apply_optimizer_in_backward(RowWiseAdagrad, fused, {"lr": 0.1, "weight_decay": 0.1})
@@ -65,7 +65,9 @@ def build():
         "bags": {
             "whole": sharding_plan.table_wise(rank=last, compute_kernel="fused"),
             "columns": sharding_plan.column_wise(ranks=[0, last], compute_kernel="fused"),
-            "copied": sharding_plan.data_parallel(),
+            "copied": sharding_plan.data_parallel()
+            if replicates
+            else sharding_plan.table_wise(0, compute_kernel="fused"),
         },
         "lists": {"sequence": sharding_plan.table_wise(rank=0, compute_kernel="fused")},
     }
@@ -132,7 +134,7 @@ def main(config, folder):
 
 def look_up_unevenly(config, folder):
     """The features of one lookup have batches of different sizes."""
-    loader, (model, optimizer) = headrace.Loader(config, SHARDED_JOB), build()
+    loader, (model, optimizer) = headrace.Loader(config, SHARDED_JOB), build(replicates=False)
     linked = Checkpointer(folder / "linked", loader, model, optimizer, incremental=True)
     full = Checkpointer(folder / "whole", loader, model, optimizer)
     sizes = [4, 1, 2, 4]

@@ -11,6 +11,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from numbered_table import CONFIG, JOB, NumberedTable
+from numbered_table import rows as rows_of
 from small_trainer import WHEN_TOLD, Model, Trainer, assert_same
 from torch.optim import lr_scheduler as schedulers
 from torch.optim.swa_utils import SWALR
@@ -178,7 +179,9 @@ def test_a_table_grows_with_an_extended_vocabulary_but_not_a_refitted_one(
     server = Summed(headrace.Transform.from_checkpoint(folder), "named")
     assert Follower(folder, server).refresh().steps == 4
 
-    table.add(32).project.run("fit", job)
+    repeats = "\n".join(map(json.dumps, rows_of([50] * 3)))  # which makes id 50 the first
+    table.project.run("import", table.project.write("more.jsonl", repeats))
+    table.project.run("fit", job)
     refitted = Run(table.config, folder, job, kind=kind)
     refitted.checkpointer.restore(strict=False)
     assert_same(refitted.tables, refitted.fresh)

@@ -31,7 +31,7 @@ from headrace.torch import (
     embedding_configs,
     roll_back,
 )
-from testbed.bench.checkpoints import DIM
+from testbed.bench.checkpoints import BACKFILL_ROWS, DIM
 
 CPU = torch.device("cpu")
 LIVE_INTERVAL = 0.5
@@ -40,7 +40,7 @@ POLL_SECONDS = 0.02
 
 def make_dlrm(features: headrace.Loader | headrace.Transform, device: str) -> Any:
     tables = EmbeddingBagCollection(embedding_configs(features, DIM), device=torch.device(device))
-    return DLRM(tables, len(features.dense_names), [256, DIM], [256, 128, 1])
+    return DLRM(tables, len(features.dense_names), [512, 256, 64, DIM], [512, 256, 1])
 
 
 class Trainer:
@@ -65,19 +65,21 @@ class Trainer:
             weight for _, weight in in_backward_optimizer_filter(self.model.named_parameters())
         ]
         self.optimizer = torch.optim.Adam(dense)
-        self._dataset = Dataset(self.loader)
+        self._dataset, self._start = Dataset(self.loader), self.loader.state_dict()
 
     def checkpointer(self, folder: Path, **options: Any) -> Checkpointer:
         return Checkpointer(folder, self.loader, self.model, self.optimizer, **options)
 
     def steps(self) -> Iterator[TorchRecBatch]:
-        for batch in self._dataset:
-            self.optimizer.zero_grad()
-            logits = self.model(batch.dense_features, batch.sparse_features).flatten()
-            binary_cross_entropy_with_logits(logits, batch.labels).backward()  # type: ignore[no-untyped-call]
-            self.optimizer.step()
-            yield batch
-        raise SystemExit("The benchmark's table has too few rows for a machine this fast.")
+        """At the end of the rows, it starts again."""
+        while True:
+            for batch in self._dataset:
+                self.optimizer.zero_grad()
+                logits = self.model(batch.dense_features, batch.sparse_features).flatten()
+                binary_cross_entropy_with_logits(logits, batch.labels).backward()  # type: ignore[no-untyped-call]
+                self.optimizer.step()
+                yield batch
+            self.loader.load_state_dict(self._start)
 
     def run_for(self, seconds: float) -> tuple[int, float]:
         """The rows learnt, and the seconds that they took."""
@@ -126,9 +128,9 @@ def backfill(source: str, job: dict[str, Any], scratch: str, interval: float) ->
     """Prints what saving and restoring cost. Training without checkpoints comes before and after."""
     trainer, linked, whole = Trainer(source, job), Path(scratch, "linked"), Path(scratch, "whole")
     trainer.run_for(interval)
-    before = trainer.run_for(6 * interval)
+    before = trainer.run_for(5 * interval)
     figures = run_chain(trainer, linked, interval)
-    after = trainer.run_for(6 * interval)
+    after = trainer.run_for(5 * interval)
     figures["plain_rate"] = (before[0] + after[0]) / (before[1] + after[1])
 
     full = trainer.checkpointer(whole)
@@ -141,8 +143,7 @@ def backfill(source: str, job: dict[str, Any], scratch: str, interval: float) ->
         checkpointer, began = trainer.checkpointer(folder), time.monotonic()
         checkpointer.restore()
         figures[name] = min(time.monotonic() - began, figures.get(name, float("inf")))
-    for folder in (linked, whole):
-        shutil.rmtree(folder)
+    shutil.rmtree(whole)
     print(json.dumps(figures))
 
 
@@ -151,15 +152,18 @@ def train(source: str, job: dict[str, Any], folder: str) -> None:
     checkpointer = trainer.checkpointer(
         Path(folder), incremental=True, min_interval=LIVE_INTERVAL, overhead=0.05, keep_hourly=0
     )
+    checkpointer.restore()
+    while trainer.loader.state_dict()["position"] < BACKFILL_ROWS - 1:
+        next(trainer.loader)  # passes over what is left of the backfill
     print("ready", flush=True)
     for batch in trainer.steps():
         checkpointer.step(batch.cursor)
 
 
-def serve(source: str, job: dict[str, Any], folder: str) -> None:
+def serve(folder: str) -> None:
     """Prints when each checkpoint went live, and its last row."""
-    with headrace.Loader(source, job) as features:
-        follower = Follower(folder, make_dlrm(features, "cpu"))
+    follower = Follower(folder, make_dlrm(headrace.Transform.from_checkpoint(folder), "cpu"))
+    follower.refresh()
     print("ready", flush=True)
     while True:
         if checkpoint := follower.refresh():

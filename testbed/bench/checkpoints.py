@@ -24,37 +24,40 @@ from testbed.checkout import ROOT
 from testbed.process import Process, wait_for
 from testbed.project import Project
 
-TABLE_BYTES = 2 << 30
-TABLES = 26
-DIM = 64
+# The reference DLRM for Criteo's Kaggle data has tables of these sizes, which come to 2 GiB.
+TABLE_ROWS = [
+    *(1460, 583, 10_131_227, 2_202_608, 305, 24, 12_517, 633, 3, 93_145, 5683, 8_351_593, 3194),
+    *(27, 14_992, 5_461_306, 10, 5652, 2173, 4, 7_046_547, 18, 15, 286_181, 105, 142_572),
+]
+DIM = 16
 DENSE = 13
 # An id's share of the lookups falls as its rank to the power of minus this.
 SKEW = 1.1
 BATCH_SIZE = 1024
 SAVE_INTERVAL = 2.0
-BACKFILL_ROWS = 3_000_000
-ROWS_A_FILE = 250_000
+# Read again and again, which is fair while an interval takes fewer rows than this.
+BACKFILL_ROWS = 400 * BATCH_SIZE
 EVENTS_A_SECOND = 10_000
 TICKS_A_SECOND = 50
-LIVE_SECONDS = 45
+LIVE_SECONDS = 30
 
 COLUMNS = {
     "click": "int32",
     **{f"d{index}": "float32" for index in range(DENSE)},
-    **{f"s{index}": "int64" for index in range(TABLES)},
+    **{f"s{index}": "int64" for index in range(len(TABLE_ROWS))},
 }
 
 
-def draw(random: np.random.Generator, rows: int, ids: int) -> pa.Table:
-    """Each feature has `ids` ids under a power law. The job's hash scatters them over its table."""
-    tail = (ids + 1.0) ** (1 - SKEW)
-    ranks = (1 - random.random((TABLES, rows)) * (1 - tail)) ** (1 / (1 - SKEW))
+def draw(random: np.random.Generator, rows: int, buckets: list[int]) -> pa.Table:
+    """A feature has as many ids as its table has rows. The job's hash scatters them over it."""
+    tails = (np.array(buckets)[:, None] + 1.0) ** (1 - SKEW)
+    ranks = (1 - random.random((len(buckets), rows)) * (1 - tails)) ** (1 / (1 - SKEW))
     clicks = random.integers(0, 2, rows, np.int32)
     dense = random.integers(0, 16, (DENSE, rows)).astype(np.float32) / 16
     return pa.table([clicks, *dense, *ranks.astype(np.int64)], names=list(COLUMNS))
 
 
-def job_of(buckets: int, **options: Any) -> dict[str, Any]:
+def job_of(buckets: list[int], **options: Any) -> dict[str, Any]:
     return {
         "batch_size": BATCH_SIZE,
         "labels": [{"columns": ["click"]}],
@@ -75,21 +78,13 @@ def new_project() -> Iterator[Project]:
         yield project
 
 
-def time_backfill(buckets: int, haste: float) -> dict[str, float]:
-    random = np.random.default_rng(0)
-    with new_project() as project:
-        for _ in range(max(1, round(BACKFILL_ROWS * haste / ROWS_A_FILE))):
-            pq.write_table(draw(random, ROWS_A_FILE, buckets), project.folder / "rows.parquet")
-            project.run("import", project.folder / "rows.parquet")
-        arguments = [
-            str(project.config),
-            job_of(buckets),
-            str(project.folder),
-            SAVE_INTERVAL * haste,
-        ]
-        figures: dict[str, float] = run_module(
-            "checkpoint_model", "backfill", json.dumps(arguments)
-        )
+def time_backfill(project: Project, buckets: list[int], haste: float) -> dict[str, Any]:
+    """Leaves the longest chain in the project's folder `linked`."""
+    rows = draw(np.random.default_rng(0), BACKFILL_ROWS, buckets)
+    pq.write_table(rows, project.folder / "rows.parquet")
+    project.run("import", project.folder / "rows.parquet")
+    arguments = [str(project.config), job_of(buckets), str(project.folder), SAVE_INTERVAL * haste]
+    figures: dict[str, Any] = run_module("checkpoint_model", "backfill", json.dumps(arguments))
     return figures
 
 
@@ -110,65 +105,55 @@ def running(program: str, project: Project, *arguments: Any) -> Iterator[Process
         process.kill()
 
 
-def time_freshness(buckets: int, haste: float) -> dict[str, float]:
+def printed(process: Process, pattern: str) -> list[Any]:
+    process.check_running()
+    return re.findall(pattern, process.output(), re.MULTILINE)
+
+
+def time_freshness(project: Project, buckets: list[int], haste: float) -> dict[str, float]:
     """From each event's acknowledgement until the server's weights have learnt it.
 
-    One producer sends in order, so an event's number is its position. All processes read the
-    machine's monotonic clock. Measuring begins once the server has its first weights and one link.
+    The trainer goes on from the longest chain, so it writes a new base while this is measured. One
+    producer sends in order, which gives each event's position. All read the same monotonic clock.
     """
     random, tick_rows = np.random.default_rng(1), EVENTS_A_SECOND // TICKS_A_SECOND
-    job, ticks = job_of(buckets, follow=True), round(LIVE_SECONDS * haste * TICKS_A_SECOND)
-    with new_project() as project:
-        service, folder = project.serve(), str(project.folder / "model")
-        with (
-            running("train", project, service.url, job, folder) as trainer,
-            running("serve", project, service.url, job, folder) as server,
-            headrace.Producer(service.url) as producer,
-        ):
-
-            def printed(process: Process, pattern: str) -> list[Any]:
-                process.check_running()
-                return re.findall(pattern, process.output(), re.MULTILINE)
-
-            def served() -> list[tuple[float, int]]:
-                trainer.check_running()
-                return [
-                    (float(at), int(row)) for at, row in printed(server, r"^served (\S+) (\d+)\n")
-                ]
-
-            wait_for(
-                lambda: printed(trainer, "^ready") and printed(server, "^ready"),
-                "both",
-                timeout=300,
-            )
-            began, first = time.monotonic(), None
-            acknowledged: list[float] = []
-            while first is None or served()[-1][1] < (first + ticks) * tick_rows - 1:
-                for _ in range(TICKS_A_SECOND // 2):
-                    time.sleep(
-                        max(0, began + len(acknowledged) / TICKS_A_SECOND - time.monotonic())
-                    )
-                    # Events that fell due during a slow answer go together.
-                    due = max(
-                        1, int((time.monotonic() - began) * TICKS_A_SECOND) - len(acknowledged)
-                    )
-                    producer.send(draw(random, due * tick_rows, buckets))
-                    producer.flush()
-                    acknowledged += [time.monotonic()] * due
-                if first is None and len(served()) > 1:
-                    first = len(acknowledged)
-            times, positions = np.array(served()).T
-    events = np.arange(first * tick_rows, (first + ticks) * tick_rows)
+    measured = round(LIVE_SECONDS * haste * TICKS_A_SECOND) * tick_rows
+    service, folder = project.serve(), str(project.folder / "linked")
+    with (
+        running("train", project, service.url, job_of(buckets, follow=True), folder) as trainer,
+        running("serve", project, folder) as server,
+        headrace.Producer(service.url) as producer,
+    ):
+        wait_for(
+            lambda: printed(trainer, "^ready") and printed(server, "^ready"), "both", timeout=300
+        )
+        began = time.monotonic()
+        acknowledged: list[float] = []
+        served: list[tuple[float, int]] = []
+        while not served or served[-1][1] < measured - 1:
+            for _ in range(TICKS_A_SECOND // 2):
+                time.sleep(max(0, began + len(acknowledged) / TICKS_A_SECOND - time.monotonic()))
+                # Events that fell due during a slow answer go together.
+                due = max(1, int((time.monotonic() - began) * TICKS_A_SECOND) - len(acknowledged))
+                producer.send(draw(random, due * tick_rows, buckets))
+                producer.flush()
+                acknowledged += [time.monotonic()] * due
+            trainer.check_running()
+            lines = printed(server, r"^served (\S+) (\d+)\n")
+            served = [(float(at), int(position) - BACKFILL_ROWS) for at, position in lines]
+    times, last_events = np.array(served).T
+    events = np.arange(measured)
     acks = np.array(acknowledged)[events // tick_rows]
-    p50, p99 = np.percentile(times[positions.searchsorted(events)] - acks, [50, 99])
-    return {"p50": p50, "p99": p99, "rate": len(events) / (acks[-1] - acks[0])}
+    p50, p99 = np.percentile(times[last_events.searchsorted(events)] - acks, [50, 99])
+    return {"p50": p50, "p99": p99, "rate": measured / (acks[-1] - began)}
 
 
 def measure(scale: float = 1.0) -> str:
     """`scale` shrinks the tables, and with them the times."""
-    buckets, haste = int(TABLE_BYTES * scale) // (TABLES * DIM * 4), max(scale, 0.1)
-    with on_cores(2):
-        chain, live = time_backfill(buckets, haste), time_freshness(buckets, haste)
+    buckets, haste = [max(2, int(rows * scale)) for rows in TABLE_ROWS], max(scale, 0.1)
+    with on_cores(2), new_project() as project:
+        chain = time_backfill(project, buckets, haste)
+        live = time_freshness(project, buckets, haste)
     link_bytes, rate = chain["bytes"] / chain["links"], chain["rows"] / chain["seconds"]
     return markdown_table(
         ["Measure", "Result", "From"],

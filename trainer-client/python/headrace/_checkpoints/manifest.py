@@ -15,10 +15,12 @@ FORMAT = 2
 PICKLED_FORMAT = 1
 """Whole checkpoints in `torch.distributed.checkpoint`'s files, which are still read."""
 
-# Restoring a byte of a link, whose rows are scattered, takes about this many times a base's byte.
-_LINK_BYTE_COST = 1.5
-# Opening a link takes about as long as restoring this many bytes.
-_LINK_COST = 1 << 20
+# Putting a scattered row in its place, and opening a link, take about as long as restoring this
+# many bytes of a base. `make bench` checks the outcome.
+_ROW_COST = 80
+_LINK_COST = 4 << 20
+# The chain goes on growing while a base is written, so one is begun a little early.
+_EARLY = 0.85
 # A small model is quick to restore either way, so that cost alone never ends a shorter chain.
 _SHORT_CHAIN = 100
 
@@ -54,7 +56,8 @@ class Manifest:
     """How many checkpoints follow that base, up to this one."""
     base_bytes: int = 0
     chain_bytes: int = 0
-    """The size of those links."""
+    chain_rows: int = 0
+    """The size of those links, and the scattered rows in them."""
     link_bytes: int = 0
     """What it takes to get here from the parent."""
     is_encrypted: bool = False
@@ -68,7 +71,7 @@ class Manifest:
     def needs_new_base(self) -> bool:
         """Whether the chain's links cost more to restore than its base."""
         opening = self.links * min(_LINK_COST, self.base_bytes / _SHORT_CHAIN)
-        return self.chain_bytes * _LINK_BYTE_COST + opening >= self.base_bytes
+        return self.chain_bytes + self.chain_rows * _ROW_COST + opening >= self.base_bytes * _EARLY
 
     def encode(self) -> bytes:
         stored = {name: getattr(self, name) for name in _OWN_FIELDS}

@@ -16,7 +16,7 @@ from headrace._checkpoints.contents import File
 from headrace._checkpoints.tasks import Task, in_order
 from headrace.errors import HeadraceError
 from headrace.torch._parcels import Parcel
-from headrace.torch._shards import Shard
+from headrace.torch._shards import Shard, rows_set
 from headrace.torch._state import ShardKey
 
 
@@ -42,7 +42,7 @@ class Base:
         }
 
     def changes(self) -> dict[ShardKey, Tensor]:
-        return {key: changed.nonzero().flatten() for key, changed in self._changed.items()}
+        return {key: rows_set(changed) for key, changed in self._changed.items()}
 
     def abandon(self) -> None:
         self._is_abandoned = True

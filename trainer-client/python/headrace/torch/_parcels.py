@@ -15,7 +15,7 @@ from headrace.torch._shards import Shard, dtype_named
 from headrace.torch._state import ShardKey
 
 # A file is one request, one checksum and one encryption. Only a single larger row exceeds this.
-FILE_BYTES = 32 << 20
+FILE_BYTES = 16 << 20
 _ALIGNMENT = 16
 
 

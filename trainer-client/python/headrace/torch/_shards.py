@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -98,6 +99,13 @@ def _scatter(target: Tensor, rows: Tensor, values: Tensor) -> None:
         item = f"V{values[0].numel() * values.element_size()}"
         into, source = (bytes_of(each).numpy().view(item) for each in (target, values))
         into[rows.numpy()] = source
+
+
+def rows_set(mask: Tensor) -> Tensor:
+    """The numbers of the rows that are true, in order."""
+    if mask.device.type == "cpu":
+        return torch.from_numpy(np.flatnonzero(mask.numpy()))  # quicker than PyTorch's, if few are
+    return mask.nonzero().flatten()
 
 
 def bytes_of(tensor: Tensor) -> Tensor:

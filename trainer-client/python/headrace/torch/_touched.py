@@ -11,7 +11,6 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import Embedding, EmbeddingBag, Module
@@ -20,7 +19,7 @@ from torch.optim import SGD, Adagrad, Optimizer, SparseAdam
 from headrace.torch import _optimizers
 from headrace.torch._embeddings import find_tables
 from headrace.torch._hook import Hook
-from headrace.torch._shards import bytes_of, is_sharded
+from headrace.torch._shards import bytes_of, is_sharded, rows_set
 
 # FBGEMM's optimisers that update only the rows that were looked up, whatever their decay.
 _FUSED_BY_ROW = {
@@ -43,10 +42,7 @@ class Table:
 
     def take(self) -> tuple[Tensor, str | None]:
         """The touched rows in order, and the doubt. Both start afresh."""
-        if self.touched.device.type == "cpu":
-            rows = torch.from_numpy(np.flatnonzero(self.touched.numpy()))  # ten times quicker
-        else:
-            rows = self.touched.nonzero().flatten()
+        rows = rows_set(self.touched)
         self.touched.zero_()
         doubt, self.doubt = self.doubt, None
         return rows, doubt

@@ -17,7 +17,7 @@ from headrace.torch._touched import Edits, FusedTables, PlainTables
 _log = logging.getLogger("headrace")
 
 # The smallest tables are compared with a copy at each snapshot, up to this size in all.
-_COMPARED_BYTES = 32 << 20
+_COMPARED_BYTES = 16 << 20
 # Of the others, this many rows each.
 _SAMPLED_ROWS = 256
 _EDITED = "it was changed outside its optimiser's step"
@@ -84,7 +84,7 @@ class Tracker:
                 if len(tensor) == len(table.touched) and tensor.numel():
                     followed[tensor.data_ptr()] = (tensor, rows, doubt)
         changes, reasons, witnesses, compared = {}, {}, {}, 0
-        for key, (live, _) in sorted(shards.items(), key=lambda item: item[1].tensor.nbytes):
+        for key, (live, _) in sorted(shards.items(), key=_weights_then_smallest):
             address = live.data_ptr()
             if address not in followed or _place(followed[address][0]) != _place(live):
                 if key[0] in self._table_names:
@@ -99,9 +99,10 @@ class Tracker:
                     doubt = _EDITED
                 else:
                     changes[key] = rows
-            compared += live.nbytes
+            is_compared = compared + live.nbytes <= _COMPARED_BYTES
+            compared += live.nbytes if is_compared else 0
             if witness is None or key not in changes:
-                witness = Witness(live, is_whole=compared <= _COMPARED_BYTES)
+                witness = Witness(live, is_whole=is_compared)
             witnesses[key] = witness
             if doubt is not None and (key[0].startswith(MODEL) or doubt == _EDITED):
                 reasons[key[0]] = doubt
@@ -117,6 +118,11 @@ class Tracker:
         self._explained |= reasons.items()
         for reason, tables in names.items():
             _log.warning("headrace: saving %s whole, because %s", ", ".join(tables), reason)
+
+
+def _weights_then_smallest(item: tuple[ShardKey, Shard]) -> tuple[bool, int]:
+    (name, _), shard = item
+    return not name.startswith(MODEL), shard.tensor.nbytes
 
 
 def _place(tensor: Tensor) -> tuple[object, ...]:

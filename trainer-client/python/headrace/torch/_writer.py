@@ -148,12 +148,14 @@ class Writer:
         parent = snapshot.parent
         link_bytes = listed.size + sum(file.size for file in contents.files if not file.is_of_base)
         if is_base or parent is None:
-            base, links, chain_bytes = snapshot.checkpoint.number, 0, 0
+            base, links, chain_bytes, chain_rows = snapshot.checkpoint.number, 0, 0, 0
             base_bytes = listed.size + sum(file.size for file in contents.files)
             base_bytes += contents.recipe.file.size if contents.recipe else 0
         else:
             base, links, base_bytes = parent.base, parent.links + 1, parent.base_bytes
             chain_bytes = parent.chain_bytes + link_bytes
+            pieces = (piece for file in contents.files for piece in file.pieces)
+            chain_rows = parent.chain_rows + sum(piece.shape[0] for piece in pieces if piece.rows)
         return Manifest(
             checkpoint=snapshot.checkpoint,
             id=snapshot.id,
@@ -163,6 +165,7 @@ class Writer:
             links=links,
             base_bytes=base_bytes,
             chain_bytes=chain_bytes,
+            chain_rows=chain_rows,
             link_bytes=link_bytes,
             is_encrypted=self._catalog.encrypts,
             contents_bytes=listed.size,
