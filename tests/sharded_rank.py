@@ -116,7 +116,7 @@ def main(config, folder):
         TrainPipelineSparseDist(model, optimizer, torch.device("cpu")),
     )
     bases, links = set(), 0
-    while len(bases) < 2:
+    while len(bases) < 2 or links < 3:
         for batch, _ in islice(dataset.through(pipeline), 10):
             newest = linked.step(batch.cursor)
             full.step(batch.cursor)
@@ -128,7 +128,6 @@ def main(config, folder):
             assert manifest.link_bytes < size_of(checkpoint) / 8
             links += 1
         dist.barrier()
-    assert links > 2
     outlive_the_job(config, folder / "linked", saved_tensors(whole, checkpoint))
 
 

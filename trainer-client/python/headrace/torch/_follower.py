@@ -146,8 +146,7 @@ class Follower:
 
         A checkpoint that is damaged or does not fit raises, and leaves the model as it was.
         """
-        if self._gate.holds_this_thread():
-            raise InvalidError("refresh() would wait for ever within pinned() or the model's call")
+        self._refuse_within_request("refresh")
         with self._refreshing:
             try:
                 checkpoint = self._refresh()
@@ -165,6 +164,7 @@ class Follower:
 
     def close(self) -> None:
         """Stops reporting and lets go of the model, which keeps its weights."""
+        self._refuse_within_request("close")
         with self._refreshing, self._gate.closed():
             for hook in self._hooks:
                 hook.remove()
@@ -176,6 +176,10 @@ class Follower:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _refuse_within_request(self, call: str) -> None:
+        if self._gate.holds_this_thread():
+            raise InvalidError(f"{call}() would wait for ever within pinned() or the model's call")
 
     def _refresh(self) -> Checkpoint | None:
         served = self._served
