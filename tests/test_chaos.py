@@ -5,9 +5,10 @@ import math
 import sys
 from datetime import UTC, datetime
 
+import pyarrow as pa
 import pytest
 
-from testbed.chaos.audit import audit_join, audit_table, audit_training
+from testbed.chaos.audit import audit_derived, audit_join, audit_table, audit_training
 from testbed.chaos.events import FIRST_HOT_ID, event
 from testbed.chaos.ledger import Ledger, Loss, Request
 from testbed.chaos.remedies import losses
@@ -30,16 +31,18 @@ def run_chaos(folder, *arguments):
     assert wrong(counts["findings"]) == {}
     assert run.exit_code == 0
     assert counts["activity"]["rows consumed"] > 1000
+    assert counts["activity"]["items in their histories"] > 1000
     assert counts["activity"]["changes of a compactor's partitions"] >= 3
     return counts["faults"], counts["activity"]
 
 
 def test_every_row_arrives_once_and_in_order_through_faults(tmp_path):
-    faults, activity = run_chaos(tmp_path, "--faults=44")
+    faults, activity = run_chaos(tmp_path, "--faults=50")
 
-    assert len(faults) >= 32
+    assert len(faults) >= 36
     for kind in ("kill -9", "SIGSTOP", "bit flip", "full disk", "power cut", "clock", "leader"):
         assert any(kind in dealt for dealt in faults), kind
+    assert sum("deriver" in dealt for dealt in faults) >= 5
     assert activity["rows committed while faults went on"] > 0
     assert activity["bits flipped"] > 0
     assert activity["trainer resumes"] > 0
@@ -107,6 +110,14 @@ def test_a_salvage_report_is_read_for_its_spans():
     )
     spans = [(round(loss.start, 1), round(loss.end, 1)) for loss in losses(0, report)]
     assert spans == [(10, 12.5), (20, math.inf)]
+
+
+def test_the_audit_of_derived_values():
+    rows = pa.table({"recent.id": [[], [1], [1, 2]], "lately.events": [0, 1, 2]})
+    expected = {name: rows[name].combine_chunks() for name in rows.column_names}
+    assert wrong(audit_derived(rows, expected)) == {}
+    expected["recent.id"] = pa.array([[], [2], [2, 1]])
+    assert list(audit_derived(rows, expected).values()) == [2]
 
 
 A, B, C, D = (2, 20), (0, 0), (1, 10), (3, 30)

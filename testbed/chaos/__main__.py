@@ -76,7 +76,7 @@ def main() -> int:
         join=arguments.join,
         sabotage=arguments.sabotage,
         spools_lose_power=damage.SPOOL_POWER_CUT in kinds or damage.FULL_POWER_CUT in kinds,
-        table_loses_power=damage.FULL_POWER_CUT in kinds,
+        all_lose_power=damage.FULL_POWER_CUT in kinds,
     )
     folder = Path(tempfile.mkdtemp(prefix="headrace-chaos-")).resolve()
     print(f"{arguments.faults} faults, seed {seed}. Logs stay in {folder} on failure.", flush=True)

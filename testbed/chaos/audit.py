@@ -1,7 +1,8 @@
-"""Compares the producers' ledger with the table, and what ranks consumed with a replay.
+"""Compares the producers' ledger with the table, derived values with the oracle's, and what ranks
+consumed with a replay.
 
 Each check returns counts of what went wrong, by name. A sound run has only zeros. The table's rows
-are gone through once and not kept, since a long run has millions.
+are never all kept as Python objects, since a long run has millions.
 """
 
 from collections import Counter, defaultdict
@@ -9,10 +10,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from testbed.chaos.events import COLUMNS, JOIN_WINDOW_SECONDS, clicked_keys, event
 from testbed.chaos.ledger import Ledger, Request, ids_of
+from testbed.derive_audit import disagreements
 
 Row = Mapping[str, Any]
 Findings = dict[str, int]
@@ -61,6 +64,11 @@ def audit_join(ledger: Ledger, rows: Iterable[Row]) -> Findings:
         "events with a click counted twice": twice,
         "events with a click never sent": invented,
     }
+
+
+def audit_derived(rows: pa.Table, expected: Mapping[str, pa.Array]) -> Findings:
+    wrong = disagreements(rows, expected)
+    return {"derived values that differ from the oracle's": sum(map(len, wrong.values()))}
 
 
 def audit_training(consumed: ArrayLike, replay: ArrayLike, ranks: int) -> Findings:

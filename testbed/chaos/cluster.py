@@ -1,5 +1,6 @@
 """One process for each role, several where Headrace allows it, with links, disks and clocks to harm."""
 
+import json
 import math
 import time
 from collections.abc import Iterator, Mapping
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from testbed.chaos.disk import Disk
-from testbed.chaos.events import COLUMNS, JOIN
+from testbed.chaos.events import COLUMNS, JOIN, PROFILE_COLUMNS, PROFILES, PROFILES_CONFIG, derived
 from testbed.chaos.link import Link
 from testbed.chaos.power import recording
 from testbed.clock import Clock
@@ -35,7 +36,7 @@ class Setup:
     sabotage: str | None
     # The records of a disk's syncs grow until its next cut, so none are made unless one will come.
     spools_lose_power: bool
-    table_loses_power: bool
+    all_lose_power: bool
 
 
 class SteppingClock(Clock):
@@ -68,9 +69,10 @@ class Cluster:
     links: dict[str, list[Link]]
     clocks: dict[str, list[SteppingClock]]
     table: Disk
-    # In the order of the ingest nodes and of the compactors.
+    # In the order of the ingest nodes, of the compactors and of the derivers.
     spools: list[Disk]
     join_states: list[Disk]
+    derive_states: list[Disk]
     configs: list[Path]
 
     @property
@@ -79,7 +81,7 @@ class Cluster:
 
     @property
     def disks(self) -> list[Disk]:
-        return [self.table, *self.spools, *self.join_states]
+        return [self.table, *self.spools, *self.join_states, *self.derive_states]
 
     def accept_time_error(self) -> float:
         return max(clock.error() for clock in self.clocks["ingest"])
@@ -94,6 +96,7 @@ def _config(
         "columns": COLUMNS,
         # With so little memory, RocksDB has files to damage within seconds.
         "ingest": {"spool": str(spool), "memory": "32MiB"},
+        "derive": {**derived(join_state is not None), "memory": "32MiB"},
         "kafka": {**kafka, "options": {"group.id": group}},
         # Files are deleted and the log is trimmed within a run, which also keeps a long one small.
         "upkeep": {"delete_after": "20s", "keep_commits": 512, "file_size": "4MiB"},
@@ -101,6 +104,13 @@ def _config(
     if join_state:
         config["join"] = {**JOIN, "state": str(join_state.path)}
     return config
+
+
+def _make_profiles(project: Project) -> None:
+    config = {"table": {"name": "profiles"}, "columns": PROFILE_COLUMNS}
+    path = project.write(PROFILES_CONFIG, config)
+    project.run("init", "--config", path)
+    project.run("import", "-", "--config", path, stdin=json.dumps(PROFILES))
 
 
 def _combine(first: Mapping[str, str], second: Mapping[str, str]) -> dict[str, str]:
@@ -114,6 +124,7 @@ def running_cluster(folder: Path, setup: Setup) -> Iterator[Cluster]:
     """Three compactors share the topic, so fencing is at work around each rebalance.
 
     To show what happens without it, the third has a group of its own and races for every commit.
+    Two derivers race for every fill, each from a state of its own.
     """
     with ExitStack() as stack:
 
@@ -133,14 +144,16 @@ def running_cluster(folder: Path, setup: Setup) -> Iterator[Cluster]:
         table = Disk(folder / "disks", "table")
         spools = [Disk(folder / "disks", f"spool-{n}") for n in (1, 2)]
         states = [Disk(folder / "disks", f"join-state-{n}") for n in (1, 2, 3) if setup.join]
+        derive_states = [Disk(folder / "disks", f"derive-state-{n}") for n in (1, 2)]
         project = stack.enter_context(Project(folder, binary=setup.binary))
+        _make_profiles(project)
         configs = []
         for n, name in enumerate(["headrace.toml", "node-2.toml", "node-3.toml"]):
             spool = spools[n].path if n < len(spools) else folder / "no-spool"
             group = "rival" if setup.sabotage == "fencing" and n == 2 else "chaos"
             config = _config(kafka.address, table, spool, states[n] if states else None, group)
             configs.append(project.write(name, config))
-        recorded = spools * setup.spools_lose_power + [table] * setup.table_loses_power
+        recorded = spools * setup.spools_lose_power + [table, *derive_states] * setup.all_lose_power
         project.env |= recording(recorded) if recorded else {}
         project.env["HEADRACE_SABOTAGE"] = setup.sabotage or ""
         project.run("init")
@@ -159,6 +172,8 @@ def running_cluster(folder: Path, setup: Setup) -> Iterator[Cluster]:
         ingests = [start("ingest", "ingest", "--config", config) for config in configs[:2]]
         for path in configs:
             start("compactor", "compact", "--config", path)
+        for state in derive_states:
+            start("deriver", "derive", "--state", state.path)
         master = start("master", "master")
         to_master = [link(master.port) for _ in range(2)]
         to_workers = [link(free_port()) for _ in range(2)]
@@ -173,4 +188,6 @@ def running_cluster(folder: Path, setup: Setup) -> Iterator[Cluster]:
             "trainers to master": [link(master.port)],
             "trainers to worker": to_workers,
         }
-        yield Cluster(project, kafka, processes, links, clocks, table, spools, states, configs)
+        yield Cluster(
+            project, kafka, processes, links, clocks, table, spools, states, derive_states, configs
+        )

@@ -1,6 +1,7 @@
 """Faults of disks: flipped bits, no room, and lost power."""
 
 import json
+import os
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -115,7 +116,8 @@ def _on_a_spool(harm: Callable[[Scene, Process, Disk], Steps], scene: Scene) -> 
 
 def _cut_all_power(scene: Scene) -> list[Fault]:
     """The roles share the table's disk. Kafka and the trainers are elsewhere."""
-    roles, disks = scene.cluster.roles, [scene.cluster.table, *scene.cluster.spools]
+    cluster = scene.cluster
+    roles, disks = cluster.roles, [cluster.table, *cluster.spools, *cluster.derive_states]
 
     def steps() -> Steps:
         for disk in disks:
@@ -134,11 +136,13 @@ def _newest_commit(table: Disk) -> list[Path]:
 
 
 def _newest_data_files(table: Disk) -> list[Path]:
-    """Those of the last commit that added any, which workers and merges have yet to read."""
+    """Those of the last commit that added or filled any, which derivers or workers have yet to read."""
     for commit in sorted(table.path.glob("log/*.json"), reverse=True):
         with suppress(FileNotFoundError):
-            if files := json.loads(commit.read_bytes())["body"].get("files"):
-                return [table.path / staged["file"]["path"] for staged in files]
+            body = json.loads(commit.read_bytes())["body"]
+            fills = [body["rewrite"]] if body.get("rewrite", {}).get("filled") else []
+            if files := body.get("files", fills):
+                return [table.path / entry["file"]["path"] for entry in files]
     return []
 
 
@@ -185,16 +189,37 @@ def _flip_in_join_state(scene: Scene) -> list[Fault]:
     return [Fault(s.name, [], steps(s)) for s in scene.cluster.join_states if newest_files(s)]
 
 
-def _lose_join_state(scene: Scene) -> list[Fault]:
-    def steps(compactor: Process, state: Disk) -> Steps:
-        compactor.kill()
+def _flip_in_derive_state(scene: Scene) -> list[Fault]:
+    """In RocksDB's log, tables or manifest, under a running deriver or a stopped one."""
+
+    def steps(deriver: Process, state: Disk) -> Steps:
+        if is_stopped := scene.dice.random() < 0.7:
+            deriver.kill()
+        files = [
+            Path(folder, name)
+            for folder, _, names in os.walk(state.path)
+            for name in sorted(names)
+            if name.endswith((".log", ".sst", ".blob")) or name.startswith("MANIFEST")
+        ]
+        _flip_in_one_of(scene, state, files)
+        yield 0
+        if is_stopped:
+            deriver.spawn()
+
+    pairs = zip(scene.cluster.processes["deriver"], scene.cluster.derive_states, strict=True)
+    return [Fault(d.name, [d, state], steps(d, state)) for d, state in pairs if d.running()]
+
+
+def _lose_state(scene: Scene, role: str, states: Sequence[Disk]) -> list[Fault]:
+    def steps(process: Process, state: Disk) -> Steps:
+        process.kill()
         if state.path.exists():
             shutil.rmtree(state.path)
         yield scene.a_while()
-        compactor.spawn()
+        process.spawn()
 
-    pairs = zip(scene.cluster.processes["compactor"], scene.cluster.join_states, strict=True)
-    return [Fault(c.name, [c], steps(c, state)) for c, state in pairs if c.running()]
+    pairs = zip(scene.cluster.processes[role], states, strict=True)
+    return [Fault(p.name, [p], steps(p, state)) for p, state in pairs if p.running()]
 
 
 def _fill(scene: Scene, disks: Sequence[Disk]) -> list[Fault]:
@@ -212,6 +237,9 @@ def kinds(join: bool) -> dict[str, Kind]:
         "bit flip, a spool's files": partial(_on_a_spool, _flip_in_spools_files),
         "bit flip, a data file": partial(_flip_in_table, _newest_data_files),
         "bit flip, a commit": partial(_flip_in_table, _newest_commit),
+        "bit flip, a deriver's state": _flip_in_derive_state,
+        "full disk, a deriver's state": lambda scene: _fill(scene, scene.cluster.derive_states),
+        "lose a deriver's disk": lambda s: _lose_state(s, "deriver", s.cluster.derive_states),
         "full disk, a spool": lambda scene: _fill(scene, scene.cluster.spools),
         "full disk, the table": lambda scene: _fill(scene, [scene.cluster.table]),
         SPOOL_POWER_CUT: partial(_on_a_spool, _cut_a_nodes_power),
@@ -220,5 +248,5 @@ def kinds(join: bool) -> dict[str, Kind]:
     if join:
         found["bit flip, the join's state"] = _flip_in_join_state
         found["full disk, the join's state"] = lambda scene: _fill(scene, scene.cluster.join_states)
-        found["lose the join's disk"] = _lose_join_state
+        found["lose the join's disk"] = lambda s: _lose_state(s, "compactor", s.cluster.join_states)
     return found

@@ -22,13 +22,37 @@ JOIN = {
 FIRST_HOT_ID = 9 * 10**9
 EVENTS_A_HOT_KEY = 2500
 
+USERS = 1009
+# The table that the lookup reads. It lacks some users.
+PROFILES_CONFIG = "profiles/headrace.toml"
+PROFILE_COLUMNS = {"name": "string", "segment": "int32"}
+PROFILES = [{"name": f"user-{n}", "segment": n * n % 97} for n in range(USERS) if n % 13]
+
 JOB = {
     "name": "chaos",
     "filter": "price > 0",
     "shuffle_seed": 7,
-    "dense": [{"columns": ["price"], "ops": [{"op": "log1p"}]}],
-    "sparse": [{"columns": ["user", "history"], "ops": [{"op": "hash", "buckets": 1_000_003}]}],
+    "dense": [{"columns": ["price", "lately.events"], "ops": [{"op": "log1p"}]}],
+    "sparse": [
+        {
+            "columns": ["user", "history", "recent.id"],
+            "ops": [{"op": "hash", "buckets": 1_000_003}],
+        }
+    ],
 }
+
+
+def derived(join: bool) -> dict[str, Any]:
+    """A row's time is its accept time, so faults make rows late, and a request's rows tie."""
+    profile = {"name": "profile", "table": PROFILES_CONFIG, "on": {"user": "name"}}
+    recent = {"name": "recent", "by": "user", "where": "price > 2", "last": 5, "within": "20s"}
+    values = {"events": "count(*)", "spent": "sum(price)", "newest": "max(id)"}
+    values |= {"clicks": "sum(click)"} if join else {}
+    return {
+        "lookup": [{**profile, "columns": ["segment"]}],
+        "history": [{**recent, "columns": ["id", "profile.segment"]}],
+        "window": [{"name": "lately", "by": "user", "over": "12s", "values": values}],
+    }
 
 
 def event(number: int) -> dict[str, Any]:
@@ -36,7 +60,7 @@ def event(number: int) -> dict[str, Any]:
         "id": number,
         "key": join_key(number),
         "price": float(number % 10),
-        "user": None if number % 17 == 0 else f"user-{number % 1009}",
+        "user": None if number % 17 == 0 else f"user-{number % USERS}",
         "history": [number + n for n in range(number % 4)],
     }
 

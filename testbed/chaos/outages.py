@@ -9,7 +9,7 @@ from testbed.chaos.faults import POLL_SECONDS, Fault, Kind, Scene, Steps
 from testbed.kafka_cluster import Member
 from testbed.process import Process
 
-ROLES = ("ingest", "compactor", "master", "worker")
+ROLES = ("ingest", "compactor", "deriver", "master", "worker")
 ROUTES = (
     "producers to ingest",
     "roles to a broker",
@@ -119,6 +119,7 @@ def _hot_key(scene: Scene) -> list[Fault]:
 def kinds(join: bool) -> dict[str, Kind]:
     found: dict[str, Kind] = {
         "compactor leaves, then joins": partial(_on_a_role, "compactor", _leave),
+        "SIGTERM deriver": partial(_on_a_role, "deriver", _leave),
         "SIGSTOP compactor until it is expelled": partial(
             _on_a_role, "compactor", _pause_until_expelled
         ),

@@ -14,10 +14,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 import headrace
-from testbed.chaos.audit import Findings, Row, audit_join, audit_table, audit_training
+from testbed.chaos.audit import (
+    Findings,
+    Row,
+    audit_derived,
+    audit_join,
+    audit_table,
+    audit_training,
+)
 from testbed.chaos.cluster import Cluster, Setup, running_cluster
 from testbed.chaos.dealer import Dealer
 from testbed.chaos.events import COLUMNS, JOB
@@ -27,14 +35,16 @@ from testbed.chaos.producers import Producers
 from testbed.chaos.rank import fingerprints
 from testbed.chaos.remedies import UNEXPLAINED_STOPS, Operator
 from testbed.chaos.trainers import Trainers
+from testbed.derive_audit import explain, read_contents, read_sources
+from testbed.derive_oracle import expected_columns
 from testbed.process import wait_for
 
 FAULTS_A_ROUND = 100
 CATCH_UP_SECONDS = 90
 # Many times their budget, and far below what a hot key takes if it costs events times outcomes.
 WRITER_MEMORY_MIB = 512
-TOO_MUCH_MEMORY = f"ingest nodes and compactors that took over {WRITER_MEMORY_MIB} MiB"
-PEAK_MEMORY = "MiB, the most that an ingest node or compactor took"
+TOO_MUCH_MEMORY = f"ingest nodes, compactors and derivers that took over {WRITER_MEMORY_MIB} MiB"
+PEAK_MEMORY = "MiB, the most that an ingest node, compactor or deriver took"
 
 
 @dataclass
@@ -118,6 +128,7 @@ class Run:
         replay = _replay(config)[: max(rows_due, scene.trainers.rows_consumed)]
         findings = audit_table(ledger, _rows(config, *COLUMNS, "_position"))
         findings |= audit_training(scene.trainers.consumed, replay, ranks)
+        findings |= self._audit_derived()
         findings["steps with ranks out of step"] = scene.trainers.uneven_steps
         if join:
             findings |= audit_join(ledger, _rows(config, "key", "click", "_accept_time"))
@@ -149,11 +160,21 @@ class Run:
         }
         return Report(dict(sorted(self._dealer.dealt.items())), activity, findings | scene.findings)
 
+    def _audit_derived(self) -> Findings:
+        scene, config = self._scene, self._scene.cluster.project.config
+        table = read_contents(config, CATCH_UP_SECONDS)
+        expected = expected_columns(table, read_sources(config))
+        for line in explain(table.rows, expected):
+            scene.note(line)
+        scene.activity["derived values compared"] = len(table.rows) * len(expected)
+        scene.activity["items in their histories"] = len(pc.list_flatten(table.rows["recent.id"]))
+        return audit_derived(table.rows, expected)
+
     def _attend(self) -> None:
         self._scene.producers.check()
         self._operator.attend(self._dealer.harmed())
         processes, activity = self._scene.cluster.processes, self._scene.activity
-        for writer in (*processes["ingest"], *processes["compactor"]):
+        for writer in (*processes["ingest"], *processes["compactor"], *processes["deriver"]):
             if writer.running():
                 status = Path(f"/proc/{writer.pid}/status").read_text()
                 peak = max(map(int, re.findall(r"VmHWM:\s*(\d+)", status)), default=0) >> 10
