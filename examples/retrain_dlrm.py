@@ -3,6 +3,7 @@
     torchrun --standalone --nproc-per-node 2 examples/retrain_dlrm.py SOURCE job.toml checkpoints
 
 Stop it in any way. Started again, with any number of ranks, it goes on from its last checkpoint.
+`serve_dlrm.py` serves the checkpoints as they come.
 """
 
 import argparse
@@ -33,18 +34,35 @@ JOB_DEFAULTS = {"follow": True, "split": {"key": "_position", "holdout": 0.05, "
 EVALUATION_SPAN = 200_000
 
 
+def weighted_loss(
+    logits: torch.Tensor, labels: torch.Tensor, rows: torch.Tensor | None
+) -> torch.Tensor:
+    """A label that a row lacks is NaN, and counts for nothing."""
+    weights = (~labels.isnan()).float().view(len(labels), -1)
+    if rows is not None:
+        weights = weights * rows[:, None]
+    return binary_cross_entropy_with_logits(logits, labels.nan_to_num(), weights.view_as(labels))
+
+
+torch.fx.wrap("weighted_loss")  # the pipeline traces the model, and cannot follow an `if`
+
+
 class Ranker(torch.nn.Module):
     """A DLRM as a train pipeline wants it: a batch in, the loss and an output out."""
 
     def __init__(self, features: headrace.Loader | headrace.Transform, device: str = "cpu") -> None:
         super().__init__()
         tables = embedding_configs(features, EMBEDDING_DIM)
-        embeddings = EmbeddingBagCollection(tables, device=torch.device(device))
-        self.dlrm = DLRM(embeddings, len(features.dense_names), [32, EMBEDDING_DIM], [64, 1])
+        # Sharded tables apply ids' weights in any case. Unsharded ones do only with `is_weighted`.
+        embeddings = EmbeddingBagCollection(
+            tables, is_weighted=any(features.weighted), device=torch.device(device)
+        )
+        over = [64, len(features.label_names)]
+        self.dlrm = DLRM(embeddings, len(features.dense_names), [32, EMBEDDING_DIM], over)
 
     def forward(self, batch: TorchRecBatch) -> tuple[torch.Tensor, torch.Tensor]:
-        logits = self.dlrm(batch.dense_features, batch.sparse_features).flatten()
-        loss = binary_cross_entropy_with_logits(logits, batch.labels, batch.sample_weights)
+        logits = self.dlrm(batch.dense_features, batch.sparse_features).view_as(batch.labels)
+        loss = weighted_loss(logits, batch.labels, batch.sample_weights)
         return loss, logits.detach()
 
 
@@ -90,7 +108,7 @@ def read_holdout(
         return read_from("earliest")  # retention has left less than the span
 
 
-def evaluate(model: torch.nn.Module, holdout: list[TorchRecBatch]) -> str:
+def evaluate(model: torch.nn.Module, holdout: list[TorchRecBatch], names: list[str]) -> str:
     model.eval()
     with torch.no_grad():
         scored = [(model(batch)[1].cpu(), batch.labels.cpu()) for batch in holdout]
@@ -100,10 +118,17 @@ def evaluate(model: torch.nn.Module, holdout: list[TorchRecBatch]) -> str:
     if not scored:
         return "no holdout rows yet"
     pairs = [pair for of_rank in by_rank for pair in of_rank]
-    logits, labels = (torch.cat(parts) for parts in zip(*pairs, strict=True))
+    logits, labels = (torch.cat(parts).view(-1, len(names)) for parts in zip(*pairs, strict=True))
+    results = map(describe, names, logits.T, labels.T)
+    return f"holdout of {len(labels):,} rows: {';  '.join(results)}"
+
+
+def describe(name: str, logits: torch.Tensor, labels: torch.Tensor) -> str:
+    logits, labels = logits[~labels.isnan()], labels[~labels.isnan()]
+    if not len(labels):
+        return f"{name} has no labels"
     loss = binary_cross_entropy_with_logits(logits, labels)
-    auc = binary_auroc(logits.sigmoid(), labels.long())
-    return f"holdout of {len(labels):,} rows: loss {loss:.4f}  AUC {auc:.4f}"
+    return f"{name} loss {loss:.4f}  AUC {binary_auroc(logits.sigmoid(), labels.long()):.4f}"
 
 
 def say(text: str) -> None:
@@ -113,13 +138,20 @@ def say(text: str) -> None:
 
 def retrain(arguments: argparse.Namespace, device: torch.device) -> None:
     job = JOB_DEFAULTS | tomllib.loads(arguments.job.read_text())
+    next_test = 0.0
 
-    def report(saved: Checkpoint | None) -> None:
+    def report(saved: Checkpoint | None, is_last: bool = False) -> None:
+        nonlocal next_test
         if saved is None or saved.position is None:
             return
+        # By the checkpoint's time, which is the same on all ranks, since they test together.
+        if saved.time.timestamp() < next_test and not is_last:
+            return
+        next_test = saved.time.timestamp() + arguments.test_interval
         # The pipeline rewires the model for its prefetching, and does so again at its next step.
         pipeline.detach()
-        result = evaluate(model, read_holdout(arguments.source, job, saved.position, device))
+        holdout = read_holdout(arguments.source, job, saved.position, device)
+        result = evaluate(model, holdout, loader.label_names)
         say(f"checkpoint {saved.number}  step {saved.steps}  row {saved.position}  {result}")
 
     with headrace.Loader(arguments.source, job, idle_after=arguments.idle_after) as loader:
@@ -129,29 +161,34 @@ def retrain(arguments: argparse.Namespace, device: torch.device) -> None:
             loader,
             model,
             optimizer,
+            incremental=True,
             overhead=arguments.overhead,
             min_interval=arguments.min_interval,
         )
-        if resumed := checkpointer.restore():
+        if resumed := checkpointer.restore(strict=not arguments.features_changed):
             say(f"resumed from checkpoint {resumed.number}, after row {resumed.position}")
         dataset = Dataset(loader, device=device)
         pipeline = TrainPipelineSparseDist(model, optimizer, device)
         while True:
+            saved = None
             for batch, _logits in dataset.through(pipeline):
-                report(checkpointer.step(batch.cursor))
-            report(checkpointer.save())
+                report(saved := checkpointer.step(batch.cursor))
+            report(checkpointer.save() or saved, is_last=True)
             if not loader.idle:
                 break
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Keep a sharded DLRM trained on a Headrace job.")
-    parser.add_argument("source", help="a running service's address, or a config's path")
-    parser.add_argument("job", type=Path, help="one label, and dense and hashed sparse features")
-    parser.add_argument("checkpoints", type=Path, help="a folder that all ranks share")
-    parser.add_argument("--overhead", type=float, default=0.03, help="the share of time for saving")
-    parser.add_argument("--min-interval", type=float, default=60, help="seconds between saves")
-    parser.add_argument("--idle-after", type=float, default=10, help="quiet seconds before a save")
+    add = parser.add_argument
+    add("source", help="a running service's address, or a config's path")
+    add("job", type=Path, help="labels of 0 or 1, and dense and hashed sparse features")
+    add("checkpoints", help="a folder or s3://bucket/prefix that all ranks share")
+    add("--overhead", type=float, default=0.03, help="the share of time for saving")
+    add("--min-interval", type=float, default=1, help="seconds between saves")
+    add("--test-interval", type=float, default=60, help="seconds between tests on the holdout")
+    add("--idle-after", type=float, default=10, help="quiet seconds before a save")
+    add("--features-changed", action="store_true", help="keep what still fits of the checkpoint")
     arguments = parser.parse_args()
 
     if torch.cuda.is_available():

@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import ray.train
 import torch
 from ray.train.torch import TorchTrainer, get_device, prepare_model
@@ -34,13 +35,25 @@ class ClickModel(nn.Module):
             nn.EmbeddingBag(size or 0, EMBEDDING_DIM, mode="sum") for size in loader.buckets
         )
         width = len(loader.dense_names) + EMBEDDING_DIM * len(loader.keys)
-        self.top = nn.Sequential(nn.Linear(width, 64), nn.ReLU(), nn.Linear(64, 1))
+        self.top = nn.Sequential(
+            nn.Linear(width, 64), nn.ReLU(), nn.Linear(64, len(loader.label_names))
+        )
 
-    def forward(self, dense: torch.Tensor, ids: torch.Tensor, lengths: torch.Tensor) -> Any:
+    def forward(
+        self, dense: torch.Tensor, ids: torch.Tensor, weights: torch.Tensor, lengths: torch.Tensor
+    ) -> Any:
         lengths = lengths.view(len(self.bags), len(dense)).long()
-        ids_by_feature = torch.split(ids.long(), lengths.sum(1).tolist())
-        by_feature = zip(self.bags, ids_by_feature, lengths, strict=True)
-        pooled = [bag(own, counts.cumsum(0) - counts) for bag, own, counts in by_feature]
+        sizes = lengths.sum(1).tolist()
+        by_feature = zip(
+            self.bags,
+            torch.split(ids.long(), sizes),
+            torch.split(weights, sizes),
+            lengths,
+            strict=True,
+        )
+        pooled = [
+            bag(own, counts.cumsum(0) - counts, scale) for bag, own, scale, counts in by_feature
+        ]
         return self.top(torch.cat([dense, *pooled], dim=1))
 
 
@@ -78,9 +91,14 @@ def train(settings: dict[str, Any]) -> None:
             report(metrics, {**state, "cursor": loader.state_dict(), "totals": totals})
 
         for step, batch in enumerate(loader, start=1):
-            arrays = (batch.labels, batch.dense, batch.values, batch.lengths)
+            weights = (
+                np.ones_like(batch.values, np.float32) if batch.weights is None else batch.weights
+            )
+            arrays = (batch.labels, batch.dense, batch.values, weights, batch.lengths)
             labels, *features = (torch.from_numpy(array).to(get_device()) for array in arrays)
-            loss: Any = nn.functional.binary_cross_entropy_with_logits(model(*features), labels)
+            known = ~labels.isnan()  # a row may lack some of its labels
+            logits = model(*features)[known]
+            loss: Any = nn.functional.binary_cross_entropy_with_logits(logits, labels[known])
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -95,7 +113,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Train under Ray Train, with workers on Ray.")
     parser.add_argument("config", help="headrace.toml, at this path on every node")
     parser.add_argument("master", help="the address of a running master")
-    parser.add_argument("job", type=Path, help="a job with one label and hashed sparse features")
+    parser.add_argument("job", type=Path, help="labels of 0 or 1, and hashed sparse features")
     parser.add_argument("--storage", required=True, help="a folder or URI that all nodes share")
     parser.add_argument("--name", default="click-model", help="run again under it to resume")
     parser.add_argument("--trainers", type=int, default=2)

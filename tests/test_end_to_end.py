@@ -172,6 +172,7 @@ def test_the_example_dlrm_learns_movielens_in_one_pass(make_project, shared_data
 def test_the_demo_trains_on_every_row_and_learns_the_hidden_model():
     output = run_python("-m", "testbed.demo", "--seconds", "4", "--rate", "10000")
 
-    *_, last_report, _, closing = output.splitlines()
-    assert "all 40,000 rows" in closing
-    assert float(last_report.split()[-1]) > 0.62
+    *_, last_report, _, trained, served = output.splitlines()
+    assert "all 40,000 rows" in trained
+    assert float(last_report.split()[7]) > 0.62
+    assert float(served.split()[-1]) > 0.62

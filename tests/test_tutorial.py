@@ -33,3 +33,4 @@ def test_the_tutorial_goes_from_a_csv_to_a_live_model(tmp_path):
     assert "added 100,000 rows" in result.stdout
     assert float(re.findall(r"AUC ([\d.]+)", result.stdout)[-1]) > 0.7
     assert "read 100001 rows" in result.stdout
+    assert 0 < float(re.search(r'"scores": \{"click": \[(\S+)\]', result.stdout)[1]) < 1

@@ -1,4 +1,4 @@
-"""The model, its trainer and its server. The two share nothing but a job and a checkpoint folder."""
+"""The model, its trainer and its server. The two share nothing but a checkpoint folder."""
 
 import math
 from itertools import islice
@@ -16,10 +16,10 @@ import headrace
 from headrace.torch import (
     Checkpointer,
     Dataset,
+    Follower,
     TorchRecBatch,
     embedding_configs,
     list_checkpoints,
-    load_model,
 )
 from testbed.loop.world import ITEMS, USERS, Visits
 
@@ -67,7 +67,12 @@ class Trainer:
         # Not Adagrad, whose steps shrink for ever and would fall behind the drift.
         self._optimizer = torch.optim.AdamW(self._model.parameters(), lr=0.03, weight_decay=0.02)
         self._checkpointer = Checkpointer(
-            folder, self._loader, self._model, self._optimizer, min_interval=math.inf
+            folder,
+            self._loader,
+            self._model,
+            self._optimizer,
+            incremental=True,
+            min_interval=math.inf,
         )
 
     def catch_up(self, rows: int) -> None:
@@ -89,19 +94,22 @@ class Server:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._transform = headrace.Transform(FEATURES, _CANDIDATE)
-        self._model = Factorization(self._transform).eval()
+        self._following: tuple[Factorization, Follower] | None = None
         self.checkpoint = 0
         """The number of the one in use. Before the first, all candidates score the same."""
 
     def score(self, visits: Visits) -> NDArray[np.float32]:
         shape = visits.candidates.shape
-        if any(saved.number > self.checkpoint for saved in list_checkpoints(self._folder)):
-            self.checkpoint = load_model(self._folder, self._model).number
-        if not self.checkpoint:
-            return np.zeros(shape, np.float32)
+        if self._following is None:
+            if not list_checkpoints(self._folder):
+                return np.zeros(shape, np.float32)
+            model = Factorization(headrace.Transform.from_checkpoint(self._folder)).eval()
+            self._following = model, Follower(self._folder, model)
+        model, follower = self._following
+        if newer := follower.refresh():
+            self.checkpoint = newer.number
         columns = [visits.users.repeat(shape[1]), visits.candidates.ravel(), visits.prices.ravel()]
-        batch = self._transform(pa.record_batch(columns, schema=_CANDIDATE))
+        batch = follower.transform(pa.record_batch(columns, schema=_CANDIDATE))
         with torch.no_grad():
-            scores: NDArray[np.float32] = self._model(batch.to_torchrec()).numpy()
+            scores: NDArray[np.float32] = model(batch.to_torchrec()).numpy()
         return scores.reshape(shape)
