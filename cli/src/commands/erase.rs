@@ -147,8 +147,8 @@ fn what_is_left(unsettled: Option<Unsettled>, erased: &Erased) -> Vec<String> {
             ),
             Some(config) => format!(
                 "The table {table:?} ({}) looks this one up, and may still hold copies: {error}. \
-                 Run it again where that table can be reached, or if the table no longer exists, \
-                 with --forget-reader {id}",
+                 Mend that and run it again, or if the table no longer exists, add \
+                 --forget-reader {id}",
                 config.display()
             ),
         });

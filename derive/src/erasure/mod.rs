@@ -11,6 +11,7 @@
 //! in the schema's order. Ghosts are deleted only after the repair that they call for.
 
 mod amended;
+mod cleanup;
 mod copies;
 mod eraser;
 mod fingerprint;
@@ -21,4 +22,5 @@ mod selection;
 mod suspects;
 mod witness;
 
-pub use eraser::{Erased, Eraser, OpenTable, Repaired, Unreached};
+pub use cleanup::{Erased, OpenTable, Repaired, Unreached};
+pub use eraser::Eraser;

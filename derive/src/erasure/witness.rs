@@ -16,17 +16,19 @@ use crate::definition::{Bound, Inputs, Reader};
 use crate::engine::Kind;
 use crate::patch::{Scan, distinct, invalid, positions};
 
-/// Stores the ghosts of the rows that `file` is about to lose.
+/// Stores the ghosts of the rows that `file` is about to lose. Says whether it stored any for
+/// other tables, which it does only if some look this one up.
 pub(super) async fn before_erasure(
     table: &Table,
     keys: &Arc<Keys>,
     file: &TableFile,
     holes: &BTreeMap<BlockId, RangeSet>,
-) -> Result<()> {
+) -> Result<bool> {
     let scan = Scan::new(table, keys, table.schema());
     let mut witnesses = Witness::of_sections(&scan, file, |_| true).await?;
     witnesses.retain(|witness| witness.shows_rows);
-    if !Reader::list(table).await?.is_empty() {
+    let has_readers = !Reader::list(table).await?.is_empty();
+    if has_readers {
         witnesses.push(Witness::of_readers(&scan, file).await?);
     }
     for mut witness in witnesses {
@@ -43,7 +45,7 @@ pub(super) async fn before_erasure(
         }
         witness.finish(&scan, file).await?;
     }
-    Ok(())
+    Ok(has_readers)
 }
 
 /// Gathers one audience's ghosts from one file.
