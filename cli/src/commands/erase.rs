@@ -113,8 +113,8 @@ fn print_derived(out: &mut impl Write, erased: &Erased) -> io::Result<()> {
     if let count @ 1.. = erased.states_revoked {
         writeln!(
             out,
-            "Made {count} derive states unreadable, since their derivers did not answer. They \
-             will build new ones."
+            "Derive states made unreadable: {count}. Their derivers were not running, or did not \
+             answer, and will build new ones."
         )?;
     }
     Ok(())
