@@ -7,6 +7,9 @@ from testbed.bench import (
     accelerator,
     blowups,
     caching,
+    checkpoints,
+    deriving,
+    deriving_live,
     history,
     hot_keys,
     importing,
@@ -25,9 +28,10 @@ from testbed.process import unwind_on_sigterm
 
 SPEED_PARTS = ["in-process", "remote", "threads", "accelerator", "import", "ingest", "latency"]
 SCALE_PARTS = ["history", "master-load", "slow-store", "reordering", "caching", "hot-keys"]
-DEFAULT_PARTS = SPEED_PARTS + SCALE_PARTS
+DERIVE_PARTS = ["derive", "derive-live"]
+DEFAULT_PARTS = [*SPEED_PARTS, *DERIVE_PARTS, "checkpoints", *SCALE_PARTS]
 # Each of these takes minutes, so they run only when named.
-MEMORY_PARTS = ["memory", "join", "blowups"]
+MEMORY_PARTS = ["memory", "join", "blowups", "derive-memory"]
 PARTS = DEFAULT_PARTS + MEMORY_PARTS
 
 
@@ -41,12 +45,19 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--contenders", nargs="+", choices=TITLES, default=list(TITLES))
     parser.add_argument("--passes", type=int, default=3, help="timed passes; the best counts")
+    parser.add_argument(
+        "--scale", type=float, default=1, help="shrinks the derive parts, for a quick trial"
+    )
     parser.add_argument("--update-docs", action="store_true", help="rewrite the tables in docs/")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"no part is named {', '.join(unknown)}: choose from {', '.join(PARTS)}")
     if arguments.passes < 1:
         parser.error("--passes must be at least 1")
+    if not 0.001 <= arguments.scale <= 1:
+        parser.error("--scale must be from 0.001 to 1")
+    if arguments.scale != 1 and arguments.update_docs:
+        parser.error("the docs describe the full sizes: leave out --scale or --update-docs")
     return arguments
 
 
@@ -64,6 +75,10 @@ def main() -> None:
         "import": lambda: importing.measure(arguments.passes),
         "ingest": ingesting.measure,
         "latency": latency.measure,
+        "derive": lambda: deriving.backfill(arguments.passes, arguments.scale),
+        "derive-live": lambda: deriving_live.measure(arguments.scale),
+        "derive-memory": lambda: deriving.memory(arguments.scale),
+        "checkpoints": checkpoints.measure,
         "history": history.measure,
         "master-load": master_load.measure,
         "slow-store": slow_store.measure,

@@ -9,7 +9,8 @@ import json
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -37,26 +38,30 @@ MEASURED_SECONDS = 15
 Times = NDArray[np.float64]
 
 
-def train(url: str, rows: int, output: str) -> None:
-    """Reads Criteo's features as they come, and saves each row's tick and when it came."""
-    job = {**CRITEO.job(), "follow": True, "end": rows, "passthrough": ["tick"]}
-    del job["filter"]
+@dataclass(frozen=True)
+class Delays:
+    events_a_second: float
+    # For each row, the seconds until the trainer had it.
+    from_acknowledgement: Times
+    from_sending: Times
+
+
+def train(url: str, job: dict[str, Any], output: str) -> None:
+    """Reads the job's features as they come, and saves each row's tick and when it came."""
     ticks, arrivals = [], []
-    with headrace.Loader(url, job) as loader:
+    with headrace.Loader(url, {**job, "follow": True, "passthrough": ["tick"]}) as loader:
         for batch in loader:
             arrivals.append(np.full(len(batch), time.monotonic()))
             ticks.append(batch.passthrough["tick"].to_numpy())
     np.savez(output, ticks=np.concatenate(ticks), arrivals=np.concatenate(arrivals))
 
 
-def produce(service: Role, ticks: int, tick_rows: int) -> tuple[Times, Times]:
+def produce(service: Role, ticks: int, bodies: Iterator[pa.RecordBatch]) -> tuple[Times, Times]:
     """Returns when each tick's rows fell due, and when they were acknowledged.
 
     A slow answer does not slow the events down: those that fell due meanwhile go together. They go
     as one request, so that one moment is the acknowledgement of them all.
     """
-    rows = pa.table(CRITEO.draw(0, DISTINCT_TICKS * tick_rows))
-    bodies = itertools.cycle(rows.to_batches(tick_rows))
     acknowledged, sent = np.empty(ticks), 0
     with headrace.Producer(service.url) as producer:
         due = time.monotonic() + np.arange(ticks) / TICKS_A_SECOND
@@ -64,8 +69,8 @@ def produce(service: Role, ticks: int, tick_rows: int) -> tuple[Times, Times]:
             time.sleep(max(0, due[sent] - time.monotonic()))
             end = min(int(due.searchsorted(time.monotonic(), "right")), sent + MOST_TICKS_AT_ONCE)
             request = pa.concat_batches(
-                next(bodies).append_column("tick", pa.array(np.full(tick_rows, tick)))
-                for tick in range(sent, end)
+                body.append_column("tick", pa.array(np.full(len(body), tick)))
+                for tick, body in zip(range(sent, end), bodies, strict=False)
             )
             producer.send(request, sequence=sent)
             producer.flush()
@@ -73,38 +78,52 @@ def produce(service: Role, ticks: int, tick_rows: int) -> tuple[Times, Times]:
     return due, acknowledged
 
 
+def time_ticks(
+    service: Role, job: Mapping[str, Any], bodies: Iterator[pa.RecordBatch], rate: int, seconds: int
+) -> Delays:
+    """Sends one of `bodies` each tick, to a trainer that starts at the table's present end."""
+    tick_rows, warm_up = rate // TICKS_A_SECOND, WARM_UP_SECONDS * TICKS_A_SECOND
+    ticks, start = warm_up + seconds * TICKS_A_SECOND, service.rows()
+    job = {**job, "start": start, "end": start + ticks * tick_rows}
+    output = service.log.with_name("arrivals.npz")
+    arguments = json.dumps([service.url, job, str(output)])
+    command = [sys.executable, "-m", "testbed.bench.latency", arguments]
+    trainer = Process("the trainer", command, service.log.with_name("trainer.log"), cwd=ROOT)
+    trainer.spawn()
+    try:
+        wait_for(lambda: service.status()["jobs"] or not trainer.running(), "the trainer")
+        due, acknowledged = produce(service, ticks, bodies)
+        if trainer.wait() != 0:
+            raise SystemExit(f"The trainer failed:\n{trainer.log_tail()}")
+    finally:
+        trainer.kill()
+    with np.load(output) as saved:
+        row_ticks, arrivals = saved["ticks"], saved["arrivals"]
+    if np.bincount(row_ticks).tolist() != [tick_rows] * ticks:
+        raise SystemExit("The trainer did not get every acknowledged row once.")
+    row_ticks, arrivals = row_ticks[row_ticks >= warm_up], arrivals[row_ticks >= warm_up]
+    held = len(arrivals) / (acknowledged[-1] - due[warm_up - 1])
+    return Delays(held, arrivals - acknowledged[row_ticks], arrivals - due[row_ticks])
+
+
 def time_pipeline(config: Mapping[str, Any], rate: int, seconds: int) -> list[str]:
     """One row of the table."""
-    tick_rows, warm_up = rate // TICKS_A_SECOND, WARM_UP_SECONDS * TICKS_A_SECOND
-    ticks = warm_up + seconds * TICKS_A_SECOND
+    tick_rows = rate // TICKS_A_SECOND
+    rows = pa.table(CRITEO.draw(0, DISTINCT_TICKS * tick_rows))
+    job = CRITEO.job()
+    del job["filter"]
     with (
         tempfile.TemporaryDirectory(prefix="headrace-bench-") as folder,
         Project(Path(folder), config) as project,
     ):
         project.run("init")
-        service, output = project.serve(), project.folder / "arrivals.npz"
-        arguments = json.dumps([service.url, ticks * tick_rows, str(output)])
-        command = [sys.executable, "-m", "testbed.bench.latency", arguments]
-        trainer = Process("the trainer", command, project.folder / "trainer.log", cwd=ROOT)
-        trainer.spawn()
-        try:
-            wait_for(lambda: service.status()["jobs"] or not trainer.running(), "the trainer")
-            due, acknowledged = produce(service, ticks, tick_rows)
-            if trainer.wait() != 0:
-                raise SystemExit(f"The trainer failed:\n{trainer.log_tail()}")
-        finally:
-            trainer.kill()
-        with np.load(output) as saved:
-            row_ticks, arrivals = saved["ticks"], saved["arrivals"]
-    if np.bincount(row_ticks).tolist() != [tick_rows] * ticks:
-        raise SystemExit("The trainer did not get every acknowledged row once.")
-    row_ticks, arrivals = row_ticks[row_ticks >= warm_up], arrivals[row_ticks >= warm_up]
-    held = len(arrivals) / (acknowledged[-1] - due[warm_up - 1])
+        bodies = itertools.cycle(rows.to_batches(tick_rows))
+        found = time_ticks(project.serve(), job, bodies, rate, seconds)
     delays = [
-        *np.percentile(arrivals - acknowledged[row_ticks], [50, 99, 100]),
-        np.percentile(arrivals - due[row_ticks], 99),
+        *np.percentile(found.from_acknowledgement, [50, 99, 100]),
+        np.percentile(found.from_sending, 99),
     ]
-    return [f"{held:,.0f}", *(f"{delay:.2f} s" for delay in delays)]
+    return [f"{found.events_a_second:,.0f}", *(f"{delay:.2f} s" for delay in delays)]
 
 
 def measure(rate: int = EVENTS_A_SECOND, seconds: int = MEASURED_SECONDS) -> str:
