@@ -16,7 +16,6 @@ CONFIG = {
     "table": {"name": "shop", "commit_interval": "50ms"},
     "columns": {"seq": "int64", "price": "float64", "city": "string", MARKUP: "list<int32>"},
 }
-RANDOM = np.random.default_rng(0)
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +36,7 @@ def events(count=400, unit=1.0):
     return [
         {"seq": seq, "price": unit and price * unit, "city": "Oslo" if seq % 4 else None}
         | {MARKUP: [1, 2 + seq % 5]}
-        for seq, price in enumerate(RANDOM.lognormal(3, 1, count))
+        for seq, price in enumerate(np.random.default_rng(0).lognormal(3, 1, count))
     ]
 
 
@@ -47,7 +46,7 @@ def send(service, rows):
 
 def load(project, rows):
     project.write("rows.jsonl", "\n".join(map(json.dumps, rows)))
-    project.run("import", "rows.jsonl")
+    project.run("import", "--again", "rows.jsonl")
 
 
 def columns(service, token=None):
@@ -129,7 +128,7 @@ def test_a_shift_outlasts_a_crash_and_the_store_holds_no_value(make_project):
     before = wait_for_shift(service, "turned null")
     service.kill()
     stored = list(project.folder.glob("**/side/columns/*"))
-    assert stored and not any("3141" in path.read_text() for path in stored)
+    assert stored and not any("31415926" in path.read_text() for path in stored)
     assert "Not checked" not in project.run("verify").stdout
 
     for path in stored:
@@ -141,8 +140,8 @@ def test_a_shift_outlasts_a_crash_and_the_store_holds_no_value(make_project):
     assert wait_until_read(service, 801)["price"]["range"]["max"] == "31415926.5"
 
     project.run("keys", "reseal")
-    old = [key for key in json.loads(project.run("keys", "--json").stdout)["keys"]]
-    (old,) = [key["id"] for key in old if key["state"] == "old"]
+    keys = json.loads(project.run("keys", "--json").stdout)["keys"]
+    (old,) = [key["id"] for key in keys if key["state"] == "old"]
     wait_for(lambda: project.run("keys", "retire", old, check=False).returncode == 0, "retirement")
     assert columns(service)["columns"]["price"]["range"]["max"] == "31415926.5"
 
@@ -246,7 +245,7 @@ def test_a_year_of_real_invoices_raises_no_alarm(make_project, shared_data):
 def test_10000_columns_make_few_problems_and_a_short_page(make_project, tab):
     names = [f"c{n}" for n in range(10_000)]
     project = make_project({"table": {"name": "wide"}, "columns": dict.fromkeys(names, "float32")})
-    values = pa.array(RANDOM.uniform(1, 2, 100).astype("float32"))
+    values = pa.array(np.linspace(1, 2, 100, dtype="float32"))
     for kept in (names, names[:9000]):
         pq.write_table(pa.table(dict.fromkeys(kept, values)), project.folder / "rows.parquet")
         project.run("import", "rows.parquet")

@@ -1,5 +1,8 @@
 //! The watch on the table's columns: in the background of a role, or at once with `headrace columns`.
 
+mod faults;
+mod route;
+
 use std::io::{self, Write};
 use std::path::Path;
 use std::time::Instant;
@@ -9,10 +12,12 @@ use headrace_drift::{Accepted, DriftConfig, Priority, Survey, ValueRange, View, 
 use headrace_settings::{Span, closest};
 use headrace_table::{ColumnId, Schema, Table};
 
+use self::faults::what_changed;
+use self::route::ColumnRow;
+pub use self::route::show;
 use super::text_table::{self, percent};
 use crate::config::Config;
 use crate::node::Node;
-use crate::page::columns::{ColumnRow, what_changed};
 
 #[derive(clap::Args)]
 pub struct Args {

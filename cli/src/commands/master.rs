@@ -44,7 +44,7 @@ fn start_master(node: &mut Node, config: &Config, table: Table, takes_events: bo
     let master = Master::new(table.clone());
     let join_window = (config.join.as_ref()).map_or(Duration::ZERO, |join| join.window.0);
     let monitor = Monitor::new(&master, join_window, &mut node.metrics);
-    page::columns::start(node, config, &table, monitor.clone());
+    super::columns::show(node, config, &table, monitor.clone());
     let routes = Router::new()
         .route("/v1/status", get(status))
         .route("/v1/history", get(history))

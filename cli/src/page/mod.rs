@@ -3,7 +3,6 @@
 //! Its policy lets only its own script and styles run, lets them reach only this server, and
 //! makes the browser refuse to turn any string into markup.
 
-pub mod columns;
 pub mod example;
 
 use std::sync::LazyLock;

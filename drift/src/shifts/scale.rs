@@ -12,6 +12,8 @@ const LEAST_VALUES: u64 = 40;
 pub(super) fn episodes(series: Series, ty: ValueType) -> Vec<Episode> {
     let (mut found, mut baseline, mut streak) = (Vec::new(), Sizes::default(), None::<Step>);
     let (mut previous, mut least_variance) = (None::<Step>, f32::INFINITY);
+    // The streak without its first step, which may begin with ordinary rows.
+    let mut settled = Sizes::default();
     for step in series.steps(|tally| tally.sizes.count >= 20) {
         let sizes = step.tally.sizes;
         let is_counting = streak.is_none()
@@ -22,8 +24,12 @@ pub(super) fn episodes(series: Series, ty: ValueType) -> Vec<Episode> {
             let is_above = |sizes: &Sizes| sizes.mean > baseline.mean;
             let ended = streak
                 .take_if(|rows| !is_shifted || is_above(&rows.tally.sizes) != is_above(&sizes));
-            found.extend(ended.and_then(|rows| episode(rows, &baseline, true)));
+            found.extend(ended.and_then(|rows| episode(rows, &settled, &baseline, true)));
             if is_shifted {
+                match streak {
+                    Some(_) => settled.append(&sizes),
+                    None => settled = Sizes::default(),
+                }
                 Step::extend(&mut streak, step);
                 continue;
             }
@@ -36,7 +42,7 @@ pub(super) fn episodes(series: Series, ty: ValueType) -> Vec<Episode> {
         baseline.append(&sizes);
         previous = Some(step);
     }
-    found.extend(streak.and_then(|rows| episode(rows, &baseline, false)));
+    found.extend(streak.and_then(|rows| episode(rows, &settled, &baseline, false)));
     found
 }
 
@@ -67,9 +73,10 @@ fn counts_on(previous: &Step, step: &Step, ty: ValueType) -> bool {
     lowest > was_lowest && lowest <= 4.0 * expected
 }
 
-fn episode(rows: Step, baseline: &Sizes, is_over: bool) -> Option<Episode> {
+fn episode(rows: Step, settled: &Sizes, baseline: &Sizes, is_over: bool) -> Option<Episode> {
     let sizes = rows.tally.sizes;
-    let gap = f64::from(sizes.mean - baseline.mean);
+    let typical = if settled.count > 0 { settled } else { &sizes };
+    let gap = f64::from(typical.mean - baseline.mean);
     // JSON has no infinity.
     let ratio = gap.abs().min(1000.0).exp2();
     let unit = 10_f64.powi(ratio.log10() as i32);

@@ -75,7 +75,12 @@ pub fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
         };
         (title, &feature.whole)
     });
-    writeln!(out, "<h2>Features, with the most drift first</h2><section>")?;
+    let within = report.by.map(|period| format!(" in any {}", period.name()));
+    let within = within.unwrap_or_default();
+    writeln!(
+        out,
+        "<h2>Features, with the most drift{within} first</h2><section>"
+    )?;
     write_table(out, &Vec::from_iter(rows))?;
     writeln!(out, "</section><h2>Each feature</h2>")?;
     for (rank, (_, feature)) in ranked.iter().take(MOST_PLOTTED).enumerate() {

@@ -3,8 +3,6 @@
 //! Null shares and shifts come from the store. Ranges are values: they come only from a watcher in
 //! this process, and go only to a caller who may read rows.
 
-mod faults;
-
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -20,7 +18,7 @@ use headrace_table::{MAX_COLUMNS, Table, TableError};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-pub use self::faults::what_changed;
+use super::faults;
 use crate::access::MayReadRows;
 use crate::config::Config;
 use crate::node::Node;
@@ -73,7 +71,8 @@ struct Answer<'a> {
     columns: Vec<ColumnRow<'a>>,
 }
 
-pub fn start(node: &mut Node, config: &Config, table: &Table, monitor: Monitor) {
+/// Adds the route and the problems to a master.
+pub fn show(node: &mut Node, config: &Config, table: &Table, monitor: Monitor) {
     let columns = Columns {
         table: table.clone(),
         is_enabled: config.drift.enabled,
