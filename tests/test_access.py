@@ -27,8 +27,8 @@ JOB = {"name": "ids", "batch_size": 100, "passthrough": ["id"]}
 ROLE_OF_ROUTE = [
     (r"POST /v1/(events|outcomes)|POST /headrace\.v1\.Ingest/.*", "produce"),
     (r"POST /headrace\.v1\.Master/(Lease|Report|Heartbeat)", "worker"),
-    (r"POST /headrace\.v1\.(Master|Worker)/.*", "train"),
-    (r"(GET|HEAD) /(v1/(status|history|example)|metrics)?", "observe"),
+    (r"POST /v1/features|POST /headrace\.v1\.(Master|Worker|Features)/.*", "train"),
+    (r"(GET|HEAD) /(v1/(status|history|example|columns)|metrics)?", "observe"),
     (r"DELETE /v1/.*", "admin"),
 ]
 HTTP_STATUS_OF_GRPC = {"16": 401, "7": 403, "12": 404}

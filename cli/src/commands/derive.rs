@@ -7,6 +7,7 @@ mod service;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use axum::middleware::from_fn_with_state;
@@ -14,6 +15,7 @@ use headrace_derive::definition::Source;
 use headrace_derive::role::{Deriver, OpenSource, Options};
 use headrace_settings::closest;
 use headrace_table::{Table, TableError};
+use tokio_util::sync::CancellationToken;
 
 use self::service::Service;
 use crate::config::Config;
@@ -21,6 +23,8 @@ use crate::node::{ListenArgs, Node};
 
 /// Requests to `/v1/features` get one part in this many of `[derive].memory`.
 const SERVING_SHARE: usize = 8;
+/// A backfill is not waited for. It goes on at the next start.
+const PATIENCE_WITH_LAST_ROWS: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("ends").multiple(true).conflicts_with("listen"))]
@@ -83,10 +87,15 @@ pub fn start(node: &mut Node, config: &Config, table: Table, only: Vec<String>) 
     let service = Service::new(deriver.features(), for_serving, &mut node.metrics);
     let routes = http::routes(&service).merge(grpc::routes(&service));
     node.add_routes(routes.route_layer(from_fn_with_state(service, service::admit)));
-    let stop = node.stop.clone();
-    node.spawn(async move {
-        deriver.run(stop).await;
-        anyhow::Ok(())
+    node.spawn_last(|others| async move {
+        let stop = CancellationToken::new();
+        // A compactor in this process commits its last rows as it drains.
+        let stopping = async {
+            others.wait().await;
+            _ = tokio::time::timeout(PATIENCE_WITH_LAST_ROWS, deriver.until_idle()).await;
+            stop.cancel();
+        };
+        tokio::join!(deriver.run(stop.clone()), stopping);
     });
     Ok(())
 }

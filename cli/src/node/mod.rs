@@ -27,6 +27,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 pub use self::browsers::names_this_machine;
 pub use self::client::http_client;
@@ -55,6 +56,8 @@ pub struct Node {
     drain_timeout: Span,
     routes: Router,
     tasks: JoinSet<Result<()>>,
+    /// Those of `tasks` that drain first.
+    first: TaskTracker,
     signals: [Signal; 2],
 }
 
@@ -92,6 +95,7 @@ impl Node {
             drain_timeout: config.server.drain_timeout,
             routes: Router::new(),
             tasks: JoinSet::new(),
+            first: TaskTracker::new(),
             signals: [
                 signal(SignalKind::terminate())?,
                 signal(SignalKind::interrupt())?,
@@ -121,7 +125,20 @@ impl Node {
         &mut self,
         task: impl Future<Output = Result<(), E>> + Send + 'static,
     ) {
+        let task = self.first.track_future(task);
         self.tasks.spawn(async { task.await.map_err(Into::into) });
+    }
+
+    /// Runs a task that has work left while the others drain. It is given a wait for their end.
+    pub fn spawn_last<T: Future<Output = ()> + Send + 'static>(
+        &mut self,
+        task: impl FnOnce(TaskTracker) -> T,
+    ) {
+        let task = task(self.first.clone());
+        self.tasks.spawn(async {
+            task.await;
+            Ok(())
+        });
     }
 
     /// Serves until a signal comes or a task fails.
@@ -147,6 +164,7 @@ impl Node {
         };
         tracing::info!("stopping");
         self.stop.cancel();
+        self.first.close();
         let deadline = tokio::time::sleep(self.drain_timeout.0);
         tokio::pin!(deadline);
         loop {

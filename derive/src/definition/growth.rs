@@ -1,20 +1,22 @@
 //! Estimates how much new sections will add to a table's files, from a sample of its blocks.
 //!
-//! A copied value is taken to cost what it costs where it is stored now, and every history to be
-//! full. So the estimate errs on the high side.
+//! What a column takes now says little: its values may be sorted or in runs, and their copies will
+//! not be. So a copy is taken to cost its place in a dictionary and its part of that dictionary, and
+//! every history to be full. Compression is not counted, so the estimate errs on the high side.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use headrace_table::{BlockId, BlockReader, ColumnId, Result, Schema, TableError};
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef};
+use headrace_table::{BlockId, BlockReader, Result, Schema, TableError};
 
 use super::source::Source;
 use super::stored::{Definition, Kind};
+use crate::engine::{KeyHash, KeyHasher};
 
 const BLOCKS_SAMPLED: u64 = 4;
 /// For an aggregate, or a column that no file has yet.
 const USUAL_VALUE_BYTES: f64 = 4.0;
-/// Above this a sample shows the overhead of tiny blocks rather than the size of a number.
-const WIDEST_NUMBER_BYTES: f64 = 8.0;
 
 pub(super) async fn estimate(
     own: &Source,
@@ -22,6 +24,9 @@ pub(super) async fn estimate(
     sources: &BTreeMap<String, Source>,
     sections: &[String],
 ) -> Result<u64> {
+    if sections.is_empty() {
+        return Ok(0);
+    }
     let rows = own.table.usage().rows as f64;
     // The bytes that a row takes in each derived column, for the sections that read it.
     let mut derived: HashMap<&str, f64> = HashMap::new();
@@ -58,28 +63,41 @@ async fn bytes_per_value(Source { table, keys }: &Source, name: &str) -> Result<
     let reader = BlockReader::new(table.clone(), keys.clone());
     let ids = head.oldest_block.0..head.next_block.0;
     let step = (ids.end - ids.start).div_ceil(BLOCKS_SAMPLED).max(1);
-    let (mut bytes, mut rows) = (0, 0);
+    let (mut bytes, mut rows) = (0.0, 0);
     for id in ids.step_by(step as usize) {
         let blocks = match table.blocks(BlockId(id), 1).await {
             Err(TableError::Expired { .. }) => continue,
             blocks => blocks?,
         };
         for block in &blocks {
-            // The first fetch reads only the file's footer, so that the second does not count it.
-            let footer = reader.fetch_latest(block, &schema, &[ColumnId::POSITION]);
-            footer.await?;
             let fetched = reader.fetch_latest(block, &schema, &[column.id]).await?;
-            bytes += fetched.bytes_read();
-            rows += u64::from(block.stored_rows());
+            let array = fetched.decode(&[column.id])?.column(0).clone();
+            let array = column.ty.plain(&array).map_err(unmeasurable)?;
+            bytes += bytes_in_any_order(&array)?;
+            rows += array.len();
         }
     }
-    if bytes == 0 || rows == 0 {
-        return Ok(USUAL_VALUE_BYTES);
-    }
-    let measured = bytes as f64 / rows as f64;
-    let is_number = !column.ty.is_list() && column.ty.to_arrow().is_primitive();
-    Ok(match is_number {
-        true => measured.min(WIDEST_NUMBER_BYTES),
-        false => measured,
+    Ok(match bytes > 0.0 {
+        true => bytes / rows as f64,
+        false => USUAL_VALUE_BYTES,
     })
+}
+
+/// What the values of a plain array would take in a file, whatever their order. Nulls take nothing.
+fn bytes_in_any_order(array: &ArrayRef) -> Result<f64> {
+    if let Some(lists) = array.as_list_opt::<i32>() {
+        return Ok(lists.len() as f64 + bytes_in_any_order(lists.values())?);
+    }
+    let hashes = KeyHasher::new(&[0; 32]).hash(std::slice::from_ref(array));
+    let hashes = hashes.map_err(unmeasurable)?.into_iter().flatten();
+    let distinct = HashSet::<KeyHash>::from_iter(hashes).len() as f64;
+    let values = (array.len() - array.null_count()) as f64;
+    let plain = array.to_data().get_slice_memory_size();
+    let plain = plain.map_err(unmeasurable)? as f64;
+    let in_dictionary = values * (distinct + 1.0).log2() / 8.0 + plain * distinct / values.max(1.0);
+    Ok(plain.min(in_dictionary))
+}
+
+fn unmeasurable(error: impl std::fmt::Display) -> TableError {
+    TableError::Invalid(format!("cannot estimate the table's growth: {error}"))
 }

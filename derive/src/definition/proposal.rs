@@ -75,6 +75,14 @@ impl Proposal {
         sections
     }
 
+    /// Refuses a lookup whose source is `table` itself.
+    pub fn check_sources(&self, table: &Table) -> Result<()> {
+        let own = (self.sources.iter()).find(|(_, source)| source.table.id() == table.id());
+        let problem =
+            "`table` names this table itself; for its own last row, use a history with `last = 1`";
+        own.map_or(Ok(()), |(name, _)| Err(blame(name, problem)))
+    }
+
     /// About how many bytes the columns of `sections` would take in the rows that `table` has now.
     pub async fn growth(&self, table: &Source, sections: &[String]) -> Result<u64> {
         growth::estimate(table, &self.schema, &self.sources, sections).await
@@ -89,9 +97,7 @@ impl Proposal {
         config: &Path,
         rebuilt: &[String],
     ) -> Result<Vec<SchemaChange>> {
-        if let Some((name, _)) = (self.sources.iter()).find(|it| it.1.table.id() == table.id()) {
-            return Err(blame(name, OWN_TABLE));
-        }
+        self.check_sources(table)?;
         for text in &self.filters {
             filter::store(table, keys, text).await?;
         }
@@ -101,9 +107,6 @@ impl Proposal {
         table.change_schema_rebuilding(&self.schema, rebuilt).await
     }
 }
-
-const OWN_TABLE: &str =
-    "`table` names this table itself; for its own last row, use a history with `last = 1`";
 
 fn blame(section: &str, problem: &str) -> TableError {
     TableError::Invalid(format!("the derived section `{section}`: {problem}"))

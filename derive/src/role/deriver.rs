@@ -100,6 +100,13 @@ impl Deriver {
         most
     }
 
+    /// Waits until its sections are filled for all the rows that are committed so far.
+    pub async fn until_idle(&self) {
+        let mut commits = self.0.table.watch();
+        let end = self.0.table.head().next_block;
+        while self.has_rows_before(end) && commits.changed().await.is_ok() {}
+    }
+
     /// Fills rows as they are committed, until `stop`. It outlasts every failure, and reports it.
     /// While the table has no sections it has no state, and writes nothing.
     pub async fn run(&self, stop: CancellationToken) {

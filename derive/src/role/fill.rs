@@ -132,6 +132,9 @@ impl Fill<'_> {
         let (mut kept, mut bytes) = (Some(Vec::new()), 0);
         let sending = async {
             while let Some((block, batch)) = reads.try_next().await? {
+                let Ok(place) = sender.reserve().await else {
+                    return Ok(false);
+                };
                 self.check_in_the_race()?;
                 let values = self.compute_block(block, batch).await?;
                 let sizes = values
@@ -142,9 +145,7 @@ impl Fill<'_> {
                 if let Some(kept) = &mut kept {
                     kept.push(values.clone());
                 }
-                if sender.send(Ok(values)).await.is_err() {
-                    return Ok(false);
-                }
+                place.send(Ok(values));
             }
             Ok::<_, Failure>(true)
         };

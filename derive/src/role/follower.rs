@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use headrace_table::{Block, BlockId, CommitNumber, Head, RangeSet, Table};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
@@ -74,7 +74,6 @@ impl Follower {
             needs: bound.needs(),
             bound,
             index,
-            replacing: RwLock::default(),
             standing: Mutex::new(standing),
         });
         Ok(match earlier {
@@ -303,8 +302,6 @@ impl Follower {
                     inputs.rows(&batch)?,
                     block.amended_revision(inputs.columns()),
                 );
-                let is_held = block.id < entry.index.next_block();
-                let _alone = is_held.then(|| entry.replacing.write());
                 Ok(entry.index.absorb(block.id, tag, &rows)?)
             });
             absorbing.await?;

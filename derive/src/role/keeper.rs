@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::blocking::blocking;
 use super::error::Result;
+use super::roster::Standing;
 use super::session::Session;
 
 /// A restart loads again what was derived since the last one.
@@ -77,12 +78,14 @@ impl<'a> Keeper<'a> {
         };
         let confirmed = self.confirmed.borrow().clone();
         for entry in shared.roster.entries() {
-            let revision = entry.standing.lock().revision;
+            let Standing { revision, feed, .. } = entry.standing.lock().clone();
             match entry.bound.source_table() {
                 None if revision < last_edit => return None,
                 None => {}
                 Some(source) => {
-                    let revision = revision.max(confirmed.sources.get(&source).map_or(0, |&it| it));
+                    // Until its source is open, the index is as it was when it was last confirmed.
+                    let earlier = confirmed.sources.get(&source).filter(|_| feed.is_none());
+                    let revision = revision.max(earlier.copied().unwrap_or(0));
                     let least = followed.sources.entry(source).or_insert(revision);
                     *least = revision.min(*least);
                 }

@@ -17,7 +17,7 @@ pub type OpenSource =
 pub struct Options {
     /// The deriver keeps its state in a folder of its own within this one.
     pub folder: PathBuf,
-    /// The bytes for the state's caches, and for values that wait to be committed.
+    /// The bytes for the state's caches, and for the blocks in progress.
     pub memory: usize,
     /// The names of the sections to fill. Empty for all.
     pub only: Vec<String>,
@@ -50,10 +50,11 @@ impl Options {
 
     /// For a file's values, which are kept until its fill commits, in case it must be tried again.
     pub(super) fn retry_memory(&self) -> usize {
-        self.memory / 8
+        self.memory / 16
     }
 
+    /// The rest is for the blocks that are being read, computed and encoded.
     pub(super) fn state_memory(&self) -> usize {
-        self.memory - self.retry_memory()
+        self.memory / 2
     }
 }

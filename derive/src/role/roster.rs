@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use headrace_table::stages::Fault;
 use headrace_table::{BlockId, Section, SectionId, Table};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 
 use super::followed::Followed;
 use crate::definition::Bound;
@@ -17,8 +17,6 @@ pub(super) struct Entry {
     /// The sections that must be filled before it, or with it.
     pub needs: Vec<SectionId>,
     pub index: Index,
-    /// Held for writing while a block is replaced, so that no answer sees half of it.
-    pub replacing: RwLock<()>,
     pub standing: Mutex<Standing>,
 }
 

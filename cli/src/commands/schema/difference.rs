@@ -41,6 +41,7 @@ impl Difference {
         };
         let sources = config.open_sources(Some(table)).await?;
         let proposal = config.propose(Some(table), &own.keys, &sources)?;
+        proposal.check_sources(table)?;
         let mut changes = stored.changes_to(&proposal.schema)?;
         let mut rebuilt = proposal.with_readers(rebuild);
         rebuilt.retain(|name| stored.section(name).is_some());

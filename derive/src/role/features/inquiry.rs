@@ -153,10 +153,7 @@ impl Inquiry {
                 values: Vec::new(),
                 passes_where: None,
             };
-            let arrays = {
-                let _whole_blocks = entry.replacing.read();
-                entry.index.ask(&rows)?
-            };
+            let arrays = entry.index.ask(&rows)?;
             let section = &entry.bound.section;
             let plain = section.columns.iter().zip(&arrays);
             let plain = plain.map(|(column, array)| column.ty.plain(array));
