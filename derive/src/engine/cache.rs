@@ -16,6 +16,7 @@ use super::record::Counts;
 use super::store::{NodeBatch, NodeKey};
 use super::tree::Tree;
 use super::walk::Walk;
+use super::warm::warm;
 
 const SHARD_BYTES: usize = 512 << 10;
 const MOST_SHARDS: usize = 1 << 16;
@@ -65,17 +66,15 @@ impl Cache {
 
     /// A shard's keys are neighbours in the store, which makes writing them cheaper.
     #[inline]
-    fn shard_of(&self, KeyHash([a, b, c, d, ..]): KeyHash) -> usize {
-        ((u64::from(u32::from_be_bytes([a, b, c, d])) * self.shards.len() as u64) >> 32) as usize
+    fn shard_of(&self, key: KeyHash) -> usize {
+        ((u64::from(key.prefix()) * self.shards.len() as u64) >> 32) as usize
     }
 
     /// The keys whose roots must be read from the store, sorted.
     pub fn missing(&self, keys: &[Option<KeyHash>]) -> Vec<KeyHash> {
         let is_missing = |key: &KeyHash| {
             let shard = &self.shards[self.shard_of(*key)];
-            // The map goes first even if that is needless: here its memory is fetched for many
-            // keys at once, and later it would be fetched for one at a time.
-            !shard.roots.contains_key(key) && shard.is_partial
+            shard.is_partial && !shard.roots.contains_key(key)
         };
         let mut missing: Vec<_> = keys.iter().flatten().copied().filter(is_missing).collect();
         missing.sort_unstable();
@@ -94,18 +93,35 @@ impl Cache {
         }
     }
 
+    /// Makes the next visits to these keys' trees quicker.
+    pub fn warm(&self, shape: &Shape, keys: &[Option<KeyHash>]) {
+        let root = |key: &KeyHash| self.shards[self.shard_of(*key)].roots.get(key);
+        let distinct = keys
+            .chunk_by(|a, b| a == b)
+            .filter_map(|same| same[0].as_ref());
+        warm(shape, distinct.filter_map(root));
+    }
+
     #[inline]
     pub fn tree<'a>(&'a mut self, home: Home<'a>, key: KeyHash) -> Result<Tree<'a>> {
         let at = self.shard_of(key);
-        if !self.shards[at].roots.contains_key(&key) {
-            let stored = match self.shards[at].is_partial {
-                true => home.node(NodeKey::root(home.index, key))?,
-                false => None,
-            };
-            self.admit(key, stored.unwrap_or_default());
+        let (shard, ledger) = (&mut self.shards[at], &mut self.ledger);
+        if shard.roots.len() == shard.roots.capacity() {
+            shard.roots.reserve(1);
+            shard.charge(ledger);
         }
-        let root = (self.shards[at].roots.get_mut(&key)).expect("it was just admitted");
-        let ledger = &mut self.ledger;
+        let root = match shard.roots.entry(key) {
+            Entry::Occupied(occupied) => occupied.into_mut(),
+            Entry::Vacant(vacant) => {
+                let stored = match shard.is_partial {
+                    true => home.node(NodeKey::root(home.index, key))?,
+                    false => None,
+                };
+                let root = vacant.insert(stored.unwrap_or_default());
+                ledger.charge(root);
+                root
+            }
+        };
         root.used = ledger.tick;
         let pager = Pager { home, key, ledger };
         Ok(Tree { root, pager })

@@ -1,6 +1,7 @@
 //! Builds an Arrow array from the words of entries. It is the reverse of `cells.rs`.
 //!
-//! A history repeats each string up to `last` times, so strings go into a dictionary.
+//! Values are first gathered in whatever order is cheapest. Each row of the array is then a *pick*:
+//! a range of those values, which other rows may share.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,15 +9,17 @@ use std::sync::Arc;
 use arrow_array::types::Int32Type;
 use arrow_array::{
     ArrayRef, BooleanArray, DictionaryArray, Float32Array, Float64Array, Int32Array, Int64Array,
-    ListArray, StringArray, TimestampMicrosecondArray, UInt64Array,
+    ListArray, TimestampMicrosecondArray, UInt64Array,
 };
-use arrow_buffer::{Buffer, NullBufferBuilder, OffsetBuffer};
+use arrow_buffer::{BooleanBufferBuilder, Buffer, NullBuffer, NullBufferBuilder, OffsetBuffer};
 use arrow_schema::{ArrowError, Field};
-use foldhash::HashMap;
 use headrace_table::{ColumnType, ValueType};
 
 use super::entry::{Run, Slot, range_of};
+use super::strings::Strings;
 use super::varint::Reader;
+
+pub(super) type Pick = Range<usize>;
 
 pub(super) struct Column {
     ty: ColumnType,
@@ -26,9 +29,9 @@ pub(super) struct Column {
     narrow: Vec<u32>,
     strings: Strings,
     nulls: NullBufferBuilder,
-    /// How many items there are after each list.
-    list_ends: Vec<usize>,
-    list_nulls: NullBufferBuilder,
+    /// Where the values are themselves lists, the items of each, or `None` for a null one.
+    /// Otherwise it is empty, and each value is one item.
+    lists: Vec<Option<Range<usize>>>,
 }
 
 impl Column {
@@ -41,8 +44,7 @@ impl Column {
             narrow: Vec::with_capacity(items - wide),
             strings: Strings::default(),
             nulls: NullBufferBuilder::new(items),
-            list_ends: Vec::new(),
-            list_nulls: NullBufferBuilder::new(0),
+            lists: Vec::new(),
         }
     }
 
@@ -85,25 +87,19 @@ impl Column {
         self.nulls.append_non_null();
     }
 
-    /// Makes a list of the items since the last.
-    #[inline]
-    pub fn end_list(&mut self, is_valid: bool) {
-        self.list_ends.push(self.wide.len() + self.narrow.len());
-        self.list_nulls.append(is_valid);
-    }
-
-    /// Appends a row: the value in a run of one entry, or null if there is none.
+    /// Appends the value, of the column's own type, in a run of one entry; or null if there is none.
     #[inline]
     pub fn copy(&mut self, run: Option<Run>, slot: Slot) {
-        match (self.ty, run) {
+        match (self.ty, run.filter(|run| !slot.is_null(run.words))) {
             (ColumnType::Single(_), Some(run)) => self.extend(run, slot),
             (ColumnType::Single(_), None) => self.push(None),
             (ColumnType::List(_), Some(run)) => {
-                let mut items = Reader(run.bytes(run.words[slot.word]));
+                let (start, mut items) =
+                    (self.nulls.len(), Reader(run.bytes(run.words[slot.word])));
                 while self.copy_item(&mut items).is_some() {}
-                self.end_list(!slot.is_null(run.words));
+                self.lists.push(Some(start..self.nulls.len()));
             }
-            (ColumnType::List(_), None) => self.end_list(false),
+            (ColumnType::List(_), None) => self.lists.push(None),
         }
     }
 
@@ -116,24 +112,71 @@ impl Column {
         Some(())
     }
 
-    /// What its items would take as a plain array.
+    /// What it takes so far, which is no more than [`Self::plain_bytes`] will be.
     #[inline]
-    pub fn plain_bytes(&self) -> usize {
-        8 * self.wide.len() + 4 * self.narrow.len() + self.strings.plain_bytes
+    pub fn bytes(&self) -> usize {
+        8 * self.wide.len() + 4 * self.narrow.len() + self.strings.bytes()
+    }
+
+    #[inline]
+    fn items_of(&self, pick: &Pick) -> Range<usize> {
+        match self.lists.get(pick.start) {
+            Some(list) => list.clone().unwrap_or_default(),
+            None => pick.clone(),
+        }
+    }
+
+    fn count(&self, picks: &[Pick]) -> usize {
+        picks.iter().map(|pick| self.items_of(pick).len()).sum()
+    }
+
+    /// What these rows would take as a plain array.
+    pub fn plain_bytes(&self, picks: &[Pick]) -> usize {
+        let width = if is_wide(self.ty.value_type()) { 8 } else { 4 };
+        if self.ty.value_type() != ValueType::String {
+            return width * self.count(picks);
+        }
+        let mut before = Vec::with_capacity(self.narrow.len() + 1);
+        before.push(0);
+        before.extend(self.narrow.iter().scan(0, |total, &code| {
+            *total += width + self.strings.len_of(code);
+            Some(*total)
+        }));
+        let items = picks.iter().map(|pick| self.items_of(pick));
+        items
+            .map(|items| before[items.end] - before[items.start])
+            .sum()
+    }
+
+    fn picked<T: Copy>(&self, items: &[T], picks: &[Pick]) -> Vec<T> {
+        if !self.ty.is_list() {
+            return picks.iter().map(|pick| items[pick.start]).collect();
+        }
+        let mut picked = Vec::with_capacity(self.count(picks));
+        (picks.iter()).for_each(|pick| picked.extend_from_slice(&items[self.items_of(pick)]));
+        picked
+    }
+
+    fn picked_nulls(&self, picks: &[Pick]) -> Option<NullBuffer> {
+        let (bits, mut picked) = (
+            self.nulls.as_slice()?,
+            BooleanBufferBuilder::new(picks.len()),
+        );
+        (picks.iter()).for_each(|pick| picked.append_packed_range(self.items_of(pick), bits));
+        Some(picked.finish().into())
     }
 
     /// [`Self::plain_bytes`] must be at most 2 GiB, so that offsets fit in 32 bits.
-    pub fn finish(mut self) -> Result<ArrayRef, ArrowError> {
-        let nulls = self.nulls.finish();
-        let bits = match self.ty.value_type() {
-            ValueType::Bool => self.narrow.iter().map(|&bit| bit != 0).collect(),
-            ty if is_wide(ty) => Buffer::from_vec(self.wide),
-            _ => Buffer::from_vec(std::mem::take(&mut self.narrow)),
+    pub fn finish(mut self, picks: &[Pick]) -> Result<ArrayRef, ArrowError> {
+        let (ty, nulls) = (self.ty.value_type(), self.picked_nulls(picks));
+        let bits = match is_wide(ty) {
+            true => Buffer::from_vec(self.picked(&self.wide, picks)),
+            false => Buffer::from_vec(self.picked(&self.narrow, picks)),
         };
-        let items: ArrayRef = match self.ty.value_type() {
+        let items: ArrayRef = match ty {
             ValueType::Bool => {
-                let bits = arrow_buffer::BooleanBuffer::new(bits, 0, self.narrow.len());
-                Arc::new(BooleanArray::new(bits, nulls))
+                let bits = bits.typed_data::<u32>().iter().map(|&bit| bit != 0);
+                Arc::new(BooleanArray::new(bits.collect(), nulls))
             }
             ValueType::Int32 => Arc::new(Int32Array::new(bits.into(), nulls)),
             ValueType::Int64 => Arc::new(Int64Array::new(bits.into(), nulls)),
@@ -144,15 +187,19 @@ impl Column {
                 Arc::new(TimestampMicrosecondArray::new(bits.into(), nulls).with_timezone("UTC"))
             }
             ValueType::String => {
-                let (codes, strings) = (Int32Array::new(bits.into(), nulls), self.strings.finish());
-                Arc::new(DictionaryArray::<Int32Type>::try_new(codes, strings?)?)
+                let strings = std::mem::take(&mut self.strings).finish()?;
+                let codes = Int32Array::new(bits.into(), nulls);
+                Arc::new(DictionaryArray::<Int32Type>::try_new(codes, strings)?)
             }
         };
         if !self.ty.is_list() {
             return Ok(items);
         }
         let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
-        let (offsets, nulls) = (offsets(&self.list_ends), self.list_nulls.finish());
+        let offsets =
+            OffsetBuffer::from_lengths(picks.iter().map(|pick| self.items_of(pick).len()));
+        let is_valid = |pick: &Pick| self.lists[pick.start].is_some();
+        let nulls = (self.lists.contains(&None)).then(|| picks.iter().map(is_valid).collect());
         Ok(Arc::new(ListArray::try_new(field, offsets, items, nulls)?))
     }
 }
@@ -161,63 +208,4 @@ impl Column {
 fn is_wide(ty: ValueType) -> bool {
     use ValueType::{Float64, Int64, Timestamp, UInt64};
     matches!(ty, Int64 | UInt64 | Float64 | Timestamp)
-}
-
-fn offsets(ends: &[usize]) -> OffsetBuffer<i32> {
-    OffsetBuffer::new([0].iter().chain(ends).map(|&end| end as i32).collect())
-}
-
-/// Distinct strings, numbered in order of first use.
-#[derive(Default)]
-struct Strings {
-    /// Those of up to 15 bytes, as a number that ends with their length. Most ids are that short.
-    short: HashMap<u128, u32>,
-    long: HashMap<Box<[u8]>, u32>,
-    text: Vec<u8>,
-    ends: Vec<usize>,
-    plain_bytes: usize,
-}
-
-impl Strings {
-    #[inline]
-    fn code(&mut self, heap: &[u8], range: Range<usize>) -> u32 {
-        let (rest, len) = (&heap[range.start..], range.end - range.start);
-        self.plain_bytes += len;
-        let known = match len < size_of::<u128>() {
-            true => self.short.get(&short_key(rest, len)),
-            false => self.long.get(&rest[..len]),
-        };
-        match known {
-            Some(&code) => code,
-            None => self.add(&rest[..len]),
-        }
-    }
-
-    #[inline(never)]
-    fn add(&mut self, string: &[u8]) -> u32 {
-        let code = self.ends.len() as u32;
-        match string.len() < size_of::<u128>() {
-            true => self.short.insert(short_key(string, string.len()), code),
-            false => self.long.insert(string.into(), code),
-        };
-        self.text.extend_from_slice(string);
-        self.ends.push(self.text.len());
-        code
-    }
-
-    fn finish(self) -> Result<ArrayRef, ArrowError> {
-        let strings = StringArray::try_new(offsets(&self.ends), self.text.into(), None)?;
-        Ok(Arc::new(strings))
-    }
-}
-
-/// Of the first `len` of `bytes`. Reading past them, where it can, saves a copy.
-#[inline]
-fn short_key(bytes: &[u8], len: usize) -> u128 {
-    let loaded = bytes.first_chunk().copied().unwrap_or_else(|| {
-        let mut padded = [0; size_of::<u128>()];
-        padded[..len].copy_from_slice(&bytes[..len]);
-        padded
-    });
-    u128::from_le_bytes(loaded) & ((1 << (8 * len)) - 1) | (len as u128) << 120
 }

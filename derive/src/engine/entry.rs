@@ -29,6 +29,11 @@ impl Place {
             position: entry[1],
         }
     }
+
+    #[inline]
+    pub fn put(self, entry: &mut [u64]) {
+        entry[..PLACE_WORDS].copy_from_slice(&[self.time as u64, self.position]);
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -19,7 +19,7 @@ use super::store::{RecordKey, Store};
 use super::tree::Tree;
 
 /// A thread that waits for the cache gets it after at most this many rows.
-const ROWS_PER_TURN: usize = 16;
+const ROWS_PER_TURN: usize = 64;
 
 pub(super) struct Forest {
     pub id: u64,
@@ -111,6 +111,7 @@ impl Forest {
             if row % ROWS_PER_TURN == 0 {
                 MutexGuard::bump(&mut cache);
                 self.check()?;
+                cache.warm(&self.shape, &keys[row..keys.len().min(row + ROWS_PER_TURN)]);
             }
             match *key {
                 Some(key) => visit(row, Some(&mut cache.tree(home, key)?))?,

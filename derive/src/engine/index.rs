@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use arrow_array::ArrayRef;
-use headrace_table::{BlockId, RangeSet};
+use headrace_table::{BlockId, RangeSet, Timestamp};
 
 use super::answers::Answers;
 use super::entry::Place;
@@ -13,9 +14,10 @@ use super::error::{EngineError, Result};
 use super::forest::{Access, Forest};
 use super::pool::Pool;
 use super::record::{Trace, read_traces, write_traces};
-use super::rows::{Additions, Questions, Rows, Scratch};
+use super::rows::{Additions, Questions, Rows};
 use super::rule::Kind;
 use super::store::{RecordKey, Store};
+use super::tree::Tree;
 
 /// Blocks are listed this many at a time to be retracted.
 const BLOCKS_PER_SCAN: usize = 1024;
@@ -50,16 +52,18 @@ impl Index {
                     "block {block} cannot be derived from a state that has reached block {next}"
                 )));
             }
-            let (mut scratch, mut late_rows, traces) = (Scratch::default(), 0, additions.traces());
+            let (mut late_rows, traces) = (0, additions.traces());
             let (pool, keys) = (&self.pool, &questions.keys);
-            let visited = pool.visit(&self.forest, keys, Access::Change, |row, mut tree| {
-                answers.push(tree.as_deref_mut(), questions.time(row))?;
-                if let Some(tree) = tree.filter(|_| additions.keys[row].is_some()) {
-                    late_rows += u64::from(!tree.insert(additions.entry(row, &mut scratch))?);
+            let visited = pool.visit(&self.forest, keys, Access::Change, |at, mut tree| {
+                answers.push(tree.as_deref_mut(), questions.times[at])?;
+                if let Some(tree) = tree.filter(|_| additions.keys[at].is_some())
+                    && !tree.insert(additions.entry(at))?
+                {
+                    late_rows += u64::from(was_missed(tree, questions.times[at], rule.delay)?);
                 }
                 Ok(())
             });
-            let arrays = visited.and_then(|()| answers.finish());
+            let arrays = visited.and_then(|()| answers.finish(&questions.rows));
             if arrays.is_ok() {
                 self.record(block, tag, &traces)?;
                 self.forest.late_rows.fetch_add(late_rows, Relaxed);
@@ -81,24 +85,19 @@ impl Index {
             let mut gone = self.traces(block)?.unwrap_or_default();
             let replaces = !gone.is_empty();
             gone.retain(|old| {
-                let at = traces.binary_search_by_key(&old.place.position, |new| new.place.position);
+                let at = traces.binary_search_by_key(&old.order(), Trace::order);
                 !at.is_ok_and(|at| traces[at] == *old)
             });
             self.remove(&gone)?;
-            let (pool, mut scratch) = (&self.pool, Scratch::default());
-            pool.visit(
-                &self.forest,
-                &additions.keys,
-                Access::Change,
-                |row, tree| {
-                    let Some(tree) = tree else { return Ok(()) };
-                    let entry = additions.entry(row, &mut scratch);
-                    if replaces {
-                        tree.remove(Place::of(entry.words))?;
-                    }
-                    tree.insert(entry).map(drop)
-                },
-            )?;
+            let (pool, keys) = (&self.pool, &additions.keys);
+            pool.visit(&self.forest, keys, Access::Change, |row, tree| {
+                let Some(tree) = tree else { return Ok(()) };
+                let entry = additions.entry(row);
+                if replaces {
+                    tree.remove(Place::of(entry.words))?;
+                }
+                tree.insert(entry).map(drop)
+            })?;
             self.record(block, tag, &traces)
         })
     }
@@ -106,16 +105,17 @@ impl Index {
     /// What each row would get if it came next, as [`Self::advance`] gives it. Nothing is added,
     /// so these rows do not see each other.
     ///
-    /// It does not wait for a call that is changing the index, and sees the rows added so far.
+    /// It does not wait for a call that is changing the index, and sees those of each key's rows
+    /// that have been added so far.
     pub fn ask(&self, rows: &Rows) -> Result<Vec<ArrayRef>> {
         self.check()?;
         let questions = Questions::of(rows, &self.pool.hasher)?;
         let (forest, keys) = (&self.forest, &questions.keys);
         let mut answers = Answers::new(&forest.rule, &forest.shape, keys.len())?;
         self.pool.visit(forest, keys, Access::Read, |row, tree| {
-            answers.push(tree, questions.time(row))
+            answers.push(tree, questions.times[row])
         })?;
-        answers.finish()
+        answers.finish(&questions.rows)
     }
 
     /// Takes out a block, if it is held. [`Self::next_block`] stays.
@@ -190,7 +190,8 @@ impl Index {
         self.forest.counts().rows
     }
 
-    /// How many rows [`Self::advance`] has added behind a later one of their key, since opening.
+    /// How many rows [`Self::advance`] has added, since opening, whose time was before the horizon
+    /// of a row that their key already had. Lateness that `delay` covers changes no value.
     pub fn late_rows(&self) -> u64 {
         self.forest.late_rows.load(Relaxed)
     }
@@ -261,6 +262,14 @@ impl Index {
             (held.iter()).try_for_each(|&(block, _)| self.remove_block(block))?;
             rest.start = BlockId(last.0 + 1);
         }
+    }
+}
+
+/// Whether the tree has a row that would have seen one of this time, had that come first.
+fn was_missed(tree: &mut Tree, time: i64, delay: Duration) -> Result<bool> {
+    match Timestamp(time).saturating_add(delay).0.checked_add(1) {
+        Some(first) => tree.newest((first, i64::MAX), 1, |runs| !runs.is_empty()),
+        None => Ok(false),
     }
 }
 

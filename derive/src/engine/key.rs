@@ -1,5 +1,7 @@
 //! Hashes a row's key columns with a secret, so that the state's keys reveal no values.
 
+use std::hash::{Hash, Hasher};
+
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use headrace_table::{ColumnType, ValueType};
@@ -9,8 +11,24 @@ use super::cells::{Cells, type_of};
 use super::error::{EngineError, Result};
 use super::varint;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct KeyHash(pub [u8; 16]);
+
+impl KeyHash {
+    /// Its first bits, which sort as it does.
+    #[inline]
+    pub(super) fn prefix(self) -> u32 {
+        (u128::from_be_bytes(self.0) >> 96) as u32
+    }
+}
+
+impl Hash for KeyHash {
+    /// Its bits are already random, so half of them will do.
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64((u128::from_le_bytes(self.0) >> 64) as u64);
+    }
+}
 
 /// Equal values get equal hashes whatever their width, and whether or not their array is a
 /// dictionary. So do 0 and -0, and all NaNs.

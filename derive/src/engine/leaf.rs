@@ -70,7 +70,9 @@ impl Leaf {
             self.words.len(),
         );
         grow(&mut self.words, layout.stride);
-        grow(&mut self.heap, row.heap.len());
+        let spans = layout.slots.iter().filter(|slot| slot.form == Form::Span);
+        let bytes = spans.map(|slot| row.bytes(row.words[slot.word]).len());
+        grow(&mut self.heap, bytes.sum());
         self.append(layout, row);
         if at < end {
             self.words[at..].rotate_right(layout.stride);

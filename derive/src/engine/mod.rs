@@ -55,10 +55,12 @@ mod rule;
 mod seal;
 mod state;
 mod store;
+mod strings;
 mod summary;
 mod tree;
 mod varint;
 mod walk;
+mod warm;
 
 pub use error::{EngineError, Result};
 pub use index::Index;

@@ -3,7 +3,7 @@
 use super::entry::{Layout, Place};
 use super::leaf::Leaf;
 use super::limits::{Limits, allocated};
-use super::rule::Rule;
+use super::rule::{Kind, Rule};
 use super::summary::{Aggregator, Summary};
 use super::varint::{self, Reader};
 
@@ -15,6 +15,8 @@ pub(super) struct Shape {
     pub layout: Layout,
     pub aggregators: Vec<Aggregator>,
     pub limits: Limits,
+    /// About how many of its key's newest rows a row reads.
+    pub likely_rows: usize,
 }
 
 impl Shape {
@@ -25,6 +27,11 @@ impl Shape {
             aggregators: Aggregator::all_of(rule, &layout),
             layout,
             limits,
+            likely_rows: match rule.kind {
+                Kind::History { last, .. } => last,
+                Kind::Window { .. } => 8,
+                Kind::Lookup { .. } => 1,
+            },
         }
     }
 }

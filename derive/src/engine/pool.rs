@@ -32,7 +32,7 @@ impl Pool {
         self.forests.lock().values().cloned().collect()
     }
 
-    /// Visits each key's tree in turn, and keeps the caches within their budget.
+    /// Visits each row's tree, and keeps the caches within their budget.
     #[inline]
     pub fn visit(
         &self,
@@ -50,8 +50,8 @@ impl Pool {
             .chunks(ROWS_PER_BATCH)
             .zip((0..).step_by(ROWS_PER_BATCH))
         {
-            forest.visit(&self.store, keys, access, |row, tree| {
-                visit(first + row, tree)
+            forest.visit(&self.store, keys, access, |at, tree| {
+                visit(first + at, tree)
             })?;
             while let Some(largest) = self.largest_if_over(budget) {
                 largest.sweep(&self.store)?;

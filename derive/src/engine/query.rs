@@ -8,26 +8,23 @@ use super::summary::Summary;
 use super::tree::Tree;
 
 impl Tree<'_> {
-    /// Visits the last `rows` entries within `times`, oldest first.
+    /// Lends `read` the last `rows` entries within `times`, oldest first, in runs that are not empty.
     #[inline]
-    pub fn newest(
+    pub fn newest<T>(
         &mut self,
         times: (i64, i64),
         mut rows: usize,
-        mut visit: impl FnMut(Run),
-    ) -> Result<()> {
+        read: impl FnOnce(&[Run]) -> T,
+    ) -> Result<T> {
         // Most keys have a single leaf, and need no list of runs.
         if let Body::Leaf(leaf) = &self.root.body {
-            let run = leaf.between(&self.pager.home.shape.layout, times);
-            if !run.words.is_empty() {
-                visit(run.newest(rows));
-            }
-            return Ok(());
+            let run = (leaf.between(&self.pager.home.shape.layout, times)).newest(rows);
+            return Ok(read((!run.words.is_empty()).then_some(run).as_slice()));
         }
         let mut runs = Vec::new();
         newest(&mut self.pager, self.root, times, &mut rows, &mut runs)?;
-        runs.into_iter().rev().for_each(visit);
-        Ok(())
+        runs.reverse();
+        Ok(read(&runs))
     }
 
     /// The summary of the entries within `times`. `empty` is used for it unless the tree has one.

@@ -13,6 +13,13 @@ pub(super) struct Trace {
     pub place: Place,
 }
 
+impl Trace {
+    /// A block's traces are sorted by this.
+    pub fn order(&self) -> (u32, u64) {
+        (self.key.prefix(), self.place.position)
+    }
+}
+
 pub(super) fn write_traces(traces: &[Trace]) -> Vec<u8> {
     let (mut out, mut last) = (Vec::with_capacity(24 * traces.len()), Place::default());
     for &Trace { key, place } in traces {

@@ -209,6 +209,12 @@ impl Summary {
         }
     }
 
+    /// Reads each part, so that it is in the processor's cache. The result means nothing.
+    #[inline]
+    pub fn touch(&self) -> u64 {
+        self.0.iter().fold(0, |all, partial| all ^ partial.count)
+    }
+
     pub fn heap_bytes(&self) -> usize {
         let held = self.0.iter().map(|partial| match &partial.held {
             Held::Float(sum) => allocated(size_of::<ExactSum>()) + allocated(sum.heap_bytes()),

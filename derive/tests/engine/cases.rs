@@ -39,6 +39,16 @@ fn a_row_sees_neither_its_own_time_nor_a_later_row() {
 }
 
 #[test]
+fn a_row_counts_as_late_only_past_the_delay() {
+    let (folder, mut rule) = (tempfile::tempdir().unwrap(), history(2, "int64"));
+    rule.delay = Duration::from_micros(10);
+    let index = open(folder.path()).index(1, &rule).unwrap();
+    let rows = rows(0, [30, 29, 20, 19, 30, 0], ints(0..6));
+    index.advance(BlockId(0), 0, &rows).unwrap();
+    assert_eq!(index.late_rows(), 2);
+}
+
+#[test]
 fn extreme_times_and_spans_do_not_overflow() {
     let rows = rows(0, [i64::MIN, i64::MIN + 1, 0, i64::MAX], ints(0..4));
     let mut rule = window(Duration::MAX, Duration::MAX, &[CountRows], "int64");
