@@ -1,5 +1,6 @@
 """deploy/kubernetes, installed as the manual says on a real API server, and its pods' commands."""
 
+import http.client
 import json
 import re
 import shutil
@@ -8,7 +9,7 @@ import subprocess
 import tomllib
 import urllib.request
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 import yaml
@@ -35,7 +36,8 @@ def cluster(tmp_path_factory, kafka):
     folder = tmp_path_factory.mktemp("cluster")
     copy = shutil.copytree(DEPLOY / "kubernetes", folder / "manifests")
     authority = Authority(folder / "authority")
-    authority.issue(copy / "tls.crt", copy / "tls.key", MASTER_NAME, "headrace-ingest.headrace.svc")
+    names = [f"headrace-{role}.headrace.svc" for role in ("master", "ingest", "deriver")]
+    authority.issue(copy / "tls.crt", copy / "tls.key", *names)
     shutil.copy(authority.ca_file, copy / "ca.crt")
     with running_minio() as minio, running_api_server(folder) as server:
         config = tomllib.loads((copy / "headrace.toml").read_text())
@@ -70,11 +72,11 @@ def test_the_manifests_pass_strict_validation_which_catches_a_slip(cluster):
 def test_services_budgets_and_the_autoscaler_select_the_role_of_their_name(cluster):
     server, _ = cluster
     pods = pod_templates(server)
-    assert pods.keys() == {"ingest", "compactor", "master", "worker"}
+    assert pods.keys() == {"ingest", "compactor", "deriver", "master", "worker"}
     selectors = [(n, s["spec"]["selector"]) for n, s in stored(server, "headrace", "svc").items()]
     for name, budget in stored(server, "headrace", "pdb").items():
         selectors.append((name, budget["spec"]["selector"]["matchLabels"]))
-    assert len(selectors) == 5
+    assert len(selectors) == 6
     for name, selector in selectors:
         chosen = [
             r for r, pod in pods.items() if selector.items() <= pod["metadata"]["labels"].items()
@@ -97,6 +99,18 @@ def passes_probes(container, port):
         except OSError:
             return False
     return True
+
+
+def served_features(port, row, token, ca_file):
+    """Asks as a client of the Service would, which checks the certificate for the Service's name."""
+    trust = ssl.create_default_context(cafile=ca_file)
+    with closing(http.client.HTTPConnection(POD_IP, port, timeout=30)) as connection:
+        connection.connect()
+        name = "headrace-deriver.headrace.svc"
+        connection.sock = trust.wrap_socket(connection.sock, server_hostname=name)
+        headers = {"Authorization": f"Bearer {token}"}
+        connection.request("POST", "/v1/features", json.dumps(row), headers)
+        return json.load(connection.getresponse())
 
 
 def register_pod(server, role, template, port):
@@ -173,14 +187,21 @@ def test_the_pods_commands_carry_rows_feed_the_autoscaler_and_drain(cluster, tmp
         with headrace.Producer(
             f"https://{POD_IP}:{ports['ingest']}", **client("produce")
         ) as producer:
-            producer.send([{"price": 1.5}, {"price": 2.5}])
+            producer.send(
+                [{"ts": 1_700_000_000 + n, "user_id": 7, "item_id": n, "price": n} for n in (1, 2)]
+            )
         job = {"name": "ctr", "batch_size": 2, "follow": True, "dense": [{"columns": ["price"]}]}
+        job["passthrough"] = ["seen.item_id"]
         with headrace.Loader(
             f"https://{POD_IP}:{ports['master']}", job, **client("train")
         ) as loader:
-            assert next(loader).dense.tolist() == [[1.5], [2.5]]
+            batch = next(loader)
+        assert batch.dense.tolist() == [[1], [2]]
+        assert batch.passthrough["seen.item_id"].to_pylist() == [[], [1]]
+        served = served_features(ports["deriver"], {"user_id": 7}, **client("train"))
+        assert served["rows"] == [{"seen.item_id": [1, 2]}]
 
-        wait_for(lambda: len(prometheus.query("up == 1")) == 4, "Prometheus to find every pod")
+        wait_for(lambda: len(prometheus.query("up == 1")) == 5, "Prometheus to find every pod")
         ((_, wanted),) = prometheus.query(autoscalers_query(server))
         assert wanted >= 1
 

@@ -1,4 +1,4 @@
-# What all four roles share. Kustomize merges it into each, whatever its kind and name.
+# What all five roles share. Kustomize merges it into each, whatever its kind and name.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -14,6 +14,7 @@ resources:
   - namespace.yaml
   - ingest.yaml
   - compactor.yaml
+  - deriver.yaml
   - master.yaml
   - worker.yaml
   - autoscaler.yaml
