@@ -88,9 +88,9 @@ def test_a_backfill_and_a_side_table_that_is_away_are_on_the_page(make_project, 
         project.start("derive")
         fault = problem(master, "side_table_unavailable")
         assert fault["fails_check"] and check(project, master).returncode == 1
-        assert not problem(master, "derive_backfill")["fails_check"]
         tab.wait_for_text(".verdict.bad", fault["summary"])
-        tab.wait_for_text(".derived", "Backfill, 0% done")
+        tab.wait_for_text(".derived", "Blocked")
+        assert "derive_backfill" not in [found["kind"] for found in master.status()["problems"]]
 
         away.rename(store)
         tab.wait_for_text(".derived", "Filled")

@@ -98,6 +98,7 @@ impl Filling {
         SectionStatus {
             name: frontier.name.clone(),
             derivers: own().count() as u32,
+            blocked: own().count() > 0 && own().all(|one| one.blocked.contains(&frontier.name)),
             rows_behind: frontier.rows_behind,
             lag_seconds: age(frontier.oldest_new_row),
             backfill: frontier.backfill,

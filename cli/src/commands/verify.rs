@@ -4,6 +4,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use headrace_derive::amend;
+use headrace_derive::definition::Reader;
 use headrace_ingest::Pipeline;
 use headrace_master::{Mark, Monitor, check_history};
 use headrace_settings::Size;
@@ -15,15 +17,16 @@ use crate::config::Config;
 
 type Check = fn(&str, &[u8]) -> Result<(), String>;
 
-/// The master's and the column watcher's folders beside the log. One that is not listed is reported
-/// as not checked.
-const MASTER_OBJECTS: &[(&str, Check)] = &[
+/// Other crates' folders beside the log. One that is not listed is reported as not checked.
+const SIDE_OBJECTS: &[(&str, Check)] = &[
     ("marks", Mark::check_stored),
     ("marked-cursors", Mark::check_stored),
     ("watched-jobs", Monitor::check_saved_job),
     ("watched-models", Monitor::check_saved_followers),
     ("history", check_history),
     (headrace_drift::SIDE_FOLDER, headrace_drift::check_stored),
+    (amend::FOLDER, amend::check_stored),
+    ("derive/readers", Reader::check_stored),
 ];
 
 #[derive(clap::Args)]
@@ -85,7 +88,7 @@ async fn verify_table(table: &Table, keys: Option<&Keys>) -> Result<Verification
 
     let mut report = report?;
     Pipeline::verify_side(table, &mut report).await?;
-    for (folder, check) in MASTER_OBJECTS {
+    for (folder, check) in SIDE_OBJECTS {
         table.verify_side(&mut report, folder, check).await?;
     }
     Ok(report)

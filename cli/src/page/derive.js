@@ -1,7 +1,8 @@
 // Derived columns: how far each section is filled, and what the derivers have seen of the rows.
 
-function sectionState({ backfill, derivers, rows_behind: behind }) {
+function sectionState({ backfill, blocked, derivers, rows_behind: behind }) {
   if (behind > 0 && derivers === 0) return badge('down', 'No deriver');
+  if (blocked) return badge('down', 'Blocked');
   if (backfill !== null) return [html('p', `Backfill, ${Math.floor(backfill * 100)}% done`), bar(backfill)];
   return behind > 0 ? badge('busy', 'Filling') : badge('good', 'Filled');
 }

@@ -89,7 +89,7 @@ fn delayed(derive: &DeriveStatus) -> Option<Finding> {
 }
 
 fn backfill(derive: &DeriveStatus) -> Option<Finding> {
-    let is_underway = |section: &SectionStatus| section.backfill.is_some() && section.derivers > 0;
+    let is_underway = |section: &SectionStatus| section.backfill.is_some() && section.can_advance();
     let (sections, names, rows) = sections_where(derive, is_underway)?;
     let done = (sections.iter().filter_map(|section| section.backfill)).fold(1.0, f64::min);
     let done = percent((done * 100.0).floor() / 100.0);

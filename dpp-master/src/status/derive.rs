@@ -22,6 +22,8 @@ pub struct SectionStatus {
     pub name: String,
     /// The running derivers that fill it.
     pub derivers: u32,
+    /// Whether a fault keeps all of them from doing so. A problem then names it.
+    pub blocked: bool,
     /// The committed rows that lack it.
     pub rows_behind: u64,
     /// The age of the oldest of them, leaving out rows that are older than the section.
@@ -34,6 +36,11 @@ pub struct SectionStatus {
 }
 
 impl SectionStatus {
+    /// Whether a deriver is at work on it, and knows of no obstacle.
+    pub fn can_advance(&self) -> bool {
+        self.derivers > 0 && !self.blocked
+    }
+
     /// Whether rows lack it, and nothing is running that would fill them.
     pub fn is_unattended(&self) -> bool {
         self.rows_behind > 0 && self.derivers == 0

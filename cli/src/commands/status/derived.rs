@@ -14,6 +14,7 @@ pub fn derived(status: &Status) -> Vec<String> {
     let rows = sections.into_iter().map(|section| {
         let state = match section.backfill {
             _ if section.is_unattended() => alarming("NO DERIVER"),
+            _ if section.blocked => alarming("BLOCKED"),
             Some(done) => format!("backfill, {} done", percent((done * 100.0).floor() / 100.0)),
             None if section.rows_behind > 0 => "filling".into(),
             None => "filled".into(),
