@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tomllib
 
 import pytest
 
@@ -18,6 +19,7 @@ sparse = [
     { columns = ["price"], ops = [{ op = "bucketize", quantiles = 2 }] },
 ]
 """
+COLUMNS = {"item": "int64", "price": "float32"}
 ITEMS = [10, 20, 30, 40, 50, 60]
 
 
@@ -50,8 +52,7 @@ def serve(recipe):
 @pytest.fixture
 def shop(make_project):
     """Fitted on 20 and 10, after which other items became more frequent, and prices rose."""
-    columns = {"item": "int64", "price": "float32"}
-    project = make_project({"table": {"name": "shop"}, "columns": columns})
+    project = make_project({"table": {"name": "shop"}, "columns": COLUMNS})
     project.write("job.toml", JOB)
     add(project, "old.jsonl", [20, 20, 10], price=1)
     fit(project)
@@ -123,3 +124,22 @@ def test_a_released_artifact_can_be_extended(tmp_path):
     edit(project, ", max_size = 9", "")
     assert fit(project, "--extend")["growth"]["country"]["kept"] == 3
     assert compare(before, recipe(project)).tables == {"country": None, "history": None}
+
+
+@pytest.mark.parametrize("arguments", [[], ["--extend"]])
+def test_a_fit_with_the_same_results_keeps_the_artifact(shop, arguments):
+    add_column = {"table": {"name": "shop"}, "columns": COLUMNS | {"size": "int64"}}
+    shop.write("headrace.toml", add_column)
+    shop.run("schema", "--apply")
+    first = fit(shop)
+    edit(shop, "dense = [", 'dense = [{ columns = ["size"] }, ')
+    again = fit(shop, *arguments)
+    assert again["hash"] == first["hash"]
+    assert (first["unchanged"], again["unchanged"]) == (False, True)
+    assert "keeps its artifact" in shop.run("fit", "job.toml", *arguments).stdout
+
+
+def test_a_released_artifact_outlasts_a_fit_with_the_same_results(tmp_path):
+    project = Project(shutil.copytree(ROOT / "tests" / "formats" / "1", tmp_path / "old"))
+    pinned = tomllib.loads((project.folder / "job.toml").read_text())["artifact"]["hash"]
+    assert fit(project)["hash"] == pinned

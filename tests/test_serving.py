@@ -4,6 +4,8 @@ import datetime
 import json
 import shutil
 import tomllib
+import urllib.parse
+import urllib.request
 import warnings
 from decimal import Decimal
 
@@ -155,6 +157,24 @@ def test_remote_workers_give_the_same_recipe_to_the_train_role_alone(shop):
     assert (shop.folder / "job.fit").read_bytes() in local
     with pytest.raises(headrace.InvalidError, match="train"):
         recipe_of(master.url, shop.job, **access | {"token": locks.tokens["observe"]})
+
+
+def test_a_worker_refuses_an_artifact_hash_that_is_malformed(shop):
+    server = shop.serve()
+
+    def refusal(text):
+        message = bytes([3 << 3 | 2, len(text)]) + text.encode()  # field 3 is `artifact_hash`
+        request = urllib.request.Request(
+            f"{server.url}/headrace.v1.Worker/RecallJob",
+            len(message).to_bytes(5) + message,
+            {"Content-Type": "application/grpc"},
+        )
+        with server.opener.open(request, timeout=60) as reply:
+            return urllib.parse.unquote(reply.headers["grpc-message"])
+
+    assert "this table has no artifact" in refusal("a" * 64)
+    for text in ["a" * 63, "a" * 65, "g" * 64, "../jobs/".ljust(64, "a")]:
+        assert "64 hex digits" in refusal(text), text
 
 
 def test_a_damaged_or_newer_recipe_is_refused(shop):

@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import warnings
 
 import pyarrow as pa
 import pytest
@@ -131,3 +132,63 @@ def test_a_server_may_fork_after_its_first_request(shop):
     wait_for(lambda: not child.is_alive(), "the child to end", 60)
     assert child.exitcode == 0
     assert features_of(transform(NEXT)) == expected
+
+
+def by_hand(project):
+    return pa.schema(field.remove_metadata() for field in headrace.dataset(project.config).schema)
+
+
+def test_a_column_that_may_be_derived_and_is_in_no_row_is_warned_of_once(shop):
+    transform = headrace.Transform(JOB, by_hand(shop))
+    rows = [row | {"day.shown": 1} for row in NEXT]
+    with warnings.catch_warnings(action="error"):
+        transform([])
+        transform([rows[0] | {"clicked.item": None}, rows[1]])
+    with pytest.warns(headrace.DataWarning, match=r"no row has `clicked.item`.*features=URL"):
+        transform(rows)
+    with warnings.catch_warnings(action="error"):
+        transform(json.dumps(rows))
+    with pytest.warns(headrace.DataWarning, match="no row has `day.shown`"):
+        transform(json.dumps(NEXT))
+
+
+FITTED = {
+    "dense": [{"columns": ["day.shown"], "ops": [{"op": "normalize"}]}],
+    "sparse": [
+        {"columns": ["day.shown"], "ops": [{"op": "bucketize", "quantiles": 4}]},
+        {"columns": ["clicked.item"], "ops": [{"op": "hash", "buckets": 1009}]},
+    ],
+}
+WHOLE = [{"day.shown": shown, "clicked.item": ["i1"]} for shown in range(12)]
+
+
+def served(project, job):
+    with headrace.Loader(project.config, job) as loader:
+        return features_of(headrace.Transform.from_recipe(loader.recipe())(WHOLE))
+
+
+def test_a_schema_without_marks_takes_an_artifact_that_was_fitted_after_a_rebuild(shop):
+    shop.run("derive", "--rebuild", "day", "--once")
+    job = shop.write("job.toml", FITTED)
+    shop.run("fit", job, "--export", "job.fit")
+    transform = headrace.Transform(job, by_hand(shop), shop.folder / "job.fit")
+    assert features_of(transform(WHOLE)) == served(shop, job)
+    with pytest.raises(headrace.InvalidError, match=r"`day.shown`.*it is a derived column"):
+        transform([{"clicked.item": []}])
+    with pytest.warns(headrace.DataWarning, match="no row has `clicked.item`"):
+        transform([{"day.shown": 1}])
+
+
+def test_extending_after_a_rebuild_keeps_means_and_borders(shop):
+    job = shop.write("job.toml", FITTED)
+    shop.run("fit", job)
+    before = served(shop, job)
+    later = [NEXT[0] | {"ts": f"2026-03-01T01:{at:02}:00Z"} for at in range(30)]
+    shop.run("import", shop.write("later.jsonl", "\n".join(map(json.dumps, later))))
+    shop.run("derive", "--rebuild", "day", "--once")
+    said = shop.run("fit", job, "--extend").stderr
+    assert served(shop, job) == before
+    assert "`day.shown` has been rebuilt" in said
+    assert "rebuilt" not in shop.run("fit", job, "--extend").stderr
+    shop.run("fit", job)
+    assert served(shop, job) != before

@@ -2,7 +2,7 @@
 //!
 //! The artifact is stored before the job is rewritten, so a job never pins one that is not there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::Write;
 use std::ops::Range;
@@ -53,6 +53,7 @@ struct Effort {
     rows: u64,
     passes: u32,
     growth: BTreeMap<String, Growth>,
+    rebuilt: BTreeSet<String>,
 }
 
 pub async fn run(config: &Path, args: Args) -> Result<()> {
@@ -170,10 +171,17 @@ async fn fit(
     }
     progress.finish_and_clear();
     effort.growth.clone_from(fitter.growth());
-    Ok((
-        fitter.finish(&keys.keyed_hash("artifact-salt", b"")),
-        effort,
-    ))
+    effort.rebuilt.clone_from(fitter.rebuilt());
+    let mut kept = None;
+    if let Some(path) = job.artifact().map(side_path)
+        && let Some(sealed) = table.get_side(&path).await?
+        // A new fit is the remedy for an artifact that is lost or damaged.
+        && let Ok(pinned) = keys.open(SEAL_PURPOSE, path.as_bytes(), &sealed)
+    {
+        kept = fitter.unchanged(job, pinned);
+    }
+    let salt = keys.keyed_hash("artifact-salt", b"");
+    Ok((kept.unwrap_or_else(|| fitter.finish(&salt)), effort))
 }
 
 pub(super) async fn warn_of_event_times(
@@ -225,9 +233,17 @@ fn report(args: &Args, job: &Job, artifact: &Artifact, effort: &Effort) -> std::
         rows,
         passes,
         growth,
+        rebuilt,
     } = effort;
+    for column in rebuilt {
+        eprintln!(
+            "warning: `{column}` has been rebuilt since the last fit, and its means, borders and ids \
+             are kept; if it now means something else, fit without --extend"
+        );
+    }
+    let is_unchanged = job.artifact() == Some(&artifact.hash);
     if args.json {
-        let report = serde_json::json!({"hash": artifact.hash, "sizes": artifact.sizes, "rows": rows, "passes": passes, "growth": growth});
+        let report = serde_json::json!({"hash": artifact.hash, "sizes": artifact.sizes, "rows": rows, "passes": passes, "growth": growth, "unchanged": is_unchanged});
         return writeln!(out, "{report}");
     }
     if *passes > 0 {
@@ -244,7 +260,12 @@ fn report(args: &Args, job: &Job, artifact: &Artifact, effort: &Effort) -> std::
         let change = growth.get(name).filter(|_| args.extend).map(describe);
         writeln!(out, "  {name}: {size} ids{}", change.unwrap_or_default())?;
     }
-    if job.artifact().is_some_and(|hash| hash != artifact.hash) {
+    if is_unchanged && *passes > 0 {
+        writeln!(
+            out,
+            "The results are the same, so the job keeps its artifact."
+        )?;
+    } else if !is_unchanged && job.artifact().is_some() {
         let advice = match args.extend {
             true => "To go on from a checkpoint of the job as it was, call restore(strict=False).",
             false => {

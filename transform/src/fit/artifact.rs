@@ -70,6 +70,9 @@ pub(super) struct Notes {
     pub columns: Vec<(String, ColumnType)>,
     /// By name, which outlasts a change of options or inputs.
     pub vocabularies: BTreeMap<String, VocabularyNote>,
+    /// Of the derived columns that were fitted on, since results' keys depend on them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub generations: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

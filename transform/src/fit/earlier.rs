@@ -9,7 +9,8 @@ use crate::{Job, JobError};
 /// The earlier result for `request`, unless it is new or its columns' types have changed.
 ///
 /// A vocabulary is found by its name, so that its `max_size` can be raised, and more features can
-/// come to share it. Anything else is found by what it computes.
+/// come to share it. Anything else is found by what it computes. `graph` reads derived columns in the
+/// generations that `earlier` was fitted on.
 pub(super) fn earlier_result(
     job: &Job,
     earlier: &Contents,

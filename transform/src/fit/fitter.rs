@@ -1,11 +1,12 @@
 //! Drives the passes of a fit. The caller reads the blocks; this does no I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use arrow_array::RecordBatch;
 use arrow_schema::Schema;
 
 use super::artifact::{self, Artifact, Contents, Fitted, Notes};
+use super::columns::{check_order, check_types};
 use super::earlier::earlier_result;
 use super::learner::{Learner, make_room};
 use super::load::open;
@@ -31,9 +32,11 @@ pub struct Fitter {
     results: BTreeMap<Fingerprint, Fitted>,
     sizes: BTreeMap<String, u64>,
     notes: Notes,
+    is_extending: bool,
     /// The ids that waiting vocabularies begin with.
     earlier_ids: BTreeMap<Fingerprint, Vec<i64>>,
     growth: BTreeMap<String, Growth>,
+    rebuilt: BTreeSet<String>,
 }
 
 impl Fitter {
@@ -78,6 +81,7 @@ impl Fitter {
         }
         let mut fitter = Self {
             notes: Notes::of(&plan, schema, &waiting),
+            is_extending: earlier.is_some(),
             plan,
             schema: schema.clone(),
             memory,
@@ -87,6 +91,7 @@ impl Fitter {
             sizes: BTreeMap::new(),
             earlier_ids: BTreeMap::new(),
             growth: BTreeMap::new(),
+            rebuilt: BTreeSet::new(),
         };
         if let Some(earlier) = earlier {
             fitter.take_over(pinned, &earlier)?;
@@ -96,9 +101,23 @@ impl Fitter {
     }
 
     fn take_over(&mut self, pinned: &Job, earlier: &Contents) -> Result<(), JobError> {
+        let no_notes = Notes::default();
+        let notes = earlier.notes.as_ref().unwrap_or(&no_notes);
+        // A rebuild changes results' keys, but moves no step.
+        let schema = notes.stamp(&self.schema, |_| true);
+        let before = Plan::for_training(&self.plan.job, &schema, VocabularySizes::Pending)?;
         for request in std::mem::take(&mut self.waiting) {
             let graph = &self.plan.graph;
-            match earlier_result(pinned, earlier, graph, &request)? {
+            let result = earlier_result(pinned, earlier, &before.graph, &request)?;
+            if result.is_some() {
+                let is_rebuilt = |name: &String| {
+                    let now = self.notes.generations.get(name);
+                    (notes.generations.get(name)).is_some_and(|fitted| Some(fitted) != now)
+                };
+                let columns = graph.columns(&request.steps).into_iter();
+                self.rebuilt.extend(columns.filter(is_rebuilt));
+            }
+            match result {
                 Some(Fitted::Vocabulary(ids)) => {
                     self.earlier_ids.insert(request.key(graph), ids);
                     self.waiting.push(request);
@@ -113,6 +132,11 @@ impl Fitter {
     /// What the fit has done to each vocabulary that is finished.
     pub fn growth(&self) -> &BTreeMap<String, Growth> {
         &self.growth
+    }
+
+    /// The derived columns whose earlier results were kept, though they have been rebuilt since.
+    pub fn rebuilt(&self) -> &BTreeSet<String> {
+        &self.rebuilt
     }
 
     pub fn is_done(&self) -> bool {
@@ -191,6 +215,32 @@ impl Fitter {
             bytes,
             sizes: self.sizes,
         }
+    }
+
+    /// `pinned`, the artifact that `job` pins, if it can stand for this finished fit. Keeping it keeps
+    /// the features' digests, which would change with its notes alone.
+    pub fn unchanged(&self, job: &Job, pinned: Vec<u8>) -> Option<Artifact> {
+        let Contents { results, notes } = open(job, &pinned).ok()?;
+        let bits = |(key, fitted): (&Fingerprint, &Fitted)| (*key, fitted.words());
+        if !results.iter().map(bits).eq(self.results.iter().map(bits)) {
+            return None;
+        }
+        match notes {
+            // Notes that would refuse the table's own schema must go.
+            Some(notes) => {
+                let steps = Vec::from_iter(0..self.plan.graph.steps.len());
+                check_types(job, &notes, &self.plan.graph, &steps).ok()?;
+                check_order(job, &notes, &self.schema).ok()?;
+            }
+            // Extending is how an artifact of the first release gets its notes.
+            None if self.is_extending => return None,
+            None => {}
+        }
+        Some(Artifact {
+            hash: artifact::hash(&pinned),
+            bytes: pinned,
+            sizes: self.sizes.clone(),
+        })
     }
 
     fn record(&mut self, request: &FitRequest, fitted: Fitted) {

@@ -5,6 +5,7 @@ use foldhash::HashMap;
 
 use super::artifact::{self, Contents, Fitted};
 use super::columns::{check_ids, check_order, check_types};
+use super::notes::generation;
 use super::request::{FitRequest, requests};
 use crate::graph::{Graph, StepId};
 use crate::{Job, JobError, Plan};
@@ -18,13 +19,22 @@ impl Plan {
     }
 
     /// As [`with_artifact`](Self::with_artifact), for a plan that was bound to a `schema` that a user
-    /// gave, and which may not be the table's. Returns warnings about it.
+    /// gave, and which may not be the table's. Returns warnings about it, and marks in it the derived
+    /// columns that the artifact knows of.
     pub(crate) fn load_doubting(
         &mut self,
-        schema: &Schema,
+        schema: &mut Schema,
         artifact: &[u8],
     ) -> Result<Vec<String>, JobError> {
-        let (job, contents) = (&self.job, open(&self.job, artifact)?);
+        let contents = open(&self.job, artifact)?;
+        if let Some(notes) = &contents.notes {
+            let stamped = notes.stamp(schema, |field| generation(field).is_none());
+            if stamped != *schema {
+                *self = Self::for_serving(&self.job, &stamped)?;
+                *schema = stamped;
+            }
+        }
+        let job = &self.job;
         let mut warnings = Vec::new();
         if let Some(notes) = &contents.notes {
             warnings = check_types(job, notes, &self.graph, &self.output_steps())?;

@@ -20,4 +20,5 @@ pub use artifact::Artifact;
 pub(crate) use artifact::Fitted;
 pub use fitter::Fitter;
 pub(crate) use load::{NamedResult, Results, check_pin};
+pub(crate) use notes::generation;
 pub use vocabulary::Growth;

@@ -1,6 +1,7 @@
 //! The columns that rows may have at serving time, and the conversion of Arrow data to their types.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
@@ -8,9 +9,9 @@ use foldhash::HashMap;
 use headrace_formats::{
     Conformer, DecodeError, Layout, MAX_DECODED_BYTES, Meter, Options, Rejected,
 };
-use headrace_table::Column;
 
 use crate::TransformError;
+use crate::fit::generation;
 use crate::plan::cast_strictly;
 use crate::types::Type;
 
@@ -29,6 +30,8 @@ pub(super) struct ReadColumn {
     pub place: usize,
     pub field: FieldRef,
     pub origin: Origin,
+    /// Whether the caller has heard that it may be a derived column.
+    pub is_warned_of: Arc<AtomicBool>,
     /// The same type with no time zone, so that a cast to it never shifts an instant.
     cast_to: DataType,
 }
@@ -43,29 +46,13 @@ pub(super) enum Origin {
     Unknown,
 }
 
-pub(super) fn generation(field: &Field) -> Option<&String> {
-    field.metadata().get(Column::GENERATION_KEY)
-}
-
 fn is_system(name: &str) -> bool {
     let empty = headrace_table::Schema::from_columns([]);
     empty.column_id(name).is_some()
 }
 
 impl Columns {
-    pub fn of_table(schema: &Schema, read: &[String]) -> Self {
-        Self::new(schema, read, Origin::Producer)
-    }
-
-    pub fn of_given_schema(schema: &Schema, read: &[String]) -> Self {
-        let marks_derived = (schema.fields().iter()).any(|field| generation(field).is_some());
-        match marks_derived {
-            true => Self::of_table(schema, read),
-            false => Self::new(schema, read, Origin::Unknown),
-        }
-    }
-
-    fn new(schema: &Schema, read: &[String], of_dotted_names: Origin) -> Self {
+    pub fn new(schema: &Schema, read: &[String], of_dotted_names: Origin) -> Self {
         let (mut fields, mut places) = (Vec::new(), HashMap::default());
         for field in schema.fields() {
             if let Some(ty) = Type::of(field.data_type())
@@ -87,6 +74,7 @@ impl Columns {
                 place,
                 field: field.clone(),
                 origin,
+                is_warned_of: Arc::default(),
                 cast_to: stored_type(field.data_type()),
             }
         });

@@ -10,8 +10,9 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::Schema;
 
+use crate::fit::generation;
 use crate::{Batch, Job, JobError, Layout, Plan, Selection, TransformError};
-use columns::{Columns, as_stored};
+use columns::{Columns, Origin, as_stored};
 pub use meaning::Changes;
 pub use recipe::{Recipe, RecipeError};
 pub use request::{Input, Request};
@@ -55,18 +56,24 @@ impl Transform {
     /// order and types. `artifact` is what `headrace fit --export` wrote, if the job is fitted. A
     /// schema is refused if the artifact shows that it is not the table's.
     pub fn new(job: &Job, schema: &Schema, artifact: Option<&[u8]>) -> Result<Self, JobError> {
-        let schema = as_stored(schema);
+        let mut schema = as_stored(schema);
+        let is_marked = (schema.fields().iter()).any(|field| generation(field).is_some());
         let mut plan = Plan::for_serving(job, &schema)?;
         let warnings = match artifact {
-            Some(artifact) => plan.load_doubting(&schema, artifact)?,
+            Some(artifact) => plan.load_doubting(&mut schema, artifact)?,
             None if plan.graph.steps.iter().any(|step| step.is_fitted) => {
                 let problem = "this job is fitted; pass the artifact that `headrace fit --export FILE` writes";
                 return Err(job.error("artifact", problem));
             }
             None => Vec::new(),
         };
+        // An artifact marks only the columns that it was fitted on, and says nothing of the others.
+        let of_dotted_names = match is_marked {
+            true => Origin::Producer,
+            false => Origin::Unknown,
+        };
         Ok(Self {
-            columns: Columns::of_given_schema(&schema, plan.value_columns()),
+            columns: Columns::new(&schema, plan.value_columns(), of_dotted_names),
             plan,
             table_id: None,
             warnings,
@@ -81,7 +88,7 @@ impl Transform {
             plan = plan.with_artifact(artifact)?;
         }
         Ok(Self {
-            columns: Columns::of_table(&schema, plan.value_columns()),
+            columns: Columns::new(&schema, plan.value_columns(), Origin::Producer),
             plan,
             table_id: Some(recipe.table_id().to_owned()),
             warnings: Vec::new(),
@@ -109,6 +116,7 @@ impl Transform {
     }
 
     /// As [`apply`](Self::apply), for JSON Lines or an array of objects. A field left out is null.
+    /// To hear of one that may be misspelt or derived, use [`Request::take_warnings`].
     pub fn apply_json(&self, text: &[u8]) -> Result<Batch, TransformError> {
         self.finish(self.read(Input::Json(text))?)
     }

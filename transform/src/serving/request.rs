@@ -1,17 +1,21 @@
 //! One call's rows on their way to the job's operators.
 //!
 //! A producer's field that a JSON row leaves out is null, as it is in the table. A derived or system
-//! column is never made null that way, because in training every row has it.
+//! column is never made null that way, because in training every row has it. Where the
+//! schema does not tell which a column is, it is null, with one warning: a small request may well lack
+//! an optional field in every row.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow_schema::{Field, Schema};
 use headrace_formats::json_noting;
 use headrace_settings::closest;
 
-use super::columns::{Columns, Origin, ReadColumn, generation, misfit, undecodable};
+use super::columns::{Columns, Origin, ReadColumn, misfit, undecodable};
 use crate::TransformError;
+use crate::fit::generation;
 use crate::plan::{batch, cast_strictly};
 
 /// Rows as a server gets them.
@@ -30,6 +34,8 @@ pub struct Request<'a> {
     rows: usize,
     /// One for each column that the job reads.
     values: Vec<Values>,
+    /// Whether a deriver has answered, so that what is still lacking is not derived.
+    is_supplied: bool,
     warnings: Vec<String>,
 }
 
@@ -48,6 +54,7 @@ impl<'a> Request<'a> {
             input,
             rows: 0,
             values: Vec::new(),
+            is_supplied: false,
             warnings: Vec::new(),
         };
         match input {
@@ -106,8 +113,23 @@ impl<'a> Request<'a> {
         self.input
     }
 
-    /// What the caller should hear of, such as a field whose name seems misspelt.
+    /// What the caller should hear of, such as a field whose name seems misspelt. Call it after
+    /// [`supply`](Self::supply).
     pub fn take_warnings(&mut self) -> Vec<String> {
+        for (column, values) in self.columns.read.iter().zip(&self.values) {
+            if matches!(values, Values::Partial(_, mask) if mask.true_count() == 0)
+                && column.origin == Origin::Unknown
+                && !self.is_supplied
+                && !column.is_warned_of.swap(true, Ordering::Relaxed)
+            {
+                self.warnings.push(format!(
+                    "no row has `{}`, so it is null. If it is a derived column, these are not the \
+                     features of training: pass features=URL to have it fetched. If it is an \
+                     optional field, give it as null to avoid this warning, which is not repeated",
+                    column.name()
+                ));
+            }
+        }
         std::mem::take(&mut self.warnings)
     }
 
@@ -128,6 +150,7 @@ impl<'a> Request<'a> {
             return Err(TransformError::Input(problem));
         }
         let columns = self.columns;
+        self.is_supplied = true;
         for at in Vec::from_iter(self.lacking()) {
             let column = &columns.read[at];
             let Some((place, field)) = derived.schema_ref().column_with_name(column.name()) else {
