@@ -325,7 +325,7 @@ def test_chains_stay_short_and_whatever_pruning_leaves_can_be_loaded(config, tmp
         for each in (each for each in listed if each.number > 1):
             load_model(folder, server := Model(), each.number)
             assert_same(server.state_dict(), weights[each.number])
-    assert 1 < len(bases) < 6
+    assert 1 < len(bases) < 7
     assert listed[0].number > 1
 
 

@@ -68,6 +68,14 @@ def saved_state(checkpoint):
     return tensors, model, steps, sums
 
 
+def marked(service, folder, position):
+    """The checkpoint at that position, once it and its mark are durable."""
+    last = list_checkpoints(folder)[-1]
+    with suppress(headrace.InvalidError):
+        headrace.Loader.replay(service.url, last.mark).close()
+        return last if last.position == position else None
+
+
 def positions(loader):
     with loader:
         return [position for batch in loader for position in batch.positions.tolist()]
@@ -91,12 +99,13 @@ def test_the_example_survives_kills_changes_world_size_and_follows_the_head(make
 
     with example(2, bounded, steady) as run:
         assert run.wait(300) == 0, run.output()
-    (expected,) = list_checkpoints(steady)
+    expected = list_checkpoints(steady)[-1]
 
     # Never idle, this run cannot finish: its pipeline holds on to the last batches.
     eager = ["--min-interval=0", "--overhead=1"]
     with example(2, following, killed, *eager, "--idle-after=3600") as run:
         reported(run, "checkpoint 1 ")
+        wait_for(lambda: list_checkpoints(killed), "a checkpoint to be durable")
     midway = list_checkpoints(killed)[-1]
     assert 0 < midway.steps < expected.steps
     with example(2, bounded, killed, *eager) as run:
@@ -117,7 +126,7 @@ def test_the_example_survives_kills_changes_world_size_and_follows_the_head(make
         job = JOB_DEFAULTS | tomllib.loads(bounded.read_text())
         to_train = positions(headrace.Loader(service.url, job))
         holdout = reported(run, rf"row {to_train[-1]} +holdout of (\d+) rows: .* AUC (\S+)")
-    last = list_checkpoints(killed)[-1]
+        last = wait_for(lambda: marked(service, killed, to_train[-1]), "the last checkpoint's mark")
     assert positions(headrace.Loader.replay(service.url, last.mark)) == to_train
     assert 0.03 < int(holdout[1]) / len(to_train) < 0.07
     assert float(holdout[2]) > 0.55

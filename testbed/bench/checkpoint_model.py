@@ -48,7 +48,8 @@ class Trainer:
 
     def __init__(self, source: str, job: dict[str, Any]) -> None:
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        store = dist.HashStore()  # type: ignore[attr-defined]
+        dist.init_process_group("gloo", store=store, rank=0, world_size=1)
         self.loader = headrace.Loader(source, job)
         dlrm = make_dlrm(self.loader, "meta")
         tables = dlrm.sparse_arch.embedding_bag_collection

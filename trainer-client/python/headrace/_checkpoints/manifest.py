@@ -17,10 +17,10 @@ PICKLED_FORMAT = 1
 
 # Putting a scattered row in its place, and opening a link, take about as long as restoring this
 # many bytes of a base. `make bench` checks the outcome.
-_ROW_COST = 80
+_ROW_COST = 110
 _LINK_COST = 4 << 20
 # The chain goes on growing while a base is written, so one is begun a little early.
-_EARLY = 0.85
+_EARLY = 0.75
 # A small model is quick to restore either way, so that cost alone never ends a shorter chain.
 _SHORT_CHAIN = 100
 

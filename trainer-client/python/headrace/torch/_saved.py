@@ -1,5 +1,7 @@
 """Reads a chain, or some links of one, as blocks to copy into live tensors."""
 
+import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -43,7 +45,10 @@ class Chain:
             yield from blocks
 
     def _files(self, targets: Targets) -> Iterator[tuple[Manifest, File]]:
-        """Each with only the pieces that are wanted."""
+        """Each with only the pieces that are needed. One whose pieces are all outdated is still
+        read, so that damage to a link never goes unreported.
+        """
+        replaced = _held_whole(self.last)
         contents = in_order(self._contents, self._manifests, self._catalog.store.at_once)
         for manifest, listed in zip(self._manifests, contents, strict=True):
             # A tensor that changed its shape or type was saved whole then, so older pieces are void.
@@ -55,8 +60,10 @@ class Chain:
             needs_base = self._from_base and manifest is self._manifests[0]
             for file in listed.files:
                 if needs_base or not file.is_of_base:
-                    pieces = tuple(piece for piece in file.pieces if _falls_in(piece, wanted))
-                    if pieces:
+                    pieces = tuple(piece for piece in file.pieces if piece.tensor in wanted)
+                    if any(_falls_in(piece, wanted) for piece in pieces):
+                        if listed is not self.last:
+                            pieces = tuple(each for each in pieces if each.tensor not in replaced)
                         yield manifest, file._replace(pieces=pieces)
 
     def _contents(self, manifest: Manifest) -> Contents:
@@ -78,6 +85,15 @@ class Chain:
         return Block(
             piece.tensor, piece.offsets, view(memory, piece.start, dtype, piece.shape), rows
         )
+
+
+def _held_whole(contents: Contents) -> set[str]:
+    """The tensors that a link needs nothing earlier for."""
+    sizes: Counter[str] = Counter()
+    for file in contents.files:
+        for piece in () if file.is_of_base else file.pieces:
+            sizes[piece.tensor] += math.prod(piece.shape) if piece.rows is None else 0
+    return {name for name, spec in contents.tensors.items() if sizes[name] == math.prod(spec.shape)}
 
 
 def _falls_in(piece: Piece, targets: Targets) -> bool:

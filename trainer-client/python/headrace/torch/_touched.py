@@ -162,7 +162,7 @@ class FusedTables:
         device = module.current_device
         # The tables' rows are laid end to end, so that a few kernels serve them all.
         self._touched = torch.zeros(sum(sizes), dtype=torch.bool, device=device)
-        self._tables = [Table(part) for part in self._touched.split(sizes)]
+        self._tables = [Table(part) for part in torch.split(self._touched, sizes)]
         starts = [0, *accumulate(sizes)]
         self._starts = torch.tensor([starts[t] for t in module.feature_table_map], device=device)
         self._has_trained = self._is_in_backward = False
@@ -178,8 +178,9 @@ class FusedTables:
             yield module
             return
         hidden = [*vars(module).get("_lookups", ()), *vars(module).get("_emb_modules", ())]
-        for child in filter(lambda each: each is not None, [*module._modules.values(), *hidden]):
-            yield from FusedTables.modules_in(child)
+        for child in [*module._modules.values(), *hidden]:
+            if child is not None:
+                yield from FusedTables.modules_in(child)
 
     def tables(self) -> Iterator[Table]:
         kind = self._module.optimizer.name
