@@ -13,6 +13,7 @@ from derived_projects import (
     SECTIONS,
     SEEN,
     VALUES,
+    ask,
     config,
     event,
     features,
@@ -327,8 +328,10 @@ def test_the_environment_does_not_reach_the_side_tables_config(make_project):
 def test_derivers_share_the_sections_and_one_state_folder(make_project):
     project = make_shop(make_project)
     assert "did you mean `item`?" in refusal(project, "derive", "--only", "iten")
-    readers = project.start("derive", "--only", "clicked,category_1h")
     load(project, EVENTS[:3])
+    readers = project.start("derive", "--only", "clicked,category_1h")
+    status, _, body = ask(readers, EVENTS[:1])
+    assert status == 503 and b"`clicked` is still loading" in body
     lookups = [project.start("derive", "--only", "item") for _ in range(2)]
     load(project, EVENTS[3:])
     wait_for(lambda: not unfilled(project), "the fills")
@@ -363,6 +366,27 @@ def test_a_lost_state_is_built_again(make_project, loss):
     else:
         project.run("derive", "--once")
     assert read_tuples(project, COLUMNS) == VALUES
+
+
+def test_a_state_folder_that_cannot_be_made_is_named_and_does_not_stop_serve(make_project):
+    project = make_project(config(history()))
+    obstacle = project.write("derive-state", "a file")
+    serve = project.serve()
+    serve.post("/v1/events", lines(EVENTS))
+    serve.wait_for_rows(5)
+    assert "cannot keep the derive state" in refusal(project, "derive", "--once")
+    wait_for(lambda: "cannot keep the derive state" in json.dumps(serve.status()), "the status")
+    obstacle.unlink()
+    wait_for(lambda: not unfilled(project), "the fill")
+    assert len(list((project.folder / "table/side/stages/deriver").iterdir())) == 1
+
+
+def test_a_where_that_overflows_stops_its_section_alone_and_shows_no_value(make_project):
+    project = make_project(config(history(where="user_id * 1000000 > 0") | window()))
+    load(project, [*EVENTS, event(6, 4_611_686_018_427_387, 1)])
+    said = refusal(project, "derive", "--once")
+    assert "`seen` cannot be derived: its `where` overflows" in said and "4611686" not in said
+    assert unfilled(project) == ["seen"]
 
 
 def test_a_where_survives_the_retirement_of_the_key_that_sealed_it(make_project):

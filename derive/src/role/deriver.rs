@@ -1,39 +1,32 @@
-//! A deriver from start to stop. It opens its state, runs its parts, and starts over if that is lost.
+//! A deriver from start to stop. It runs one session after another, until it is done.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use headrace_retry::Policy;
-use headrace_table::stages::{DeriverReport, Report};
-use headrace_table::{BlockId, Keys, Table};
+use headrace_table::{Keys, Table};
 use prometheus_client::registry::Registry;
 use serde::Serialize;
-use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::error::{DeriveError, Result};
 use super::features::Features;
-use super::folder::StateFolder;
-use super::followed::Followed;
-use super::keeper::{Keeper, Revisions};
-use super::lanes::Lanes;
 use super::metrics::Metrics;
 use super::options::Options;
+use super::outage::Outage;
 use super::parity::Parity;
-use super::reporter::{Reporter, disorder_warning};
+use super::reporter::disorder_warning;
 use super::roster::Roster;
-use super::session::{Session, Shared};
+use super::running::{PATIENCE_AT_THE_END, run_session};
+use super::session::Shared;
 
-const REOPENING: Policy = Policy::doubling(Duration::from_millis(100), Duration::from_secs(3));
+const REOPENING: Policy = Policy::doubling(Duration::from_millis(100), Duration::from_secs(2));
 /// A state that was open for this long did not fail for the same cause as the one before it.
 const HEALTHY_SPELL: Duration = Duration::from_secs(60);
 const ATTEMPTS_TO_CATCH_UP: usize = 5;
 /// How often a table with no sections is looked at.
 const IDLE_POLL: Duration = Duration::from_secs(1);
-/// A store that hangs must not keep a role from stopping.
-const PATIENCE_AT_THE_END: Duration = Duration::from_secs(3);
 
 /// Clones are the same deriver.
 #[derive(Clone)]
@@ -104,7 +97,7 @@ impl Deriver {
     pub async fn until_idle(&self) {
         let mut commits = self.0.table.watch();
         let end = self.0.table.head().next_block;
-        while self.has_rows_before(end) && commits.changed().await.is_ok() {}
+        while self.0.has_rows_before(end) && commits.changed().await.is_ok() {}
     }
 
     /// Fills rows as they are committed, until `stop`. It outlasts every failure, and reports it.
@@ -112,21 +105,26 @@ impl Deriver {
     pub async fn run(&self, stop: CancellationToken) {
         let table = &self.0.table;
         let mut delays = REOPENING.seeded(table.unique_id() as u64).backoff();
-        while stop
-            .run_until_cancelled(self.await_sections())
-            .await
-            .is_some()
-        {
+        let mut outage = Outage::default();
+        while let Some(()) = stop.run_until_cancelled(self.await_sections()).await {
             let began = Instant::now();
-            let Err(error) = self.run_session(None, &stop).await else {
-                continue;
-            };
-            self.note_failure(&error);
+            match run_session(&self.0, None, &stop, &mut outage).await {
+                Ok(()) => continue,
+                Err(error) if error.loses_state() => {
+                    tracing::warn!("{error}; it is built again from the table");
+                }
+                Err(error) => {
+                    _ = stop
+                        .run_until_cancelled(outage.report(&self.0, &error))
+                        .await
+                }
+            }
             if began.elapsed() >= HEALTHY_SPELL {
                 delays.reset();
             }
             delays.wait_unless(&stop).await;
         }
+        _ = timeout(PATIENCE_AT_THE_END, outage.end(table)).await;
     }
 
     /// Fills the rows that are committed so far. If a section cannot be filled, it fills the others
@@ -141,8 +139,9 @@ impl Deriver {
         let (target, never) = (table.catch_up().await?.next_block, CancellationToken::new());
         let retries = REOPENING.attempts(ATTEMPTS_TO_CATCH_UP);
         let mut delays = retries.seeded(table.unique_id() as u64).backoff();
-        while self.has_rows_before(target) {
-            let Err(error) = self.run_session(Some(target), &never).await else {
+        while self.0.has_rows_before(target) {
+            let outage = &mut Outage::default();
+            let Err(error) = run_session(&self.0, Some(target), &never, outage).await else {
                 continue;
             };
             let may_pass = matches!(&error, DeriveError::Table(error) if error.is_retryable());
@@ -166,137 +165,12 @@ impl Deriver {
         })
     }
 
-    fn has_rows_before(&self, end: BlockId) -> bool {
-        let (table, schema) = (&self.0.table, self.0.table.schema());
-        let mut sections = self.0.options.sections(&schema).into_iter();
-        sections.any(|section| table.filled_to(section.id).is_some_and(|at| at < end))
-    }
-
-    fn has_sections(&self) -> bool {
-        self.has_rows_before(BlockId(u64::MAX))
-    }
-
     async fn await_sections(&self) {
         let mut commits = self.0.table.watch();
-        while !self.has_sections() {
+        while !self.0.has_sections() {
             if timeout(IDLE_POLL, commits.changed()).await.is_err() {
                 _ = self.0.table.refresh().await;
             }
         }
-    }
-
-    fn note_failure(&self, error: &DeriveError) {
-        if error.loses_state() {
-            return tracing::warn!("{error}; it is built again from the table");
-        }
-        let Shared {
-            table,
-            options,
-            roster,
-            ..
-        } = &*self.0;
-        for section in options.sections(&table.schema()) {
-            roster.set_fault(&section.name, error.to_fault(&section.name, table.now()));
-        }
-    }
-
-    async fn run_session(&self, target: Option<BlockId>, stop: &CancellationToken) -> Result<()> {
-        let Shared {
-            table,
-            keys,
-            options,
-            roster,
-            ..
-        } = &*self.0;
-        let Some(folder) = stop
-            .run_until_cancelled(StateFolder::claim(table, keys, options))
-            .await
-        else {
-            return Ok(());
-        };
-        let folder = folder?;
-        let mut outcome = self.run_in(&folder, target, stop).await;
-        roster.clear();
-        if outcome.is_err() && folder.is_deleted() {
-            outcome = Err(DeriveError::StateGone("its folder was deleted"));
-        }
-        if outcome.as_ref().is_err_and(DeriveError::loses_state) || !self.has_sections() {
-            folder.discard(table).await?;
-        }
-        outcome
-    }
-
-    async fn run_in(
-        &self,
-        folder: &StateFolder,
-        target: Option<BlockId>,
-        stop: &CancellationToken,
-    ) -> Result<()> {
-        let Shared {
-            table,
-            keys,
-            options,
-            ..
-        } = &*self.0;
-        let session = &Session {
-            shared: self.0.clone(),
-            state: folder.open(options.state_memory()).await?,
-            own: Followed::new(table.clone(), keys.clone(), None),
-            target,
-            has_leftovers: (!folder.is_new).into(),
-            halt: CancellationToken::new(),
-        };
-        let earlier = Report::<DeriverReport>::load(table, &folder.id).await;
-        let earlier = earlier.ok().flatten().unwrap_or_default().details;
-        let (confirm, confirmed) = watch::channel(Revisions {
-            own: earlier.revision,
-            sources: earlier.source_revisions,
-        });
-        let mut reporter = Reporter::new(session, folder, confirmed);
-        // An erasure that does not find this report has committed before the log is read.
-        reporter.report(false).await?;
-        session.own.catch_up().await?;
-        let _watch = AbortOnDropHandle::new(tokio::spawn(session.own.clone().watch()));
-
-        let (mut lanes, mut keeper) = (Lanes::new(session), Keeper::new(session, confirm));
-        let (done, is_gone) = (CancellationToken::new(), CancellationToken::new());
-        let working = async {
-            let outcome = tokio::select! {
-                biased;
-                () = stop.cancelled() => Ok(()),
-                () = is_gone.cancelled() => Ok(()),
-                failure = keeper.run() => failure,
-                outcome = lanes.run() => outcome,
-            };
-            _ = timeout(PATIENCE_AT_THE_END, lanes.halt()).await;
-            let is_lost = outcome.as_ref().is_err_and(DeriveError::closes_state);
-            let saved = match is_lost || is_gone.is_cancelled() {
-                true => Ok(()),
-                false => keeper.finish().await,
-            };
-            done.cancel();
-            outcome.and(saved)
-        };
-        let reporting = async {
-            let too_late = async {
-                done.cancelled().await;
-                tokio::time::sleep(PATIENCE_AT_THE_END).await;
-            };
-            let outcome = tokio::select! {
-                biased;
-                outcome = reporter.run(&done) => outcome,
-                () = too_late => Ok(()),
-            };
-            is_gone.cancel();
-            outcome
-        };
-        let (worked, reported) = tokio::join!(working, reporting);
-        let outcome = reported.and(worked);
-        // Nothing is answered after the report says that this deriver has left.
-        self.0.roster.clear();
-        if outcome.is_ok() || target.is_some() {
-            _ = timeout(PATIENCE_AT_THE_END, reporter.report(true)).await;
-        }
-        outcome
     }
 }

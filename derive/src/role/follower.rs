@@ -6,29 +6,25 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use headrace_table::{Block, BlockId, CommitNumber, Head, RangeSet, Table};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::time::timeout;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::blocking::blocking;
 use super::error::{DeriveError, Result};
 use super::followed::Followed;
 use super::roster::{Entry, Readiness, Standing};
 use super::session::Session;
-use crate::definition::{Bound, Inputs, Reader, Source};
+use super::side_table::SideTable;
+use crate::definition::{Bound, Inputs};
 use crate::engine::{EngineError, Index};
 
 /// One step loads no more than these, so that erasures are followed during a long load.
 const BLOCKS_PER_STEP: u64 = 64;
 const ROWS_PER_STEP: u64 = 1 << 18;
 const BLOCKS_READ_AT_ONCE: usize = 2;
-/// Sections in a lookup's lane wait for this once, before they go on without it.
-const PATIENCE_WITH_SOURCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Note {
@@ -45,7 +41,8 @@ pub(super) struct Follower {
     is_checked: bool,
     /// Whether the section has been filled to the head since this state was opened.
     pub is_live: bool,
-    source_watch: Option<AbortOnDropHandle<()>>,
+    /// Only a lookup opens it.
+    side_table: SideTable,
 }
 
 impl Follower {
@@ -83,7 +80,7 @@ impl Follower {
                 note,
                 is_checked: false,
                 is_live: false,
-                source_watch: None,
+                side_table: SideTable::default(),
             },
         })
     }
@@ -133,7 +130,7 @@ impl Follower {
             other => other,
         });
         if outcome.as_ref().is_err_and(|error| !error.is_race()) {
-            (self.source_watch, self.is_checked) = (None, false);
+            (self.side_table, self.is_checked) = (SideTable::default(), false);
             self.entry.standing.lock().feed = None;
         }
         outcome
@@ -149,39 +146,9 @@ impl Follower {
     }
 
     async fn follow_source(&mut self, session: &Session) -> Result<bool> {
-        let reached = timeout(PATIENCE_WITH_SOURCE, self.reach_source(session)).await;
-        let silent = |_| DeriveError::SourceUnavailable("its store does not answer".into());
-        let (feed, inputs) = reached.map_err(silent)??;
+        let bound = &self.entry.bound;
+        let (feed, inputs) = self.side_table.reach(&session.shared, bound).await?;
         self.follow(session, &feed, &Arc::new(inputs)).await
-    }
-
-    async fn reach_source(&mut self, session: &Session) -> Result<(Arc<Followed>, Inputs)> {
-        let (shared, bound) = (&session.shared, &self.entry.bound);
-        let inputs = |source: &Table| {
-            let inputs = bound.source_inputs(source);
-            inputs.map_err(|error| DeriveError::SourceChanged(error.to_string()))
-        };
-        let open = self.entry.standing.lock().feed.clone();
-        let feed = match open {
-            Some(feed) => feed,
-            None => {
-                let Source { table, keys } =
-                    (shared.options.open_source)(&bound.section.name).await?;
-                inputs(&table)?;
-                // Whoever applied the section gave a path that `erase` is more likely to reach.
-                let reader = Reader::new(&shared.table, &shared.options.config);
-                if !reader.is_registered(&table).await? {
-                    reader.register(&table).await?;
-                }
-                let feed = Followed::new(table, keys, Some(reader));
-                let watch = tokio::spawn(feed.clone().watch());
-                self.source_watch = Some(AbortOnDropHandle::new(watch));
-                feed
-            }
-        };
-        feed.catch_up().await?;
-        let inputs = inputs(&feed.table)?;
-        Ok((feed, inputs))
     }
 
     async fn follow(

@@ -5,17 +5,17 @@
 //! frontier form a *lane*, which fills one file with one rewrite. Lanes run side by side, so a
 //! backfill does not hold up live rows.
 //!
-//! The log alone says what is filled. The state is a cache of stored rows: it may be behind, lost
-//! or shared by nobody, and any number of derivers give the same values.
+//! The log alone says what is filled. The state is a cache of stored rows: it may be behind or lost,
+//! and any number of derivers give the same values.
 //!
 //! | Module | Job |
 //! |---|---|
 //! | `folder`, `followed`, `roster`, `session` | What the parts share |
-//! | `follower`, `fill`, `step`, `lanes` | Deriving |
+//! | `side_table`, `follower`, `fill`, `step`, `lanes` | Deriving |
 //! | `keeper`, `forget` | Saving the state, and seeing erased rows out of it |
-//! | `reporter`, `metrics`, `parity` | What it says of itself |
+//! | `reporter`, `outage`, `metrics`, `parity` | What it says of itself |
 //! | `features` | Answers to `/v1/features` |
-//! | `deriver` | Runs them all |
+//! | `running`, `deriver` | Run them all |
 
 mod blocking;
 mod deriver;
@@ -30,10 +30,13 @@ mod keeper;
 mod lanes;
 mod metrics;
 mod options;
+mod outage;
 mod parity;
 mod reporter;
 mod roster;
+mod running;
 mod session;
+mod side_table;
 mod step;
 
 pub use self::deriver::{Deriver, SectionSummary, Summary};

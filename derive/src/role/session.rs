@@ -22,6 +22,20 @@ pub(super) struct Shared {
     pub parity: Parity,
 }
 
+impl Shared {
+    /// Whether one of the deriver's sections is not filled up to `end`.
+    pub fn has_rows_before(&self, end: BlockId) -> bool {
+        let schema = self.table.schema();
+        let mut sections = self.options.sections(&schema).into_iter();
+        sections.any(|section| self.table.filled_to(section.id).is_some_and(|at| at < end))
+    }
+
+    pub fn has_sections(&self) -> bool {
+        !self.options.sections(&self.table.schema()).is_empty()
+    }
+}
+
+/// Lasts while one state is open.
 pub(super) struct Session {
     pub shared: Arc<Shared>,
     pub state: State,

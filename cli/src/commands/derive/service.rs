@@ -17,24 +17,31 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use tokio::sync::Semaphore;
 use tonic::Status;
 
+/// More than one, since an answer may wait for the state's disk.
+const THREADS_PER_CORE: usize = 4;
 const OUTCOMES: [&str; 3] = ["answered", "refused", "unavailable"];
 
 pub struct Service {
     features: Features,
     bodies: Allowance,
     answers: Allowance,
+    /// Fills and the store's reads use the same pool of threads, so a flood must not take it all.
+    threads: Arc<Semaphore>,
     requests: Family<[(&'static str, &'static str); 1], Counter>,
     seconds: Histogram,
 }
 
 impl Service {
     pub fn new(features: Features, memory: usize, registry: &mut Registry) -> Arc<Self> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let service = Self {
             features,
             bodies: Allowance::new(memory / 4),
             answers: Allowance::new(memory - memory / 4),
+            threads: Arc::new(Semaphore::new(THREADS_PER_CORE * cores)),
             requests: Family::default(),
             seconds: Histogram::new(exponential_buckets(0.000_25, 2.0, 14)),
         };
@@ -63,8 +70,9 @@ impl Service {
         let mut share = (self.answers.take(inquiry.likely_bytes()).await).map_err(refusal)?;
         loop {
             // The thread keeps the share until the memory is free, even if the caller hangs up.
-            let inquiry = inquiry.clone();
+            let (inquiry, thread) = (inquiry.clone(), self.threads.clone().acquire_owned().await);
             let attempt = tokio::task::spawn_blocking(move || {
+                let _held = thread;
                 (inquiry.answer(&mut |bytes| share.grow_to(bytes)), share)
             });
             let (answer, outgrown) = attempt.await.map_err(|error| {
