@@ -38,6 +38,12 @@ impl Table {
         self.state().last_edit
     }
 
+    /// The revision at which rows were last erased, or any of `columns` was last amended, repaired or
+    /// rebuilt. Work on those columns that began at this revision or later still stands.
+    pub fn revision_for(&self, columns: impl IntoIterator<Item = ColumnId>) -> u64 {
+        self.state().revision_for(columns.into_iter())
+    }
+
     /// From now on, a fill that is already begun cannot be committed. It raises the table's revision,
     /// and no block's.
     pub async fn refuse_begun_fills(&self) -> Result<Head> {

@@ -90,10 +90,26 @@ impl<'a> Scan<'a> {
             false => block,
         };
         let fetched = self.reader.fetch_latest(&block, schema, columns).await?;
+        self.check_not_rebuilt(schema, columns)?;
         let rows = fetched.decode(columns)?;
         let positions = rows["_position"].as_primitive::<Int64Type>().values();
         let [from, to] = [self.positions.start, self.positions.end]
             .map(|bound| positions.partition_point(|&position| (position as u64) < bound));
         Ok(Some(rows.slice(from, to - from)))
+    }
+
+    /// A rebuilt column keeps its id, so its new values would follow the old ones unnoticed.
+    fn check_not_rebuilt(&self, schema: &Schema, columns: &[ColumnId]) -> Result<()> {
+        let current = self.table.schema();
+        for section in columns.iter().filter_map(|&id| schema.section_of(id)) {
+            anyhow::ensure!(
+                current
+                    .section(&section.name)
+                    .is_some_and(|now| now.id == section.id),
+                "`{}` was rebuilt or removed while it was being read; run the command again",
+                section.name
+            );
+        }
+        Ok(())
     }
 }

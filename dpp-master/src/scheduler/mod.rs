@@ -53,7 +53,7 @@ pub struct Scheduler {
     /// that has been idle starts from here, with no credit saved up.
     served: [Duration; 2],
     urgent_in_a_row: u32,
-    /// The table's, which rises with each erasure.
+    /// The table's, which rises with each erasure, amendment or rebuild.
     revision: u64,
     /// Workers for which splits have been reserved, and which have yet to be told.
     summoned: Vec<WorkerId>,
@@ -96,12 +96,17 @@ impl Scheduler {
         }
     }
 
-    /// Starts afresh, as after a restart, if there has been an erasure. Returns whether there has.
-    pub fn follow_erasures(&mut self, revision: u64) -> bool {
+    /// Starts afresh, as after a restart, each job whose rows or values have changed. `revision_of`
+    /// says when a job's last did. Returns whether the table's `revision` is a new one.
+    pub fn follow_revisions(
+        &mut self,
+        revision: u64,
+        revision_of: impl Fn(&JobSpec) -> u64,
+    ) -> bool {
         let is_later = revision > self.revision;
         if is_later {
-            self.revision = revision;
-            self.streams.clear();
+            let known = std::mem::replace(&mut self.revision, revision);
+            (self.streams).retain(|_, stream| revision_of(&stream.job) <= known);
         }
         is_later
     }

@@ -227,7 +227,13 @@ fn counts_from_before_an_erasure_are_never_handed_out_after_it() {
     let now = Instant::now();
     let mut scheduler = two_workers(&[0], now);
     scheduler.report(&done("0.0", 0, 0), now);
-    assert!(scheduler.follow_erasures(1));
+    assert!(scheduler.follow_revisions(1, |_| 0));
+    assert_eq!(
+        scheduler.streams.len(),
+        1,
+        "its own columns have not changed"
+    );
+    assert!(scheduler.follow_revisions(2, |_| 2));
     let ready = |scheduler: &mut _| want(scheduler, "0", &spec(0), 0..2, now).blocks.len();
     assert_eq!(ready(&mut scheduler), 0);
     scheduler.report(&done("0.0", 0, 0), now);

@@ -11,8 +11,9 @@ mod retention;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use headrace_proto::v1::JobSpec;
 use headrace_proto::v1::master_server::MasterServer;
-use headrace_table::Table;
+use headrace_table::{ColumnId, Table};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
@@ -108,14 +109,14 @@ impl Shared {
             }
             let fault = self.table.refresh().await.err();
             *self.log_fault.lock() = fault.map(|error| MasterError::from(error).into());
-            self.follow_erasures();
+            self.follow_revisions(&mut self.scheduler.lock(), self.table.head().revision);
             tokio::time::sleep(HEAD_POLL).await;
         }
     }
 
-    fn follow_erasures(&self) {
-        let revision = self.table.head().revision;
-        if self.scheduler.lock().follow_erasures(revision) {
+    fn follow_revisions(&self, scheduler: &mut Scheduler, revision: u64) {
+        let columns = |job: &JobSpec| job.columns.clone().into_iter().map(ColumnId);
+        if scheduler.follow_revisions(revision, |job| self.table.revision_for(columns(job))) {
             self.split_changed.notify_all();
         }
     }

@@ -117,9 +117,7 @@ impl Shared {
             }
             let (mut next, room) = {
                 let mut scheduler = self.scheduler.lock();
-                if scheduler.follow_erasures(head.revision) {
-                    self.split_changed.notify_all();
-                }
+                self.follow_revisions(&mut scheduler, head.revision);
                 scheduler.move_reader(reading, from, Instant::now())
             };
             if next >= head.next_block {

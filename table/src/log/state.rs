@@ -12,8 +12,8 @@ use super::index::PageRef;
 use super::{Commit, Head, Identity, block_list, record};
 use crate::block::is_zero;
 use crate::{
-    Block, BlockId, CommitNumber, Position, Progress, Result, Schema, Section, SectionId, Source,
-    StagedFile, TableError, Timestamp,
+    Block, BlockId, ColumnId, CommitNumber, Position, Progress, Result, Schema, Section, SectionId,
+    Source, StagedFile, TableError, Timestamp,
 };
 
 /// How much the table holds. Files that wait to be deleted do not count.
@@ -56,6 +56,11 @@ pub(crate) struct State {
     /// were computed before it may be wrong. A rebuild does not count: its readers are rebuilt too.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub last_edit: u64,
+    /// If `has_edits`, the revisions at which rows were last erased, and each column last changed.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    last_erasure: u64,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    revised: BTreeMap<ColumnId, u64>,
     /// Whether the table has ever had derived or amended columns.
     #[serde(default, skip_serializing_if = "is_zero")]
     has_edits: bool,
@@ -84,6 +89,8 @@ impl State {
             discarding: VecDeque::new(),
             filled: BTreeMap::new(),
             last_edit: 0,
+            last_erasure: 0,
+            revised: BTreeMap::new(),
             has_edits: false,
             index: Vec::new(),
             recent: VecDeque::new(),
@@ -105,6 +112,15 @@ impl State {
         let sections = self.schema().derived.iter();
         let marks = sections.filter_map(|section| Some((section, *self.filled.get(&section.id)?)));
         (marks.min_by_key(|&(_, block)| block)).filter(|&(_, block)| block < self.head.next_block)
+    }
+
+    /// The revision at which rows were last erased, or any of `columns` last changed.
+    pub fn revision_for(&self, columns: impl Iterator<Item = ColumnId>) -> u64 {
+        if !self.has_edits {
+            return self.head.revision;
+        }
+        let revisions = columns.filter_map(|id| self.revised.get(&id).copied());
+        revisions.fold(self.last_erasure, u64::max)
     }
 
     /// The next commit, with no changes yet.
@@ -200,10 +216,11 @@ impl State {
 
     /// Call it before the head moves.
     fn apply_fills(&mut self, commit: &Commit) {
-        self.has_edits |= commit.has_edits();
-        let is_fill = (commit.rewrite.as_ref()).is_some_and(|rewrite| !rewrite.filled.is_empty());
-        if self.has_edits && !is_fill && commit.revision > self.head.revision {
-            self.last_edit = commit.revision;
+        if !self.has_edits && commit.has_edits() {
+            (self.has_edits, self.last_erasure) = (true, self.head.revision);
+        }
+        if self.has_edits && commit.revision > self.head.revision {
+            self.apply_revision(commit);
         }
         if let Some(schema) = &commit.schema {
             let mark = |id| self.filled.get(&id).copied().unwrap_or(commit.oldest_block);
@@ -213,6 +230,25 @@ impl State {
         if let Some(rewrite) = &commit.rewrite {
             let end = rewrite.blocks().end;
             (self.filled).extend(rewrite.filled.iter().map(|&section| (section, end)));
+        }
+    }
+
+    fn apply_revision(&mut self, commit: &Commit) {
+        let revision = commit.revision;
+        if let Some(schema) = &commit.schema {
+            let rebuilt = (schema.derived.iter()).filter(|new| !self.filled.contains_key(&new.id));
+            let columns = rebuilt.flat_map(Section::column_ids);
+            return self.revised.extend(columns.map(|id| (id, revision)));
+        }
+        let rewrite = commit.rewrite.as_ref();
+        if rewrite.is_none_or(|rewrite| rewrite.filled.is_empty()) {
+            self.last_edit = revision;
+        }
+        if rewrite.is_some_and(|rewrite| rewrite.erased_rows > 0) {
+            self.last_erasure = revision;
+        }
+        for edit in rewrite.iter().flat_map(|rewrite| rewrite.edits.values()) {
+            (self.revised).extend(edit.revised.iter().map(|&id| (id, revision)));
         }
     }
 

@@ -100,6 +100,9 @@ impl Table {
                 return Ok(None);
             }
             let next = Schema::following(&state.schemas, wanted, rebuilt, state.head.next_block);
+            // Masters must drop what they have planned from the old values.
+            let is_rebuild = |change: &SchemaChange| matches!(change, SchemaChange::Rebuild { .. });
+            commit.revision += u64::from(changes.iter().any(is_rebuild));
             commit.schema_version = next.version;
             commit.schema = Some(Arc::new(next));
             Ok(Some(commit))

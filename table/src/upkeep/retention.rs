@@ -3,10 +3,15 @@
 //! A row's derived columns see the rows that were in the table when it was committed. So rows expire
 //! only at a moment when every row has been derived.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::{Hold, Pass, UpkeepConfig};
-use crate::{BlockId, CommitNumber, Expiry, Position, Result, Table, TableError, clock};
+use crate::log::State;
+use crate::log::index::PageRef;
+use crate::{BlockId, DataFile, Expiry, Position, Result, Table, TableError, clock};
 
 /// Bounds the commit, which lists them.
 const FILES_PER_EXPIRY: u64 = 1024;
@@ -17,11 +22,39 @@ const POLL: Duration = Duration::from_millis(20);
 /// Files from the oldest on, that are all due to expire.
 #[derive(Default)]
 struct Due {
-    layout: CommitNumber,
+    layout: Layout,
     end_block: BlockId,
     end: Position,
     expiry: Expiry,
     paths: Vec<String>,
+}
+
+/// Where the blocks were when the search for due files began.
+#[derive(Default)]
+struct Layout {
+    oldest: BlockId,
+    index: Vec<PageRef>,
+    recent: Vec<(BlockId, Arc<DataFile>)>,
+}
+
+impl Layout {
+    fn of(state: &State) -> Self {
+        let recent = state.recent.iter();
+        Self {
+            oldest: state.head.oldest_block,
+            index: state.index.clone(),
+            recent: recent.map(|block| (block.id, block.file.clone())).collect(),
+        }
+    }
+
+    /// Whether it does for the blocks before `end`. Later ones move with every fill.
+    fn still_holds(&self, state: &State, end: BlockId) -> bool {
+        let then = self.recent.iter().map(|(id, file)| (*id, file));
+        let now = state.recent.iter().map(|block| (block.id, &block.file));
+        let is_due = |&(id, _): &(BlockId, _)| id < end;
+        (self.oldest, &self.index) == (state.head.oldest_block, &state.index)
+            && then.take_while(is_due).eq(now.take_while(is_due))
+    }
 }
 
 impl Table {
@@ -29,7 +62,7 @@ impl Table {
         if self.find_due(config, None, 1).await?.0.paths.is_empty() {
             return Ok(());
         }
-        pass.held_by = self.await_fills().await?;
+        pass.held_by = self.await_fills(Instant::now()).await?;
         if pass.held_by.is_some() {
             return Ok(());
         }
@@ -52,19 +85,25 @@ impl Table {
         if (self.holds().await?.iter()).any(|hold| hold.keeps_rows_before(due.end)) {
             return Err(changed());
         }
-        self.publish(|state, mut commit| {
-            if state.expiring.0 != notice
-                || state.layout != due.layout
-                || state.first_underived().is_some()
-            {
-                return Err(changed());
+        // The moment is short on a busy table, so nothing else comes between it and the commit.
+        let (began, mut has_expired) = (Instant::now(), false);
+        while !has_expired {
+            if let Some(deriver) = self.await_fills(began).await? {
+                pass.held_by = Some(deriver);
+                return Ok(());
             }
-            (commit.oldest_block, commit.oldest_position) = (due.end_block, due.end);
-            commit.expiry = Some(due.expiry);
-            commit.discards.clone_from(&due.paths);
-            Ok(Some(commit))
-        })
-        .await?;
+            self.publish(|state, mut commit| {
+                if state.expiring.0 != notice || !due.layout.still_holds(state, due.end_block) {
+                    return Err(changed());
+                }
+                (commit.oldest_block, commit.oldest_position) = (due.end_block, due.end);
+                commit.expiry = Some(due.expiry);
+                commit.discards.clone_from(&due.paths);
+                has_expired = state.first_underived().is_none();
+                Ok(has_expired.then_some(commit))
+            })
+            .await?;
+        }
         pass.rows_expired += due.expiry.rows;
         pass.has_more |= due.expiry.files == FILES_PER_EXPIRY;
         Ok(())
@@ -72,8 +111,7 @@ impl Table {
 
     /// Waits a little for a moment when all rows are derived. Without one, gives a hold that names
     /// the section that is behind.
-    async fn await_fills(&self) -> Result<Option<Hold>> {
-        let began = tokio::time::Instant::now();
+    async fn await_fills(&self, began: Instant) -> Result<Option<Hold>> {
         loop {
             let underived = (self.state().first_underived())
                 .map(|(section, block)| (section.name.clone(), block));
@@ -103,7 +141,7 @@ impl Table {
     ) -> Result<(Due, bool)> {
         let (layout, usage) = {
             let state = self.state();
-            (state.layout, state.usage)
+            (Layout::of(&state), state.usage)
         };
         let mut due = Due {
             layout,

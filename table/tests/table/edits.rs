@@ -174,7 +174,11 @@ async fn a_definition_changes_only_by_a_rebuild_which_revises_its_own_columns() 
     let revisions = |column| Vec::from_iter(revised.iter().map(|b| b.revision_for(&[column])));
     assert_eq!(
         (revisions(id), revisions(ColumnId(1))),
-        (vec![1, 2], vec![0, 0])
+        (vec![2, 3], vec![0, 0])
+    );
+    assert_eq!(
+        [id, ColumnId(1)].map(|column| table.revision_for([column])),
+        [3, 0]
     );
     assert_eq!(table.last_edit(), 0, "other sections' fills may go on");
 }
