@@ -101,10 +101,10 @@ def _events(ids: "np.ndarray[Any, Any]", random: np.random.Generator) -> pa.Tabl
 
 
 @contextmanager
-def live_pipeline(folder: Path, kafka: dict[str, Any]) -> Iterator[LivePipeline]:
-    """`kafka` is the config's section of that name."""
+def live_pipeline(folder: Path, kafka: dict[str, Any], **more: Any) -> Iterator[LivePipeline]:
+    """`kafka` is the config's section of that name, and `more` are other sections."""
     table = {"name": "clicks", "event_time": "ts"}
-    config = {"table": table, "columns": COLUMNS, "kafka": kafka, "join": JOIN}
+    config = {"table": table, "columns": COLUMNS, "kafka": kafka, "join": JOIN, **more}
     with Project(folder, config) as project, ThreadPoolExecutor(8) as threads:
         project.run("init")
         pipeline = LivePipeline(project, threads)

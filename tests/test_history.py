@@ -105,6 +105,13 @@ def test_lag_rates_and_a_past_breach_outlast_the_master(make_project):
         # A step is stored whole once the next has begun.
         last_step = breach["until"] // 5 * 5
         wait_for(lambda: max_stored_step(project) > last_step, "the lags to be stored")
+
+        # With an earlier place, the job would come back in breach.
+        def stored_places():
+            jobs = map(json.loads, stored(project, "watched-jobs").values())
+            return [job["slowest"]["position"] for job in jobs]
+
+        wait_for(lambda: stored_places() == [4], "the job's place to be stored")
         service.kill()
     service.start()
 

@@ -13,6 +13,7 @@ import yaml
 from kafka_topics import create_topic
 
 import headrace
+from headrace._native import ModelReporter
 from testbed.checkout import ROOT
 from testbed.live_pipeline import CLICK_RATE, FEATURES, live_pipeline
 from testbed.process import wait_for
@@ -52,7 +53,11 @@ def watched(tmp_path_factory, kafka):
     own, others = (f"test-{uuid.uuid4().hex}" for _ in range(2))
     create_topic(kafka, others)
     section = {"brokers": kafka, "topic": own, "sources": [{"topic": others}]}
-    with live_pipeline(folder, section) as pipeline:
+    seen = {"name": "seen", "by": "request_id", "columns": ["price"], "last": 2}
+    with live_pipeline(folder, section, derive={"history": [seen]}) as pipeline:
+        pipeline.project.start("derive")
+        follower = ModelReporter(pipeline.master.url, HOSTILE_NAME, None, "1h", None, None)
+        follower.serving(job="ctr", table="", checkpoint=1, position=0, saved_at=time.time())
         with pytest.raises(HTTPError):
             pipeline.ingest.post("/v1/events", "{}", {"Headrace-Sequence": "not a number"})
         (scrape,) = yaml.safe_load(RULES.with_name("prometheus.yml").read_text())["scrape_configs"]
@@ -68,6 +73,7 @@ def watched(tmp_path_factory, kafka):
             yield pipeline, prometheus
         finally:
             prometheus.kill()
+            follower.close()
 
 
 def wait_for_answers(prometheus, expressions):
@@ -151,6 +157,8 @@ def test_every_query_of_the_dashboard_has_data_and_the_labels_of_its_legend(watc
         "Join match rate": 1,
         "Problems": 1,
         "Notices by kind": 1,
+        "Followers": 1,
+        "Backfill": 1,
         "Ranks missing": 0,
     }
     for title, figure in sent.items():
@@ -200,3 +208,4 @@ def test_a_jobs_name_stays_one_label(watched):
     names = {labels["job_name"] for labels, _ in prometheus.query('{job_name!=""}')}
     assert names >= {"ctr", HOSTILE_NAME}
     assert set(prometheus.api("label/job_name/values")) <= {"ctr", HOSTILE_NAME, "late", "missed"}
+    assert prometheus.api("label/model/values") == [HOSTILE_NAME]

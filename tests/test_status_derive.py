@@ -114,3 +114,17 @@ def test_rows_out_of_time_order_are_a_notice(make_project):
     notice = problem(service, "rows_out_of_order")
     assert not notice["fails_check"] and "`delay`" in notice["remedy"]
     assert service.status()["derive"]["out_of_order_share"] > 0.9
+
+
+def test_rows_that_are_served_differently_are_a_notice(make_project):
+    columns = {"id": "int64", "label": "int32", "ts": "timestamp"}
+    config = {**DERIVING, "table": {**CONFIG["table"], "event_time": "ts"}, "columns": columns}
+    service = make_project(config).serve()
+    wait_for(lambda: stage(service)["state"] == "up", "the deriver")
+    # Each is served before the one ahead of it is logged, so all but the first miss an event.
+    rows = [{"id": n, "label": 0, "ts": f"2026-03-01T10:00:{n:02}Z"} for n in range(40)]
+    service.post("/v1/features", json.dumps(rows))
+    service.post("/v1/events", json.dumps(rows))
+    notice = problem(service, "served_differently")
+    assert not notice["fails_check"] and "`delay`" in notice["remedy"]
+    assert service.status()["derive"]["served_differently_share"] == 39 / 40

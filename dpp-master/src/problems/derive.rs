@@ -110,7 +110,7 @@ fn out_of_order(derive: &DeriveStatus) -> Option<Finding> {
                   `delay` that is longer than events are late, and run \
                   `headrace derive --rebuild NAME`.";
     Some(Finding {
-        detail: "A row sees only rows that came before it, so their histories and windows lack \
+        detail: "A row sees only rows that came before it, so histories and windows lack the \
                  events that arrived later."
             .into(),
         grace: NOTICE,

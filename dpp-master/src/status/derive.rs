@@ -8,7 +8,7 @@ pub struct DeriveStatus {
     pub sections: Vec<SectionStatus>,
     /// Stored rows that running derivers have yet to take into their state.
     pub rows_to_load: u64,
-    /// Rows derived lately, and the share that came before a row that they should have seen.
+    /// Rows derived lately, and the share that came after a row that should have seen them.
     pub recent_rows: u64,
     pub out_of_order_share: Option<f64>,
     /// Rows that were lately served and then stored, and the share whose values differed.

@@ -24,7 +24,7 @@ pub struct DeriverReport {
     pub source_revisions: BTreeMap<TableId, u64>,
     /// Stored rows that its state has yet to take in, as after a start with none.
     pub rows_to_load: u64,
-    /// Rows derived lately, and those of them that came before a row that they should have seen.
+    /// Rows derived lately, and those of them that came after a row that should have seen them.
     pub recent_rows: u64,
     pub recent_out_of_order: u64,
     /// Rows that were lately served and then stored, and those of them whose values differed.
