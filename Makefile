@@ -26,7 +26,7 @@ dist: setup ## build wheels of the package and the binary, and an archive, in di
 	@scripts/with-build-cache scripts/dist
 
 # PyTorch takes minutes to install, so it goes beside the build.
-demo: ## stream simulated clicks into a training DLRM
+demo: ## stream simulated clicks into a DLRM that is trained and served
 	@scripts/system-packages build
 	@scripts/python-packages base
 	@scripts/python-packages torch & $(MAKE) --no-print-directory setup && wait $$!
@@ -59,7 +59,7 @@ lint: ## rustfmt, clippy, ruff and mypy
 
 bench: setup ## measure Headrace beside its peers; ARGS=--help lists the parts
 	@scripts/system-packages kafka
-	@scripts/python-packages test bench
+	@scripts/python-packages torch test bench
 	@scripts/with-build-cache scripts/install-native benchmarks
 	@$(PYTHON) -m testbed.bench $(ARGS)
 
