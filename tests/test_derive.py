@@ -194,6 +194,27 @@ def test_a_changed_definition_takes_a_rebuild_of_all_that_read_it(make_project):
     assert read_tuples(project, COLUMNS) == [*VALUES[:4], ("jam", 8, [2, 3], ["jam", "tea"], 1, 1)]
 
 
+def test_a_lookup_keeps_its_values_if_a_rebuild_cannot_read_the_side_table(make_project):
+    project = make_shop(make_project)
+    load(project, EVENTS)
+    project.run("derive", "--once")
+    shutil.rmtree(project.folder / "items/table")
+    assert "`item`: it cannot be rebuilt" in refusal(project, "derive", "--rebuild", "item")
+    assert not unfilled(project)
+    project.run("derive", "--rebuild", "clicked")
+    assert read_tuples(project, COLUMNS) == VALUES
+
+
+def test_histories_that_can_outgrow_the_memory_get_a_warning(make_project):
+    project = make_project(config(history(last=50)))
+    assert project.run("schema").stderr == ""
+    long = {"history": [SEEN | {"name": "long", "last": 1024}]}
+    project.write("headrace.toml", config(long))
+    assert "a full block take 256" in project.run("schema").stderr
+    project.write("headrace.toml", config(long | {"memory": "2GiB"}))
+    assert project.run("schema").stderr == ""
+
+
 def test_a_widened_input_is_rebuilt_only_where_a_type_changes(make_project):
     settings = config(history() | window())
     project = make_project(settings)
@@ -366,6 +387,21 @@ def test_a_lost_state_is_built_again(make_project, loss):
     else:
         project.run("derive", "--once")
     assert read_tuples(project, COLUMNS) == VALUES
+
+
+def test_a_table_restored_from_just_before_a_fill_is_filled_again(make_project):
+    project = make_project(config(history()))
+    table, backup = project.folder / "table", project.folder / "backup"
+    load(project, EVENTS[:3])
+    project.run("derive", "--once")
+    load(project, EVENTS[3:])
+    shutil.copytree(table, backup)
+    project.run("derive", "--once")
+    shutil.rmtree(table)
+    backup.rename(table)
+    project.start("derive")
+    wait_for(lambda: not unfilled(project), "the fill")
+    assert read_tuples(project, ["seen.item_id"])[3:] == [([1, 2],), ([1, 2, 3],)]
 
 
 def test_a_state_folder_that_cannot_be_made_is_named_and_does_not_stop_serve(make_project):

@@ -26,6 +26,7 @@ from derived_projects import (
 )
 from table_contents import lines, read_rows, read_table
 
+from testbed.oversized import peak_mib
 from testbed.process import wait_for
 
 ARROW = "application/vnd.apache.arrow.stream"
@@ -260,3 +261,57 @@ def test_served_values_are_stored_through_a_join_and_those_that_differ_are_count
         return details["recent_served"], details["recent_served_differently"]
 
     wait_for(lambda: reported() == (36, differing), "the report")
+
+
+@pytest.mark.parametrize("has_event_time", [True, False])
+def test_rows_that_were_served_without_a_time_are_counted(make_project, has_event_time):
+    settings = config({"history": [SEEN]})
+    if not has_event_time:
+        del settings["table"]["event_time"]
+    project = make_project(settings)
+    serve, logged = project.serve(), []
+
+    def log(*users):
+        now = datetime.now(UTC).isoformat()
+        rows = [{"ts": now, "user_id": user, "item_id": len(logged)} for user in users]
+        logged.extend(rows)
+        serve.post("/v1/events", lines(rows))
+        serve.wait_for_rows(len(logged))
+        wait_for(lambda: not unfilled(project), "the fill")
+
+    def counts():
+        return [
+            serve.metric(f"headrace_derive_served_{it}_total") for it in ("rows", "differently")
+        ]
+
+    features(serve, [{"user_id": 7}, {"user_id": 7}])
+    log(7, 7, 8)
+    assert counts() == [2, 0]
+    log(7)
+    assert counts() == [2, 0], "the answer was for the earlier rows"
+
+    # An old row arrives between the answer and its row, which then sees it.
+    features(serve, [{"user_id": 9}])
+    if has_event_time:
+        logged.append(event(1, 9, 1))
+        serve.post("/v1/events", lines(logged[-1:]))
+    log(9)
+    assert counts() == [3, int(has_event_time)]
+
+
+def test_an_answer_of_long_lists_is_refused_before_it_is_all_computed(make_project):
+    project = make_project(config({"lookup": [ITEM | {"columns": ["vector"]}]}), init=False)
+    columns = {"id": "int64", "vector": "list<float64>"}
+    project.write("items/headrace.toml", {"table": {"name": "items"}, "columns": columns})
+    project.run("init", "--config", "items/headrace.toml")
+    load(project, [{"id": 1, "vector": [0.5] * 2000}], "--config", "items/headrace.toml")
+    project.run("init")
+    deriver = project.start("derive")
+    assert (
+        features(deriver, [{"item_id": 1}] * 100)["rows"] == [{"item.vector": [0.5] * 2000}] * 100
+    )
+
+    # The whole answer would take 1 GB.
+    status, cause = refusal(deriver, [{"item_id": 1}] * 65_536, headers={"Accept": ARROW})
+    assert status == 413 and "64 MiB" in cause
+    assert peak_mib(deriver.pid) < 512

@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::time::Duration;
 
-use headrace_table::{ColumnId, Keys, Result, Schema, SchemaChange, Table, TableError};
+use headrace_settings::Size;
+use headrace_table::{
+    ColumnId, Keys, MAX_BLOCK_ROWS, Result, Schema, SchemaChange, Table, TableError, ValueType,
+};
 
 use super::config::{DeriveConfig, LookupConfig};
 use super::draft::Draft;
@@ -54,11 +57,15 @@ impl Proposal {
             draft.settle(context.keys, context.default_delay, stored);
             drafts.push(draft);
         }
+        let mut warnings = Vec::from_iter(drafts.iter().filter_map(leak_warning));
+        let filters = drafts.iter().filter_map(|it| it.filter.clone()).collect();
+        let schema = bind_in_order(drafts, context)?;
+        warnings.extend(memory_warning(config, &schema));
         Ok(Self {
-            warnings: drafts.iter().filter_map(leak_warning).collect(),
-            filters: drafts.iter().filter_map(|it| it.filter.clone()).collect(),
+            schema,
+            warnings,
+            filters,
             sources: context.sources.clone(),
-            schema: bind_in_order(drafts, context)?,
         })
     }
 
@@ -83,6 +90,19 @@ impl Proposal {
         own.map_or(Ok(()), |(name, _)| Err(blame(name, problem)))
     }
 
+    /// Refuses to give up a lookup's stored values while there is nothing to replace them from.
+    fn check_rebuild(&self, rebuilt: &[String]) -> Result<()> {
+        let sections = rebuilt.iter().filter_map(|name| self.schema.section(name));
+        for section in sections.filter(|it| !self.sources.contains_key(&it.name)) {
+            if Definition::of(section)?.source_table().is_some() {
+                let problem = "it cannot be rebuilt while its side table cannot be read, so its \
+                               values stay; bring that table back, or correct `table`";
+                return Err(blame(&section.name, problem));
+            }
+        }
+        Ok(())
+    }
+
     /// About how many bytes the columns of `sections` would take in the rows that `table` has now.
     pub async fn growth(&self, table: &Source, sections: &[String]) -> Result<u64> {
         growth::estimate(table, &self.schema, &self.sources, sections).await
@@ -98,6 +118,7 @@ impl Proposal {
         rebuilt: &[String],
     ) -> Result<Vec<SchemaChange>> {
         self.check_sources(table)?;
+        self.check_rebuild(rebuilt)?;
         for text in &self.filters {
             filter::store(table, keys, text).await?;
         }
@@ -158,6 +179,31 @@ fn leak_warning(draft: &Draft) -> Option<String> {
             "the table that `{}` reads has no event_time, so rows that are backfilled get its \
              newest values, which can leak the future into training",
             draft.name
+        )
+    })
+}
+
+/// A block's values are computed whole, so no budget can bound them. Up to three blocks' are in
+/// progress, beside the half of the budget that caches the state.
+fn memory_warning(config: &DeriveConfig, schema: &Schema) -> Option<String> {
+    let mut row_bytes = 0;
+    for history in &config.history {
+        for column in &schema.section(&history.name)?.columns {
+            let is_wide = matches!(
+                column.ty.value_type(),
+                ValueType::Int64 | ValueType::UInt64 | ValueType::Float64 | ValueType::Timestamp
+            );
+            row_bytes += history.last as u64 * if is_wide { 8 } else { 4 };
+        }
+    }
+    let block = row_bytes * MAX_BLOCK_ROWS as u64;
+    (3 * block > config.memory.0).then(|| {
+        format!(
+            "the histories of a full block take {}, so a deriver can pass its memory of {} when \
+             rows come in bulk; lower `last`, or raise `memory` under [derive] to {}",
+            Size(block),
+            config.memory,
+            Size(7 * block)
         )
     })
 }

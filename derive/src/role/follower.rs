@@ -191,7 +191,9 @@ impl Follower {
     /// Leaves the index with settled blocks only. The table stores the blocks before `stored`.
     async fn settle(&mut self, session: &Session, table: &Table, stored: BlockId) -> Result<()> {
         let next = self.entry.index.next_block();
-        if !self.is_checked && !is_in_history(&self.note.head, table).await? {
+        // The note's head is from before its last fill, so a backup can have the one and not the other.
+        let is_ahead = self.note.settled > stored;
+        if !self.is_checked && (is_ahead || !is_in_history(&self.note.head, table).await?) {
             tracing::info!(
                 "the table was restored, so `{}` is loaded again",
                 self.entry.name()

@@ -19,6 +19,9 @@ use crate::role::session::Shared;
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 /// About how many values are computed at once.
 const VALUES_PER_SLICE: usize = 1 << 16;
+/// What a string, and a list that a lookup copies, count as. Their sizes are known only afterwards.
+const VALUES_PER_STRING: usize = 16;
+const VALUES_PER_LIST: usize = 1024;
 /// A number as the index gives it, as a plain array, and encoded.
 const LIKELY_BYTES_PER_VALUE: usize = 48;
 /// The body, and the rows that it decodes to.
@@ -121,11 +124,20 @@ impl Inquiry {
 
     fn values_per_row(&self) -> usize {
         let values = self.choice.sections.iter().map(|(entry, _)| {
-            let columns = entry.bound.section.columns.len();
-            match entry.bound.rule.kind {
-                Kind::History { last, .. } => columns * last,
-                _ => columns,
-            }
+            let items = match entry.bound.rule.kind {
+                Kind::History { last, .. } => Some(last),
+                _ => None,
+            };
+            let columns = entry.bound.section.columns.iter().map(|column| {
+                let is_string = column.ty.value_type() == ValueType::String;
+                let items = items.unwrap_or(if column.ty.is_list() {
+                    VALUES_PER_LIST
+                } else {
+                    1
+                });
+                items * if is_string { VALUES_PER_STRING } else { 1 }
+            });
+            columns.sum::<usize>()
         });
         values.sum::<usize>().max(1)
     }
@@ -146,7 +158,7 @@ impl Inquiry {
             let keys = entry.bound.own.key_names().iter();
             let keys = keys.map(|name| columns.get(&**name).cloned());
             let changed = || Refusal::Unavailable("the schema has just changed; ask again".into());
-            let mut rows = Rows {
+            let rows = Rows {
                 positions: Vec::new(),
                 times: times.clone(),
                 keys: keys.collect::<Option<_>>().ok_or_else(changed)?,
@@ -158,9 +170,10 @@ impl Inquiry {
             let plain = section.columns.iter().zip(&arrays);
             let plain = plain.map(|(column, array)| column.ty.plain(array));
             let plain = plain.collect::<Result<Vec<_>, _>>()?;
-            // A row that named no time will be stored with another, and could not be matched.
-            rows.times = given_times.clone();
-            let noted = self.shared.parity.note(section, &rows, &plain);
+            let noted = self
+                .shared
+                .parity
+                .note(section, &rows, &*given_times, &plain);
             noted.map_err(|error| Refusal::Unavailable(error.to_string()))?;
             columns.extend(section.columns.iter().map(|it| &*it.name).zip(plain));
         }
