@@ -198,6 +198,32 @@ def test_a_request_never_sees_half_of_a_link(config, folder):
     assert_serves(follower, server, trainer, trainer.save())
 
 
+def test_requests_are_refused_after_a_refresh_that_stopped_half_way(config, folder):
+    trainer, follower = Trainer(config, folder), Follower(folder, server := Model())
+    assert_serves(follower, server, trainer, trainer.save())
+    second = trainer.save()
+    failing_hook = server.register_load_state_dict_post_hook(lambda *_: 1 / 0)
+    with failing_hook, pytest.raises(ZeroDivisionError):
+        follower.refresh()
+    with pytest.raises(headrace.HeadraceError, match="half-way"):
+        server(torch.arange(3))
+    with pytest.raises(headrace.HeadraceError, match="half-way"), follower.pinned():
+        pass
+    assert "ZeroDivisionError" in follower.problem
+    assert_serves(follower, server, trainer, second)
+    assert len(server(torch.arange(3))) == 3
+
+
+def test_a_closed_follower_leaves_the_model_alone(config, folder):
+    trainer = Trainer(config, folder)
+    with Follower(folder, server := Model()) as follower:
+        assert_serves(follower, server, trainer, trainer.save())
+    then = trainer.state()[0]
+    trainer.save()
+    assert follower.refresh() is None
+    assert_same(server.state_dict(), then)
+
+
 def test_the_transform_changes_with_the_weights(config, folder):
     follower, table = Follower(folder, server := Model()), pa.Table.from_pylist(rows(range(8)))
     ids = []

@@ -23,6 +23,7 @@ from small_trainer import (
     saved_tensors,
     size_of,
 )
+from torch.distributed.optim.apply_optimizer_in_backward import _apply_optimizer_in_backward
 from torch.optim import SGD, Adagrad, Adam, AdamW, SparseAdam
 
 import headrace
@@ -139,6 +140,25 @@ class LookingAhead(Trainer):
         self.ahead = self.loss(batch)
 
 
+class InBackward(Trainer):
+    """The table is not sharded, and has an optimiser that the Checkpointer is not given."""
+
+    @staticmethod
+    def dense_optimizer(model):
+        _apply_optimizer_in_backward(Adagrad, model.items.parameters(), {"lr": 0.1})
+        return SGD(model.out.parameters())
+
+    def state(self):
+        (hidden,) = self.model.items.weight._in_backward_optimizers
+        return [*super().state(), copy.deepcopy(hidden.state_dict()["state"])]
+
+
+def clearing_its_gradients(model):
+    optimizer = adagrad(model)
+    optimizer.register_step_post_hook(lambda *_: optimizer.zero_grad())
+    return optimizer
+
+
 SPARSE = partial(Model, sparse=True)
 BY_ROW = {
     "sparse SGD": (Trainer, SPARSE, on_all(SGD)),
@@ -152,6 +172,8 @@ BY_ROW = {
     "shared": (Trainer, Shared, adagrad),
     "accumulation": (Accumulating, SPARSE, adagrad),
     "closure": (WithClosure, SPARSE, on_all(SGD)),
+    "in backward": (InBackward, SPARSE, InBackward.dense_optimizer),
+    "the user's hook": (Trainer, SPARSE, clearing_its_gradients),
     "fused": (Evaluating, Fused, lambda model: SGD(model.out.parameters())),
     "max_norm": (Evaluating, partial(Model, max_norm=0.5), adagrad),
     "max_norm of bags": (Evaluating, partial(Bags, max_norm=0.5), adagrad),
@@ -240,6 +262,17 @@ def test_a_change_from_outside_the_optimiser_is_kept(
     assert_same(Trainer(config, tmp_path / "model", seed=1).state(), trainer.state())
 
 
+def test_a_change_to_a_fused_table_is_kept(config, tmp_path, unwitnessed):
+    trainer = Trainer(config, tmp_path / "model", Fused, lambda _: [])
+    trainer.save()
+    with torch.no_grad():
+        trainer.model.items.embedding_bags["b"].weight[4321] = 7
+    trainer.train()
+    trainer.save()
+    restored = Trainer(config, tmp_path / "model", Fused, lambda _: [], seed=1)
+    assert_same(restored.state(), trainer.state())
+
+
 def test_a_tracked_model_can_be_copied_and_pickled(config, tmp_path):
     trainer = Trainer(config, tmp_path / "model", partial(Model, max_norm=0.5))
     trainer.save()
@@ -310,6 +343,33 @@ def test_a_base_is_copied_while_training_and_links_go_on(config, tmp_path, monke
         pass
     assert os.listdir(folder) == [last.path.name]
     assert_same(Trainer(config, folder, seed=1).state(), trainer.state())
+
+
+def test_a_base_does_not_keep_weights_that_were_swapped_in_for_a_while(
+    config, tmp_path, monkeypatch
+):
+    """As for testing a moving average. PyTorch does not count writes through `.data`."""
+    monkeypatch.setattr(_parcels, "FILE_BYTES", 16384)
+    folder, held = tmp_path / "model", Held(monkeypatch, "base-0-model-1")
+    trainer = Trainer(config, folder, **AT_EVERY_STEP)
+    while not held.is_reached.is_set():
+        step_and_wait(trainer)
+    weight = trainer.model.items.weight.data
+    own = weight.clone()
+    weight.mul_(0.5)
+    held.is_open.set()
+    trainer.checkpointer._saver._base.writing.wait()
+    weight.copy_(own)
+    assert manifest_of(folder, step_and_wait(trainer)).base > 1
+    assert_same(Trainer(config, folder, seed=1).state(), trainer.state())
+
+
+def test_a_trainer_may_outlive_the_main_thread(config, tmp_path, monkeypatch):
+    monkeypatch.setattr(threading, "main_thread", threading.Thread)
+    trainer = Trainer(config, tmp_path / "model", **AT_EVERY_STEP)
+    while manifest_of(tmp_path / "model", step_and_wait(trainer)).base == 1:
+        pass
+    assert_same(Trainer(config, tmp_path / "model", seed=1).state(), trainer.state())
 
 
 def test_chains_stay_short_and_whatever_pruning_leaves_can_be_loaded(config, tmp_path):

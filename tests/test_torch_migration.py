@@ -13,6 +13,7 @@ import torch.distributed.checkpoint as dcp
 from numbered_table import CONFIG, JOB, NumberedTable
 from numbered_table import rows as rows_of
 from small_trainer import WHEN_TOLD, Model, Trainer, assert_same
+from torch.distributed.optim.apply_optimizer_in_backward import _apply_optimizer_in_backward
 from torch.optim import lr_scheduler as schedulers
 from torch.optim.swa_utils import SWALR
 
@@ -301,6 +302,19 @@ def test_a_released_checkpoint_starts_a_chain(config, tmp_path, kind):
     for _ in range(2):
         Scheduled(config, folder, kind).save(3)
     assert_same(Scheduled(config, folder, kind).state(), steady.train(6).state())
+
+
+def test_a_released_checkpoint_may_lack_an_optimiser_that_runs_in_backward(config, tmp_path):
+    def optimizer(model):
+        _apply_optimizer_in_backward(torch.optim.Adagrad, model.items.parameters(), {})
+        return torch.optim.SGD(model.out.parameters())
+
+    old, folder = (
+        Trainer(config, tmp_path / "unused", optimizer=optimizer).train(3),
+        tmp_path / "old",
+    )
+    save_as_released(folder, old.model, old.optimizers[0], old.loader.state_dict(), {})
+    assert_same(Trainer(config, folder, optimizer=optimizer, seed=1).state(), old.state())
 
 
 def test_a_released_checkpoint_keeps_the_tables_whose_features_are_unchanged(config, tmp_path):

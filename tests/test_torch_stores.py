@@ -76,6 +76,23 @@ def test_a_chain_on_s3_is_restored_followed_rolled_back_and_pruned(config, minio
         load_model(folder, server, key=key)
 
 
+def test_a_second_trainer_on_s3_leaves_the_first_ones_link_whole(config, minio, monkeypatch):
+    folder = reach(minio, monkeypatch)
+    trainer = Trainer(config, folder)
+    trainer.save()
+    rival, publish = Trainer(config, folder), Bucket.publish
+
+    def let_the_rival_begin(*arguments):
+        monkeypatch.setattr(Bucket, "publish", lambda *_: False)
+        with pytest.raises(headrace.HeadraceError, match="another trainer"):
+            rival.save()
+        return publish(*arguments)
+
+    monkeypatch.setattr(Bucket, "publish", let_the_rival_begin)
+    trainer.save()
+    assert_same(Trainer(config, folder, seed=1).state(), trainer.state())
+
+
 def test_a_follower_serves_on_while_s3_is_down(config, monkeypatch):
     with running_minio() as minio:
         folder = reach(minio, monkeypatch)

@@ -22,6 +22,8 @@ _OF_FILES = re.compile("data/([0-9a-f]{32})")
 
 class Bucket:
     at_once = 4
+    can_sweep_early = False
+    """Until a trainer has published, files without a manifest may be another's next checkpoint."""
 
     def __init__(self, url: str) -> None:
         self.location = url.rstrip("/")

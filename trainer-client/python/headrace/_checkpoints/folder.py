@@ -23,6 +23,8 @@ _UNFINISHED = ".unfinished-"
 class Folder:
     at_once = 1
     """More threads would only take cores from the trainer."""
+    can_sweep_early = True
+    """Whether another trainer's checkpoint is either published whole or swept, never both."""
 
     def __init__(self, path: str) -> None:
         self.location = os.path.abspath(path)
@@ -82,11 +84,7 @@ class Folder:
         return True
 
     def delete(self, number: int, id: str) -> None:
-        try:
-            doomed = self._home(number).rename(self._draft(uuid.uuid4().hex))
-        except FileNotFoundError:
-            return
-        shutil.rmtree(doomed, ignore_errors=True)
+        self._delete(self._home(number))
 
     def set_aside(self, numbers: list[int]) -> None:
         (self._path / _ROLLED_BACK).mkdir(exist_ok=True)
@@ -97,8 +95,15 @@ class Folder:
 
     def sweep(self) -> None:
         """Deletes what a trainer that crashed has left."""
-        for unfinished in self._path.glob(f"{_UNFINISHED}*"):
-            shutil.rmtree(unfinished, ignore_errors=True)
+        for unfinished in list(self._path.glob(f"{_UNFINISHED}*")):
+            self._delete(unfinished)
+
+    def _delete(self, folder: Path) -> None:
+        try:
+            doomed = folder.rename(self._draft(uuid.uuid4().hex))
+        except FileNotFoundError:
+            return
+        shutil.rmtree(doomed, ignore_errors=True)
 
     def _home(self, number: int) -> Path:
         return self._path / f"{number:08}"

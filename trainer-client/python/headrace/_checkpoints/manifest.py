@@ -29,8 +29,9 @@ _SHORT_CHAIN = 100
 class Checkpoint:
     """A model, its optimiser and its cursor, as saved together."""
 
-    path: Path | str
-    """The folder of its files; on S3, their address."""
+    # Not `Path | str`, so that code which uses it as a `Path` passes a type checker.
+    path: Path | Any
+    """The folder of its files; on S3, their address as a `str`."""
     number: int
     """Counts the folder's checkpoints from 1. None is used twice, even after a roll-back."""
     steps: int

@@ -103,11 +103,11 @@ class Follower:
             self._reporter = _native.ModelReporter(master, name, id, sla, token, ca_file)
             weakref.finalize(self, self._reporter.close)
         self._served: _Served | None = None
-        self._is_torn = False
+        self._is_torn = self._is_closed = False
         self._refreshing = threading.Lock()
         self._gate = Gate()
         self._hooks = [
-            model.register_forward_pre_hook(Hook(self._gate.enter), prepend=True),
+            model.register_forward_pre_hook(Hook(self._enter), prepend=True),
             model.register_forward_hook(Hook(self._gate.leave), always_call=True),
         ]
         self.problem = None
@@ -134,8 +134,8 @@ class Follower:
     @contextmanager
     def pinned(self) -> Iterator[Checkpoint | None]:
         """Within the block, the weights and `transform` stay those of the checkpoint that it gives."""
-        self._gate.enter()
         try:
+            self._enter()
             yield self.checkpoint
         finally:
             self._gate.leave()
@@ -148,6 +148,8 @@ class Follower:
         """
         self._refuse_within_request("refresh")
         with self._refreshing:
+            if self._is_closed:
+                return None
             try:
                 checkpoint = self._refresh()
             except OSError as error:
@@ -156,8 +158,8 @@ class Follower:
                     _log.warning("headrace: the served weights stay as they are: %s", problem)
                 self._note(problem)
                 return None
-            except HeadraceError as error:
-                self._note(str(error))
+            except Exception as error:
+                self._note(str(error) if isinstance(error, HeadraceError) else repr(error))
                 raise
             self._note(None)
             return checkpoint
@@ -166,6 +168,7 @@ class Follower:
         """Stops reporting and lets go of the model, which keeps its weights."""
         self._refuse_within_request("close")
         with self._refreshing, self._gate.closed():
+            self._is_closed = True
             for hook in self._hooks:
                 hook.remove()
         if self._reporter is not None:
@@ -176,6 +179,15 @@ class Follower:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _enter(self, *_: object) -> None:
+        """The caller leaves the gate even if this raises."""
+        self._gate.enter()
+        if self._is_torn:
+            raise HeadraceError(
+                f"a refresh from {self._catalog.location} stopped half-way, so the weights are of "
+                "no one checkpoint; call refresh() again"
+            )
 
     def _refuse_within_request(self, call: str) -> None:
         if self._gate.holds_this_thread():
@@ -249,13 +261,16 @@ class Follower:
     def _apply(self, update: _Update) -> None:
         with self._gate.closed():
             _wait_for_gpus(update.loading.targets)
-            # Only an interrupt or a lack of memory can stop this half-way. If one does, the next
-            # refresh loads everything again.
-            self._is_torn = True
-            update.loading.copy(update.blocks)
-            update.loading.finish()
-            _wait_for_gpus(update.loading.targets)
-            self._served, self._is_torn = update.served, False
+            try:
+                update.loading.copy(update.blocks)
+                update.loading.finish()
+                _wait_for_gpus(update.loading.targets)
+                self._served, self._is_torn = update.served, False
+            except BaseException:
+                # By an interrupt, a lack of memory or the model's own hooks. Requests are refused
+                # until a refresh has loaded everything again.
+                self._is_torn = True
+                raise
 
     def _note(self, problem: str | None) -> None:
         self.problem = problem

@@ -146,7 +146,7 @@ class Loading:
         """The saved options for each group by its index, and the optimiser's other saved keys."""
         entry, nothing = f"groups.{name}", _values.encode({}, "", {})
         live, saved = self._live.values.get(entry), self._saved.values.get(entry)
-        if live is None:
+        if live is None or entry in self._unsaved:
             return {}, nothing
         if saved is not None and _is_same_optimizer(saved, live):
             self._take(entry)

@@ -9,12 +9,17 @@ from torch.optim import Optimizer
 
 
 def name_optimizers(model: Module, optimizers: Sequence[Optimizer]) -> dict[str, Optimizer]:
-    """Includes TorchRec's fused ones, which run in the backward pass and are easily missed."""
+    """Includes those that run in the backward pass, fused or not, which are easily missed."""
     named = {str(index): optimizer for index, optimizer in enumerate(optimizers)}
     given = {id(weight) for each in optimizers for weight in weights_of(each).values()}
     for name, fused in _fused_optimizers(model, "fused"):
         if any(id(weight) not in given for weight in fused.params.values()):
             named[name] = fused
+    listed = {id(leaf) for each in optimizers for leaf in leaves(each)}
+    for name, weight in model.named_parameters():
+        for index, each in enumerate(getattr(weight, "_in_backward_optimizers", ())):
+            if not is_keyed(each) and id(each) not in listed:
+                named[f"backward.{name}.{index}"] = each
     return named
 
 

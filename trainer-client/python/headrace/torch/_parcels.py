@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
@@ -79,6 +79,13 @@ class Parcel:
                 values.copy_(source.index_select(0, rows))
         self._buffer, self._sources = buffer, []
         return buffer
+
+    def packed_pieces(self) -> Iterator[tuple[Piece, Tensor]]:
+        """Packs it, and gives each piece with its values, which last until `write`."""
+        kinds = [source.dtype for source, _ in self._sources]
+        memory = torch.from_numpy(self.pack())
+        for piece, dtype in zip(self._pieces, kinds, strict=True):
+            yield piece, view(memory, piece.start, dtype, piece.shape)
 
     def write(self, catalog: Catalog, id: str) -> File:
         buffer = self.pack()

@@ -38,12 +38,13 @@ class Pickled:
             self._add(f"extra.{name}", _with_types_of(model, value))
         for name, value in tree.get("optimizers", {}).items():
             self._add_optimizer(name, value, live)
-        # What had no state left no trace, and fused optimisers below the root were not saved.
+        # What had no state left no trace, and of unlisted optimisers only the root's was saved.
         unsaved = [f"extra.{name}" for name, thing in live.extra.items() if not thing.state_dict()]
         unsaved += [name for name in live.values if name.startswith("schedule.")]
         for name in live.optimizers.keys() - tree.get("optimizers", {}).keys():
-            if name.startswith("fused."):
-                unsaved += [f"optimizer.{weight.name}" for weight in live.weights[name]]
+            if name.startswith(("fused.", "backward.")):
+                unsaved += [f"optimizer.{each.name}{each.suffix}" for each in live.weights[name]]
+                unsaved.append(f"groups.{name}")
         self.unsaved = set(unsaved)
 
     def blocks(self, targets: Targets) -> Iterator[Block]:

@@ -98,7 +98,9 @@ class PlainTables:
         self._leaves = list({id(each): each for each in leaves if _has_hooks(each)}.values())
         for leaf in self._leaves:
             leaf.register_step_pre_hook(Hook(self._before_step))
-            leaf.register_step_post_hook(Hook(self._after_step))
+            hook = leaf.register_step_post_hook(Hook(self._after_step))
+            # Before the user's own hooks, which may clear the gradient or edit the weight.
+            leaf._optimizer_step_post_hooks.move_to_end(hook.id, last=False)  # type: ignore[attr-defined]
         for module in model.modules():
             is_table = isinstance(module, Embedding | EmbeddingBag)
             if is_table and module.max_norm is not None and id(module.weight) in self._tables:

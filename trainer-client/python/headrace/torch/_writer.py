@@ -86,7 +86,7 @@ class Writer:
         try:
             self._team.on_first(lambda: self._begin(snapshot.id, was_sound))
             parts = self._team.on_each(lambda: self._write_part(snapshot))
-            self.latest = self._team.on_first(lambda: self._publish(snapshot, parts))
+            self.latest = self._team.on_first(lambda: self._finish(snapshot, parts, was_sound))
         except OSError as error:
             raise HeadraceError(
                 f"cannot write checkpoint {snapshot.checkpoint.number} in {self._catalog.location} "
@@ -101,7 +101,8 @@ class Writer:
         if not was_sound:
             self._check_latest()
             self._chores.forget()
-            self._catalog.store.sweep()
+            if self._catalog.store.can_sweep_early:
+                self._catalog.store.sweep()
         self._catalog.store.begin(id)
 
     def _write_part(self, snapshot: Snapshot) -> _Part:
@@ -111,6 +112,15 @@ class Writer:
         files = [] if snapshot.base is None else list(snapshot.base.writing.result())
         files += in_order(write, snapshot.parcels, self._catalog.store.at_once)
         return _Part(files, snapshot.values, snapshot.specs, snapshot.stands_alone)
+
+    def _finish(self, snapshot: Snapshot, parts: list[_Part], was_sound: bool) -> Manifest:
+        manifest = self._publish(snapshot, parts)
+        if not (was_sound or self._catalog.store.can_sweep_early):
+            try:
+                self._catalog.store.sweep()
+            except (HeadraceError, OSError) as error:
+                _log.warning("headrace: unfinished checkpoints are not deleted yet: %s", error)
+        return manifest
 
     def _publish(self, snapshot: Snapshot, parts: list[_Part]) -> Manifest:
         is_base = all(part.stands_alone for part in parts)
