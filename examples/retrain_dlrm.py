@@ -162,6 +162,7 @@ def retrain(arguments: argparse.Namespace, device: torch.device) -> None:
             model,
             optimizer,
             incremental=True,
+            key=arguments.key,
             overhead=arguments.overhead,
             min_interval=arguments.min_interval,
         )
@@ -184,6 +185,7 @@ def main() -> None:
     add("source", help="a running service's address, or a config's path")
     add("job", type=Path, help="labels of 0 or 1, and dense and hashed sparse features")
     add("checkpoints", help="a folder or s3://bucket/prefix that all ranks share")
+    add("--key", metavar="FILE", help="encrypt them under this key")
     add("--overhead", type=float, default=0.03, help="the share of time for saving")
     add("--min-interval", type=float, default=1, help="seconds between saves")
     add("--test-interval", type=float, default=60, help="seconds between tests on the holdout")

@@ -35,9 +35,10 @@ class Scorer(torch.nn.Module):
 
     def __init__(self, features: headrace.Transform) -> None:
         super().__init__()
+        self.is_weighted = any(features.weighted)
         # Without `is_weighted`, this would drop the weights of ids that sharded training applies.
         embeddings = EmbeddingBagCollection(
-            embedding_configs(features, EMBEDDING_DIM), is_weighted=any(features.weighted)
+            embedding_configs(features, EMBEDDING_DIM), is_weighted=self.is_weighted
         )
         over = [64, len(features.label_names)]
         self.dlrm = DLRM(embeddings, len(features.dense_names), [32, EMBEDDING_DIM], over)
@@ -52,6 +53,10 @@ def score(follower: Follower, model: Scorer, rows: bytes) -> dict[str, Any]:
     with follower.pinned() as checkpoint, torch.no_grad():
         assert checkpoint is not None
         transform = follower.transform
+        if any(transform.weighted) != model.is_weighted:
+            raise headrace.HeadraceError(
+                "the job has gained or lost id weights; restart the server"
+            )
         batch = transform(rows)
         labels = transform.label_names
         scores = model(batch.to_torchrec()) if len(batch) else torch.zeros(0, len(labels))
@@ -85,20 +90,21 @@ def handler(follower: Follower, model: Scorer) -> type[BaseHTTPRequestHandler]:
             except headrace.HeadraceError as error:
                 return HTTPStatus.SERVICE_UNAVAILABLE, {"error": str(error)}
 
-        def log_request(self, *_: object) -> None:  # type: ignore[override]
+        def log_request(self, *_: object) -> None:
             """Only errors are worth a line each."""
 
     return Handler
 
 
 def keep_fresh(follower: Follower) -> None:
+    known = None
     while True:
-        known = follower.problem
         try:
             follower.refresh()
-        except headrace.HeadraceError as error:
-            if follower.problem != known:
-                logging.error("still serving the last good checkpoint: %s", error)
+        except Exception as error:  # this thread must outlive any one failure
+            if str(error) != known:
+                logging.error("cannot move to the latest checkpoint: %s", error)
+            known = str(error)
         time.sleep(REFRESH_SECONDS)
 
 
@@ -107,6 +113,7 @@ def main() -> None:
     add = parser.add_argument
     add("checkpoints", help="the trainer's folder, or s3://bucket/prefix")
     add("--port", type=int, default=8000, help="on loopback")
+    add("--key", metavar="FILE", help="the trainer's key, if it encrypts")
     add("--features", metavar="URL", help="the service that gives derived columns")
     add("--master", metavar="URL", help="the master that shows this model in its status")
     add("--sla", metavar="TIME", help="how old the weights may be, like 10s; needs --master")
@@ -117,10 +124,11 @@ def main() -> None:
         print(f"waiting for the first checkpoint in {folder}", flush=True)
     while not list_checkpoints(folder):
         time.sleep(REFRESH_SECONDS)
-    model = Scorer(headrace.Transform.from_checkpoint(folder)).eval()
+    model = Scorer(headrace.Transform.from_checkpoint(folder, key=arguments.key)).eval()
     with Follower(
         folder,
         model,
+        key=arguments.key,
         features=arguments.features,
         master=arguments.master,
         freshness_sla=arguments.sla,
