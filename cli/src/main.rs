@@ -1,6 +1,7 @@
 //! The `headrace` binary: one subcommand for each role, and the tools around them.
 
 mod access;
+mod allocator;
 mod commands;
 mod config;
 mod logs;
@@ -40,9 +41,16 @@ struct Cli {
     command: commands::Command,
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
+fn main() -> ExitCode {
     let cli = Cli::parse();
+    if let commands::Command::Serve(_) | commands::Command::Derive(_) = cli.command {
+        allocator::share_one_arena();
+    }
+    run(cli)
+}
+
+#[tokio::main]
+async fn run(cli: Cli) -> ExitCode {
     cli.log_format.install();
     // It fails only if one is installed already.
     #[allow(
