@@ -51,7 +51,9 @@ def load(project, rows):
 
 def columns(service, token=None):
     headers = {"Authorization": f"Bearer {token}"} if token else {}
-    with service.opener.open(urllib.request.Request(f"{service.url}/v1/columns", None, headers)) as r:
+    with service.opener.open(
+        urllib.request.Request(f"{service.url}/v1/columns", None, headers)
+    ) as r:
         answer = json.load(r)
     return answer | {"columns": {column["name"]: column for column in answer["columns"]}}
 
@@ -205,6 +207,30 @@ def test_a_worker_watches_a_table_that_only_imports_feed(make_project):
     load(project, events())
     load(project, events(unit=1000))
     wait_for_shift(master, "1,000 times larger")
+
+
+def test_a_master_reports_what_the_last_watcher_found(make_project):
+    project = make_project(CONFIG)
+    load(project, events() + events(unit=None))
+    service = project.serve()
+    wait_for_shift(service, "turned null")
+    service.stop()
+    wait_for_shift(project.start("master"), "turned null")
+
+
+def test_a_column_that_amendments_fill_in_may_be_null_in_the_newest_rows(make_project):
+    project = make_project(CONFIG)
+
+    def shift():
+        return json.loads(project.run("columns", "--json").stdout)["columns"][1]["shift"]
+
+    load(project, events(unit=None))
+    project.run("amend", "--set", "price = 1 + seq", "--where", "price IS NULL")
+    load(project, events(unit=None))
+    assert shift() is None
+
+    load(project, events() + events(unit=None))
+    assert shift()["change"]["kind"] == "null"
 
 
 def test_a_new_column_an_ignored_one_and_a_few_odd_rows_raise_no_alarm(make_project):

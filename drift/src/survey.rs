@@ -181,8 +181,12 @@ impl Survey {
             }
             let rows = fetched.decode(&[column.id])?;
             let tallies = count(rows.column(0).as_ref(), column.ty.value_type(), &pieces);
+            let is_amended = block.amended_revision(&[column.id]) > 0;
             for (sample, tally) in samples.iter_mut().zip(tallies) {
-                sample.columns[place] = tally;
+                sample.columns[place] = Tally {
+                    is_amended,
+                    ..tally
+                };
             }
         }
         let borders = self.accepted.starts();

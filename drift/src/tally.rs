@@ -111,6 +111,8 @@ pub struct Tally {
     pub nulls_in_runs: u32,
     /// Zeros, empty strings and empty lists.
     pub zeros: u64,
+    /// Whether an amendment has changed the column in any of these rows' blocks.
+    pub is_amended: bool,
     pub sizes: Sizes,
     /// With no values, `lowest` is above `highest`.
     pub lowest: SortKey,
@@ -125,6 +127,7 @@ impl Default for Tally {
             null_runs: 0,
             nulls_in_runs: 0,
             zeros: 0,
+            is_amended: false,
             sizes: Sizes::default(),
             lowest: SortKey(u64::MAX),
             highest: SortKey(0),
@@ -151,6 +154,7 @@ impl Tally {
         self.null_runs = self.null_runs.saturating_add(later.null_runs);
         self.nulls_in_runs = self.nulls_in_runs.saturating_add(later.nulls_in_runs);
         self.zeros += later.zeros;
+        self.is_amended |= later.is_amended;
         self.sizes.append(&later.sizes);
         self.lowest = self.lowest.min(later.lowest);
         self.highest = self.highest.max(later.highest);

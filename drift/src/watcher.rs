@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use headrace_table::storage::untraced;
 use headrace_table::{Keys, Result, Table, Timestamp};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -75,7 +76,7 @@ impl Watcher {
                 self.latest.set(None);
             }
         };
-        stop.run_until_cancelled(watching).await;
+        stop.run_until_cancelled(untraced(watching)).await;
         if let Some(report) = last_report {
             let last = Report {
                 left: true,
@@ -87,8 +88,11 @@ impl Watcher {
 
     /// Returns once no other process is on duty. Only this machine's clock is used.
     async fn stand_by(&self) {
+        if self.priority == Priority::Always {
+            return;
+        }
         let (mut seen, mut changed) = (None::<Timestamp>, Instant::now());
-        while self.priority != Priority::Always {
+        loop {
             let report = Report::load(&self.table).await.ok().flatten();
             let time = report.filter(|r| !r.left).map(|report| report.time);
             if std::mem::replace(&mut seen, time) != time {

@@ -88,6 +88,7 @@ struct Episode {
 struct Series<'a> {
     samples: &'a [Sample],
     column: usize,
+    skips_amended: bool,
 }
 
 impl Series<'_> {
@@ -101,7 +102,7 @@ impl Series<'_> {
                 first_commit: sample.first_commit,
                 last_commit: sample.last_commit,
             };
-            if step.tally.rows > 0 {
+            if step.tally.rows > 0 && !(self.skips_amended && step.tally.is_amended) {
                 Step::extend(&mut open, step);
             }
             open.take_if(|step| is_enough(&step.tally))
@@ -122,14 +123,20 @@ pub fn latest(
     let series = Series {
         samples,
         column: place,
+        skips_amended: false,
+    };
+    // A label that is filled in each night is missing from the newest rows, and that is no shift.
+    let as_sent = Series {
+        skips_amended: true,
+        ..series
     };
     let (ty, is_outcome) = (
         column.ty.value_type(),
         config.outcomes.contains(&column.name),
     );
     let found = [
-        (!is_outcome).then(|| nulls::episodes(series)),
-        (!is_outcome && ty != ValueType::Bool).then(|| zeros::episodes(series, ty)),
+        (!is_outcome).then(|| nulls::episodes(as_sent)),
+        (!is_outcome && ty != ValueType::Bool).then(|| zeros::episodes(as_sent, ty)),
         has_scale(column).then(|| scale::episodes(series, ty)),
     ];
     let episode = (found.into_iter().flatten())

@@ -10,4 +10,4 @@ pub use cache::{Admission, CacheConfig, Demand, LaterRead, RangeCache, ReaderId}
 pub use chunks::{ChunkSource, ReadCost};
 pub use report::{IoReport, Operations, SizeClass, Slice};
 
-pub use crate::store::trace::trace_to;
+pub use crate::store::trace::{trace_to, untraced};

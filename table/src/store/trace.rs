@@ -15,6 +15,10 @@ pub(crate) const FORMAT: u32 = 1;
 
 static TRACE: OnceLock<Trace> = OnceLock::new();
 
+tokio::task_local! {
+    static UNTRACED: ();
+}
+
 struct Trace {
     began: Instant,
     /// `None` once a write has failed.
@@ -97,6 +101,11 @@ pub fn trace_to(path: &Path) -> Result<()> {
         .map_err(|_| TableError::Invalid("this process is writing an I/O trace already".into()))
 }
 
+/// Runs `work` with its operations left out of the trace, where they would be taken for a job's.
+pub async fn untraced<T>(work: impl Future<Output = T>) -> T {
+    UNTRACED.scope((), work).await
+}
+
 fn holds_something_else(path: &Path) -> bool {
     const START: &[u8; 11] = br#"{"io_trace""#;
     let has_content = std::fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0);
@@ -114,7 +123,8 @@ pub(crate) struct Traced(Option<TracedOperation>);
 
 impl Traced {
     pub fn begin(op: Op, path: &str) -> Self {
-        Self(TRACE.get().map(|trace| TracedOperation {
+        let trace = TRACE.get().filter(|_| UNTRACED.try_with(|()| ()).is_err());
+        Self(trace.map(|trace| TracedOperation {
             op,
             path: path.to_owned(),
             offset: 0,
