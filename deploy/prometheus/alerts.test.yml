@@ -63,7 +63,7 @@ tests:
           - { labels: '{alertname="HeadraceProblem", kind="stream_idle", job_name="ctr"}', value: 1 }
       - { expr: *firing, eval_time: 7m, exp_samples: [] }
 
-  - name: underived rows alert, but not behind a backfill that moves
+  - name: underived rows alert, but not behind a backfill that moves or while the deriver gains
     interval: 1m
     input_series:
       - *scraped
@@ -75,6 +75,11 @@ tests:
       - { series: 'headrace_section_lag_seconds{job="headrace", section="added"}', values: 0+60x20 }
       - { series: 'headrace_section_stalled_seconds{job="headrace", section="added"}', values: 1x9 60+60x10 }
       - { series: 'headrace_section_backfill_share{job="headrace", section="added"}', values: 0+0.05x9 0.45x10 }
+      - { series: 'headrace_section_losing_ground{job="headrace", section="slow"}', values: 0x3 1x16 }
+      - { series: 'headrace_section_losing_ground{job="headrace", section="added"}', values: 0x3 1x16 }
+      - { series: 'headrace_section_lag_seconds{job="headrace", section="gaining"}', values: 3000-60x20 }
+      - { series: 'headrace_section_losing_ground{job="headrace", section="gaining"}', values: 0x20 }
+      - { series: 'headrace_section_backfill_share{job="headrace", section="gaining"}', values: 1x20 }
     promql_expr_test:
       - { expr: *firing, eval_time: 5m, exp_samples: [] }
       - expr: *firing

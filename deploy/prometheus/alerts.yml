@@ -39,10 +39,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Rows have waited {{ $value | humanizeDuration }} at stage {{ $labels.stage }}"
-      # New rows wait behind a backfill, which is no outage for as long as it moves.
+      # New rows wait behind a backfill, which is no outage for as long as it moves. Nor is a
+      # backlog that the deriver is gaining on.
       - alert: HeadraceDeriveDelayed
         expr: |
-          (headrace_section_lag_seconds > 300 unless headrace_section_backfill_share < 1)
+          (headrace_section_lag_seconds > 300 and headrace_section_losing_ground == 1
+            unless headrace_section_backfill_share < 1)
           or headrace_section_stalled_seconds > 300
         for: 1m
         labels: { severity: critical }

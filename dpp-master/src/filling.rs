@@ -12,6 +12,10 @@ use headrace_table::{Position, SectionId, Timestamp};
 use crate::recent::Rate;
 use crate::{DeriveStatus, SectionStatus};
 
+/// How often a section that is far behind is checked for whether it gains. It is first read when it
+/// lags by this much, so the first verdict is there before the lag can fail the check.
+const TREND_PERIOD: Duration = Duration::from_secs(120);
+
 /// Where one section's filled rows end.
 #[derive(Clone, Debug)]
 pub struct Frontier {
@@ -22,7 +26,8 @@ pub struct Frontier {
     pub rows_behind: u64,
     /// When that row was committed.
     pub waiting_since: Option<Timestamp>,
-    /// When the oldest unfilled row began to age, of those that came after the section was added.
+    /// When the oldest unfilled row was committed, of those that came after the section was added.
+    /// Its time in a spool or in Kafka is not the deriver's doing.
     pub oldest_new_row: Option<Timestamp>,
     /// The filled share of the rows that came before, unless that is all of them.
     pub backfill: Option<f64>,
@@ -40,6 +45,34 @@ struct Motion {
     /// When rows were last seen to be filled, or state to be loaded.
     moved: Option<Timestamp>,
     rows: Rate,
+    trend: Option<Trend>,
+}
+
+/// The last reading of a section that is far behind.
+#[derive(Clone, Copy)]
+struct Trend {
+    read: Timestamp,
+    lag: Duration,
+    rows_behind: u64,
+    is_losing: bool,
+}
+
+impl Trend {
+    /// Either figure may show a gain: while a deriver works through rows that were committed
+    /// together their lag rises, and while it passes sparse old rows their number may.
+    fn after(last: Option<Self>, lag: Duration, rows_behind: u64, now: Timestamp) -> Option<Self> {
+        match last {
+            _ if lag < TREND_PERIOD => None,
+            Some(last) if now.since(last.read) < TREND_PERIOD => Some(last),
+            _ => Some(Self {
+                read: now,
+                lag,
+                rows_behind,
+                is_losing: last
+                    .is_some_and(|last| lag >= last.lag && rows_behind >= last.rows_behind),
+            }),
+        }
+    }
 }
 
 impl Filling {
@@ -84,6 +117,7 @@ impl Filling {
             // A backfill's rows have been there for long, which says nothing of the deriver.
             moved: frontier.backfill.map(|_| now),
             rows: Rate::default(),
+            trend: None,
         });
         let has_loaded = rows_to_load.is_some_and(|rows| rows < motion.rows_to_load);
         if frontier.position > motion.position || has_loaded {
@@ -94,13 +128,16 @@ impl Filling {
         motion.rows.observe(motion.position.0 as f64, elapsed);
         let stalled =
             (frontier.waiting_since).map(|since| since.max(motion.moved.unwrap_or(since)));
+        let lag = now.since(frontier.oldest_new_row.unwrap_or(now));
+        motion.trend = Trend::after(motion.trend, lag, frontier.rows_behind, now);
         let age = |time: Option<Timestamp>| time.map_or(0.0, |time| now.since(time).as_secs_f64());
         SectionStatus {
             name: frontier.name.clone(),
             derivers: own().count() as u32,
             blocked: own().count() > 0 && own().all(|one| one.blocked.contains(&frontier.name)),
             rows_behind: frontier.rows_behind,
-            lag_seconds: age(frontier.oldest_new_row),
+            lag_seconds: lag.as_secs_f64(),
+            losing_ground: motion.trend.is_some_and(|trend| trend.is_losing),
             backfill: frontier.backfill,
             stalled_seconds: age(stalled),
             rows_per_second: motion.rows.per_second(),
@@ -165,6 +202,29 @@ mod tests {
         assert_eq!(stalled(200, 100, 5040), 0.0);
         assert_eq!(stalled(1000, 0, 5050), 0.0);
         assert_eq!(stalled(1000, 0, 9000), 0.0);
+    }
+
+    #[test]
+    fn a_section_loses_ground_only_if_neither_its_lag_nor_its_backlog_falls() {
+        let mut filling = Filling::default();
+        let mut is_losing = |lag: i64, rows_behind, now: i64| {
+            let frontiers = [Frontier {
+                rows_behind,
+                oldest_new_row: Some(at(now - lag)),
+                ..frontier(0, None)
+            }];
+            let status = filling.assess(&frontiers, &[deriver("clicked", 0)], at(now));
+            status.unwrap().sections[0].losing_ground
+        };
+        // A backlog is committed all at once, and the deriver works through it.
+        assert!(!is_losing(0, 0, 1000));
+        assert!(!is_losing(120, 900, 1120));
+        assert!(!is_losing(360, 800, 1360));
+        assert!(!is_losing(340, 850, 1480));
+        // It falls behind. One fill does not undo the verdict, and catching up does.
+        assert!(is_losing(400, 900, 1600));
+        assert!(is_losing(330, 800, 1601));
+        assert!(!is_losing(1, 5, 1602));
     }
 
     #[test]

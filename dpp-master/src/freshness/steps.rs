@@ -32,6 +32,10 @@ impl Steps {
         }
     }
 
+    pub fn last(&self) -> Option<Timestamp> {
+        self.burst.map(|(_, last)| last).or(self.earlier)
+    }
+
     /// For how long after `from` the trainer went on taking steps.
     ///
     /// A trainer that takes up work again has `patience` to save, before its pause counts too.

@@ -16,8 +16,9 @@ use headrace_table::{Position, Timestamp};
 
 pub use self::follower::Follower;
 use self::follower::SILENCE;
+use self::staleness::Staleness;
 pub use self::staleness::{Pipeline, Rows};
-use crate::{ModelDelay, ModelStatus, NodeState, Sla};
+use crate::{ModelStatus, Sla};
 
 /// Names are metric labels and are stored, so both their number and their length are bounded.
 const MAX_MODELS: usize = 100;
@@ -186,9 +187,11 @@ fn assess(
     let sla = deciding.filter_map(|follower| follower.sla).min();
     let shown = followers.iter().filter(|follower| !is_awaited(follower));
     let mut shown = Vec::from_iter(shown.map(|one| (one, pipeline.staleness(one, sla, now))));
+    // During a backfill, a follower that is stuck may have no more lag than the others.
+    let badness = |of: &Staleness| (of.sla == Some(Sla::Breached), of.lag);
     shown.sort_by(|(a, of_a), (b, of_b)| {
         let worst_first = match is_served {
-            true => of_b.lag.cmp(&of_a.lag),
+            true => badness(of_b).cmp(&badness(of_a)),
             false => b.seen.cmp(&a.seen),
         };
         counts(b).cmp(&counts(a)).then(worst_first)
@@ -196,18 +199,6 @@ fn assess(
     let (leading, staleness) = shown.first().filter(|(follower, _)| counts(follower))?;
     let followers = Vec::from_iter(shown.iter().map(|(one, of)| of.status(one, now)));
     let first = &followers[0];
-    let judge = |sla| {
-        if staleness.lag <= sla {
-            Sla::Ok
-        } else if staleness.is_backfill
-            && first.state == NodeState::Up
-            && first.cause == Some(ModelDelay::Training)
-        {
-            Sla::CatchingUp
-        } else {
-            Sla::Breached
-        }
-    };
     Some(ModelStatus {
         name: name.to_owned(),
         job: leading.job().map(str::to_owned),
@@ -215,7 +206,7 @@ fn assess(
         lag_seconds: first.lag_seconds,
         cause: first.cause,
         rows_behind: first.rows_behind,
-        sla: sla.map(judge),
+        sla: staleness.sla,
         sla_seconds: sla.map(|sla| sla.as_secs_f64()),
         followers,
     })

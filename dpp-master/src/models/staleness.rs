@@ -43,8 +43,10 @@ pub(super) struct Staleness {
     rows: Rows,
     pub lag: Duration,
     cause: Option<ModelDelay>,
-    /// Its job is still on its way to the head.
-    pub is_backfill: bool,
+    /// None if the model has no SLA.
+    pub sla: Option<Sla>,
+    /// The `saving` part of the lag, plus the trainer's pause since.
+    unsaved_for: Duration,
 }
 
 impl Pipeline<'_> {
@@ -72,51 +74,79 @@ impl Pipeline<'_> {
             _ => self.upstream,
         };
         let patience = sla.unwrap_or(USUAL_PATIENCE);
-        let unsaved = self.unsaved(follower, lacking_since, patience, now);
+        let (unsaved, paused) = self.unsaved(follower, lacking_since, patience, now);
         let refreshing = now.since(follower.refreshed).min(waited);
         // While a follower does not look, nobody knows whether there is a checkpoint to find.
         let saving = unsaved.saturating_sub(refreshing);
         let lag = (training.saturating_add(saving + refreshing)).min(waited.max(training));
+        // A backfill excuses only the training. Its lag would otherwise hide the other two parts.
+        let is_backfill = job.is_some_and(|job| job.sla == Some(Sla::CatchingUp));
+        let is_held_up = sla.is_some_and(|sla| saving + refreshing > sla);
+        let blamed_training = match is_backfill && is_held_up {
+            true => Duration::ZERO,
+            false => training,
+        };
+        let judge = |sla| {
+            if lag <= sla {
+                Sla::Ok
+            } else if is_backfill && !is_held_up && follower.is_running(now) {
+                Sla::CatchingUp
+            } else {
+                Sla::Breached
+            }
+        };
         let parts = [
             (refreshing, ModelDelay::Refreshing),
             (saving, ModelDelay::Saving),
-            (training, ModelDelay::Training),
+            (blamed_training, ModelDelay::Training),
         ];
         let largest = parts.into_iter().max_by_key(|&(part, _)| part);
         Staleness {
             rows,
             lag,
             cause: largest.map(|(_, cause)| cause).filter(|_| !lag.is_zero()),
-            is_backfill: job.is_some_and(|job| job.sla == Some(Sla::CatchingUp)),
+            sla: sla.map(judge),
+            unsaved_for: match follower.weights {
+                Some(_) if rows.lacking == 0 => Duration::ZERO,
+                Some(_) => {
+                    saving + paused.map_or(Duration::ZERO, |at| follower.refreshed.since(at))
+                }
+                None => now.since(follower.first_seen),
+            },
         }
     }
 
-    /// For how long the trainer has been learning rows that the follower's weights lack.
+    /// For how long the trainer has been learning rows that the follower's weights lack, and when
+    /// it last did so, if that figure stops there.
     fn unsaved(
         &self,
         follower: &Follower,
         lacking_since: Timestamp,
         patience: Duration,
         now: Timestamp,
-    ) -> Duration {
+    ) -> (Duration, Option<Timestamp>) {
         let Some(weights) = &follower.weights else {
-            return now.since(lacking_since);
+            return (now.since(lacking_since), None);
         };
         let Some(job) = follower.job().and_then(|name| self.jobs.by_name.get(name)) else {
             // With no trainer to watch, the stream is taken to be quiet if it paused about when the
             // weights were saved.
             let last_event = self.last_event.unwrap_or(now);
             return match last_event.since(weights.saved_at) <= patience {
-                true => last_event.since(lacking_since),
-                false => now.since(lacking_since),
+                true => (
+                    last_event.since(lacking_since),
+                    Some(last_event.max(weights.saved_at)),
+                ),
+                false => (now.since(lacking_since), None),
             };
         };
         let first_lacking = weights.position.map_or(0, |last| last.0.saturating_add(1));
         if job.cursor().0 <= first_lacking {
-            return Duration::ZERO;
+            return (Duration::ZERO, None);
         }
         let from = weights.saved_at.max(lacking_since);
-        job.steps.span_after(from, patience, now)
+        let paused = job.steps.last().unwrap_or(from).max(from);
+        (job.steps.span_after(from, patience, now), Some(paused))
     }
 }
 
@@ -133,6 +163,7 @@ impl Staleness {
             lag_seconds: self.lag.as_secs_f64(),
             cause: self.cause,
             rows_behind: self.rows.lacking,
+            unsaved_seconds: self.unsaved_for.as_secs_f64(),
             last_refresh: unix_seconds(follower.refreshed),
             error: follower.error.clone(),
             last_seen: unix_seconds(follower.seen),

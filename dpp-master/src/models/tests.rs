@@ -8,6 +8,7 @@ use headrace_table::{Position, Timestamp};
 
 use super::*;
 use crate::freshness::{Jobs, Unread, Upstream};
+use crate::{ModelDelay, NodeState};
 
 const SLA: f64 = 10.0;
 
@@ -19,6 +20,8 @@ struct World {
     rows: Vec<u64>,
     /// How many rows the trainer has learnt.
     learnt: u64,
+    /// Makes the job a backfill, with an SLA, that learns this many rows a second.
+    pace: Option<u64>,
     saved: Option<ServedWeights>,
     served: Option<ServedWeights>,
     refreshed: u64,
@@ -55,6 +58,22 @@ impl World {
         world
     }
 
+    /// The trainer is working through old rows that were imported together.
+    fn backfilling() -> Self {
+        let mut world = Self {
+            now: 5000,
+            rows: vec![1; 1000],
+            pace: Some(2),
+            ..Self::default()
+        };
+        world.run(5, &[]);
+        world
+    }
+
+    fn unsaved_seconds(&mut self) -> f64 {
+        self.statuses()[0].followers[0].unsaved_seconds
+    }
+
     fn run(&mut self, seconds: u64, stopped: &[Part]) {
         for _ in 0..seconds {
             self.now += 1;
@@ -67,12 +86,12 @@ impl World {
         let head = self.rows.len() as u64;
         // As a checkpointer does, it saves only at a step.
         if works(Part::Training) && self.learnt < head {
-            self.learnt = head;
+            self.learnt = self.pace.map_or(head, |pace| head.min(self.learnt + pace));
             if works(Part::Saving) {
                 self.saved = Some(ServedWeights {
                     job_name: "ctr".into(),
-                    checkpoint: head,
-                    position: Some(head - 1),
+                    checkpoint: self.learnt,
+                    position: Some(self.learnt - 1),
                     saved_at: at(self.now).0,
                     ..ServedWeights::default()
                 });
@@ -82,10 +101,12 @@ impl World {
             job_name: "ctr".into(),
             position: self.learnt,
             rows: self.learnt,
+            freshness_sla_seconds: self.pace.map(|_| SLA),
             ..ProgressRequest::default()
         };
         let (member, now) = (RunMember::default(), at(self.now));
         self.jobs.hear(&member, &progress, Position(head), now);
+        self.jobs.review(now);
         if works(Part::Refreshing) && works(Part::Reporting) {
             (self.served, self.refreshed) = (self.saved.clone(), self.now);
         }
@@ -204,6 +225,71 @@ fn neither_a_pause_in_the_stream_nor_a_restart_of_the_master_excuses_a_trainer_t
     world.restart_master();
     world.run(1, &[Part::Stream]);
     assert_eq!(world.verdict(), breach);
+}
+
+#[test]
+fn a_backfill_excuses_the_training_but_not_the_saving_or_the_refreshing() {
+    let causes = [
+        (Part::Saving, ModelDelay::Saving),
+        (Part::Refreshing, ModelDelay::Refreshing),
+    ];
+    for (part, blamed) in causes {
+        let mut world = World::backfilling();
+        let mut after = |seconds, stopped: &[Part]| {
+            world.run(seconds, stopped);
+            let (_, cause, sla) = world.verdict();
+            (cause.unwrap(), sla)
+        };
+        assert_eq!(after(9, &[part]), (ModelDelay::Training, Sla::CatchingUp));
+        assert_eq!(after(2, &[part]), (blamed, Sla::Breached));
+        assert_eq!(after(1, &[]), (ModelDelay::Training, Sla::CatchingUp));
+    }
+}
+
+#[test]
+fn a_replica_that_is_stuck_during_a_backfill_is_not_hidden_by_a_healthy_one() {
+    let mut world = World::backfilling();
+    let stuck = ReportModelRequest {
+        weights: world.served.clone(),
+        ..report("ranker", "web-2")
+    };
+    world.run(20, &[]);
+    world.models.hear(&stuck, at(world.now)).unwrap();
+    assert_eq!(world.verdict().2, Sla::Breached);
+    assert_eq!(world.followers()[0].0, "web-2");
+}
+
+#[test]
+fn rows_are_unsaved_through_a_pause_and_a_restart_but_only_once_they_are_learnt() {
+    let mut world = World::healthy();
+    world.run(100, &[Part::Stream]);
+    assert_eq!(world.unsaved_seconds(), 0.0);
+    world.run(100, &[Part::Training]);
+    assert_eq!(world.unsaved_seconds(), 0.0);
+    world.run(1, &[]);
+    world.run(3, &[Part::Saving]);
+    world.run(100, &[Part::Stream]);
+    assert_eq!(
+        (world.unsaved_seconds(), world.verdict().2),
+        (102.0, Sla::Ok)
+    );
+    world.restart_master();
+    world.run(1, &[Part::Stream]);
+    assert_eq!(world.unsaved_seconds(), 103.0);
+    world.jobs = Jobs::default();
+    assert_eq!(world.unsaved_seconds(), 103.0);
+    world.run(1, &[]);
+    assert_eq!(world.unsaved_seconds(), 0.0);
+}
+
+#[test]
+fn a_follower_waits_for_its_first_checkpoint_even_if_there_are_no_rows() {
+    let mut world = World::default();
+    world.run(201, &[Part::Stream]);
+    assert_eq!(
+        (world.unsaved_seconds(), world.verdict().2),
+        (200.0, Sla::Ok)
+    );
 }
 
 #[test]

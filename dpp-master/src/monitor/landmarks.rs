@@ -106,14 +106,13 @@ impl Search<'_> {
         let start = |block: Option<&Block>| block.map_or(head, |block| block.first);
         let (position, old_rows_end) = (start(next), start(first_new));
         let rows_to = |end: Position| end.0.saturating_sub(oldest.0) as f64;
-        let oldest_from = |block: &Block| self.backlogs.oldest_from(block, RunEnd::default());
         Frontier {
             id: section.id,
             name: section.name.clone(),
             position,
             rows_behind: head.0.saturating_sub(position.0),
             waiting_since: next.map(|block| block.commit_time),
-            oldest_new_row: first_new.map(oldest_from),
+            oldest_new_row: first_new.map(|block| block.commit_time),
             backfill: (position < old_rows_end)
                 .then(|| rows_to(position) / rows_to(old_rows_end).max(1.0)),
         }

@@ -47,8 +47,9 @@ const OF_STAGES: [Metric<StageStatus>; 3] = [
 ];
 
 #[rustfmt::skip]
-const OF_SECTIONS: [Metric<SectionStatus>; 5] = [
-    ("section_lag_seconds", "Age of the oldest row that lacks the derived section, leaving out a backfill's rows", |section| section.lag_seconds),
+const OF_SECTIONS: [Metric<SectionStatus>; 6] = [
+    ("section_lag_seconds", "How long committed rows have waited for the derived section, leaving out a backfill's rows", |section| section.lag_seconds),
+    ("section_losing_ground", "Whether the section is minutes behind and not gaining", |section| f64::from(section.losing_ground)),
     ("section_stalled_seconds", "How long rows have waited with none filled", |section| section.stalled_seconds),
     ("section_rows_behind", "Committed rows that lack the section", |section| section.rows_behind as f64),
     ("section_backfill_share", "Share of the rows older than the section that is filled", |section| section.backfill.unwrap_or(1.0)),

@@ -62,19 +62,25 @@ fn unattended(derive: &DeriveStatus) -> Option<Finding> {
 
 fn delayed(derive: &DeriveStatus) -> Option<Finding> {
     // New rows wait behind a backfill, which is no outage for as long as it moves.
+    let is_behind = |section: &SectionStatus| {
+        section.backfill.is_none() && section.lag_seconds > DELAYED_SECONDS
+    };
     let is_late = |section: &SectionStatus| {
-        let is_behind = section.backfill.is_none() && section.lag_seconds > DELAYED_SECONDS;
-        is_behind || section.stalled_seconds > DELAYED_SECONDS
+        (is_behind(section) && section.losing_ground) || section.stalled_seconds > DELAYED_SECONDS
     };
     let (sections, names, rows) = sections_where(derive, |section| {
-        section.derivers > 0 && (is_late(section) || section.stalled_seconds > STALLED_SECONDS)
+        section.derivers > 0 && (is_behind(section) || section.stalled_seconds > STALLED_SECONDS)
     })?;
     let stalled = most(&sections, |section| section.stalled_seconds);
     let detail = match stalled > STALLED_SECONDS {
         true => format!("None of {rows} has been filled for {}.", duration(stalled)),
         false => {
             let lag = duration(most(&sections, |section| section.lag_seconds));
-            format!("The oldest of {rows} has waited {lag}.")
+            let trend = match sections.iter().any(|section| section.losing_ground) {
+                true => ", and the deriver is not gaining",
+                false => "",
+            };
+            format!("The oldest of {rows} has waited {lag}{trend}.")
         }
     };
     let summary = format!("Rows are waiting for {names} to be derived");

@@ -2,7 +2,7 @@
 
 use super::pipeline::{RESTART_SECONDS, remedy_at};
 use super::{Finding, NOTICE};
-use crate::words::{duration, flag, place};
+use crate::words::{counted, duration, flag, place};
 use crate::{
     FollowerStatus, JobState, JobStatus, ModelDelay, ModelStatus, NodeState, PipelineStage, Sla,
     Status,
@@ -10,6 +10,13 @@ use crate::{
 
 /// A follower with no SLA that has not refreshed for this many seconds is worth a notice.
 const UNREFRESHED_SECONDS: f64 = 600.0;
+/// So is one that has found no checkpoint at all in twice a checkpointer's default `min_interval`.
+const NO_CHECKPOINT_SECONDS: f64 = 120.0;
+/// So are rows that stay unsaved for this many SLAs, but at least a minute, or for ten with no SLA.
+const UNSAVED_SLAS: f64 = 3.0;
+const LEAST_UNSAVED_SECONDS: f64 = 60.0;
+const USUAL_UNSAVED_SECONDS: f64 = 600.0;
+const SHARE_A_FOLDER: &str = "Start the trainer, and give it and the follower the same folder.";
 
 pub fn findings(status: &Status) -> Vec<Finding> {
     let mut found = Vec::new();
@@ -20,6 +27,7 @@ pub fn findings(status: &Status) -> Vec<Finding> {
             gone(model),
             stuck(model, status.time),
             stale(model, job, status.time),
+            unsupplied(model),
         ];
         found.extend(of_model.into_iter().flatten().map(|finding| Finding {
             job: job.map(|job| job.name.clone()),
@@ -91,6 +99,41 @@ fn stuck(model: &ModelStatus, now: f64) -> Option<Finding> {
     })
 }
 
+/// Checkpoints that do not come, where no breach says so: there is no SLA, or the stream is quiet.
+fn unsupplied(model: &ModelStatus) -> Option<Finding> {
+    if (model.sla, model.cause) == (Some(Sla::Breached), Some(ModelDelay::Saving)) {
+        return None;
+    }
+    let waiting = |has_weights: bool, patience: f64| {
+        Vec::from_iter(model.followers.iter().filter(|f| {
+            f.state == NodeState::Up
+                && f.checkpoint.is_some() == has_weights
+                && f.unsaved_seconds > patience
+        }))
+    };
+    let empty = waiting(false, NO_CHECKPOINT_SECONDS);
+    if let Some(first) = empty.first() {
+        let summary = format!("{} found no checkpoint", naming(&empty, model));
+        return Some(Finding {
+            detail: format!("It has run for {}.", duration(first.unsaved_seconds)),
+            grace: NOTICE,
+            ..Finding::new("checkpoint_missing", summary, SHARE_A_FOLDER)
+        });
+    }
+    let patience = (model.sla_seconds).map_or(USUAL_UNSAVED_SECONDS, |sla| UNSAVED_SLAS * sla);
+    let first = *waiting(true, patience.max(LEAST_UNSAVED_SECONDS)).first()?;
+    let (id, time) = (&first.id, duration(first.unsaved_seconds));
+    let rows = counted(first.rows_behind, "rows");
+    let summary = format!("The served model {} lacks {rows}", model.name);
+    let remedy = "A trainer saves only at a step, so call `checkpointer.save()` when the stream \
+                  pauses. Check that it saves to the follower's folder.";
+    Some(Finding {
+        detail: format!("The follower {id} has found no newer checkpoint for {time}."),
+        grace: NOTICE,
+        ..Finding::new("model_unsaved", summary, remedy)
+    })
+}
+
 fn stale(model: &ModelStatus, job: Option<&JobStatus>, now: f64) -> Option<Finding> {
     let sla = (model.sla_seconds).filter(|_| model.sla == Some(Sla::Breached))?;
     let (lag, sla) = (duration(model.lag_seconds), duration(sla));
@@ -120,9 +163,8 @@ fn stale(model: &ModelStatus, job: Option<&JobStatus>, now: f64) -> Option<Findi
 fn unsaved(follower: &FollowerStatus, job: Option<&JobStatus>, now: f64) -> (String, String) {
     let id = &follower.id;
     let Some(saved_at) = follower.saved_at else {
-        let remedy = "Start the trainer, and give it and the follower the same folder.";
         let detail = format!("The follower {id} has found no checkpoint.");
-        return (detail, remedy.into());
+        return (detail, SHARE_A_FOLDER.into());
     };
     let who = match job {
         Some(job) => format!("The trainer of {} is not saving", job.name),

@@ -207,13 +207,14 @@ fn outcome(mut status: Status) -> (Vec<String>, Option<u32>) {
 fn derived_rows_that_are_not_coming_are_never_green_and_a_moving_backfill_is_no_outage() {
     type Change = fn(&mut SectionStatus);
     #[rustfmt::skip]
-    let cases: [(Change, &[&str], Option<u32>); 8] = [
+    let cases: [(Change, &[&str], Option<u32>); 9] = [
         (|_| {}, &[], None),
         (|s| (s.derivers, s.rows_behind) = (0, 0), &[], None),
         (|s| s.derivers = 0, &["stage_down"], Some(15)),
         (|s| (s.derivers, s.lag_seconds) = (0, 301.0), &["stage_down"], Some(0)),
         (|s| s.stalled_seconds = 16.0, &["derive_delayed"], None),
-        (|s| s.lag_seconds = 301.0, &["derive_delayed"], Some(0)),
+        (|s| s.lag_seconds = 301.0, &["derive_delayed"], None),
+        (|s| (s.losing_ground, s.lag_seconds) = (true, 301.0), &["derive_delayed"], Some(0)),
         (|s| (s.backfill, s.lag_seconds) = (Some(0.5), 9000.0), &["derive_backfill"], None),
         (|s| (s.backfill, s.stalled_seconds) = (Some(0.5), 301.0), &["derive_delayed", "derive_backfill"], Some(0)),
     ];
@@ -264,4 +265,30 @@ fn a_follower_fails_the_check_if_it_was_the_last_of_a_model_with_an_sla_or_canno
         found(None, &[up, ("up", Some("a link is damaged"))]),
         failing
     );
+}
+
+#[test]
+fn checkpoints_that_do_not_come_are_a_notice_with_or_without_an_sla() {
+    let cases = [
+        (None, None, 100, None),
+        (None, None, 121, Some("checkpoint_missing")),
+        (Some(3600), None, 121, Some("checkpoint_missing")),
+        (Some(5), Some(1), 59, None),
+        (Some(5), Some(1), 61, Some("model_unsaved")),
+        (Some(100), Some(1), 299, None),
+        (Some(100), Some(1), 301, Some("model_unsaved")),
+        (None, Some(1), 599, None),
+        (None, Some(1), 601, Some("model_unsaved")),
+    ];
+    for (sla, checkpoint, unsaved, kind) in cases {
+        let follower = json!({"id": "web", "state": "up", "checkpoint": checkpoint,
+                              "lag_seconds": 0, "rows_behind": 4, "unsaved_seconds": unsaved,
+                              "last_refresh": 1000, "last_seen": 1000});
+        let model = json!({"name": "ranker", "lag_seconds": 0, "rows_behind": 4,
+                           "sla": sla.map(|_| "ok"), "sla_seconds": sla, "followers": [follower]});
+        let mut status = status(&[]);
+        status.models.push(serde_json::from_value(model).unwrap());
+        let notices = Vec::from_iter(kind.map(String::from));
+        assert_eq!(outcome(status), (notices, None), "{sla:?}, {unsaved}");
+    }
 }

@@ -26,8 +26,10 @@ pub struct SectionStatus {
     pub blocked: bool,
     /// The committed rows that lack it.
     pub rows_behind: u64,
-    /// The age of the oldest of them, leaving out rows that are older than the section.
+    /// How long ago the first of them was committed, leaving out rows older than the section.
     pub lag_seconds: f64,
+    /// Whether it is minutes behind, and neither of those two figures is falling.
+    pub losing_ground: bool,
     /// The share of those older rows that is filled. None once all of them are.
     pub backfill: Option<f64>,
     /// For how long rows have waited with none filled, and no state loaded.

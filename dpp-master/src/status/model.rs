@@ -47,6 +47,10 @@ pub struct FollowerStatus {
     pub cause: Option<ModelDelay>,
     /// The committed rows after `position`.
     pub rows_behind: u64,
+    /// For how long it has found no checkpoint with rows that are learnt, or none at all. Unlike
+    /// the lag, this grows while the stream is quiet.
+    #[serde(default)]
+    pub unsaved_seconds: f64,
     /// When it last had all that its folder held.
     pub last_refresh: f64,
     /// Why its last refresh failed.
