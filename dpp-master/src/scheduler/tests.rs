@@ -239,7 +239,7 @@ fn counts_from_before_an_erasure_are_never_handed_out_after_it() {
     scheduler.report(&done("0.0", 0, 0), now);
     assert_eq!(ready(&mut scheduler), 0, "a late report");
     let revised = ReportRequest {
-        revision: 1,
+        revision: 2,
         ..done("0.0", 0, 0)
     };
     scheduler.report(&revised, now);
