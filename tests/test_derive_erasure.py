@@ -243,6 +243,32 @@ def test_a_copy_never_becomes_a_later_version(make_project):
     assert column(events, "it.tag") == [None, "other", None]
 
 
+def test_a_copy_is_cleared_from_values_that_have_outlived_its_row(make_project):
+    items = make_project({"table": {"name": "items"}, "columns": {"id": "int32", "tag": "string"}})
+    add(items, [{"id": 1, "tag": "secret"}, {"id": 2, "tag": "other"}, {"id": 3, "tag": "secret"}])
+    lookup = {"name": "it", "table": str(items.config), "on": {"item": "id"}, "columns": ["tag"]}
+    history = {"by": "user", "last": 9}
+    derive = {
+        "lookup": [lookup],
+        "window": [{"name": "w", "by": "user", "over": "1h", "values": {"top": "max(it.tag)"}}],
+        "history": [
+            history | {"name": "tags", "columns": ["item", "it.tag"]},
+            history | {"name": "tops", "columns": ["w.top"]},
+        ],
+    }
+    events = make_project(events_config(derive))
+    others = [row | {"user": "b"} for row in visits(3, 2)]
+    add(events, visits(1, 2) + others[:1], visits(2, 2, first=2) + others[1:])
+    events.run("derive", "--once")
+    events.run("upkeep", env={"HEADRACE__UPKEEP__RETAIN_SIZE": "1B"})
+    assert column(events, "tops.w.top")[0] == [None, "secret"]
+    erase(items, "id = 1")
+    assert column(events, "tags.it.tag") == [[], ["other"], ["secret"]]
+    assert column(events, "w.top")[:2] == [None, "other"]
+    assert column(events, "tops.w.top")[:2] == [[], [None]]
+    assert_nothing_lingers(events)
+
+
 def test_a_reader_that_is_out_of_reach_is_named_and_cleared_later(make_project):
     events, items = make_catalogue(make_project)
     away = events.folder.rename(events.folder.with_name("away"))

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use headrace_settings::{parse_toml, read_text};
-use headrace_table::{Erasure, Result, Section, TableError, TableId};
+use headrace_table::{BlockId, Erasure, Result, Section, TableError, TableId};
 use serde::{Deserialize, Serialize};
 
 use super::copies::Origin;
+use super::expired::repair_outliving_copies;
 use super::ghosts::{Audience, Ghosts, delete_orphans};
 use super::repair::repair;
 use crate::definition::{Definition, DeriveConfig, Reader, Source};
@@ -141,6 +142,12 @@ impl Erased {
             }
         }
         self.repair_sections(&subject, Some(&reader.config)).await?;
+        if table.catch_up().await?.oldest_block > BlockId(0) {
+            for (section, rows) in repair_outliving_copies(&subject, source, due).await? {
+                self.note(&subject, &section, rows);
+            }
+            self.repair_sections(&subject, Some(&reader.config)).await?;
+        }
         // An erasure of no rows drops the columns of removed lookups, and deletes old files.
         let nothing = Erasure::new(table.schema(), &[], |_| Ok(Vec::new()));
         nothing.run(table, &subject.keys).await?;
@@ -166,12 +173,16 @@ impl Erased {
             rows += repaired.map_err(|error| invalid(format!("`{}`: {error}", section.name)))?;
             paths = rest;
         }
+        self.note(subject, &section.name, rows);
+        Ok(())
+    }
+
+    fn note(&mut self, subject: &Source, section: &str, rows: u64) {
         self.repaired.extend((rows > 0).then(|| Repaired {
             table: subject.table.name().to_owned(),
-            section: section.name.clone(),
+            section: section.to_owned(),
             rows,
         }));
-        Ok(())
     }
 }
 

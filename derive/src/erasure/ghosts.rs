@@ -16,7 +16,7 @@ const FORMAT: u32 = 1;
 /// Where an object is cut. A repair takes whole objects.
 const OBJECT_BYTES: usize = 4 << 20;
 /// How many ghosts one pass over the table deals with. Its indexes take a few times as much.
-const BATCH_BYTES: usize = 64 << 20;
+pub(super) const BATCH_BYTES: usize = 64 << 20;
 
 /// Whom ghosts are meant for.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,6 +36,8 @@ pub(super) enum Role {
     Came,
     /// A row whose key a repair has changed, so that its own values are another key's.
     Moved,
+    /// Values that may be those of a row that has expired, and had copied an erased one.
+    Expired,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -79,7 +81,7 @@ impl Ghosts {
         self.bytes() >= OBJECT_BYTES
     }
 
-    fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         size_of_val(self.rows.as_slice()) + size_of_val(self.cells.as_slice())
     }
 

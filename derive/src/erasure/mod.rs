@@ -13,7 +13,9 @@
 mod amended;
 mod cleanup;
 mod copies;
+mod entries;
 mod eraser;
+mod expired;
 mod fingerprint;
 mod ghosts;
 mod repair;

@@ -3,22 +3,21 @@
 //! The rows of the ghosts' keys are replayed through a state of their own. A value is replaced if
 //! it shows a ghost's values, and its row could see that ghost.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Int64Type, TimestampMicrosecondType};
-use arrow_array::{Array, ArrayRef, Int64Array, ListArray};
-use arrow_buffer::OffsetBuffer;
-use foldhash::HashSet;
+use arrow_array::{ArrayRef, Int64Array};
+use foldhash::{HashMap, HashSet};
 use futures::TryStreamExt;
 use headrace_table::{Block, BlockId, ColumnId, ColumnType, Result, ValueType};
 
 use super::amended::AmendedCells;
-use super::fingerprint::{Fingerprinter, NULL, Prints};
+use super::entries::{Entries, groups_of};
+use super::fingerprint::{Fingerprinter, Prints};
 use super::ghosts::{Ghost, Ghosts, Role};
-use super::selection::{Scratch, Selected, Selector, extremes, ids_of, time_column};
-use super::suspects::{Order, Suspects};
+use super::selection::{Scratch, Selected, Selector, ids_of, time_column};
+use super::suspects::{Order, Suspects, combine};
 use crate::definition::Bound;
 use crate::engine::{Kind, Rows, Rule};
 use crate::patch::{Scan, Tape, invalid};
@@ -111,6 +110,7 @@ struct Group {
     columns: Vec<usize>,
     left: Suspects,
     came: Suspects,
+    expired: Suspects,
     /// For strays.
     left_anywhere: Suspects,
 }
@@ -118,9 +118,8 @@ struct Group {
 impl<'a> Judge<'a> {
     fn new(scan: &Scan, bound: &'a Bound, ghosts: &[Ghosts], strays: AmendedCells) -> Self {
         let keys = ids_of(&scan.schema, bound.own.key_names());
-        let values = ids_of(&scan.schema, bound.own.value_names());
-        let group = |columns: Vec<usize>, values: &[ColumnId]| {
-            let ids = [&keys, values].concat();
+        let group = |(columns, values): (Vec<usize>, Vec<ColumnId>)| {
+            let ids = [keys.clone(), values].concat();
             let of = |role| Suspects::new(ghosts, &ids, 0, |it| (it.role == role).then_some(it));
             let for_strays = |ghost: Ghost| {
                 let is_needed = ghost.role == Role::Left && !strays.is_empty();
@@ -133,19 +132,14 @@ impl<'a> Judge<'a> {
                 columns,
                 left: of(Role::Left),
                 came: of(Role::Came),
+                expired: of(Role::Expired).all_admitted(),
                 left_anywhere: Suspects::new(ghosts, &ids, keys.len(), for_strays),
             }
         };
-        let (last, groups) = match bound.rule.kind {
-            Kind::History { last, .. } => (
-                Some(last),
-                vec![group(Vec::from_iter(0..values.len()), &values)],
-            ),
-            _ => {
-                let extremes = extremes(&bound.rule).into_iter();
-                let groups = extremes.map(|(column, value)| group(vec![column], &[values[value]]));
-                (None, groups.collect())
-            }
+        let groups = Vec::from_iter(groups_of(bound, &scan.schema).into_iter().map(group));
+        let last = match bound.rule.kind {
+            Kind::History { last, .. } => Some(last),
+            _ => None,
         };
         let all = ghosts.iter().flat_map(|ghosts| &ghosts.rows);
         let moved = all.filter(|ghost| ghost.role == Role::Moved);
@@ -197,7 +191,8 @@ impl<'a> Judge<'a> {
                     })
                     || self.strays.has_row(position)
                         && newest(&stored, &group.left_anywhere, (0, 0)).is_some();
-                if is_stale {
+                let keys = &selected.keys;
+                if is_stale || shows_expired(&group.expired, keys, row, &stored, &fresh) {
                     stale.extend(group.columns.iter().map(|&column| (row, column)));
                 }
             }
@@ -205,6 +200,29 @@ impl<'a> Judge<'a> {
         stale.sort_unstable();
         Ok(stale)
     }
+}
+
+/// Whether `row` shows one of the `expired` more often than the rows that are left account for.
+fn shows_expired(
+    expired: &Suspects,
+    keys: &Prints,
+    row: usize,
+    stored: &Entries,
+    fresh: &Entries,
+) -> bool {
+    if expired.is_empty() {
+        return false;
+    }
+    let mut excess = HashMap::<u64, i64>::default();
+    for (entries, step) in [(stored, 1), (fresh, -1)] {
+        for entry in entries.of_row(row) {
+            let cells = Vec::from_iter(keys.row(row).chain(entries.cells.row(entry)));
+            if expired.include(&cells) {
+                *excess.entry(combine(cells.into_iter())).or_default() += step;
+            }
+        }
+    }
+    excess.values().any(|&count| count > 0)
 }
 
 /// The first row in the history of `row`, if that has `last` rows.
@@ -217,47 +235,4 @@ fn oldest_if_full(orders: &[ArrayRef], row: usize, last: usize) -> Option<Order>
             .value(positions.offsets()[row] as usize);
         (time, position as u64)
     })
-}
-
-/// The other rows that a group's values show: each item of a history, or a `min` or `max` itself.
-struct Entries {
-    cells: Prints,
-    /// A history's.
-    offsets: Option<OffsetBuffer<i32>>,
-}
-
-impl Entries {
-    fn new(prints: Fingerprinter, arrays: &[ArrayRef], columns: &[usize]) -> Result<Self> {
-        let arrays = columns.iter().map(|&column| &arrays[column]);
-        let Some(lists) = arrays
-            .clone()
-            .map(|it| it.as_list_opt::<i32>())
-            .collect::<Option<Vec<_>>>()
-        else {
-            let cells = prints.of_each(arrays)?;
-            return Ok(Self {
-                cells,
-                offsets: None,
-            });
-        };
-        // The lists of one row are equally long, but their arrays need not start alike.
-        let used = |list: &ListArray| {
-            let (start, end) = (list.offsets()[0], list.offsets()[list.len()]);
-            list.values().slice(start as usize, (end - start) as usize)
-        };
-        Ok(Self {
-            cells: prints.of_each(&Vec::from_iter(lists.iter().map(|list| used(list))))?,
-            offsets: lists.first().map(|list| list.offsets().clone()),
-        })
-    }
-
-    fn of_row(&self, row: usize) -> Range<usize> {
-        match &self.offsets {
-            Some(offsets) => {
-                (offsets[row] - offsets[0]) as usize..(offsets[row + 1] - offsets[0]) as usize
-            }
-            None if self.cells.row(row).all(|cell| cell == NULL) => 0..0,
-            None => row..row + 1,
-        }
-    }
 }
