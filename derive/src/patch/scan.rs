@@ -8,7 +8,8 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
-use futures::stream::{self, BoxStream};
+use futures::future::try_join_all;
+use futures::stream::{self, BoxStream, TryChunksError};
 use futures::{StreamExt, TryStreamExt};
 use headrace_table::{
     Block, BlockId, BlockReader, ColumnId, Edit, FetchedBlock, Keys, RangeSet, Result, Schema,
@@ -67,9 +68,14 @@ impl Scan {
         let blocks = files.map_ok(|blocks| stream::iter(blocks).map(Ok));
         (blocks.try_flatten())
             .try_filter(move |block: &Block| ready(block.stored_rows() > 0 && wanted(block)))
-            .map_ok(move |block| self.fetch_unless_expired(block, columns))
-            .try_buffered(BLOCKS_FETCHED_AT_ONCE)
-            .try_filter_map(move |fetched| {
+            // Not `try_buffered`: its unfinished fetches stand still while the caller has a block,
+            // and one that was reading a file's footer would keep the caller from that file for good.
+            .try_chunks(BLOCKS_FETCHED_AT_ONCE)
+            .map_err(|TryChunksError(_, error)| error)
+            .and_then(move |blocks| self.fetch_all(blocks, columns))
+            .map_ok(|fetched| stream::iter(fetched).map(Ok))
+            .try_flatten()
+            .try_filter_map(move |fetched: Option<(Block, FetchedBlock)>| {
                 let decoded = fetched.map(|(block, it)| it.decode(columns).map(|it| (block, it)));
                 ready(decoded.transpose())
             })
@@ -86,6 +92,18 @@ impl Scan {
             file.blocks.retain(|block| range.contains(&block.id));
             (file.blocks, after)
         }))
+    }
+
+    async fn fetch_all(
+        &self,
+        blocks: Vec<Block>,
+        columns: &[ColumnId],
+    ) -> Result<Vec<Option<(Block, FetchedBlock)>>> {
+        let mut fetches = Vec::new();
+        for block in blocks {
+            fetches.push(self.fetch_unless_expired(block, columns));
+        }
+        try_join_all(fetches).await
     }
 
     async fn fetch_unless_expired(
