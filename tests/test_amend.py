@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
@@ -16,6 +17,7 @@ from numbered_table import CONFIG, JOB, NumberedTable, ids_of, open_ranks, read
 from table_contents import lines, read_rows
 
 import headrace
+from testbed.checkout import BINARY
 
 START = datetime(2026, 3, 1, 13, tzinfo=UTC)
 CLICKS = {
@@ -304,6 +306,18 @@ def test_an_interrupted_set_is_finished_only_by_the_same_command(project):
     assert amend(project, "--set", "click = coalesce(click, 0) + 1")["resumed_at"] == 60
     assert stored(project)["click"].to_pylist() == [*expected, 0]
     assert amend(project, "--set", "click = coalesce(click, 0) + 1")["rows_changed"] == 181
+
+
+def test_a_set_whose_report_cannot_be_printed_is_safe_to_repeat(make_project):
+    window = {"name": "w", "by": "user", "over": "1h", "values": {"n": "sum(click)"}}
+    project = make_project(CLICKS | {"derive": {"window": [window]}})
+    import_files(project, [[{"click": 1}]]).run("derive", "--once")
+    flags = ["--set", "click = click * 100"]
+    with open("/dev/full", "w") as full:
+        failed = subprocess.run([BINARY, "amend", *flags], cwd=project.folder, stdout=full)
+    assert failed.returncode == 1
+    assert amend(project, *flags)["rebuild"][0]["sections"] == ["w"]
+    assert stored(project)["click"].to_pylist() == [100]
 
 
 def test_amendments_merges_and_erasures_may_race(make_project):

@@ -10,9 +10,10 @@ import pytest
 from interruptions import run_through_kills
 from table_contents import lines, read_rows
 
+from testbed.checkout import BINARY
 from testbed.derive_audit import explain, read_contents, read_sources
 from testbed.derive_oracle import expected_columns
-from testbed.process import wait_for
+from testbed.process import Process, wait_for
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 COLUMNS = {
@@ -134,7 +135,8 @@ def assert_nothing_lingers(project):
     store = project.folder / "table"
     in_use = json.loads(project.run("log", "--files", "--json").stdout)
     assert set(store.glob("data/*/*.parquet")) == {store / file["path"] for file in in_use}
-    assert not [path for path in store.glob("side/derive/ghosts/**/*") if path.is_file()]
+    # A kill in mid-write leaves `name#1`, which the store never lists.
+    assert not [path for path in store.glob("side/derive/ghosts/*/*") if "#" not in path.name]
 
 
 @pytest.mark.parametrize("seed", [1, 2])
@@ -241,6 +243,38 @@ def test_a_copy_never_becomes_a_later_version(make_project):
     assert column(events, "it.tag") == ["first", "other", "later"]
     erase(items, "id = 1")
     assert column(events, "it.tag") == [None, "other", None]
+
+
+def test_a_copy_of_an_earlier_version_with_the_same_values_does_not_leak_the_future(make_project):
+    events, items = make_catalogue(make_project)
+    add(items, [{"id": 2, "tag": "paid"}, {"id": 2, "tag": "other"}, {"id": 1, "tag": "paid"}])
+    add(items, [{"id": 1, "tag": "secret"}])
+    erase(items, "_position = 4 OR tag = 'secret'")
+    assert column(events, "it.tag") == ["first", "other"]
+
+
+def test_a_lookup_that_was_added_during_an_erasure_is_cleared_too(make_project):
+    events, items = make_catalogue(make_project)
+    (registration,) = items.folder.glob("table/side/derive/readers/*")
+    hidden = registration.rename(items.folder / "hidden")
+    # What looks like a writer's file makes the erasure wait, once the rows have gone.
+    (old,) = items.folder.glob("table/data/*/*.parquet")
+    old.with_name(f"{old.name}#1").touch()
+    command = [BINARY, "erase", "--where", "tag = 'secret'"]
+    running = Process("erase", command, items.folder / "erase.log", cwd=items.folder)
+    running.spawn()
+    wait_for(lambda: not old.exists(), "the rows to go")
+    running.kill()
+    hidden.rename(registration)
+    erase(items, "tag = 'secret'")
+    assert column(events, "it.tag") == ["first", "other"]
+
+
+def test_an_erasure_says_who_keeps_copies_of_rows_that_have_expired(make_project):
+    _, items = make_catalogue(make_project)
+    assert erase(items, "id = 2")["may_hold_lost_rows"] == []
+    add(items, [{"id": 3}]).run("upkeep", env={"HEADRACE__UPKEEP__RETAIN_SIZE": "1B"})
+    assert '["events"]' in items.run("erase", "--where", "id IN (1, 3)").stderr
 
 
 def test_a_copy_is_cleared_from_values_that_have_outlived_its_row(make_project):

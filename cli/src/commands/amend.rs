@@ -95,7 +95,11 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
         true => print_json(&table, &amendment, &outcome, &stale, args.dry_run),
         false => print(&outcome, &stale, args.dry_run),
     };
-    // Last of all, so that a run which has printed nothing is always safe to repeat.
+    // A closed pipe counts as success, and so is not followed by a second run.
+    if (reported.as_ref()).is_err_and(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        return reported.context("cannot print the report; it is safe to run the command again");
+    }
+    // Last of all, so that a run which fails is always safe to repeat.
     if !args.dry_run {
         let cannot_close = "the amendment is complete, but run it again so that the table knows";
         amendment.close().await.context(cannot_close)?;

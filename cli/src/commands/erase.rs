@@ -65,6 +65,12 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     progress.finish_and_clear();
     let has_rejects = !table.list_side("rejects").await?.is_empty();
 
+    // A filter cannot match a row that the table has lost, but other tables keep their copies of it.
+    let may_have_missed = table.head().oldest_position.0 > 0 || erased.rows == 0;
+    let mut readers = Reader::list(&table).await?;
+    readers.retain(|_| may_have_missed);
+    let readers = Vec::from_iter(readers.into_iter().map(|reader| reader.name));
+
     let mut out = io::stdout().lock();
     let (rows, files) = (erased.rows, erased.files);
     if args.json {
@@ -78,6 +84,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
             "recomputed": erased.repaired,
             "states_revoked": erased.states_revoked,
             "unreached": erased.unreached,
+            "may_hold_lost_rows": readers,
         });
         writeln!(out, "{report:#}")?;
     } else if args.dry_run {
@@ -90,6 +97,13 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
         eprintln!(
             "Rejected rows were not searched. They expire by themselves, and `headrace rejects \
              --discard` removes them now."
+        );
+    }
+    if !readers.is_empty() {
+        eprintln!(
+            "Rows that have expired or been written off were not searched, and the tables that \
+             look this one up keep their copies of those: {readers:?}. `headrace derive --rebuild \
+             LOOKUP` there removes them."
         );
     }
     let causes = what_is_left(unsettled, &erased);

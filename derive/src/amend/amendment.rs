@@ -43,7 +43,7 @@ pub struct Outcome {
     pub rows_matched: u64,
     pub rows_changed: u64,
     pub files: u64,
-    /// Those in which any value changes.
+    /// Those in which any value changes, or may have in an interrupted run.
     pub columns: BTreeSet<ColumnId>,
     /// The ids of the blocks in which any value changes.
     pub blocks: RangeSet,
@@ -122,6 +122,9 @@ impl Amendment {
             resumed_at: is_resumed.then_some(done),
             ..Outcome::default()
         };
+        if done > 0 {
+            outcome.columns.extend(&self.columns);
+        }
         let mut last_file = String::new();
         let wanted = |block: &Block| block.first.0 >= done && self.patch.may_touch(block);
         let mut blocks = self.scan.each(BlockId(0)..self.end, reads, wanted);
@@ -155,6 +158,9 @@ impl Amendment {
             resumed_at: survey.resumed_at,
             ..Outcome::default()
         };
+        if survey.resumed_at > Some(0) {
+            outcome.columns.extend(&self.columns);
+        }
         let (mut next, mut attempts) = (0, 0);
         for run in survey.blocks.iter() {
             while next <= *run.end() {

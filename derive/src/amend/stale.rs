@@ -22,13 +22,10 @@ pub struct Stale {
 
 /// Those of `table` itself, and then those of each table that looks it up.
 pub async fn stale_sections(table: &Table, outcome: &Outcome) -> Result<Vec<Stale>> {
-    let Some(first) = outcome
-        .blocks
-        .iter()
-        .next()
-        .map(|run| BlockId(*run.start()))
-    else {
-        return Ok(Vec::new());
+    let first = match outcome.blocks.iter().next() {
+        _ if outcome.resumed_at > Some(0) => BlockId(0),
+        Some(run) => BlockId(*run.start()),
+        None => return Ok(Vec::new()),
     };
     let schema = table.schema();
     let is_changed = |id: &ColumnId| outcome.columns.contains(id);

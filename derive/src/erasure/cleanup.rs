@@ -51,7 +51,7 @@ pub struct Unreached {
 }
 
 impl Unreached {
-    pub(super) fn of(reader: Reader, error: impl ToString) -> Self {
+    fn of(reader: Reader, error: impl ToString) -> Self {
         Self {
             table: reader.name,
             id: reader.table,

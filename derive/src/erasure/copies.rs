@@ -179,6 +179,9 @@ impl Versions {
         let hash = combine(cells.iter().copied());
         let seen = (hash, (i64::MIN, 0))..=(hash, (newest_seen, u64::MAX));
         match self.lookalikes.range(seen).next_back() {
+            // Without times, nothing tells which of several equal versions a row has copied.
+            Some(_) if !self.by_time => None,
+            None if !self.by_time => Some(self.erased.oldest(cells)?.0),
             Some(&(_, lookalike)) if lookalike > ghost || ghost.0 == ANY_TIME => None,
             _ => Some(ghost.0.min(newest_seen)),
         }

@@ -2,22 +2,19 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use headrace_table::{Erasure, Keys, Position, Result, Table, TableError};
 use headrace_transform::Condition;
 
 use super::cleanup::{Erased, OpenTable, Unreached};
 use super::witness::before_erasure;
-use crate::definition::{Reader, Source};
+use crate::definition::Source;
 use crate::patch::{invalid, positions};
 
 pub struct Eraser {
     subject: Source,
     erasure: Erasure,
     open_reader: OpenTable,
-    /// Whether any rows went while no table looked this one up.
-    went_unread: Arc<AtomicBool>,
 }
 
 impl Eraser {
@@ -46,20 +43,14 @@ impl Eraser {
             table: table.clone(),
             keys: keys.clone(),
         };
-        let went_unread = Arc::<AtomicBool>::default();
-        let shared = (subject.clone(), went_unread.clone());
+        let for_ghosts = subject.clone();
         let erasure = erasure.before_each(move |file, holes| {
-            let (Source { table, keys }, went_unread) = shared.clone();
-            async move {
-                let has_readers = before_erasure(&table, &keys, &file, &holes).await?;
-                went_unread.fetch_or(!has_readers, Ordering::Relaxed);
-                Ok(())
-            }
+            let Source { table, keys } = for_ghosts.clone();
+            async move { before_erasure(&table, &keys, &file, &holes).await }
         });
         Ok(Self {
             subject,
             erasure,
-            went_unread,
             open_reader: Arc::new(|config| {
                 let config = config.to_owned();
                 Box::pin(async move { Source::open(&config).await })
@@ -108,12 +99,6 @@ impl Eraser {
             });
         }
         erased.clean_readers(subject, &self.open_reader).await?;
-        if self.went_unread.swap(false, Ordering::Relaxed) {
-            let error = "its lookup was added during the erasure, so `headrace derive --rebuild` \
-                         must compute that again";
-            let latecomers = Reader::list(table).await?.into_iter();
-            (erased.unreached).extend(latecomers.map(|reader| Unreached::of(reader, error)));
-        }
         Ok(erased)
     }
 }

@@ -95,6 +95,14 @@ impl Suspects {
         (self.patterns.iter()).any(|pattern| self.probes.contains(&probe(pattern, cells)))
     }
 
+    /// The oldest ghost that has these `cells`, of those that have a time.
+    pub fn oldest(&self, cells: &[u64]) -> Option<Order> {
+        let probes = self.patterns.iter().map(|pattern| probe(pattern, cells));
+        let spans = probes.map(|probe| (probe, (i64::MIN, 0))..=(probe, (i64::MAX, u64::MAX)));
+        let oldest = spans.filter_map(|span| self.timed.range(span).next());
+        oldest.map(|&(_, order)| order).min()
+    }
+
     /// The newest ghost that has these `cells`, and a time from `first` to `last`.
     pub fn newest(&self, cells: &[u64], (first, last): (i64, i64)) -> Option<Order> {
         let probes = self.patterns.iter().map(|pattern| probe(pattern, cells));

@@ -16,19 +16,19 @@ use crate::definition::{Bound, Inputs, Reader};
 use crate::engine::Kind;
 use crate::patch::{Scan, distinct, invalid, positions};
 
-/// Stores the ghosts of the rows that `file` is about to lose. Says whether it stored any for
-/// other tables, which it does only if some look this one up.
+/// Stores the ghosts of the rows that `file` is about to lose.
 pub(super) async fn before_erasure(
     table: &Table,
     keys: &Arc<Keys>,
     file: &TableFile,
     holes: &BTreeMap<BlockId, RangeSet>,
-) -> Result<bool> {
+) -> Result<()> {
     let scan = Scan::new(table, keys, table.schema());
     let mut witnesses = Witness::of_sections(&scan, file, |_| true).await?;
     witnesses.retain(|witness| witness.shows_rows);
-    let has_readers = !Reader::list(table).await?.is_empty();
-    if has_readers {
+    if Reader::list(table).await?.is_empty() {
+        for_late_readers(&scan, file).await?;
+    } else {
         witnesses.push(Witness::of_readers(&scan, file).await?);
     }
     for mut witness in witnesses {
@@ -45,7 +45,29 @@ pub(super) async fn before_erasure(
         }
         witness.finish(&scan, file).await?;
     }
-    Ok(has_readers)
+    Ok(())
+}
+
+/// A first lookup may be added, and filled, before `file` has lost its rows. Hashing every column
+/// for so rare a case would slow all erasures, so one ghost that matches anything stands for them.
+async fn for_late_readers(scan: &Scan, file: &TableFile) -> Result<()> {
+    let mut ghosts = Ghosts::new(copyable_columns(scan));
+    let ghost = Ghost {
+        role: Role::Left,
+        position: file.blocks[file.blocks.len() - 1].end().0 - 1,
+        time: None,
+    };
+    ghosts.push(ghost, vec![UNKNOWN; ghosts.columns.len()]);
+    ghosts.store(scan, Audience::Readers, &file.blocks[0]).await
+}
+
+fn copyable_columns(scan: &Scan) -> Vec<ColumnId> {
+    let system = [
+        ColumnId::POSITION,
+        ColumnId::ACCEPT_TIME,
+        ColumnId::PRODUCER,
+    ];
+    distinct((scan.schema.columns.iter().map(|it| it.id)).chain(system))
 }
 
 /// Gathers one audience's ghosts from one file.
@@ -110,12 +132,7 @@ impl Witness {
     }
 
     async fn of_readers(scan: &Scan, file: &TableFile) -> Result<Self> {
-        let system = [
-            ColumnId::POSITION,
-            ColumnId::ACCEPT_TIME,
-            ColumnId::PRODUCER,
-        ];
-        let reads = distinct((scan.schema.columns.iter().map(|it| it.id)).chain(system));
+        let reads = copyable_columns(scan);
         Ok(Self {
             audience: Audience::Readers,
             inputs: None,
