@@ -20,7 +20,7 @@ from testbed.checkout import ROOT
 # The seeds are run in so many batches a simulation, which keeps the cores busy to the end.
 BATCHES = 20
 SECONDS_A_BATCH = 60
-SECONDS_A_SEED = 2
+SECONDS_A_SEED = 10
 MOST_FAILURES_A_BATCH = 3
 
 
@@ -48,11 +48,12 @@ SIMULATIONS = [
         0.025,
     ),
     Simulation("upkeep", "table", "upkeep_simulation::no_row_is_lost_moved_or_brought_back", 0.025),
+    Simulation("derive", "simulation", "every_fill_holds_what_its_rows_could_see", 0.005),
     Simulation(
         "scheduler",
         "headrace_master",
         "scheduler::simulation::every_reader_gets_its_whole_stream_once_the_faults_stop",
-        0.7,
+        0.695,
     ),
 ]
 

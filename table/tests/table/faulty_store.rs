@@ -26,6 +26,8 @@ pub struct FaultyStore {
     inner: Arc<InMemory>,
     rng: Mutex<StdRng>,
     pub faulty: AtomicBool,
+    /// Unless `None`, gets a copy of the store as each commit lands.
+    pub at_each_commit: Arc<Mutex<Option<Vec<InMemory>>>>,
 }
 
 impl FaultyStore {
@@ -34,6 +36,7 @@ impl FaultyStore {
             inner: Arc::default(),
             rng: Mutex::new(StdRng::seed_from_u64(seed)),
             faulty: AtomicBool::new(false),
+            at_each_commit: Arc::default(),
         })
     }
 
@@ -77,12 +80,14 @@ impl ObjectStore for FaultyStore {
     async fn put_opts(&self, at: &Path, bytes: PutPayload, how: PutOptions) -> Result<PutResult> {
         let (inner, at) = (self.inner.clone(), at.clone());
         let nap = NAP.try_with(|nap| nap()).ok();
-        let [before, after] = nap
-            .filter(|_| at.as_ref().starts_with("log"))
-            .unwrap_or_default();
+        let (is_commit, copies) = (at.as_ref().starts_with("log"), self.at_each_commit.clone());
+        let [before, after] = nap.filter(|_| is_commit).unwrap_or_default();
         let put = async move {
             sleep(before).await;
             let outcome = inner.put_opts(&at, bytes, how).await;
+            if let (true, Ok(_), Some(copies)) = (is_commit, &outcome, &mut *copies.lock()) {
+                copies.push(inner.fork());
+            }
             sleep(after).await;
             outcome
         };
