@@ -3,9 +3,6 @@
 Run `python -m testbed.record_formats NAME` when a stored format changes, and keep the old folders
 of tests/formats as they are. With `--long` it records a narrow table with a long history instead.
 The rows are made up, and the keys protect nothing.
-
-To record what another checkout's build stores, run this file with that one's Python and testbed:
-`PYTHONPATH=OLD OLD/.venv/bin/python -P testbed/record_formats.py --long NAME`.
 """
 
 import argparse
@@ -23,6 +20,7 @@ from confluent_kafka import Consumer, TopicPartition
 
 import headrace
 from headrace.torch import Checkpointer
+from testbed import recorded_chain, recorded_sections
 from testbed.kafka import running_broker
 from testbed.process import wait_for
 from testbed.project import Project, Role
@@ -41,6 +39,7 @@ ts = "timestamp"
 price = "float32"
 country = "string"
 history = "list<int64>"
+slot = "int32"
 
 [upkeep]
 keep_commits = 2
@@ -142,17 +141,21 @@ def contents(batch: headrace.Batch) -> dict[str, Any]:
 
 
 def write_table(project: Project) -> None:
-    """Imports, rejects, merges, erases, trims and fits, so that each leaves its kind of record."""
+    """Takes every kind of step, so that each leaves its record in the log or below its floor."""
+    recorded_sections.make_side_table(project)
     project.run("init")
     for number, ids in enumerate(IMPORTED):
         rows = lines({**event(id), "click": clicked(id)} for id in ids)
         project.run("import", project.write(f"rows-{number}.jsonl", rows).name)
         if number == 1:
+            recorded_sections.amend_and_rebuild(project, "id < 10")
             project.run("upkeep")
     project.run("import", project.write("bad.jsonl", '{"id": "unknown"}\n').name, check=False)
     project.run("erase", "--where", f"id = {ERASED}")
     project.run("upkeep")
-    project.run("fit", project.write("job.toml", JOB).name)
+    recorded_sections.amend_and_rebuild(project, "id >= 50")
+    project.run("upkeep", env={"HEADRACE__UPKEEP__KEEP_COMMITS": "4096"})
+    project.run("fit", project.write("job.toml", JOB + recorded_sections.FEATURES).name)
 
 
 def add_token(project: Project) -> None:
@@ -283,7 +286,9 @@ def main() -> None:
     parser.add_argument("name", help="a new folder of tests/formats")
     parser.add_argument("--long", action="store_true", help="record a long history")
     arguments = parser.parse_args()
-    config, steps = CONFIG, [write_table, add_token, train, leave_events_on_their_way]
+    config = CONFIG + recorded_sections.SECTIONS
+    steps = [write_table, add_token, train, recorded_chain.train, leave_events_on_their_way]
+    steps.append(recorded_sections.leave_an_erasure_unfinished)
     if arguments.long:
         config, steps = LONG_CONFIG, [write_long_table, crash_in_mid_run]
     with tempfile.TemporaryDirectory() as folder, Project(Path(folder), config) as project:

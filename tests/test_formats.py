@@ -18,12 +18,17 @@ from testbed import record_formats as recorded
 VERSIONS = sorted(f.name for f in recorded.FORMATS.iterdir() if not f.name.endswith("-long"))
 
 
+def copy_of(version, make_project):
+    project = make_project(init=False)
+    shutil.copytree(recorded.FORMATS / version, project.folder, dirs_exist_ok=True)
+    for keys in project.folder.rglob("public-test-keys.toml"):
+        keys.chmod(0o600)
+    return project
+
+
 @pytest.fixture(params=VERSIONS)
 def project(request, make_project):
-    project = make_project(init=False)
-    shutil.copytree(recorded.FORMATS / request.param, project.folder, dirs_exist_ok=True)
-    (project.folder / "public-test-keys.toml").chmod(0o600)
-    return project
+    return copy_of(request.param, make_project)
 
 
 def json_lines(path):
