@@ -1,6 +1,7 @@
 """One of the ranks of `test_a_sharded_chain_restores_at_another_world_size_and_is_served`."""
 
 import copy
+import json
 import shutil
 import sys
 from itertools import islice
@@ -8,8 +9,18 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
 from numbered_table import JOB
-from small_trainer import AT_EVERY_STEP, WHEN_TOLD, assert_same, manifest_of, saved_tensors, size_of
+from small_trainer import (
+    AT_EVERY_STEP,
+    WHEN_TOLD,
+    assert_same,
+    assert_same_tree,
+    converted,
+    manifest_of,
+    saved_tensors,
+    size_of,
+)
 from torch.distributed.optim.apply_optimizer_in_backward import _apply_optimizer_in_backward
 from torchrec import (
     EmbeddingBagCollection,
@@ -128,7 +139,23 @@ def main(config, folder):
             assert manifest.link_bytes < size_of(checkpoint) / 8
             links += 1
         dist.barrier()
+    compare_with_pytorch(checkpoint, model, optimizer, batch.cursor)
     outlive_the_job(config, folder / "linked", saved_tensors(whole, checkpoint))
+
+
+def compare_with_pytorch(checkpoint, model, optimizer, cursor):
+    """A whole checkpoint reads as one that `dcp.save` wrote, and loads into a sharded model."""
+    optimizers = {"0": optimizer.state_dict(), "fused": model.fused_optimizer.state_dict()}
+    state = {"model": model.state_dict(), "optimizers": optimizers, "cursor": json.dumps(cursor)}
+    reference = checkpoint.path.parent.with_name(f"dcp-{dist.get_world_size()}")
+    dcp.save(state, checkpoint_id=reference)
+    expected = converted(reference)
+    assert_same_tree(converted(checkpoint.path), expected)
+
+    fresh = {"model": build()[0].state_dict()}
+    dcp.load(fresh, checkpoint_id=checkpoint.path)
+    dcp.save(fresh, checkpoint_id=reference / "loaded")
+    assert_same_tree(converted(reference / "loaded")["model"], expected["model"])
 
 
 def look_up_unevenly(config, folder):

@@ -1,11 +1,13 @@
 """A small model with embedding tables, its training loop, and ways to look at its checkpoints."""
 
 import copy
+import tempfile
 from itertools import islice
 from pathlib import Path
 
 import torch
 from numbered_table import JOB
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
 import headrace
 from headrace._checkpoints.catalog import Catalog
@@ -82,6 +84,28 @@ def assert_same(actual, expected):
 
 def size_of(checkpoint):
     return sum(file.stat().st_size for file in Path(checkpoint.path).iterdir())
+
+
+def converted(path):
+    """The nested state that PyTorch's own converter finds there."""
+    with tempfile.TemporaryDirectory() as scratch:
+        dcp_to_torch_save(path, Path(scratch, "state.pt"))
+        return torch.load(Path(scratch, "state.pt"), weights_only=False)
+
+
+def assert_same_tree(actual, expected):
+    assert type(actual) is type(expected)
+    if isinstance(expected, dict):
+        assert actual.keys() == expected.keys()
+        for key in expected:
+            assert_same_tree(actual[key], expected[key])
+    elif isinstance(expected, list | tuple):
+        for pair in zip(actual, expected, strict=True):
+            assert_same_tree(*pair)
+    elif isinstance(expected, torch.Tensor):
+        assert_same(actual, expected)
+    else:
+        assert actual == expected
 
 
 def manifest_of(folder, checkpoint):

@@ -5,7 +5,9 @@ import os
 import pickle
 import shutil
 import threading
+from contextlib import suppress
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -28,7 +30,8 @@ from torch.optim import SGD, Adagrad, Adam, AdamW, SparseAdam
 
 import headrace
 from headrace._checkpoints.folder import Folder
-from headrace.torch import _parcels, _tracker, list_checkpoints, load_model, roll_back
+from headrace.torch import _chores, _parcels, _tracker, list_checkpoints, load_model, roll_back
+from headrace.torch._pace import Pace
 from testbed.project import Project
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse invariant checks")
@@ -321,6 +324,39 @@ def test_training_goes_on_while_a_snapshot_is_written(config, tmp_path, monkeypa
         assert read(headrace.Loader.replay(config, saved.mark)) == [*range(8 * saved.steps)]
     roll_back(tmp_path / "model", first.number)
     assert_same(Trainer(config, tmp_path / "model", seed=1).state(), then)
+
+
+@pytest.mark.parametrize("rows", ["by row", "whole"])
+def test_steps_mark_once_a_minute_and_save_and_restore_always(config, tmp_path, monkeypatch, rows):
+    def marked():
+        numbers = []
+        for saved in checkpoints:
+            with suppress(headrace.HeadraceError):
+                headrace.Loader.replay(config, saved.mark).close()
+                numbers.append(saved.number)
+        return numbers
+
+    # Under dense Adam every checkpoint is a base.
+    parts = (
+        {} if rows == "by row" else {"model": Model, "optimizer": lambda m: Adam(m.parameters())}
+    )
+    start = partial(Trainer, config, tmp_path / "model", name=f"paced-{rows[:2]}", **parts)
+    monkeypatch.setattr(_chores, "time", SimpleNamespace(monotonic=lambda: 25 * len(checkpoints)))
+    monkeypatch.setattr(Pace, "is_due", lambda *_: True)
+    trainer, checkpoints = start(), []
+    for _ in range(6):
+        trainer.train()
+        trainer.checkpointer._saver.settle()
+        trainer.checkpointer._chores.forget()  # which waits for the mark, if one is due
+        checkpoints.append(trainer.last)
+    assert marked() == [1, 4]
+    assert trainer.checkpointer.save() is None
+    assert marked() == [1, 4, 6]
+
+    roll_back(tmp_path / "model", 3)
+    restored = start().restored
+    assert marked() == [1, 3, 4, 6]
+    assert read(headrace.Loader.replay(config, restored.mark)) == [*range(8 * 3)]
 
 
 def step_and_wait(trainer):

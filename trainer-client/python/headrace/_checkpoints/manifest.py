@@ -39,7 +39,9 @@ class Checkpoint:
     position: int | None
     """The last row that it was trained on."""
     mark: str
-    """The name of its rows, for `headrace lineage` and `Loader.replay`."""
+    """The name of its rows, for `headrace lineage` and `Loader.replay`. Of the incremental
+    checkpoints that `step` makes, only one a minute has it stored, and any that is restored.
+    """
     time: datetime
 
 

@@ -142,7 +142,7 @@ class Checkpointer:
         self._saver.go_on_from(chain[-1], recipe, is_exact)
         self._steps, self._awaits_restore = checkpoint.steps, False
         self._first_cursor, self._cursor = self._loader.state_dict(), None
-        # A crash may have come between the save and its mark.
+        # `step` may have left it without a mark, or a crash may have.
         self._team.on_first(lambda: self._chores.mark(checkpoint, cursor))
         return checkpoint
 
@@ -173,7 +173,7 @@ class Checkpointer:
         return checkpoint
 
     def save(self) -> Checkpoint | None:
-        """Saves as of the last `step`, and returns once that is durable.
+        """Saves as of the last `step`, and returns once that is durable and marked.
 
         Returns None if there has been no step since the last save.
         """

@@ -1,7 +1,9 @@
 """What follows a checkpoint on rank 0, and must not hold up the next: its mark, and pruning."""
 
 import logging
+import math
 import threading
+import time
 from collections import deque
 from typing import Any
 
@@ -13,6 +15,9 @@ from headrace.loader import Loader
 
 _log = logging.getLogger("headrace")
 
+# Marks stay in the table for good, and a trainer may save every second.
+_SECONDS_BETWEEN_MARKS = 60
+
 
 class Chores:
     def __init__(self, catalog: Catalog, loader: Loader, keep_last: int, keep_hourly: int) -> None:
@@ -23,6 +28,8 @@ class Chores:
         self._is_working = False
         self._task: Task[None] | None = None
         self._known: list[Manifest] | None = None
+        self._unmarked: tuple[Checkpoint, dict[str, Any]] | None = None
+        self._marked_at = -math.inf
 
     def add(self, manifest: Manifest, cursor: dict[str, Any]) -> None:
         with self._lock:
@@ -32,31 +39,39 @@ class Chores:
             self._task = Task(self._work)
 
     def finish(self) -> None:
-        task, self._task = self._task, None
-        if task is not None:
-            task.result()
+        """Waits for what is under way, and marks the latest checkpoint even if no mark is due."""
+        self._wait()
+        if self._unmarked is not None:
+            self.mark(*self._unmarked)
 
     def forget(self) -> None:
         """For when the folder may have changed behind this trainer's back."""
-        self.finish()
+        self._wait()
         self._known = None
 
-    def mark(self, checkpoint: Checkpoint, cursor: dict[str, Any]) -> bool:
+    def mark(self, checkpoint: Checkpoint, cursor: dict[str, Any]) -> None:
         """Training can do without a mark, and the next one covers these rows too."""
+        self._unmarked = None
         try:
             self._loader.mark(checkpoint.mark, cursor)
         except HeadraceError as error:
             _log.warning(
                 "headrace: %s is saved, but has no lineage mark: %s", checkpoint.path, error
             )
-            return False
-        return True
+        self._marked_at = time.monotonic()
+
+    def _wait(self) -> None:
+        task, self._task = self._task, None
+        if task is not None:
+            task.result()
 
     def _work(self) -> None:
         try:
             while saved := self._take():
-                # A master that is away costs a whole timeout, so after one the rest go without.
-                all(self.mark(manifest.checkpoint, cursor) for manifest, cursor in saved)
+                latest, cursor = saved[-1]
+                self._unmarked = latest.checkpoint, cursor
+                if time.monotonic() - self._marked_at >= _SECONDS_BETWEEN_MARKS:
+                    self.mark(*self._unmarked)
                 try:
                     self._prune([manifest for manifest, _ in saved])
                 except (HeadraceError, OSError) as error:

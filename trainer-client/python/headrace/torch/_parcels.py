@@ -16,7 +16,7 @@ from headrace.torch._state import ShardKey
 
 # A file is one request, one checksum and one encryption. Only a single larger row exceeds this.
 FILE_BYTES = 16 << 20
-_ALIGNMENT = 16
+ALIGNMENT = 16
 
 
 class Buffers:
@@ -96,8 +96,8 @@ class Parcel:
 
     def _reserve(self, size: int) -> int:
         start = self.size
-        self.size += size + -size % _ALIGNMENT
-        if size % _ALIGNMENT:
+        self.size += size + -size % ALIGNMENT
+        if size % ALIGNMENT:
             self._padding.append(slice(start + size, self.size))
         return start
 
@@ -107,6 +107,7 @@ def lay_out(
     shards: Mapping[ShardKey, Shard],
     changes: Mapping[ShardKey, Tensor],
     buffers: Buffers,
+    kind: type[Parcel] = Parcel,
 ) -> list[Parcel]:
     """A shard is whole unless `changes` has its rows. The model's files are apart from the rest."""
     parcels: dict[str, list[Parcel]] = {"model": [], "trainer": []}
@@ -119,10 +120,10 @@ def lay_out(
             row_bytes += dtype_named(_row_type(tensor)).itemsize
         done, count = 0, height if rows is None else len(rows)
         while done < count:
-            room = FILE_BYTES - 2 * _ALIGNMENT - files[-1].size if files else 0
+            room = FILE_BYTES - 2 * ALIGNMENT - files[-1].size if files else 0
             if room < row_bytes:
-                files.append(Parcel(f"{prefix}-{role}-{len(files)}", buffers))
-                room = FILE_BYTES - 2 * _ALIGNMENT
+                files.append(kind(f"{prefix}-{role}-{len(files)}", buffers))
+                room = FILE_BYTES - 2 * ALIGNMENT
             end = min(count, done + max(1, room // row_bytes))
             if rows is not None:
                 files[-1].add(name, offsets, tensor, rows[done:end])

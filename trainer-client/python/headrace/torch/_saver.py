@@ -13,9 +13,11 @@ from torch import Tensor
 
 from headrace._checkpoints.catalog import Catalog
 from headrace._checkpoints.contents import Recipe
+from headrace._checkpoints.folder import Folder
 from headrace._checkpoints.manifest import Checkpoint, Manifest
 from headrace._checkpoints.tasks import Task
 from headrace.errors import HeadraceError, InvalidError
+from headrace.torch import _dcp
 from headrace.torch._base import Base
 from headrace.torch._parcels import Buffers, Parcel, lay_out
 from headrace.torch._shards import Shard
@@ -53,6 +55,9 @@ class Saver:
         self._catalog, self._team, self._writer = catalog, team, writer
         self._state, self._tracker, self._name = state, tracker, name
         self._buffers = Buffers()
+        is_plain_folder = isinstance(catalog.store, Folder) and not catalog.encrypts
+        self._is_dcp = is_plain_folder and tracker is None
+        """Whether `torch.distributed.checkpoint` must be able to read the checkpoints too."""
         self._number = team.on_first(writer.next_number)
         self._parent: Manifest | None = None
         """The checkpoint that the state was equal to when the tracker last started afresh."""
@@ -155,6 +160,7 @@ class Saver:
             parcels=parcels + link,
             base=finished,
             stands_alone=stands_alone,
+            dcp_items=_dcp.items_of(state, json.dumps(cursor)) if self._is_dcp else {},
         )
 
     def _exchange(self, cursor: dict[str, Any], keys: list[ShardKey]) -> list[_Offer]:
@@ -183,7 +189,8 @@ class Saver:
     def _lay_out(
         self, kind: str, shards: Mapping[ShardKey, Shard], changes: Mapping[ShardKey, Tensor]
     ) -> list[Parcel]:
-        return lay_out(f"{kind}-{self._team.rank}", shards, changes, self._buffers)
+        parcel = _dcp.ArchiveParcel if self._is_dcp else Parcel
+        return lay_out(f"{kind}-{self._team.rank}", shards, changes, self._buffers, parcel)
 
     def _describe(self, id: str, steps: int, cursor: dict[str, Any], time: datetime) -> Checkpoint:
         number, self._number = self._number, self._number + 1

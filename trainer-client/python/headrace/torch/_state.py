@@ -52,10 +52,12 @@ class State:
             else:
                 self.values[MODEL + key] = self._encode(value, MODEL + key)
         self.weights = self._name_weights() if optimizers else {}
+        self.optimizer_states = {name: each.state_dict() for name, each in optimizers.items()}
         for name, optimizer in optimizers.items():
             self._add_optimizer(name, optimizer)
-        for name, thing in extra.items():
-            self.values[f"extra.{name}"] = self._encode(thing.state_dict(), f"extra.{name}")
+        self.extra_states = {name: thing.state_dict() for name, thing in extra.items()}
+        for name, state in self.extra_states.items():
+            self.values[f"extra.{name}"] = self._encode(state, f"extra.{name}")
 
     def specs(self) -> dict[str, Spec]:
         return {name: spec_of(tensor) for name, tensor in self.tensors.items()}
@@ -94,7 +96,7 @@ class State:
         return weights
 
     def _add_optimizer(self, name: str, optimizer: Optimizer) -> None:
-        rest = dict(optimizer.state_dict())
+        rest = dict(self.optimizer_states[name])
         slots, weights = rest.pop("state"), self.weights[name]
         for weight in weights:
             if slots.get(weight.key):

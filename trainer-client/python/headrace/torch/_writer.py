@@ -13,6 +13,7 @@ from headrace._checkpoints.manifest import Checkpoint, Manifest
 from headrace._checkpoints.tasks import in_order
 from headrace.errors import HeadraceError
 from headrace.loader import Loader
+from headrace.torch import _dcp
 from headrace.torch._base import Base
 from headrace.torch._chores import Chores
 from headrace.torch._parcels import Parcel
@@ -36,6 +37,8 @@ class Snapshot:
     """One that was written beforehand, and that the parcels complete."""
     stands_alone: bool
     """Whether this part can be restored without the parent."""
+    dcp_items: dict[str, _dcp.Item]
+    """Empty, unless `torch.distributed.checkpoint` is to read it too."""
 
 
 class _Part(NamedTuple):
@@ -43,6 +46,8 @@ class _Part(NamedTuple):
     values: dict[str, Any]
     specs: dict[str, Spec]
     stands_alone: bool
+    dcp_items: dict[str, _dcp.Item]
+    dcp_chunks: list[_dcp.Chunk]
 
 
 class Writer:
@@ -111,7 +116,16 @@ class Writer:
 
         files = [] if snapshot.base is None else list(snapshot.base.writing.result())
         files += in_order(write, snapshot.parcels, self._catalog.store.at_once)
-        return _Part(files, snapshot.values, snapshot.specs, snapshot.stands_alone)
+        archives = [each for each in snapshot.parcels if isinstance(each, _dcp.ArchiveParcel)]
+        chunks = [chunk for parcel in archives for chunk in parcel.chunks]
+        return _Part(
+            files,
+            snapshot.values,
+            snapshot.specs,
+            snapshot.stands_alone,
+            snapshot.dcp_items,
+            chunks,
+        )
 
     def _finish(self, snapshot: Snapshot, parts: list[_Part], was_sound: bool) -> Manifest:
         manifest = self._publish(snapshot, parts)
@@ -135,6 +149,10 @@ class Writer:
             tensors={name: spec for part in parts[::-1] for name, spec in part.specs.items()},
             files=sorted(files, key=lambda file: not file.is_of_base),
         )
+        if snapshot.dcp_items:
+            items = {key: item for part in parts[::-1] for key, item in part.dcp_items.items()}
+            chunks = [chunk for part in parts for chunk in part.dcp_chunks]
+            _dcp.write_index(self._catalog, snapshot.id, items, chunks, contents.tensors)
         listed = self._catalog.write(snapshot.id, CONTENTS, contents.encode())
         manifest = self._manifest(snapshot, is_base, contents, listed)
         self._check_latest()
