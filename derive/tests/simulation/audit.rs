@@ -72,6 +72,10 @@ fn kind_of(before: &Snapshot, after: &Snapshot) -> Option<&'static str> {
 fn check_commit(before: &Snapshot, after: &Snapshot, users: &[Snapshot], doomed: &BTreeSet<i64>) {
     let (commit, reason) = (&after.commit, reason(after));
     let at = format!("commit {} ({reason:?})", commit.number);
+    // Readers and derivers tell by the revision that something has changed.
+    let revises = matches!(reason, Some(Reason::Erase | Reason::Amend | Reason::Repair));
+    let least = before.commit.head().revision + u64::from(revises);
+    assert!(commit.head().revision >= least, "{at} has an old revision");
     let rows = BTreeMap::from_iter(after.rows.iter().map(|row| (row.event.n, row)));
     for old in &before.rows {
         let n = old.event.n;

@@ -36,7 +36,7 @@ fn chosen_seeds() -> Option<std::ops::Range<u64>> {
 #[tokio::test(start_paused = true)]
 async fn every_fill_holds_what_its_rows_could_see() {
     let mut seen = BTreeSet::new();
-    for seed in chosen_seeds().unwrap_or(0..4) {
+    for seed in chosen_seeds().unwrap_or(4..8) {
         // First, so that even a run that hangs can be replayed.
         println!("seed {seed}");
         seen.extend(Box::pin(simulate(seed)).await);

@@ -131,7 +131,8 @@ impl Table {
                     edit.check(state, &replacement.old[0])?;
                     commit.progress = edit.progress();
                 }
-                fits = index.fits(state);
+                // A rebuild, or a refusal of begun fills, raises the revision and moves no block.
+                fits = index.fits(state) && state.head.revision + u64::from(revises) == revision;
                 commit.revision = revision;
                 commit.rewrite = Some(rewrite.clone());
                 commit.discards = replacement.old.iter().map(|f| f.path().into()).collect();
