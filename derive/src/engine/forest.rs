@@ -18,7 +18,7 @@ use super::rule::Rule;
 use super::store::{RecordKey, Store};
 use super::tree::Tree;
 
-/// A thread that waits for the cache gets it after at most this many rows.
+/// A thread that waits for the cache gets it after a writer has changed at most this many rows.
 const ROWS_PER_TURN: usize = 64;
 
 pub(super) struct Forest {
@@ -109,7 +109,10 @@ impl Forest {
         }
         for (row, key) in keys.iter().enumerate() {
             if row % ROWS_PER_TURN == 0 {
-                MutexGuard::bump(&mut cache);
+                // A request that gave way would have to wait for a writer's turn on a busy core.
+                if access == Access::Change {
+                    MutexGuard::bump(&mut cache);
+                }
                 self.check()?;
                 cache.warm(&self.shape, &keys[row..keys.len().min(row + ROWS_PER_TURN)]);
             }

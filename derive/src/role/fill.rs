@@ -12,7 +12,7 @@ use headrace_table::{
 };
 use tokio::sync::mpsc;
 
-use super::blocking::blocking;
+use super::blocking::in_bulk;
 use super::error::{DeriveError, Result};
 use super::parity::Matches;
 use super::roster::Entry;
@@ -174,7 +174,7 @@ impl Fill<'_> {
             let computing = Vec::from_iter(wave.iter().map(|entry| {
                 let (shared, entry) = (shared.clone(), entry.clone());
                 let (block, batch) = (block.clone(), batch.clone());
-                blocking(move || derive(&shared, &entry, &block, &batch))
+                in_bulk(move || derive(&shared, &entry, &block, &batch))
             }));
             let outcomes = join_all(computing).await;
             for (entry, outcome) in wave.iter().zip(outcomes) {

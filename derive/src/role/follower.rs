@@ -12,7 +12,7 @@ use headrace_table::{Block, BlockId, CommitNumber, Head, RangeSet, Table};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::blocking::blocking;
+use super::blocking::{blocking, in_bulk};
 use super::error::{DeriveError, Result};
 use super::followed::Followed;
 use super::roster::{Entry, Readiness, Standing};
@@ -266,7 +266,7 @@ impl Follower {
         let mut reads = stream::iter(blocks).map(read).buffered(BLOCKS_READ_AT_ONCE);
         while let Some((block, batch)) = reads.try_next().await? {
             let (entry, inputs) = (self.entry.clone(), inputs.clone());
-            let absorbing = blocking(move || -> Result<()> {
+            let absorbing = in_bulk(move || -> Result<()> {
                 let (rows, tag) = (
                     inputs.rows(&batch)?,
                     block.amended_revision(inputs.columns()),

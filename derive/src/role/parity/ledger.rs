@@ -59,7 +59,9 @@ struct Generation {
     timed: HashMap<(i64, u64), u64>,
     /// By key, and the time of the answer.
     untimed: BTreeMap<(u64, i64), Untimed>,
-    /// The first and the last of those times.
+    /// Their keys. Most stored rows were not served, and this says so sooner.
+    untimed_keys: HashSet<u64>,
+    /// The first and the last of their times.
     untimed_span: Option<(i64, i64)>,
 }
 
@@ -115,12 +117,14 @@ impl Ledger {
                 .timed
                 .retain(|(time, _), _| newer.times.contains(time));
             newer.untimed.retain(|&(key, _), _| sample.has_key(key));
+            newer.untimed_keys.retain(|&key| sample.has_key(key));
         }
         if is_timed && sample.has_time(time) {
             newer.times.insert(time);
             newer.timed.insert((time, key), values);
         } else if !is_timed && sample.has_key(key) {
             let logged = None;
+            newer.untimed_keys.insert(key);
             newer
                 .untimed
                 .insert((key, time), Untimed { values, logged });
@@ -141,7 +145,8 @@ impl Ledger {
     /// The hash of the values that a stored row was served with.
     pub fn find(&mut self, Place { key, time }: Place) -> Option<u64> {
         let timed = (self.generations.iter()).find_map(|it| it.timed.get(&(time, key)).copied());
-        if timed.is_some() || !self.sample.has_key(key) {
+        let was_served = (self.generations.iter()).any(|it| it.untimed_keys.contains(&key));
+        if timed.is_some() || !was_served || !self.sample.has_key(key) {
             return timed;
         }
         let (earliest, latest) = answer_times(time);

@@ -18,21 +18,33 @@ use headrace_table::{ColumnType, Section, TableError, ValueType};
 use parking_lot::{Mutex, MutexGuard};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use self::ledger::{Ledger, Place};
+use self::ledger::{Ledger, Place, Sample};
 use super::error::Result;
 use super::metrics::Served;
 use crate::engine::{KeyHasher, Rows};
 
 /// How long a row may take from being served to being stored, beyond the join's window.
 const USUAL_WAY: Duration = Duration::from_secs(5 * 60);
-/// A request that waits for the ledger gets it after at most this many of a block's rows.
+/// Another thread gets the ledger after at most this many of a block's rows.
 const ROWS_PER_TURN: usize = 1024;
+/// Past this many, a request waits for the ledger.
+const MOST_WAITING_NOTES: usize = 1 << 16;
 const NULL: u64 = 0x9e37_79b9_7f4a_7c15;
 
 pub(super) struct Parity {
     keys: KeyHasher,
     seed: u64,
     ledger: Mutex<Ledger>,
+    /// Taken after `ledger`, if both are.
+    inbox: Mutex<Inbox>,
+}
+
+/// Where requests leave their notes, since fills keep the ledger busy.
+struct Inbox {
+    /// The ledger's, when it last took the notes in.
+    sample: Sample,
+    /// Each with whether its time was given, and the hash of its values.
+    notes: Vec<(Place, bool, u64)>,
 }
 
 /// The rows of a block that were served, each with whether its values differ.
@@ -55,10 +67,13 @@ impl Matches {
 impl Parity {
     pub fn new(secret: &[u8; 32], join_window: Duration) -> Self {
         let seed = xxh3_64_with_seed(secret, 0);
+        let ledger = Ledger::new(seed, join_window + USUAL_WAY);
+        let (sample, notes) = (ledger.sample, Vec::new());
         Self {
             keys: KeyHasher::new(secret),
             seed,
-            ledger: Mutex::new(Ledger::new(seed, join_window + USUAL_WAY)),
+            ledger: Mutex::new(ledger),
+            inbox: Mutex::new(Inbox { sample, notes }),
         }
     }
 
@@ -70,7 +85,7 @@ impl Parity {
         given_times: &dyn Array,
         values: &[ArrayRef],
     ) -> Result<()> {
-        let sample = self.turned_ledger().sample;
+        let sample = self.inbox.lock().sample;
         let is_timed = |row: u32| given_times.is_valid(row as usize);
         let mut chosen = times_of(rows)?;
         chosen.retain(|&(row, time)| !is_timed(row) || sample.has_time(time));
@@ -79,16 +94,23 @@ impl Parity {
         // A request's candidates share their user.
         chosen.dedup_by_key(|(_, place)| (place.key, place.time));
         let prints = self.prints(section, values, &chosen)?;
-        let mut ledger = self.ledger.lock();
-        for ((row, place), print) in chosen.into_iter().zip(prints) {
-            ledger.insert(place, is_timed(row), print);
-        }
+        let notes = chosen.into_iter().zip(prints);
+        let waiting = {
+            let mut inbox = self.inbox.lock();
+            (inbox.notes).extend(notes.map(|((row, place), print)| (place, is_timed(row), print)));
+            inbox.notes.len()
+        };
+        let ledger = match waiting > MOST_WAITING_NOTES {
+            true => Some(self.ledger.lock()),
+            false => self.ledger.try_lock(),
+        };
+        drop(ledger.map(|ledger| self.brought_up_to_date(ledger)));
         Ok(())
     }
 
     /// Compares what `rows` are about to be stored with to what was served.
     pub fn compare(&self, section: &Section, rows: &Rows, values: &[ArrayRef]) -> Result<Matches> {
-        if self.turned_ledger().is_empty() {
+        if self.brought_up_to_date(self.ledger.lock()).is_empty() {
             return Ok(Matches::default());
         }
         let chosen = self.consult(&times_of(rows)?, |ledger, time| {
@@ -101,9 +123,13 @@ impl Parity {
         Ok(Matches(matches.collect()))
     }
 
-    fn turned_ledger(&self) -> MutexGuard<'_, Ledger> {
-        let mut ledger = self.ledger.lock();
+    fn brought_up_to_date<'a>(&self, mut ledger: MutexGuard<'a, Ledger>) -> MutexGuard<'a, Ledger> {
         ledger.turn();
+        let notes = std::mem::take(&mut self.inbox.lock().notes);
+        for (place, is_timed, print) in notes {
+            ledger.insert(place, is_timed, print);
+        }
+        self.inbox.lock().sample = ledger.sample;
         ledger
     }
 
