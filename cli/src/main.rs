@@ -46,6 +46,9 @@ fn main() -> ExitCode {
     if let commands::Command::Serve(_) | commands::Command::Derive(_) = cli.command {
         allocator::share_one_arena();
     }
+    if let commands::Command::Derive(_) = cli.command {
+        allocator::return_memory_promptly();
+    }
     run(cli)
 }
 
