@@ -21,11 +21,11 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// A third is left for compactions, the rows in hand, and what the allocator holds back.
+    /// The rest is left for compactions, the rows in hand, and what the allocator holds back.
     pub fn within(memory: usize) -> Self {
         let percent = memory.max(MIN_MEMORY) / 100;
         Self {
-            cache_bytes: 44 * percent,
+            cache_bytes: 35 * percent,
             store_bytes: 22 * percent,
             leaf_rows: 64,
             leaf_heap_bytes: 8 << 10,
