@@ -25,7 +25,7 @@ impl Limits {
     pub fn within(memory: usize) -> Self {
         let percent = memory.max(MIN_MEMORY) / 100;
         Self {
-            cache_bytes: 35 * percent,
+            cache_bytes: 52 * percent,
             store_bytes: 22 * percent,
             leaf_rows: 64,
             leaf_heap_bytes: 8 << 10,
