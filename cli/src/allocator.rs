@@ -22,8 +22,8 @@ pub fn share_one_arena() {
 
 /// Makes mimalloc return freed memory to the system at once, unless the user has chosen a delay.
 ///
-/// By default it waits a second, in which a backfill frees many blocks' arrays. That added a third to
-/// the peak, and saved no time. Workers gain from the delay, so `serve` keeps it.
+/// By default it waits a second, in which a backfill frees many blocks' arrays. That added a quarter to
+/// the peak. Faulting the pages in again costs CPU, so `serve`, which has workers too, keeps the delay.
 pub fn return_memory_promptly() {
     use std::ffi::{c_int, c_long};
     /// `mi_option_purge_delay` in `mimalloc.h`, whose options keep their numbers.
