@@ -6,7 +6,7 @@ are never all kept as Python objects, since a long run has millions.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,10 @@ def audit_table(ledger: Ledger, rows: Iterable[Row]) -> Findings:
     }
 
 
-def audit_join(ledger: Ledger, rows: Iterable[Row]) -> Findings:
+def audit_join(
+    ledger: Ledger, rows: Iterable[Row], note: Callable[[str], None] = print
+) -> Findings:
+    """`note` is told of each key and accept time at which clicks are missing."""
     clicks: defaultdict[int, list[tuple[Request, int]]] = defaultdict(list)
     for request in ledger.requests:
         if request.is_clicks:
@@ -48,6 +51,7 @@ def audit_join(ledger: Ledger, rows: Iterable[Row]) -> Findings:
                 clicks[key].append((request, count))
 
     missed = twice = invented = 0
+    noted = set()
     for row in rows:
         accepted, sent = row["_accept_time"].timestamp(), clicks.get(row["key"], [])
         opens, closes = accepted - JOIN_WINDOW_SECONDS, accepted + JOIN_WINDOW_SECONDS
@@ -57,6 +61,9 @@ def audit_join(ledger: Ledger, rows: Iterable[Row]) -> Findings:
             if request.acknowledged and opens < request.earliest and request.latest < closes
         )
         missed += row["click"] < surely_in_time
+        if row["click"] < surely_in_time and (row["key"], accepted) not in noted:
+            noted.add((row["key"], accepted))
+            note(f"{row} should have {surely_in_time} clicks, of {sent}")
         twice += bool(sent) and row["click"] > sum(count for _, count in sent)
         invented += not sent and row["click"] != 0
     return {

@@ -131,7 +131,9 @@ class Run:
         findings |= self._audit_derived()
         findings["steps with ranks out of step"] = scene.trainers.uneven_steps
         if join:
-            findings |= audit_join(ledger, _rows(config, "key", "click", "_accept_time"))
+            findings |= audit_join(
+                ledger, _rows(config, "key", "click", "_accept_time"), scene.note
+            )
             clicks = (batch["click"].to_numpy() for batch in _read(config, ["click"]))
             scene.activity["events joined with a click"] = sum(int(sum(c > 0)) for c in clicks)
         verdict = scene.cluster.project.run("verify", "--config", "node-3.toml", check=False)
