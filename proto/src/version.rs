@@ -4,7 +4,7 @@ use tonic::metadata::MetadataValue;
 use tonic::{Code, Status};
 
 /// What this release puts in every `wire_version` field.
-pub const WIRE_VERSION: u32 = 1;
+pub const WIRE_VERSION: u32 = 2;
 
 /// Tells a service's own INTERNAL from the one with which tonic reports some broken connections.
 const PANIC_HEADER: &str = "headrace-panicked";
