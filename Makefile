@@ -59,7 +59,7 @@ lint: ## rustfmt, clippy, ruff and mypy
 
 bench: setup ## measure Headrace beside its peers; ARGS=--help lists the parts
 	@scripts/system-packages kafka
-	@scripts/python-packages torch test bench
+	@scripts/python-packages torch test bench tensorflow
 	@scripts/with-build-cache scripts/install-native benchmarks
 	@$(PYTHON) -m testbed.bench $(ARGS)
 

@@ -16,20 +16,23 @@ from testbed.bench import (
     ingesting,
     joining,
     latency,
+    live_table,
     master_load,
     memory,
     reordering,
     report,
+    shared_lists,
     slow_store,
 )
 from testbed.bench.reading import TITLES, Reading
 from testbed.bench.workloads import WORKLOADS
 from testbed.process import unwind_on_sigterm
 
-SPEED_PARTS = ["in-process", "remote", "threads", "accelerator", "import", "ingest", "latency"]
+READING_PARTS = ["in-process", "remote", "live", "shared-lists", "threads", "accelerator"]
+WRITING_PARTS = ["import", "ingest", "latency"]
 SCALE_PARTS = ["history", "master-load", "slow-store", "reordering", "caching", "hot-keys"]
 DERIVE_PARTS = ["derive", "derive-live"]
-DEFAULT_PARTS = [*SPEED_PARTS, *DERIVE_PARTS, "checkpoints", *SCALE_PARTS]
+DEFAULT_PARTS = [*READING_PARTS, *WRITING_PARTS, *DERIVE_PARTS, "checkpoints", *SCALE_PARTS]
 # Each of these takes minutes, so they run only when named.
 MEMORY_PARTS = ["memory", "join", "blowups", "derive-memory"]
 PARTS = DEFAULT_PARTS + MEMORY_PARTS
@@ -44,6 +47,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--contenders", nargs="+", choices=TITLES, default=list(TITLES))
+    parser.add_argument(
+        "--rows-a-commit", type=int, nargs="+", default=[200, 50], help="of the live tables"
+    )
     parser.add_argument("--passes", type=int, default=3, help="timed passes; the best counts")
     parser.add_argument(
         "--scale", type=float, default=1, help="shrinks the derive parts, for a quick trial"
@@ -70,6 +76,8 @@ def main() -> None:
         "machine": report.machine,
         "in-process": lambda: reading.in_process(workloads),
         "remote": reading.remote,
+        "live": lambda: live_table.measure(reading, arguments.rows_a_commit),
+        "shared-lists": lambda: shared_lists.measure(reading),
         "threads": reading.threads,
         "accelerator": accelerator.measure,
         "import": lambda: importing.measure(arguments.passes),

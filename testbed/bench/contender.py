@@ -33,6 +33,9 @@ def summarise(batches: Iterable[Any], workload: Workload) -> dict[str, Any]:
             raise RuntimeError("a batch has ids outside the embedding table")
         hashed_ids = ids[: len(ids) - len(workload.bucketized)].sum()
         totals = [batch.labels.sum(), batch.values[hashed_ids:].sum()]
+        if workload.shared:
+            lengths = batch.shared.lengths.reshape(len(workload.shared), -1)
+            ids = np.concatenate([ids, lengths[:, batch.shared.inverse].sum(axis=1)])
         sizes.append(rows)
         sums.append(np.concatenate([totals, ids, batch.dense.sum(axis=0, dtype=np.float64)]))
     if set(sizes[:-1]) != {BATCH_SIZE}:
@@ -73,14 +76,18 @@ def headrace_batches(source: str, workload: Workload, salt: int) -> Iterator[Any
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("contender", choices=["headrace", "pyarrow", "polars", "duckdb", "ray"])
+    peers = ["pyarrow", "polars", "duckdb", "ray", "tfdata"]
+    parser.add_argument("contender", choices=["headrace", *peers])
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--passes", type=int, default=3)
     parser.add_argument("--light", action="store_true", help="a peer reads light zstd files")
+    parser.add_argument("--shared", nargs="*", default=[], help="columns that Headrace shares")
     parser.add_argument("--source", help="Headrace's config or address")
     parser.add_argument("--services", type=int, nargs="*", default=[], help="process ids")
     arguments = parser.parse_args()
-    workload = replace(WORKLOADS[arguments.workload], light=arguments.light)
+    workload = replace(
+        WORKLOADS[arguments.workload], light=arguments.light, shared=tuple(arguments.shared)
+    )
     salts = count()
     source = arguments.source
     if arguments.contender == "headrace" and not source:

@@ -10,10 +10,9 @@ from pathlib import Path
 import psutil
 
 from testbed.bench.report import markdown_table
-from testbed.checkout import BINARY
+from testbed.bench.workloads import HISTORY
 from testbed.project import Project
 
-HISTORY = BINARY.with_name("headrace-history")
 CONFIG = {"table": {"name": "history"}, "columns": {"user": "int64"}}
 FIGURES = {
     "open_ms": "Opening the table, ms",

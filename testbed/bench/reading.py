@@ -13,7 +13,13 @@ from testbed.bench.workloads import CRITEO, WORKLOADS, Workload
 from testbed.checkout import BINARY
 
 FLOOR = BINARY.with_name("headrace-floor")
-PEERS = {"pyarrow": "pyarrow + NumPy", "polars": "Polars", "duckdb": "DuckDB", "ray": "Ray Data"}
+PEERS = {
+    "pyarrow": "pyarrow + NumPy",
+    "polars": "Polars",
+    "duckdb": "DuckDB",
+    "ray": "Ray Data",
+    "tfdata": "tf.data",
+}
 # The two quickest peers also read files compressed as lightly as most of Headrace's pages are.
 LIGHT_PEERS = {f"{name}-light": f"{PEERS[name]}, light zstd" for name in ("pyarrow", "polars")}
 TITLES = {"floor": "Floor", "headrace": "Headrace", **PEERS, **LIGHT_PEERS}
@@ -62,7 +68,7 @@ class Reading:
         self.rates: dict[str, dict[str, float]] = {}
         self._in_process = functools.cache(self._measure_in_process)
 
-    def _contend(self, contender: str, workload: Workload, *options: object) -> Result:
+    def contend(self, contender: str, workload: Workload, *options: object) -> Result:
         passes = 1 if contender == "ray" else self._passes  # its passes take many times longer
         arguments = [contender.removesuffix("-light"), workload.name, "--passes", passes, *options]
         result = Result(**run_module("contender", *arguments))
@@ -80,7 +86,7 @@ class Reading:
         if contender == "headrace":
             options = ["--source", workload.project().config]
         with on_cores(cores):
-            return self._contend(contender, workload, *options)
+            return self.contend(contender, workload, *options)
 
     def _cpu(self, contender: str, workload: Workload) -> float:
         if contender != "floor":
@@ -112,7 +118,7 @@ class Reading:
         with CRITEO.project() as project, on_cores(2):
             master = project.start_readers(workers=1)
             services = [role.pid for role in project.roles]
-            result = self._contend(
+            result = self.contend(
                 "headrace", CRITEO, "--source", master.url, "--services", *services
             )
         counted = {

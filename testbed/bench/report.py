@@ -28,7 +28,10 @@ def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def machine() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    peers = ", ".join(f"{p} {version(p)}" for p in ("pyarrow", "numpy", "polars", "duckdb", "ray"))
+    peers = ", ".join(
+        f"{p} {version(p)}"
+        for p in ("pyarrow", "numpy", "polars", "duckdb", "ray", "tensorflow-cpu")
+    )
     return (
         f"{model[1] if model else os.uname().machine}, {len(os.sched_getaffinity(0))} cores, "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB of memory. Peers: {peers}."

@@ -1,7 +1,8 @@
-"""The three workloads: their rows, and the features that every contender must make of them."""
+"""The workloads: their rows, and the features that every contender must make of them."""
 
 import hashlib
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from testbed import criteo, traffic
-from testbed.bench import wide_table
+from testbed.bench import request_table, wide_table
 from testbed.checkout import BINARY, CACHE, ROOT, cached
 from testbed.project import Project
 
@@ -27,6 +28,7 @@ FILTER_COLUMN = "I2"
 DATA_VERSION = 1
 # The zstd level that Headrace gives most pages: larger files that are quicker to read.
 LIGHT_ZSTD_LEVEL = -256
+HISTORY = BINARY.with_name("headrace-history")
 
 
 @dataclass(frozen=True)
@@ -46,12 +48,18 @@ class Workload:
     lengths: tuple[str, ...] = ()
     crosses: tuple[tuple[str, str], ...] = ()
     bucketized: tuple[str, ...] = ()
+    # The last of the ids and lists, which Headrace delivers once for all rows that share them.
+    shared: tuple[str, ...] = ()
     # Whether the plain files are at LIGHT_ZSTD_LEVEL, and not at pyarrow's default.
     light: bool = False
 
     @property
     def columns_read(self) -> list[str]:
         return [LABEL, *self.numbers, *self.ids, *self.lists]
+
+    @property
+    def cache_name(self) -> str:
+        return f"bench/{self.name}-{self.rows}-v{DATA_VERSION}"
 
     def job(self, salt: int = 0) -> dict[str, Any]:
         """The Headrace job. A new salt keeps workers from answering with results they still hold."""
@@ -63,7 +71,10 @@ class Workload:
             {"name": f"{name}_length", "columns": [name], "ops": [{"op": "length"}]}
             for name in self.lengths
         ]
-        sparse: list[dict[str, Any]] = [{"columns": self.ids + self.lists, "ops": [hashed]}]
+        unshared = [name for name in self.ids + self.lists if name not in self.shared]
+        sparse: list[dict[str, Any]] = [{"columns": unshared, "ops": [hashed]}]
+        if self.shared:
+            sparse.append({"columns": self.shared, "ops": [hashed], "shared": True})
         sparse += [
             {"name": f"{a}_x_{b}", "columns": [a], "ops": [{"op": "cross", "with": [b]}, hashed]}
             for a, b in self.crosses
@@ -100,25 +111,41 @@ class Workload:
                 rows, copy = pq.read_table(file), folder / file.name
                 pq.write_table(rows, copy, compression="zstd", compression_level=LIGHT_ZSTD_LEVEL)
 
-        name = f"bench/{self.name}-{self.rows}-v{DATA_VERSION}"
+        name = self.cache_name
         folder = cached(f"{name}-light", recompress) if self.light else cached(name, generate)
         return sorted(folder.glob("*.parquet"))
 
     def project(self, *, reimport: bool = True) -> Project:
         """The rows as a Headrace table, imported again whenever the binary has changed."""
+
+        def fill(project: Project) -> None:
+            project.run("import", *self.plain_files(), timeout=900)
+
+        return self._table("table", fill, reimport)
+
+    def live_project(self, rows_a_commit: int) -> Project:
+        """The rows as a table that was written in small commits, and merged as it grew."""
+
+        def fill(project: Project) -> None:
+            arguments = [project.config, str(rows_a_commit), *self.plain_files()]
+            subprocess.run([HISTORY, "trickle", *map(str, arguments)], check=True)
+            project.run("upkeep", env={"HEADRACE__UPKEEP__DELETE_AFTER": "0s"}, timeout=900)
+
+        return self._table(f"live-{rows_a_commit}", fill, refill=True)
+
+    def _table(self, kind: str, fill: Callable[[Project], None], refill: bool) -> Project:
         checkout = hashlib.sha256(bytes(ROOT)).hexdigest()[:8]
-        folder = CACHE / "bench" / f"{self.name}-{self.rows}-v{DATA_VERSION}-table-{checkout}"
+        folder = CACHE / f"{self.cache_name}-{kind}-{checkout}"
         stamp = folder / "imported-by"
         with BINARY.open("rb") as binary:
             build = hashlib.file_digest(binary, "sha256").hexdigest()
-        if not stamp.exists() or (reimport and stamp.read_text() != build):
-            files = self.plain_files()
-            print(f"Importing the {self.name} rows into {folder}", file=sys.stderr)
+        if not stamp.exists() or (refill and stamp.read_text() != build):
+            print(f"Writing the {self.name} rows to {folder}", file=sys.stderr)
             shutil.rmtree(folder, ignore_errors=True)
             project = Project(folder, self.config())
             project.write("job.toml", self.job())
             project.run("init")
-            project.run("import", *files, timeout=900)
+            fill(project)
             stamp.write_text(build)
         return Project(folder)
 
@@ -163,4 +190,16 @@ WIDE = Workload(
     bucketized=_numbers[1:6],
 )
 
-WORKLOADS = {workload.name: workload for workload in (CRITEO, MULTI_HOT, WIDE)}
+REQUESTS = Workload(
+    name="requests",
+    title="Request-shaped",
+    rows=1 << 18,
+    rows_a_file=1 << 15,
+    columns=request_table.COLUMNS,
+    draw=request_table.draw,
+    numbers=request_table.NUMBERS,
+    ids=("item", "category", "user"),
+    lists=("history",),
+)
+
+WORKLOADS = {workload.name: workload for workload in (CRITEO, MULTI_HOT, WIDE, REQUESTS)}
