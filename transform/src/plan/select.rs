@@ -1,4 +1,4 @@
-//! Chooses a block's rows and puts them in stream order.
+//! Chooses the rows of one block or several, and puts them in stream order.
 //!
 //! Rules apply in this order: filter, split, sample, missing labels, down-sampling. A row that is
 //! left out is counted under the first that it fails.
@@ -16,17 +16,18 @@ use crate::output::{PickedRows, dense};
 use crate::types::{Kind, Shape, Type};
 use crate::{TransformError, simd};
 
-/// The rows of one block that a job keeps.
+/// The rows that a job keeps, of one block or of several consecutive ones.
 #[derive(Clone, Debug)]
 pub struct Selection {
-    /// One bit for each row of the block.
+    /// One bit for each row of the blocks.
     pub(crate) kept: BooleanBuffer,
     /// The kept rows, in stream order.
     pub(super) rows: ScalarBuffer<u32>,
     pub(super) is_shuffled: bool,
     pub(super) positions: ScalarBuffer<i64>,
     pub(super) sample_weights: ScalarBuffer<f32>,
-    counts: RowCounts,
+    /// For each block, how many rows it keeps, and those that it leaves out.
+    blocks: Vec<(usize, RowCounts)>,
 }
 
 /// The rows that were left out, by cause.
@@ -47,7 +48,7 @@ impl Selection {
             is_shuffled: false,
             positions: (0..rows as i64).collect(),
             sample_weights: Vec::new().into(),
-            counts: RowCounts::default(),
+            blocks: vec![(rows, RowCounts::default())],
         }
     }
 
@@ -65,7 +66,17 @@ impl Selection {
     }
 
     pub fn counts(&self) -> RowCounts {
-        self.counts
+        let add = |sum: RowCounts, (_, block): &(usize, RowCounts)| RowCounts {
+            filtered: sum.filtered + block.filtered,
+            unlabelled: sum.unlabelled + block.unlabelled,
+            sampled_out: sum.sampled_out + block.sampled_out,
+        };
+        self.blocks.iter().fold(RowCounts::default(), add)
+    }
+
+    /// For each block, how many rows it keeps, and those that it leaves out.
+    pub fn blocks(&self) -> &[(usize, RowCounts)] {
+        &self.blocks
     }
 }
 
@@ -91,11 +102,36 @@ impl Draw {
     }
 }
 
-/// Keeps only the rows that `pass`, and returns how many that left out.
-fn narrow(kept: &mut BooleanBuffer, pass: &BooleanBuffer) -> u64 {
-    let before = kept.count_set_bits();
-    *kept &= pass;
-    (before - kept.count_set_bits()) as u64
+/// The rows that have passed every rule so far.
+struct Sieve<'a> {
+    kept: BooleanBuffer,
+    block_rows: &'a [usize],
+    blocks: Vec<(usize, RowCounts)>,
+}
+
+impl<'a> Sieve<'a> {
+    fn new(rows: usize, block_rows: &'a [usize]) -> Self {
+        let whole = |&rows| (rows, RowCounts::default());
+        Self {
+            kept: BooleanBuffer::new_set(rows),
+            block_rows,
+            blocks: block_rows.iter().map(whole).collect(),
+        }
+    }
+
+    /// Keeps only the rows that `pass`, and counts the others under `cause`.
+    fn narrow(&mut self, pass: &BooleanBuffer, cause: fn(&mut RowCounts) -> &mut u64) {
+        if pass.count_set_bits() == pass.len() {
+            return;
+        }
+        self.kept &= pass;
+        let mut start = self.kept.offset();
+        for (&rows, (kept, left_out)) in self.block_rows.iter().zip(&mut self.blocks) {
+            let left = self.kept.inner().count_set_bits_offset(start, rows);
+            *cause(left_out) += (*kept - left) as u64;
+            (*kept, start) = (left, start + rows);
+        }
+    }
 }
 
 pub(crate) fn positions(batch: &RecordBatch) -> Result<ScalarBuffer<i64>, TransformError> {
@@ -107,19 +143,35 @@ impl Plan {
     /// Chooses among the rows of one block, which has [`select_columns`](Self::select_columns) and
     /// is in position order.
     pub fn select(&self, block: &RecordBatch) -> Result<Selection, TransformError> {
+        self.select_blocks(block, &[block.num_rows()])
+    }
+
+    /// As [`select`](Self::select) on each of several blocks, which lie one after another in `batch`
+    /// and have `block_rows` rows. A shuffle stays within each.
+    pub fn select_blocks(
+        &self,
+        batch: &RecordBatch,
+        block_rows: &[usize],
+    ) -> Result<Selection, TransformError> {
         let (job, rules, graph) = (&self.job, &self.rules, &self.graph);
-        let positions = positions(block)?;
-        let mut kept = BooleanBuffer::new_set(block.num_rows());
-        let mut counts = RowCounts::default();
+        let total = (block_rows.iter()).try_fold(0usize, |sum, &rows| sum.checked_add(rows));
+        if total != Some(batch.num_rows()) {
+            return Err(TransformError::Input(format!(
+                "the blocks' rows do not add up to the {} that were given",
+                batch.num_rows()
+            )));
+        }
+        let positions = positions(batch)?;
+        let mut sieve = Sieve::new(batch.num_rows(), block_rows);
 
         if let Some(filter) = &rules.filter {
-            let inputs = graph.collect(block, &kept, &filter.inputs)?;
-            let passed = (filter.condition.holds(&inputs, kept.len()))
+            let inputs = graph.collect(batch, &sieve.kept, &filter.inputs)?;
+            let passed = (filter.condition.holds(&inputs, batch.num_rows()))
                 .map_err(|overflow| TransformError::Value(format!("filter: {overflow}")))?;
-            counts.filtered = narrow(&mut kept, &passed);
+            sieve.narrow(&passed, |counts| &mut counts.filtered);
         }
         if let (Some(split), Some(step)) = (&job.split, rules.split_key) {
-            let key = graph.collect(block, &kept, &[step])?.remove(0);
+            let key = graph.collect(batch, &sieve.kept, &[step])?.remove(0);
             let mut held_out = Draw::Split.within(&key.item_ids(), split.holdout, split.seed);
             if let Some(nulls) = key.item_nulls() {
                 held_out &= nulls.inner();
@@ -129,15 +181,13 @@ impl Plan {
             } else {
                 !&held_out
             };
-            counts.sampled_out += narrow(&mut kept, &wanted);
+            sieve.narrow(&wanted, |counts| &mut counts.sampled_out);
         }
         if let Some(sample) = job.sample {
-            counts.sampled_out += narrow(
-                &mut kept,
-                &Draw::Sample.within(&positions, sample.rate, sample.seed),
-            );
+            let drawn = Draw::Sample.within(&positions, sample.rate, sample.seed);
+            sieve.narrow(&drawn, |counts| &mut counts.sampled_out);
         }
-        let labels = graph.collect(block, &kept, &rules.labels)?;
+        let labels = graph.collect(batch, &sieve.kept, &rules.labels)?;
         let labels: Vec<_> = labels
             .into_iter()
             .map(|label| dense::labels(label, &PickedRows::new(None)))
@@ -146,7 +196,7 @@ impl Plan {
             .iter()
             .map(|label| simd::test(label, |value| !value.is_nan()));
         if let Some(labelled) = present.reduce(|a, b| &a | &b) {
-            counts.unlabelled = narrow(&mut kept, &labelled);
+            sieve.narrow(&labelled, |counts| &mut counts.unlabelled);
         }
         let negatives = job
             .downsample
@@ -154,16 +204,15 @@ impl Plan {
             .zip(rules.negatives_by.map(|label| &labels[label]));
         if let Some((downsample, label)) = negatives {
             let drawn = Draw::Downsample.within(&positions, downsample.rate, downsample.seed);
-            counts.sampled_out += narrow(
-                &mut kept,
-                &(&drawn | &simd::test(label, |value| value != 0.0)),
-            );
+            let wanted = &drawn | &simd::test(label, |value| value != 0.0);
+            sieve.narrow(&wanted, |counts| &mut counts.sampled_out);
         }
 
+        let Sieve { kept, blocks, .. } = sieve;
         let mut rows = Vec::with_capacity(kept.count_set_bits());
         rows.extend(kept.set_indices_u32());
         if let Some(seed) = job.shuffle_seed {
-            rows = order::shuffle(&rows, &positions, seed);
+            rows = order::shuffle(&rows, blocks.iter().map(|block| block.0), &positions, seed);
         }
         let rate = job.sample.map_or(1.0, |sample| sample.rate);
         let weight = |&row: &u32| match negatives {
@@ -182,7 +231,7 @@ impl Plan {
             is_shuffled: job.shuffle_seed.is_some(),
             kept,
             rows: rows.into(),
-            counts,
+            blocks,
         })
     }
 }

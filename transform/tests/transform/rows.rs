@@ -42,6 +42,31 @@ proptest! {
     #![proptest_config(table::seeded(12))]
 
     #[test]
+    fn blocks_selected_together_are_as_if_each_were_selected_alone(block_rows in prop::collection::vec(0..300usize, 1..40), is_shuffled: bool) {
+        let shuffle = if is_shuffled { "shuffle_seed = 5" } else { "" };
+        let rows = clicks().slice(3, block_rows.iter().sum());
+        let plan = table::plan(&format!(r#"
+            {shuffle}
+            filter = "_position % 7 != 0"
+            sample = {{ rate = 0.9, seed = 1 }}
+            downsample = {{ rate = 0.5, seed = 2 }}
+            labels = [{{ columns = ["click"] }}]
+        "#), &rows.schema());
+
+        let (mut positions, mut blocks, mut first) = (Vec::new(), Vec::new(), 0);
+        for &count in &block_rows {
+            let alone = plan.select(&rows.slice(first, count)).unwrap();
+            positions.extend_from_slice(alone.positions());
+            blocks.push((alone.len(), alone.counts()));
+            first += count;
+        }
+        let together = plan.select_blocks(&rows, &block_rows).unwrap();
+        prop_assert_eq!(together.positions(), positions);
+        prop_assert_eq!(together.blocks(), blocks);
+        prop_assert!(plan.select_blocks(&rows, &[first + 1]).is_err());
+    }
+
+    #[test]
     fn row_rules_match_their_reference(rate in 0.01..1.0, negative_rate in 0.01..1.0, holdout in 0.01..1.0, seed in 0..i64::MAX as u64, is_holdout: bool) {
         let part = if is_holdout { "holdout" } else { "train" };
         let (batch, counts) = run(&format!(r#"
