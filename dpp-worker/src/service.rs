@@ -60,7 +60,9 @@ impl Engine {
         let positions = result.positions_of(&request.probes)?;
         let tensors = match slices.last() {
             // This is at most a copy at memory speed, which costs less than a hand-over to another thread.
-            Some(last) => result.tensors(last.end)?.encode(&slices),
+            Some(last) => result
+                .tensors(last.end)?
+                .encode_for(&slices, request.wire_version),
             None => Vec::new(),
         };
         let mut response = Response::new(FetchReply {

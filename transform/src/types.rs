@@ -79,13 +79,20 @@ impl Kind {
             DataType::Float64 => Self::Float64,
             DataType::Utf8 => Self::Text,
             DataType::Timestamp(TimeUnit::Microsecond, _) => Self::Time,
-            DataType::Dictionary(key, value) if **key == DataType::Int32 => match **value {
+            DataType::Dictionary(key, value) if is_key(key) => match **value {
                 DataType::Dictionary(..) => return None,
                 _ => Self::of(value)?,
             },
             _ => return None,
         })
     }
+}
+
+fn is_key(data_type: &DataType) -> bool {
+    matches!(
+        data_type,
+        DataType::UInt8 | DataType::UInt16 | DataType::Int32
+    )
 }
 
 impl Type {
@@ -121,6 +128,20 @@ impl Type {
             (Kind::Int32, Kind::Int64) | (Kind::Float32, Kind::Float64)
         );
         self.shape == found.shape && (self.kind == found.kind || is_widened)
+    }
+
+    /// Whether a reader may hand this column over as `found`, with integers narrowed to `UInt32`.
+    pub fn admits_narrowed(self, found: &DataType) -> bool {
+        let (shape, items) = match found {
+            DataType::List(item) => (Shape::List, item.data_type()),
+            single => (Shape::Single, single),
+        };
+        let values = match items {
+            DataType::Dictionary(key, values) if is_key(key) => values,
+            plain => plain,
+        };
+        let is_integer = matches!(self.kind, Kind::Int32 | Kind::Int64 | Kind::UInt64);
+        is_integer && self.shape == shape && *values == DataType::UInt32
     }
 
     /// The same shape, holding floats.

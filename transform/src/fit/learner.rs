@@ -79,10 +79,7 @@ impl Learner {
         if let Self::Vocabulary(vocabulary) = self {
             let mut counts = vec![0; series.values.len()];
             for item in rows.flat_map(|(items, _)| items) {
-                counts[series
-                    .keys
-                    .as_ref()
-                    .map_or(item, |keys| keys[item] as usize)] += 1;
+                counts[series.keys.as_ref().map_or(item, |keys| keys.get(item))] += 1;
             }
             let ids = series.values.ids();
             let counted = ids.iter().zip(counts).filter(|&(_, count)| count > 0);

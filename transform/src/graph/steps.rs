@@ -175,7 +175,7 @@ impl Step {
 /// Reads the column `name`, if it has the type that the job was bound to.
 pub(crate) fn read(array: ArrayRef, name: &str, ty: Type) -> Result<Series, TransformError> {
     let found = array.data_type();
-    if !Type::of(found).is_some_and(|found| ty.admits(found)) {
+    if !Type::of(found).is_some_and(|found| ty.admits(found)) && !ty.admits_narrowed(found) {
         return Err(TransformError::Input(format!(
             "column `{name}` is {found}, but the job was bound to {ty}"
         )));

@@ -119,22 +119,40 @@ impl NarrowModulus {
 }
 
 pub(super) fn hash(values: &Values, buckets: u64, salt: u64) -> Values {
-    let ids = values.ids();
     let Some(modulus) = NarrowModulus::new(buckets) else {
         let modulus = Modulus::new(buckets);
-        return reduce(&ids, buckets, |id| {
+        return reduce(&values.ids(), buckets, |id| {
             modulus.of_signed(mix(id as u64, salt) as i64)
         });
     };
+    let hashed = match values {
+        Values::Narrow(ids) => hash_narrowly(ids, modulus, salt),
+        _ => hash_narrowly::<u64>(&reinterpret(&values.ids()), modulus, salt),
+    };
+    Values::Narrow(hashed.into())
+}
+
+fn hash_narrowly<T: Copy + Into<u64>>(ids: &[T], modulus: NarrowModulus, salt: u64) -> Vec<u32> {
     let (mut out, mut hashes) = (Vec::with_capacity(ids.len()), Vec::new());
     for chunk in ids.chunks(CHUNK) {
         hashes.clear();
-        simd::extend(&mut hashes, chunk, |id| scramble(id as u64));
+        simd::extend(&mut hashes, chunk, |id| scramble(id.into()));
         simd::update(&mut hashes, move |k| add_salt(k, salt));
         simd::update(&mut hashes, finish);
         modulus.extend(&mut out, &hashes);
     }
-    Values::Narrow(out.into())
+    out
+}
+
+/// `mix(second, first)` for each pair: one id for two in order.
+pub(super) fn extend_pairs(out: &mut Vec<i64>, firsts: &[i64], seconds: &[i64]) {
+    let mut hashes = Vec::new();
+    for (firsts, seconds) in firsts.chunks(CHUNK).zip(seconds.chunks(CHUNK)) {
+        hashes.clear();
+        simd::extend(&mut hashes, seconds, |id| scramble(id as u64));
+        simd::update_zip(&mut hashes, firsts, |k, salt| add_salt(k, salt as u64));
+        simd::extend(out, &hashes, |salted| finish(salted) as i64);
+    }
 }
 
 pub(super) fn modulo(values: &Values, buckets: u64) -> Values {
@@ -160,10 +178,51 @@ fn reduce<T: Copy>(ids: &[T], buckets: u64, bucket: impl Fn(T) -> u64) -> Values
 
 #[cfg(test)]
 mod tests {
+    use xxhash_rust::xxh3::xxh3_64;
+
     use super::*;
 
     #[test]
+    fn every_level_hashes_as_the_definition_does() {
+        let wide: Vec<i64> = (0..1100).map(|i| mix(i, 3) as i64).collect();
+        let narrow: Vec<u32> = wide.iter().map(|&id| id as u32).collect();
+        let texts: Vec<String> = narrow.iter().map(|id| format!("{id:08x}")).collect();
+        let inputs = [
+            (Values::Int(wide.clone().into()), wide.clone()),
+            (
+                Values::Narrow(narrow.clone().into()),
+                narrow.iter().map(|&id| id.into()).collect(),
+            ),
+            (
+                Values::Text(texts.iter().map(String::as_bytes).collect()),
+                texts
+                    .iter()
+                    .map(|text| xxh3_64(text.as_bytes()) as i64)
+                    .collect(),
+            ),
+        ];
+        simd::at_every_level(|| {
+            for (values, ids) in &inputs {
+                for buckets in [1, 77, 1_000_003, 1 << 31, 1 << 40] {
+                    let plain = |&id: &i64| (mix(id as u64, 9) as i64).rem_euclid(buckets);
+                    let hashed = hash(values, buckets as u64, 9).ids();
+                    assert!(hashed.iter().copied().eq(ids.iter().map(plain)));
+                }
+                let mut pairs = Vec::new();
+                extend_pairs(&mut pairs, ids, &wide);
+                let plain =
+                    |(&first, &second): (&i64, &i64)| mix(second as u64, first as u64) as i64;
+                assert!(pairs.into_iter().eq(ids.iter().zip(&wide).map(plain)));
+            }
+        });
+    }
+
+    #[test]
     fn remainders_are_exact_beside_multiples_and_at_the_extremes() {
+        simd::at_every_level(check_remainders);
+    }
+
+    fn check_remainders() {
         let powers = (0..63).flat_map(|bits| [(1 << bits) - 1, 1 << bits, (1 << bits) + 1]);
         let random = (0..300).map(|i| mix(i, 1) >> (1 + i % 63));
         for divisor in powers.chain(random).filter(|&divisor| divisor > 0) {

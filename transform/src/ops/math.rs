@@ -161,11 +161,17 @@ mod tests {
                     assert!(are_nan || (vector.to_bits() == scalar.to_bits() && is_close), "{x:e}: {vector:e}, {scalar:e}, {platform:e}");
                 }
             };
-            check(map(&x, ln), ln, f64::ln);
-            let mut logs = x.clone();
-            ln_1p(&mut logs);
-            check(logs, |mut x| { ln_1p(std::slice::from_mut(&mut x)); x }, f64::ln_1p);
-            check(map(&x, exp_m1), exp_m1, f64::exp_m1);
+            let scalar_ln_1p = |x| {
+                let f = reduce_1p(x);
+                with_ln_limits(1.0 + x, ln_power_of_two(split(1.0 + x).1) + ln_near_one(f, atanh_argument(f)))
+            };
+            simd::at_every_level(|| {
+                check(map(&x, ln), ln, f64::ln);
+                let mut logs = x.clone();
+                ln_1p(&mut logs);
+                check(logs, scalar_ln_1p, f64::ln_1p);
+                check(map(&x, exp_m1), exp_m1, f64::exp_m1);
+            });
         }
     }
 }

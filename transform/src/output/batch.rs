@@ -1,16 +1,14 @@
 //! A trainer's batch: slices of tensors, widened and laid out as PyTorch and TorchRec want them.
 //!
-//! Every array is allocated once and written once.
+//! Every array is allocated once. This is where keys are looked up, so an id is written at its full width only once.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrow_buffer::ScalarBuffer;
 use arrow_select::concat::concat_batches;
 
-use super::sparse::{ABSENT, StoredIds};
-use super::{Layout, SparseColumn, Tensors, dense};
+use super::{Column, Ids, Layout, Tensors, dense};
 use crate::{IdType, TransformError, simd};
 
 /// One rank's rows for one step. B is `rows`; D, L and F count the layout's dense columns, labels
@@ -36,13 +34,6 @@ pub struct Batch {
     pub passthrough: RecordBatch,
 }
 
-/// Sparse ids, in the job's `id_type`.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Ids {
-    I32(Vec<i32>),
-    I64(Vec<i64>),
-}
-
 type Part<'a> = (&'a Tensors, Range<usize>);
 
 impl Batch {
@@ -59,29 +50,54 @@ impl Batch {
                 return Err(TransformError::Input(problem));
             }
         }
-        let rows = parts.iter().map(|(_, range)| range.len()).sum();
-        let labels = join_matrix(parts, &vec![1; layout.label_names.len()], |t| &t.labels);
-        let columns: Vec<_> = (0..layout.sparse.len())
-            .flat_map(|f| parts.iter().map(move |(t, range)| (&t.sparse[f], range)))
-            .collect();
+        let rows: usize = parts.iter().map(|(_, range)| range.len()).sum();
+
+        let label_widths = vec![1; layout.label_names.len()];
+        let mut labels = Vec::with_capacity(rows * label_widths.len());
+        let mut dense = Vec::with_capacity(rows * layout.dense_names.len());
+        for (tensors, range) in parts {
+            let columns: Vec<_> = tensors.labels.iter().cloned().map(Column::plain).collect();
+            dense::interleave(&mut labels, &columns, &label_widths, range.clone());
+            dense::interleave(
+                &mut dense,
+                &tensors.dense,
+                &layout.dense_widths,
+                range.clone(),
+            );
+        }
+
+        let columns = (0..layout.sparse.len())
+            .flat_map(|f| parts.iter().map(move |(t, range)| (&t.sparse[f], range)));
+        let ids = columns
+            .clone()
+            .map(|(column, range)| column.items(range).len())
+            .sum();
         let mut lengths = Vec::with_capacity(rows * layout.sparse.len());
-        // `Plan::apply` has checked that ids fit the job's type.
-        let values = match layout.id_type {
-            IdType::Int32 => Ids::I32(join_ids(&columns, &mut lengths, |id| id as i32)),
-            IdType::Int64 => Ids::I64(join_ids(&columns, &mut lengths, |id| id)),
+        let mut values = match layout.id_type {
+            IdType::Int32 => Ids::I32(Vec::with_capacity(ids)),
+            IdType::Int64 => Ids::I64(Vec::with_capacity(ids)),
         };
+        let mut weights = layout.is_weighted().then(|| Vec::with_capacity(ids));
+        for (column, range) in columns {
+            column.append_lengths(&mut lengths, range);
+            column.append_ids(&mut values, range);
+            if let Some(weights) = &mut weights {
+                column.append_weights(weights, range);
+            }
+        }
+
         let passthrough: Vec<_> = (parts.iter())
             .map(|(t, range)| t.passthrough.slice(range.start, range.len()))
             .collect();
         Ok(Self {
             rows,
-            dense: join_matrix(parts, &layout.dense_widths, |t| &t.dense),
+            dense,
             label_mask: simd::map(&labels, |label| !label.is_nan()),
             labels,
             values,
             lengths,
-            weights: layout.is_weighted().then(|| join_weights(&columns)),
-            sample_weights: layout.sampled.then(|| join(parts, |t| &t.sample_weights)),
+            weights,
+            sample_weights: (layout.sampled).then(|| join(parts, |t| &t.sample_weights)),
             positions: join(parts, |t| &t.positions),
             passthrough: concat_batches(&layout.passthrough, &passthrough)?,
         })
@@ -89,68 +105,9 @@ impl Batch {
 }
 
 fn join<T: Copy>(parts: &[Part], array: impl Fn(&Tensors) -> &[T]) -> Vec<T> {
-    let slices = parts
-        .iter()
-        .map(|(tensors, rows)| &array(tensors)[rows.clone()]);
-    slices.collect::<Vec<_>>().concat()
-}
-
-fn join_matrix(
-    parts: &[Part],
-    widths: &[usize],
-    arrays: impl Fn(&Tensors) -> &[ScalarBuffer<f32>],
-) -> Vec<f32> {
-    let rows: usize = parts.iter().map(|(_, rows)| rows.len()).sum();
-    let mut matrix = Vec::with_capacity(rows * widths.iter().sum::<usize>());
+    let mut all = Vec::with_capacity(parts.iter().map(|(_, rows)| rows.len()).sum());
     for (tensors, rows) in parts {
-        let columns: Vec<&[f32]> = (arrays(tensors).iter().zip(widths))
-            .map(|(array, width)| &array[rows.start * width..rows.end * width])
-            .collect();
-        dense::interleave(&mut matrix, &columns, widths, rows.len());
-    }
-    matrix
-}
-
-fn join_ids<T: Copy>(
-    columns: &[(&SparseColumn, &Range<usize>)],
-    lengths: &mut Vec<i32>,
-    convert: impl Fn(i64) -> T + Copy,
-) -> Vec<T> {
-    let most = columns
-        .iter()
-        .map(|(column, rows)| column.items(rows).len());
-    let mut values = Vec::with_capacity(most.sum());
-    for (column, rows) in columns {
-        if let Some(offsets) = &column.offsets {
-            let (starts, ends) = (&offsets[rows.start..rows.end], &offsets[rows.start + 1..]);
-            simd::extend_zip(lengths, starts, ends, |start, end| end - start);
-        }
-        let items = column.items(rows);
-        match &column.ids {
-            StoredIds::Wide(ids) => simd::extend(&mut values, &ids[items], convert),
-            StoredIds::Narrow(ids) if column.offsets.is_some() => {
-                simd::extend(&mut values, &ids[items], |id| convert(id.into()));
-            }
-            StoredIds::Narrow(ids) => {
-                let ids = &ids[items];
-                simd::extend(lengths, ids, |id| i32::from(id != ABSENT));
-                simd::extend_except(&mut values, ids, ABSENT, |id| convert(id.into()));
-            }
-        }
-    }
-    values
-}
-
-fn join_weights(columns: &[(&SparseColumn, &Range<usize>)]) -> Vec<f32> {
-    let most = columns
-        .iter()
-        .map(|(column, rows)| column.items(rows).len());
-    let mut all = Vec::with_capacity(most.sum());
-    for (column, rows) in columns {
-        match &column.weights {
-            Some(weights) => all.extend_from_slice(&weights[column.items(rows)]),
-            None => all.resize(all.len() + column.id_count(rows), 1.0),
-        }
+        simd::extend(&mut all, &array(tensors)[rows.clone()], |value| value);
     }
     all
 }

@@ -49,7 +49,7 @@ impl SparseFeature {
         self.buckets.is_some_and(crate::series::fits_narrow)
     }
 
-    /// Whether ids travel with offsets. If not, each row has one slot, which may say "absent".
+    /// Whether ids travel with offsets in tensor format 1. If not, a row has at most one.
     pub(crate) fn is_jagged(&self) -> bool {
         self.is_list || self.is_weighted || !self.is_narrow()
     }

@@ -1,16 +1,20 @@
 //! What a plan produces: a block's [`Tensors`], their wire format, and a trainer's [`Batch`].
 
 mod batch;
+mod column;
 pub(crate) mod dense;
 mod layout;
+mod lengths;
 mod picked;
 mod sparse;
 mod tensors;
 mod wire;
 
-pub use batch::{Batch, Ids};
+pub use batch::Batch;
+pub(crate) use column::Column;
 pub use layout::{Layout, SparseFeature};
 pub(crate) use picked::PickedRows;
+pub use sparse::Ids;
 pub(crate) use sparse::SparseColumn;
 pub use tensors::Tensors;
 pub use wire::WIRE_ALIGNMENT;

@@ -3,80 +3,57 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use arrow_buffer::{ArrowNativeType, ScalarBuffer};
+use arrow_buffer::BooleanBuffer;
 
-use crate::simd::{self, Indices};
+use crate::series::Series;
+use crate::simd::{Indices, Mask, Pick};
 
-/// Row numbers, in stream order.
+/// Rows, in stream order.
 pub(crate) struct PickedRows<'a> {
-    /// `None`: every row, in order.
-    rows: Option<Indices<'a>>,
+    pub(super) rows: Pick<'a>,
+    /// The same rows, as stretches of neighbours. Only lists need them.
     runs: OnceCell<Vec<Range<usize>>>,
 }
 
 impl<'a> PickedRows<'a> {
+    /// Any rows in any order. `None`: every row, in order.
     pub fn new(rows: Option<&'a [u32]>) -> Self {
         Self {
-            rows: rows.map(Indices::new),
+            rows: rows.map_or(Pick::All, |rows| Pick::Places(Indices::new(rows))),
             runs: OnceCell::new(),
         }
     }
 
-    /// The picked rows' values, where each row has one item.
-    pub(super) fn singles<T: ArrowNativeType>(
-        &self,
-        values: ScalarBuffer<T>,
-        keys: Option<&[u32]>,
-    ) -> ScalarBuffer<T> {
-        match (keys, self.rows) {
-            (None, None) => values,
-            (Some(keys), None) => simd::gather(&values, keys).into(),
-            (None, Some(rows)) => rows.gather(&values).into(),
-            (Some(keys), Some(rows)) => rows.gather_twice(&values, keys).into(),
+    /// The rows whose bit is set, in order. These are several times quicker to pick.
+    pub fn kept(rows: &BooleanBuffer) -> Self {
+        Self {
+            rows: Pick::kept(Mask::new(rows)),
+            runs: OnceCell::new(),
         }
     }
 
-    /// The offsets of the picked rows once taken, and the runs of items that they cover.
-    pub(super) fn lists(
-        &self,
-        offsets: ScalarBuffer<i32>,
-    ) -> (ScalarBuffer<i32>, Vec<Range<usize>>) {
-        let items = |rows: &Range<usize>| offsets[rows.start] as usize..offsets[rows.end] as usize;
-        let Some(rows) = self.rows.map(Indices::as_slice) else {
-            let all = items(&(0..offsets.len() - 1));
-            return (offsets, vec![all]);
+    /// The picked rows' items, end to end, as a series with one item a row.
+    pub(super) fn items(&self, series: Series) -> Series {
+        let Some(offsets) = series.offsets.clone() else {
+            return series.flattened(&self.rows);
         };
-        let (all, mut total) = (&*offsets, 0);
-        let mut taken = Vec::with_capacity(rows.len() + 1);
-        taken.push(0);
-        taken.extend(rows.iter().map(move |&row| {
-            total += all[row as usize + 1] - all[row as usize];
-            total
-        }));
-        let runs = self.runs.get_or_init(|| {
-            let neighbours = rows.chunk_by(|a, b| a + 1 == *b);
-            neighbours
-                .map(|run| run[0] as usize..run[0] as usize + run.len())
-                .collect()
-        });
-        (taken.into(), runs.iter().map(items).collect())
-    }
-}
-
-/// The values of the items in `runs`.
-pub(super) fn take_runs<T: ArrowNativeType>(
-    values: ScalarBuffer<T>,
-    keys: Option<&[u32]>,
-    runs: &[Range<usize>],
-) -> ScalarBuffer<T> {
-    match (keys, runs) {
-        (Some(keys), _) => Indices::new(keys).gather_runs(&values, runs).into(),
-        (None, [all]) if all.len() == values.len() => values,
-        (None, _) => {
-            let mut taken = Vec::with_capacity(runs.iter().map(Range::len).sum());
-            runs.iter()
-                .for_each(|run| taken.extend_from_slice(&values[run.clone()]));
-            taken.into()
-        }
+        let items = |rows: &Range<usize>| offsets[rows.start] as usize..offsets[rows.end] as usize;
+        let pick = match &self.rows {
+            Pick::All => Pick::All,
+            Pick::Kept(mask) => {
+                let runs = self.runs.get_or_init(|| mask.runs());
+                Pick::kept(Mask::of_ranges(series.items(), runs.iter().map(items)))
+            }
+            Pick::Places(rows) => {
+                let runs = self.runs.get_or_init(|| {
+                    let neighbours = rows.as_slice().chunk_by(|a, b| a + 1 == *b);
+                    let run = |run: &[u32]| run[0] as usize..run[0] as usize + run.len();
+                    neighbours.map(run).collect()
+                });
+                Pick::Runs(runs.iter().map(items).collect())
+            }
+            Pick::Runs(runs) => Pick::Runs(runs.iter().map(items).collect()),
+        };
+        series.flattened(&pick)
     }
 }

@@ -1,29 +1,35 @@
-//! Turns a series of ids into one sparse feature of [`Tensors`](super::Tensors).
+//! Turns a series of ids into one sparse feature of [`Tensors`](super::Tensors), and that into a
+//! batch's arrays.
 
 use std::ops::Range;
 
 use arrow_buffer::ScalarBuffer;
 
-use super::picked::{PickedRows, take_runs};
+use super::column::Column;
+use super::lengths::{Counts, Lengths};
+use super::picked::PickedRows;
 use super::{SparseFeature, dense};
 use crate::series::{Series, Values};
-use crate::simd;
+use crate::simd::{self, Mask, Pick};
 use crate::types::Kind;
 
-/// Stands for a null where each row has one narrow id.
-pub(super) const ABSENT: u32 = u32::MAX;
+/// Sparse ids, in the job's `id_type`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ids {
+    I32(Vec<i32>),
+    I64(Vec<i64>),
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum StoredIds {
-    Narrow(ScalarBuffer<u32>),
-    Wide(ScalarBuffer<i64>),
+    Narrow(Column<u32>),
+    Wide(Column<i64>),
 }
 
-/// One sparse feature's rows, stored as its [`SparseFeature`] says.
+/// One sparse feature's rows. A null has no id.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct SparseColumn {
-    /// Starts at 0. Without offsets, each row has one id or [`ABSENT`].
-    pub(super) offsets: Option<ScalarBuffer<i32>>,
+    pub(super) lengths: Lengths,
     pub(super) ids: StoredIds,
     pub(super) weights: Option<ScalarBuffer<f32>>,
 }
@@ -31,38 +37,26 @@ pub(crate) struct SparseColumn {
 impl SparseColumn {
     /// Also returns how many NaN or infinite weights became 0.
     pub fn new(feature: &SparseFeature, series: Series, picked: &PickedRows) -> (Self, u64) {
-        if !feature.is_jagged() {
-            let ids = Values::filled(series.values.into_narrow(), series.nulls.as_ref(), ABSENT);
-            let ids = StoredIds::Narrow(picked.singles(ids, series.keys.as_deref()));
-            return (
-                Self {
-                    offsets: None,
-                    ids,
-                    weights: None,
-                },
-                0,
-            );
-        }
-        let series = series.without_nulls();
-        let (offsets, runs) = picked.lists(series.offsets());
-        let keys = series.keys.as_deref();
-        let ids = if feature.is_narrow() {
-            StoredIds::Narrow(take_runs(series.values.into_narrow(), keys, &runs))
-        } else {
-            StoredIds::Wide(take_runs(series.values.ids(), keys, &runs))
+        let series = series.map_values(|values| match feature.is_narrow() {
+            true => Values::Narrow(values.into_narrow()),
+            false => Values::Int(values.ids()),
+        });
+        let (counts, items) = match series.offsets {
+            Some(_) => pick_lists(series, picked),
+            None => pick_singles(series, picked),
         };
-        let (weights, replaced) = series
-            .weights
-            .map(|weights| dense::finite(take_runs(weights, None, &runs)))
-            .unzip();
-        (
-            Self {
-                offsets: Some(offsets),
-                ids,
-                weights,
-            },
-            replaced.unwrap_or(0),
-        )
+        let ids = match items.values {
+            Values::Narrow(ids) => StoredIds::Narrow(Column::new(ids, items.keys)),
+            wide => StoredIds::Wide(Column::new(wide.ids(), items.keys)),
+        };
+        let finite = |weights| dense::finite(Column::plain(weights));
+        let (weights, replaced) = items.weights.map(finite).unzip();
+        let column = Self {
+            lengths: counts.into(),
+            ids,
+            weights: weights.map(|weights| weights.values),
+        };
+        (column, replaced.unwrap_or(0))
     }
 
     /// Whether there is an id that `id_type = "int32"` cannot hold.
@@ -74,48 +68,65 @@ impl SparseColumn {
         };
         match &self.ids {
             StoredIds::Narrow(_) => false,
-            StoredIds::Wide(ids) => simd::any(ids, |id| id < least || id > i32::MAX.into()),
+            StoredIds::Wide(ids) => ids.count(|id| id < least || id > i32::MAX.into()) > 0,
         }
     }
 
     /// Where `rows` lie in `ids`.
     pub(super) fn items(&self, rows: &Range<usize>) -> Range<usize> {
-        match &self.offsets {
-            Some(offsets) => offsets[rows.start] as usize..offsets[rows.end] as usize,
-            None => rows.clone(),
-        }
+        self.lengths.start(rows.start)..self.lengths.start(rows.end)
     }
 
-    /// How many ids `rows` have, not counting absent ones.
-    pub(super) fn id_count(&self, rows: &Range<usize>) -> usize {
-        match (&self.offsets, &self.ids) {
-            (None, StoredIds::Narrow(ids)) => {
-                ids[rows.clone()].iter().filter(|&&id| id != ABSENT).count()
+    pub(super) fn append_lengths(&self, out: &mut Vec<i32>, rows: &Range<usize>) {
+        self.lengths.append(out, rows.clone());
+    }
+
+    /// `Plan::apply` has checked that the ids fit the job's type.
+    pub(super) fn append_ids(&self, out: &mut Ids, rows: &Range<usize>) {
+        let items = self.items(rows);
+        match (&self.ids, out) {
+            (StoredIds::Narrow(ids), Ids::I32(out)) => ids.append(out, items),
+            (StoredIds::Narrow(ids), Ids::I64(out)) => ids.append_converted(out, items, i64::from),
+            (StoredIds::Wide(ids), Ids::I32(out)) => {
+                ids.append_converted(out, items, |id| id as i32)
             }
-            _ => self.items(rows).len(),
+            (StoredIds::Wide(ids), Ids::I64(out)) => ids.append(out, items),
         }
     }
 
-    /// The bytes that `ranges` of rows take, apart from padding.
-    pub(super) fn encoded_size(&self, ranges: &[Range<usize>]) -> usize {
-        let id_size = if matches!(self.ids, StoredIds::Narrow(_)) {
-            4
-        } else {
-            8
-        };
-        let per_item = id_size + 4 * usize::from(self.weights.is_some());
-        let per_row = 4 * usize::from(self.offsets.is_some());
-        (ranges.iter())
-            .map(|rows| per_row * rows.len() + per_item * self.items(rows).len())
-            .sum()
+    /// Appends 1 for each id if the feature has no weights.
+    pub(super) fn append_weights(&self, out: &mut Vec<f32>, rows: &Range<usize>) {
+        match &self.weights {
+            Some(weights) => out.extend_from_slice(&weights[self.items(rows)]),
+            None => simd::extend_repeat(out, 1.0, self.items(rows).len()),
+        }
     }
 
     pub(super) fn byte_size(&self) -> usize {
         let ids = match &self.ids {
-            StoredIds::Narrow(ids) => ids.inner().len(),
-            StoredIds::Wide(ids) => ids.inner().len(),
+            StoredIds::Narrow(ids) => ids.byte_size(),
+            StoredIds::Wide(ids) => ids.byte_size(),
         };
-        ids + 4 * self.offsets.as_ref().map_or(0, |offsets| offsets.len())
-            + 4 * self.weights.as_ref().map_or(0, |weights| weights.len())
+        let weights = self.weights.as_ref().map_or(0, |all| all.inner().len());
+        self.lengths.byte_size() + ids + weights
     }
+}
+
+fn pick_lists(series: Series, picked: &PickedRows) -> (Counts, Series) {
+    let series = series.without_nulls();
+    (
+        Counts::of_lists(&series.offsets(), &picked.rows),
+        picked.items(series),
+    )
+}
+
+fn pick_singles(series: Series, picked: &PickedRows) -> (Counts, Series) {
+    let mut items = picked.items(series);
+    let Some(nulls) = items.item_nulls() else {
+        let rows = items.items();
+        return (Counts::Same { length: 1, rows }, items);
+    };
+    items.nulls = None;
+    let present = Pick::kept(Mask::new(nulls.inner()));
+    (Counts::Flags(nulls.into_inner()), items.flattened(&present))
 }

@@ -5,17 +5,18 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_buffer::ScalarBuffer;
 
-use super::{Layout, SparseColumn};
+use super::{Column, Layout, SparseColumn};
 
-/// Rows in stream order, with ids as narrow as their buckets allow. Cheap to clone.
+/// Rows in stream order. A feature whose values repeat is held as narrow keys and a table, and is
+/// expanded only into a [`Batch`](crate::Batch). Cheap to clone.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensors {
     pub(crate) layout: Arc<Layout>,
     pub(crate) positions: ScalarBuffer<i64>,
     /// One array for each label; a missing label is NaN.
     pub(crate) labels: Arc<[ScalarBuffer<f32>]>,
-    /// One array for each dense feature.
-    pub(crate) dense: Arc<[ScalarBuffer<f32>]>,
+    /// One for each dense feature.
+    pub(crate) dense: Arc<[Column<f32>]>,
     /// Empty unless the layout is sampled.
     pub(crate) sample_weights: ScalarBuffer<f32>,
     pub(crate) sparse: Arc<[SparseColumn]>,
@@ -50,7 +51,8 @@ impl Tensors {
     /// The memory that the rows take.
     pub fn byte_size(&self) -> usize {
         size_of_val(&*self.positions)
-            + self.len() * size_of::<f32>() * (self.labels.len() + self.layout.dense_names.len())
+            + self.len() * size_of::<f32>() * self.labels.len()
+            + self.dense.iter().map(Column::byte_size).sum::<usize>()
             + size_of_val(&*self.sample_weights)
             + self
                 .sparse

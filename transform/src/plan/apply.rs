@@ -11,7 +11,7 @@ use arrow_select::take::take;
 
 use super::{Plan, Selection};
 use crate::graph::{Columns, column_named};
-use crate::output::{PickedRows, SparseColumn, dense};
+use crate::output::{Column, PickedRows, SparseColumn, dense};
 use crate::{IdType, Tensors, TransformError};
 
 /// Rows are picked first if no more than one in this many is selected.
@@ -70,21 +70,19 @@ impl Plan {
                 &PickedRows::new(None),
             )?
         } else {
-            let is_whole_block = rows.len() == block_rows && !selection.is_shuffled;
-            self.features(
-                &mut whole,
-                &selection.kept,
-                &PickedRows::new((!is_whole_block).then_some(&selection.rows)),
-            )?
+            let picked = match selection.is_shuffled {
+                true => PickedRows::new(Some(&selection.rows)),
+                false => PickedRows::kept(&selection.kept),
+            };
+            self.features(&mut whole, &selection.kept, &picked)?
         };
         self.check_id_type(&features.sparse)?;
-        let (labels, dense) = features.floats.split_at(self.labels.len());
         let names = self.labels.iter().chain(&self.dense).chain(&self.sparse);
         Ok(Tensors {
             layout: self.layout.clone(),
             positions: selection.positions.clone(),
-            labels: labels.into(),
-            dense: dense.into(),
+            labels: features.labels.into(),
+            dense: features.dense.into(),
             sample_weights: selection.sample_weights.clone(),
             sparse: features.sparse.into(),
             passthrough,
@@ -103,15 +101,16 @@ impl Plan {
     ) -> Result<Features, TransformError> {
         let steps = self.output_steps();
         let first_sparse = self.labels.len() + self.dense.len();
-        let mut floats = vec![None; first_sparse];
+        let mut labels = vec![None; self.labels.len()];
+        let mut floats = vec![None; self.dense.len()];
         let mut sparse = vec![None; self.sparse.len()];
         let mut replaced = vec![0; steps.len()];
         self.graph.run(columns, matters, &steps, |index, series| {
             if index < self.labels.len() {
-                floats[index] = Some(dense::labels(series, picked));
+                labels[index] = Some(dense::labels(series, picked));
             } else if index < first_sparse {
                 let (column, count) = dense::finite(dense::floats(series, 0.0, picked));
-                (floats[index], replaced[index]) = (Some(column), count);
+                (floats[index - self.labels.len()], replaced[index]) = (Some(column), count);
             } else {
                 let (column, count) =
                     SparseColumn::new(&self.layout.sparse[index - first_sparse], series, picked);
@@ -119,7 +118,8 @@ impl Plan {
             }
         })?;
         Ok(Features {
-            floats: floats.into_iter().flatten().collect(),
+            labels: labels.into_iter().flatten().collect(),
+            dense: floats.into_iter().flatten().collect(),
             sparse: sparse.into_iter().flatten().collect(),
             replaced,
         })
@@ -163,10 +163,10 @@ impl Plan {
 }
 
 struct Features {
-    /// Labels, then dense features.
-    floats: Vec<ScalarBuffer<f32>>,
+    labels: Vec<ScalarBuffer<f32>>,
+    dense: Vec<Column<f32>>,
     sparse: Vec<SparseColumn>,
-    /// For each of `floats`, then each of `sparse`.
+    /// For each of `labels`, `dense` and `sparse`, in that order.
     replaced: Vec<u64>,
 }
 

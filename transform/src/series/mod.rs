@@ -10,14 +10,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::Int32Type;
+use arrow_array::types::{Int32Type, UInt8Type, UInt16Type};
 use arrow_array::{Array, ArrayRef, ListArray};
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, NullBuffer, OffsetBuffer, ScalarBuffer};
-use arrow_schema::{ArrowError, Field};
+use arrow_schema::{ArrowError, DataType, Field};
 
 pub(crate) use values::{Texts, Values, fits_narrow, owned, reinterpret};
 
-use crate::simd;
+use crate::simd::{self, Keys, Mask, Pick};
 use crate::types::{Shape, Type};
 
 #[derive(Clone, Debug)]
@@ -27,7 +27,7 @@ pub(crate) struct Series {
     /// Which lists are null rather than empty. Only SQL tells them apart.
     pub null_lists: Option<NullBuffer>,
     /// Each item's place in `values`. `None`: item `i` has value `i`.
-    pub keys: Option<ScalarBuffer<u32>>,
+    pub keys: Option<Keys>,
     pub values: Values,
     /// Which of `values` are null.
     pub nulls: Option<NullBuffer>,
@@ -81,19 +81,30 @@ impl Series {
                 None => series,
             };
         }
-        let Some(dictionary) = array.as_dictionary_opt::<Int32Type>() else {
-            return Self::single(Values::from_arrow(&array), array.nulls().cloned());
+        let (keys, values) = match array.data_type() {
+            DataType::Dictionary(key, _) if **key == DataType::UInt8 => {
+                let array = array.as_dictionary::<UInt8Type>();
+                (Keys::U8(array.keys().values().clone()), array.values())
+            }
+            DataType::Dictionary(key, _) if **key == DataType::UInt16 => {
+                let array = array.as_dictionary::<UInt16Type>();
+                (Keys::U16(array.keys().values().clone()), array.values())
+            }
+            DataType::Dictionary(..) => {
+                let array = array.as_dictionary::<Int32Type>();
+                (
+                    Keys::U32(reinterpret(array.keys().values())),
+                    array.values(),
+                )
+            }
+            _ => return Self::single(Values::from_arrow(&array), array.nulls().cloned()),
         };
-        let series = Self::from_arrow(dictionary.values().clone());
-        let (keys, nulls) = (
-            reinterpret(dictionary.keys().values()),
-            dictionary.nulls().cloned(),
-        );
-        match nulls.filter(|nulls| nulls.null_count() > 0) {
+        let series = Self::from_arrow(values.clone());
+        match array.nulls().filter(|nulls| nulls.null_count() > 0) {
             None => series.with_keys(keys),
             Some(nulls) => {
                 let (series, null_key) = series.with_null_value();
-                series.with_keys(Values::filled(keys, Some(&nulls), null_key))
+                series.with_keys(keys.or_last(nulls.inner(), null_key))
             }
         }
     }
@@ -130,7 +141,7 @@ impl Series {
     }
 
     /// Points the items at values. A dictionary larger than its use is unpacked.
-    pub fn with_keys(mut self, keys: ScalarBuffer<u32>) -> Self {
+    pub fn with_keys(mut self, keys: Keys) -> Self {
         let is_wasteful = keys.len() < self.values.len();
         self.keys = Some(keys);
         if is_wasteful { self.unpacked() } else { self }
@@ -140,7 +151,7 @@ impl Series {
     pub fn unpacked(mut self) -> Self {
         self.nulls = self.item_nulls();
         if let Some(keys) = self.keys.take() {
-            self.values = self.values.take(&keys);
+            self.values = self.values.look_up(&keys);
         }
         self
     }
@@ -152,9 +163,7 @@ impl Series {
     }
 
     pub fn items(&self) -> usize {
-        self.keys
-            .as_ref()
-            .map_or(self.values.len(), |keys| keys.len())
+        self.keys.as_ref().map_or(self.values.len(), Keys::len)
     }
 
     /// Each row's items, whether or not the rows are lists.
@@ -169,9 +178,13 @@ impl Series {
             Some(keys) => match nulls.null_count() {
                 1 => {
                     let null = (!nulls.inner()).set_indices_u32().next()?;
-                    simd::test(keys, |key| key != null).into()
+                    keys.differ_from(null).into()
                 }
-                _ => simd::test(keys, |key| nulls.is_valid(key as usize)).into(),
+                _ => {
+                    let mut valid = Vec::<u32>::new();
+                    simd::extend_bits(&mut valid, nulls.inner());
+                    simd::test(&keys.look_up(&valid), |valid| valid != 0).into()
+                }
             },
             None => nulls.clone(),
         };
@@ -182,7 +195,7 @@ impl Series {
     pub fn item_ids(&self) -> ScalarBuffer<i64> {
         let ids = self.values.ids();
         match &self.keys {
-            Some(keys) => simd::gather(&ids, keys).into(),
+            Some(keys) => keys.look_up(&ids).into(),
             None => ids,
         }
     }
@@ -191,7 +204,7 @@ impl Series {
     pub fn item_floats(&self) -> Vec<f64> {
         let floats = self.values.clone().into_floats();
         match &self.keys {
-            Some(keys) => simd::gather(&floats, keys),
+            Some(keys) => keys.look_up(&floats),
             None => floats,
         }
     }
@@ -214,7 +227,8 @@ impl Series {
     /// Leaves out null items, which makes lists of single values if there are any.
     pub fn without_nulls(mut self) -> Self {
         if let Some(nulls) = self.item_nulls() {
-            self = self.keep_items(|_, item| nulls.is_valid(item));
+            self.nulls = None;
+            self = self.keep_set_items(nulls.inner());
         }
         Self {
             nulls: None,
@@ -224,56 +238,81 @@ impl Series {
 
     /// Keeps the items for which `keep(row, item)` holds. It is asked in order.
     pub fn keep_items(self, mut keep: impl FnMut(usize, usize) -> bool) -> Self {
-        let (mut offsets, mut items) = (vec![0], Vec::with_capacity(self.items()));
-        for (row, range) in ranges(&self.offsets()).enumerate() {
-            items.extend(
-                range
-                    .filter(|&item| keep(row, item))
-                    .map(|item| item as u32),
-            );
-            offsets.push(items.len() as i32);
+        let mut kept = Vec::with_capacity(self.items());
+        for (row, items) in ranges(&self.offsets()).enumerate() {
+            kept.extend(items.map(|item| keep(row, item)));
         }
-        self.take_items(offsets, items)
+        self.keep_set_items(&simd::test(&kept, |is_kept| is_kept))
+    }
+
+    fn keep_set_items(self, kept: &BooleanBuffer) -> Self {
+        let items = Mask::new(kept);
+        let offsets = items.counts_before(&self.offsets());
+        self.regrouped(Some(offsets), items)
     }
 
     /// Keeps `part(row, items)` of each row's items.
     pub fn keep_ranges(self, part: impl Fn(usize, Range<usize>) -> Range<usize>) -> Self {
-        let mut offsets = Vec::with_capacity(self.rows() + 1);
-        let mut items = Vec::with_capacity(self.items());
+        let (all, mut total) = (self.offsets(), 0);
+        let mut offsets = Vec::with_capacity(all.len());
         offsets.push(0);
-        for (row, range) in ranges(&self.offsets()).enumerate() {
-            let kept = part(row, range);
-            items.extend(kept.start as u32..kept.end as u32);
-            offsets.push(items.len() as i32);
-        }
-        self.take_items(offsets, items)
+        let parts = ranges(&all).enumerate().map(|(row, items)| {
+            let kept = part(row, items);
+            total += kept.len() as i32;
+            offsets.push(total);
+            kept
+        });
+        let items = Mask::of_ranges(self.items(), parts);
+        self.regrouped(Some(offsets), items)
     }
 
     /// Leaves out the rows that are not `kept`.
     pub fn keep_rows(mut self, kept: &BooleanBuffer) -> Self {
-        let (all, is_list) = (self.offsets(), self.offsets.is_some());
-        let (mut offsets, mut items) = (vec![0], Vec::new());
-        for row in kept.set_indices() {
-            items.extend(all[row] as u32..all[row + 1] as u32);
-            offsets.push(items.len() as i32);
-        }
-        self.null_lists = (self.null_lists)
-            .map(|nulls| kept.set_indices().map(|row| nulls.is_valid(row)).collect());
-        let mut series = self.take_items(offsets, items);
-        series.offsets = series.offsets.filter(|_| is_list);
-        series
+        let rows = Mask::new(kept);
+        let Some(all) = self.offsets.clone() else {
+            return self.regrouped(None, rows);
+        };
+        let items = |rows: Range<usize>| all[rows.start] as usize..all[rows.end] as usize;
+        let items = Mask::of_ranges(self.items(), rows.runs().into_iter().map(items));
+        let mut starts = rows.keep(&all[..kept.len()]);
+        starts.push(all[kept.len()]);
+        let rows = Pick::kept(rows);
+        self.null_lists = self
+            .null_lists
+            .map(|nulls| rows.of_bits(nulls.inner()).into());
+        self.regrouped(Some(items.counts_before(&starts)), items)
     }
 
-    fn take_items(mut self, offsets: Vec<i32>, items: Vec<u32>) -> Self {
-        self.offsets = Some(offsets.into());
-        self.weights = self
-            .weights
-            .map(|weights| simd::gather(&weights, &items).into());
-        let keys = match &self.keys {
-            Some(keys) => simd::gather(keys, &items),
-            None => items,
+    /// The kept `items`, in rows that start at `offsets`.
+    fn regrouped(mut self, offsets: Option<Vec<i32>>, items: Mask) -> Self {
+        let null_lists = self.null_lists.take();
+        let mut series = Self {
+            offsets: offsets.map(Into::into),
+            null_lists,
+            ..self.flattened(&Pick::kept(items))
         };
-        self.with_keys(keys.into())
+        match series.keys.take() {
+            Some(keys) => series.with_keys(keys),
+            None => series,
+        }
+    }
+
+    /// The picked items, each in a row of its own.
+    pub fn flattened(self, items: &Pick) -> Self {
+        let series = match self.keys {
+            Some(keys) => Self {
+                keys: Some(keys.pick(items)),
+                ..Self::single(self.values, self.nulls)
+            },
+            None => {
+                let nulls = self.nulls.map(|nulls| items.of_bits(nulls.inner()).into());
+                Self::single(self.values.pick(items), nulls)
+            }
+        };
+        Self {
+            weights: self.weights.map(|weights| items.of(weights)),
+            ..series
+        }
     }
 }
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{
-    Float32Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType, UInt64Type,
+    Float32Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType, UInt32Type,
+    UInt64Type,
 };
 use arrow_array::{
     Array, ArrayRef, BooleanArray, Float32Array, Float64Array, Int64Array, StringArray,
@@ -14,7 +15,7 @@ use arrow_buffer::{ArrowNativeType, Buffer, NullBuffer, OffsetBuffer, ScalarBuff
 use arrow_schema::{ArrowError, DataType};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::simd;
+use crate::simd::{self, Keys, Pick};
 use crate::types::Kind;
 
 /// Whether ids below `buckets` fit 32 bits, with one value to spare for "absent".
@@ -116,12 +117,15 @@ impl Values {
     pub(super) fn from_arrow(array: &dyn Array) -> Self {
         match array.data_type() {
             DataType::Boolean => {
-                Self::Narrow(array.as_boolean().values().iter().map(u32::from).collect())
+                let mut values = Vec::new();
+                simd::extend_bits(&mut values, array.as_boolean().values());
+                Self::Narrow(values.into())
             }
             DataType::Int32 => {
                 Self::Int(simd::map(array.as_primitive::<Int32Type>().values(), i64::from).into())
             }
             DataType::Int64 => Self::Int(array.as_primitive::<Int64Type>().values().clone()),
+            DataType::UInt32 => Self::Narrow(array.as_primitive::<UInt32Type>().values().clone()),
             DataType::UInt64 => Self::Unsigned(array.as_primitive::<UInt64Type>().values().clone()),
             DataType::Float32 => {
                 Self::Float32(array.as_primitive::<Float32Type>().values().clone())
@@ -249,16 +253,28 @@ impl Values {
         }
     }
 
-    pub(super) fn take(&self, indices: &[u32]) -> Self {
+    pub(super) fn look_up(&self, keys: &Keys) -> Self {
         match self {
-            Self::Int(values) => Self::Int(simd::gather(values, indices).into()),
-            Self::Unsigned(values) => Self::Unsigned(simd::gather(values, indices).into()),
-            Self::Narrow(values) => Self::Narrow(simd::gather(values, indices).into()),
-            Self::Float32(values) => Self::Float32(simd::gather(values, indices).into()),
-            Self::Float(values) => Self::Float(simd::gather(values, indices).into()),
+            Self::Int(values) => Self::Int(keys.look_up(values).into()),
+            Self::Unsigned(values) => Self::Unsigned(keys.look_up(values).into()),
+            Self::Narrow(values) => Self::Narrow(keys.look_up(values).into()),
+            Self::Float32(values) => Self::Float32(keys.look_up(values).into()),
+            Self::Float(values) => Self::Float(keys.look_up(values).into()),
             Self::Text(texts) => {
-                Self::Text(indices.iter().map(|&i| texts.get(i as usize)).collect())
+                Self::Text((0..keys.len()).map(|i| texts.get(keys.get(i))).collect())
             }
+        }
+    }
+
+    pub(super) fn pick(self, pick: &Pick) -> Self {
+        match self {
+            _ if matches!(pick, Pick::All) => self,
+            Self::Int(values) => Self::Int(pick.of(values)),
+            Self::Unsigned(values) => Self::Unsigned(pick.of(values)),
+            Self::Narrow(values) => Self::Narrow(pick.of(values)),
+            Self::Float32(values) => Self::Float32(pick.of(values)),
+            Self::Float(values) => Self::Float(pick.of(values)),
+            Self::Text(_) => self.look_up(&Keys::U32(pick.of((0..self.len() as u32).collect()))),
         }
     }
 

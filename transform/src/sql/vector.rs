@@ -4,7 +4,7 @@ use arrow_buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 
 use super::types::{Comparison, SqlType};
 use crate::series::{Series, Texts, Values, ranges};
-use crate::simd;
+use crate::simd::{self, Keys};
 
 #[derive(Clone, Debug)]
 pub(super) struct Vector {
@@ -86,7 +86,10 @@ impl Vector {
                 let each_its_own = || (0..series.items() as u32).collect();
                 Data::Text(
                     texts.clone(),
-                    series.keys.clone().unwrap_or_else(each_its_own),
+                    series
+                        .keys
+                        .as_ref()
+                        .map_or_else(each_its_own, Keys::widened),
                 )
             }
             _ if ty.is_float() => Data::Float(series.item_floats()),
@@ -112,7 +115,11 @@ impl Vector {
             Data::Text(texts, keys) => {
                 let (series, null_key) =
                     Series::single(Values::Text(texts), None).with_null_value();
-                return series.with_keys(Values::filled(keys, self.nulls.as_ref(), null_key));
+                return series.with_keys(Keys::U32(Values::filled(
+                    keys,
+                    self.nulls.as_ref(),
+                    null_key,
+                )));
             }
         };
         Series::single(values, self.nulls)

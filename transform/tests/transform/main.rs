@@ -1,5 +1,6 @@
 //! The crate's behaviour, through its public interface.
 
+mod compact;
 mod errors;
 mod fitting;
 mod operators;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrow_array::types::{UInt8Type, UInt16Type};
 use arrow_array::{
     Array, ArrayRef, BooleanArray, DictionaryArray, Float64Array, Int32Array, Int64Array,
     ListArray, RecordBatch, StringArray, UInt64Array,
@@ -181,10 +182,29 @@ fn encode(values: &[Option<Value>], ty: &DataType, encoding: u64) -> ArrayRef {
             })
         })
     });
-    Arc::new(DictionaryArray::new(
-        Int32Array::from_iter(keys),
-        plain(&distinct, ty),
-    ))
+    let keys = Int32Array::from_iter(keys);
+    let entries = narrowed(plain(&distinct, ty), values.len());
+    match values.len() % 3 {
+        0 if distinct.len() <= 256 => Arc::new(DictionaryArray::<UInt8Type>::new(
+            keys.unary(|key| key as u8),
+            entries,
+        )),
+        1 => Arc::new(DictionaryArray::<UInt16Type>::new(
+            keys.unary(|key| key as u16),
+            entries,
+        )),
+        _ => Arc::new(DictionaryArray::new(keys, entries)),
+    }
+}
+
+/// Half of the time, 64-bit integers that fit 32 bits come as those.
+fn narrowed(array: ArrayRef, draw: usize) -> ArrayRef {
+    let is_wide = matches!(array.data_type(), DataType::Int64 | DataType::UInt64);
+    let narrow = (is_wide && draw.is_multiple_of(2))
+        .then(|| arrow_cast::cast(&array, &DataType::UInt32).unwrap());
+    narrow
+        .filter(|narrow| narrow.null_count() == array.null_count())
+        .unwrap_or(array)
 }
 
 /// `encodings` picks each column's encoding; 0 makes all plain. Arrays are slices of longer ones.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::checks::{require, require_ids, require_lists, require_size, require_unweighted};
 use crate::literal::Names;
 use crate::ops::fast_path::{Binding, FastPath, Kernel};
-use crate::ops::hash::mix;
+use crate::ops::hash::{extend_pairs, mix};
 use crate::series::{Series, Values, ranges};
 use crate::simd;
 use crate::types::{Kind, Shape, Type};
@@ -98,8 +98,8 @@ fn ngram(series: Series, n: usize) -> Series {
 /// One id for each pair of an id from `a` and an id from `b`, with `b` varying fastest.
 fn cross(a: Series, b: Series, matters: &BooleanBuffer) -> Result<Series, String> {
     if a.offsets.is_none() && b.offsets.is_none() {
-        let mut ids = Vec::new();
-        simd::extend_zip(&mut ids, &a.item_ids(), &b.item_ids(), pair);
+        let mut ids = Vec::with_capacity(a.items());
+        extend_pairs(&mut ids, &a.item_ids(), &b.item_ids());
         let nulls = NullBuffer::union(a.item_nulls().as_ref(), b.item_nulls().as_ref());
         return Ok(Series::single(Values::Int(ids.into()), nulls));
     }
@@ -131,7 +131,7 @@ fn cross(a: Series, b: Series, matters: &BooleanBuffer) -> Result<Series, String
             seconds.extend_from_slice(&b_ids[b.clone()]);
         }
         if firsts.len() >= 512 || ids.len() + firsts.len() == total {
-            simd::extend_zip(&mut ids, &firsts, &seconds, pair);
+            extend_pairs(&mut ids, &firsts, &seconds);
             firsts.clear();
             seconds.clear();
         }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::checks::{require, require_lists};
 use crate::ops::fast_path::{Binding, FastPath, Kernel};
 use crate::series::{Series, Values, ranges};
+use crate::simd;
 use crate::types::{Kind, Shape, Type};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -89,10 +90,11 @@ fn truncate(series: Series, n: usize, part: impl Fn(Range<usize>) -> Range<usize
 }
 
 fn length(series: &Series) -> Series {
-    let lengths = ranges(&series.offsets())
-        .map(|items| items.len() as u32)
-        .collect();
-    Series::single(Values::Narrow(lengths), None)
+    let (offsets, mut lengths) = (series.offsets(), Vec::new());
+    simd::extend_zip(&mut lengths, &offsets, &offsets[1..], |start, end| {
+        (end - start) as u32
+    });
+    Series::single(Values::Narrow(lengths.into()), None)
 }
 
 /// Each item's place in its list, from 0. A null stays null, so places line up with the ids.

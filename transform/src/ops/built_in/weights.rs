@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 use super::checks::require_numbers;
 use crate::ops::fast_path::{Binding, FastPath, Kernel};
 use crate::series::{Series, Values, ranges};
-use crate::simd;
 use crate::types::Type;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -38,7 +37,7 @@ fn attach_weights(series: Series, weights: &Series) -> Series {
         0.0,
     );
     let given = match &weights.keys {
-        Some(keys) => simd::gather(&given, keys).into(),
+        Some(keys) => keys.look_up(&given).into(),
         None => given,
     };
     let offsets = series.offsets();
