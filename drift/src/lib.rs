@@ -15,6 +15,7 @@
 
 mod config;
 mod counting;
+mod pieces;
 mod samples;
 mod shifts;
 mod stored;

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use headrace_table::{
-    Block, BlockReader, FetchedBlock, Head, Keys, Position, Result, Schema, Table, TableError,
+    Block, BlockReader, FetchedSpan, Head, Keys, Position, Result, Schema, Span, Table, TableError,
 };
 use tokio::task::block_in_place;
 
 use crate::DriftConfig;
 use crate::counting::count;
+use crate::pieces::Piece;
 use crate::samples::{Sample, Samples};
 use crate::shifts::{self, YESTERDAY};
 use crate::stored::Accepted;
@@ -22,13 +23,10 @@ use crate::unread::Unread;
 use crate::view::View;
 
 const EARLIER_ROWS: u64 = 100_000;
-/// A block is cut into pieces, since a shift may begin in the middle of an imported file.
-const MOST_PIECES: usize = 16;
-const LEAST_PIECE_ROWS: usize = 100;
 /// What a fetch is charged, as if it were CPU time: this for its requests, and 5 ns for each byte.
 const FETCH_COST: Duration = Duration::from_millis(2);
 const NANOS_PER_BYTE: u64 = 5;
-/// How many blocks must be read before the samples can be judged: at first, and after an erasure.
+/// How many row groups must be read before the samples can be judged: at first, and after an erasure.
 const FIRST_READS: u32 = 48;
 const READS_AFTER_LOSS: u32 = 8;
 
@@ -128,21 +126,23 @@ impl Survey {
         self.reads_owed == 0 || self.has_read_all()
     }
 
-    /// Reads the block that matters most, and returns what that cost. One that can never be read is
+    /// Reads the row group that matters most, and returns what that cost. One that can never be read is
     /// passed over: jobs and `headrace verify` report damage.
     pub async fn read_block(&mut self) -> Result<Duration> {
         let Some((position, gap)) = self.unread.next() else {
             return Ok(Duration::ZERO);
         };
+        let lost = || TableError::Invalid("the log has lost a block".into());
         let block = self.table.block_at(Position(position)).await?;
-        let block = block.ok_or_else(|| TableError::Invalid("the log has lost a block".into()))?;
-        let positions = gap.start.max(block.first.0)..gap.end.min(block.end().0);
+        let block = block.ok_or_else(lost)?;
+        let span = self.table.span_of(block.id).await?.ok_or_else(lost)?;
+        let positions = gap.start.max(span.first().first.0)..gap.end.min(span.last().end().0);
         let columns = Vec::from_iter(self.schema.columns.iter().map(|column| column.id));
-        let fetched = self.reader.fetch(&block, &self.schema, &columns).await;
+        let fetched = self.reader.fetch_span(&span, &self.schema, &columns).await;
         let (began, mut cost) = (Instant::now(), FETCH_COST);
         let added = fetched.and_then(|fetched| {
             cost += Duration::from_nanos(fetched.bytes_read() * NANOS_PER_BYTE);
-            block_in_place(|| self.add(&block, &fetched, &positions))
+            block_in_place(|| self.add(&span, &fetched, &positions))
         });
         match added {
             Err(error @ (TableError::Damaged { .. } | TableError::Keys(_))) => {
@@ -156,35 +156,27 @@ impl Survey {
         Ok(cost + began.elapsed())
     }
 
-    fn add(&mut self, block: &Block, fetched: &FetchedBlock, within: &Range<u64>) -> Result<()> {
-        let stored = Vec::from_iter(block.positions().map(|position| position.0));
-        let [first, end] = [within.start, within.end].map(|at| stored.partition_point(|&p| p < at));
-        let piece_count = ((end - first) / LEAST_PIECE_ROWS).clamp(1, MOST_PIECES);
-        let row_at = |piece: usize| first + (end - first) * piece / piece_count;
-        let position_at = |piece: usize| match piece {
-            0 => within.start,
-            _ if piece == piece_count => within.end,
-            _ => stored[row_at(piece)],
-        };
-        let pieces = Vec::from_iter((0..piece_count).map(|piece| row_at(piece)..row_at(piece + 1)));
-        let mut samples = Vec::from_iter((0..piece_count).map(|piece| Sample {
-            positions: position_at(piece)..position_at(piece + 1),
-            positions_read: position_at(piece + 1) - position_at(piece),
-            first_commit: block.commit_time,
-            last_commit: block.commit_time,
+    fn add(&mut self, span: &Span, fetched: &FetchedSpan, within: &Range<u64>) -> Result<()> {
+        let pieces = Piece::cut(span, within);
+        let rows = Vec::from_iter(pieces.iter().map(|piece| piece.rows.clone()));
+        let mut samples = Vec::from_iter(pieces.iter().map(|piece| Sample {
+            positions: piece.positions.clone(),
+            positions_read: piece.positions.end - piece.positions.start,
+            first_commit: piece.blocks[0].commit_time,
+            last_commit: piece.blocks[piece.blocks.len() - 1].commit_time,
             columns: vec![Tally::default(); self.schema.columns.len()],
         }));
-        let written_with = self.table.schema_at(block.schema_version());
+        let written_with = self.table.schema_at(span.first().schema_version());
         for (place, column) in self.schema.columns.iter().enumerate() {
             if (written_with.as_ref()).is_some_and(|schema| schema.column(column.id).is_none()) {
                 continue;
             }
-            let rows = fetched.decode(&[column.id])?;
-            let tallies = count(rows.column(0).as_ref(), column.ty.value_type(), &pieces);
-            let is_amended = block.amended_revision(&[column.id]) > 0;
-            for (sample, tally) in samples.iter_mut().zip(tallies) {
+            let values = fetched.decode(&[column.id])?;
+            let tallies = count(values.column(0).as_ref(), column.ty.value_type(), &rows);
+            let is_amended = |block: &Block| block.amended_revision(&[column.id]) > 0;
+            for ((sample, piece), tally) in samples.iter_mut().zip(&pieces).zip(tallies) {
                 sample.columns[place] = Tally {
-                    is_amended,
+                    is_amended: piece.blocks.iter().any(is_amended),
                     ..tally
                 };
             }

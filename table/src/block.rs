@@ -37,7 +37,9 @@ pub struct Block {
     /// The checksum of the file that it was committed in, by which a writer recognises it.
     pub(crate) origin: u64,
     pub(crate) file: Arc<DataFile>,
-    pub(crate) row_group: u16,
+    /// How many blocks come before it in its file.
+    #[serde(rename = "row_group")]
+    pub(crate) place: u16,
 }
 
 /// What the log knows of a column that was filled, amended or repaired.
@@ -92,9 +94,37 @@ impl Block {
         self.file.bytes
     }
 
-    /// The block's place in its file.
+    /// The row group of its file that holds it.
     pub fn row_group(&self) -> u16 {
-        self.row_group
+        match &self.file.row_group_ends[..] {
+            [] => self.place,
+            ends => ends.partition_point(|&end| end <= self.place) as u16,
+        }
+    }
+
+    /// The blocks of its row group, itself among them.
+    pub fn row_group_blocks(&self) -> Range<BlockId> {
+        let (ends, group) = (&self.file.row_group_ends, usize::from(self.row_group()));
+        let Some(&end) = ends.get(group) else {
+            return self.id..BlockId(self.id.0 + 1);
+        };
+        let start = group.checked_sub(1).map_or(0, |before| ends[before]);
+        let id_at = |place: u16| BlockId(self.first_in_file().0 + u64::from(place));
+        id_at(start)..id_at(end)
+    }
+
+    pub(crate) fn first_in_file(&self) -> BlockId {
+        BlockId(self.id.0.saturating_sub(self.place.into()))
+    }
+
+    /// Whether `next` follows it in the same row group.
+    pub(crate) fn adjoins(&self, next: &Self) -> bool {
+        next.id.0 == self.id.0 + 1 && next.row_group() == self.row_group() && next.file == self.file
+    }
+
+    /// The most that it takes decoded, with its derived and amended columns.
+    pub(crate) fn bytes_with_edits(&self) -> u64 {
+        self.decoded_bytes + self.edits.values().map(|edit| edit.bytes).sum::<u64>()
     }
 
     /// The version that the file was written with.
@@ -130,7 +160,7 @@ impl Block {
     }
 }
 
-/// A file holds consecutive blocks, one to a row group, and is only ever replaced as a whole.
+/// A file holds consecutive blocks, and is only ever replaced as a whole.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct DataFile {
     pub path: String,
@@ -145,6 +175,9 @@ pub(crate) struct DataFile {
     #[serde(default, skip_serializing_if = "is_zero")]
     pub skipped_bytes: u64,
     pub blocks: u16,
+    /// How many blocks lie before the end of each row group. Empty if each has one block.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub row_group_ends: Vec<u16>,
     pub schema_version: u32,
     pub master_key: String,
     /// A digest of the order of a row group's chunks, or 0 for the schema's.

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use crate::keys::random_bytes;
 use crate::s3::{self, Bucket};
-use crate::{Result, TableConfig, TableError, Timestamp};
+use crate::{Format, Result, TableConfig, TableError, Timestamp};
 
 /// The clock, the source of names and the CPU. Keys and salts never come from here.
 pub trait Host: Send + Sync {
@@ -31,6 +31,7 @@ pub struct Environment {
     pub host: Arc<dyn Host>,
     pub blocks_per_index_page: NonZero<usize>,
     pub commits_per_checkpoint: NonZero<u64>,
+    pub format_of_new_tables: Format,
     /// Where the store is, if it is a folder.
     pub(crate) folder: Option<PathBuf>,
     /// Or if it is on S3.
@@ -45,6 +46,7 @@ impl Environment {
             host: Arc::new(SystemHost),
             blocks_per_index_page: const { NonZero::new(512).unwrap() },
             commits_per_checkpoint: const { NonZero::new(256).unwrap() },
+            format_of_new_tables: Format::LATEST,
             folder: None,
             bucket: None,
         }

@@ -2,7 +2,8 @@
 //!
 //! A writer stages a file, then publishes it with a commit that also records the offsets and
 //! sequences it covers. The commit gives each row a permanent [`Position`] within a [`Block`].
-//! Readers fetch and decode blocks, a few columns at a time. `docs/table.md` gives the formats.
+//! Readers fetch and decode a [`Span`] of blocks, a few columns at a time. `docs/table.md` gives
+//! the formats.
 //!
 //! ```
 //! # use std::sync::Arc;
@@ -45,6 +46,7 @@ mod fault;
 mod file;
 mod file_schema;
 mod fills;
+mod format;
 mod ids;
 mod key_retirement;
 pub mod keys;
@@ -59,6 +61,7 @@ pub mod reject_counts;
 mod s3;
 mod schema;
 mod side;
+mod span;
 pub mod stages;
 pub mod storage;
 mod store;
@@ -77,6 +80,7 @@ pub use config::TableConfig;
 pub use environment::{Environment, Host, sabotaged};
 pub use error::{Result, TableError};
 pub use file::FooterKey;
+pub use format::Format;
 pub use ids::{BlockId, ColumnId, CommitNumber, Position, SectionId, TableId, Timestamp};
 pub use keys::Keys;
 pub use listing::TableFile;
@@ -84,8 +88,9 @@ pub use log::{Commit, Expiry, Head, Reason, Rewrite, Usage};
 pub use objects::Objects;
 pub use progress::{ClaimKey, Progress, Source};
 pub use range_set::RangeSet;
-pub use reader::{BlockReader, FetchedBlock};
+pub use reader::{BlockReader, FetchedBlock, FetchedSpan, SpanRows};
 pub use schema::{Column, ColumnType, MAX_COLUMNS, Schema, SchemaChange, Section, ValueType};
+pub use span::Span;
 pub use table::Table;
 pub use upkeep::{Edit, Erasure, Hold, NewValues, Pass, Task, Upkeep, UpkeepConfig, WriteOff};
 pub use verify::Verification;

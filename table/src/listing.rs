@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::encoding::Input;
 use crate::table::Target;
-use crate::{Block, BlockId, DataFile, FooterKey, Head, Keys, Result, Table, TableError};
+use crate::{Block, BlockId, DataFile, FooterKey, Head, Keys, Result, Span, Table, TableError};
 
 /// Past this, reading the index costs less than reading the commits.
 const MOST_COMMITS_SEARCHED: u64 = 256;
@@ -38,6 +38,16 @@ impl TableFile {
         (self.blocks.iter().map(|b| u64::from(b.stored_rows()))).sum()
     }
 
+    /// The listed blocks, by row group.
+    pub fn spans(&self) -> Vec<Span> {
+        Span::cut(self.blocks.iter().cloned())
+    }
+
+    /// The same, borrowed.
+    pub(crate) fn row_groups(&self) -> impl Iterator<Item = &[Block]> {
+        self.blocks.chunk_by(Block::adjoins)
+    }
+
     pub(crate) fn data(&self) -> &DataFile {
         &self.first().file
     }
@@ -58,7 +68,7 @@ impl TableFile {
 impl Table {
     /// The files that hold the unexpired blocks before `end`, in position order.
     ///
-    /// Each block is listed once. A file may have row groups that are not listed with it: those
+    /// Each block is listed once. A file may have blocks that are not listed with it: those
     /// from `end` on, and those that were merged into it after they had been listed.
     pub fn files(&self, end: BlockId) -> impl Stream<Item = Result<TableFile>> + Send + use<> {
         stream::try_unfold((self.clone(), None), move |(table, next)| async move {
@@ -145,7 +155,7 @@ impl Table {
             let Some(block) = self.search_unexpired(Target::Block(id), 1).await?.pop() else {
                 return Ok(None);
             };
-            let first = BlockId(block.id.0.saturating_sub(block.row_group.into()));
+            let first = block.first_in_file();
             let blocks = match self.blocks(first, block.file.blocks.into()).await {
                 Err(TableError::Expired { .. }) => Vec::new(),
                 outcome => outcome?,

@@ -1,24 +1,17 @@
 //! A data file that is read from end to end, at once or in parts, to be checked or copied.
-//!
-//! A chunk that keeps all its values is only decrypted and encrypted again, so its values cannot change.
 
-use std::error::Error;
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, BooleanArray, RecordBatch, new_null_array};
-use arrow_select::filter::filter;
+use arrow_array::{ArrayRef, RecordBatch, new_null_array};
 use bytes::Bytes;
-use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::encoding::{Malformed, decode_column, encode_column, is_string_dictionary};
+use crate::encoding::{Malformed, decode_column};
 use crate::file::{
-    ChunkPlace, Directory, FileKey, RowGroup, SealedChunk, open_chunk, reseal_chunk, seal_chunk,
+    ChunkPlace, Directory, FileCipher, GroupLayout, SealedChunk, open_chunk, reseal_chunk,
 };
-use crate::{
-    Block, BlockReader, Column, ColumnId, ColumnType, DataFile, Keys, RangeSet, Result, Schema,
-    Table, TableError,
-};
+use crate::{BlockReader, Column, DataFile, Keys, Result, Schema, Span, Table, TableError};
 
 impl Table {
     /// The file's bytes, checked against the log.
@@ -58,17 +51,26 @@ impl Table {
         ))
     }
 
-    /// All the stored columns of one block. Each page authenticates itself, so this works even if
-    /// other blocks of the file are damaged.
+    /// All the stored columns of one span. Each page authenticates itself, so this works even if
+    /// other row groups of the file are damaged.
     pub(crate) async fn read_rows(
         &self,
         reader: &BlockReader,
-        block: &Block,
+        span: &Span,
         schema: &Schema,
     ) -> Result<RecordBatch> {
         let columns = Vec::from_iter(schema.stored_columns().map(|column| column.id));
-        let fetched = reader.fetch(block, schema, &columns).await?;
+        let fetched = reader.fetch_span(span, schema, &columns).await?;
         self.env().compute(move || fetched.decode(&columns)).await
+    }
+
+    /// Where the rows of `span` lie among those of its row group, for a reader that is not ours.
+    pub async fn rows_in_row_group(&self, keys: &Keys, span: &Span) -> Result<Range<usize>> {
+        let (env, file) = (self.env(), &span.first().file);
+        let footer = env.get_part(file, file.footer_range()).await?;
+        let directory = self.directory_of(keys, file, &footer)?;
+        let rows = directory.locate(span).map(|(_, rows)| rows);
+        rows.ok_or_else(|| env.damaged(&file.path, FilePart::OTHER_BLOCKS))
     }
 
     /// `footer` is what lies at the file's [`footer_range`](DataFile::footer_range).
@@ -112,152 +114,87 @@ impl FilePart {
 
     /// Authenticates and decodes every page.
     pub fn check(&self, schema: &Schema) -> Result<()> {
-        for (row_group, group) in (0..).zip(&self.directory.groups) {
-            for (index, column) in (0..)
-                .zip(schema.stored_columns())
-                .filter(|_| group.rows > 0)
-            {
-                let place = ChunkPlace {
-                    row_group,
-                    column: index,
-                };
-                self.decode(place, column.ty, column, group.rows)?;
+        for layout in &self.directory.groups {
+            let group = StoredRowGroup { file: self, layout };
+            for column in schema.stored_columns() {
+                group.decode(column)?;
             }
         }
         Ok(())
     }
 
-    /// `block`, less `holes` and with the columns in `new`, as row group `row_group` of the file
-    /// that `key` seals. `schema` is that file's, and may have other columns than this one.
-    pub fn copy(
-        &self,
-        block: &Block,
-        holes: Option<&RangeSet>,
-        new: &[(ColumnId, ArrayRef)],
-        row_group: u16,
-        schema: &Schema,
-        key: &FileKey,
-    ) -> Result<RowGroup> {
-        let rows = block.stored_rows();
-        let kept = holes.map(|holes| {
-            let is_kept = (block.positions()).map(|at| !holes.contains(at.0 - block.first.0));
-            BooleanArray::from(Vec::from_iter(is_kept))
-        });
-        let copy = |&(index, column): &(u16, &Column)| {
-            let to = ChunkPlace {
-                row_group,
-                column: index,
-            };
-            let old = self.directory.columns.get(&column.id).map(|&(index, ty)| {
-                let from = ChunkPlace {
-                    row_group: block.row_group,
-                    column: index,
-                };
-                (from, ty)
-            });
-            let values = match (new.iter().find(|(id, _)| *id == column.id), old) {
-                (Some((_, values)), _) => values.clone(),
-                (None, Some((from, ty))) if ty == column.ty && kept.is_none() => {
-                    let (sealed, has_dictionary) = self.chunk(from)?;
-                    let from = (&self.directory.cipher, from);
-                    return reseal_chunk(sealed, has_dictionary, from, (&key.cipher, to))
-                        .map_err(|reason| self.damaged(column, reason));
-                }
-                (None, Some((from, ty))) if rows > 0 => self.decode(from, ty, column, rows)?,
-                (None, _) => new_null_array(&column.ty.to_arrow(), rows as usize),
-            };
-            let values = match &kept {
-                Some(kept) => filter(&values, kept).map_err(TableError::cannot_encode)?,
-                None => values,
-            };
-            seal_values(&values, column, key, to)
-        };
-        let columns: Vec<_> = (0..).zip(schema.stored_columns()).collect();
-        let chunks = match kept.is_none() && new.is_empty() {
-            true => columns.iter().map(copy).collect::<Result<_>>()?,
-            false => columns.par_iter().map(copy).collect::<Result<_>>()?,
-        };
-        Ok(RowGroup {
-            rows: kept.map_or(rows as usize, |kept| kept.true_count()),
-            chunks,
-        })
+    /// The row group of which `span` is the whole.
+    pub fn row_group(&self, span: &Span) -> Result<StoredRowGroup<'_>> {
+        match self.directory.locate(span) {
+            Some((layout, rows)) if rows.len() == layout.rows() => {
+                Ok(StoredRowGroup { file: self, layout })
+            }
+            _ => Err(self.lacks_blocks()),
+        }
     }
 
-    fn decode(
-        &self,
-        place: ChunkPlace,
-        stored: ColumnType,
-        column: &Column,
-        rows: u32,
-    ) -> Result<ArrayRef> {
-        let (sealed, has_dictionary) = self.chunk(place)?;
-        open_chunk(
-            sealed,
-            has_dictionary,
-            &self.directory.cipher,
-            place,
-            |pages| decode_column(pages, rows as usize, stored, column.ty),
-        )
+    fn lacks_blocks(&self) -> TableError {
+        TableError::damaged(&self.shown_as, Self::OTHER_BLOCKS)
+    }
+}
+
+pub(crate) struct StoredRowGroup<'a> {
+    file: &'a FilePart,
+    layout: &'a GroupLayout,
+}
+
+impl StoredRowGroup<'_> {
+    /// The values of `column`, which are null if the file lacks it.
+    pub fn decode(&self, column: &Column) -> Result<ArrayRef> {
+        let (directory, rows) = (&self.file.directory, self.layout.rows());
+        let Some(&(index, stored)) = directory.columns.get(&column.id).filter(|_| rows > 0) else {
+            return Ok(new_null_array(&column.ty.to_arrow(), rows));
+        };
+        let (sealed, has_dictionary, place) = self.chunk(index)?;
+        open_chunk(sealed, has_dictionary, &directory.cipher, place, |pages| {
+            decode_column(pages, rows, stored, column.ty)
+        })
         .map_err(|reason| self.damaged(column, reason))
     }
 
-    /// The sealed bytes, and whether they begin with a dictionary page.
-    fn chunk(&self, place: ChunkPlace) -> Result<(&[u8], bool)> {
-        let found = || {
-            let group = self.directory.groups.get(usize::from(place.row_group))?;
-            let chunk = group.chunks.get(usize::from(place.column))?;
-            let start = chunk.range.start.checked_sub(self.start)?;
-            let sealed =
-                (self.bytes).get(start as usize..(chunk.range.end - self.start) as usize)?;
-            Some((sealed, chunk.has_dictionary))
+    /// The chunk of `column`, moved to `place` in the file that `cipher` seals. `None` if this file
+    /// lacks the column, or has it in another type.
+    pub fn reseal(
+        &self,
+        column: &Column,
+        cipher: &FileCipher,
+        place: ChunkPlace,
+    ) -> Result<Option<SealedChunk>> {
+        let directory = &self.file.directory;
+        let stored = directory.columns.get(&column.id);
+        let Some(&(index, _)) = stored.filter(|(_, ty)| *ty == column.ty) else {
+            return Ok(None);
         };
-        found().ok_or_else(|| TableError::damaged(&self.shown_as, Self::OTHER_BLOCKS))
+        let (sealed, has_dictionary, from) = self.chunk(index)?;
+        let from = (&directory.cipher, from);
+        (reseal_chunk(sealed, has_dictionary, from, (cipher, place)).map(Some))
+            .map_err(|reason| self.damaged(column, reason))
+    }
+
+    /// The sealed bytes, whether they begin with a dictionary page, and their place.
+    fn chunk(&self, column: u16) -> Result<(&[u8], bool, ChunkPlace)> {
+        let FilePart { bytes, start, .. } = self.file;
+        let found = || {
+            let chunk = self.layout.chunks.get(usize::from(column))?;
+            let first = chunk.range.start.checked_sub(*start)?;
+            let sealed = bytes.get(first as usize..(chunk.range.end - start) as usize)?;
+            let row_group = self.layout.index;
+            Some((
+                sealed,
+                chunk.has_dictionary,
+                ChunkPlace { row_group, column },
+            ))
+        };
+        found().ok_or_else(|| self.file.lacks_blocks())
     }
 
     fn damaged(&self, column: &Column, Malformed(reason): Malformed) -> TableError {
-        TableError::damaged(
-            &self.shown_as,
-            format!("column {:?}: {reason}", column.name),
-        )
+        let reason = format!("column {:?}: {reason}", column.name);
+        TableError::damaged(&self.file.shown_as, reason)
     }
-}
-
-/// Encodes `rows` afresh, as row group `row_group` of the file that `key` seals.
-pub(crate) fn seal_rows(
-    rows: &RecordBatch,
-    schema: &Schema,
-    key: &FileKey,
-    row_group: u16,
-) -> Result<RowGroup> {
-    let columns = schema.stored_columns().zip(rows.columns());
-    let chunks = (0..).zip(columns).map(|(index, (column, values))| {
-        let place = ChunkPlace {
-            row_group,
-            column: index,
-        };
-        seal_values(values, column, key, place)
-    });
-    Ok(RowGroup {
-        rows: rows.num_rows(),
-        chunks: chunks.collect::<Result<_>>()?,
-    })
-}
-
-/// Encodes decoded values afresh, as a chunk of the file that `key` seals.
-fn seal_values(
-    values: &ArrayRef,
-    column: &Column,
-    key: &FileKey,
-    place: ChunkPlace,
-) -> Result<SealedChunk> {
-    let seal = || -> Result<SealedChunk, Box<dyn Error>> {
-        // Either way, no entry of a dictionary is left that only an erased row used.
-        let values = match is_string_dictionary(values, column.ty) {
-            true => values.clone(),
-            false => arrow_cast::cast(values, &column.ty.to_arrow())?,
-        };
-        let pages = encode_column(&values, column.ty)?;
-        Ok(seal_chunk(&pages, &key.cipher, place)?)
-    };
-    seal().map_err(TableError::cannot_encode)
 }

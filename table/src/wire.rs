@@ -165,7 +165,7 @@ impl Wire for Block {
             erased_rows: erased_rows.collect(),
             origin_checksum: self.origin,
             file: Some(file_info(&self.file)),
-            row_group: self.row_group.into(),
+            row_group: self.place.into(),
         }
     }
 
@@ -185,7 +185,7 @@ impl Wire for Block {
             holes: holes.collect(),
             origin: block.origin_checksum,
             file: Arc::new(file_of(required(block.file, "file")?)?),
-            row_group: required(block.row_group.try_into().ok(), "row_group")?,
+            place: required(block.row_group.try_into().ok(), "row_group")?,
         })
     }
 }
@@ -199,6 +199,7 @@ fn file_info(file: &DataFile) -> DataFileInfo {
         footer_checksum: file.footer_checksum,
         skipped_bytes: file.skipped_bytes,
         blocks: file.blocks.into(),
+        row_group_ends: file.row_group_ends.iter().map(|&end| end.into()).collect(),
         schema_version: file.schema_version,
         master_key: file.master_key.clone(),
         column_order: file.column_order,
@@ -206,6 +207,8 @@ fn file_info(file: &DataFile) -> DataFileInfo {
 }
 
 fn file_of(file: DataFileInfo) -> Result<DataFile, WireError> {
+    let ends = file.row_group_ends.iter().map(|&end| end.try_into().ok());
+    let ends: Option<Vec<u16>> = ends.collect();
     Ok(DataFile {
         path: file.path,
         bytes: file.bytes,
@@ -214,6 +217,7 @@ fn file_of(file: DataFileInfo) -> Result<DataFile, WireError> {
         footer_checksum: file.footer_checksum,
         skipped_bytes: file.skipped_bytes,
         blocks: required(file.blocks.try_into().ok(), "blocks")?,
+        row_group_ends: required(ends.filter(|ends| ends.is_sorted()), "row_group_ends")?,
         schema_version: file.schema_version,
         master_key: file.master_key,
         column_order: file.column_order,
@@ -231,7 +235,7 @@ mod tests {
         "accept_times":[-6,7],"event_times":[8,9],"revision":10,"holes":[[11,11],[13,299]],
         "origin":18446744073709551615,"row_group":14,"file":{"path":"data/a.parquet","bytes":15,
         "checksum":16,"footer_bytes":17,"footer_checksum":18,"skipped_bytes":19,"blocks":20,
-        "schema_version":21,"master_key":"key","column_order":22}}"#;
+        "schema_version":21,"master_key":"key","column_order":22,"row_group_ends":[12,20]}}"#;
     const HEAD: &str = r#"{"commit":1,"time":2,"next_block":3,"next_position":4,"schema_version":5,
         "oldest_block":6,"oldest_position":7,"revision":8}"#;
 

@@ -17,7 +17,7 @@ use crate::encoding::encode_column;
 use crate::file::{ChunkPlace, FileKey, RowGroup, assemble, seal_chunk};
 use crate::names::data_path;
 use crate::{
-    BlockSummary, Column, ColumnOrder, ColumnType, Keys, Result, Schema, StagedFile, Table,
+    BlockSummary, Column, ColumnOrder, ColumnType, Format, Keys, Result, Schema, StagedFile, Table,
     TableError, Timestamp, ValueType,
 };
 
@@ -53,6 +53,7 @@ impl Table {
                 .position(|column| Some(&*column.name) == self.event_time_column()),
             path,
             schema,
+            format: self.format(),
             begun,
         };
         let encoded = env.compute(move || file.encode(&batches)).await;
@@ -108,6 +109,7 @@ struct NewFile {
     path: String,
     key: FileKey,
     schema: Arc<Schema>,
+    format: Format,
     event_time: Option<usize>,
     begun: Timestamp,
 }
@@ -124,7 +126,14 @@ impl NewFile {
         let groups = groups.map(|(index, cut)| self.encode_block(cut, index as u16));
         let groups = groups.collect::<Result<_, _>>()?;
         let order = ColumnOrder::default();
-        let (parts, file) = assemble(self.path, &self.schema, groups, &order, &self.key)?;
+        let (parts, file) = assemble(
+            self.path,
+            &self.schema,
+            groups,
+            &order,
+            &self.key,
+            self.format,
+        )?;
         let staged = StagedFile {
             file: Arc::new(file),
             begun: self.begun,
@@ -138,15 +147,15 @@ impl NewFile {
         let chunks = columns.par_iter().enumerate().map(|(index, column)| {
             let parts = plain_parts(cut, index, column.ty)?;
             let parts: Vec<&dyn Array> = parts.iter().map(|part| &**part).collect();
-            let pages = encode_column(&concat(&parts)?, column.ty)?;
+            let pages = encode_column(&concat(&parts)?, column.ty, self.format)?;
             let place = ChunkPlace {
                 row_group,
                 column: index as u16,
             };
-            Ok(seal_chunk(&pages, &self.key.cipher, place)?)
+            Ok(seal_chunk(&pages, &self.key.cipher, place, self.format)?)
         });
         Ok(RowGroup {
-            rows: cut.rows,
+            block_rows: vec![cut.rows as u32],
             chunks: chunks.collect::<Result<_, Failure>>()?,
         })
     }

@@ -103,6 +103,9 @@ fn changes(table: &Table, commit: &Commit) -> Vec<String> {
             .cutoff
             .map(|time| format!("sweep of files begun before {time}")),
     );
+    if let Some(format) = commit.format.filter(|_| commit.number.0 > 0) {
+        changes.push(format!("upgraded to format {format}"));
+    }
     if let Some(rewrite) = &commit.rewrite {
         let (files, bytes) = (rewrite.old_files, Size(rewrite.old_bytes));
         changes.push(match rewrite.reason {
@@ -152,6 +155,7 @@ fn to_json(table: &Table, commit: &Commit) -> Value {
         "first_position": commit.first_position,
         "rows": rows(commit),
         "schema_version": commit.schema_version,
+        "format": commit.format,
         "files": commit.files.iter().map(file).collect::<Value>(),
         "offsets": commit.progress.offsets,
         "sweep_cutoff": commit.cutoff.map(|time| time.to_string()),

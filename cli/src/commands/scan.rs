@@ -1,11 +1,11 @@
-//! Reads a range of the table as plain rows, a block at a time, for commands that need no workers.
+//! Reads a range of the table as plain rows, a row group at a time, for commands that need no workers.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use anyhow::Result;
 use arrow_array::{RecordBatch, cast::AsArray, types::Int64Type};
-use headrace_table::{Block, BlockId, BlockReader, ColumnId, Position, Schema, Table, Timestamp};
+use headrace_table::{BlockId, BlockReader, ColumnId, Position, Schema, Span, Table, Timestamp};
 use headrace_transform::Bound;
 
 const BLOCKS_PER_LISTING: usize = 256;
@@ -37,7 +37,7 @@ pub struct Scan<'a> {
     table: &'a Table,
     reader: &'a BlockReader,
     positions: Range<u64>,
-    listed: VecDeque<Block>,
+    listed: VecDeque<Span>,
     unlisted: BlockId,
 }
 
@@ -66,7 +66,7 @@ impl<'a> Scan<'a> {
         })
     }
 
-    /// The next block's rows that lie in the range. `columns` must include the position. It waits
+    /// The next span's rows that lie in the range. `columns` must include the position. It waits
     /// for derived ones, as long as a deriver is at work on them.
     pub async fn next(
         &mut self,
@@ -74,22 +74,23 @@ impl<'a> Scan<'a> {
         columns: &[ColumnId],
     ) -> Result<Option<RecordBatch>> {
         if self.listed.is_empty() {
-            self.listed = (self.table.blocks(self.unlisted, BLOCKS_PER_LISTING).await?).into();
+            self.listed = (self.table.spans(self.unlisted, BLOCKS_PER_LISTING).await?).into();
         }
-        let in_range = |block: &Block| block.first.0 < self.positions.end;
-        let Some(block) = self.listed.pop_front().filter(in_range) else {
+        let in_range = |span: &Span| span.first().first.0 < self.positions.end;
+        let Some(span) = self.listed.pop_front().filter(in_range) else {
             return Ok(None);
         };
-        self.unlisted = BlockId(block.id.0 + 1);
+        self.unlisted = span.ids().end;
         // The listing may be older than the fill, and name a file that a rebuild has since replaced.
-        let block = match columns.iter().any(|&id| schema.section_of(id).is_some()) {
+        let span = match columns.iter().any(|&id| schema.section_of(id).is_some()) {
             true => {
                 self.table.await_derived(columns, self.unlisted).await?;
-                self.table.blocks(block.id, 1).await?.pop().unwrap_or(block)
+                self.table.span_at(span.ids()).await?
             }
-            false => block,
+            false => span,
         };
-        let fetched = self.reader.fetch_latest(&block, schema, columns).await?;
+        let fetched = self.reader.fetch_span_latest(&span, schema, columns);
+        let fetched = fetched.await?;
         self.check_not_rebuilt(schema, columns)?;
         let rows = fetched.decode(columns)?;
         let positions = rows["_position"].as_primitive::<Int64Type>().values();

@@ -27,6 +27,10 @@ pub struct Args {
     /// Also rewrite the files whose column order does not suit the jobs of the last week
     #[arg(long)]
     reorder: bool,
+    /// First raise the table to the latest format, in which merges join small blocks. Older
+    /// versions of Headrace can then no longer open it
+    #[arg(long)]
+    upgrade: bool,
     /// Print a JSON object
     #[arg(long)]
     json: bool,
@@ -38,6 +42,14 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     let keys = config.load_keys(&table)?;
     let mut upkeep = configured(&config, &table, keys.clone())?.eager();
 
+    if args.upgrade && table.upgrade().await? && !args.json {
+        // The rewriting that follows can take hours, and the upgrade stands if it is interrupted.
+        writeln!(
+            io::stdout(),
+            "Upgraded the table to format {}",
+            table.format()
+        )?;
+    }
     let mut total = upkeep.finish().await;
     let mut reordered = 0;
     if args.reorder {
@@ -70,6 +82,7 @@ fn report(table: &Table, total: &Pass, reordered: usize, args: &Args) -> io::Res
             "files_reordered": reordered,
             "files_deleted": total.files_deleted,
             "commits_trimmed": total.commits_trimmed,
+            "format": table.format(),
             "table": usage,
         });
         return writeln!(out, "{report:#}");
@@ -84,6 +97,9 @@ fn report(table: &Table, total: &Pass, reordered: usize, args: &Args) -> io::Res
     writeln!(out, "Commits trimmed:  {}", total.commits_trimmed)?;
     let (rows, files, bytes) = (usage.rows, usage.files, Size(usage.bytes));
     writeln!(out, "Now in the table: {rows} rows, {files} files, {bytes}")?;
+    if let Some(advice) = table.format().advice() {
+        writeln!(out, "Note: {advice}")?;
+    }
     (total.held_by.iter()).try_for_each(|hold| writeln!(out, "{}", describe(hold)))
 }
 

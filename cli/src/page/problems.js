@@ -11,7 +11,7 @@ function verdictView({ tone, headline, details = [], problems = false }) {
 }
 
 function verdictOf(status) {
-  const { headline, problems, last_event: lastEvent, time } = status;
+  const { headline, problems, last_event: lastEvent, table, time } = status;
   const isIdle = lastEvent !== null && time - lastEvent >= IDLE_SECONDS;
   const tones = [
     problems.some((problem) => problem.fails_check) && 'bad',
@@ -22,7 +22,7 @@ function verdictOf(status) {
   return {
     tone: tones.find(Boolean),
     headline,
-    details: isIdle ? [`The last event came at ${clock(lastEvent)}.`] : [],
+    details: [isIdle && `The last event came at ${clock(lastEvent)}.`, table.advice && withCommands(table.advice)].filter(Boolean),
     problems: problems.length && problemsView(status),
   };
 }

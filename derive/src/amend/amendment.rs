@@ -9,13 +9,16 @@ use headrace_table::{
     Block, BlockId, ClaimKey, ColumnId, Edit, Keys, RangeSet, Result, Table, TableFile,
 };
 
+use super::MAX_NEW_BYTES;
 use super::filter::Filter;
 use super::journal::Journal;
 use super::matching::patch_for;
 use super::record::Record;
 use super::statement::{Computed, Statement};
 use super::supplied::Supplied;
-use crate::patch::{Changes, Patch, Scan, invalid, is_overtaken, positions};
+use crate::patch::{
+    Changes, ListedBlock, Patch, Scan, check_size, invalid, is_overtaken, positions,
+};
 
 /// How often in a row other processes may get to one file first.
 const MAX_ATTEMPTS: usize = 100;
@@ -125,11 +128,18 @@ impl Amendment {
         if done > 0 {
             outcome.columns.extend(&self.columns);
         }
-        let mut last_file = String::new();
+        let (mut last_file, mut row_group, mut new_bytes) = (String::new(), BlockId(0), 0);
         let wanted = |block: &Block| block.first.0 >= done && self.patch.may_touch(block);
         let mut blocks = self.scan.each(BlockId(0)..self.end, reads, wanted);
         while let Some((block, rows)) = blocks.try_next().await? {
             let changes = Changes::of(&*self.patch, &self.scan.schema, &rows)?;
+            // A rewrite holds the new values of a whole row group at once.
+            let first = block.row_group_blocks().start;
+            if std::mem::replace(&mut row_group, first) != first {
+                new_bytes = 0;
+            }
+            new_bytes += changes.bytes();
+            check_size(new_bytes, MAX_NEW_BYTES)?;
             outcome.rows_matched += changes.matched;
             if outcome.add(&block, &changes) && last_file != block.file() {
                 outcome.files += 1;
@@ -205,13 +215,13 @@ impl Amendment {
         }
         let (mut outcome, mut changed) = (Outcome::default(), RangeSet::default());
         let mut claim = self.done_to()..0;
-        for block in &file.blocks {
+        for block in ListedBlock::all_in(&file) {
             if !surveyed.contains(block.id.0) || block.first.0 < claim.start {
                 continue;
             }
-            let rows = self.scan.read(block, self.patch.reads()).await?;
+            let rows = self.scan.read(&block, self.patch.reads()).await?;
             let changes = Changes::of(&*self.patch, schema, &rows)?;
-            outcome.add(block, &changes);
+            outcome.add(&block, &changes);
             let positions = positions(&rows);
             (changes.rows()).for_each(|row| changed.insert_one(positions[row] as u64));
             claim.end = block.end().0;

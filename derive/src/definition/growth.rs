@@ -1,4 +1,4 @@
-//! Estimates how much new sections will add to a table's files, from a sample of its blocks.
+//! Estimates how much new sections will add to a table's files, from a sample of its row groups.
 //!
 //! What a column takes now says little: its values may be sorted or in runs, and their copies will
 //! not be. So a copy is taken to cost its place in a dictionary and its part of that dictionary, and
@@ -65,12 +65,14 @@ async fn bytes_per_value(Source { table, keys }: &Source, name: &str) -> Result<
     let step = (ids.end - ids.start).div_ceil(BLOCKS_SAMPLED).max(1);
     let (mut bytes, mut rows) = (0.0, 0);
     for id in ids.step_by(step as usize) {
-        let blocks = match table.blocks(BlockId(id), 1).await {
+        let span = match table.span_of(BlockId(id)).await {
             Err(TableError::Expired { .. }) => continue,
-            blocks => blocks?,
+            span => span?,
         };
-        for block in &blocks {
-            let fetched = reader.fetch_latest(block, &schema, &[column.id]).await?;
+        if let Some(span) = &span {
+            let fetched = reader
+                .fetch_span_latest(span, &schema, &[column.id])
+                .await?;
             let array = fetched.decode(&[column.id])?.column(0).clone();
             let array = column.ty.plain(&array).map_err(unmeasurable)?;
             bytes += bytes_in_any_order(&array)?;

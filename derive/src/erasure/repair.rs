@@ -15,7 +15,7 @@ use super::replay::replay;
 use super::witness::Witness;
 use crate::definition::{Bound, Source};
 use crate::engine::MAX_OUTPUT_BYTES;
-use crate::patch::{Changes, Listed, Patch, Scan, Tape, invalid, is_overtaken};
+use crate::patch::{Changes, Listed, ListedBlock, Patch, Scan, Tape, invalid, is_overtaken};
 
 /// New values beyond this wait on disk.
 const PATCH_MEMORY: usize = 64 << 20;
@@ -140,12 +140,15 @@ impl<'a> Attempt<'a> {
             |other: &Section| outputs.iter().any(|it| other.reads.contains(&it.name));
         let mut witnesses = Witness::of_sections(scan, &file, reads_output).await?;
         let (mut changed, mut rows) = (RangeSet::default(), 0);
-        for block in &file.blocks {
-            if !patch.may_touch(block) {
+        for block in ListedBlock::all_in(&file) {
+            if !patch.may_touch(&block) {
                 continue;
             }
-            let changes =
-                Changes::of(patch, &scan.schema, &scan.read(block, patch.reads()).await?)?;
+            let changes = Changes::of(
+                patch,
+                &scan.schema,
+                &scan.read(&block, patch.reads()).await?,
+            )?;
             let count = changes.rows().count() as u64;
             if count == 0 {
                 continue;
@@ -155,7 +158,7 @@ impl<'a> Attempt<'a> {
             if !witnesses.is_empty() {
                 let new = changes.into_values()?;
                 for witness in &mut witnesses {
-                    witness.before_repair(scan, block, &new).await?;
+                    witness.before_repair(scan, &block, &new).await?;
                 }
             }
         }

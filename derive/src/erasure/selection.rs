@@ -15,7 +15,7 @@ use super::fingerprint::{Fingerprinter, Prints, micros};
 use super::suspects::Suspects;
 use crate::definition::Inputs;
 use crate::engine::{Aggregate, Index, Kind, Rows, Rule, State};
-use crate::patch::{Cells, Scan, Tape, append_cell, distinct, invalid};
+use crate::patch::{Cells, ListedBlock, Scan, Tape, append_cell, distinct, invalid};
 
 /// For the state of one repair. What does not fit goes to its folder.
 const STATE_MEMORY: usize = 256 << 20;
@@ -31,7 +31,7 @@ pub(super) struct Selector<'a> {
 
 /// The chosen rows of one block.
 pub(super) struct Selected {
-    pub block: Block,
+    pub block: ListedBlock,
     pub batch: RecordBatch,
     pub rows: Rows,
     pub keys: Prints,
@@ -63,9 +63,9 @@ impl<'a> Selector<'a> {
             .boxed()
     }
 
-    async fn read(&self, block: Block, extra: Vec<ColumnId>) -> Result<Option<Selected>> {
+    async fn read(&self, block: ListedBlock, extra: Vec<ColumnId>) -> Result<Option<Selected>> {
         let columns = distinct(self.inputs.columns().iter().copied().chain(extra));
-        let Some(batch) = self.scan.read_latest(block.clone(), &columns).await? else {
+        let Some(batch) = self.scan.read_latest(&block, &columns).await? else {
             return Ok(None);
         };
         let batch = filter_record_batch(&batch, &self.choose(&batch)?).map_err(invalid)?;

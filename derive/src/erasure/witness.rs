@@ -14,7 +14,7 @@ use super::ghosts::{Audience, Ghost, Ghosts, Role};
 use super::selection::{extremes, ids_of, time_column};
 use crate::definition::{Bound, Inputs, Reader};
 use crate::engine::Kind;
-use crate::patch::{Scan, distinct, invalid, positions};
+use crate::patch::{ListedBlock, Scan, distinct, invalid, positions};
 
 /// Stores the ghosts of the rows that `file` is about to lose.
 pub(super) async fn before_erasure(
@@ -32,14 +32,14 @@ pub(super) async fn before_erasure(
         witnesses.push(Witness::of_readers(&scan, file).await?);
     }
     for mut witness in witnesses {
-        for block in &file.blocks {
+        for block in ListedBlock::all_in(file) {
             let Some(holes) = holes.get(&block.id) else {
                 continue;
             };
-            let seen = witness.see(&scan, &scan.read(block, &witness.reads).await?)?;
+            let seen = witness.see(&scan, &scan.read(&block, &witness.reads).await?)?;
             for (row, position) in block.positions().enumerate() {
                 if holes.contains(position.0 - block.first.0) {
-                    witness.add(&scan, block, Role::Left, &seen, row).await?;
+                    witness.add(&scan, &block, Role::Left, &seen, row).await?;
                 }
             }
         }
@@ -149,7 +149,7 @@ impl Witness {
     pub async fn before_repair(
         &mut self,
         scan: &Scan,
-        block: &Block,
+        block: &ListedBlock,
         new: &NewValues,
     ) -> Result<()> {
         let new_for = |id: &ColumnId| new.iter().find(|(changed, _)| changed == id);

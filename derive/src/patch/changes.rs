@@ -22,6 +22,18 @@ pub(crate) trait Patch: Send + Sync {
     fn propose(&self, rows: &RecordBatch, changes: &mut Changes) -> Result<()>;
 }
 
+/// Fails if the `bytes` of some new values are more than `limit`.
+pub(crate) fn check_size(bytes: usize, limit: usize) -> Result<()> {
+    if bytes <= limit {
+        return Ok(());
+    }
+    Err(invalid(format!(
+        "the new values for one block or row group take more than the limit of {} MiB; give \
+         shorter values, or set fewer columns at a time",
+        limit >> 20
+    )))
+}
+
 /// The proposed values that differ from the stored ones.
 pub(crate) struct Changes {
     /// The rows that the patch meant, changed or not.
@@ -85,14 +97,12 @@ impl Changes {
 
     /// Fails if the values that differ take more than `limit` bytes.
     pub fn check_size(&self, limit: usize) -> Result<()> {
-        if self.bytes <= limit {
-            return Ok(());
-        }
-        Err(invalid(format!(
-            "the new values for one block of rows take more than the limit of {} MiB; give \
-             shorter values, or set fewer columns at a time",
-            limit >> 20
-        )))
+        check_size(self.bytes, limit)
+    }
+
+    /// What the values that differ take.
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     /// The columns in which any value differs.

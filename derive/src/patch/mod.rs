@@ -7,13 +7,15 @@
 mod cells;
 mod changes;
 mod listed;
+mod listed_block;
 mod scan;
 mod sorter;
 mod tape;
 
 pub(crate) use cells::{Cells, describe_cell, plain};
-pub(crate) use changes::{Changes, Patch};
+pub(crate) use changes::{Changes, Patch, check_size};
 pub(crate) use listed::{Listed, append_cell};
+pub(crate) use listed_block::ListedBlock;
 pub(crate) use scan::{Scan, distinct, is_overtaken, positions};
 pub(crate) use sorter::Sorter;
 pub(crate) use tape::{Tape, take, take_sized};

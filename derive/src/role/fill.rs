@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
 use futures::future::join_all;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{TryStreamExt, stream};
 use headrace_table::{
     Block, BlockId, ColumnId, CommitNumber, Edit, NewValues, Schema, SectionId, TableError,
     TableFile,
@@ -17,8 +17,6 @@ use super::error::{DeriveError, Result};
 use super::parity::Matches;
 use super::roster::Entry;
 use super::session::{Session, Shared};
-
-const BLOCKS_READ_AT_ONCE: usize = 2;
 
 pub(super) struct Fill<'a> {
     pub session: &'a Session,
@@ -120,15 +118,8 @@ impl Fill<'_> {
         file: &TableFile,
         sender: mpsc::Sender<Result<NewValues, TableError>>,
     ) -> Result<Option<Vec<NewValues>>, Failure> {
-        let (own, schema, columns) = (
-            self.session.own.clone(),
-            self.schema(),
-            self.stored_inputs(),
-        );
-        let read = move |block| own.clone().read(block, schema.clone(), columns.clone());
-        let mut reads = stream::iter(file.blocks.clone())
-            .map(read)
-            .buffered(BLOCKS_READ_AT_ONCE);
+        let own = self.session.own.clone();
+        let mut reads = own.read(file.spans(), self.schema(), self.stored_inputs());
         let (mut kept, mut bytes) = (Some(Vec::new()), 0);
         let sending = async {
             while let Some((block, batch)) = reads.try_next().await? {

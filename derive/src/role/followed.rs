@@ -9,13 +9,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_array::RecordBatch;
-use headrace_table::{Block, BlockReader, ColumnId, Keys, Result, Schema, Table, TableError};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use headrace_table::{Block, BlockReader, ColumnId, Keys, Result, Schema, Span, Table, TableError};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::blocking::blocking;
 use crate::definition::Reader;
 
+const SPANS_READ_AT_ONCE: usize = 2;
 pub(super) const LEASE: Duration = Duration::from_secs(3);
 /// As often as the master looks, since the wait adds to every row's age.
 const OWN_POLL: Duration = Duration::from_millis(20);
@@ -98,13 +101,30 @@ impl Followed {
         Ok(())
     }
 
-    pub async fn read(
+    /// Each block of `spans`, with its `columns`. A span is decoded once for all its blocks.
+    pub fn read(
         self: Arc<Self>,
-        block: Block,
+        spans: Vec<Span>,
         schema: Arc<Schema>,
         columns: Vec<ColumnId>,
-    ) -> Result<(Block, RecordBatch)> {
-        let fetched = self.reader.fetch(&block, &schema, &columns).await?;
-        Ok((block, blocking(move || fetched.decode(&columns)).await?))
+    ) -> BoxStream<'static, Result<(Block, RecordBatch)>> {
+        let read = move |span| {
+            self.clone()
+                .read_span(span, schema.clone(), columns.clone())
+        };
+        let spans = stream::iter(spans).map(read).buffered(SPANS_READ_AT_ONCE);
+        spans.try_flatten().boxed()
+    }
+
+    async fn read_span(
+        self: Arc<Self>,
+        span: Span,
+        schema: Arc<Schema>,
+        columns: Vec<ColumnId>,
+    ) -> Result<BoxStream<'static, Result<(Block, RecordBatch)>>> {
+        let fetched = self.reader.fetch_span(&span, &schema, &columns).await?;
+        let rows = blocking(move || fetched.decode_blocks(&columns)).await?;
+        let with_rows = move |block: Block| rows.of_block(block.id).map(|it| (block, it));
+        Ok(stream::iter(span.blocks().to_vec()).map(with_rows).boxed())
     }
 }

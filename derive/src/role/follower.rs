@@ -7,8 +7,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use futures::{StreamExt, TryStreamExt, stream};
-use headrace_table::{Block, BlockId, CommitNumber, Head, RangeSet, Table};
+use futures::TryStreamExt;
+use headrace_table::{Block, BlockId, CommitNumber, Head, RangeSet, Span, Table};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -21,10 +21,10 @@ use super::side_table::SideTable;
 use crate::definition::{Bound, Inputs};
 use crate::engine::{EngineError, Index};
 
-/// One step loads no more than these, so that erasures are followed during a long load.
+/// One step loads about this much, so that erasures are followed during a long load. It does not
+/// end inside a row group.
 const BLOCKS_PER_STEP: u64 = 64;
 const ROWS_PER_STEP: u64 = 1 << 18;
-const BLOCKS_READ_AT_ONCE: usize = 2;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Note {
@@ -175,14 +175,17 @@ impl Follower {
         }
         let missing = stored.0.saturating_sub(self.note.settled.0);
         let count = missing.min(BLOCKS_PER_STEP) as usize;
-        let (mut blocks, mut rows) = (feed.table.blocks(self.note.settled, count).await?, 0);
-        blocks.retain(|block| {
-            rows += u64::from(block.rows);
-            rows - u64::from(block.rows) < ROWS_PER_STEP
+        let (listed, mut rows) = (feed.table.spans(self.note.settled, count).await?, 0);
+        let unsettled = |span: Span| span.slice(self.note.settled..stored);
+        let mut spans = Vec::from_iter(listed.into_iter().filter_map(unsettled));
+        spans.retain(|span| {
+            let positions = span.last().end().0 - span.first().first.0;
+            rows += positions;
+            rows - positions < ROWS_PER_STEP
         });
-        if let Some(last) = blocks.last().map(|block| block.id) {
-            self.absorb(feed, inputs, blocks).await?;
-            self.note.settled = BlockId(last.0 + 1);
+        if let Some(end) = spans.last().map(|span| span.ids().end) {
+            self.absorb(feed, inputs, spans, |_| true).await?;
+            self.note.settled = end;
             self.save_note(&head);
         }
         Ok(self.note.settled >= stored)
@@ -231,17 +234,18 @@ impl Follower {
         if holds_rows && feed.last_change() > earlier.revision {
             let mut revised = feed.table.blocks_revised_since(&earlier).await?;
             revised.retain(|block| block.id < self.note.settled);
+            let mut amended = RangeSet::default();
             for block in revised {
                 let tag = block.amended_revision(inputs.columns());
                 if tag > earlier.revision {
-                    self.absorb(feed, inputs, vec![block]).await?;
-                    session.has_leftovers.store(true, Ordering::SeqCst);
+                    amended.insert_one(block.id.0);
                 } else if block.revision > earlier.revision {
                     let holes = erased_positions(&block);
                     let retraction = move |index: &Index| index.retract_rows(block.id, tag, &holes);
                     self.retract(session, retraction).await?;
                 }
             }
+            self.absorb_again(session, feed, inputs, &amended).await?;
         }
         self.note = Note {
             settled: self.note.settled.max(oldest),
@@ -250,21 +254,43 @@ impl Follower {
         Ok(())
     }
 
-    /// Takes in `blocks` as they are stored, in place of what the index has of them.
+    /// Takes in the blocks whose ids are `amended`, reading each row group once.
+    async fn absorb_again(
+        &self,
+        session: &Session,
+        feed: &Arc<Followed>,
+        inputs: &Arc<Inputs>,
+        amended: &RangeSet,
+    ) -> Result<()> {
+        let mut done = BlockId(0);
+        for id in amended.iter().flatten().map(BlockId) {
+            if id >= done
+                && let Some(span) = feed.table.span_of(id).await?
+            {
+                done = span.ids().end;
+                let is_amended = |block: &Block| block.id >= id && amended.contains(block.id.0);
+                self.absorb(feed, inputs, vec![span], is_amended).await?;
+                session.has_leftovers.store(true, Ordering::SeqCst);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes in the `wanted` blocks of `spans` as they are stored, in place of what the index has of
+    /// them.
     async fn absorb(
         &self,
         feed: &Arc<Followed>,
         inputs: &Arc<Inputs>,
-        blocks: Vec<Block>,
+        spans: Vec<Span>,
+        wanted: impl Fn(&Block) -> bool,
     ) -> Result<()> {
-        let (feed, schema, columns) = (
-            feed.clone(),
-            inputs.schema().clone(),
-            inputs.columns().to_vec(),
-        );
-        let read = move |block| feed.clone().read(block, schema.clone(), columns.clone());
-        let mut reads = stream::iter(blocks).map(read).buffered(BLOCKS_READ_AT_ONCE);
+        let (schema, columns) = (inputs.schema().clone(), inputs.columns().to_vec());
+        let mut reads = feed.clone().read(spans, schema, columns);
         while let Some((block, batch)) = reads.try_next().await? {
+            if !wanted(&block) {
+                continue;
+            }
             let (entry, inputs) = (self.entry.clone(), inputs.clone());
             let absorbing = in_bulk(move || -> Result<()> {
                 let (rows, tag) = (

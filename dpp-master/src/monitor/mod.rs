@@ -305,6 +305,8 @@ impl Watch {
             last_event: last_event.map(unix_seconds),
             table: TableStatus {
                 name: table.name().to_owned(),
+                format: table.format().number(),
+                advice: table.format().advice(),
                 rows,
                 error: fault,
             },

@@ -83,6 +83,12 @@ pub struct Problem {
 pub struct TableStatus {
     pub name: String,
     pub rows: u64,
+    /// 0 from a master that does not say.
+    #[serde(default)]
+    pub format: u32,
+    /// A step that would help, though nothing is wrong. Commands are in backticks.
+    #[serde(default)]
+    pub advice: Option<String>,
     /// Why the log or the nodes' reports cannot be read.
     pub error: Option<String>,
 }

@@ -16,7 +16,7 @@ use parquet::basic::Encoding;
 use super::bits::write_plain;
 use super::dictionary::Dictionary;
 use super::{Page, Pages, delta, levels};
-use crate::{ColumnType, ValueType};
+use crate::{ColumnType, Format, ValueType};
 
 /// Whether `array` is a column of `ty` whose strings are in a dictionary with no null entry.
 pub(crate) fn is_string_dictionary(array: &ArrayRef, ty: ColumnType) -> bool {
@@ -36,6 +36,7 @@ pub(crate) fn is_string_dictionary(array: &ArrayRef, ty: ColumnType) -> bool {
 pub(crate) fn encode_column(
     array: &ArrayRef,
     ty: ColumnType,
+    _format: Format,
 ) -> Result<Pages<Vec<u8>>, ArrowError> {
     let mut bytes = Vec::new();
     let (count, values) = if ty.is_list() {

@@ -9,6 +9,7 @@ use zstd::bulk::Decompressor;
 use super::cipher::{ChunkPlace, FileCipher, MODULE_OVERHEAD, Module};
 use super::compress::compress;
 use super::thrift::{Struct, Value};
+use crate::Format;
 use crate::encoding::{Input, Malformed, Page, Pages, Parsed};
 
 /// A thread keeps its buffers for the next chunk unless they have grown past this.
@@ -84,6 +85,7 @@ pub(crate) fn seal_chunk(
     pages: &Pages<Vec<u8>>,
     cipher: &FileCipher,
     place: ChunkPlace,
+    _format: Format,
 ) -> io::Result<SealedChunk> {
     let mut bytes = Vec::new();
     let mut uncompressed_bytes = 0;

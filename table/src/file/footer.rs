@@ -16,14 +16,15 @@ use super::chunk::ChunkSummary;
 use super::cipher::Module;
 use super::directory::{GroupSummary, MAGIC};
 use super::{FileKey, SealedChunk, directory, parquet_schema};
-use crate::{ColumnOrder, DataFile, Schema};
+use crate::{ColumnOrder, DataFile, Format, Schema};
 
 /// Up to this size, readers fetch Parquet's footer with the directory, and so notice any damage.
 const LARGEST_FOOTER_READ: usize = 64 << 10;
 
-/// A block's chunks, in the order of the schema's stored columns.
 pub(crate) struct RowGroup {
-    pub rows: usize,
+    /// The stored rows of each of its blocks.
+    pub block_rows: Vec<u32>,
+    /// In the order of the schema's stored columns.
     pub chunks: Vec<SealedChunk>,
 }
 
@@ -34,10 +35,11 @@ pub(crate) fn assemble(
     groups: Vec<RowGroup>,
     order: &ColumnOrder,
     key: &FileKey,
+    format: Format,
 ) -> Result<(Vec<Bytes>, DataFile), ParquetError> {
     let mut assembler = Assembler::new(path, schema, order);
     let mut parts = Vec::from_iter(groups.into_iter().map(|group| assembler.add(group)));
-    let (footer, file) = assembler.finish(schema, key)?;
+    let (footer, file) = assembler.finish(schema, key, format)?;
     parts.push(footer);
     Ok((parts, file))
 }
@@ -65,10 +67,15 @@ impl Assembler {
         }
     }
 
+    /// The number that the next row group gets.
+    pub fn next_row_group(&self) -> u16 {
+        self.groups.len() as u16
+    }
+
     /// Returns the file's next bytes.
     pub fn add(&mut self, group: RowGroup) -> Bytes {
         self.groups.push(GroupSummary {
-            rows: group.rows,
+            block_rows: group.block_rows,
             chunks: group.chunks.iter().map(SealedChunk::summary).collect(),
         });
         let chunks = self.order.iter().map(|&at| &*group.chunks[at].bytes);
@@ -80,6 +87,7 @@ impl Assembler {
         mut self,
         schema: &Schema,
         key: &FileKey,
+        format: Format,
     ) -> Result<(Bytes, DataFile), ParquetError> {
         let (groups, order) = (&self.groups, &self.order);
         let mut metadata = Vec::new();
@@ -88,7 +96,7 @@ impl Assembler {
         metadata.truncate(metadata.len() - 8);
 
         let mut footer = Vec::new();
-        let directory = directory::encode(schema, groups, order);
+        let directory = directory::encode(schema, groups, order, format);
         key.cipher.seal(&mut footer, Module::Directory, &directory);
         let parquet_starts = footer.len();
         footer.extend(&key.crypto_metadata);
@@ -101,6 +109,7 @@ impl Assembler {
             _ => key_ends,
         });
         let last_bytes = self.join(vec![&footer]);
+        let (blocks, row_group_ends) = count_blocks(&self.groups);
         let file = DataFile {
             path: self.path,
             bytes: self.bytes,
@@ -108,7 +117,8 @@ impl Assembler {
             footer_bytes: read.len() as u64,
             footer_checksum: xxh3_64(read),
             skipped_bytes: skipped.len() as u64,
-            blocks: self.groups.len() as u16,
+            blocks,
+            row_group_ends,
             schema_version: schema.version,
             master_key: key.master_key.clone(),
             column_order: self.column_order,
@@ -129,6 +139,19 @@ impl Assembler {
     }
 }
 
+/// How many blocks there are, and how many lie before the end of each row group if any has several.
+fn count_blocks(groups: &[GroupSummary]) -> (u16, Vec<u16>) {
+    let mut blocks = 0;
+    let ends = Vec::from_iter(groups.iter().map(|group| {
+        blocks += group.block_rows.len() as u16;
+        blocks
+    }));
+    match usize::from(blocks) > groups.len() {
+        true => (blocks, ends),
+        false => (blocks, Vec::new()),
+    }
+}
+
 fn describe(
     schema: &Schema,
     groups: &[GroupSummary],
@@ -141,7 +164,7 @@ fn describe(
         let uncompressed: usize = group.chunks.iter().map(|c| c.uncompressed_bytes).sum();
         let builder = RowGroupMetaData::builder(schema.clone())
             .set_ordinal(ordinal)
-            .set_num_rows(group.rows as i64)
+            .set_num_rows(group.rows().into())
             .set_file_offset(offset as i64)
             .set_total_byte_size(uncompressed as i64);
         let mut offsets = vec![0; order.len()];
@@ -157,7 +180,7 @@ fn describe(
     }
     let file = FileMetaData::new(
         2,
-        groups.iter().map(|group| group.rows as i64).sum(),
+        groups.iter().map(|group| i64::from(group.rows())).sum(),
         Some(concat!("headrace version ", env!("CARGO_PKG_VERSION")).into()),
         None,
         schema,

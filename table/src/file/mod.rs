@@ -1,4 +1,4 @@
-//! The Parquet container, with modular encryption: one row group a block, one footer key a file.
+//! The Parquet container, with modular encryption: one footer key a file.
 //!
 //! `parquet` writes the footer. Pages are framed and sealed here, because that crate
 //! cannot encrypt pages that it did not encode, and trusts the lengths in those it reads. Here no
@@ -15,5 +15,5 @@ mod thrift;
 pub(crate) use self::chunk::{SealedChunk, open_chunk, reseal_chunk, seal_chunk};
 pub use self::cipher::FooterKey;
 pub(crate) use self::cipher::{ChunkPlace, FileCipher, FileKey};
-pub(crate) use self::directory::Directory;
+pub(crate) use self::directory::{Directory, GroupLayout};
 pub(crate) use self::footer::{Assembler, RowGroup, assemble};

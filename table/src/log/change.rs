@@ -115,7 +115,7 @@ impl Rewrite {
             return;
         }
         block.file = self.file.clone();
-        block.row_group = (block.id.0 - self.first_block.0) as u16;
+        block.place = (block.id.0 - self.first_block.0) as u16;
         if let Some(holes) = self.holes.get(&block.id) {
             block.holes.union_with(holes);
             block.revision = self.revision;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -10,8 +11,8 @@ use super::index::PageRef;
 use super::{Expiry, Rewrite, record};
 use crate::block::is_zero;
 use crate::{
-    Block, BlockId, CommitNumber, Environment, Position, Progress, RangeSet, Result, Schema,
-    StagedFile, TableId, Timestamp,
+    Block, BlockId, CommitNumber, Environment, Format, Position, Progress, RangeSet, Result,
+    Schema, StagedFile, TableId, Timestamp,
 };
 
 pub(crate) const LOG: &str = "log";
@@ -38,6 +39,9 @@ pub struct Commit {
     /// Only in commit 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) table: Option<Identity>,
+    /// The table's format from here on, in commit 0 and in an upgrade.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub format: Option<Format>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schema: Option<Arc<Schema>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -102,11 +106,12 @@ impl Commit {
         self.first_position..Position(self.first_position.0 + rows)
     }
 
-    /// Whether it changes no row, file, schema or source, and so shows only that time has passed.
+    /// Whether it changes no row, file, schema, format or source, and so shows only that time has passed.
     pub fn is_heartbeat(&self) -> bool {
         let progress = &self.progress;
         self.files.is_empty()
             && self.schema.is_none()
+            && self.format.is_none()
             && self.cutoff.is_none()
             && self.rewrite.is_none()
             && self.expiry.is_none()
@@ -122,6 +127,12 @@ impl Commit {
     pub(crate) fn has_edits(&self) -> bool {
         (self.schema.as_ref()).is_some_and(|schema| !schema.derived.is_empty())
             || (self.rewrite.as_ref()).is_some_and(Rewrite::has_edits)
+    }
+
+    /// As it is stored in a table that had `format` before it.
+    pub(crate) fn encode(&self, format: Format) -> Bytes {
+        let format = self.format.unwrap_or(format);
+        record::encode_as(self, format.of_record(self.has_edits()))
     }
 
     /// The table's head just after this commit.
@@ -142,7 +153,7 @@ impl Commit {
     pub(crate) fn blocks(&self) -> Vec<Block> {
         let mut blocks: Vec<Block> = Vec::new();
         for staged in &self.files {
-            for (row_group, summary) in (0..).zip(&staged.blocks) {
+            for (place, summary) in (0..).zip(&staged.blocks) {
                 blocks.push(Block {
                     id: BlockId(self.first_block.0 + blocks.len() as u64),
                     first: blocks.last().map_or(self.first_position, Block::end),
@@ -156,7 +167,7 @@ impl Commit {
                     holes: RangeSet::default(),
                     origin: staged.file.checksum,
                     file: staged.file.clone(),
-                    row_group,
+                    place,
                 });
             }
         }

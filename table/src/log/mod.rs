@@ -11,6 +11,7 @@ pub(crate) mod claims;
 mod commit;
 mod floor;
 pub(crate) mod index;
+mod packed_blocks;
 pub(crate) mod record;
 mod state;
 

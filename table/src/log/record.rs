@@ -8,11 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{Environment, Result, TableError};
-
-/// Format 2 adds derived and amended columns. A table that has none goes on being written in format
-/// 1, so that older programs can still read it.
-const FORMAT: u32 = 2;
+use crate::{Environment, Format, Result, TableError};
 
 #[derive(Deserialize)]
 struct Versioned {
@@ -28,11 +24,10 @@ struct Checksummed<'a> {
 }
 
 pub(crate) fn encode(body: &impl Serialize) -> Bytes {
-    encode_with_edits(body, false)
+    encode_as(body, Format::FIRST)
 }
 
-pub(crate) fn encode_with_edits(body: &impl Serialize, has_edits: bool) -> Bytes {
-    let format = if has_edits { FORMAT } else { 1 };
+pub(crate) fn encode_as(body: &impl Serialize, format: Format) -> Bytes {
     let body = serde_json::to_string(body).expect("log records have string keys");
     let checksum = checksum(&body);
     format!("{{\"format\":{format},\"checksum\":\"{checksum}\",\"body\":{body}}}\n").into()
@@ -55,7 +50,7 @@ pub(crate) fn decode<T: DeserializeOwned>(
         // A newer format may have another shape.
         Err(_) => (serde_json::from_slice::<Versioned>(bytes).map_err(damaged)?).format,
     };
-    TableError::check_format(env.locate(path), format, FORMAT)?;
+    TableError::check_format(env.locate(path), format, Format::LATEST.number())?;
     let record = record.map_err(damaged)?;
     if record.checksum != checksum(record.body.get()) {
         return Err(env.damaged(path, "its checksum does not match"));

@@ -12,8 +12,8 @@ use super::index::PageRef;
 use super::{Commit, Head, Identity, block_list, record};
 use crate::block::is_zero;
 use crate::{
-    Block, BlockId, ColumnId, CommitNumber, Position, Progress, Result, Schema, Section, SectionId,
-    Source, StagedFile, TableError, Timestamp,
+    Block, BlockId, ColumnId, CommitNumber, Format, Position, Progress, Result, Schema, Section,
+    SectionId, Source, StagedFile, TableError, Timestamp,
 };
 
 /// How much the table holds. Files that wait to be deleted do not count.
@@ -30,6 +30,9 @@ pub struct Usage {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct State {
     pub table: Identity,
+    /// As it was created or upgraded. It does not rise with `has_edits`.
+    #[serde(default, skip_serializing_if = "Format::is_first")]
+    format: Format,
     pub head: Head,
     pub head_id: Uuid,
     /// Indexed by version.
@@ -38,8 +41,8 @@ pub(crate) struct State {
     pub claims: Claims,
     pub cutoff: Timestamp,
     pub usage: Usage,
-    /// The last commit that moved or expired a block or changed the index. Work that was prepared
-    /// from the blocks as they were is committed only if this is still the same.
+    /// The last commit that moved or expired a block, or changed the index or the format. Work that
+    /// was prepared from the blocks as they were is committed only if this is still the same.
     pub layout: CommitNumber,
     /// No file before this block will be merged again.
     pub settled: BlockId,
@@ -75,6 +78,7 @@ impl State {
     pub fn created_by(commit: &Commit) -> Option<Self> {
         let mut state = Self {
             table: commit.table.clone()?,
+            format: commit.format.unwrap_or_default(),
             head: commit.head(),
             head_id: commit.id,
             schemas: vec![commit.schema.clone()?],
@@ -100,7 +104,17 @@ impl State {
     }
 
     pub fn encode(&self) -> Bytes {
-        record::encode_with_edits(self, self.has_edits)
+        record::encode_as(self, self.format())
+    }
+
+    /// What a program must know to read the whole table.
+    pub fn format(&self) -> Format {
+        self.format.of_record(self.has_edits)
+    }
+
+    /// The least that any new record has.
+    pub fn least_format(&self) -> Format {
+        self.format
     }
 
     pub fn schema(&self) -> &Arc<Schema> {
@@ -253,6 +267,10 @@ impl State {
     }
 
     fn apply_upkeep(&mut self, commit: &Commit) {
+        if let Some(format) = commit.format {
+            // Files that were merged for good can now be regrouped, and merged further.
+            (self.format, self.layout, self.settled) = (format, commit.number, BlockId(0));
+        }
         if let Some(index) = &commit.index {
             self.index.clone_from(index);
         }

@@ -1,4 +1,4 @@
-//! Gets a block's sealed column chunks: from the cache if they are there, else from the store.
+//! Gets a row group's sealed column chunks: from the cache if they are there, else from the store.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::{Demand, RangeCache};
 use crate::store::coalesce::{Coalescing, Request, slice_of};
-use crate::{Block, ColumnId, Environment, Result};
+use crate::{BlockId, ColumnId, DataFile, Environment, Result};
 
 /// How a [`BlockReader`](crate::BlockReader) gets its bytes. By default, straight from the store.
 #[derive(Clone, Default)]
@@ -31,23 +31,22 @@ pub struct ReadCost {
 }
 
 impl ChunkSource {
-    /// The bytes of each of `wanted`, which are ranges of `block`'s file.
+    /// The bytes of each of `wanted`, which are ranges of `file`. The cache knows them by `block`,
+    /// the first of their row group.
     pub(crate) async fn read(
         &self,
         env: &Environment,
-        block: &Block,
+        (block, file): (BlockId, &DataFile),
         wanted: &[(ColumnId, Range<u64>)],
     ) -> Result<(Vec<Bytes>, ReadCost)> {
         let cached = match &self.cache {
-            Some(cache) => cache.load(block, wanted).await,
+            Some(cache) => cache.load((block, &file.path), wanted).await,
             None => vec![None; wanted.len()],
         };
         let missing = wanted.iter().zip(&cached).filter(|(_, hit)| hit.is_none());
         let missing = missing.map(|((_, range), _)| range.clone()).collect();
         let requests = self.coalescing(env).plan(missing);
-        let replies = env
-            .read(&block.file.path, block.file.bytes, &requests)
-            .await?;
+        let replies = env.read(&file.path, file.bytes, &requests).await?;
         let mut cost = ReadCost {
             requests: requests.len() as u64,
             bytes_read: requests.iter().map(Request::len).sum(),
@@ -59,7 +58,7 @@ impl ChunkSource {
             .map(|((_, range), hit)| hit.unwrap_or_else(|| slice_of(range, &requests, &replies)))
             .collect();
         if let (Some(cache), Some(demand)) = (&self.cache, &self.demand) {
-            cost.cache_written_bytes = cache.offer(block, wanted, &chunks, demand);
+            cost.cache_written_bytes = cache.offer((block, &file.path), wanted, &chunks, demand);
         }
         Ok((chunks, cost))
     }

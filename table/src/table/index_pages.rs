@@ -28,7 +28,8 @@ impl Table {
     /// `page` must not be empty.
     pub(super) async fn write_page(&self, page: &Page, begun: Timestamp) -> Result<PageRef> {
         let path = page_path(begun, self.env().host.unique_id());
-        let bytes = record::encode_with_edits(page, page.has_edits());
+        let format = self.state().least_format();
+        let bytes = record::encode_as(page, format.of_record(page.has_edits()));
         let checksum = xxh3_64(&bytes);
         self.env().put(&path, bytes).await?;
         Ok(match page {

@@ -1,8 +1,10 @@
 //! Finds blocks by id, position or time, in memory or through the index.
 
+use std::ops::Range;
+
 use crate::log::State;
 use crate::log::index::{Page, PageRef};
-use crate::{Block, BlockId, Position, Result, Table, TableError, Timestamp};
+use crate::{Block, BlockId, Position, Result, Span, Table, TableError, Timestamp};
 
 /// Where a search is to begin.
 #[derive(Clone, Copy)]
@@ -52,6 +54,56 @@ impl Table {
             found.extend(more);
         }
         Ok(found)
+    }
+
+    /// The spans from block `from` on, which hold at least `blocks` blocks: fewer only at the head.
+    /// The last one runs to the end of its row group.
+    pub async fn spans(&self, from: BlockId, blocks: usize) -> Result<Vec<Span>> {
+        let mut found = self.blocks(from, blocks).await?;
+        if let Some(last) = found.last() {
+            let (next, end) = (last.id.0 + 1, last.row_group_blocks().end.0);
+            found.extend(self.blocks(BlockId(next), (end - next) as usize).await?);
+        }
+        Ok(Span::cut(found))
+    }
+
+    /// The whole row group that holds block `id`, or `None` at or past the head.
+    pub async fn span_of(&self, id: BlockId) -> Result<Option<Span>> {
+        loop {
+            let layout = self.state().layout;
+            let Some(block) = self.search(Target::Block(id), 1).await?.pop() else {
+                return Ok(None);
+            };
+            match self.span_at(block.row_group_blocks()).await? {
+                span if span.is_whole() || self.state().layout == layout => return Ok(Some(span)),
+                _ => {}
+            }
+        }
+    }
+
+    /// Refreshes, and gives the blocks of `span` as they now are.
+    pub async fn current_span(&self, span: &Span) -> Result<Span> {
+        self.catch_up().await?;
+        self.span_at(span.ids()).await
+    }
+
+    /// The blocks `ids`, which have shared a row group before, as last refreshed.
+    pub async fn span_at(&self, ids: Range<BlockId>) -> Result<Span> {
+        loop {
+            let layout = self.state().layout;
+            let blocks = self.blocks(ids.start, (ids.end.0 - ids.start.0) as usize);
+            let span = Span::cut(blocks.await?).pop();
+            if let Some(span) = span.filter(|span| span.ids() == ids) {
+                return Ok(span);
+            }
+            // A rewrite between the reads of two index pages makes it look like two spans.
+            if self.state().layout == layout {
+                let (first, last) = (ids.start, ids.end.0 - 1);
+                return Err(TableError::Invalid(format!(
+                    "this table has no row group with the blocks {first} to {last}"
+                )));
+            }
+        }
     }
 
     /// The block that holds `position`, or `None` at or past the head.

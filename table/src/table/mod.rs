@@ -26,8 +26,8 @@ use self::publish::create_commit;
 use crate::clock::RisingClock;
 use crate::log::{Identity, PageCache, State, load_state};
 use crate::{
-    BlockId, ClaimKey, Commit, CommitNumber, Environment, Head, Keys, RangeSet, Result, Schema,
-    Source, TableConfig, TableError, TableId, Timestamp, Usage,
+    BlockId, ClaimKey, Commit, CommitNumber, Environment, Format, Head, Keys, RangeSet, Result,
+    Schema, Source, TableConfig, TableError, TableId, Timestamp, Usage,
 };
 
 /// Clones share one view of the log.
@@ -76,10 +76,12 @@ impl Table {
                 identity_key: keys.identity_id(),
                 master_key: keys.current_id(),
             }),
+            format: Some(env.format_of_new_tables).filter(|&format| format >= Format::SPANNING),
             schema: Some(Arc::new(Schema::following(&[], &schema, &[], BlockId(0)))),
             ..Commit::default()
         };
-        if load_state(&env).await?.is_some() || !create_commit(&env, &commit).await? {
+        if load_state(&env).await?.is_some() || !create_commit(&env, &commit, Format::FIRST).await?
+        {
             let store = config.store.display().to_string();
             return Err(TableError::TableExists { store });
         }
@@ -176,6 +178,10 @@ impl Table {
 
     pub fn head(&self) -> Head {
         self.state().head
+    }
+
+    pub fn format(&self) -> Format {
+        self.state().format()
     }
 
     pub fn usage(&self) -> Usage {

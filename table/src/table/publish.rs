@@ -9,9 +9,9 @@ use headrace_retry::Policy;
 use uuid::Uuid;
 
 use super::Target;
-use crate::log::{Commit, Head, State, claims, read_commit, read_floor, record};
+use crate::log::{Commit, Head, State, claims, read_commit, read_floor};
 use crate::{
-    CommitNumber, Environment, Progress, Result, Schema, SchemaChange, StagedFile, Table,
+    CommitNumber, Environment, Format, Progress, Result, Schema, SchemaChange, StagedFile, Table,
     TableError, sabotaged,
 };
 
@@ -111,6 +111,19 @@ impl Table {
         Ok(changes)
     }
 
+    /// Raises the table to the latest format, and says whether it had an older one. From then on,
+    /// programs that do not know that format refuse the table.
+    pub async fn upgrade(&self) -> Result<bool> {
+        let mut was_older = false;
+        self.publish(|state, mut commit| {
+            was_older = state.format() < Format::LATEST;
+            commit.format = Some(Format::LATEST);
+            Ok(was_older.then_some(commit))
+        })
+        .await?;
+        Ok(was_older)
+    }
+
     /// Commits what `decide` makes of an empty draft, asking again whenever the head has moved.
     /// `None` means that there is nothing to do.
     pub(crate) async fn publish(
@@ -123,16 +136,16 @@ impl Table {
         self.check_clock().await;
         loop {
             self.refresh().await?;
-            let commit = {
+            let (commit, format) = {
                 let state = self.state();
                 let time = self.commit_time_after(state.head.time);
                 let draft = state.draft(Uuid::from_u128(env.host.unique_id()), time);
                 match decide(&state, draft)? {
-                    Some(commit) => commit,
+                    Some(commit) => (commit, state.least_format()),
                     None => return Ok(state.head),
                 }
             };
-            if !create_commit(env, &commit).await? {
+            if !create_commit(env, &commit, format).await? {
                 continue;
             }
             self.check_above_floor(commit.number).await?;
@@ -182,8 +195,12 @@ fn may_have_indexed(state: &State, files: &[StagedFile]) -> bool {
 ///
 /// A put can land and still report failure, or land after it was given up. So the same bytes are
 /// offered again until the number is taken, and the id there says by whom.
-pub(super) async fn create_commit(env: &Environment, commit: &Commit) -> Result<bool> {
-    let bytes = record::encode_with_edits(commit, commit.has_edits());
+pub(super) async fn create_commit(
+    env: &Environment,
+    commit: &Commit,
+    format: Format,
+) -> Result<bool> {
+    let bytes = commit.encode(format);
     let path = commit.number.path();
     // The id comes from the host, so a simulation decides the delays too.
     let (high, low) = commit.id.as_u64_pair();

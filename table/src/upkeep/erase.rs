@@ -10,11 +10,11 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use super::rewrite::Replacement;
 use crate::{
-    Block, BlockId, BlockReader, ColumnId, Keys, Position, RangeSet, Reason, Result, Schema, Table,
+    BlockId, BlockReader, ColumnId, Keys, Position, RangeSet, Reason, Result, Schema, Span, Table,
     TableError, TableFile,
 };
 
-const BLOCKS_SEARCHED_AT_ONCE: usize = 4;
+const SPANS_SEARCHED_AT_ONCE: usize = 4;
 
 type Choose = dyn Fn(&RecordBatch) -> Result<Vec<Position>> + Send + Sync;
 /// For each block, rows counted from its first.
@@ -31,7 +31,7 @@ pub struct Erasure {
 }
 
 impl Erasure {
-    /// `choose` is given `columns` of each block, and returns the positions of the rows to erase.
+    /// `choose` is given `columns` of each span, and returns the positions of the rows to erase.
     pub fn new(
         schema: Arc<Schema>,
         columns: &[ColumnId],
@@ -107,29 +107,22 @@ impl Erasure {
     }
 
     async fn search(&self, table: &Table, reader: &BlockReader, file: &TableFile) -> Result<Holes> {
-        let searches = stream::iter(0..file.blocks.len())
-            .map(|index| self.search_block(table, reader, &file.blocks[index]));
-        let mut holes: BTreeMap<_, RangeSet> =
-            (searches.buffered(BLOCKS_SEARCHED_AT_ONCE).try_collect()).await?;
-        holes.retain(|_, rows| !rows.is_empty());
-        Ok(holes)
+        let searches = stream::iter(file.spans()).map(|span| self.search_span(table, reader, span));
+        let found: Vec<Holes> = (searches.buffered(SPANS_SEARCHED_AT_ONCE).try_collect()).await?;
+        Ok(found.into_iter().flatten().collect())
     }
 
-    async fn search_block(
-        &self,
-        table: &Table,
-        reader: &BlockReader,
-        block: &Block,
-    ) -> Result<(BlockId, RangeSet)> {
-        let mut rows = RangeSet::default();
-        if block.stored_rows() == 0 {
-            return Ok((block.id, rows));
+    async fn search_span(&self, table: &Table, reader: &BlockReader, span: Span) -> Result<Holes> {
+        let (mut holes, ids) = (Holes::new(), span.ids());
+        if span.stored_rows() == 0 {
+            return Ok(holes);
         }
         // A fill replaces the file, so the search of it starts again.
-        if (table.await_derived(&self.columns, BlockId(block.id.0 + 1))).await? {
-            return Err(TableError::Erased { block: block.id });
+        if table.await_derived(&self.columns, ids.end).await? {
+            return Err(TableError::Erased { block: ids.start });
         }
-        let fetched = reader.fetch(block, &self.schema, &self.columns).await?;
+        let fetched = reader.fetch_span(&span, &self.schema, &self.columns);
+        let fetched = fetched.await?;
         let Self {
             columns, choose, ..
         } = self.clone();
@@ -137,6 +130,8 @@ impl Erasure {
             .env()
             .compute(move || choose(&fetched.decode(&columns)?));
         for position in chosen.await? {
+            let after = (span.blocks()).partition_point(|block| block.first <= position);
+            let block = &span.blocks()[after.saturating_sub(1)];
             let row = position.0.wrapping_sub(block.first.0);
             if row >= block.rows.into() || block.holes().contains(row) {
                 let id = block.id;
@@ -144,8 +139,8 @@ impl Erasure {
                     "block {id} has no row {position} to erase"
                 )));
             }
-            rows.insert_one(row);
+            holes.entry(block.id).or_default().insert_one(row);
         }
-        Ok((block.id, rows))
+        Ok(holes)
     }
 }

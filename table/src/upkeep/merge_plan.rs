@@ -1,16 +1,22 @@
 //! Which files to merge. No I/O.
 //!
-//! Consecutive small files gather in a group until the next would not fit; the group is then merged
-//! for good. The last group is still growing, so only its newer files are merged, and only once
-//! together they outweigh the one before. A row is thus copied a few times, not at every pass.
+//! Consecutive small files gather in a group until the next would not fit; the group is then
+//! merged. The last group is still growing, so only its newer files are merged, and only once
+//! together they outweigh the one before. A row is thus copied a few times, not at every pass, and is
+//! encoded again only until its row group is full.
 
 use std::time::Duration;
 
 use super::UpkeepConfig;
+use super::packing::Packing;
 use crate::{BlockId, TableFile};
 
-const MOST_BLOCKS: usize = 2048;
-/// Bounds the footer, which has an entry for each column of each block.
+/// Bounds the commit, which lists them.
+const MOST_FILES: usize = 2048;
+const MOST_ROW_GROUPS: usize = 2048;
+/// Bounds the listing of a file, and the index pages that its rewrite replaces.
+const MOST_BLOCKS: usize = 8192;
+/// Bounds the footer, which has an entry for each column of each row group.
 const MOST_CHUNKS: usize = 65_536;
 const LONGEST_SPAN: Duration = Duration::from_secs(24 * 60 * 60);
 /// Files expire whole, so a merged one covers no more than this part of what is retained.
@@ -21,6 +27,8 @@ pub(super) struct Group {
     pub files: Vec<TableFile>,
     bytes: u64,
     blocks: usize,
+    /// `None` if the table's format has no row group of several blocks.
+    packing: Option<Packing>,
     most_bytes: u64,
     most_chunks: usize,
     longest_span: Duration,
@@ -28,13 +36,14 @@ pub(super) struct Group {
 
 impl Group {
     /// `most_chunks` is how many there is memory for.
-    pub fn new(config: &UpkeepConfig, most_chunks: usize) -> Self {
+    pub fn new(config: &UpkeepConfig, most_chunks: usize, packing: Option<Packing>) -> Self {
         let retained_bytes = config.retain_size.map_or(u64::MAX, |size| size.0);
         let retained_span = config.retain_age.map_or(Duration::MAX, |age| age.0);
         Self {
             files: Vec::new(),
             bytes: 0,
             blocks: 0,
+            packing,
             most_bytes: (config.file_size.0).min(retained_bytes / u64::from(FILES_PER_RETENTION)),
             most_chunks: most_chunks.min(MOST_CHUNKS),
             longest_span: LONGEST_SPAN.min(retained_span / FILES_PER_RETENTION),
@@ -48,12 +57,16 @@ impl Group {
         };
         let is_small = |file: &TableFile| file.bytes() <= self.most_bytes / 2;
         let span = file.last().commit_time.since(first.first().commit_time);
+        let blocks = self.blocks + file.blocks.len();
+        let row_groups = (self.packing).map_or(blocks, |packing| packing.with(file).row_groups());
         last.end_block() == file.first().id
             && first.schema_version() == file.schema_version()
             && first.data().later == file.data().later
             && is_small(file)
             && self.bytes + file.bytes() <= self.most_bytes
-            && self.blocks + file.blocks.len() <= MOST_BLOCKS.min(self.most_chunks / columns)
+            && self.files.len() < MOST_FILES
+            && blocks <= MOST_BLOCKS
+            && row_groups <= MOST_ROW_GROUPS.min(self.most_chunks / columns)
             && span <= self.longest_span
             && is_small(first)
     }
@@ -69,6 +82,7 @@ impl Group {
     pub fn push(&mut self, file: TableFile) {
         self.bytes += file.bytes();
         self.blocks += file.blocks.len();
+        self.packing = self.packing.map(|packing| packing.with(&file));
         self.files.push(file);
     }
 

@@ -11,6 +11,7 @@ mod erase;
 mod holds;
 mod merge;
 mod merge_plan;
+mod packing;
 mod refile;
 mod retention;
 mod rewrite;
@@ -28,7 +29,7 @@ pub use self::holds::Hold;
 use self::rewrite::RewriteMemory;
 pub use self::rewrite::{Edit, NewValues};
 pub use self::write_off::WriteOff;
-use crate::{BlockId, Keys, Result, Table, TableError, Timestamp};
+use crate::{BlockId, Format, Keys, Result, Table, TableError, Timestamp};
 
 const TIDYING_INTERVAL: Duration = Duration::from_secs(60 * 60);
 
@@ -40,6 +41,8 @@ pub struct Upkeep {
     is_eager: bool,
     /// Like the log's own mark, but it also passes over stretches with nothing to merge.
     settled: BlockId,
+    /// The table's, when those files were passed.
+    format: Format,
     /// Files that merges go around.
     damaged: HashSet<String>,
     /// When side objects that had lapsed were last deleted.
@@ -104,6 +107,7 @@ impl Upkeep {
         config.check()?;
         table.check_keys(&keys)?;
         Ok(Self {
+            format: table.format(),
             table,
             keys,
             config,

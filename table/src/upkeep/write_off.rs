@@ -1,7 +1,7 @@
 //! Gives up on a damaged or missing data file that has no backup.
 //!
-//! Each page authenticates itself, so the blocks that are still whole are kept. The others' rows
-//! become holes, exactly as erased rows do, and the commit names the file.
+//! Each page authenticates itself, so the row groups that are still whole are kept. The others'
+//! rows become holes, exactly as erased rows do, and the commit names the file.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -33,18 +33,18 @@ impl Table {
         let order = self.column_order().await?;
         let mut replacement = Replacement::new(Reason::Erase, vec![old.clone()], &order);
         let mut lost = RangeSet::default();
-        for block in old.blocks.iter().filter(|block| block.stored_rows() > 0) {
-            match self.read_rows(&reader, block, &schema).await {
-                Ok(_) => {}
+        for span in old.spans().iter().filter(|span| span.stored_rows() > 0) {
+            match self.read_rows(&reader, span, &schema).await {
+                Ok(_) => continue,
+                Err(TableError::Damaged { .. }) => {}
                 // A failing store or a missing key is no reason to give rows up.
-                Err(TableError::Damaged { .. }) => {
-                    let holes = replacement.holes.entry(block.id).or_default();
-                    for run in block.holes().missing(0..block.rows.into()) {
-                        lost.insert(block.first.0 + run.start..block.first.0 + run.end);
-                        holes.insert(run);
-                    }
-                }
                 Err(error) => return Err(error),
+            }
+            for block in span.blocks() {
+                for run in block.holes().missing(0..block.rows.into()) {
+                    lost.insert(block.first.0 + run.start..block.first.0 + run.end);
+                    replacement.holes.entry(block.id).or_default().insert(run);
+                }
             }
         }
         if !dry_run {

@@ -38,8 +38,11 @@ def dataset(
     if listing["warning"]:
         warnings.warn(listing["warning"], stacklevel=2)
     filesystem, root = _filesystem(listing["store"])
-    fragments = [_fragment(file, filesystem, root) for file in listing["files"]]
-    return ds.FileSystemDataset(fragments, listing["schema"], ds.ParquetFileFormat(), filesystem)
+    schema, fragments = listing["schema"], []
+    for file in listing["files"]:
+        fragment = _fragment(file, filesystem, root)
+        fragments.append(_part(fragment, schema, *file["part"]) if file["part"] else fragment)
+    return ds.FileSystemDataset(fragments, schema, ds.ParquetFileFormat(), filesystem)
 
 
 def _microseconds(time: datetime) -> int:
@@ -83,3 +86,17 @@ def _fragment(
         row_groups=file["row_groups"],
         file_size=file["bytes"],
     )
+
+
+def _part(
+    row_group: "ds.Fragment", schema: "pyarrow.Schema", first: int, rows: int
+) -> "ds.Fragment":
+    """Some rows of a row group. A fragment cannot end inside one, so they are copied to memory."""
+    import pyarrow as pa
+    import pyarrow.dataset as ds
+    import pyarrow.parquet as pq
+
+    whole = ds.FileSystemDataset([row_group], schema, ds.ParquetFileFormat())
+    copy = pa.BufferOutputStream()
+    pq.write_table(whole.to_table().slice(first, rows), copy)
+    return ds.ParquetFileFormat().make_fragment(copy.getvalue())

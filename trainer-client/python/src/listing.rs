@@ -8,7 +8,7 @@ use arrow_pyarrow::PyArrowType;
 use futures::TryStreamExt;
 use headrace_settings::{parse_config, read_text};
 use headrace_table::{
-    Block, BlockId, Column, CommitNumber, FooterKey, Keys, Schema, Section, Table, TableConfig,
+    BlockId, Column, CommitNumber, FooterKey, Keys, Schema, Section, Span, Table, TableConfig,
     TableError, TableFile, Timestamp,
 };
 use pyo3::prelude::*;
@@ -26,11 +26,14 @@ struct Config {
 const KEYS_READ_AT_ONCE: usize = 32;
 const PATIENCE_WITH_DERIVERS: Duration = Duration::from_secs(5);
 
-#[derive(IntoPyObject)]
+/// Some row groups of a file.
+#[derive(Clone, IntoPyObject)]
 struct ListedFile {
     path: String,
     bytes: u64,
     row_groups: Vec<u32>,
+    /// The first row and the number of rows, if only a part of one row group is listed.
+    part: Option<(usize, usize)>,
     /// Columns added since the file was written. It may hold a retired column of the same name.
     absent: Vec<String>,
     key: Vec<u8>,
@@ -81,7 +84,7 @@ async fn list(
         .try_buffered(KEYS_READ_AT_ONCE);
     Ok(Listing {
         store: config.store.to_string_lossy().into_owned(),
-        files: files.try_collect().await?,
+        files: files.try_concat().await?,
         schema: PyArrowType(schema.flattened().to_arrow_stored().as_ref().clone()),
         warning,
     })
@@ -133,7 +136,7 @@ async fn describe(
     keys: &Keys,
     schema: &Schema,
     file: TableFile,
-) -> Result<ListedFile, TableError> {
+) -> Result<Vec<ListedFile>, TableError> {
     let FooterKey { key, aad_prefix } = table.footer_key(keys, &file).await?;
     let held = table.columns_in(&file)?;
     // Until a rebuild reaches a file, it has the column's earlier generation.
@@ -142,17 +145,32 @@ async fn describe(
     };
     let absent = schema.readable_columns().filter(|column| !is_held(column));
     let absent = absent.map(|column| column.name.clone()).collect();
-    let has_rows = |block: &&Block| block.stored_rows() > 0;
-    Ok(ListedFile {
+    let unlisted = ListedFile {
         path: file.path().to_owned(),
         bytes: file.bytes(),
-        row_groups: (file.blocks.iter().filter(has_rows))
-            .map(|block| block.row_group().into())
-            .collect(),
+        row_groups: Vec::new(),
+        part: None,
         absent,
         key: key.to_vec(),
         aad_prefix,
-    })
+    };
+    let mut spans = file.spans();
+    spans.retain(|span| span.stored_rows() > 0);
+    let mut listed = Vec::new();
+    let runs = Vec::from_iter(spans.chunk_by(|span, next| span.is_whole() && next.is_whole()));
+    for run in runs {
+        let part = match run[0].is_whole() {
+            true => None,
+            false => Some(table.rows_in_row_group(keys, &run[0]).await?),
+        };
+        let row_group = |span: &Span| u32::from(span.first().row_group());
+        listed.push(ListedFile {
+            row_groups: run.iter().map(row_group).collect(),
+            part: part.map(|rows| (rows.start, rows.len())),
+            ..unlisted.clone()
+        });
+    }
+    Ok(listed)
 }
 
 fn raise(error: TableError) -> PyErr {

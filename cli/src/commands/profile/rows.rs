@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use headrace_master::Mark;
-use headrace_table::{Block, BlockId, Position, RangeSet, Table, TableError};
+use headrace_table::{Block, Position, RangeSet, Table, TableError};
 use headrace_transform::profile::Profiler;
 
 const BLOCKS_PER_LISTING: usize = 1024;
@@ -59,26 +59,33 @@ fn unless_expired(found: Result<Option<Block>, TableError>) -> Result<Option<Blo
     }
 }
 
-/// The parts of `positions` whose blocks have times that the profiler's pass needs.
+/// The parts of `positions` whose spans have times that the profiler's pass needs.
 pub async fn needed(
     table: &Table,
     positions: &[Range<u64>],
     profiler: &Profiler,
 ) -> Result<Vec<Range<u64>>> {
+    let is_needed = |block: &Block| {
+        let times = match table.event_time_column() {
+            Some(_) => block.event_times,
+            None => Some(block.accept_times),
+        };
+        times.is_none_or(|(min, max)| profiler.needs_times(min.0, max.0))
+    };
     let mut runs = RangeSet::default();
     for range in positions.iter().filter(|range| !range.is_empty()) {
         let first = table.block_at(Position(range.start)).await?;
         let mut unlisted = first.map(|block| block.id);
         while let Some(from) = unlisted.take() {
-            let blocks = table.blocks(from, BLOCKS_PER_LISTING).await?;
-            for block in blocks.iter().take_while(|block| block.first.0 < range.end) {
-                unlisted = Some(BlockId(block.id.0 + 1));
-                let times = match table.event_time_column() {
-                    Some(_) => block.event_times,
-                    None => Some(block.accept_times),
-                };
-                if times.is_none_or(|(min, max)| profiler.needs_times(min.0, max.0)) {
-                    runs.insert(block.first.0.max(range.start)..block.end().0.min(range.end));
+            for span in table.spans(from, BLOCKS_PER_LISTING).await? {
+                let (first, end) = (span.first().first.0, span.last().end().0);
+                if first >= range.end {
+                    unlisted = None;
+                    break;
+                }
+                unlisted = Some(span.ids().end);
+                if span.blocks().iter().any(is_needed) {
+                    runs.insert(first.max(range.start)..end.min(range.end));
                 }
             }
         }

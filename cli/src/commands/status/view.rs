@@ -20,7 +20,8 @@ pub fn lines(status: &Status) -> Vec<String> {
     };
     let table = &status.table;
     let title = format!("{}: {}", visible(&table.name), counted(table.rows, "rows"));
-    let mut sections = vec![[vec![title, headline], problems(status)].concat()];
+    let advice = (table.advice.iter()).map(|advice| format!("Note: {}", visible(advice)));
+    let mut sections = vec![[vec![title, headline], problems(status), advice.collect()].concat()];
     sections.extend([stages(status), derived(status)]);
     let mut jobs: Vec<_> = status.jobs.iter().collect();
     jobs.sort_by_key(|job| job.sla != Some(Sla::Breached));

@@ -2,7 +2,7 @@
 //!
 //! The [`Ledger`] decides what is kept, and the [`Disk`] keeps it. The disk may lose anything at any
 //! time; that is a miss. Footers are never cached. They hold the files' keys, so what is left here of
-//! a deleted file cannot be decrypted.
+//! a deleted file cannot be decrypted. A row group goes by the id of its first block.
 
 mod disk;
 mod ledger;
@@ -23,7 +23,7 @@ use self::disk::Disk;
 use self::ledger::Ledger;
 pub use self::ledger::{Admission, Demand, LaterRead, ReaderId};
 use self::pack::{Pack, Piece};
-use crate::{Block, BlockId, ColumnId, Result, TableError};
+use crate::{BlockId, ColumnId, Result, TableError};
 
 const SMALLEST_CACHE: Size = Size(1 << 20);
 
@@ -95,21 +95,18 @@ impl RangeCache {
     /// Those of `wanted` that are held whole.
     pub(super) async fn load(
         &self,
-        block: &Block,
+        (block, file): (BlockId, &str),
         wanted: &[(ColumnId, Range<u64>)],
     ) -> Vec<Option<Bytes>> {
         let pieces_of = |chunk| Piece::cut(chunk, self.disk.pack_bytes);
         let pieces: Vec<_> = wanted.iter().flat_map(pieces_of).collect();
-        let packs = self
-            .ledger
-            .lock()
-            .packs_with(block.id, block.file(), &pieces);
+        let packs = self.ledger.lock().packs_with(block, file, &pieces);
         let loaded = join_all(packs.iter().map(|pack| self.disk.load(pack.id))).await;
         let mut found = HashMap::new();
         for (pack, bytes) in packs.iter().zip(loaded) {
             match bytes.filter(|bytes| bytes.len() == pack.len()) {
                 Some(bytes) => found.extend(pack.unpack(&bytes)),
-                None => self.update(|ledger| ledger.lose(block.id, pack.id)),
+                None => self.update(|ledger| ledger.lose(block, pack.id)),
             }
         }
         let assemble = |chunk| {
@@ -125,7 +122,7 @@ impl RangeCache {
     /// Keeps those of `chunks` that `demand` makes worth it, and returns how many bytes were new.
     pub(super) fn offer(
         &self,
-        block: &Block,
+        (block, file): (BlockId, &str),
         wanted: &[(ColumnId, Range<u64>)],
         chunks: &[Bytes],
         demand: &Demand,
@@ -138,13 +135,7 @@ impl RangeCache {
         let pieces = bytes_of.keys().copied().collect();
         let admitted = self.update(|ledger| {
             let pack = |pieces| Pack::fill(pieces, self.disk.pack_bytes, || self.disk.reserve());
-            ledger.offer(
-                (block.id, block.file()),
-                pieces,
-                demand,
-                Instant::now(),
-                pack,
-            )
+            ledger.offer((block, file), pieces, demand, Instant::now(), pack)
         });
         for pack in &admitted {
             let parts: Vec<&[u8]> = pack.pieces.iter().map(|piece| bytes_of[piece]).collect();

@@ -1,6 +1,6 @@
-//! The new file of a rewrite, block by block. No I/O: it moves to a CPU thread for each step.
+//! The new file of a rewrite, a row group at a time. No I/O: it moves to a CPU thread for each step.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -8,29 +8,43 @@ use arrow_array::types::TimestampMicrosecondType;
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use bytes::Bytes;
 
-use super::edit::Edit;
+use super::destination::Destination;
+use super::edit::{Edit, NewValues};
+use super::joiner::Joiner;
 use super::replacement::Replacement;
+use super::row_group;
 use crate::block::LaterColumns;
 use crate::cut::array_bytes;
-use crate::file::{Assembler, FileKey};
+use crate::file::{Assembler, FileKey, RowGroup};
 use crate::log::{BlockEdit, EventTimes};
-use crate::whole_file::{FilePart, seal_rows};
+use crate::whole_file::FilePart;
 use crate::{
-    Block, BlockId, ColumnId, DataFile, Keys, Result, Schema, Table, TableError, Timestamp,
+    Block, BlockId, ColumnId, DataFile, Keys, Result, Schema, Span, Table, TableError, Timestamp,
     ValueType,
 };
 
 pub(super) struct Copier {
     pub replacement: Arc<Replacement>,
-    /// The new file's columns.
-    pub schema: Arc<Schema>,
+    destination: Destination,
     later: LaterColumns,
     /// The table's, when the rewrite began.
     current: Arc<Schema>,
     event_time: Option<ColumnId>,
-    key: FileKey,
+    /// See [`Replacement::joins`].
+    joins: BTreeSet<BlockId>,
+    joiner: Joiner,
     assembler: Assembler,
     edits: BTreeMap<BlockId, BlockEdit>,
+}
+
+/// What came of adding a row group.
+pub(super) enum Step {
+    /// The next row group is to join it.
+    Gathered,
+    /// [`Copier::seal_more`] has work to do.
+    Sealing,
+    /// The file's next bytes.
+    Wrote(Bytes),
 }
 
 impl Copier {
@@ -59,49 +73,90 @@ impl Copier {
         let schema = table.schema_with(old, &later)?;
         Ok(Self {
             replacement: Arc::clone(replacement),
-            key: FileKey::generate(keys, table.id(), path),
+            joins: replacement.joins(),
+            joiner: Joiner::default(),
             assembler: Assembler::new(path.to_owned(), &schema, &replacement.order),
             event_time: (table.event_time_column()).and_then(|name| current.column_id(name)),
-            schema,
+            destination: Destination {
+                schema,
+                key: FileKey::generate(keys, table.id(), path),
+                format: table.format(),
+            },
             later,
             current,
             edits: BTreeMap::new(),
         })
     }
 
-    /// Adds `block`, which `source` holds, with `new` in place of those columns. Returns the file's
-    /// next bytes.
-    pub fn add_block(
-        &mut self,
-        source: &FilePart,
-        block: &Block,
-        new: &[(ColumnId, ArrayRef)],
-    ) -> Result<Bytes> {
-        if let Some(edit) = &self.replacement.edit {
+    /// The new file's columns.
+    pub fn schema(&self) -> &Schema {
+        &self.destination.schema
+    }
+
+    /// Adds the old row group `span`, which `source` holds. For an edit, `new` has each block's new
+    /// columns.
+    pub fn add(&mut self, source: &FilePart, span: &Span, new: &[NewValues]) -> Result<Step> {
+        self.note_edits(span, new)?;
+        let (destination, number) = (&self.destination, self.assembler.next_row_group());
+        let is_joined_by_next = self.joins.contains(&span.ids().end);
+        if self.joiner.is_empty() && !is_joined_by_next {
+            let holes = &self.replacement.holes;
+            let group = row_group::copy(source, span, holes, new, (destination, number))?;
+            return Ok(Step::Wrote(self.assembler.add(group)));
+        }
+        self.joiner.add(source, span, &destination.schema)?;
+        Ok(match is_joined_by_next {
+            true => Step::Gathered,
+            false => Step::Sealing,
+        })
+    }
+
+    pub fn seal_more(&mut self) -> Result<Step> {
+        let number = self.assembler.next_row_group();
+        Ok(match self.joiner.seal_next(&self.destination, number)? {
+            Some(group) => Step::Wrote(self.assembler.add(group)),
+            None => Step::Sealing,
+        })
+    }
+
+    /// Adds the row group `span` from its decoded `rows`, which are all that it has stored, or none.
+    pub fn add_rows(&mut self, span: &Span, rows: &RecordBatch) -> Result<Bytes> {
+        let places = self.destination.places(self.assembler.next_row_group());
+        let chunks = (places.zip(rows.columns()))
+            .map(|((place, column), values)| self.destination.seal(values, column, place));
+        let chunks = chunks.collect::<Result<_>>()?;
+        let block_rows = match rows.num_rows() {
+            0 => vec![0; span.blocks().len()],
+            _ => span.blocks().iter().map(Block::stored_rows).collect(),
+        };
+        Ok(self.assembler.add(RowGroup { block_rows, chunks }))
+    }
+
+    /// The file's last bytes, and what the log is to say of it and of its blocks.
+    pub fn finish(self) -> Result<(Bytes, DataFile, BTreeMap<BlockId, BlockEdit>)> {
+        let Destination {
+            schema,
+            key,
+            format,
+        } = self.destination;
+        let finished = self.assembler.finish(&schema, &key, format);
+        let (footer, mut file) = finished.map_err(TableError::cannot_encode)?;
+        file.later = self.later;
+        Ok((footer, file, self.edits))
+    }
+
+    fn note_edits(&mut self, span: &Span, new: &[NewValues]) -> Result<()> {
+        let Some(edit) = &self.replacement.edit else {
+            return Ok(());
+        };
+        for (block, new) in span.blocks().iter().zip(new) {
             self.check(edit, block, new)?;
             if !new.is_empty() {
                 let described = self.describe(edit, block, new)?;
                 self.edits.insert(block.id, described);
             }
         }
-        let row_group = (block.id.0 - self.replacement.first_block().0) as u16;
-        let holes = self.replacement.holes.get(&block.id);
-        let group = source.copy(block, holes, new, row_group, &self.schema, &self.key)?;
-        Ok(self.assembler.add(group))
-    }
-
-    /// Adds a block from its decoded rows.
-    pub fn add_rows(&mut self, rows: &RecordBatch, row_group: u16) -> Result<Bytes> {
-        let group = seal_rows(rows, &self.schema, &self.key, row_group)?;
-        Ok(self.assembler.add(group))
-    }
-
-    /// The file's last bytes, and what the log is to say of it and of its blocks.
-    pub fn finish(self) -> Result<(Bytes, DataFile, BTreeMap<BlockId, BlockEdit>)> {
-        let finished = self.assembler.finish(&self.schema, &self.key);
-        let (footer, mut file) = finished.map_err(TableError::cannot_encode)?;
-        file.later = self.later;
-        Ok((footer, file, self.edits))
+        Ok(())
     }
 
     /// A column that is missing or of the wrong length would be stored as if it were right.
@@ -116,7 +171,7 @@ impl Copier {
             Edit::Repair { .. } => self.current.section_of(id).is_some(),
         };
         for (id, values) in new {
-            if !is_allowed(*id) || self.schema.column(*id).is_none() {
+            if !is_allowed(*id) || self.schema().column(*id).is_none() {
                 return Err(TableError::Conflict(format!(
                     "column {id} is not one that this rewrite may change"
                 )));

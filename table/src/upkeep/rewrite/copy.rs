@@ -1,4 +1,4 @@
-//! Copies the blocks of old files into a new one, a few at a time, so that the memory taken does
+//! Copies the row groups of old files into a new one, a few at a time, so that the memory taken does
 //! not grow with the files' sizes.
 //!
 //! An old file's checksum is known only at its end, but always before the new file exists.
@@ -11,14 +11,14 @@ use arrow_array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::copier::Copier;
-use super::edit::BlockValues;
+use super::copier::{Copier, Step};
+use super::edit::{BlockValues, NewValues};
 use super::replacement::{FILES_READ_AT_ONCE, Replacement};
 use crate::log::BlockEdit;
 use crate::names::data_path;
 use crate::store::Upload;
 use crate::whole_file::FilePart;
-use crate::{BlockId, BlockReader, DataFile, Keys, Result, Table, TableError, Timestamp};
+use crate::{BlockId, BlockReader, DataFile, Keys, Result, Span, Table, TableError, Timestamp};
 
 /// Where the new file's bytes go, and where its new values come from.
 struct Pipes<'a, 'b> {
@@ -70,13 +70,13 @@ impl Table {
         upload: &mut Upload<'_>,
     ) -> Result<Copier> {
         let replacement = Arc::clone(&copier.replacement);
-        for block in &replacement.old[0].blocks {
-            let rows = match block.stored_rows() == 0 || replacement.holes.contains_key(&block.id) {
-                true => RecordBatch::new_empty(copier.schema.to_arrow_stored()),
-                false => self.read_rows(reader, block, &copier.schema).await?,
+        for span in replacement.old[0].spans() {
+            let is_lost = replacement.holes.range(span.ids()).next().is_some();
+            let rows = match span.stored_rows() == 0 || is_lost {
+                true => RecordBatch::new_empty(copier.schema().to_arrow_stored()),
+                false => self.read_rows(reader, &span, copier.schema()).await?,
             };
-            let row_group = block.row_group();
-            let encode = move || -> Result<_> { Ok((copier.add_rows(&rows, row_group)?, copier)) };
+            let encode = move || -> Result<_> { Ok((copier.add_rows(&span, &rows)?, copier)) };
             let bytes;
             (bytes, copier) = self.env().compute(encode).await?;
             upload.write(bytes).await?;
@@ -100,36 +100,32 @@ impl Table {
         });
         let mut reads = reads.buffered(FILES_READ_AT_ONCE);
         while let Some((index, whole)) = reads.try_next().await? {
-            let blocks = 0..replacement.old[index].blocks.len();
+            let spans = replacement.old[index].spans();
             copier = match whole {
-                Some(whole) => {
-                    self.copy_blocks(copier, whole, index, blocks, pipes)
-                        .await?
-                }
-                None => self.copy_in_steps(keys, copier, index, pipes).await?,
+                Some(whole) => self.copy_spans(copier, whole, &spans, pipes).await?,
+                None => self.copy_in_steps(keys, copier, &spans, pipes).await?,
             };
         }
         Ok(copier)
     }
 
+    /// Copies the old file whose row groups are `spans`.
     async fn copy_in_steps(
         &self,
         keys: &Keys,
         mut copier: Copier,
-        index: usize,
+        spans: &[Span],
         pipes: &mut Pipes<'_, '_>,
     ) -> Result<Copier> {
-        let replacement = Arc::clone(&copier.replacement);
-        let (env, old) = (self.env(), &replacement.old[index]);
-        let file = old.data();
+        let (env, file) = (self.env(), &*spans[0].first().file);
         let footer = env.get_part(file, file.footer_range()).await?;
         let directory = Arc::new(self.directory_of(keys, file, &footer)?);
-        let ends = (old.blocks.iter()).map(|block| directory.end_of(block.row_group));
+        let ends = spans.iter().map(|span| directory.locate(span)?.0.end());
         let ends = ends.collect::<Option<Vec<_>>>();
         let ends = ends.ok_or_else(|| env.damaged(&file.path, FilePart::OTHER_BLOCKS))?;
 
         let mut hasher = Box::new(Xxh3Default::new());
-        for (blocks, range) in steps(&ends, file.bytes, replacement.memory.step()) {
+        for (run, range) in steps(&ends, file.bytes, copier.replacement.memory.step()) {
             let bytes = env.get_part(file, range.clone()).await?;
             let hashed = bytes.clone();
             let hash = move || {
@@ -139,41 +135,35 @@ impl Table {
             hasher = env.compute(hash).await;
             let (directory, shown_as) = (Arc::clone(&directory), env.locate(&file.path));
             let part = FilePart::new(bytes, range.start, directory, shown_as);
-            copier = self.copy_blocks(copier, part, index, blocks, pipes).await?;
+            copier = self.copy_spans(copier, part, &spans[run], pipes).await?;
         }
         self.check_checksum(file, hasher.digest())?;
         Ok(copier)
     }
 
-    /// Copies `blocks` of the old file at `index`, which `source` holds.
-    async fn copy_blocks(
+    /// Copies the old row groups `spans`, which `source` holds.
+    async fn copy_spans(
         &self,
         mut copier: Copier,
         source: FilePart,
-        index: usize,
-        blocks: Range<usize>,
+        spans: &[Span],
         pipes: &mut Pipes<'_, '_>,
     ) -> Result<Copier> {
-        // New values can be far larger than the old file, so one block's are held at a time.
-        let is_edit = copier.replacement.edit.is_some();
-        let at_once = if is_edit { 1 } else { blocks.len().max(1) };
-        for first in blocks.clone().step_by(at_once) {
-            let new = match is_edit {
-                true => (pipes.values.try_next().await?).ok_or_else(|| {
-                    TableError::Invalid("the new values end before the file does".into())
-                })?,
-                false => Vec::new(),
+        for span in spans {
+            // New values can be far larger than the old file, so one row group's are held at a time.
+            let new = match copier.replacement.edit {
+                Some(_) => pipes.values_for(span).await?,
+                None => Vec::new(),
             };
-            let source = source.clone();
-            let copy = move || -> Result<_> {
-                let replacement = Arc::clone(&copier.replacement);
-                let blocks = replacement.old[index].blocks[first..][..at_once].iter();
-                let copied = blocks.map(|block| copier.add_block(&source, block, &new));
-                Ok((copied.collect::<Result<Vec<_>>>()?, copier))
-            };
-            let copied;
-            (copied, copier) = self.env().compute(copy).await?;
-            for bytes in copied {
+            let (source, span) = (source.clone(), span.clone());
+            let add = move || -> Result<_> { Ok((copier.add(&source, &span, &new)?, copier)) };
+            let mut step;
+            (step, copier) = self.env().compute(add).await?;
+            while let Step::Sealing = step {
+                let seal = move || -> Result<_> { Ok((copier.seal_more()?, copier)) };
+                (step, copier) = self.env().compute(seal).await?;
+            }
+            if let Step::Wrote(bytes) = step {
                 pipes.upload.write(bytes).await?;
             }
         }
@@ -181,8 +171,20 @@ impl Table {
     }
 }
 
-/// Cuts a file whose blocks end at `ends` into runs of whole blocks, each within `step` bytes
-/// unless it is one block. Together they cover every byte, for the checksum.
+impl Pipes<'_, '_> {
+    /// The new values of each block of `span`.
+    async fn values_for(&mut self, span: &Span) -> Result<Vec<NewValues>> {
+        let too_few = || TableError::Invalid("the new values end before the file does".into());
+        let mut values = Vec::new();
+        for _ in span.blocks() {
+            values.push(self.values.try_next().await?.ok_or_else(too_few)?);
+        }
+        Ok(values)
+    }
+}
+
+/// Cuts a file whose row groups end at `ends` into runs of whole ones, each within `step` bytes
+/// unless it is one row group. Together they cover every byte, for the checksum.
 fn steps(ends: &[u64], file_bytes: u64, step: u64) -> Vec<(Range<usize>, Range<u64>)> {
     let (mut steps, mut first, mut start) = (Vec::new(), 0, 0);
     while first < ends.len() {

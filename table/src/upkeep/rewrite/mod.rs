@@ -1,16 +1,19 @@
 //! The one way to rewrite data files. Every row keeps its position, and every block its id.
 //!
 //! A [`Replacement`] names consecutive files, and says how the one new file differs from them: in
-//! rows to erase, in new values for some columns, or in the order of its columns. It always gets
-//! the current master key, and loses the derived columns that are no longer in the schema.
+//! rows to erase, in new values for some columns, in the order of its columns, or in row groups
+//! that are joined. It always gets the current master key, and loses the derived columns that are no longer in the schema.
 //! [`Table::replace`] writes that file (`copy`), and then commits it in the old files' place, unless
 //! another process has changed them meanwhile. Merging, erasing, deriving, amending, rekeying,
 //! reordering and writing off differ only in the replacement that they ask for.
 
 mod copier;
 mod copy;
+mod destination;
 mod edit;
+mod joiner;
 mod replacement;
+mod row_group;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -118,7 +121,7 @@ impl Table {
                 holes: replacement.holes.clone(),
                 edits: edits.clone(),
                 revision,
-                settled: replacement.settled,
+                settled: replacement.settled_in(self.format()),
             };
             let Some(index) = self.rewrite_index(&rewrite, layout).await? else {
                 continue;
