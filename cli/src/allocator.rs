@@ -1,4 +1,4 @@
-//! Tunes the two allocators for a deriver: the system's, which RocksDB uses, and our own mimalloc.
+//! Tunes the system's allocator, which RocksDB uses.
 
 /// Makes all threads allocate from one arena, unless the user has chosen a number. Call it before
 /// any thread starts.
@@ -17,24 +17,5 @@ pub fn share_one_arena() {
             safe fn mallopt(parameter: c_int, value: c_int) -> c_int;
         }
         mallopt(M_ARENA_MAX, 1);
-    }
-}
-
-/// Makes mimalloc return freed memory to the system at once, unless the user has chosen a delay.
-///
-/// By default it waits a second, in which a backfill frees many blocks' arrays. That added a quarter to
-/// the peak. Faulting the pages in again costs CPU, so `serve`, which has workers too, keeps the delay.
-pub fn return_memory_promptly() {
-    use std::ffi::{c_int, c_long};
-    /// `mi_option_purge_delay` in `mimalloc.h`, whose options keep their numbers.
-    const PURGE_DELAY: c_int = 15;
-    const MILLISECONDS: c_long = 0;
-    // SAFETY: this is mimalloc's signature. It takes no pointers, and checks the option's number.
-    #[allow(unsafe_code)]
-    unsafe extern "C" {
-        safe fn mi_option_set(option: c_int, value: c_long);
-    }
-    if std::env::var_os("MIMALLOC_PURGE_DELAY").is_none() {
-        mi_option_set(PURGE_DELAY, MILLISECONDS);
     }
 }

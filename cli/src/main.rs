@@ -12,12 +12,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+use headrace_host::allocator::{MiMalloc, recycle_while_reading, return_memory_promptly};
 
 use crate::logs::LogFormat;
 
 /// Batches and pages are large and short-lived; the system allocator returns each to the kernel.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: MiMalloc = MiMalloc;
 
 #[derive(Parser)]
 #[command(name = "headrace", version, about)]
@@ -46,8 +47,11 @@ fn main() -> ExitCode {
     if let commands::Command::Serve(_) | commands::Command::Derive(_) = cli.command {
         allocator::share_one_arena();
     }
-    if let commands::Command::Derive(_) = cli.command {
-        allocator::return_memory_promptly();
+    match cli.command {
+        // mimalloc waits a second, in which a backfill frees many blocks' arrays. That added a quarter
+        // to the peak. Faulting the pages in again costs CPU, so `serve`, which has workers too, waits.
+        commands::Command::Derive(_) => return_memory_promptly(),
+        _ => recycle_while_reading(),
     }
     run(cli)
 }

@@ -11,6 +11,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use futures::FutureExt;
+use headrace_host::{Duty, give_way_to_trainer};
 use headrace_proto::v1::{JobSpec, RowCounts};
 use headrace_table::storage::{ChunkSource, Demand, RangeCache};
 use headrace_table::{
@@ -28,6 +29,7 @@ use crate::known::KnownJob;
 use crate::load::{Load, SplitPhase};
 use crate::metrics::Metrics;
 use crate::results::{Address, Purpose, Results, Rows};
+use crate::sharing::Sharing;
 use crate::{Budget, Charge, Depth, SplitResult, WorkerConfig, WorkerError, WorkerJob};
 
 const JOBS_KEPT: NonZero<usize> = NonZero::new(64).unwrap();
@@ -48,6 +50,7 @@ pub struct Engine {
     reading: Budget,
     computing: Budget,
     pub(crate) replies: Budget,
+    pub(crate) sharing: Arc<Sharing>,
     jobs: Mutex<LruCache<Bytes, Arc<OnceCell<Arc<KnownJob>>>>>,
     pub(crate) load: Arc<Load>,
     pub(crate) metrics: Metrics,
@@ -68,9 +71,11 @@ impl Engine {
         let pool = rayon::ThreadPoolBuilder::new()
             .num_threads(threads)
             .thread_name(|index| format!("headrace-work-{index}"))
+            .start_handler(|_| give_way_to_trainer(Duty::Blocks))
             .build()
             .map_err(|cause| WorkerErrorCause::NoThreads { threads, cause })?;
-        let sixteenth = config.memory.0 / 16;
+        let sixteenth = config.memory_among(1).0 / 16;
+        let shared_memory = config.shared_memory.map_or(8 * sixteenth, |size| size.0);
         Ok(Arc::new(Self {
             reader: BlockReader::new(table.clone(), keys.clone()),
             table_id: table.id().to_string(),
@@ -85,6 +90,7 @@ impl Engine {
             reading: Budget::new(2 * sixteenth),
             computing: Budget::new(5 * sixteenth),
             replies: Budget::new(3 * sixteenth),
+            sharing: Arc::new(Sharing::new(shared_memory)),
             jobs: Mutex::new(LruCache::new(JOBS_KEPT)),
             load: Load::new(threads),
             metrics: Metrics::default(),
@@ -347,6 +353,7 @@ impl Engine {
             ConstGauge::new(self.threads as i64),
         );
         self.features.register(registry);
+        self.sharing.register_metrics(registry);
     }
 
     pub(crate) fn count_cache(&self) {

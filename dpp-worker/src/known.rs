@@ -117,6 +117,7 @@ impl KnownJob {
         fetched: &FetchedBlock,
         depth: Depth,
     ) -> Result<SplitResult, WorkerError> {
+        headrace_host::allocator::note_reading();
         let job = &self.bound;
         let decode = |columns: &[_]| {
             let batch = fetched.decode(columns)?;

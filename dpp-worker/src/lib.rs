@@ -17,6 +17,7 @@ mod metrics;
 mod reply;
 mod results;
 mod service;
+mod sharing;
 
 pub use budget::{Budget, Charge};
 pub use config::WorkerConfig;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use headrace_proto::v1::shared_memory_server::SharedMemoryServer;
 use headrace_proto::v1::worker_server::{Worker, WorkerServer};
 use headrace_proto::v1::{
     FetchReply, FetchRequest, JobSpec, RecallJobReply, RecallJobRequest, Split,
@@ -16,6 +17,7 @@ use tonic::{Request, Response, Status};
 use crate::error::{SplitError, WorkerErrorCause};
 use crate::job::open_artifact;
 use crate::reply::{UnsentTensors, append_tensors};
+use crate::sharing::lend;
 use crate::{Engine, WorkerError, WorkerJob};
 
 impl Engine {
@@ -23,6 +25,7 @@ impl Engine {
     pub fn router(self: &Arc<Self>) -> axum::Router {
         let server = WorkerServer::from_arc(self.clone());
         let router = Routes::new(server.max_decoding_message_size(MAX_REQUEST_BYTES))
+            .add_service(SharedMemoryServer::from_arc(self.sharing.clone()))
             .into_axum_router()
             .reset_fallback();
         router.route_layer(axum::middleware::map_response(append_tensors))
@@ -58,23 +61,28 @@ impl Engine {
             .await?;
         let read_seconds = asked.elapsed().as_secs_f64() * result.effort.read_share();
         let positions = result.positions_of(&request.probes)?;
-        let tensors = match slices.last() {
-            // This is at most a copy at memory speed, which costs less than a hand-over to another thread.
-            Some(last) => result
-                .tensors(last.end)?
-                .encode_for(&slices, request.wire_version),
-            None => Vec::new(),
-        };
-        let mut response = Response::new(FetchReply {
+        let tensors = slices
+            .last()
+            .map(|last| result.tensors(last.end))
+            .transpose()?;
+        let mut reply = FetchReply {
             positions,
             read_seconds,
-            compute_seconds: arrived.elapsed().as_secs_f64() - read_seconds,
             wire_version: WIRE_VERSION,
             ..FetchReply::default()
-        });
-        response
-            .extensions_mut()
-            .insert(UnsentTensors::new(tensors, charge));
+        };
+        let writer = self.sharing.writer_for(request.loans, &mut reply);
+        if let Some((writer, tensors)) = writer.zip(tensors) {
+            reply.shared = lend(writer, tensors.clone(), slices.clone()).await;
+        }
+        // This is at most a copy at memory speed, which costs less than a hand-over to another thread.
+        let unsent = tensors.filter(|_| reply.shared.is_none());
+        let unsent = unsent.map(|tensors| tensors.encode_for(&slices, request.wire_version));
+        reply.compute_seconds = arrived.elapsed().as_secs_f64() - read_seconds;
+        let mut response = Response::new(reply);
+        if let Some(parts) = unsent {
+            (response.extensions_mut()).insert(UnsentTensors::new(parts, charge));
+        }
         Ok(response)
     }
 }

@@ -23,6 +23,7 @@ from testbed.bench import (
     report,
     shared_lists,
     slow_store,
+    threads,
 )
 from testbed.bench.reading import TITLES, Reading
 from testbed.bench.workloads import WORKLOADS
@@ -78,7 +79,7 @@ def main() -> None:
         "remote": reading.remote,
         "live": lambda: live_table.measure(reading, arguments.rows_a_commit),
         "shared-lists": lambda: shared_lists.measure(reading),
-        "threads": reading.threads,
+        "threads": lambda: threads.measure(arguments.passes),
         "accelerator": accelerator.measure,
         "import": lambda: importing.measure(arguments.passes),
         "ingest": ingesting.measure,

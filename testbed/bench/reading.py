@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -23,6 +24,11 @@ PEERS = {
 # The two quickest peers also read files compressed as lightly as most of Headrace's pages are.
 LIGHT_PEERS = {f"{name}-light": f"{PEERS[name]}, light zstd" for name in ("pyarrow", "polars")}
 TITLES = {"floor": "Floor", "headrace": "Headrace", **PEERS, **LIGHT_PEERS}
+# For each: the transport that a loader must report, and the worker's settings.
+ROUTES: dict[str, tuple[str, dict[str, str]]] = {
+    "gRPC, shared memory": ("shared_memory", {}),
+    "gRPC, socket": ("socket", {"HEADRACE__WORKER__SHARED_MEMORY": "0B"}),
+}
 
 
 @dataclass
@@ -114,30 +120,37 @@ class Reading:
         speeds = markdown_table(["Input rows per CPU-second", *self.rates], rows)
         return f"{speeds}\n\n{_sizes(workloads)}"
 
-    def remote(self) -> str:
+    def _measure_remotely(self, route: str) -> Result:
+        import headrace
+
+        transport, settings = ROUTES[route]
         with CRITEO.project() as project, on_cores(2):
+            project.env |= settings
             master = project.start_readers(workers=1)
             services = [role.pid for role in project.roles]
             result = self.contend(
                 "headrace", CRITEO, "--source", master.url, "--services", *services
             )
-        counted = {
-            "Master, worker and trainer": result.cpu,
-            "Master and worker": result.others_cpu,
-            "The trainer alone": result.own_cpu,
-        }
-        rows = [
-            [who, f"{CRITEO.rows / cpu:,.0f}"]
-            + [self._times_faster(cpu, peers, CRITEO) for peers in self._peer_groups.values()]
-            for who, cpu in counted.items()
-        ]
-        comparisons = (f"Over {title}" for title in self._peer_groups)
-        return markdown_table(["CPU counted", "Input rows per CPU-second", *comparisons], rows)
+            with headrace.Loader(master.url, CRITEO.job()) as loader:
+                deque(loader, maxlen=0)
+                if (used := loader.stats()["transport"]) != transport:
+                    raise SystemExit(f"{route}: the tensors came by {used}")
+        return result
 
-    def threads(self) -> str:
-        one, two = (self._in_process("headrace", CRITEO.name, cores).wall for cores in (1, 2))
-        rows = [
-            [cores, f"{CRITEO.rows / wall:,.0f}", f"{one / wall:.2f}×"]
-            for cores, wall in (("1", one), ("2", two))
-        ]
-        return markdown_table(["Threads and cores", "Input rows a second", "Over one"], rows)
+    def remote(self) -> str:
+        rows = []
+        for route in ROUTES:
+            result = self._measure_remotely(route)
+            counted = {
+                "Master, worker and trainer": result.cpu,
+                "Master and worker": result.others_cpu,
+                "The trainer alone": result.own_cpu,
+            }
+            rows += [
+                [route, who, f"{CRITEO.rows / cpu:,.0f}"]
+                + [self._times_faster(cpu, peers, CRITEO) for peers in self._peer_groups.values()]
+                for who, cpu in counted.items()
+            ]
+        comparisons = (f"Over {title}" for title in self._peer_groups)
+        titles = ["Route", "CPU counted", "Input rows per CPU-second", *comparisons]
+        return markdown_table(titles, rows)

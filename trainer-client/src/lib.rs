@@ -29,7 +29,7 @@ pub use headrace_proto::{ConnectError, Credentials};
 pub use headrace_transform::{Batch, Ids, Job, Layout, Recipe};
 pub use loader::{
     Agreement, Bottleneck, Cursor, Loader, LoaderError, LoaderOptions, LoaderStats, Marker, Next,
-    Notice, Recipes, RunStart, Source, StallMeter, Stalls, Step, read_job,
+    Notice, Recipes, RunStart, Source, StallMeter, Stalls, Step, Transport, read_job,
 };
 // For the Python package's `Follower`.
 #[doc(hidden)]

@@ -21,6 +21,7 @@ const ROUTES: &[(&str, &str, Role)] = &[
     ("POST", "/headrace.v1.Master/ReportModel", Train),
     ("POST", "/headrace.v1.Worker/Fetch", Train),
     ("POST", "/headrace.v1.Worker/RecallJob", Train),
+    ("POST", "/headrace.v1.SharedMemory/Open", Train),
     ("POST", "/v1/features", Train),
     ("POST", "/headrace.v1.Features/Get", Train),
     ("POST", "/headrace.v1.Master/Lease", Worker),

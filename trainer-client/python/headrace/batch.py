@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,11 +11,36 @@ import numpy.typing as npt
 import pyarrow as pa
 
 if TYPE_CHECKING:
+    from headrace._native import Step
     from headrace._torchrec import TorchRecBatch
 
 
+class _FromStep:
+    """Makes the attributes that a loader leaves unset, when they are first read."""
+
+    __slots__ = ("_step",)
+    _step: Step
+
+    def _make(self, name: str) -> Any:
+        value: Any
+        if name == "cursor":
+            value = json.loads(self._step.cursor())
+        elif name == "keys":
+            value = self._step.keys()
+        elif name == "passthrough":
+            value = self._step.no_columns()
+        else:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        setattr(self, name, value)
+        return value
+
+    # A type checker would otherwise accept any attribute.
+    if not TYPE_CHECKING:
+        __getattr__ = _make
+
+
 @dataclass(eq=False, kw_only=True, slots=True)
-class Batch:
+class Batch(_FromStep):
     """B rows as writable arrays that PyTorch wraps without a copy."""
 
     dense: npt.NDArray[np.float32]
@@ -40,6 +66,9 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.positions)
+
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        return None, {field.name: getattr(self, field.name) for field in fields(self)}
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
         for name, value in state[1].items():

@@ -34,7 +34,7 @@ class Loader(Features):
             at the same step. `idle` is then true, and iterating again goes on.
         allow_feature_changes: Resume even though the features are not the cursor's.
         memory: The budget for buffers, in bytes or like "512MiB".
-        threads: Threads for in-process work.
+        threads: Threads that put batches together and, in process, as many that decode.
         token: The token for a service. By default `HEADRACE_TOKEN`.
         ca_file: The authorities to trust at an https address. By default `HEADRACE_CA_FILE`, or
             else the system's.
@@ -129,9 +129,10 @@ class Loader(Features):
         self._native = open_together(place, lambda **start: _native.Loader(arguments | start))
         super().__init__(self._native.names())
         self.rank, self.world_size, self.idle = place.rank, place.world_size, False
-        self._cursor, self._is_closed = self._native.cursor(), False
+        self._is_closed = False
+        self._place: _native.Step | str = self._native.cursor()
         # The next step stays here until it is returned, in case Ctrl-C or a warning raises.
-        self._held: list[dict[str, Any] | str] = []
+        self._held: list[Batch | str] = []
         self._is_replay = arguments["job"] is None
         self._recipe: bytes | None = None
         for message in self._native.take_warnings():
@@ -147,13 +148,16 @@ class Loader(Features):
             self._native.next_into(self._held, True)
         for message in self._native.take_warnings():
             warnings.warn(message, DataWarning, stacklevel=2)
-        step, self.idle = self._held[0], self._held[0] == "idle"
-        if isinstance(step, str):
-            self._held = []
+        batch = self._held[0]
+        if isinstance(batch, str):
+            self.idle, self._held = batch == "idle", []
             raise StopIteration
-        batch = Batch(**{"keys": list(self.keys), **step, "cursor": json.loads(step["cursor"])})
-        self._cursor, self._held = step["cursor"], []
+        self.idle, self._place, self._held = False, batch._step, []
         return batch
+
+    @property
+    def _cursor(self) -> str:
+        return self._place if isinstance(self._place, str) else self._place.cursor()
 
     def poll(self) -> Batch | None:
         """Like `next`, but gives None rather than wait. That counts as a stall, until a batch comes."""
@@ -171,7 +175,7 @@ class Loader(Features):
     ) -> None:
         """Goes on from the row after a saved cursor, at any world size and batch size."""
         self._native.resume(to_json(state_dict, "a cursor"), bool(allow_feature_changes))
-        self._cursor, self._held = self._native.cursor(), []
+        self._place, self._held = self._native.cursor(), []
 
     def mark(self, name: str, cursor: Mapping[str, Any] | None = None) -> None:
         """Records under `name` the rows that lead up to `cursor`, by default the current one."""

@@ -4,54 +4,84 @@ use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_pyarrow::ToPyArrow;
 use arrow_schema::Schema;
 use headrace_client::{Batch, Ids, Layout};
-use numpy::{IntoPyArray, PyArrayMethods};
+use numpy::ndarray::Array2;
+use numpy::{Element, IntoPyArray};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyString};
 
 use crate::errors::invalid;
 
 /// The arguments of `headrace.Batch`, but for `keys` and `cursor`.
 pub fn arrays<'py>(py: Python<'py>, batch: Batch, layout: &Layout) -> PyResult<Bound<'py, PyDict>> {
-    let dense_shape = [batch.rows, layout.dense_names.len()];
-    let label_shape = [batch.rows, layout.label_names.len()];
-    let values = match batch.values {
-        Ids::I32(ids) => ids.into_pyarray(py).into_any(),
-        Ids::I64(ids) => ids.into_pyarray(py).into_any(),
-    };
-    let optional = |values: Option<Vec<f32>>| values.map(|values| values.into_pyarray(py));
     let arrays = PyDict::new(py);
-    arrays.set_item(
-        intern!(py, "dense"),
-        batch.dense.into_pyarray(py).reshape(dense_shape)?,
-    )?;
-    arrays.set_item(
-        intern!(py, "labels"),
-        batch.labels.into_pyarray(py).reshape(label_shape)?,
-    )?;
-    arrays.set_item(
-        intern!(py, "label_mask"),
-        batch.label_mask.into_pyarray(py).reshape(label_shape)?,
-    )?;
-    arrays.set_item(intern!(py, "values"), values)?;
-    arrays.set_item(intern!(py, "lengths"), batch.lengths.into_pyarray(py))?;
-    arrays.set_item(intern!(py, "weights"), optional(batch.weights))?;
-    arrays.set_item(
-        intern!(py, "sample_weights"),
-        optional(batch.sample_weights),
-    )?;
-    arrays.set_item(intern!(py, "positions"), batch.positions.into_pyarray(py))?;
-    let passthrough = match batch.passthrough.num_columns() {
-        0 => no_columns(py, batch.rows)?,
-        _ => batch.passthrough.to_pyarrow(py)?,
-    };
-    arrays.set_item(intern!(py, "passthrough"), passthrough)?;
+    arrays.set_item(intern!(py, "passthrough"), no_columns(py, batch.rows)?)?;
+    set_arrays(py, batch, layout, |name, array| {
+        arrays.set_item(name, array)
+    })?;
     Ok(arrays)
 }
 
+/// Gives `set` the same, but no passthrough without columns. Each array owns its buffer alone, so
+/// that one that is kept does not keep the others.
+pub fn set_arrays<'py>(
+    py: Python<'py>,
+    batch: Batch,
+    layout: &Layout,
+    set: impl Fn(&Bound<'py, PyString>, Bound<'py, PyAny>) -> PyResult<()>,
+) -> PyResult<()> {
+    let dense_shape = [batch.rows, layout.dense_names.len()];
+    let label_shape = [batch.rows, layout.label_names.len()];
+    let values = match batch.values {
+        Ids::I32(ids) => vector(py, ids),
+        Ids::I64(ids) => vector(py, ids),
+    };
+    let optional = |values: Option<Vec<f32>>| match values {
+        Some(values) => vector(py, values),
+        None => py.None().into_bound(py),
+    };
+    set(intern!(py, "dense"), matrix(py, batch.dense, dense_shape)?)?;
+    set(
+        intern!(py, "labels"),
+        matrix(py, batch.labels, label_shape)?,
+    )?;
+    set(
+        intern!(py, "label_mask"),
+        matrix(py, batch.label_mask, label_shape)?,
+    )?;
+    set(intern!(py, "values"), values)?;
+    set(intern!(py, "lengths"), vector(py, batch.lengths))?;
+    set(intern!(py, "weights"), optional(batch.weights))?;
+    set(
+        intern!(py, "sample_weights"),
+        optional(batch.sample_weights),
+    )?;
+    set(intern!(py, "positions"), vector(py, batch.positions))?;
+    if batch.passthrough.num_columns() > 0 {
+        set(
+            intern!(py, "passthrough"),
+            batch.passthrough.to_pyarrow(py)?,
+        )?;
+    }
+    Ok(())
+}
+
+fn vector<T: Element>(py: Python<'_>, values: Vec<T>) -> Bound<'_, PyAny> {
+    values.into_pyarray(py).into_any()
+}
+
+fn matrix<T: Element>(
+    py: Python<'_>,
+    values: Vec<T>,
+    shape: [usize; 2],
+) -> PyResult<Bound<'_, PyAny>> {
+    let array = Array2::from_shape_vec(shape, values).map_err(invalid)?;
+    Ok(array.into_pyarray(py).into_any())
+}
+
 /// A `pyarrow.RecordBatch` with no columns. Slicing one is far quicker than exporting one.
-fn no_columns(py: Python<'_>, rows: usize) -> PyResult<Bound<'_, PyAny>> {
+pub fn no_columns(py: Python<'_>, rows: usize) -> PyResult<Bound<'_, PyAny>> {
     static LONGEST: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let longest = LONGEST.get_or_try_init(py, || {
         let options = RecordBatchOptions::new().with_row_count(Some(i32::MAX as usize));

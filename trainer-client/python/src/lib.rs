@@ -6,21 +6,25 @@ mod listing;
 mod loader;
 mod model_report;
 mod producer;
+mod step;
 mod store;
 mod transform;
 mod waiting;
 
+use headrace_host::allocator::{MiMalloc, recycle_while_reading};
 use pyo3::prelude::*;
 
 /// Batches are large and short-lived; the system allocator returns each to the kernel.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: MiMalloc = MiMalloc;
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    recycle_while_reading();
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(listing::list_table, module)?)?;
     module.add_class::<loader::Loader>()?;
+    module.add_class::<step::Step>()?;
     module.add_class::<transform::Transform>()?;
     model_report::register(module)?;
     store::register(module)?;

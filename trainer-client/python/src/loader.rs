@@ -11,12 +11,18 @@ use headrace_client::{
 };
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyList};
+use pyo3::types::{PyBytes, PyDict, PyList, PyTuple};
 use tokio_util::sync::CancellationToken;
 
 use crate::batch;
 use crate::errors::{invalid, raise};
+use crate::step;
 use crate::waiting::Background;
+
+/// Most waits are shorter than this, and need none of the timers by which a long one ends.
+const BRIEF_WAIT: Duration = Duration::from_millis(20);
+/// For a service's connections, each of which one thread reads.
+const MOST_IO_THREADS: usize = 8;
 
 /// A job's file, or its JSON in a tuple of one.
 #[derive(FromPyObject)]
@@ -58,6 +64,14 @@ struct Arguments {
 }
 
 impl Arguments {
+    fn io_threads(&self) -> usize {
+        let threads = self.threads.or(std::thread::available_parallelism().ok());
+        match (&self.address, threads) {
+            (Some(_), Some(threads)) => threads.get().div_ceil(2).min(MOST_IO_THREADS),
+            _ => 1,
+        }
+    }
+
     fn options(&self, warnings: Arc<Mutex<Vec<String>>>) -> PyResult<LoaderOptions> {
         let seconds = |seconds: Option<f64>| Duration::try_from_secs_f64(seconds?).ok();
         let memory = self
@@ -105,11 +119,12 @@ fn log_warning(text: &str) {
 
 #[pyclass(frozen, module = "headrace._native")]
 pub struct Loader {
-    /// None once it is closed. The lock is taken only without the GIL.
+    /// None once it is closed. Nobody waits for the lock while holding the GIL.
     loader: tokio::sync::Mutex<Option<headrace_client::Loader>>,
     /// Ends a wait on another thread.
     closing: CancellationToken,
     layout: Arc<Layout>,
+    keys: Py<PyTuple>,
     job_name: String,
     table_id: String,
     marker: Mutex<Option<Marker>>,
@@ -128,6 +143,7 @@ impl Loader {
         let warnings = Arc::default();
         let options = arguments.options(Arc::clone(&warnings))?;
         let job = arguments.job.as_ref().map(JobSource::read).transpose()?;
+        let background = Background::with_threads(arguments.io_threads())?;
         let source = arguments
             .address
             .map_or(Source::Config(arguments.config), Source::Service);
@@ -145,10 +161,10 @@ impl Loader {
                 }
             }
         };
-        let background = Background::new()?;
         let loader = background.wait(py, opening)?.map_err(raise)?;
         Ok(Self {
             layout: loader.layout().clone(),
+            keys: PyTuple::new(py, loader.layout().keys())?.unbind(),
             job_name: loader.job_name().to_owned(),
             table_id: loader.cursor().table_id().to_owned(),
             marker: Some(loader.marker()).into(),
@@ -213,21 +229,13 @@ impl Loader {
     /// Appends the next step to `held`. Were it returned, a pending Ctrl-C would be raised first,
     /// and the step lost. Unless it may `wait`, it appends only what is ready.
     fn next_into(&self, held: &Bound<'_, PyList>, wait: bool) -> PyResult<()> {
-        let next = self.closing.run_until_cancelled(async {
-            let mut loader = self.loader.lock().await;
-            let loader = loader.as_mut()?;
-            let next = match wait {
-                true => loader.next().await.map(Some),
-                false => loader.try_next(),
-            };
-            self.stats.lock().clone_from(loader.stats());
-            Some(next)
-        });
-        let next = self.background.wait(held.py(), next)?.flatten();
-        match next.unwrap_or(Ok(Some(Next::End))).map_err(raise)? {
-            Some(next) => held.append(self.convert(held.py(), next)?),
-            None => Ok(()),
-        }
+        self.background.check_process()?;
+        let py = held.py();
+        let next = match self.next_soon(py, wait)? {
+            None => self.next_at_length(py, wait)?,
+            next => next,
+        };
+        next.map_or(Ok(()), |next| held.append(self.convert(py, next)?))
     }
 
     /// The counts and the stalls, as a JSON array of two objects.
@@ -256,22 +264,48 @@ impl Loader {
 }
 
 impl Loader {
-    /// A step's arrays and cursor, with its keys if they are not the loader's; or "idle"; or "end".
+    /// A step that is ready or nearly so. For one that is ready, this thread keeps the GIL.
+    fn next_soon(&self, py: Python<'_>, wait: bool) -> PyResult<Option<Next>> {
+        let mut loader = self.loader.try_lock();
+        let Ok(Some(loader)) = loader.as_deref_mut() else {
+            return Ok(None);
+        };
+        let _runtime = self.background.handle().enter();
+        let mut next = loader.try_next();
+        if wait && matches!(next, Ok(None)) {
+            next = py.detach(|| loader.next_within(BRIEF_WAIT));
+        }
+        self.stats.lock().clone_from(loader.stats());
+        next.map_err(raise)
+    }
+
+    fn next_at_length(&self, py: Python<'_>, wait: bool) -> PyResult<Option<Next>> {
+        let next = self.closing.run_until_cancelled(async {
+            let mut loader = self.loader.lock().await;
+            let loader = loader.as_mut()?;
+            let next = match wait {
+                true => loader.next().await.map(Some),
+                false => loader.try_next(),
+            };
+            self.stats.lock().clone_from(loader.stats());
+            Some(next)
+        });
+        let next = self.background.wait(py, next)?.flatten();
+        next.unwrap_or(Ok(Some(Next::End))).map_err(raise)
+    }
+
+    /// A `headrace.Batch`, or "idle", or "end".
     fn convert<'py>(&self, py: Python<'py>, next: Next) -> PyResult<Bound<'py, PyAny>> {
         let step = match next {
             Next::Step(step) => step,
             Next::Idle => return Ok("idle".into_pyobject(py)?.into_any()),
             Next::End => return Ok("end".into_pyobject(py)?.into_any()),
         };
-        let arrays = batch::arrays(py, step.batch, &step.layout)?;
-        arrays.set_item(
-            "cursor",
-            serde_json::to_string(&step.cursor).map_err(invalid)?,
-        )?;
-        if !Arc::ptr_eq(&step.layout, &self.layout) {
-            arrays.set_item("keys", step.layout.keys())?;
-        }
-        Ok(arrays.into_any())
+        let keys = match Arc::ptr_eq(&step.layout, &self.layout) {
+            true => self.keys.clone_ref(py),
+            false => PyTuple::new(py, step.layout.keys())?.unbind(),
+        };
+        step::to_batch(py, step, keys)
     }
 
     fn with_loader<T: Send>(

@@ -3,6 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
+use headrace_host::{Duty, give_way_to_trainer};
 use pyo3::prelude::*;
 use tokio::runtime::{Builder, Handle, Runtime};
 
@@ -19,9 +20,14 @@ pub struct Background {
 
 impl Background {
     pub fn new() -> PyResult<Self> {
+        Self::with_threads(1)
+    }
+
+    pub fn with_threads(threads: usize) -> PyResult<Self> {
         let runtime = Builder::new_multi_thread()
-            .worker_threads(1)
+            .worker_threads(threads)
             .thread_name("headrace-io")
+            .on_thread_start(|| give_way_to_trainer(Duty::Messages))
             .enable_all()
             .build()?;
         Ok(Self {

@@ -1,26 +1,36 @@
-//! Turns fetched tensors into batches, on a thread of its own, so that the trainer finds one ready.
+//! Turns fetched tensors into batches, on threads of its own, so that the trainer finds one ready.
+//!
+//! One task puts the steps on a [`Conveyor`] in order, and any thread makes any step's batch.
 
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use futures::FutureExt;
+use headrace_host::allocator::note_reading;
+use headrace_host::{Duty, give_way_to_trainer};
 use headrace_table::{BlockId, Position};
-use headrace_transform::Batch;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use headrace_transform::{Batch, IdType, Tensors};
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::LoaderError;
 use super::connection::Connection;
+use super::conveyor::{Conveyor, Entry, Load};
+use super::error::LoaderErrorCause;
 use super::feed::{Hold, LeftOut, Prefetch};
 use super::fetch::{Fetched, Planned, Ready};
-use super::stalls::LoaderPhase;
+use super::stalls::{Assembling, LoaderPhase};
 
-/// Batches are wider than tensors, and are outside the feed's budget, so only these few are made ahead.
-const BATCHES_AHEAD: usize = 2;
+/// More would wait for memory, and not for a core.
+const MOST_THREADS: usize = 32;
+const BATCHES_AHEAD_A_THREAD: usize = 4;
 
 pub struct Assembled {
     pub batch: Batch,
     /// The step's last row, and its block.
     pub last: Position,
     pub planned: Arc<Planned>,
-    _place: OwnedSemaphorePermit,
 }
 
 /// What reaches the trainer's thread, in order.
@@ -34,60 +44,140 @@ pub enum Item {
     },
     Step(Box<Assembled>),
     Idle,
-    /// Comes after them, and ends the prefetch's charge.
+    /// Comes after them.
     Passed {
         left_over: u64,
-        hold: Hold,
+        buffered_bytes: u64,
+        /// Of a prefetch that has no steps, or that is to be alone.
+        _hold: Option<Arc<Hold>>,
     },
     End(Result<(), LoaderError>),
 }
 
+/// For one batch.
+pub struct Order {
+    parts: Vec<(Arc<Tensors>, Range<usize>)>,
+    last: (Arc<Planned>, Position),
+    /// These end with the prefetch's last order, as its tensors do. So it is never the trainer's
+    /// thread that wakes the feed, which would then take its core.
+    _prefetch: (Arc<Hold>, Arc<Assembling>),
+}
+
+/// Dropping it stops its task and threads, and the feed.
 pub struct Assembler {
+    pub conveyor: Arc<Conveyor<Order, Item>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Assembler {
+    pub fn start(
+        connection: Arc<Connection>,
+        uncounted: BlockId,
+        prefetches: mpsc::UnboundedReceiver<Prefetch>,
+        feed: AbortOnDropHandle<Result<(), LoaderError>>,
+    ) -> Result<Self, LoaderError> {
+        let threads = connection.threads.min(MOST_THREADS);
+        let conveyor = Arc::new(Conveyor::new(Load {
+            items: BATCHES_AHEAD_A_THREAD * threads,
+            bytes: connection.prefetch_bytes / 2,
+        }));
+        let unpacker = Unpacker {
+            connection,
+            conveyor: conveyor.clone(),
+            uncounted,
+        };
+        let assembler = Self {
+            conveyor,
+            _task: AbortOnDropHandle::new(tokio::spawn(unpacker.run(prefetches, feed))),
+        };
+        for _ in 0..threads {
+            let conveyor = assembler.conveyor.clone();
+            std::thread::Builder::new()
+                .name("headrace-batch".into())
+                .spawn(move || make_batches(&conveyor))
+                .map_err(LoaderErrorCause::NoThread)?;
+        }
+        Ok(assembler)
+    }
+}
+
+impl Drop for Assembler {
+    fn drop(&mut self) {
+        self.conveyor.close();
+        note_reading();
+    }
+}
+
+fn make_batches(conveyor: &Conveyor<Order, Item>) {
+    give_way_to_trainer(Duty::Batches);
+    while let Some((ticket, order)) = conveyor.claim() {
+        let made = catch_unwind(AssertUnwindSafe(|| order.assemble()));
+        let item = match made.unwrap_or_else(|_| Err(LoaderErrorCause::AssemblerPanicked.into())) {
+            Ok(step) => Item::Step(Box::new(step)),
+            Err(error) => Item::End(Err(error)),
+        };
+        conveyor.finish(ticket, item);
+    }
+}
+
+impl Order {
+    fn assemble(self) -> Result<Assembled, LoaderError> {
+        note_reading();
+        let (planned, last) = self.last;
+        let parts = (self.parts.iter()).map(|(tensors, rows)| (&**tensors, rows.clone()));
+        Ok(Assembled {
+            batch: Batch::assemble(planned.stretch.job.plan.layout(), &Vec::from_iter(parts))?,
+            last,
+            planned,
+        })
+    }
+}
+
+/// About what a batch of `parts` will take: an id and a length for each sparse feature of a row, or
+/// the tensors widened, if that is more.
+fn batch_bytes(planned: &Planned, parts: &[(Arc<Tensors>, Range<usize>)]) -> u64 {
+    let layout = planned.stretch.job.plan.layout();
+    let least_a_row = 8 + 4 * layout.dense_names.len() + 12 * layout.sparse.len();
+    // An id may be a key of one byte in tensors.
+    let widening = match layout.id_type {
+        IdType::Int32 => 4,
+        IdType::Int64 => 8,
+    };
+    let bytes = parts.iter().map(|(tensors, rows)| {
+        rows.len() * least_a_row.max(widening * tensors.byte_size() / tensors.len().max(1))
+    });
+    bytes.sum::<usize>() as u64
+}
+
+struct Unpacker {
     connection: Arc<Connection>,
-    /// Bounded by the charges and places that its items hold.
-    items: mpsc::UnboundedSender<Item>,
-    places: Arc<Semaphore>,
+    conveyor: Arc<Conveyor<Order, Item>>,
     /// The first block whose replaced values have not been counted.
     uncounted: BlockId,
 }
 
-impl Assembler {
-    pub fn new(
-        connection: Arc<Connection>,
-        uncounted: BlockId,
-        items: mpsc::UnboundedSender<Item>,
-    ) -> Self {
-        Self {
-            connection,
-            items,
-            places: Arc::new(Semaphore::new(BATCHES_AHEAD)),
-            uncounted,
-        }
-    }
-
-    /// Blocks until the stream ends or fails, or no one is left to read it.
-    pub fn run(
+impl Unpacker {
+    async fn run(
         mut self,
         mut prefetches: mpsc::UnboundedReceiver<Prefetch>,
-        feed: impl Future<Output = Result<(), LoaderError>>,
+        feed: AbortOnDropHandle<Result<(), LoaderError>>,
     ) {
-        let items = self.items.clone();
+        let stalls = self.connection.waits.stalls.clone();
         let work = async {
-            let stalls = self.connection.waits.stalls.clone();
             stalls.next_batch_awaits(LoaderPhase::Plan);
             while let Some(prefetch) = prefetches.recv().await {
                 stalls.next_batch_awaits(LoaderPhase::Fetch);
                 self.unpack(prefetch).await?;
                 stalls.next_batch_awaits(LoaderPhase::Plan);
             }
-            feed.await
+            feed.await?
         };
-        futures::executor::block_on(async {
-            tokio::select! {
-                () = items.closed() => {}
-                outcome = work => drop(items.send(Item::End(outcome))),
-            }
-        });
+        let outcome = AssertUnwindSafe(work).catch_unwind().await;
+        let outcome = outcome.unwrap_or_else(|_| Err(LoaderErrorCause::AssemblerPanicked.into()));
+        if let Some(engine) = &self.connection.engine {
+            engine.discard_before(BlockId(u64::MAX));
+        }
+        self.conveyor.extend([Entry::Made(Item::End(outcome))]);
     }
 
     async fn unpack(&mut self, prefetch: Prefetch) -> Result<(), LoaderError> {
@@ -105,55 +195,44 @@ impl Assembler {
         if let Some(causes) = causes {
             stalls.blame(LoaderPhase::Fetch, causes);
         }
-        stalls.next_batch_awaits(LoaderPhase::Assembly);
         let mut replaced = Vec::new();
         for (block, tensors) in tensors.range(self.uncounted..) {
             self.uncounted = BlockId(block.0 + 1);
             replaced.extend_from_slice(tensors.replaced());
         }
-        self.send(Item::Counts {
-            left_out,
-            replaced,
-            uncounted: self.uncounted,
-        });
         if let (Some(engine), Some(Ready::Step { last, .. })) =
             (&self.connection.engine, cuts.last())
         {
             engine.discard_before(last.0.block.id);
         }
-        for cut in cuts {
-            let Ready::Step {
-                parts,
-                last: (planned, last),
-            } = cut
-            else {
-                self.send(Item::Idle);
-                continue;
-            };
-            let _place = self
-                .places
-                .clone()
-                .acquire_owned()
-                .await
-                .expect("the semaphore is never closed");
-            let parts: Vec<_> = parts
-                .iter()
-                .map(|(tensors, rows)| (&**tensors, rows.clone()))
-                .collect();
-            let batch = Batch::assemble(planned.stretch.job.plan.layout(), &parts)?;
-            self.send(Item::Step(Box::new(Assembled {
-                batch,
-                last,
-                planned,
-                _place,
-            })));
-        }
-        self.send(Item::Passed { left_over, hold });
+        let mut entries = vec![Entry::Made(Item::Counts {
+            left_out,
+            replaced,
+            uncounted: self.uncounted,
+        })];
+        let prefetch = (Arc::new(hold), Arc::new(stalls.assembling()));
+        let has_steps = cuts.iter().any(|cut| matches!(cut, Ready::Step { .. }));
+        entries.extend(cuts.into_iter().map(|cut| match cut {
+            Ready::Idle => Entry::Made(Item::Idle),
+            Ready::Step { parts, last } => {
+                let bytes = batch_bytes(&last.0, &parts);
+                let order = Order {
+                    parts,
+                    last,
+                    _prefetch: prefetch.clone(),
+                };
+                Entry::Ordered(order, bytes)
+            }
+        }));
+        let (hold, assembling) = prefetch;
+        drop(assembling);
+        let is_alone = hold.bytes > self.connection.prefetch_bytes;
+        entries.push(Entry::Made(Item::Passed {
+            left_over,
+            buffered_bytes: hold.bytes,
+            _hold: Some(hold).filter(|_| is_alone || !has_steps),
+        }));
+        self.conveyor.extend(entries);
         Ok(())
-    }
-
-    fn send(&self, item: Item) {
-        // If the inbox has gone, `run` notices at its next wait.
-        let _ = self.items.send(item);
     }
 }

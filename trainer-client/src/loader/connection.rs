@@ -20,6 +20,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{Code, Response, Status};
 
 use super::error::LoaderErrorCause;
+use super::stalls::LoaderPhase;
+use super::transport::{Route, Traffic};
 use super::waits::{Obstacle, Waits};
 use super::worker_link::WorkerLink;
 use super::{Bottleneck, LoaderError, LoaderOptions, Source};
@@ -32,6 +34,12 @@ const WORKER_PATIENCE: Duration = Duration::from_secs(10);
 const SILENCE_REMEMBERED: Duration = Duration::from_secs(10);
 const WORKERS_KEPT: usize = 4096;
 const ROUND_TRIPS_KEPT: usize = 4;
+const REMOTE_MEMORY: u64 = 512 << 20;
+const MOST_DEFAULT_REMOTE_THREADS: usize = 16;
+/// To a lone worker, from a lone rank.
+const MOST_CONNECTIONS: usize = 8;
+/// How many ranks are taken to share a machine.
+const MOST_LOCAL_RANKS: u32 = 8;
 
 pub struct Connection {
     pub master: MasterClient<Link>,
@@ -40,6 +48,11 @@ pub struct Connection {
     pub waits: Waits,
     /// The most that may be fetched ahead of the trainer.
     pub prefetch_bytes: u64,
+    /// How many threads put batches together.
+    pub threads: usize,
+    pub traffic: Arc<Mutex<Traffic>>,
+    /// To the first worker. Later ones get fewer.
+    connections: usize,
     address: String,
     credentials: Credentials,
     /// Leads to the master, and to a worker that has no address of its own.
@@ -64,16 +77,19 @@ impl Connection {
         let stop = CancellationToken::new();
         let guard = stop.clone().drop_guard();
         let mut credentials = Credentials::default();
-        let (address, link, engine, memory) = match source {
+        let (address, link, engine, memory, threads) = match source {
             Source::Service(address) => {
                 credentials =
                     (options.credentials.clone()).map_or_else(Credentials::from_env, Ok)?;
                 let link = credentials.link(&address)?;
+                let cores = WorkerConfig::default().threads.get();
+                let threads = cores.min(MOST_DEFAULT_REMOTE_THREADS);
                 (
                     address,
                     link,
                     None,
-                    options.memory.unwrap_or(WorkerConfig::default().memory.0),
+                    options.memory.unwrap_or(REMOTE_MEMORY),
+                    options.threads.map_or(threads, usize::from),
                 )
             }
             Source::Config(path) => {
@@ -83,16 +99,27 @@ impl Connection {
                     path.display().to_string(),
                     link,
                     Some(engine),
-                    config.worker.memory.0,
+                    config.worker.memory_among(1).0,
+                    config.worker.threads.get(),
                 )
             }
         };
+        let waits = Waits::new(options);
+        let mut connections = threads.min(MOST_CONNECTIONS) / options.world_size.max(1) as usize;
+        if engine.is_some() {
+            // The same cores decode and assemble, so more threads are the cure for either.
+            (waits.stalls).blame(LoaderPhase::Assembly, Bottleneck::WorkerCpu.into());
+            connections = 1;
+        }
         Ok(Arc::new(Self {
             master: MasterClient::new(link.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
             engine,
-            waits: Waits::new(options),
+            waits,
             // A message exists twice while it is being received.
             prefetch_bytes: memory / 4,
+            threads,
+            traffic: Arc::default(),
+            connections,
             address,
             credentials,
             link,
@@ -259,10 +286,15 @@ impl Connection {
         if let Some(worker) = workers.get(address) {
             return Ok(worker.clone());
         }
-        let worker = WorkerLink::new(match address.is_empty() {
-            true => self.link.clone(),
-            false => self.credentials.link(address)?,
-        });
+        let (mut links, url) = match address.is_empty() {
+            true => (vec![self.link.clone()], &*self.address),
+            false => (vec![self.credentials.link(address)?], address),
+        };
+        for _ in 1..self.connections / (workers.len() + 1) {
+            links.push(self.credentials.link(url)?);
+        }
+        let route = Route::new(links, 2 * self.prefetch_bytes, self.traffic.clone());
+        let worker = WorkerLink::new(route);
         workers.insert(address.to_owned(), worker.clone());
         Ok(worker)
     }
@@ -303,7 +335,8 @@ fn read_config(path: &Path, options: &LoaderOptions) -> Result<ReaderConfig, Loa
     // The cache is for jobs that share a master, and its folder belongs to one process.
     config.worker.cache = None;
     config.worker.threads = options.threads.unwrap_or(config.worker.threads);
-    config.worker.memory = options.memory.map_or(config.worker.memory, Size);
+    let default = (config.worker).memory_among(options.world_size.min(MOST_LOCAL_RANKS).into());
+    config.worker.memory = Some(options.memory.map_or(default, Size));
     Ok(config)
 }
 

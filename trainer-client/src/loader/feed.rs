@@ -1,7 +1,7 @@
 //! Runs ahead of the trainer: follows the master's plan, cuts steps, and starts their fetches.
 //!
 //! A *prefetch* is a few consecutive steps, fetched together. Prefetches reach the trainer in order,
-//! and each holds part of a budget in bytes until its steps are taken. So a stalled trainer stops
+//! and each holds part of a budget in bytes until its batches are made. So a stalled trainer stops
 //! the feed, which then asks the master for no more blocks, and workers stop computing them.
 
 use std::sync::Arc;
@@ -28,8 +28,6 @@ use super::{Bottleneck, LoaderError};
 
 /// How many prefetches of the largest size fit the budget.
 const PREFETCHES_IN_BUDGET: u64 = 4;
-/// Small replies are copied within the CPU's cache, and their buffers are reused, not mapped afresh.
-const REMOTE_PREFETCH_BYTES: u64 = 3 << 20;
 /// The least that a prefetch and a step count as, which bounds their number.
 const PREFETCH_BYTES: u64 = 256 << 10;
 const STEP_BYTES: u64 = 16 << 10;
@@ -313,11 +311,7 @@ impl Feed {
     }
 
     fn prefetch_limit(&self) -> u64 {
-        let share = self.connection.prefetch_bytes / PREFETCHES_IN_BUDGET;
-        match self.connection.engine {
-            Some(_) => share.max(1),
-            None => share.clamp(1, REMOTE_PREFETCH_BYTES),
-        }
+        (self.connection.prefetch_bytes / PREFETCHES_IN_BUDGET).max(1)
     }
 
     /// A generous guess: the rows' size in the table, with all their columns.

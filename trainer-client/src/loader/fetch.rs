@@ -217,6 +217,7 @@ async fn deliver_remotely(connection: &Connection, order: Order) -> Result<Deliv
         slices: wanted,
         probes,
         wire_version: WIRE_VERSION,
+        loans: None,
     };
     let (holder, began) = (Some(planned.worker.clone()), Instant::now());
     let block = &planned.block;

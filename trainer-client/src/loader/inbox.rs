@@ -2,21 +2,21 @@
 //!
 //! A wait may be cancelled at any point. A failure is final: going on would skip rows.
 
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::time::Duration;
 
 use headrace_table::BlockId;
 use headrace_transform::BoundJob;
 use tokio::sync::mpsc;
-use tokio::sync::mpsc::error::TryRecvError;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::assembler::{Assembled, Assembler, Item};
 use super::connection::Connection;
-use super::error::LoaderErrorCause;
 use super::feed::{Feed, FeedSpec, LeftOut};
 use super::presence::SharedTrail;
 use super::stretch::Stretch;
-use super::{LoaderError, LoaderStats, Notice};
+use super::{LoaderError, LoaderStats, Notice, Transport};
 
 pub enum Arrival {
     Step(Box<Assembled>),
@@ -60,7 +60,7 @@ pub struct Inbox {
     connection: Arc<Connection>,
     trail: SharedTrail,
     jobs: Vec<Arc<BoundJob>>,
-    items: mpsc::UnboundedReceiver<Item>,
+    assembler: Assembler,
     ended: Option<Result<(), LoaderError>>,
 }
 
@@ -72,21 +72,15 @@ impl Inbox {
         tally: &Tally,
     ) -> Result<Self, LoaderError> {
         let (prefetch_sender, prefetches) = mpsc::unbounded_channel();
-        let (item_sender, items) = mpsc::unbounded_channel();
         let trail = spec.trail.clone();
         let jobs = Vec::from_iter(stretches.iter().map(|stretch| stretch.job.clone()));
         let feed = Feed::new(connection.clone(), spec, prefetch_sender);
         let feed = AbortOnDropHandle::new(tokio::spawn(feed.run(stretches)));
-        let assembler = Assembler::new(connection.clone(), tally.replaced_from, item_sender);
-        std::thread::Builder::new()
-            .name("headrace-batches".into())
-            .spawn(move || assembler.run(prefetches, async { feed.await? }))
-            .map_err(LoaderErrorCause::NoThread)?;
         Ok(Self {
+            assembler: Assembler::start(connection.clone(), tally.replaced_from, prefetches, feed)?,
             connection,
             trail,
             jobs,
-            items,
             ended: None,
         })
     }
@@ -97,10 +91,7 @@ impl Inbox {
             if let Some(outcome) = self.ended.clone() {
                 return Some(outcome.map_or_else(Arrival::Failed, |()| Arrival::End));
             }
-            let item = match self.items.try_recv() {
-                Err(TryRecvError::Empty) => return None,
-                item => item.ok(),
-            };
+            let item = self.assembler.conveyor.try_take()?;
             if let Some(arrival) = self.open(item, tally) {
                 return Some(arrival);
             }
@@ -112,34 +103,51 @@ impl Inbox {
             if let Some(arrival) = self.try_next(tally) {
                 return arrival;
             }
-            let item = self.items.recv().await;
-            if let Some(arrival) = self.open(item, tally) {
-                return arrival;
-            }
+            poll_fn(|context| self.assembler.conveyor.poll_item(context)).await;
         }
     }
 
-    fn open(&mut self, item: Option<Item>, tally: &mut Tally) -> Option<Arrival> {
+    pub fn block_for(&self, patience: Duration) {
+        self.assembler.conveyor.wait_for_item(patience);
+    }
+
+    fn open(&mut self, item: Item, tally: &mut Tally) -> Option<Arrival> {
         match item {
-            Some(Item::Step(step)) => return Some(Arrival::Step(step)),
-            Some(Item::Idle) => return Some(Arrival::Idle),
-            Some(Item::Counts {
+            Item::Step(step) => return Some(Arrival::Step(step)),
+            Item::Idle => return Some(Arrival::Idle),
+            Item::Counts {
                 left_out,
                 replaced,
                 uncounted,
-            }) => {
+            } => {
                 tally.count(&left_out);
                 tally.replaced_from = uncounted;
                 self.count_replaced(replaced, &mut tally.stats);
+                self.count_traffic(&mut tally.stats);
             }
-            Some(Item::Passed { left_over, hold }) => {
-                self.trail.lock().buffered_bytes -= hold.bytes;
+            Item::Passed {
+                left_over,
+                buffered_bytes,
+                ..
+            } => {
+                self.trail.lock().buffered_bytes -= buffered_bytes;
                 self.count_left_over(left_over, &mut tally.stats);
             }
-            Some(Item::End(outcome)) => self.ended = Some(outcome),
-            None => self.ended = Some(Err(LoaderErrorCause::AssemblerPanicked.into())),
+            Item::End(outcome) => self.ended = Some(outcome),
         }
         None
+    }
+
+    fn count_traffic(&self, stats: &mut LoaderStats) {
+        let traffic = *self.connection.traffic.lock();
+        let in_process = self
+            .connection
+            .engine
+            .as_ref()
+            .map(|_| Transport::InProcess);
+        stats.transport = in_process.or(traffic.last);
+        stats.bytes_fetched = traffic.bytes;
+        stats.bytes_through_shared_memory = traffic.shared_bytes;
     }
 
     fn count_replaced(&self, replaced: Vec<(String, u64)>, stats: &mut LoaderStats) {

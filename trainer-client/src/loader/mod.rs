@@ -9,6 +9,7 @@
 
 mod assembler;
 mod connection;
+mod conveyor;
 mod cutter;
 mod error;
 mod event_times;
@@ -24,11 +25,12 @@ mod recipes;
 mod stalls;
 mod stretch;
 mod trail;
+mod transport;
 mod waits;
 mod worker_link;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use headrace_proto::v1::ProgressRequest;
 use headrace_table::Timestamp;
@@ -45,7 +47,9 @@ pub use headrace_transform::Cursor;
 use inbox::{Arrival, Inbox, Tally};
 pub use marker::Marker;
 use opening::Opening;
-pub use options::{Agreement, LoaderOptions, LoaderStats, Notice, RunStart, Source, read_job};
+pub use options::{
+    Agreement, LoaderOptions, LoaderStats, Notice, RunStart, Source, Transport, read_job,
+};
 use presence::Presence;
 pub use recipes::Recipes;
 use stalls::Activity;
@@ -229,6 +233,23 @@ impl Loader {
             None => {
                 self.connection.waits.stalls.trainer_is(Activity::Waiting);
                 Ok(None)
+            }
+        }
+    }
+
+    /// As [`try_next`](Self::try_next), but blocks this thread for up to `patience`. That costs less
+    /// than a wait in [`next`](Self::next), which sets timers.
+    #[doc(hidden)]
+    pub fn next_within(&mut self, patience: Duration) -> Result<Option<Next>, LoaderError> {
+        let began = Instant::now();
+        loop {
+            match (
+                self.try_next()?,
+                patience.checked_sub(began.elapsed()),
+                &self.inbox,
+            ) {
+                (None, Some(left), Some(inbox)) => inbox.block_for(left),
+                (next, ..) => return Ok(next),
             }
         }
     }

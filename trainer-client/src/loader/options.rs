@@ -42,7 +42,8 @@ pub struct LoaderOptions {
     pub allow_feature_changes: bool,
     /// The budget for buffers, in bytes. By default `[worker].memory` in process, or else 512 MiB.
     pub memory: Option<u64>,
-    /// Threads for in-process work. By default `[worker].threads`.
+    /// Threads that put batches together and, in process, as many that decode. By default
+    /// `[worker].threads` in process, or else one for each core, up to 16.
     pub threads: Option<NonZero<usize>>,
     /// For a service. By default from `HEADRACE_TOKEN` and `HEADRACE_CA_FILE`.
     pub credentials: Option<Credentials>,
@@ -117,4 +118,20 @@ pub struct LoaderStats {
     pub replaced: std::collections::BTreeMap<String, u64>,
     /// Rows at the end of the run that were too few for every rank to have one.
     pub left_over: u64,
+    /// How the latest tensors came. None until some have.
+    pub transport: Option<Transport>,
+    /// The bytes of tensors from remote workers, with those that were fetched ahead.
+    pub bytes_fetched: u64,
+    /// Those of them that came through shared memory.
+    pub bytes_through_shared_memory: u64,
+}
+
+/// How tensors get from a worker to a loader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Transport {
+    InProcess,
+    SharedMemory,
+    Socket,
 }

@@ -22,7 +22,7 @@ const NEGLIGIBLE_SHARE: f64 = 0.05;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Bottleneck {
-    /// Its own work, and putting batches together in its process.
+    /// Its own work, and putting together the batches of remote workers.
     Trainer,
     NoNewData,
     Storage,
@@ -83,6 +83,18 @@ impl StallMeter {
         self.0.lock().next_batch_awaits(phase, Instant::now());
     }
 
+    /// While any such guard lives, the next batch awaits assembly, whatever later ones await.
+    pub(super) fn assembling(&self) -> Assembling {
+        self.count_assembling(1);
+        Assembling(self.clone())
+    }
+
+    fn count_assembling(&self, change: i32) {
+        let mut stopwatch = self.0.lock();
+        stopwatch.settle(Instant::now());
+        stopwatch.assembling += change;
+    }
+
     pub(super) fn blame(&self, phase: LoaderPhase, causes: Causes) {
         self.0.lock().blame(phase, causes, Instant::now());
     }
@@ -92,6 +104,14 @@ impl StallMeter {
         for phase in [LoaderPhase::Plan, LoaderPhase::Fetch] {
             self.blame(phase, cause.into());
         }
+    }
+}
+
+pub struct Assembling(StallMeter);
+
+impl Drop for Assembling {
+    fn drop(&mut self) {
+        self.0.count_assembling(-1);
     }
 }
 
@@ -156,6 +176,8 @@ pub enum LoaderPhase {
 pub struct Stopwatch {
     activity: Activity,
     phase: LoaderPhase,
+    /// How many prefetches are being made into batches.
+    assembling: i32,
     /// By phase: what a wait on it is put down to.
     suspects: [Causes; 3],
     /// `spent` and `waited` are complete up to this time.
@@ -171,6 +193,7 @@ impl Stopwatch {
         Self {
             activity: Activity::Absent,
             phase: LoaderPhase::Plan,
+            assembling: 0,
             suspects: [WorkerCpu, WorkerCpu, Trainer].map(Causes::from),
             since: now,
             spent: Causes::default(),
@@ -205,7 +228,10 @@ impl Stopwatch {
             Activity::Training => Trainer.into(),
             Activity::Waiting => {
                 self.waited += seconds;
-                self.suspects[self.phase as usize]
+                match self.assembling {
+                    0 => self.suspects[self.phase as usize],
+                    _ => self.suspects[LoaderPhase::Assembly as usize],
+                }
             }
         };
         for (spent, share) in self.spent.0.iter_mut().zip(causes.0) {

@@ -5,10 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use headrace_proto::v1::worker_client::WorkerClient;
 use headrace_proto::v1::{FetchReply, FetchRequest};
-use headrace_proto::{Link, MAX_MESSAGE_BYTES, reads_typed};
+use headrace_proto::{Link, reads_typed};
 use headrace_table::Block;
 use headrace_table::wire::Wire;
 use tonic::{Response, Status};
+
+use super::transport::Route;
 
 /// How a worker of wire version 0 begins its refusal of a split that has no JSON.
 const UNREADABLE_SPLIT: &str = "the split cannot be read";
@@ -17,14 +19,16 @@ const UNREADABLE_SPLIT: &str = "the split cannot be read";
 #[derive(Clone)]
 pub struct WorkerLink {
     pub client: WorkerClient<Link>,
+    route: Arc<Route>,
     /// As the worker's last reply said.
     reads_typed: Arc<AtomicBool>,
 }
 
 impl WorkerLink {
-    pub fn new(link: Link) -> Self {
+    pub fn new(route: Route) -> Self {
         Self {
-            client: WorkerClient::new(link).max_decoding_message_size(MAX_MESSAGE_BYTES),
+            client: route.client(),
+            route: Arc::new(route),
             reads_typed: Arc::default(),
         }
     }
@@ -32,14 +36,14 @@ impl WorkerLink {
     /// Sends `request` with `block` put into its split: as JSON, which every worker reads, until
     /// this one has said that it reads the message.
     pub async fn fetch(
-        mut self,
+        self,
         request: &FetchRequest,
         block: &Block,
     ) -> Result<Response<FetchReply>, Status> {
         if self.reads_typed.load(Ordering::Relaxed) {
             let mut typed = request.clone();
             typed.split.get_or_insert_default().block = Some(block.to_message());
-            match self.client.fetch(typed).await {
+            match self.route.fetch(typed).await {
                 // An older worker has taken over the address, as in a rollback.
                 Err(status) if status.message().starts_with(UNREADABLE_SPLIT) => {}
                 outcome => return outcome,
@@ -47,7 +51,7 @@ impl WorkerLink {
         }
         let mut as_json = request.clone();
         as_json.split.get_or_insert_default().block_json = block.to_json();
-        let reply = self.client.fetch(as_json).await?;
+        let reply = self.route.fetch(as_json).await?;
         (self.reads_typed).store(reads_typed(reply.get_ref().wire_version), Ordering::Relaxed);
         Ok(reply)
     }

@@ -113,6 +113,7 @@ impl Rig {
             slices: vec![Slice { start: 0, end }],
             probes: vec![end - 1],
             wire_version: 0,
+            loans: None,
         }
     }
 }
