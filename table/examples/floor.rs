@@ -1,13 +1,13 @@
 //! The least that reading a table can cost: fetch, decrypt and decompress its pages on one thread.
 //!
 //! `floor CONFIG [--decode] COLUMN…` prints one line of JSON. With `--decode` it also builds the
-//! Arrow arrays. Measure the process's CPU time from outside.
+//! arrays, as a worker does. Measure the process's CPU time from outside.
 
 use std::error::Error;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use headrace_table::{BlockId, BlockReader, Keys, Table, TableConfig};
+use headrace_table::{BlockId, BlockReader, Keys, Table, TableConfig, TableError};
 use serde::Deserialize;
 
 #[global_allocator]
@@ -41,7 +41,9 @@ async fn main() -> Result<(), Box<dyn Error>> {
         rows += u64::from(block.rows);
         bytes_read += fetched.bytes_read();
         bytes_out += match decode {
-            true => fetched.decode(&columns)?.get_array_memory_size(),
+            true => (columns.iter())
+                .map(|&id| Ok(fetched.decode_compact(id)?.get_buffer_memory_size()))
+                .sum::<Result<usize, TableError>>()?,
             false => fetched.open_pages()?,
         };
     }

@@ -7,7 +7,7 @@ use arrow_array::{ArrayRef, RecordBatch, new_null_array};
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::encoding::{Malformed, decode_column};
+use crate::encoding::{Form, Malformed, decode_column};
 use crate::file::{
     ChunkPlace, Directory, FileCipher, GroupLayout, SealedChunk, open_chunk, reseal_chunk,
 };
@@ -152,7 +152,7 @@ impl StoredRowGroup<'_> {
         };
         let (sealed, has_dictionary, place) = self.chunk(index)?;
         open_chunk(sealed, has_dictionary, &directory.cipher, place, |pages| {
-            decode_column(pages, rows, stored, column.ty)
+            decode_column(pages, rows, stored, column.ty, Form::Arrow)
         })
         .map_err(|reason| self.damaged(column, reason))
     }

@@ -1,6 +1,5 @@
 //! Stages a file: rows in, one encrypted Parquet object out, with columns encoded in parallel.
 
-use std::error::Error;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -8,23 +7,19 @@ use arrow_array::types::{Int32Type, TimestampMicrosecondType};
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::ArrowError;
 use arrow_select::concat::concat;
-use bytes::Bytes;
-use object_store::PutPayload;
 use rayon::prelude::*;
 
 use crate::cut::{Cut, cut_into_blocks};
+use crate::encoded::{EncodedBlock, Failure};
 use crate::encoding::encode_column;
-use crate::file::{ChunkPlace, FileKey, RowGroup, assemble, seal_chunk};
-use crate::names::data_path;
+use crate::file::CompressedChunk;
 use crate::{
-    BlockSummary, Column, ColumnOrder, ColumnType, Format, Keys, Result, Schema, StagedFile, Table,
+    BlockSummary, Column, ColumnType, EncodedRows, Format, Keys, Result, Schema, StagedFile, Table,
     TableError, Timestamp, ValueType,
 };
 
 /// Parquet's encryption numbers row groups with 15 bits.
 const MAX_BLOCKS_PER_FILE: usize = i16::MAX as usize;
-
-type Failure = Box<dyn Error + Send + Sync>;
 
 impl Table {
     /// Writes `batches`, which have the columns of [`Schema::to_arrow_stored`], to a new file.
@@ -39,29 +34,34 @@ impl Table {
         batches: Vec<RecordBatch>,
     ) -> Result<StagedFile> {
         self.check_keys(keys)?;
+        let rows = self.encode_rows(schema, batches).await?;
+        rows.write(keys, false).await
+    }
+
+    /// Does the part of [`write_file`](Self::write_file) that takes the time, and writes nothing.
+    pub async fn encode_rows(
+        &self,
+        schema: &Schema,
+        batches: Vec<RecordBatch>,
+    ) -> Result<EncodedRows> {
         let schema = self.known_schema(schema).await?;
         for batch in &batches {
             check_batch(batch, &schema)?;
         }
-        let env = self.env();
-        self.check_clock().await;
-        let begun = self.begin();
-        let path = data_path(begun, env.host.unique_id(), None);
-        let file = NewFile {
-            key: FileKey::generate(keys, self.id(), &path),
+        let format = self.format();
+        let encoder = Encoder {
             event_time: (schema.columns.iter())
                 .position(|column| Some(&*column.name) == self.event_time_column()),
-            path,
-            schema,
-            format: self.format(),
-            begun,
+            schema: schema.clone(),
+            format,
         };
-        let encoded = env.compute(move || file.encode(&batches)).await;
-        let (staged, parts) = encoded.map_err(TableError::cannot_encode)?;
-        if !staged.blocks.is_empty() {
-            env.put(staged.path(), PutPayload::from_iter(parts)).await?;
-        }
-        Ok(staged)
+        let blocks = self.env().compute(move || encoder.encode(&batches)).await;
+        Ok(EncodedRows {
+            table: self.clone(),
+            schema,
+            format,
+            blocks: blocks.map_err(TableError::cannot_encode)?.into(),
+        })
     }
 
     /// The time for a new file's name. A writer whose clock is behind the sweeper's must still be
@@ -105,57 +105,31 @@ fn check_batch(batch: &RecordBatch, schema: &Schema) -> Result<()> {
     Ok(())
 }
 
-struct NewFile {
-    path: String,
-    key: FileKey,
+struct Encoder {
     schema: Arc<Schema>,
     format: Format,
     event_time: Option<usize>,
-    begun: Timestamp,
 }
 
-impl NewFile {
-    fn encode(self, batches: &[RecordBatch]) -> Result<(StagedFile, Vec<Bytes>), Failure> {
+impl Encoder {
+    fn encode(&self, batches: &[RecordBatch]) -> Result<Vec<EncodedBlock>, Failure> {
         let cuts = cut_into_blocks(batches);
         if cuts.len() > MAX_BLOCKS_PER_FILE {
             return Err(format!("a file holds at most {MAX_BLOCKS_PER_FILE} blocks").into());
         }
-        let blocks = cuts.iter().map(|cut| self.summarise(cut));
-        let blocks = blocks.collect::<Result<_, _>>()?;
-        let groups = cuts.par_iter().enumerate();
-        let groups = groups.map(|(index, cut)| self.encode_block(cut, index as u16));
-        let groups = groups.collect::<Result<_, _>>()?;
-        let order = ColumnOrder::default();
-        let (parts, file) = assemble(
-            self.path,
-            &self.schema,
-            groups,
-            &order,
-            &self.key,
-            self.format,
-        )?;
-        let staged = StagedFile {
-            file: Arc::new(file),
-            begun: self.begun,
-            blocks,
-        };
-        Ok((staged, parts))
+        cuts.par_iter().map(|cut| self.encode_block(cut)).collect()
     }
 
-    fn encode_block(&self, cut: &Cut, row_group: u16) -> Result<RowGroup, Failure> {
+    fn encode_block(&self, cut: &Cut) -> Result<EncodedBlock, Failure> {
         let columns: Vec<&Column> = self.schema.stored_columns().collect();
         let chunks = columns.par_iter().enumerate().map(|(index, column)| {
             let parts = plain_parts(cut, index, column.ty)?;
             let parts: Vec<&dyn Array> = parts.iter().map(|part| &**part).collect();
             let pages = encode_column(&concat(&parts)?, column.ty, self.format)?;
-            let place = ChunkPlace {
-                row_group,
-                column: index as u16,
-            };
-            Ok(seal_chunk(&pages, &self.key.cipher, place, self.format)?)
+            Ok(CompressedChunk::new(&pages, self.format)?)
         });
-        Ok(RowGroup {
-            block_rows: vec![cut.rows as u32],
+        Ok(EncodedBlock {
+            summary: self.summarise(cut)?,
             chunks: chunks.collect::<Result<_, Failure>>()?,
         })
     }

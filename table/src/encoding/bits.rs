@@ -127,27 +127,6 @@ pub(super) fn pack(out: &mut Vec<u8>, values: &[impl Into<u64> + Copy], width: u
     out.truncate(start + len);
 }
 
-/// Appends `count` values to `out` and returns the largest. `packed` must hold all their groups;
-/// it is faster if it holds 32 bytes more.
-pub(super) fn unpack(out: &mut Vec<u32>, packed: &[u8], width: u32, count: usize) -> u32 {
-    #[cfg(target_arch = "x86_64")]
-    if let Some((done, max)) = super::avx2::unpack(out, packed, width, count) {
-        let rest = &packed[packed_len(done, width)..];
-        return max.max(unpack_portable(out, rest, width, count - done));
-    }
-    unpack_portable(out, packed, width, count)
-}
-
-fn unpack_portable(out: &mut Vec<u32>, packed: &[u8], width: u32, count: usize) -> u32 {
-    let mut max = 0;
-    out.extend((0..count).map(|index| {
-        let value = value_at(packed, width, index) as u32;
-        max = max.max(value);
-        value
-    }));
-    max
-}
-
 #[inline]
 pub(super) fn value_at(packed: &[u8], width: u32, index: usize) -> u64 {
     let bit = index * width as usize;
@@ -161,34 +140,5 @@ pub(super) fn word_at(bytes: &[u8], at: usize) -> u64 {
     match rest.first_chunk() {
         Some(word) => u64::from_le_bytes(*word),
         None => (rest.iter().rev()).fold(0, |word, &byte| word << 8 | u64::from(byte)),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use rand::rngs::StdRng;
-    use rand::{RngExt, SeedableRng};
-
-    use super::*;
-
-    #[test]
-    fn both_unpackers_undo_packing_at_every_width() {
-        let mut rng = StdRng::seed_from_u64(2);
-        for width in 0..=32 {
-            for count in [0, 1, 7, 8, 9, 63, 64, 300] {
-                let values: Vec<u32> = (0..count)
-                    .map(|_| rng.random_range(0..1u64 << width) as u32)
-                    .collect();
-                let mut packed = Vec::new();
-                pack(&mut packed, &values, width);
-                assert_eq!(packed.len(), packed_len(count, width));
-                for unpack in [unpack, unpack_portable] {
-                    let mut out = vec![7];
-                    let max = unpack(&mut out, &packed, width, count);
-                    assert_eq!(out[1..], values, "width {width}");
-                    assert_eq!(max, values.iter().copied().max().unwrap_or(0));
-                }
-            }
-        }
     }
 }

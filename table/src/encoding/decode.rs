@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{
-    Float32Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType, UInt64Type,
+    Float32Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType, UInt32Type,
+    UInt64Type,
 };
 use arrow_array::{ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, new_null_array};
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
@@ -12,19 +13,26 @@ use parquet::basic::Encoding;
 
 use super::bits::Input;
 use super::levels::{Lists, read_validity};
-use super::spread::{Word, spread_portable};
-use super::{Malformed, Pages, Parsed, delta, dictionary, strings};
+use super::simd::Word;
+use super::{
+    Form, Malformed, OpenPage, Pages, Parsed, Stripped, delta, dictionary, numbers, strings,
+};
 use crate::{ColumnType, ValueType};
 
 /// Decodes `rows` rows that were written as `stored`, for a reader whose schema says `wanted`.
 pub(crate) fn decode_column(
-    pages: &Pages<&[u8]>,
+    pages: &Pages<OpenPage>,
     rows: usize,
     stored: ColumnType,
     wanted: ColumnType,
+    form: Form,
 ) -> Parsed<ArrayRef> {
     let mut input = Input(pages.data.bytes);
-    let types = (stored.value_type(), wanted.value_type());
+    let types = Types {
+        stored: stored.value_type(),
+        wanted: wanted.value_type(),
+        form,
+    };
     if stored.is_list() {
         let mut lists = Lists::read(&mut input, rows, pages.data.count)?;
         let nulls = lists.item_nulls.take();
@@ -36,84 +44,113 @@ pub(crate) fn decode_column(
     }
 }
 
+#[derive(Clone, Copy)]
+struct Types {
+    stored: ValueType,
+    wanted: ValueType,
+    form: Form,
+}
+
 /// Reads the values after the levels into `len` slots.
 fn read_slots(
-    pages: &Pages<&[u8]>,
+    pages: &Pages<OpenPage>,
     input: Input,
     len: usize,
     nulls: Option<NullBuffer>,
-    (stored, wanted): (ValueType, ValueType),
+    types: Types,
 ) -> Parsed<ArrayRef> {
     let count = len - nulls.as_ref().map_or(0, NullBuffer::null_count);
     if count == 0 {
-        return Ok(new_null_array(&wanted.to_arrow(), len));
+        return Ok(new_null_array(&types.wanted.to_arrow(), len));
     }
     let Some(page) = &pages.dictionary else {
         let values = Values {
             input,
+            stripped: pages.data.stripped.as_ref(),
             encoding: pages.data.encoding,
             count,
             nulls,
         };
-        return Ok(convert(values.read(stored)?, stored, wanted));
+        return values.read(types);
     };
     let entries = Values {
         input: Input(page.bytes),
+        stripped: page.stripped.as_ref(),
         encoding: page.encoding,
         count: page.count,
         nulls: None,
     };
-    let entries = convert(entries.read(stored)?, stored, wanted);
-    dictionary::read_keys(input, count, nulls, entries)
+    dictionary::read_keys(input, count, nulls, entries.read(types)?, types.form)
 }
 
 /// `count` encoded values, and the slots to put them in.
 struct Values<'a> {
+    /// The values, unless they are `stripped`.
     input: Input<'a>,
+    stripped: Option<&'a Stripped<'a>>,
     encoding: Encoding,
     count: usize,
     nulls: Option<NullBuffer>,
 }
 
 impl Values<'_> {
-    fn read(self, ty: ValueType) -> Parsed<ArrayRef> {
-        Ok(match ty {
+    fn read(
+        self,
+        Types {
+            stored,
+            wanted,
+            form,
+        }: Types,
+    ) -> Parsed<ArrayRef> {
+        use ValueType::{Int64, String, Timestamp, UInt64};
+        if let Some(stripped) = self.stripped
+            && (stripped.count != self.count
+                || !matches!(stored, Int64 | UInt64 | Timestamp | String))
+        {
+            return Err(Malformed("a page's values are not as it says"));
+        }
+        let stays_narrow = form == Form::Compact && self.stripped.is_some() && stored == wanted;
+        let values: ArrayRef = match stored {
+            Int64 | UInt64 if stays_narrow => Arc::new(self.numbers::<UInt32Type, u32>()?),
             ValueType::Bool => Arc::new(self.booleans()?),
             ValueType::Int32 => Arc::new(self.numbers::<Int32Type, u32>()?),
-            ValueType::Int64 => Arc::new(self.numbers::<Int64Type, u64>()?),
-            ValueType::UInt64 => Arc::new(self.numbers::<UInt64Type, u64>()?),
+            Int64 => Arc::new(self.numbers::<Int64Type, u64>()?),
+            UInt64 => Arc::new(self.numbers::<UInt64Type, u64>()?),
             ValueType::Float32 => Arc::new(self.numbers::<Float32Type, u32>()?),
             ValueType::Float64 => Arc::new(self.numbers::<Float64Type, u64>()?),
-            ValueType::Timestamp => {
+            Timestamp => {
                 Arc::new((self.numbers::<TimestampMicrosecondType, u64>()?).with_timezone("UTC"))
             }
-            ValueType::String if self.nulls.is_none() => {
-                Arc::new(strings::read(self.input, self.count)?)
-            }
-            ValueType::String => return Err(Malformed("strings have no dictionary")),
-        })
+            String if self.nulls.is_some() => return Err(Malformed("strings have no dictionary")),
+            String => Arc::new(match self.stripped {
+                Some(stripped) => strings::read_stripped(stripped)?,
+                None => strings::read(self.input, self.count)?,
+            }),
+        };
+        Ok(convert(values, stored, wanted))
     }
 
     fn numbers<T: ArrowPrimitiveType, W: Word>(mut self) -> Parsed<PrimitiveArray<T>> {
-        let mut words = match self.encoding {
-            Encoding::PLAIN => W::read_all(self.input.take(self.count * size_of::<W>())?),
-            Encoding::DELTA_BINARY_PACKED => delta::decode(self.input, self.count)?,
+        let nulls = self.nulls.as_ref();
+        let words = match (self.encoding, self.stripped) {
+            (Encoding::PLAIN, Some(stripped)) => numbers::read_stripped::<W>(stripped, nulls)?,
+            (Encoding::PLAIN, None) => {
+                numbers::read_plain::<W>(self.input.take(self.count * size_of::<W>())?, nulls)
+            }
+            (Encoding::DELTA_BINARY_PACKED, None) => {
+                numbers::in_slots(delta::decode::<W>(self.input, self.count)?, nulls)
+            }
             _ => return Err(Malformed("a page has an unknown encoding")),
         };
-        if let Some(nulls) = &self.nulls {
-            words = W::spread(words, nulls);
-        }
-        Ok(PrimitiveArray::new(
-            Buffer::from_vec(words).into(),
-            self.nulls,
-        ))
+        Ok(PrimitiveArray::new(words.into(), self.nulls))
     }
 
     fn booleans(mut self) -> Parsed<BooleanArray> {
         let bytes = self.input.take(self.count.div_ceil(8))?;
         let mut bits = BooleanBuffer::new(Buffer::from(bytes), 0, self.count);
         if let Some(nulls) = &self.nulls {
-            bits = spread_portable(&Vec::from_iter(&bits), nulls).into();
+            let slots = numbers::in_slots(Vec::from_iter(bits.iter().map(u8::from)), Some(nulls));
+            bits = BooleanBuffer::collect_bool(slots.len(), |slot| slots[slot] == 1);
         }
         Ok(BooleanArray::new(bits, self.nulls))
     }

@@ -1,9 +1,9 @@
 //! Parquet's DELTA_BINARY_PACKED, for times and for ids too varied for a dictionary.
 
 use super::bits::{
-    Input, MAX_WIDTH, pack, packed_len, push_varint, push_zigzag, unpack, value_at, width_of,
+    Input, MAX_WIDTH, pack, packed_len, push_varint, push_zigzag, value_at, width_of,
 };
-use super::spread::{PADDING, Word};
+use super::simd::{PADDING, Simd, Word};
 use super::{Malformed, Parsed};
 
 const MINIBLOCK: usize = 512;
@@ -51,42 +51,32 @@ pub(super) fn decode<W: Word>(mut input: Input, count: usize) -> Parsed<Vec<W>> 
             return Err(Malformed("a delta page has an unknown layout"));
         }
     }
-    let mut last = input.zigzag()?;
-    let mut values = Vec::with_capacity(count + PADDING);
+    let mut last = input.zigzag()? as u64;
+    let mut values = Vec::with_capacity(count);
     values.extend((count > 0).then(|| W::truncate(last)));
 
-    let mut narrow = Vec::with_capacity(MINIBLOCK);
-    let mut sums = [W::default(); MINIBLOCK];
+    let mut narrow: Vec<u32> = Vec::with_capacity(MINIBLOCK + PADDING);
     while values.len() < count {
-        let min = input.zigzag()?;
+        let min = input.zigzag()? as u64;
         for width in input.take(MINIBLOCKS)?.iter().copied().map(u32::from) {
-            let sums = &mut sums[..MINIBLOCK.min(count - values.len())];
-            let packed = input.0;
+            let (len, packed) = (MINIBLOCK.min(count - values.len()), input.0);
             input.take(packed_len(MINIBLOCK, width))?;
-            last = if width <= 32 {
+            let mut sum = last;
+            let mut add = move |above_min: u64| {
+                sum = sum.wrapping_add(min.wrapping_add(above_min));
+                W::truncate(sum)
+            };
+            if width <= 32 {
                 narrow.clear();
-                unpack(&mut narrow, packed, width, sums.len());
-                add_up(sums, last, min, narrow.iter().map(|&above| above.into()))
+                Simd::best().unpack(&mut narrow, packed, width, len);
+                values.extend(narrow.iter().map(move |&above| add(above.into())));
             } else if width <= MAX_WIDTH {
-                add_up(sums, last, min, (0..).map(|at| value_at(packed, width, at)))
+                values.extend((0..len).map(move |at| add(value_at(packed, width, at))));
             } else {
                 return Err(Malformed("a delta is too wide"));
-            };
-            values.extend_from_slice(sums);
+            }
+            last = values.last().map_or(0, |&value| value.into());
         }
     }
     Ok(values)
-}
-
-fn add_up<W: Word>(
-    sums: &mut [W],
-    mut last: i64,
-    min: i64,
-    above_min: impl Iterator<Item = u64>,
-) -> i64 {
-    for (sum, above) in sums.iter_mut().zip(above_min) {
-        last = last.wrapping_add(min.wrapping_add(above as i64));
-        *sum = W::truncate(last);
-    }
-    last
 }

@@ -4,21 +4,19 @@ use std::hash::Hash;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::types::Int32Type;
-use arrow_array::{Array, ArrayRef, DictionaryArray, Int32Array, StringArray};
-use arrow_buffer::{Buffer, NullBuffer};
+use arrow_array::types::{ArrowDictionaryKeyType, Int32Type, UInt8Type, UInt16Type};
+use arrow_array::{Array, ArrayRef, DictionaryArray, Int32Array, PrimitiveArray, StringArray};
+use arrow_buffer::NullBuffer;
 
 use super::bits::{
-    HybridRun, Input, pack, packed_header, push_varint, unpack, width_of, word_at, write_plain,
+    HybridRun, Input, pack, packed_header, packed_len, push_varint, width_of, word_at, write_plain,
 };
 use super::interner::Interner;
-use super::spread::{PADDING, Word};
-use super::{Malformed, Parsed};
+use super::simd::{PADDING, Simd, Word};
+use super::{Form, Malformed, Parsed, numbers};
 
 /// Past this, a reader's table of per-entry results no longer fits in cache.
 const MAX_NUMBER_ENTRIES: usize = 1 << 16;
-/// A dictionary of numbers pays only if its entries are used this often on average.
-const MIN_USES: usize = 3;
 /// Numbers that hardly repeat among this many will not repeat enough later.
 const TRIAL: usize = 1024;
 const SHORT_STRING: usize = 15;
@@ -31,9 +29,9 @@ pub(super) struct Dictionary {
 }
 
 impl Dictionary {
-    /// `None` if `values` repeat too little. Each is stored as its low `size` bytes.
-    pub fn of_numbers(values: &[i64], size: usize) -> Option<Self> {
-        let limit = MAX_NUMBER_ENTRIES.min(values.len() / MIN_USES);
+    /// `None` if it would have more than `limit` entries. Each is stored as its low `size` bytes.
+    pub fn of_numbers(values: &[i64], size: usize, limit: usize) -> Option<Self> {
+        let limit = MAX_NUMBER_ENTRIES.min(limit);
         let mut known = Interner::new();
         let mut indices = Vec::with_capacity(values.len());
         for chunk in values.chunks(TRIAL) {
@@ -114,8 +112,17 @@ impl Dictionary {
         }
     }
 
+    fn width(&self) -> u32 {
+        width_of(self.entries as u64 - 1).max(1)
+    }
+
+    /// The bytes that the indices take.
+    pub fn indices_len(&self) -> usize {
+        packed_len(self.indices.len(), self.width())
+    }
+
     pub fn write_indices(&self, out: &mut Vec<u8>) {
-        let width = width_of(self.entries as u64 - 1).max(1);
+        let width = self.width();
         out.push(width as u8);
         if self.entries == 1 {
             HybridRun::Uniform(0).write(out, self.indices.len());
@@ -142,25 +149,55 @@ pub(super) fn read_keys(
     count: usize,
     nulls: Option<NullBuffer>,
     entries: ArrayRef,
+    form: Form,
 ) -> Parsed<ArrayRef> {
     let width = input.byte()?.into();
-    let mut keys = Vec::with_capacity(count + PADDING);
-    let max = match HybridRun::read(&mut input, width, count)? {
-        HybridRun::Packed(packed) => unpack(&mut keys, packed, width, count),
-        HybridRun::Uniform(key) => {
-            keys.resize(count, key.into());
-            key.into()
-        }
+    let indices = Indices {
+        run: HybridRun::read(&mut input, width, count)?,
+        width,
+        count,
     };
-    if max as usize >= entries.len().min(i32::MAX as usize) {
-        return Err(Malformed("an index is past its dictionary"));
+    // The largest key is left unused, so that a reader can let it stand for null.
+    let fits = |bits: u32| form == Form::Compact && width <= bits && entries.len() < 1 << bits;
+    if fits(8) {
+        indices.into_keys::<UInt8Type, u8>(nulls, entries)
+    } else if fits(16) {
+        indices.into_keys::<UInt16Type, u16>(nulls, entries)
+    } else {
+        indices.into_keys::<Int32Type, u32>(nulls, entries)
     }
-    if let Some(nulls) = &nulls {
-        keys = u32::spread(keys, nulls);
+}
+
+struct Indices<'a> {
+    run: HybridRun<'a>,
+    width: u32,
+    count: usize,
+}
+
+impl Indices<'_> {
+    /// `W` has the size of `K`.
+    fn into_keys<K: ArrowDictionaryKeyType, W: Word>(
+        self,
+        nulls: Option<NullBuffer>,
+        entries: ArrayRef,
+    ) -> Parsed<ArrayRef> {
+        let mut keys: Vec<W> = Vec::with_capacity(self.count + PADDING);
+        let max = match self.run {
+            HybridRun::Packed(packed) => {
+                Simd::best().unpack(&mut keys, packed, self.width, self.count)
+            }
+            HybridRun::Uniform(key) => {
+                keys.resize(self.count, W::truncate(key.into()));
+                W::truncate(key.into())
+            }
+        };
+        if max.as_usize() >= entries.len().min(i32::MAX as usize) {
+            return Err(Malformed("an index is past its dictionary"));
+        }
+        let keys = PrimitiveArray::<K>::new(numbers::in_slots(keys, nulls.as_ref()).into(), nulls);
+        #[allow(unsafe_code)]
+        // SAFETY: no key exceeds `max`, which is within `entries`. `try_new` would check each again.
+        let array = unsafe { DictionaryArray::new_unchecked(keys, entries) };
+        Ok(Arc::new(array))
     }
-    let keys = Int32Array::new(Buffer::from_vec(keys).into(), nulls);
-    #[allow(unsafe_code)]
-    // SAFETY: no key exceeds `max`, which is within `entries`. `try_new` would check each again.
-    let array = unsafe { DictionaryArray::<Int32Type>::new_unchecked(keys, entries) };
-    Ok(Arc::new(array))
 }

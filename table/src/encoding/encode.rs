@@ -15,8 +15,11 @@ use parquet::basic::Encoding;
 
 use super::bits::write_plain;
 use super::dictionary::Dictionary;
-use super::{Page, Pages, delta, levels};
+use super::{Page, Pages, Pattern, delta, levels, numbers, strings};
 use crate::{ColumnType, Format, ValueType};
+
+/// With this many uses of an entry on average, a dictionary spares readers work, whatever its size.
+const USES_THAT_SPARE_WORK: usize = 3;
 
 /// Whether `array` is a column of `ty` whose strings are in a dictionary with no null entry.
 pub(crate) fn is_string_dictionary(array: &ArrayRef, ty: ColumnType) -> bool {
@@ -36,8 +39,8 @@ pub(crate) fn is_string_dictionary(array: &ArrayRef, ty: ColumnType) -> bool {
 pub(crate) fn encode_column(
     array: &ArrayRef,
     ty: ColumnType,
-    _format: Format,
-) -> Result<Pages<Vec<u8>>, ArrowError> {
+    format: Format,
+) -> Result<Pages<Page>, ArrowError> {
     let mut bytes = Vec::new();
     let (count, values) = if ty.is_list() {
         let lists = array.as_list();
@@ -46,11 +49,18 @@ pub(crate) fn encode_column(
         levels::write_validity(&mut bytes, array);
         (array.len(), array.clone())
     };
-    let (encoding, dictionary) = write_values(&mut bytes, &values, ty.value_type());
+    let values_at = bytes.len();
+    let Written {
+        encoding,
+        pattern,
+        dictionary,
+    } = write_values(&mut bytes, &values, ty.value_type(), format);
     let data = Page {
         encoding,
         count,
         bytes,
+        values_at,
+        pattern,
     };
     Ok(Pages { dictionary, data })
 }
@@ -71,12 +81,24 @@ fn items_of(lists: &ListArray) -> Result<ArrayRef, ArrowError> {
     filter(&items, &BooleanArray::new(kept.finish(), None))
 }
 
-/// The data page's encoding, and the dictionary page if it needs one.
-type Written = (Encoding, Option<Page<Vec<u8>>>);
+/// How a data page's values were written.
+struct Written {
+    encoding: Encoding,
+    pattern: Option<Pattern>,
+    dictionary: Option<Page>,
+}
 
-fn write_values(out: &mut Vec<u8>, values: &ArrayRef, ty: ValueType) -> Written {
+impl Written {
+    const PLAIN: Self = Self {
+        encoding: Encoding::PLAIN,
+        pattern: None,
+        dictionary: None,
+    };
+}
+
+fn write_values(out: &mut Vec<u8>, values: &ArrayRef, ty: ValueType, format: Format) -> Written {
     if values.null_count() == values.len() {
-        return (Encoding::PLAIN, None);
+        return Written::PLAIN;
     }
     let (numbers, size) = match ty {
         ValueType::String => {
@@ -84,12 +106,14 @@ fn write_values(out: &mut Vec<u8>, values: &ArrayRef, ty: ValueType) -> Written 
                 Some(strings) => Dictionary::of_keys(strings.keys(), strings.values().as_string()),
                 None => Dictionary::of_strings(values.as_string()),
             };
-            return write_indices(out, dictionary);
+            let pattern = (format >= Format::SPANNING)
+                .then(|| strings::pattern(&dictionary.page, dictionary.entries));
+            return write_indices(out, dictionary, pattern.flatten());
         }
         ValueType::Bool => {
             let bits: BooleanBuffer = values.as_boolean().iter().flatten().collect();
             out.extend(levels::packed_bits(&bits));
-            return (Encoding::PLAIN, None);
+            return Written::PLAIN;
         }
         ValueType::Int32 => (present::<Int32Type>(values, i64::from), 4),
         ValueType::Int64 => (present::<Int64Type>(values, |n| n), 8),
@@ -98,28 +122,78 @@ fn write_values(out: &mut Vec<u8>, values: &ArrayRef, ty: ValueType) -> Written 
         ValueType::Float32 => (present::<Float32Type>(values, |x| x.to_bits().into()), 4),
         ValueType::Float64 => (present::<Float64Type>(values, |x| x.to_bits() as i64), 8),
     };
-    if let Some(dictionary) = Dictionary::of_numbers(&numbers, size) {
-        return write_indices(out, dictionary);
-    }
-    if !matches!(ty, ValueType::Float32 | ValueType::Float64)
-        && let Some(deltas) = delta::encode(&numbers, size)
-        && deltas.len() < numbers.len() * size
-    {
-        out.extend(deltas);
-        return (Encoding::DELTA_BINARY_PACKED, None);
-    }
-    write_plain(out, &numbers, size);
-    (Encoding::PLAIN, None)
+    let is_float = matches!(ty, ValueType::Float32 | ValueType::Float64);
+    write_numbers(out, &numbers, size, is_float, format)
 }
 
-fn write_indices(out: &mut Vec<u8>, dictionary: Dictionary) -> Written {
+/// Writes the low `size` bytes of each of `values`.
+fn write_numbers(
+    out: &mut Vec<u8>,
+    values: &[i64],
+    size: usize,
+    is_float: bool,
+    format: Format,
+) -> Written {
+    let (count, has_patterns) = (values.len(), format >= Format::SPANNING);
+    let narrow = (has_patterns && size == 8 && !is_float)
+        .then(|| numbers::narrow_len(values))
+        .flatten();
+    let (pattern, value_len) = (
+        narrow.map(|len| Pattern::Narrow { len }),
+        narrow.unwrap_or(size),
+    );
+
+    let few = count / USES_THAT_SPARE_WORK;
+    let dictionary =
+        Dictionary::of_numbers(values, size, if has_patterns { count * 2 / 3 } else { few });
+    let dictionary = match dictionary {
+        Some(dictionary) if dictionary.entries <= few => {
+            return write_indices(out, dictionary, pattern);
+        }
+        other => other,
+    };
+
+    // Deltas must be summed, and narrow values only copied, which is worth a quarter more bytes.
+    let plain_len = count * value_len;
+    let deltas_must_beat = narrow.map_or(plain_len, |_| plain_len * 4 / 5);
+    let deltas = (!is_float).then(|| delta::encode(values, size)).flatten();
+    let deltas = deltas.filter(|deltas| deltas.len() < deltas_must_beat);
+
+    let flat_len = deltas.as_ref().map_or(plain_len, Vec::len);
+    let is_smaller =
+        |found: &Dictionary| found.entries * value_len + found.indices_len() < flat_len * 15 / 16;
+    if let Some(dictionary) = dictionary.filter(is_smaller) {
+        return write_indices(out, dictionary, pattern);
+    }
+    if let Some(deltas) = deltas {
+        out.extend(deltas);
+        return Written {
+            encoding: Encoding::DELTA_BINARY_PACKED,
+            ..Written::PLAIN
+        };
+    }
+    write_plain(out, values, size);
+    Written {
+        pattern,
+        ..Written::PLAIN
+    }
+}
+
+/// `pattern` is that of the dictionary's entries.
+fn write_indices(out: &mut Vec<u8>, dictionary: Dictionary, pattern: Option<Pattern>) -> Written {
     dictionary.write_indices(out);
     let page = Page {
         encoding: Encoding::PLAIN,
         count: dictionary.entries,
         bytes: dictionary.page,
+        values_at: 0,
+        pattern,
     };
-    (Encoding::RLE_DICTIONARY, Some(page))
+    Written {
+        encoding: Encoding::RLE_DICTIONARY,
+        pattern: None,
+        dictionary: Some(page),
+    }
 }
 
 /// The bits of the values that are not null.

@@ -10,7 +10,8 @@ use arrow_array::{Array, ArrayRef, ListArray};
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, Buffer, NullBuffer, OffsetBuffer};
 use arrow_schema::Field;
 
-use super::bits::{HybridRun, Input, packed_len, word_at};
+use super::bits::{HybridRun, Input, packed_len};
+use super::simd::{ListLevels, ListShape, Simd};
 use super::{Malformed, Parsed};
 
 const NULL_LIST: u8 = 0;
@@ -98,104 +99,70 @@ pub(super) fn write_lists(out: &mut Vec<u8>, lists: &ListArray) -> usize {
 
 /// The shape of a list column.
 pub(super) struct Lists {
-    offsets: Vec<i32>,
+    offsets: OffsetBuffer<i32>,
     nulls: Option<NullBuffer>,
     pub item_nulls: Option<NullBuffer>,
 }
 
 impl Lists {
     pub fn read(input: &mut Input, rows: usize, count: usize) -> Parsed<Self> {
-        let starts = list_starts(read_run(input, 1, count)?, rows, count)?;
-        match read_run(input, 2, count)? {
-            HybridRun::Uniform(ITEM) => Ok(Self {
-                offsets: starts,
-                nulls: None,
-                item_nulls: None,
-            }),
-            HybridRun::Uniform(_) => Err(Malformed("a list's levels are not packed")),
-            HybridRun::Packed(definitions) => Self::defined_by(starts, definitions, count),
+        const OTHER_ROWS: Malformed = Malformed("a list column has the wrong number of rows");
+        let repetitions = match read_run(input, 1, count)? {
+            HybridRun::Packed(bits) if i32::try_from(count).is_ok() => bits,
+            HybridRun::Uniform(0) if count == rows => &[],
+            _ => return Err(OTHER_ROWS),
+        };
+        let definitions = match read_run(input, 2, count)? {
+            HybridRun::Uniform(ITEM) => None,
+            HybridRun::Uniform(_) => return Err(Malformed("a list's levels are not packed")),
+            HybridRun::Packed(bits) => Some(bits),
+        };
+        let levels = ListLevels {
+            count,
+            repetitions,
+            definitions,
+        };
+        let ListShape { offsets, validity } = Simd::best().list_shape(levels, rows);
+        if offsets.len() != rows + 1 || offsets[0] != 0 {
+            return Err(OTHER_ROWS);
         }
-    }
-
-    /// Turns each list's first level into its first item.
-    fn defined_by(mut offsets: Vec<i32>, definitions: &[u8], count: usize) -> Parsed<Self> {
-        let definition = |level: usize| definitions[level / 4] >> (level % 4 * 2) & 3;
-        let rows = offsets.len() - 1;
-        let mut valid = Vec::with_capacity(rows.div_ceil(64));
-        let (mut start, mut items) = (0, 0);
-        for ends in offsets[1..].chunks_mut(64) {
-            let mut word = 0;
-            for (row, end) in ends.iter_mut().enumerate() {
-                let first = definition(start as usize);
-                word |= u64::from(first != NULL_LIST) << row;
-                items += (*end - start) * i32::from(first >= NULL_ITEM);
-                start = std::mem::replace(end, items);
-            }
-            valid.push(word);
-        }
-        let nulls = NullBuffer::from(BooleanBuffer::new(Buffer::from_vec(valid), 0, rows));
-
-        let high_without_low = |byte: &u8| byte & !(byte << 1) & 0b1010_1010;
-        let mut item_nulls = None;
-        if definitions
-            .iter()
-            .map(high_without_low)
-            .fold(0, |a, b| a | b)
-            != 0
-        {
-            let mut valid = BooleanBufferBuilder::new(items as usize);
-            let slots = (0..count).map(definition).filter(|&d| d >= NULL_ITEM);
-            slots.for_each(|definition| valid.append(definition == ITEM));
-            if valid.len() != items as usize {
-                return Err(Malformed("a list's levels disagree"));
-            }
-            item_nulls = Some(valid.finish().into());
-        }
+        let items = offsets[rows] as usize;
+        let nulls = definitions
+            .map(|_| NullBuffer::from(BooleanBuffer::new(Buffer::from_vec(validity), 0, rows)));
         Ok(Self {
-            offsets,
-            nulls: Some(nulls).filter(|nulls| nulls.null_count() > 0),
-            item_nulls,
+            #[allow(unsafe_code)]
+            // SAFETY: the offsets start at 0, and those of a `ListShape` never fall.
+            offsets: unsafe { OffsetBuffer::new_unchecked(offsets.into()) },
+            nulls: nulls.filter(|nulls| nulls.null_count() > 0),
+            item_nulls: definitions.map_or(Ok(None), |bits| item_nulls(bits, count, items))?,
         })
     }
 
     /// The number of items, nulls included.
     pub fn items(&self) -> usize {
-        self.offsets.last().map_or(0, |&end| end as usize)
+        self.offsets[self.offsets.len() - 1] as usize
     }
 
     pub fn filled_with(self, items: ArrayRef) -> ListArray {
         let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
-        ListArray::new(
-            field,
-            OffsetBuffer::new(self.offsets.into()),
-            items,
-            self.nulls,
-        )
+        ListArray::new(field, self.offsets, items, self.nulls)
     }
 }
 
-/// The level at which each of `rows` lists starts, and then `count`.
-fn list_starts(repetitions: HybridRun, rows: usize, count: usize) -> Parsed<Vec<i32>> {
-    let mut starts = Vec::with_capacity(rows + 1);
-    match repetitions {
-        HybridRun::Uniform(_) => starts.extend(0..count.min(rows + 1) as i32),
-        HybridRun::Packed(bits) => {
-            for base in (0..count).step_by(64) {
-                let mut zeros =
-                    !word_at(bits, base / 8) & u64::MAX >> (base + 64).saturating_sub(count);
-                starts.extend((0..zeros.count_ones()).map(|_| {
-                    let start = base as u32 + zeros.trailing_zeros();
-                    zeros &= zeros - 1;
-                    start as i32
-                }));
-            }
-        }
+/// Which of the `items` that `count` definitions describe are null, if any is.
+fn item_nulls(definitions: &[u8], count: usize, items: usize) -> Parsed<Option<NullBuffer>> {
+    let high_without_low = |byte: &u8| byte & !(byte << 1) & 0b1010_1010;
+    if (definitions.iter().map(high_without_low)).fold(0, |a, b| a | b) == 0 {
+        return Ok(None);
     }
-    if starts.len() != rows || starts.first() != Some(&0) {
-        return Err(Malformed("a list column has the wrong number of rows"));
+    let definition = |level: usize| definitions[level / 4] >> (level % 4 * 2) & 3;
+    let mut valid = BooleanBufferBuilder::new(items);
+    let slots = (0..count).map(definition).filter(|&d| d >= NULL_ITEM);
+    slots.for_each(|definition| valid.append(definition == ITEM));
+    if valid.len() != items {
+        return Err(Malformed("a list's levels disagree"));
     }
-    starts.push(count as i32);
-    Ok(starts)
+    Ok(Some(valid.finish().into()))
 }
 
 fn write_run(out: &mut Vec<u8>, run: HybridRun, count: usize) {

@@ -1,14 +1,60 @@
-//! Reads PLAIN strings, each behind its length, into Arrow's offsets and text.
+//! PLAIN strings, each behind its length: finds what they have in common, and reads them into
+//! Arrow's offsets and text.
 
 use arrow_array::StringArray;
 use arrow_buffer::OffsetBuffer;
 
 use super::bits::Input;
-use super::{Malformed, Parsed};
+use super::simd::Simd;
+use super::{Malformed, Parsed, Part, Pattern, Stripped};
 
 const PREFIX: usize = 4;
 /// A copy of this fixed size, later overwritten in part, is much faster than an exact one.
 const COPIED_AT_ONCE: usize = 16;
+
+/// The pattern of a page of `count` ids in hex or decimal, if that is what it holds.
+pub(super) fn pattern(page: &[u8], count: usize) -> Option<Pattern> {
+    let len = same_length(page, count).filter(|&len| len > 0 && len.is_multiple_of(8))?;
+    let (first, mut is_used, mut varies) = (&page[PREFIX..], [false; 256], vec![false; len]);
+    for entry in page.chunks_exact(PREFIX + len) {
+        for ((&byte, &first), varies) in entry[PREFIX..].iter().zip(first).zip(&mut varies) {
+            is_used[usize::from(byte)] = true;
+            *varies |= byte != first;
+        }
+    }
+    // Ids that are mostly padding take less room under zstd's own modes.
+    let is_padded = varies.iter().filter(|&&varies| varies).count() * 4 < len * 3;
+    let (mut used, unused): (Vec<u8>, Vec<u8>) =
+        (0..=u8::MAX).partition(|&byte| is_used[usize::from(byte)]);
+    used.extend(unused.iter().take(16usize.saturating_sub(used.len())));
+    used.sort_unstable();
+    let alphabet: [u8; 16] = used.try_into().ok()?;
+    (alphabet.is_ascii() && !is_padded).then_some(Pattern::Digits { len, alphabet })
+}
+
+pub(super) fn read_stripped(stripped: &Stripped) -> Parsed<StringArray> {
+    let Stripped { len, count, .. } = *stripped;
+    let (mut text, mut is_ascii) = (Vec::with_capacity(len * count), true);
+    for part in &stripped.parts {
+        match part {
+            Part::Bytes(bytes) => {
+                is_ascii &= bytes.is_ascii();
+                text.extend_from_slice(bytes);
+            }
+            Part::Nibbles(nibbles, alphabet) => {
+                is_ascii &= alphabet.is_ascii();
+                Simd::best().spell(&mut text, nibbles, alphabet);
+            }
+        }
+    }
+    if !is_ascii || text.len() != len * count || i32::try_from(text.len()).is_err() {
+        return Err(Malformed("a page's strings are not as it says"));
+    }
+    let offsets = OffsetBuffer::from_repeated_length(len, count);
+    #[allow(unsafe_code)]
+    // SAFETY: the offsets end with `text`, and any part of ASCII is UTF-8.
+    Ok(unsafe { StringArray::new_unchecked(offsets, text.into(), None) })
+}
 
 pub(super) fn read(input: Input, count: usize) -> Parsed<StringArray> {
     let text_len = input.0.len().checked_sub(count.saturating_mul(PREFIX));
@@ -26,17 +72,18 @@ pub(super) fn read(input: Input, count: usize) -> Parsed<StringArray> {
     StringArray::try_new(offsets, text.into(), None).map_err(|_| Malformed("a string is not UTF-8"))
 }
 
-/// Ids tend to have one length, and then no entry's place waits on the length before it.
-fn read_same_length(page: &[u8], count: usize) -> Option<(usize, Vec<u8>)> {
+/// The length of each of the page's `count` strings, if they all have the same.
+fn same_length(page: &[u8], count: usize) -> Option<usize> {
     let prefix: [u8; PREFIX] = *page.first_chunk()?;
     let len = u32::from_le_bytes(prefix) as usize;
-    if count.checked_mul(PREFIX + len)? != page.len()
-        || !page
-            .chunks_exact(PREFIX + len)
-            .all(|entry| entry[..PREFIX] == prefix)
-    {
-        return None;
-    }
+    let mut entries = page.chunks_exact(PREFIX + len);
+    let fills_page = count.checked_mul(PREFIX + len)? == page.len();
+    (fills_page && entries.all(|entry| entry[..PREFIX] == prefix)).then_some(len)
+}
+
+/// Ids tend to have one length, and then no entry's place waits on the length before it.
+fn read_same_length(page: &[u8], count: usize) -> Option<(usize, Vec<u8>)> {
+    let len = same_length(page, count)?;
     let text = match len {
         8 => texts_of::<8>(page),
         16 => texts_of::<16>(page),

@@ -3,24 +3,17 @@
 use std::cell::RefCell;
 use std::io;
 
-use parquet::basic::{Encoding, PageType};
+use parquet::basic::Encoding;
 use zstd::bulk::Decompressor;
 
-use super::cipher::{ChunkPlace, FileCipher, MODULE_OVERHEAD, Module};
+use super::cipher::{ChunkPlace, FileCipher, MODULE_OVERHEAD};
 use super::compress::compress;
-use super::thrift::{Struct, Value};
+use super::page_header::{Header, Kind};
 use crate::Format;
-use crate::encoding::{Input, Malformed, Page, Pages, Parsed};
+use crate::encoding::{Input, OpenPage, Page, Pages, Parsed};
 
 /// A thread keeps its buffers for the next chunk unless they have grown past this.
-const KEPT_BUFFER_BYTES: usize = 8 << 20;
-
-// Field ids in Parquet's PageHeader.
-const PAGE_TYPE: u8 = 1;
-const UNCOMPRESSED_SIZE: u8 = 2;
-const COMPRESSED_SIZE: u8 = 3;
-const DATA_PAGE_HEADER: u8 = 5;
-const DICTIONARY_PAGE_HEADER: u8 = 7;
+const KEPT_BUFFER_BYTES: usize = 16 << 20;
 
 pub(crate) struct SealedChunk {
     pub(super) bytes: Vec<u8>,
@@ -58,87 +51,92 @@ impl ChunkSummary {
     }
 }
 
-#[derive(Clone, Copy)]
-enum Kind {
-    Dictionary,
-    Data,
+/// A chunk's pages, compressed but not yet sealed, and so not tied to a file.
+pub(crate) struct CompressedChunk(Pages<CompressedPage>);
+
+struct CompressedPage {
+    header: Header,
+    frames: Vec<u8>,
 }
 
-impl Kind {
-    /// The header's module and the page's.
-    fn modules(self, at: ChunkPlace) -> (Module, Module) {
-        match self {
-            Self::Dictionary => (Module::DictionaryPageHeader(at), Module::DictionaryPage(at)),
-            Self::Data => (Module::DataPageHeader(at), Module::DataPage(at)),
+impl CompressedChunk {
+    pub fn new(pages: &Pages<Page>, format: Format) -> io::Result<Self> {
+        let compressed = |page: &Page| -> io::Result<_> {
+            let header = Header {
+                size: page.bytes.len(),
+                count: page.count,
+                encoding: page.encoding,
+            };
+            let mut frames = compress(page, format)?;
+            frames.shrink_to_fit();
+            Ok(CompressedPage { header, frames })
+        };
+        Ok(Self(Pages {
+            dictionary: pages.dictionary.as_ref().map(compressed).transpose()?,
+            data: compressed(&pages.data)?,
+        }))
+    }
+
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        let pages = self.0.dictionary.iter().chain([&self.0.data]);
+        size_of::<Self>() + pages.map(|page| page.frames.len()).sum::<usize>()
+    }
+
+    pub fn seal(&self, cipher: &FileCipher, place: ChunkPlace) -> SealedChunk {
+        let Pages { dictionary, data } = &self.0;
+        let mut bytes = Vec::with_capacity(self.bytes() + 8 * MODULE_OVERHEAD);
+        let mut uncompressed_bytes = 0;
+        if let Some(page) = dictionary {
+            uncompressed_bytes += page.seal(&mut bytes, Kind::Dictionary, cipher, place);
+        }
+        let data_page_offset = bytes.len();
+        uncompressed_bytes += data.seal(&mut bytes, Kind::Data, cipher, place);
+        SealedChunk {
+            bytes,
+            data_page_offset,
+            uncompressed_bytes,
+            levels: data.header.count,
+            encoding: data.header.encoding,
         }
     }
 
-    fn details_field(self) -> u8 {
-        match self {
-            Self::Dictionary => DICTIONARY_PAGE_HEADER,
-            Self::Data => DATA_PAGE_HEADER,
-        }
+    /// Decompresses the pages, and lends them to `read`.
+    pub fn open<T>(&self, read: impl FnOnce(&Pages<OpenPage>) -> Parsed<T>) -> Parsed<T> {
+        let (mut decompressor, mut entries, mut values) = (Decompressor::default(), vec![], vec![]);
+        let Pages { dictionary, data } = &self.0;
+        let dictionary = match dictionary {
+            Some(page) => Some(
+                page.header
+                    .open(&page.frames, &mut decompressor, &mut entries)?,
+            ),
+            None => None,
+        };
+        let data = data
+            .header
+            .open(&data.frames, &mut decompressor, &mut values)?;
+        read(&Pages { dictionary, data })
+    }
+}
+
+impl CompressedPage {
+    /// Returns the size of the header and the uncompressed page.
+    fn seal(&self, out: &mut Vec<u8>, kind: Kind, cipher: &FileCipher, place: ChunkPlace) -> usize {
+        let header = self.header.write(kind, self.frames.len() + MODULE_OVERHEAD);
+        let (header_module, page_module) = kind.modules(place);
+        cipher.seal(out, header_module, &header);
+        cipher.seal(out, page_module, &self.frames);
+        header.len() + MODULE_OVERHEAD + self.header.size
     }
 }
 
 pub(crate) fn seal_chunk(
-    pages: &Pages<Vec<u8>>,
+    pages: &Pages<Page>,
     cipher: &FileCipher,
     place: ChunkPlace,
-    _format: Format,
+    format: Format,
 ) -> io::Result<SealedChunk> {
-    let mut bytes = Vec::new();
-    let mut uncompressed_bytes = 0;
-    if let Some(page) = &pages.dictionary {
-        uncompressed_bytes += seal_page(&mut bytes, page, Kind::Dictionary, cipher, place)?;
-    }
-    let data_page_offset = bytes.len();
-    uncompressed_bytes += seal_page(&mut bytes, &pages.data, Kind::Data, cipher, place)?;
-    Ok(SealedChunk {
-        bytes,
-        data_page_offset,
-        uncompressed_bytes,
-        levels: pages.data.count,
-        encoding: pages.data.encoding,
-    })
-}
-
-/// Returns the size of the header and the uncompressed page.
-fn seal_page(
-    out: &mut Vec<u8>,
-    page: &Page<Vec<u8>>,
-    kind: Kind,
-    cipher: &FileCipher,
-    place: ChunkPlace,
-) -> io::Result<usize> {
-    let compressed = compress(&page.bytes)?;
-    let mut details = vec![
-        (1, Value::Int(page.count)),
-        (2, Value::Int(page.encoding as usize)),
-    ];
-    let page_type = match kind {
-        Kind::Dictionary => PageType::DICTIONARY_PAGE,
-        Kind::Data => {
-            details.extend([3, 4].map(|levels| (levels, Value::Int(Encoding::RLE as usize))));
-            PageType::DATA_PAGE
-        }
-    };
-    let mut header = Vec::new();
-    Struct(vec![
-        (PAGE_TYPE, Value::Int(page_type as usize)),
-        (UNCOMPRESSED_SIZE, Value::Int(page.bytes.len())),
-        (
-            COMPRESSED_SIZE,
-            Value::Int(compressed.len() + MODULE_OVERHEAD),
-        ),
-        (kind.details_field(), Value::Struct(Struct(details))),
-    ])
-    .write(&mut header);
-
-    let (header_module, page_module) = kind.modules(place);
-    cipher.seal(out, header_module, &header);
-    cipher.seal(out, page_module, &compressed);
-    Ok(header.len() + MODULE_OVERHEAD + page.bytes.len())
+    Ok(CompressedChunk::new(pages, format)?.seal(cipher, place))
 }
 
 /// Moves a chunk to another file or place without decompressing it.
@@ -172,40 +170,18 @@ pub(crate) fn reseal_chunk(
     Ok(chunk)
 }
 
-struct Header {
-    /// Of the page, uncompressed.
-    size: usize,
-    count: usize,
-    encoding: Encoding,
-}
-
-impl Header {
-    fn read(plain: &[u8], kind: Kind) -> Parsed<Self> {
-        let header = Struct::read(&mut Input(plain))?;
-        let details = header.nested(kind.details_field())?;
-        let code = details.int(2)?;
-        let encoding = Encoding::VARIANTS
-            .iter()
-            .find(|&&known| known as usize == code);
-        Ok(Self {
-            size: header.int(UNCOMPRESSED_SIZE)?,
-            count: details.int(1)?,
-            encoding: *encoding.ok_or(Malformed("a page has an unknown encoding"))?,
-        })
-    }
-}
-
+/// One page's bytes on their way to being decoded. An open page borrows from both.
 #[derive(Default)]
-struct PageOpener {
-    decompressor: Decompressor<'static>,
+struct PageBuffers {
     decrypted: Vec<u8>,
+    decompressed: Vec<u8>,
 }
 
 #[derive(Default)]
 struct Scratch {
-    opener: PageOpener,
-    dictionary: Vec<u8>,
-    data: Vec<u8>,
+    decompressor: Decompressor<'static>,
+    dictionary: PageBuffers,
+    data: PageBuffers,
 }
 
 /// Decrypts and decompresses a chunk into this thread's buffers, and lends the pages to `read`.
@@ -214,20 +190,24 @@ pub(crate) fn open_chunk<T>(
     has_dictionary: bool,
     cipher: &FileCipher,
     place: ChunkPlace,
-    read: impl FnOnce(&Pages<&[u8]>) -> Parsed<T>,
+    read: impl FnOnce(&Pages<OpenPage>) -> Parsed<T>,
 ) -> Parsed<T> {
     thread_local! {
         static SCRATCH: RefCell<Scratch> = RefCell::default();
     }
     SCRATCH.with_borrow_mut(|scratch| {
-        let mut input = Input(sealed);
-        let mut open = |kind, buffer| scratch.opener.open(&mut input, kind, cipher, place, buffer);
-        let dictionary = match has_dictionary {
-            true => Some(open(Kind::Dictionary, &mut scratch.dictionary)?),
-            false => None,
+        let mut pages = PageOpener {
+            input: Input(sealed),
+            decompressor: &mut scratch.decompressor,
+            cipher,
+            place,
         };
-        let data = open(Kind::Data, &mut scratch.data)?;
-        let outcome = read(&Pages { dictionary, data });
+        let dictionary =
+            has_dictionary.then(|| pages.open(Kind::Dictionary, &mut scratch.dictionary));
+        let outcome = read(&Pages {
+            dictionary: dictionary.transpose()?,
+            data: pages.open(Kind::Data, &mut scratch.data)?,
+        });
         if scratch.dictionary.capacity() + scratch.data.capacity() > KEPT_BUFFER_BYTES {
             *scratch = Scratch::default();
         }
@@ -235,33 +215,35 @@ pub(crate) fn open_chunk<T>(
     })
 }
 
-impl PageOpener {
-    fn open<'a>(
-        &mut self,
-        input: &mut Input,
-        kind: Kind,
-        cipher: &FileCipher,
-        place: ChunkPlace,
-        buffer: &'a mut Vec<u8>,
-    ) -> Parsed<Page<&'a [u8]>> {
-        let (header_module, page_module) = kind.modules(place);
-        let header = cipher.open(input, header_module, &mut self.decrypted)?;
-        let Header {
-            size,
-            count,
-            encoding,
-        } = Header::read(header, kind)?;
-
-        let compressed = cipher.open(input, page_module, &mut self.decrypted)?;
-        buffer.clear();
-        buffer.reserve_exact(size);
-        match self.decompressor.decompress_to_buffer(compressed, buffer) {
-            Ok(written) if written == size => Ok(Page {
-                encoding,
-                count,
-                bytes: buffer,
-            }),
-            _ => Err(Malformed("a page does not decompress")),
-        }
+impl PageBuffers {
+    fn capacity(&self) -> usize {
+        self.decrypted.capacity() + self.decompressed.capacity()
     }
 }
+
+/// Opens a chunk's pages in their order.
+struct PageOpener<'a> {
+    input: Input<'a>,
+    decompressor: &'a mut Decompressor<'static>,
+    cipher: &'a FileCipher,
+    place: ChunkPlace,
+}
+
+impl PageOpener<'_> {
+    fn open<'a>(&mut self, kind: Kind, buffers: &'a mut PageBuffers) -> Parsed<OpenPage<'a>> {
+        let (header_module, page_module) = kind.modules(self.place);
+        let PageBuffers {
+            decrypted,
+            decompressed,
+        } = buffers;
+        let header = self
+            .cipher
+            .open(&mut self.input, header_module, decrypted)?;
+        let header = Header::read(header, kind)?;
+        let compressed = self.cipher.open(&mut self.input, page_module, decrypted)?;
+        header.open(compressed, self.decompressor, decompressed)
+    }
+}
+
+#[cfg(test)]
+mod tests;

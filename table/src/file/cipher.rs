@@ -178,6 +178,7 @@ impl FileCipher {
             .split_first_chunk()
             .ok_or(ALTERED)?;
         buffer.clear();
+        buffer.reserve_exact(body.len());
         buffer.extend_from_slice(body);
         let nonce = Nonce::assume_unique_for_key(*nonce);
         match self.key.open_in_place(nonce, self.aad(module), buffer) {

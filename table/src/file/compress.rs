@@ -2,15 +2,25 @@
 //!
 //! Every mode makes an ordinary zstd frame. They differ in what it costs to read: a short match
 //! takes far longer than a Huffman-coded byte, and that far longer than a stored one.
+//!
+//! From table format 3, a page may be two frames, which zstd decompresses as one: its levels, and
+//! its values. The latter may be a [`patterned`] one, which we need not decompress at all.
 
 use std::cell::RefCell;
 use std::io;
 
-use zstd::zstd_safe::{CParameter, ParamSwitch};
+use zstd::bulk::Decompressor;
+use zstd::zstd_safe::{CParameter, ParamSwitch, find_frame_compressed_size};
+
+use super::patterned;
+use crate::Format;
+use crate::encoding::{Malformed, Page, Parsed, Stripped};
 
 const SAMPLE_BYTES: usize = 4096;
 /// A mode is used if it leaves at most this share of what the next cheaper one does.
 const WORTHWHILE: f64 = 0.6;
+/// Levels shorter than this are not worth a frame of their own.
+const LEVELS_APART_FROM_BYTES: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mode {
@@ -22,13 +32,58 @@ enum Mode {
     Full,
 }
 
-pub(super) fn compress(page: &[u8]) -> io::Result<Vec<u8>> {
+pub(super) fn compress(page: &Page, format: Format) -> io::Result<Vec<u8>> {
+    let (levels, values) = page.bytes.split_at(page.values_at);
+    let patterned = page
+        .pattern
+        .and_then(|pattern| patterned::write(values, pattern));
+    // Levels and values have nothing in common, so each is better off in the mode that suits it.
+    let are_apart = format >= Format::SPANNING && levels.len() >= LEVELS_APART_FROM_BYTES;
+    let values = match patterned {
+        Some(frame) if levels.is_empty() => return Ok(frame),
+        Some(frame) => frame,
+        None if are_apart && !values.is_empty() => frame_of(values)?,
+        None => return frame_of(&page.bytes),
+    };
+    Ok([frame_of(levels)?, values].concat())
+}
+
+/// Decompresses a page of `size` bytes into `buffer`, except for values that follow a pattern:
+/// those are returned.
+pub(super) fn decompress<'a>(
+    decompressor: &mut Decompressor,
+    frames: &'a [u8],
+    size: usize,
+    buffer: &mut Vec<u8>,
+) -> Parsed<Option<Stripped<'a>>> {
+    const DAMAGED: Malformed = Malformed("a page does not decompress");
+    let values_at = match patterned::is_frame(frames) {
+        true => 0,
+        false => find_frame_compressed_size(frames).map_err(|_| DAMAGED)?,
+    };
+    let (ordinary, stripped, stripped_size) = match frames.split_at_checked(values_at) {
+        Some((levels, values)) if patterned::is_frame(values) => {
+            let (stripped, size) = patterned::read(values)?;
+            (levels, Some(stripped), size)
+        }
+        _ => (frames, None, 0),
+    };
+    let size = size.checked_sub(stripped_size).ok_or(DAMAGED)?;
+    buffer.clear();
+    buffer.reserve_exact(size);
+    match decompressor.decompress_to_buffer(ordinary, buffer) {
+        Ok(written) if written == size => Ok(stripped),
+        _ => Err(DAMAGED),
+    }
+}
+
+fn frame_of(bytes: &[u8]) -> io::Result<Vec<u8>> {
     thread_local! {
         static COMPRESSOR: RefCell<Compressor> = RefCell::default();
     }
     COMPRESSOR.with_borrow_mut(|compressor| {
-        let mode = compressor.choose(page)?;
-        compressor.compress(page, mode)
+        let mode = compressor.choose(bytes)?;
+        compressor.compress(bytes, mode)
     })
 }
 
@@ -89,7 +144,7 @@ mod tests {
         ];
         for (page, mode) in pages {
             assert_eq!(Compressor::default().choose(&page).unwrap(), mode);
-            let compressed = compress(&page).unwrap();
+            let compressed = frame_of(&page).unwrap();
             assert_eq!(
                 zstd::bulk::decompress(&compressed, page.len()).unwrap(),
                 page

@@ -9,10 +9,12 @@ mod cipher;
 mod compress;
 mod directory;
 mod footer;
+mod page_header;
 mod parquet_schema;
+mod patterned;
 mod thrift;
 
-pub(crate) use self::chunk::{SealedChunk, open_chunk, reseal_chunk, seal_chunk};
+pub(crate) use self::chunk::{CompressedChunk, SealedChunk, open_chunk, reseal_chunk, seal_chunk};
 pub use self::cipher::FooterKey;
 pub(crate) use self::cipher::{ChunkPlace, FileCipher, FileKey};
 pub(crate) use self::directory::{Directory, GroupLayout};

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use super::excerpt::excerpt;
 use super::span_rows::SpanRows;
-use crate::encoding::{Malformed, Pages, Parsed, decode_column};
+use crate::encoding::{Form, Malformed, OpenPage, Pages, Parsed, decode_column};
 use crate::file::{ChunkPlace, Directory, open_chunk};
 use crate::storage::ReadCost;
 use crate::{Column, ColumnId, ColumnType, Result, Span, TableError};
@@ -65,9 +65,8 @@ impl FetchedSpan {
     pub fn decode(&self, columns: &[ColumnId]) -> Result<RecordBatch> {
         let (mut fields, mut arrays) = (Vec::new(), Vec::new());
         for id in columns {
-            let not_fetched = || TableError::Invalid(format!("column {id} was not fetched"));
-            let (column, chunk) = self.columns.get(id).ok_or_else(not_fetched)?;
-            let array = self.decode_one(column, chunk.as_ref())?;
+            let (column, chunk) = self.column(*id)?;
+            let array = self.decode_one(column, chunk, Form::Arrow)?;
             fields.push(Field::new(&column.name, array.data_type().clone(), true));
             arrays.push(array);
         }
@@ -82,11 +81,26 @@ impl FetchedSpan {
         Ok(SpanRows::new(&self.span, self.decode(columns)?))
     }
 
-    /// Authenticates and decompresses every fetched page without decoding it, and returns their
-    /// total size. No reader of these files can do less.
+    /// As [`decode`](Self::decode), for one column, in as few bytes as its pages allow.
+    ///
+    /// A dictionary may also have `UInt8` or `UInt16` keys, and then has fewer entries than those
+    /// can count. Values, items or entries of 64-bit integers may come as `UInt32`.
+    pub fn decode_compact(&self, column: ColumnId) -> Result<ArrayRef> {
+        let (column, chunk) = self.column(column)?;
+        // Cutting rows out of a row group takes the usual arrays.
+        let is_whole = self.rows.len() == self.row_group_rows;
+        self.decode_one(
+            column,
+            chunk,
+            if is_whole { Form::Compact } else { Form::Arrow },
+        )
+    }
+
+    /// Authenticates every fetched page, decompresses those that need it, and returns their total
+    /// size. No reader of these files can do less.
     pub fn open_pages(&self) -> Result<usize> {
-        let size = |pages: &Pages<&[u8]>| {
-            Ok(pages.data.bytes.len() + pages.dictionary.as_ref().map_or(0, |p| p.bytes.len()))
+        let size = |pages: &Pages<OpenPage>| {
+            Ok(pages.data.size + pages.dictionary.as_ref().map_or(0, |page| page.size))
         };
         let stored = self.columns.values();
         let stored = stored.filter_map(|(column, chunk)| Some((column, chunk.as_ref()?)));
@@ -95,11 +109,17 @@ impl FetchedSpan {
             .sum()
     }
 
-    fn decode_one(&self, column: &Column, chunk: Option<&Chunk>) -> Result<ArrayRef> {
+    fn column(&self, id: ColumnId) -> Result<(&Column, Option<&Chunk>)> {
+        let not_fetched = || TableError::Invalid(format!("column {id} was not fetched"));
+        let (column, chunk) = self.columns.get(&id).ok_or_else(not_fetched)?;
+        Ok((column, chunk.as_ref()))
+    }
+
+    fn decode_one(&self, column: &Column, chunk: Option<&Chunk>, form: Form) -> Result<ArrayRef> {
         let rows = self.rows.len();
         match chunk.filter(|_| rows > 0) {
             Some(chunk) => self.own_rows(self.open(column, chunk, |pages| {
-                decode_column(pages, self.row_group_rows, chunk.ty, column.ty)
+                decode_column(pages, self.row_group_rows, chunk.ty, column.ty, form)
             })?),
             None if column.id == ColumnId::POSITION => {
                 let mut positions = Vec::with_capacity(rows);
@@ -123,7 +143,7 @@ impl FetchedSpan {
         &self,
         column: &Column,
         chunk: &Chunk,
-        read: impl FnOnce(&Pages<&[u8]>) -> Parsed<T>,
+        read: impl FnOnce(&Pages<OpenPage>) -> Parsed<T>,
     ) -> Result<T> {
         let cipher = &self.directory.cipher;
         open_chunk(

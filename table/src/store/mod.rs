@@ -1,6 +1,7 @@
 //! The object store, with errors that name the path. A write is durable when it returns.
 
 pub(crate) mod coalesce;
+mod folder;
 pub(crate) mod trace;
 mod upload;
 
@@ -93,6 +94,14 @@ impl Environment {
         if self.bucket.is_none() && !trace::is_on() && !requests.is_empty() {
             // The same reads in the same order, but the file is opened once.
             let ranges: Vec<_> = requests.iter().map(|r| r.range.clone()).collect();
+            // The store reads again after any failure here, and so words it as it does all others.
+            if let Some(file) = self.folder.as_ref().map(|folder| folder.join(path)) {
+                let ranges = ranges.clone();
+                let read = tokio::task::spawn_blocking(move || folder::read_ranges(&file, &ranges));
+                if let Ok(Ok(parts)) = read.await {
+                    return Ok(parts);
+                }
+            }
             return self.store.get_ranges(&Path::from(path), &ranges).await;
         }
         let at_once = self.bucket.as_ref().map_or(1, |_| REQUESTS_AT_ONCE);
