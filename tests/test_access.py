@@ -26,7 +26,7 @@ JOB = {"name": "ids", "batch_size": 100, "passthrough": ["id"]}
 # The first pattern that matches a route gives its role.
 ROLE_OF_ROUTE = [
     (r"POST /v1/(events|outcomes)|POST /headrace\.v1\.Ingest/.*", "produce"),
-    (r"POST /headrace\.v1\.Master/(Lease|Report|Heartbeat)", "worker"),
+    (r"POST /headrace\.v1\.Master/(Leases?|Report|Heartbeat)", "worker"),
     (r"POST /v1/features|POST /headrace\.v1\.(Master|Worker|SharedMemory|Features)/.*", "train"),
     (r"(GET|HEAD) /(v1/(status|history|example|columns)|metrics)?", "observe"),
     (r"DELETE /v1/.*", "admin"),

@@ -6,6 +6,8 @@
 //! ```
 //!
 //! A master never opens data files, so the blocks have none, and workers only sleep and report.
+//! Both make the calls that real ones do, with the same code for leases and for reading bulletins.
+//! Times and counts vary from block to block, since steady ones would make bulletins smaller.
 
 use std::error::Error;
 use std::path::Path;
@@ -13,11 +15,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use headrace_master::bulletin::{Notices, Roster};
 use headrace_proto::v1::master_client::MasterClient;
 use headrace_proto::v1::report_request::Outcome;
 use headrace_proto::v1::*;
-use headrace_proto::{Credentials, Link, WIRE_VERSION, is_retryable};
-use headrace_table::{MAX_BLOCK_BYTES, MAX_BLOCK_ROWS, Progress, Table, TableConfig};
+use headrace_proto::{Credentials, LeaseLine, Link, WIRE_VERSION, is_retryable};
+use headrace_table::{BlockId, MAX_BLOCK_BYTES, MAX_BLOCK_ROWS, Progress, Table, TableConfig};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::task::JoinSet;
@@ -64,10 +68,13 @@ async fn fill(config: &Path, blocks: u64) -> Result {
     }
     while table.head().next_block.0 < blocks {
         let (now, first) = (table.now(), table.head().next_block);
-        let block = json!({
-            "rows": MAX_BLOCK_ROWS, "decoded_bytes": MAX_BLOCK_BYTES,
-            "accept_times": [now, now], "event_times": [now, now],
-        });
+        let block = |_| {
+            let times = || [now.0 - rand::random_range(0..1_000_000), now.0];
+            json!({
+                "rows": MAX_BLOCK_ROWS, "decoded_bytes": MAX_BLOCK_BYTES - rand::random_range(0..1 << 20),
+                "accept_times": times(), "event_times": times(),
+            })
+        };
         let file = |number: u64| {
             let file = json!({
                 "path": format!("data/2026-01-31T12/{:032x}-{number}.parquet", first.0),
@@ -75,7 +82,7 @@ async fn fill(config: &Path, blocks: u64) -> Result {
                 "footer_checksum": u64::MAX, "blocks": BLOCKS_PER_FILE, "schema_version": 0,
                 "master_key": "0123456789abcdef",
             });
-            let blocks = vec![&block; BLOCKS_PER_FILE as usize];
+            let blocks = Vec::from_iter((0..BLOCKS_PER_FILE).map(block));
             serde_json::from_value(json!({"file": file, "begun": now, "blocks": blocks}))
         };
         let files: serde_json::Result<_> = (0..FILES_PER_COMMIT).map(file).collect();
@@ -104,22 +111,19 @@ async fn run(url: &str, workers: u32, split: Duration, jobs: u32, ranks: u32) ->
             slots: SLOTS,
             result_bytes: 256 << 20,
             table_id: table_id.clone(),
+            wire_version: WIRE_VERSION,
             ..WorkerInfo::default()
         };
-        let mut master = connect();
+        let (master, heard) = (connect(), Arc::new(Mutex::new(Instant::now())));
         for _ in 0..SLOTS {
-            crowd.spawn(take_splits(master.clone(), info.clone(), split));
+            crowd.spawn(take_splits(
+                master.clone(),
+                info.clone(),
+                split,
+                heard.clone(),
+            ));
         }
-        crowd.spawn(async move {
-            let request = HeartbeatRequest {
-                worker: Some(info),
-                leaving: false,
-            };
-            loop {
-                sleep(HEARTBEAT).await;
-                answer(master.heartbeat(request.clone()).await).await?;
-            }
-        });
+        crowd.spawn(send_heartbeats(master, info, heard));
     }
     for (job, rank) in (0..jobs).flat_map(|job| (0..ranks).map(move |rank| (job, rank))) {
         let spec = JobSpec {
@@ -154,23 +158,36 @@ async fn answer<T: Default>(reply: std::result::Result<Response<T>, Status>) -> 
     }
 }
 
-async fn take_splits(mut master: MasterClient<Link>, info: WorkerInfo, usual: Duration) -> Result {
+/// `heard` is when the worker last sent a request that was answered.
+async fn take_splits(
+    master: MasterClient<Link>,
+    info: WorkerInfo,
+    usual: Duration,
+    heard: Arc<Mutex<Instant>>,
+) -> Result {
+    let (mut line, mut report) = (LeaseLine::new(master), None);
     loop {
         let request = LeaseRequest {
             worker: Some(info.clone()),
             wire_version: WIRE_VERSION,
+            report: report.take(),
         };
-        let lease = answer(master.lease(request).await).await?;
+        let sent = Instant::now();
+        let lease = answer(line.lease(request).await.map(Response::new)).await?;
         let Some(split) = lease.split else {
             continue;
         };
+        let latest = sent.max(*heard.lock());
+        *heard.lock() = latest;
         let took = usual.mul_f64(rand::random_range(0.75..1.25));
         sleep(took).await;
+        let filtered = rand::random_range(0..MAX_BLOCK_ROWS as u64 / 8);
         let counts = RowCounts {
-            kept: MAX_BLOCK_ROWS as u64,
+            kept: MAX_BLOCK_ROWS as u64 - filtered,
+            filtered,
             ..RowCounts::default()
         };
-        let report = ReportRequest {
+        report = Some(ReportRequest {
             worker_id: info.id.clone(),
             digest: split.job.ok_or("a split has no job")?.digest,
             block: split.block.ok_or("a split has no block")?.id,
@@ -178,8 +195,26 @@ async fn take_splits(mut master: MasterClient<Link>, info: WorkerInfo, usual: Du
             compute_seconds: took.as_secs_f64() / f64::from(SLOTS),
             result_bytes: RESULT_BYTES,
             ..ReportRequest::default()
-        };
-        answer(master.report(report).await).await?;
+        });
+    }
+}
+
+async fn send_heartbeats(
+    mut master: MasterClient<Link>,
+    info: WorkerInfo,
+    heard: Arc<Mutex<Instant>>,
+) -> Result {
+    let request = HeartbeatRequest {
+        worker: Some(info),
+        leaving: false,
+    };
+    let time_to_next = || HEARTBEAT.checked_sub(heard.lock().elapsed());
+    loop {
+        sleep(HEARTBEAT).await;
+        while let Some(wait) = time_to_next() {
+            sleep(wait).await;
+        }
+        answer(master.heartbeat(request.clone()).await).await?;
     }
 }
 
@@ -197,12 +232,23 @@ async fn follow_plan(
         wire_version: WIRE_VERSION,
         ..PlanRequest::default()
     };
+    let mut roster = Roster::default();
     loop {
-        let reply = answer(master.plan(request.clone()).await).await?;
+        roster.declare(&mut request);
+        let mut reply = answer(master.plan(request.clone()).await).await?;
         if reply.complete_through.is_some() {
             return Err("the ranks have read the whole table; fill it with more blocks".into());
         }
-        request.from_block += reply.blocks.len() as u64;
+        if !reply.bulletins.is_empty() {
+            roster.update(&mut reply);
+        }
+        for bulletin in &reply.bulletins {
+            let notices = Notices::read(bulletin, BlockId(request.from_block))?;
+            for split in notices.splits() {
+                roster.address(split.worker)?;
+                request.from_block += split.blocks.len() as u64;
+            }
+        }
         planned_to.store(request.from_block, Ordering::Relaxed);
     }
 }
@@ -213,6 +259,10 @@ async fn report_progress(
     planned_to: Arc<AtomicU64>,
 ) -> Result {
     let began = Instant::now();
+    let delay = Delay {
+        since_accept_seconds: 1.0,
+        since_event_seconds: Some(2.0),
+    };
     loop {
         let planned_to = planned_to.load(Ordering::Relaxed);
         let position = planned_to * MAX_BLOCK_ROWS as u64;
@@ -227,7 +277,7 @@ async fn report_progress(
                 worker_cpu: began.elapsed().as_secs_f64(),
                 ..TimeSpent::default()
             }),
-            delays: vec![Delay::default(); 16],
+            delays: vec![delay; 16],
             ..ProgressRequest::default()
         };
         answer(master.progress(request).await).await?;

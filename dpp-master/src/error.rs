@@ -28,6 +28,8 @@ pub(crate) enum MasterErrorCause {
         whose: &'static str,
         given: String,
     },
+    #[error("the table has been upgraded to a format that this worker cannot read; upgrade it too")]
+    WorkerTooOld,
     #[error("a mark's name must have from 1 to {limit} bytes")]
     MarkNameLength { limit: usize },
     #[error("the mark {name:?} already stands for other rows; choose another name")]

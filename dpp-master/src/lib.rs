@@ -5,6 +5,7 @@
 //! (`scheduler`, `freshness`, `filling`, `models`, `problems`, `scaling`, `pins`, `revisions`).
 //! `service` and `monitor` do the waiting and the I/O around them.
 
+pub mod bulletin;
 mod error;
 mod event_times;
 mod filling;

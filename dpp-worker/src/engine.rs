@@ -1,6 +1,6 @@
-//! Reads a block and runs a job on it: I/O on Tokio, everything else on the engine's own threads.
+//! Reads a span and runs a job on it: I/O on Tokio, everything else on the engine's own threads.
 //!
-//! The two have separate budgets. Sealed chunks are small, so many blocks can be read ahead while a
+//! The two have separate budgets. Sealed chunks are small, so many spans can be read ahead while a
 //! few are decoded.
 
 use std::collections::HashMap;
@@ -12,10 +12,10 @@ use std::time::Instant;
 use bytes::Bytes;
 use futures::FutureExt;
 use headrace_host::{Duty, give_way_to_trainer};
-use headrace_proto::v1::{JobSpec, RowCounts};
+use headrace_proto::v1::{JobSpec, RowCounts, SpanName};
 use headrace_table::storage::{ChunkSource, Demand, RangeCache};
 use headrace_table::{
-    Block, BlockId, BlockReader, ColumnId, FetchedBlock, Keys, Table, TableError,
+    Block, BlockId, BlockReader, ColumnId, FetchedSpan, Keys, Span, Table, TableError,
 };
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -28,8 +28,10 @@ use crate::features::FeatureMetrics;
 use crate::known::KnownJob;
 use crate::load::{Load, SplitPhase};
 use crate::metrics::Metrics;
+use crate::older_loaders::RecentSpans;
 use crate::results::{Address, Purpose, Results, Rows};
 use crate::sharing::Sharing;
+use crate::spans::Subject;
 use crate::{Budget, Charge, Depth, SplitResult, WorkerConfig, WorkerError, WorkerJob};
 
 const JOBS_KEPT: NonZero<usize> = NonZero::new(64).unwrap();
@@ -44,6 +46,7 @@ pub struct Engine {
     /// What a leased split is computed to. Deeper work waits until someone asks for it.
     pub(crate) depth: Depth,
     pub(crate) results: Results,
+    pub(crate) recent_spans: RecentSpans,
     pub(crate) reader: BlockReader,
     pub(crate) cache: OnceLock<Arc<RangeCache>>,
     pool: rayon::ThreadPool,
@@ -85,6 +88,7 @@ impl Engine {
             threads,
             depth,
             results: Results::new(6 * sixteenth),
+            recent_spans: RecentSpans::default(),
             cache: OnceLock::new(),
             pool,
             reading: Budget::new(2 * sixteenth),
@@ -115,17 +119,25 @@ impl Engine {
         block: &Block,
         needs_tensors: bool,
     ) -> Result<Arc<SplitResult>, WorkerError> {
-        let result = self.result_for_fetch(spec, block, needs_tensors).await;
-        result.map_err(|error| match error {
-            SplitError::Panicked { .. } => WorkerError::Refused(error.to_string()),
-            SplitError::Failed(error) => error,
-        })
+        let subject = Subject::Described(block.clone().into());
+        Ok(self.result_for_fetch(spec, &subject, needs_tensors).await?)
+    }
+
+    /// As [`result`](Self::result), for the span of that name.
+    pub async fn span_result(
+        &self,
+        spec: &JobSpec,
+        name: SpanName,
+        needs_tensors: bool,
+    ) -> Result<Arc<SplitResult>, WorkerError> {
+        let subject = Subject::Named(name);
+        Ok(self.result_for_fetch(spec, &subject, needs_tensors).await?)
     }
 
     pub(crate) async fn result_for_fetch(
         &self,
         spec: &JobSpec,
-        block: &Block,
+        subject: &Subject,
         needs_tensors: bool,
     ) -> Result<Arc<SplitResult>, SplitError> {
         let depth = if needs_tensors {
@@ -133,42 +145,31 @@ impl Engine {
         } else {
             self.depth
         };
-        self.result_under(None, spec, block, depth).await
+        self.result_under(None, spec, subject, depth).await
     }
 
-    /// The same. A lease comes with a `demand`: what the master knows of the block's readers.
+    /// The same. A lease comes with a `demand`: what the master knows of the blocks' readers.
     pub(crate) async fn result_under(
         &self,
         demand: Option<Demand>,
         spec: &JobSpec,
-        block: &Block,
+        subject: &Subject,
         depth: Depth,
     ) -> Result<Arc<SplitResult>, SplitError> {
         self.check_table(&spec.table_id)?;
         let address = Address {
             digest: spec.digest.clone(),
-            block: block.id,
-            revision: block.revision,
+            blocks: subject.blocks(),
+            revision: subject.revision(),
             depth,
         };
+        let block = address.blocks.start;
         let purpose = demand.as_ref().map_or(Purpose::Fetch, |_| Purpose::Lease);
-        let compute = async {
-            let outcome = self.run(demand, spec, block, depth).await;
-            match (&outcome, self.cache.get()) {
-                // The cache may have taken in damage that the store no longer has.
-                (
-                    Err(SplitError::Failed(WorkerError::Table(TableError::Damaged { .. }))),
-                    Some(cache),
-                ) if cache.holds(block.id) => {
-                    cache.forget(block.id);
-                    self.run(None, spec, block, depth).await
-                }
-                _ => outcome,
-            }
-        };
+        // Boxed, since it is large and most fetches do not need it.
+        let compute = async { Box::pin(self.run(demand, spec, subject, depth)).await };
         // A bug must fail one job, not every job on the worker.
         let compute = AssertUnwindSafe(compute).catch_unwind();
-        let compute = compute.map(|outcome| outcome.unwrap_or_else(|_| Err(panicked(block))));
+        let compute = compute.map(|outcome| outcome.unwrap_or(Err(SplitError::Panicked { block })));
         self.results.get_or_compute(address, purpose, compute).await
     }
 
@@ -184,7 +185,7 @@ impl Engine {
 
     /// Frees results that the engine's only reader has passed, so that their memory is reused warm.
     pub fn discard_before(&self, block: BlockId) {
-        self.results.discard(|address| address.block < block);
+        self.results.discard(|address| address.blocks.end <= block);
     }
 
     /// The columns that each of the recent jobs reads.
@@ -214,25 +215,38 @@ impl Engine {
         &self,
         demand: Option<Demand>,
         spec: &JobSpec,
-        block: &Block,
+        subject: &Subject,
         depth: Depth,
     ) -> Result<SplitResult, SplitError> {
         let began = Instant::now();
         let job = self.job(spec).await?;
+        let span = {
+            let _phase = self.load.enter(SplitPhase::Reading);
+            subject.resolve(&self.table, &job.bound.all_columns).await?
+        };
         let binding = began.elapsed();
         let record = async {
             let _phase = self.load.enter(SplitPhase::Reading);
             job.record(&self.table, &self.keys).await;
         };
         let produce = async {
-            (
-                self.produce(demand, &job, block, depth).await,
-                Instant::now(),
-            )
+            let outcome = self.produce(demand, &job, &span, depth).await;
+            let outcome = match (&outcome, self.cache.get()) {
+                // The cache may have taken in damage that the store no longer has.
+                (
+                    Err(SplitError::Failed(WorkerError::Table(TableError::Damaged { .. }))),
+                    Some(cache),
+                ) if cache.holds(cache_key(&span)) => {
+                    cache.forget(cache_key(&span));
+                    self.produce(None, &job, &span, depth).await
+                }
+                _ => outcome,
+            };
+            (outcome, Instant::now())
         };
         let ((), (result, produced)) = tokio::join!(record, produce);
         let mut result = result?;
-        // Both wait for the store, but only at a job's start, so they do not set how far to read ahead.
+        // These seldom wait for the store, so they do not set how far to read ahead.
         let setting_up = binding + produced.elapsed();
         result.effort.read += setting_up;
         result.effort.whole += setting_up;
@@ -243,27 +257,28 @@ impl Engine {
         &self,
         demand: Option<Demand>,
         job: &Arc<KnownJob>,
-        block: &Block,
+        span: &Span,
         depth: Depth,
     ) -> Result<SplitResult, SplitError> {
-        let times = self.table.event_time_column().zip(block.event_times);
+        let times = self.table.event_time_column().zip(span.event_times());
         let may_match =
             times.is_none_or(|(column, (min, max))| job.bound.plan.may_match(column, min.0, max.0));
-        if !may_match || block.stored_rows() == 0 {
-            let counts = RowCounts {
+        if !may_match || span.stored_rows() == 0 {
+            let counts = span.blocks().iter().map(|block| RowCounts {
                 filtered: block.stored_rows().into(),
                 ..RowCounts::default()
-            };
-            return Ok(SplitResult::new(counts, Rows::None));
+            });
+            return Ok(SplitResult::new(counts.collect(), Rows::None));
         }
-        let memory = self.reading.charge(job.bytes_to_read(block)).await;
+        let memory = self.reading.charge(job.bytes_to_read(span)).await;
         let began = Instant::now();
-        let fetched = self.read(demand, job, block, depth).await?;
+        let fetched = self.read(demand, job, span, depth).await?;
         let read = began.elapsed();
-        let mut result = self.compute(job, block, (fetched, memory), depth).await?;
+        let mut result = self.compute(job, span, (fetched, memory), depth).await?;
         (result.effort.read, result.effort.whole) = (read, began.elapsed());
+        result.cached_as = Some(cache_key(span));
         self.load.note_split(read, result.effort.compute);
-        self.metrics.rows_decoded.inc_by(block.stored_rows().into());
+        self.metrics.rows_decoded.inc_by(span.stored_rows().into());
         if let Rows::Computed(tensors) = &result.rows {
             let replaced = tensors.replaced().iter().map(|(_, count)| count);
             self.metrics.values_replaced.inc_by(replaced.sum());
@@ -271,26 +286,29 @@ impl Engine {
         Ok(result)
     }
 
-    #[tracing::instrument(level = "debug", skip_all, fields(block = block.id.0, file = block.file()))]
+    #[tracing::instrument(level = "debug", skip_all, fields(block = span.first().id.0, file = span.first().file()))]
     async fn read(
         &self,
         demand: Option<Demand>,
         job: &KnownJob,
-        block: &Block,
+        span: &Span,
         depth: Depth,
-    ) -> Result<FetchedBlock, WorkerError> {
+    ) -> Result<FetchedSpan, WorkerError> {
         let _phase = self.load.enter(SplitPhase::Reading);
         let reader = self.reader.through(ChunkSource {
             read_gap: self.config.read_gap.map(|gap| gap.0),
             cache: self.cache.get().cloned(),
             demand: demand.map(Arc::new),
         });
-        let fetched = reader.fetch(block, &job.bound.schema, job.bound.columns(depth));
+        let fetched = reader.fetch_span(span, &job.bound.schema, job.bound.columns(depth));
         let fetched = fetched
             .await
             .map_err(|error| match error {
                 // It was filled when it was planned, so it is being rebuilt, or has been removed.
-                TableError::Underived { .. } => TableError::Erased { block: block.id }.into(),
+                TableError::Underived { .. } => TableError::Erased {
+                    block: span.first().id,
+                }
+                .into(),
                 other => WorkerError::from(other),
             })
             .inspect_err(|error| {
@@ -298,7 +316,7 @@ impl Engine {
                     .read_failures
                     .inc_by((!error.rows_have_gone()).into());
             })?;
-        job.note_read(block, fetched.cost());
+        job.note_read(span, fetched.cost());
         self.metrics.count_read(fetched.cost());
         self.count_cache();
         Ok(fetched)
@@ -307,28 +325,29 @@ impl Engine {
     async fn compute(
         &self,
         job: &Arc<KnownJob>,
-        block: &Block,
-        (fetched, sealed): (FetchedBlock, Charge),
+        span: &Span,
+        (fetched, sealed): (FetchedSpan, Charge),
         depth: Depth,
     ) -> Result<SplitResult, SplitError> {
         let _alone = job.turn(depth).await;
-        let bytes = job.bytes_to_compute(block, depth) + fetched.cost().over_read_bytes;
+        let bytes = job.bytes_to_compute(span, depth) + fetched.cost().over_read_bytes;
         let memory = self.computing.charge(bytes).await;
         drop(sealed);
         let (job, phase) = (job.clone(), self.load.enter(SplitPhase::Computing));
-        let span = tracing::debug_span!("transform", block = block.id.0, ?depth);
+        let (block, span) = (span.first().id, span.clone());
+        let trace = tracing::debug_span!("transform", block = block.0, ?depth);
         let (sender, receiver) = oneshot::channel();
         self.pool.spawn_fifo(move || {
             let began = Instant::now();
             // Rayon would abort the process on a panic. Here it only drops the sender.
-            let compute = || span.in_scope(|| job.compute(&fetched, depth));
+            let compute = || trace.in_scope(|| job.compute(&span, &fetched, depth));
             let outcome = catch_unwind(AssertUnwindSafe(compute));
-            drop((fetched, memory, phase, span));
+            drop((fetched, memory, phase, trace));
             if let Ok(outcome) = outcome {
                 let _ = sender.send((outcome, began.elapsed()));
             }
         });
-        let (result, took) = receiver.await.map_err(|_| panicked(block))?;
+        let (result, took) = receiver.await.map_err(|_| SplitError::Panicked { block })?;
         let mut result = result?;
         result.effort.compute = took;
         Ok(result)
@@ -363,7 +382,7 @@ impl Engine {
     }
 }
 
-fn panicked(block: &Block) -> SplitError {
-    let file = block.file().to_owned();
-    SplitError::Panicked { file }
+/// What the read cache knows a span's row group by.
+fn cache_key(span: &Span) -> BlockId {
+    span.first().row_group_blocks().start
 }

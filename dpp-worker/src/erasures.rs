@@ -1,11 +1,11 @@
 //! Follows the log, and lets go of whatever the worker holds of rows that were erased or amended, or
 //! have expired.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use headrace_table::{Block, BlockId, Head, TableError};
+use headrace_table::{Block, BlockId, Head, MAX_BLOCK_ROWS, TableError};
 
 use crate::Engine;
 
@@ -42,7 +42,8 @@ impl Engine {
     }
 
     fn forget_expired(&self, oldest: BlockId) {
-        self.results.discard(|address| address.block < oldest);
+        self.results
+            .discard(|address| address.blocks.start < oldest);
         if let Some(cache) = self.cache.get() {
             let held = cache.blocks().into_iter().map(|(block, _)| block);
             held.take_while(|&block| block < oldest)
@@ -54,9 +55,11 @@ impl Engine {
     async fn forget_erased(&self) -> Result<(), TableError> {
         // They hold the keys without which the old files' chunks cannot be read.
         self.reader.forget_directories();
-        let mut blocks = BTreeMap::new();
-        for id in self.results.blocks() {
-            blocks.extend(self.look_up(id).await?.map(|block| (id, block)));
+        self.recent_spans.clear();
+        let mut spans = HashMap::new();
+        for ids in self.results.spans() {
+            let blocks = self.look_up(ids.start, ids.end.0 - ids.start.0).await?;
+            spans.insert(ids, blocks);
         }
         let columns = self.columns_by_digest();
         let latest = |block: &Block, digest: &Bytes| match columns.get(digest) {
@@ -64,16 +67,12 @@ impl Engine {
             None => block.latest_revision(),
         };
         self.results.discard(|address| {
-            let block = blocks.get(&address.block);
-            block.is_some_and(|block| address.revision < latest(block, &address.digest))
+            let mut blocks = spans.get(&address.blocks).into_iter().flatten();
+            blocks.any(|block| address.revision < latest(block, &address.digest))
         });
         if let Some(cache) = self.cache.get() {
             for (id, file) in cache.blocks() {
-                if self
-                    .look_up(id)
-                    .await?
-                    .is_some_and(|block| block.file() != file)
-                {
+                if (self.look_up(id, 1).await?.iter()).any(|block| block.file() != file) {
                     cache.forget(id);
                 }
             }
@@ -82,11 +81,13 @@ impl Engine {
         Ok(())
     }
 
-    /// `None` for a block that has expired, or is newer than the last refresh.
-    async fn look_up(&self, id: BlockId) -> Result<Option<Block>, TableError> {
-        match self.table.blocks(id, 1).await {
-            Err(TableError::Expired { .. }) => Ok(None),
-            found => Ok(found?.pop()),
+    /// Gives none that have expired, or are newer than the last refresh.
+    async fn look_up(&self, first: BlockId, count: u64) -> Result<Vec<Block>, TableError> {
+        // A request may have named any number, and no row group has more blocks than rows.
+        let count = count.min(MAX_BLOCK_ROWS as u64) as usize;
+        match self.table.blocks(first, count).await {
+            Err(TableError::Expired { .. }) => Ok(Vec::new()),
+            found => found,
         }
     }
 }

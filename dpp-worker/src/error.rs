@@ -1,7 +1,7 @@
 //! What can go wrong, and its one mapping to the wire.
 
 use headrace_proto::panic_status;
-use headrace_table::TableError;
+use headrace_table::{BlockId, TableError};
 use headrace_transform::{JobError, TransformError};
 use tonic::{Code, Status};
 
@@ -63,6 +63,8 @@ pub(crate) enum WorkerErrorCause {
     OtherTable { own: String },
     #[error("the split cannot be read; give every role the same version of Headrace")]
     UnreadableSplit,
+    #[error("the request names blocks that this table does not have in one row group")]
+    NoSuchSpan,
     #[error("the request's slices must ascend and not overlap")]
     UnsortedSlices,
     #[error("the request names rows that the split does not have")]
@@ -97,10 +99,19 @@ impl From<WorkerErrorCause> for WorkerError {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum SplitError {
     /// A bug in Headrace. The panic hook has already printed where it is.
-    #[error("the worker crashed on {file}; please report this as a bug")]
-    Panicked { file: String },
+    #[error("the worker crashed on block {block}; please report this as a bug")]
+    Panicked { block: BlockId },
     #[error(transparent)]
     Failed(#[from] WorkerError),
+}
+
+impl From<SplitError> for WorkerError {
+    fn from(error: SplitError) -> Self {
+        match error {
+            SplitError::Panicked { .. } => Self::Refused(error.to_string()),
+            SplitError::Failed(error) => error,
+        }
+    }
 }
 
 impl SplitError {

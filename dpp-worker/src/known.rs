@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use arrow_schema::DataType;
 use headrace_proto::v1::RowCounts;
 use headrace_table::storage::ReadCost;
-use headrace_table::{Block, FetchedBlock, Keys, Table};
+use headrace_table::{FetchedSpan, Keys, Span, Table};
 use tokio::sync::{Mutex, MutexGuard};
 
 use crate::error::WorkerErrorCause;
@@ -27,7 +27,7 @@ pub(crate) struct KnownJob {
     labels: Vec<LabelCounters>,
     /// When to write the job's side objects next.
     record_at: Mutex<Instant>,
-    /// What the last read brought, over its block's decoded size.
+    /// What the last read brought, over its row group's decoded size.
     read_share: AtomicU64,
     /// The most bytes of tensors that a row of the table has given. Zero until a block has given any.
     row_bytes: AtomicU64,
@@ -75,13 +75,13 @@ impl KnownJob {
         };
     }
 
-    /// About how much memory `block`'s sealed chunks will take.
-    pub fn bytes_to_read(&self, block: &Block) -> u64 {
-        (block.decoded_bytes).saturating_mul(self.read_share.load(Ordering::Relaxed)) / WHOLE
+    /// About how much memory `span`'s sealed chunks will take.
+    pub fn bytes_to_read(&self, span: &Span) -> u64 {
+        row_group_bytes(span).saturating_mul(self.read_share.load(Ordering::Relaxed)) / WHOLE
     }
 
-    pub fn note_read(&self, block: &Block, cost: ReadCost) {
-        let share = (cost.bytes_read + cost.cache_hit_bytes) * WHOLE / block.decoded_bytes.max(1);
+    pub fn note_read(&self, span: &Span, cost: ReadCost) {
+        let share = (cost.bytes_read + cost.cache_hit_bytes) * WHOLE / row_group_bytes(span).max(1);
         self.read_share
             .store((share + 1).min(WHOLE), Ordering::Relaxed);
     }
@@ -95,26 +95,27 @@ impl KnownJob {
         }
     }
 
-    /// About how much memory computing `block` will take.
-    pub fn bytes_to_compute(&self, block: &Block, depth: Depth) -> u64 {
+    /// About how much memory computing `span` will take.
+    pub fn bytes_to_compute(&self, span: &Span, depth: Depth) -> u64 {
         let (schema, columns) = (&self.bound.schema, self.bound.columns(depth));
         // A history can outweigh all other columns, and a block's size counts only those that are read.
         let decoded = match columns.iter().any(|&id| schema.section_of(id).is_some()) {
-            true => block.decoded_bytes,
+            true => row_group_bytes(span),
             false => {
-                block.decoded_bytes.saturating_mul(columns.len() as u64)
+                row_group_bytes(span).saturating_mul(columns.len() as u64)
                     / schema.columns.len().max(1) as u64
             }
         };
         // Ids are 64 bits wide until they are hashed, so tensors take three times their size to make.
-        let made = 3 * self.row_bytes.load(Ordering::Relaxed) * u64::from(block.stored_rows());
+        let made = 3 * self.row_bytes.load(Ordering::Relaxed) * u64::from(span.stored_rows());
         decoded.saturating_mul(2).max(made)
     }
 
     /// Decodes the filter's columns first, and each other column only as its features are computed.
     pub fn compute(
         &self,
-        fetched: &FetchedBlock,
+        span: &Span,
+        fetched: &FetchedSpan,
         depth: Depth,
     ) -> Result<SplitResult, WorkerError> {
         headrace_host::allocator::note_reading();
@@ -129,14 +130,15 @@ impl KnownJob {
             Ok::<_, WorkerError>(batch)
         };
         let decoded = decode(&job.select_columns)?;
-        let selection = job.plan.select(&decoded)?;
-        let left_out = selection.counts();
-        let counts = RowCounts {
-            kept: selection.len() as u64,
+        let block_rows = Vec::from_iter(span.row_ranges().map(|(_, rows)| rows.len()));
+        let selection = job.plan.select_blocks(&decoded, &block_rows)?;
+        let counts = selection.blocks().iter().map(|(kept, left_out)| RowCounts {
+            kept: *kept as u64,
             filtered: left_out.filtered,
             unlabelled: left_out.unlabelled,
             sampled_out: left_out.sampled_out,
-        };
+        });
+        let counts = counts.collect();
         let column = |name: &str| match (decoded.column_by_name(name), job.column_ids.get(name)) {
             (Some(column), _) => Ok(column.clone()),
             (None, Some(&id)) => Ok(decode(&[id])?.remove_column(0)),
@@ -159,4 +161,11 @@ impl KnownJob {
         }
         Ok(SplitResult::new(counts, rows))
     }
+}
+
+/// About the decoded size of the row group that `span` is in. All of it is read, even for a part.
+fn row_group_bytes(span: &Span) -> u64 {
+    let (group, own) = (span.first().row_group_blocks(), span.blocks().len() as u64);
+    let blocks = group.end.0.saturating_sub(group.start.0).max(own);
+    span.decoded_bytes().saturating_mul(blocks) / own
 }

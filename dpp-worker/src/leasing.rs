@@ -5,23 +5,24 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::future::try_join_all;
 use headrace_proto::v1::master_client::MasterClient;
 use headrace_proto::v1::report_request::Outcome;
 use headrace_proto::v1::{
     HeartbeatRequest, LeaseReply, LeaseRequest, ReportRequest, Split, WorkerInfo,
 };
-use headrace_proto::{Link, WIRE_VERSION, cause_of, is_retryable};
+use headrace_proto::{LeaseLine, Link, WIRE_VERSION, cause_of, is_retryable};
 use headrace_retry::Policy;
 use headrace_table::storage::{Demand, LaterRead, ReaderId};
 use headrace_table::{ColumnId, TableError};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use crate::error::{SplitError, WorkerErrorCause};
 use crate::load::most_slots;
-use crate::service::unpack;
+use crate::spans::Subject;
 use crate::{Engine, WorkerError};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -40,27 +41,41 @@ pub async fn work_for(
     stop: CancellationToken,
 ) -> Result<(), WorkerError> {
     engine.open_cache().await;
-    let session = MasterSession {
+    let session = Arc::new(MasterSession {
         asking: Semaphore::new(engine.threads),
         engine,
         master: MasterClient::new(master)
             .max_decoding_message_size(headrace_proto::MAX_REQUEST_BYTES),
         id: uuid::Uuid::new_v4().to_string(),
         address,
+        heard: Mutex::default(),
         stop,
-    };
+    });
+    // A task each, so that their reads and reports can use several threads.
     let slots = 0..most_slots(session.engine.threads);
-    let slots = try_join_all(slots.map(|slot| session.take_splits(slot)));
+    let mut slots = JoinSet::from_iter(slots.map(|slot| session.clone().take_splits(slot)));
+    let all_slots = async {
+        while let Some(ended) = slots.join_next().await {
+            match ended.map_err(|error| error.try_into_panic()) {
+                Ok(outcome) => outcome?,
+                Err(Ok(panic)) => std::panic::resume_unwind(panic),
+                // The runtime is shutting down.
+                Err(Err(_)) => {}
+            }
+        }
+        Ok::<_, WorkerError>(())
+    };
     let out_of_time = async {
         session.stop.cancelled().await;
         tokio::time::sleep(DRAIN_LIMIT).await;
     };
     tokio::select! {
-        ended = slots => drop(ended?),
+        ended = all_slots => ended?,
         () = session.send_heartbeats() => {}
         () = session.engine.follow_erasures() => {}
         () = out_of_time => {}
     }
+    drop(slots);
     let _ = tokio::time::timeout(HEARTBEAT, session.heartbeat(true)).await;
     Ok(())
 }
@@ -74,34 +89,53 @@ struct MasterSession {
     /// The master serves waiting requests in turn. With one for each idle slot, the worker that has
     /// most slots would take most splits, and evict their results while others had room.
     asking: Semaphore,
+    /// When the last request for a lease that was answered had been sent.
+    heard: Mutex<Option<Instant>>,
     stop: CancellationToken,
 }
 
 impl MasterSession {
     /// Takes one split after another, whenever the worker wants more than `slot` in hand.
-    async fn take_splits(&self, slot: usize) -> Result<(), WorkerError> {
-        let mut master = self.master.clone();
+    async fn take_splits(self: Arc<Self>, slot: usize) -> Result<(), WorkerError> {
+        let mut line = LeaseLine::new(self.master.clone());
         let mut slots = self.engine.load.slots.subscribe();
-        let mut backoff = RECONNECTS.backoff();
+        let (mut backoff, mut report) = (RECONNECTS.backoff(), None);
         loop {
+            let is_wanted = slot < *slots.borrow() && !self.stop.is_cancelled();
+            let may_ask = is_wanted && !self.engine.results.is_crowded();
+            let turn = self.asking.try_acquire().ok().filter(|_| may_ask);
+            // A report goes with the next request, but must not wait for it.
+            if let Some(report) = report.take_if(|_| turn.is_none() || !line.carries_reports()) {
+                let _ = self.master.clone().report(report).await;
+            }
             let lease = async {
-                let _ = slots.wait_for(|&slots| slot < slots).await;
-                if self.engine.results.is_crowded() {
-                    tokio::time::sleep(CROWDED_PAUSE).await;
-                }
-                let _turn = self.asking.acquire().await;
+                let _turn = match turn {
+                    Some(turn) => Ok(turn),
+                    None => {
+                        let _ = slots.wait_for(|&slots| slot < slots).await;
+                        if self.engine.results.is_crowded() {
+                            tokio::time::sleep(CROWDED_PAUSE).await;
+                        }
+                        self.asking.acquire().await
+                    }
+                };
                 let request = LeaseRequest {
                     worker: Some(self.info()),
                     wire_version: WIRE_VERSION,
+                    report: report.take(),
                 };
-                master.lease(request).await
+                let sent = Some(Instant::now());
+                let reply = line.lease(request).await?;
+                let mut heard = self.heard.lock();
+                *heard = sent.max(*heard);
+                Ok::<_, Status>(reply)
             };
             match self.stop.run_until_cancelled(lease).await {
                 None => return Ok(()),
                 Some(Ok(reply)) => {
-                    let demand = demand_in(reply.get_ref());
-                    if let Some(split) = reply.into_inner().split {
-                        let _ = master.report(self.run(split, demand).await?).await;
+                    let demand = demand_in(&reply);
+                    if let Some(split) = reply.split {
+                        report = Some(self.run(split, demand).await?);
                     }
                 }
                 Some(Err(status)) if is_retryable(&status) => {
@@ -117,10 +151,11 @@ impl MasterSession {
 
     #[tracing::instrument(level = "debug", name = "split", skip_all, fields(block))]
     async fn run(&self, split: Split, demand: Demand) -> Result<ReportRequest, WorkerError> {
-        let (engine, (job, block)) = (&self.engine, unpack(split)?);
-        tracing::Span::current().record("block", block.id.0);
+        let (engine, (job, subject)) = (&self.engine, Subject::unpack(split)?);
+        let blocks = subject.blocks();
+        tracing::Span::current().record("block", blocks.start.0);
         let began = Instant::now();
-        let result = engine.result_under(Some(demand), &job, &block, engine.depth);
+        let result = engine.result_under(Some(demand), &job, &subject, engine.depth);
         let mut report = ReportRequest::default();
         let outcome = match result.await {
             Ok(result) => {
@@ -129,14 +164,17 @@ impl MasterSession {
                 report.read_seconds = result.effort.read.min(took).as_secs_f64();
                 report.compute_seconds = result.effort.compute.min(took).as_secs_f64();
                 report.result_bytes = result.bytes();
-                Outcome::Done(result.counts)
+                let cache = engine.cache.get().zip(result.cached_as);
+                report.cached = cache.is_some_and(|(cache, key)| cache.holds(key));
+                report.further_counts = result.counts[1..].to_vec();
+                Outcome::Done(result.counts[0])
             }
             // The master will offer the new revision once it has seen the erasure.
             Err(SplitError::Failed(WorkerError::Table(error @ TableError::Erased { .. }))) => {
                 Outcome::Interrupted(error.to_string())
             }
             Err(error) => {
-                tracing::warn!("block {}: {error}", block.id);
+                tracing::warn!("block {}: {error}", blocks.start);
                 report.panicked = matches!(error, SplitError::Panicked { .. });
                 match matches!(&error, SplitError::Failed(cause) if cause.is_retryable()) {
                     true => Outcome::Interrupted(error.to_string()),
@@ -147,9 +185,9 @@ impl MasterSession {
         Ok(ReportRequest {
             worker_id: self.id.clone(),
             digest: job.digest,
-            block: block.id.0,
-            revision: block.revision,
-            cached: (engine.cache.get()).is_some_and(|cache| cache.holds(block.id)),
+            block: blocks.start.0,
+            further_blocks: (blocks.end.0 - blocks.start.0).saturating_sub(1) as u32,
+            revision: subject.revision(),
             outcome: Some(outcome),
             ..report
         })
@@ -169,6 +207,7 @@ impl MasterSession {
             cache_bytes: cache.map_or(0, |cache| cache.size.0),
             busy_seconds: time.busy.get(),
             starved_seconds: time.starved.get(),
+            wire_version: WIRE_VERSION,
         }
     }
 
@@ -188,7 +227,16 @@ impl MasterSession {
                 _ => {}
             }
             tokio::time::sleep(HEARTBEAT).await;
+            while let Some(wait) = self.time_to_heartbeat().filter(|_| was_heard) {
+                tokio::time::sleep(wait).await;
+            }
         }
+    }
+
+    /// None if one is due. A request for a lease says all that a heartbeat does.
+    fn time_to_heartbeat(&self) -> Option<Duration> {
+        let heard = *self.heard.lock();
+        HEARTBEAT.checked_sub(heard?.elapsed())
     }
 
     async fn heartbeat(&self, leaving: bool) -> Result<(), Status> {

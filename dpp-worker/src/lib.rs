@@ -1,6 +1,6 @@
 //! Turns blocks of the table into tensors.
 //!
-//! A worker is a pure function from (job, block) to tensors, with a cache in front. It keeps nothing
+//! A worker is a pure function from (job, blocks) to tensors, with a cache in front. It keeps nothing
 //! that it cannot compute again, so it may be started, drained or killed at any moment.
 
 mod budget;
@@ -14,10 +14,12 @@ mod known;
 mod leasing;
 mod load;
 mod metrics;
+mod older_loaders;
 mod reply;
 mod results;
 mod service;
 mod sharing;
+mod spans;
 
 pub use budget::{Budget, Charge};
 pub use config::WorkerConfig;

@@ -116,8 +116,10 @@ impl Meter {
     fn slots(&self) -> usize {
         let (read, compute) = self.usual.unwrap_or_default();
         let ahead = READ_AHEAD_MARGIN * self.threads as f64 * read / compute.max(1e-6);
+        // Threads often finish together, and none should then wait for a lease and a read.
+        let least_ahead = self.threads.div_ceil(2);
         let most_ahead = most_slots(self.threads) - self.threads;
-        self.threads + (ahead.ceil() as usize).clamp(1, most_ahead)
+        self.threads + (ahead.ceil() as usize).clamp(least_ahead, most_ahead)
     }
 }
 

@@ -4,7 +4,8 @@
 //! least likely to be wanted. Fetched results go in the order of their first fetch, and before those
 //! that still await their reader, so that a quick job does not push out a slow one's.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -33,8 +34,11 @@ pub enum Depth {
 
 #[derive(Debug)]
 pub struct SplitResult {
-    pub counts: RowCounts,
+    /// Of each block.
+    pub(crate) counts: Vec<RowCounts>,
     pub(crate) rows: Rows,
+    /// What the read cache knows its row group by, if it was read.
+    pub(crate) cached_as: Option<BlockId>,
     pub(crate) effort: Effort,
 }
 
@@ -64,10 +68,11 @@ pub(crate) enum Rows {
 }
 
 impl SplitResult {
-    pub(crate) fn new(counts: RowCounts, rows: Rows) -> Self {
+    pub(crate) fn new(counts: Vec<RowCounts>, rows: Rows) -> Self {
         Self {
             counts,
             rows,
+            cached_as: None,
             effort: Effort::default(),
         }
     }
@@ -97,17 +102,30 @@ impl SplitResult {
         }
     }
 
+    pub(crate) fn kept(&self) -> usize {
+        match &self.rows {
+            Rows::None => 0,
+            Rows::Selected(selection) => selection.len(),
+            Rows::Computed(tensors) => tensors.len(),
+        }
+    }
+
+    /// About what so many of its rows take.
+    pub(crate) fn bytes_of(&self, rows: usize) -> u64 {
+        self.bytes().saturating_mul(rows as u64) / self.kept().max(1) as u64
+    }
+
     pub(crate) fn bytes(&self) -> u64 {
         let rows = match &self.rows {
             Rows::None => 0,
             Rows::Selected(selection) => selection.len() * (size_of::<u32>() + size_of::<i64>()),
             Rows::Computed(tensors) => tensors.byte_size(),
         };
-        ENTRY_BYTES + rows as u64
+        ENTRY_BYTES + (rows + size_of_val(self.counts.get(1..).unwrap_or_default())) as u64
     }
 }
 
-fn no_such_rows() -> WorkerError {
+pub(crate) fn no_such_rows() -> WorkerError {
     WorkerErrorCause::NoSuchRows.into()
 }
 
@@ -116,7 +134,7 @@ fn no_such_rows() -> WorkerError {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Address {
     pub digest: Bytes,
-    pub block: BlockId,
+    pub blocks: Range<BlockId>,
     pub revision: u64,
     pub depth: Depth,
 }
@@ -193,10 +211,10 @@ impl Results {
         self.held.lock().awaiting.bytes > self.limit / 8 * 5
     }
 
-    pub fn blocks(&self) -> BTreeSet<BlockId> {
+    pub fn spans(&self) -> HashSet<Range<BlockId>> {
         let held = self.held.lock();
         let entries = held.awaiting.entries.iter().chain(&held.fetched.entries);
-        entries.map(|(key, _)| key.block).collect()
+        entries.map(|(key, _)| key.blocks.clone()).collect()
     }
 
     pub fn discard(&self, is_spent: impl Fn(&Address) -> bool) {
@@ -284,14 +302,14 @@ mod tests {
     async fn computes(results: &Results, block: u64, purpose: Purpose) -> bool {
         let address = Address {
             digest: Bytes::new(),
-            block: BlockId(block),
+            blocks: BlockId(block)..BlockId(block + 1),
             revision: 0,
             depth: Depth::Tensors,
         };
         let mut computed = false;
         let compute = async {
             computed = true;
-            Ok(SplitResult::new(RowCounts::default(), Rows::None))
+            Ok(SplitResult::new(Vec::new(), Rows::None))
         };
         results
             .get_or_compute(address, purpose, compute)
@@ -307,7 +325,7 @@ mod tests {
             assert!(computes(&results, block, Purpose::Fetch).await);
             assert!(!computes(&results, block.saturating_sub(9), Purpose::Fetch).await);
         }
-        assert_eq!(results.blocks().len(), 10);
+        assert_eq!(results.spans().len(), 10);
     }
 
     #[tokio::test]

@@ -1,24 +1,25 @@
 //! The gRPC methods that trainers call. `proto/worker.proto` says what each means.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures::FutureExt;
 use headrace_proto::v1::shared_memory_server::SharedMemoryServer;
 use headrace_proto::v1::worker_server::{Worker, WorkerServer};
-use headrace_proto::v1::{
-    FetchReply, FetchRequest, JobSpec, RecallJobReply, RecallJobRequest, Split,
-};
+use headrace_proto::v1::{FetchReply, FetchRequest, JobSpec, RecallJobReply, RecallJobRequest};
 use headrace_proto::{MAX_REQUEST_BYTES, WIRE_VERSION};
-use headrace_table::Block;
-use headrace_table::wire::Wire;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
 use crate::error::{SplitError, WorkerErrorCause};
 use crate::job::open_artifact;
+use crate::older_loaders::share_of;
 use crate::reply::{UnsentTensors, append_tensors};
+use crate::results::no_such_rows;
 use crate::sharing::lend;
-use crate::{Engine, WorkerError, WorkerJob};
+use crate::spans::Subject;
+use crate::{Engine, SplitResult, WorkerError, WorkerJob};
 
 impl Engine {
     /// The gRPC service.
@@ -34,33 +35,38 @@ impl Engine {
     #[tracing::instrument(level = "debug", name = "fetch", skip_all, fields(block))]
     async fn answer(&self, request: FetchRequest) -> Result<Response<FetchReply>, SplitError> {
         let arrived = Instant::now();
-        let (job, block) = unpack(request.split.unwrap_or_default())?;
-        tracing::Span::current().record("block", block.id.0);
-        let slices: Vec<_> = request
-            .slices
-            .iter()
-            .map(|slice| slice.start as usize..slice.end as usize)
-            .collect();
-        if !slices
-            .iter()
-            .flat_map(|slice| [slice.start, slice.end])
-            .is_sorted()
-        {
+        let (job, subject) = Subject::unpack(request.split.unwrap_or_default())?;
+        tracing::Span::current().record("block", subject.blocks().start.0);
+        let bounds = (request.slices.iter()).flat_map(|slice| [slice.start, slice.end]);
+        if !bounds.is_sorted() {
             return Err(WorkerError::from(WorkerErrorCause::UnsortedSlices).into());
         }
-        let rows: u64 = slices.iter().map(|slice| slice.len() as u64).sum();
-        let charge = self
-            .replies
-            .charge(
-                block.decoded_bytes.saturating_mul(rows) / u64::from(block.stored_rows().max(1)),
-            )
-            .await;
-        let asked = Instant::now();
-        let result = self
-            .result_for_fetch(&job, &block, !slices.is_empty())
-            .await?;
-        let read_seconds = asked.elapsed().as_secs_f64() * result.effort.read_share();
-        let positions = result.positions_of(&request.probes)?;
+        let needs_tensors = !request.slices.is_empty();
+        let (mut result, mut own) = self.rows_of(&job, &subject, needs_tensors).await?;
+        let read_seconds = arrived.elapsed().as_secs_f64() * result.effort.read_share();
+        let rows = (request.slices.iter()).map(|slice| (slice.end - slice.start) as usize);
+        let bytes = result.bytes_of(rows.sum::<usize>().min(own.len()));
+        let charge = match self.replies.charge(bytes).now_or_never() {
+            Some(charge) => charge,
+            None => {
+                // A request that waits must not keep a result alive outside the cache's budget.
+                drop(result);
+                let charge = self.replies.charge(bytes).await;
+                (result, own) = self.rows_of(&job, &subject, needs_tensors).await?;
+                charge
+            }
+        };
+        let is_beyond = |end: u64| end > own.len() as u64;
+        if (request.slices.last()).is_some_and(|last| is_beyond(last.end.into()))
+            || (request.probes.iter()).any(|&row| is_beyond(u64::from(row) + 1))
+        {
+            return Err(no_such_rows().into());
+        }
+        let at = |row: u32| own.start + row as usize;
+        let slices =
+            Vec::from_iter((request.slices.iter()).map(|rows| at(rows.start)..at(rows.end)));
+        let probes = Vec::from_iter(request.probes.iter().map(|&row| at(row) as u32));
+        let positions = result.positions_of(&probes)?;
         let tensors = slices
             .last()
             .map(|last| result.tensors(last.end))
@@ -85,15 +91,30 @@ impl Engine {
         }
         Ok(response)
     }
-}
 
-pub(crate) fn unpack(split: Split) -> Result<(JobSpec, Block), WorkerError> {
-    match (
-        split.job,
-        Block::from_either(split.block, &split.block_json),
-    ) {
-        (Some(job), Ok(block)) => Ok((job, block)),
-        _ => Err(WorkerErrorCause::UnreadableSplit.into()),
+    /// A result that has the split's rows, and where they are in it.
+    async fn rows_of(
+        &self,
+        job: &JobSpec,
+        subject: &Subject,
+        needs_tensors: bool,
+    ) -> Result<(Arc<SplitResult>, Range<usize>), SplitError> {
+        if let Subject::Described(lone) = subject
+            && let Some(span) = (self.recent_spans.around(lone.first(), job, &self.table)).await
+        {
+            let whole = Subject::Described(span.clone());
+            // If this fails, the fault may be another block's.
+            let result = self.result_for_fetch(job, &whole, needs_tensors).await;
+            if let Some(share) = result
+                .ok()
+                .and_then(|all| share_of(lone.first(), &span, all))
+            {
+                return Ok(share);
+            }
+        }
+        let result = self.result_for_fetch(job, subject, needs_tensors).await?;
+        let rows = 0..result.kept();
+        Ok((result, rows))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod connect;
 mod credentials;
+mod lease_line;
 mod link;
 pub mod sender;
 mod version;
@@ -12,8 +13,9 @@ pub use connect::{
     never_connected,
 };
 pub use credentials::Credentials;
+pub use lease_line::{LEASE_STREAM_LIFE, LeaseLine};
 pub use link::Link;
-pub use version::{WIRE_VERSION, panic_status, reads_typed};
+pub use version::{WIRE_VERSION, panic_status, reads_spans, reads_typed};
 
 /// The messages, clients and servers generated from the `.proto` files.
 pub mod v1 {

@@ -14,6 +14,11 @@ pub fn reads_typed(wire_version: u32) -> bool {
     wire_version >= 1
 }
 
+/// Whether a peer knows a span by its name, and the bulletins and leases that go with that.
+pub fn reads_spans(wire_version: u32) -> bool {
+    wire_version >= 2
+}
+
 /// Reports a panic to a caller of `wire_version`. One of version 0 would retry an INTERNAL until
 /// its timeout, so it gets a code that it knows to be final.
 pub fn panic_status(message: String, wire_version: u32) -> Status {

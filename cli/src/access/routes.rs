@@ -25,6 +25,7 @@ const ROUTES: &[(&str, &str, Role)] = &[
     ("POST", "/v1/features", Train),
     ("POST", "/headrace.v1.Features/Get", Train),
     ("POST", "/headrace.v1.Master/Lease", Worker),
+    ("POST", "/headrace.v1.Master/Leases", Worker),
     ("POST", "/headrace.v1.Master/Report", Worker),
     ("POST", "/headrace.v1.Master/Heartbeat", Worker),
     ("GET", "/", Observe),

@@ -17,7 +17,7 @@ mod time_use;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use headrace_proto::v1::{PlannedBlock, ProgressRequest, RunMember};
+use headrace_proto::v1::{ProgressRequest, RowCounts, RunMember};
 use headrace_table::{ColumnId, Position, Timestamp};
 
 pub use self::ages::{Ages, BlockTimes};
@@ -55,9 +55,13 @@ impl Jobs {
     }
 
     /// Notes how many rows a reader gets from the blocks that it is given.
-    pub fn plan(&mut self, reader: &str, blocks: &[PlannedBlock], now: Timestamp) {
+    pub fn plan<'a>(
+        &mut self,
+        reader: &str,
+        counts: impl Iterator<Item = &'a RowCounts>,
+        now: Timestamp,
+    ) {
         if let Some(rank) = self.rank(reader) {
-            let counts = blocks.iter().filter_map(|block| block.counts.as_ref());
             counts.for_each(|counts| rank.drought.observe(counts, now));
         }
     }

@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use headrace_proto::v1::{JobSpec, LaterRead};
 use headrace_table::BlockId;
 
-use super::demand::Wanted;
+use super::demand::{SplitId, Wanted};
 use super::fleet::WorkerId;
-use super::stream::{Reader, Stream};
+use super::stream::Stream;
 
 const MAX_HINTS: usize = 8;
 /// Enough for terabytes of cache, in about 20 MB.
 const MAX_CACHED_BLOCKS: usize = 1 << 18;
 
-/// The worker that has each block in its cache. It is only a guess, since caches evict.
+/// The worker that has each span in its cache, by its first block. It is only a guess, since caches evict.
 #[derive(Default)]
 pub struct Holders(BTreeMap<BlockId, WorkerId>);
 
@@ -41,24 +41,23 @@ impl Holders {
     }
 }
 
-pub fn runs_wanting(block: BlockId, stream: &Stream) -> Vec<u64> {
-    let readers = stream.readers.values();
-    let wanting = readers.filter(|reader| reader.window.contains(&block));
-    let runs: BTreeSet<_> = wanting.map(|reader| reader.run).collect();
+pub fn runs_wanting(id: SplitId, stream: &Stream) -> Vec<u64> {
+    let wanting = (stream.windows()).filter(|(_, window)| window.blocks().contains(&id.first));
+    let runs: BTreeSet<_> = wanting.map(|(key, _)| key.run).collect();
     runs.into_iter().take(MAX_HINTS).collect()
 }
 
-/// Who else will read the columns that `job` is about to read of `block`, nearest first.
+/// Who else will read the columns that `job` is about to read of `span`, nearest first.
 /// Workers have `room` bytes for each stream's results.
 pub fn later_reads<'a>(
     streams: impl Iterator<Item = &'a Stream>,
     job: &JobSpec,
-    block: &Wanted,
+    span: &Wanted,
     room: u64,
 ) -> Vec<LaterRead> {
     let mut reads = Vec::new();
     for stream in streams {
-        let distances = distances_to(block, stream, room);
+        let distances = distances_to(span, stream, room);
         if distances.is_empty() {
             continue;
         }
@@ -81,27 +80,28 @@ pub fn later_reads<'a>(
     reads
 }
 
-/// How far `block` lies ahead of each run of `stream` that will not find its result in memory.
-fn distances_to(block: &Wanted, stream: &Stream, room: u64) -> Vec<(u64, u64)> {
-    let coming = stream.readers.values().filter(|reader| {
-        reader.window.start <= block.id && !reader.end.excludes(block.first, block.commit_time)
+/// How far `span` lies ahead of each run of `stream` that will not find its result in memory.
+fn distances_to(span: &Wanted, stream: &Stream, room: u64) -> Vec<(u64, u64)> {
+    let (id, block, splits) = (span.id(), &span.blocks[0], &stream.splits);
+    let coming = stream.windows().filter(|(key, window)| {
+        window.blocks().start <= id.first && !key.end.excludes(block.first, block.commit_time)
     });
-    let mut readers: Vec<_> = coming
-        .map(|reader| (block.id.0 - reader.window.start.0, reader))
+    let mut windows: Vec<_> = coming
+        .map(|(key, window)| (id.first.0 - window.blocks().start.0, key.run, window.len()))
         .collect();
-    readers.sort_unstable_by_key(|&(distance, reader)| (distance, reader.run));
-    let is_begun = match stream.pending.get(&block.id) {
+    windows.sort_unstable();
+    let is_begun = match splits.pending.get(&id) {
         Some(pending) => !pending.leases.is_empty(),
-        None => stream.splits.contains_key(&block.id),
+        None => splits.all.contains_key(&id),
     };
-    let in_memory = room / stream.usual.result_bytes_of(block.bytes).max(1);
-    // Ranks of one job, and jobs that are close together, make one read between them.
+    let in_memory = room / splits.usual.result_bytes_of(span.bytes).max(1);
+    // Jobs that are close together make one read between them.
     let mut last_read = is_begun.then_some(0);
     let mut distances = Vec::new();
-    for (distance, Reader { window, run, .. }) in readers {
-        let shared_within = in_memory.max(window.end.0 - window.start.0);
+    for (distance, run, in_window) in windows {
+        let shared_within = (in_memory.max(in_window as u64)).saturating_mul(id.blocks.into());
         if last_read.is_none_or(|last| distance - last > shared_within) {
-            distances.push((distance, *run));
+            distances.push((distance, run));
             last_read = Some(distance);
         }
     }

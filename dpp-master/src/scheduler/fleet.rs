@@ -4,14 +4,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use headrace_proto::reads_spans;
 use headrace_proto::v1::WorkerInfo;
 use headrace_table::BlockId;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::WorkerStatus;
+use crate::bulletin::Roster;
 use crate::recent::{Rate, plausible, ratio};
 
 const WORKER_TIMEOUT: Duration = Duration::from_secs(5);
+/// How many addresses of departed workers the roster holds before it begins afresh.
+const MAX_DEPARTED: usize = 1024;
 const IDLE_THREADS: f64 = 0.01;
 
 pub type WorkerId = Arc<str>;
@@ -20,6 +24,9 @@ pub type WorkerId = Arc<str>;
 pub struct Fleet {
     workers: BTreeMap<WorkerId, Worker>,
     by_address: HashMap<String, WorkerId>,
+    pub roster: Roster,
+    /// How many workers cannot find a span by its name.
+    pub older: usize,
     pub threads: u64,
     pub slots: u64,
     pub result_bytes: u64,
@@ -31,6 +38,8 @@ pub struct Fleet {
 pub struct Worker {
     pub id: WorkerId,
     pub info: WorkerInfo,
+    /// Its place in the roster.
+    pub number: u32,
     seen: Instant,
     splits_done: u64,
     /// Summed over the splits that it has reported on.
@@ -52,6 +61,7 @@ impl Fleet {
         self.threads += u64::from(info.threads);
         self.slots += u64::from(info.slots);
         self.result_bytes += info.result_bytes;
+        self.older += usize::from(!reads_spans(info.wire_version));
         if let Some(known) = self.workers.get_mut(info.id.as_str()) {
             // Requests overtake each other.
             info.busy_seconds = info.busy_seconds.max(known.info.busy_seconds);
@@ -67,7 +77,8 @@ impl Fleet {
         }
         let id = WorkerId::from(info.id.as_str());
         self.by_address.insert(info.address.clone(), id.clone());
-        self.workers.insert(id.clone(), Worker::new(id, info, now));
+        let number = self.roster.enrol(&info.address);
+        (self.workers).insert(id.clone(), Worker::new(id, info, number, now));
         replaced
     }
 
@@ -78,10 +89,23 @@ impl Fleet {
         }
     }
 
+    /// Begins a new roster if too many in it have departed, and says whether it did.
+    pub fn renumber(&mut self) -> bool {
+        let is_due = self.roster.addresses.len() > self.workers.len() + MAX_DEPARTED;
+        if is_due {
+            self.roster = Roster::default();
+            for worker in self.workers.values_mut() {
+                worker.number = self.roster.enrol(&worker.info.address);
+            }
+        }
+        is_due
+    }
+
     fn discount(&mut self, info: &WorkerInfo) {
         self.threads -= u64::from(info.threads);
         self.slots -= u64::from(info.slots);
         self.result_bytes -= info.result_bytes;
+        self.older -= usize::from(!reads_spans(info.wire_version));
     }
 
     pub fn get(&self, id: &str) -> Option<&Worker> {
@@ -103,9 +127,8 @@ impl Fleet {
     }
 
     /// The same worker for every rank that asks, so that a lost result is computed once.
-    pub fn pick(&self, block: BlockId, avoid: &[String]) -> Option<&WorkerInfo> {
-        let workers = self.workers.values().map(|worker| &worker.info);
-        workers.max_by_key(|info| {
+    pub fn pick(&self, block: BlockId, avoid: &[String]) -> Option<&Worker> {
+        self.workers.values().max_by_key(|Worker { info, .. }| {
             let affinity = xxh3_64_with_seed(info.address.as_bytes(), block.0);
             (!avoid.contains(&info.address), affinity)
         })
@@ -151,10 +174,11 @@ impl Fleet {
 }
 
 impl Worker {
-    fn new(id: WorkerId, info: WorkerInfo, now: Instant) -> Self {
+    fn new(id: WorkerId, info: WorkerInfo, number: u32, now: Instant) -> Self {
         Self {
             id,
             info,
+            number,
             seen: now,
             splits_done: 0,
             seconds_in_hand: 0.0,

@@ -5,11 +5,12 @@ use std::time::Instant;
 
 use headrace_table::BlockId;
 
+use super::demand::SplitId;
 use super::fleet::WorkerId;
 
-/// A reader that is no further than this behind another goes first, so that it catches up and they
+/// A reader that is no more than this many splits behind another goes first, so that it catches up and they
 /// share results. Readers that are further apart take turns.
-const CATCH_UP_BLOCKS: u64 = 256;
+const CATCH_UP_SPLITS: u64 = 256;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Queue {
@@ -23,15 +24,15 @@ pub enum Queue {
 #[derive(Default)]
 pub struct Offers {
     /// With each split's turn, which is the order in which they were first wanted.
-    places: HashMap<BlockId, (Queue, u64)>,
-    urgent: BTreeSet<BlockId>,
-    open: BTreeSet<BlockId>,
-    open_by_turn: BTreeMap<u64, BlockId>,
-    reserved: BTreeSet<(WorkerId, BlockId)>,
+    places: HashMap<SplitId, (Queue, u64)>,
+    urgent: BTreeSet<SplitId>,
+    open: BTreeSet<SplitId>,
+    open_by_turn: BTreeMap<u64, SplitId>,
+    reserved: BTreeSet<(WorkerId, SplitId)>,
 }
 
 impl Offers {
-    pub fn put(&mut self, id: BlockId, queue: Queue, turn: u64) {
+    pub fn put(&mut self, id: SplitId, queue: Queue, turn: u64) {
         self.remove(id);
         match &queue {
             Queue::Urgent => _ = self.urgent.insert(id),
@@ -44,7 +45,7 @@ impl Offers {
         self.places.insert(id, (queue, turn));
     }
 
-    pub fn remove(&mut self, id: BlockId) {
+    pub fn remove(&mut self, id: SplitId) {
         match self.places.remove(&id) {
             None => {}
             Some((Queue::Urgent, _)) => _ = self.urgent.remove(&id),
@@ -56,7 +57,7 @@ impl Offers {
         }
     }
 
-    pub fn queue_of(&self, id: BlockId) -> Option<&Queue> {
+    pub fn queue_of(&self, id: SplitId) -> Option<&Queue> {
         self.places.get(&id).map(|(queue, _)| queue)
     }
 
@@ -64,20 +65,22 @@ impl Offers {
         !self.urgent.is_empty() || !self.open.is_empty()
     }
 
-    pub fn next_urgent(&self, suits: impl Fn(BlockId) -> bool) -> Option<BlockId> {
+    pub fn next_urgent(&self, suits: impl Fn(SplitId) -> bool) -> Option<SplitId> {
         self.urgent.iter().copied().find(|&id| suits(id))
     }
 
     pub fn next_ordinary(
         &self,
         worker: &WorkerId,
-        suits: impl Fn(BlockId) -> bool,
-    ) -> Option<BlockId> {
-        let own = (worker.clone(), BlockId(0))..=(worker.clone(), BlockId(u64::MAX));
+        suits: impl Fn(SplitId) -> bool,
+    ) -> Option<SplitId> {
+        let at = |block| (worker.clone(), SplitId::before(BlockId(block)));
+        let own = at(0)..at(u64::MAX);
         let mut reserved = self.reserved.range(own).map(|&(_, id)| id);
         reserved.find(|&id| suits(id)).or_else(|| {
             let oldest = self.open_by_turn.values().copied().find(|&id| suits(id))?;
-            let near = BlockId(oldest.0.saturating_sub(CATCH_UP_BLOCKS))..=oldest;
+            let reach = CATCH_UP_SPLITS * u64::from(oldest.blocks);
+            let near = SplitId::before(BlockId(oldest.first.0.saturating_sub(reach)))..=oldest;
             self.open.range(near).copied().find(|&id| suits(id))
         })
     }

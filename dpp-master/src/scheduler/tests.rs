@@ -10,8 +10,10 @@ use headrace_table::Position;
 
 use super::*;
 use crate::RunEnd;
+use crate::bulletin::{BlockNotice, Notices};
 
 const BLOCK_BYTES: u64 = 4 << 20;
+pub const BLOCK_ROWS: u32 = 100;
 const RESULTS_PER_WORKER: u64 = 16;
 
 /// Job n reads column 0 and column n.
@@ -31,6 +33,7 @@ pub fn worker(slot: usize, life: u32) -> WorkerInfo {
         address: slot.to_string(),
         threads: 1,
         result_bytes: RESULTS_PER_WORKER * BLOCK_BYTES,
+        wire_version: headrace_proto::WIRE_VERSION,
         ..WorkerInfo::default()
     }
 }
@@ -49,45 +52,95 @@ fn done(worker: &str, job: u8, block: u64) -> ReportRequest {
     report(worker, job, block, Outcome::Done(RowCounts::default()))
 }
 
+/// Readers whose names are alike up to a `/` are ranks of one run.
 fn reading<'a>(id: &'a str, job: &'a JobSpec) -> Reading<'a> {
     Reading {
         id,
-        run: id.len() as u64,
+        run: run_of(id),
         job,
         end: RunEnd::default(),
         is_urgent: id.starts_with("urgent"),
     }
 }
 
-/// Gives the reader as many of `blocks` as its window takes.
+fn run_of(reader: &str) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(reader.split('/').next().unwrap().as_bytes())
+}
+
+/// Gives the reader as many of `blocks` as its window takes, in row groups of `group` blocks.
+pub fn want_spans(
+    scheduler: &mut Scheduler,
+    reader: &str,
+    job: &JobSpec,
+    (blocks, group): (Range<u64>, u64),
+    now: Instant,
+) {
+    let (reading, from) = (reading(reader, job), BlockId(blocks.start));
+    let frontier = scheduler.stand(&reading, from, now);
+    let mut next = frontier.map_or(blocks.end, |frontier| frontier.next.0);
+    while next < blocks.end {
+        let end = (next + 1).next_multiple_of(group).min(blocks.end);
+        let block = |id| BlockNotice {
+            id: BlockId(id),
+            first: Position(id),
+            rows: BLOCK_ROWS,
+            ..BlockNotice::default()
+        };
+        let revised = (scheduler.revision() > 0).then_some((BlockId(next), scheduler.revision()));
+        let span = Wanted {
+            blocks: (next..end).map(block).collect(),
+            revised: revised.into_iter().collect(),
+            bytes: BLOCK_BYTES,
+            description: None,
+        };
+        if !scheduler.extend(&reading, from, span, now) {
+            break;
+        }
+        next = end;
+    }
+}
+
 pub fn want(
     scheduler: &mut Scheduler,
     reader: &str,
     job: &JobSpec,
     blocks: Range<u64>,
     now: Instant,
-) -> Ready {
-    let reading = reading(reader, job);
-    let (next, _) = scheduler.move_reader(&reading, BlockId(blocks.start), now);
-    for id in next.0..blocks.end {
-        let block = Wanted {
-            id: BlockId(id),
-            first: Position(id),
-            bytes: BLOCK_BYTES,
-            revision: scheduler.revision(),
-            ..Wanted::default()
-        };
-        let describe = || BlockInfo {
-            id,
-            ..BlockInfo::default()
-        };
-        if !scheduler.extend(&reading, block, describe, now) {
-            break;
+) {
+    want_spans(scheduler, reader, job, (blocks, 1), now);
+}
+
+/// What a reader is told of the blocks from `from` on.
+#[derive(Default)]
+pub struct Told {
+    /// Each block's kept rows, and its worker's address.
+    pub blocks: Vec<(u64, String)>,
+    pub obstacle: Option<Obstacle>,
+}
+
+pub fn hear(
+    scheduler: &mut Scheduler,
+    reader: &str,
+    job: &JobSpec,
+    from: u64,
+    now: Instant,
+) -> Told {
+    let (reading, mut told) = (reading(reader, job), Told::default());
+    told.obstacle = scheduler.post(&reading, BlockId(from), now);
+    for bulletin in scheduler.bulletins(&reading, BlockId(from)) {
+        let next = BlockId(from + told.blocks.len() as u64);
+        for split in Notices::read(&bulletin.encoded, next).unwrap().splits() {
+            let address = scheduler.fleet.roster.address(split.worker).unwrap();
+            let blocks = split.blocks.iter();
+            (told.blocks).extend(blocks.map(|block| (block.counts.kept, address.to_owned())));
         }
     }
-    let (next, _) = scheduler.move_reader(&reading, BlockId(blocks.start), now);
-    let window = BlockId(blocks.start)..next;
-    scheduler.ready(&reading, window, now).unwrap()
+    told
+}
+
+fn ask(scheduler: &mut Scheduler, reader: &str, job: u8, blocks: Range<u64>, now: Instant) -> Told {
+    want(scheduler, reader, &spec(job), blocks.clone(), now);
+    hear(scheduler, reader, &spec(job), blocks.start, now)
 }
 
 /// Two workers, and the given jobs each wanting two blocks.
@@ -102,7 +155,7 @@ fn two_workers(jobs: &[u8], now: Instant) -> Scheduler {
 
 fn lease(scheduler: &mut Scheduler, worker_id: &str, now: Instant) -> Option<(u8, u64)> {
     let lease = scheduler.lease(worker_id, now)?;
-    Some((lease.job.digest[0], lease.block.id))
+    Some((lease.job.digest[0], lease.span.first_block))
 }
 
 /// Readers that take each result as soon as it is ready, from a worker that does one split at a
@@ -113,9 +166,10 @@ fn race<const N: usize>(readers: [(&str, u8, u64); N], costs: [f64; 2], splits: 
     let mut at = readers.map(|(_, _, from)| from);
     for _ in 0..splits {
         for ((name, job, _), at) in readers.iter().zip(&mut at) {
-            let mut ask = |at| want(&mut scheduler, name, &spec(*job), at..u64::MAX, now);
-            *at += ask(*at).blocks.len() as u64;
-            ask(*at);
+            *at += ask(&mut scheduler, name, *job, *at..u64::MAX, now)
+                .blocks
+                .len() as u64;
+            want(&mut scheduler, name, &spec(*job), *at..u64::MAX, now);
         }
         let (job, block) = lease(&mut scheduler, "0.0", now).unwrap();
         let report = ReportRequest {
@@ -205,8 +259,7 @@ fn a_split_fails_only_once_every_worker_has_failed_it() {
     for (worker_id, expected) in [("0.0", None), ("1.0", Some(failure))] {
         assert_eq!(lease(&mut scheduler, worker_id, now), Some((0, 0)));
         scheduler.report(&report(worker_id, 0, 0, Outcome::Failed("bad".into())), now);
-        let ready = want(&mut scheduler, "0", &spec(0), 0..2, now);
-        assert_eq!(ready.obstacle, expected);
+        assert_eq!(ask(&mut scheduler, "0", 0, 0..2, now).obstacle, expected);
     }
 }
 
@@ -234,7 +287,7 @@ fn counts_from_before_an_erasure_are_never_handed_out_after_it() {
         "its own columns have not changed"
     );
     assert!(scheduler.follow_revisions(2, |_| 2));
-    let ready = |scheduler: &mut _| want(scheduler, "0", &spec(0), 0..2, now).blocks.len();
+    let ready = |scheduler: &mut _| ask(scheduler, "0", 0, 0..2, now).blocks.len();
     assert_eq!(ready(&mut scheduler), 0);
     scheduler.report(&done("0.0", 0, 0), now);
     assert_eq!(ready(&mut scheduler), 0, "a late report");
@@ -251,8 +304,9 @@ fn a_request_is_not_answered_from_a_window_that_another_has_moved() {
     let now = Instant::now();
     let (mut scheduler, job) = (two_workers(&[0], now), spec(0));
     want(&mut scheduler, "0", &job, 1..2, now);
-    let ready = scheduler.ready(&reading("0", &job), BlockId(0)..BlockId(2), now);
-    assert!(ready.is_none());
+    scheduler.report(&done("0.0", 0, 1), now);
+    assert!(hear(&mut scheduler, "0", &job, 0, now).blocks.is_empty());
+    assert_eq!(hear(&mut scheduler, "0", &job, 1, now).blocks.len(), 1);
 }
 
 #[test]
@@ -261,9 +315,8 @@ fn a_reply_takes_an_eighth_of_the_workers_memory_at_most() {
     let mut scheduler = two_workers(&[], now);
     want(&mut scheduler, "0", &spec(0), 0..10, now);
     (0..10).for_each(|block| scheduler.report(&done("0.0", 0, block), now));
-    let ready = want(&mut scheduler, "0", &spec(0), 0..10, now);
+    let ready = ask(&mut scheduler, "0", 0, 0..10, now);
     assert_eq!(ready.blocks.len() as u64, 2 * RESULTS_PER_WORKER / 8);
-    assert!(!ready.is_whole);
 }
 
 #[test]
@@ -293,10 +346,110 @@ fn what_is_remembered_does_not_grow_with_the_blocks_read() {
         lease(&mut scheduler, "0.0", now);
         scheduler.report(&done("0.0", 0, block), now);
     }
-    let remembered = scheduler.streams[&spec(0).digest].splits.len() as u64;
+    let remembered = scheduler.streams[&spec(0).digest].splits.all.len() as u64;
     assert!(remembered <= 3 * RESULTS_PER_WORKER, "{remembered}");
     scheduler.remove_reader("0");
     assert!(scheduler.streams.is_empty());
+}
+
+#[test]
+fn the_ranks_of_a_run_share_one_window_and_one_bulletin() {
+    let now = Instant::now();
+    let (mut scheduler, job) = (two_workers(&[], now), spec(0));
+    want(&mut scheduler, "run/0", &job, 0..8, now);
+    (0..3).for_each(|block| scheduler.report(&done("0.0", 0, block), now));
+    assert_eq!(ask(&mut scheduler, "run/1", 0, 0..8, now).blocks.len(), 3);
+    scheduler.report(&done("0.0", 0, 3), now);
+
+    let first = scheduler.bulletins(&reading("run/1", &job), BlockId(0));
+    for rank in (2..100).map(|rank| format!("run/{rank}")) {
+        let reading = reading(&rank, &job);
+        assert_eq!(scheduler.stand(&reading, BlockId(0), now), None);
+        let same = scheduler.bulletins(&reading, BlockId(0));
+        assert!(same.len() == 1 && Arc::ptr_eq(&same[0], &first[0]));
+        want(&mut scheduler, &rank, &job, 3..8, now);
+    }
+    assert_eq!(scheduler.streams[&job.digest].windows().count(), 1);
+    assert_eq!(ask(&mut scheduler, "run/7", 0, 3..8, now).blocks.len(), 1);
+    let trailing = ask(&mut scheduler, "run/0", 0, 0..8, now);
+    assert_eq!(trailing.blocks.len(), 4, "both bulletins");
+}
+
+#[test]
+fn ranks_that_ask_from_different_blocks_come_to_share_a_window() {
+    let now = Instant::now();
+    let (mut scheduler, job) = (two_workers(&[], now), spec(0));
+    want(&mut scheduler, "run/0", &job, 0..8, now);
+    want(&mut scheduler, "run/1", &job, 2..8, now);
+    (0..4).for_each(|block| scheduler.report(&done("0.0", 0, block), now));
+    assert_eq!(scheduler.streams[&job.digest].windows().count(), 2);
+    assert_eq!(ask(&mut scheduler, "run/0", 0, 0..8, now).blocks.len(), 2);
+    assert_eq!(scheduler.streams[&job.digest].windows().count(), 1);
+    assert_eq!(scheduler.backlog(), 4);
+}
+
+#[test]
+fn results_gather_only_for_many_ranks_and_never_for_a_lone_block_at_the_head() {
+    let (start, job) = (Instant::now(), spec(0));
+    let now = start + Duration::from_secs(1);
+    for (ranks, end, expected) in [(100, 8, Some(50)), (8, 8, None), (100, 2, None)] {
+        let mut scheduler = two_workers(&[], start);
+        for rank in 0..ranks {
+            want(&mut scheduler, &format!("run/{rank}"), &job, 0..end, start);
+        }
+        assert_eq!(lease(&mut scheduler, "0.0", start), Some((0, 0)));
+        scheduler.report(&done("0.0", 0, 0), now);
+        let reading = reading("run/0", &job);
+        assert_eq!(scheduler.gathering(&reading, BlockId(0), now), None);
+        hear(&mut scheduler, "run/0", &job, 0, now);
+        scheduler.report(&done("0.0", 0, 1), now);
+        let gathering = |now| scheduler.gathering(&reading, BlockId(1), now);
+        assert_eq!(gathering(now), expected.map(Duration::from_millis));
+        assert_eq!(gathering(now + Duration::from_millis(50)), None);
+    }
+}
+
+#[test]
+fn a_span_is_one_lease_and_its_report_must_count_every_block() {
+    let now = Instant::now();
+    let (mut scheduler, job) = (two_workers(&[], now), spec(0));
+    want_spans(&mut scheduler, "0", &job, (7..25, 10), now);
+    let leases = std::iter::from_fn(|| scheduler.lease("0.0", now));
+    let spans = Vec::from_iter(leases.map(|lease| (lease.span.first_block, lease.span.blocks)));
+    assert_eq!(spans, [(7, 3), (10, 10), (20, 5)]);
+
+    let counts = |kept| RowCounts {
+        kept,
+        ..RowCounts::default()
+    };
+    for (further_blocks, further, expected) in [
+        (0, &[][..], &[][..]),
+        (2, &[5], &[]),
+        (2, &[5, 101], &[]),
+        (2, &[5, 100], &[0, 5, 100]),
+    ] {
+        let report = ReportRequest {
+            further_blocks,
+            further_counts: further.iter().copied().map(counts).collect(),
+            ..done("0.0", 0, 7)
+        };
+        scheduler.report(&report, now);
+        let told = hear(&mut scheduler, "0", &job, 7, now).blocks;
+        assert_eq!(Vec::from_iter(told.iter().map(|block| block.0)), expected);
+    }
+}
+
+#[test]
+fn bulletins_are_dropped_with_the_roster_whose_numbers_they_use() {
+    let now = Instant::now();
+    let mut scheduler = two_workers(&[0], now);
+    scheduler.report(&done("1.0", 0, 0), now);
+    let told = ask(&mut scheduler, "0", 0, 0..2, now).blocks;
+    (1..2000).for_each(|life| scheduler.hear_from_worker(worker(0, life), now));
+    scheduler.remove_worker("0.1999", now);
+    scheduler.review(now);
+    assert_eq!(scheduler.fleet.roster.addresses, ["1"]);
+    assert_eq!(ask(&mut scheduler, "0", 0, 0..2, now).blocks, told);
 }
 
 fn two_caching_workers(now: Instant) -> Scheduler {
@@ -323,8 +476,8 @@ fn a_lease_names_the_runs_that_have_still_to_read_its_columns() {
         spec(4),
     );
     for (reader, job, from) in [
-        ("behind", spec(2), 900),
-        ("its other rank", spec(2), 899),
+        ("behind/0", spec(2), 900),
+        ("behind/1", spec(2), 899),
         ("same digest, far behind", spec(1), 100),
         ("same digest, sharing", spec(1), 999),
         ("ahead", spec(3), 1001),
@@ -336,13 +489,13 @@ fn a_lease_names_the_runs_that_have_still_to_read_its_columns() {
         end: RunEnd::new(Some(1000), None),
         ..reading("ends sooner", &bounded)
     };
-    scheduler.move_reader(&ends_sooner, BlockId(950), now);
+    scheduler.stand(&ends_sooner, BlockId(950), now);
     for _ in 0..2 {
         want(&mut scheduler, "me", &spec(1), 1000..1002, now);
     }
     let first = scheduler.lease("0.0", now).unwrap();
     scheduler.report(&done("0.0", 1, 1000), now);
-    assert_eq!(first.runs, ["me".len() as u64]);
+    assert_eq!(first.runs, [run_of("me")]);
 
     let second = scheduler.lease("0.0", now).unwrap();
     let reads = second.later_reads.into_iter();

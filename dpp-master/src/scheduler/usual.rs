@@ -14,8 +14,8 @@ const STRAGGLER_FLOOR: Duration = Duration::from_secs(1);
 const RESERVATION_FACTOR: u32 = 4;
 const SHORTEST_RESERVATION: Duration = Duration::from_millis(250);
 const LONGEST_RESERVATION: Duration = Duration::from_secs(2);
-/// Every rank hears of every block. Beyond a few, each waits this long for every rank there is, so
-/// that blocks go out in batches and a stream's replies stay under 2,000 a second.
+/// Every rank is sent every bulletin. Beyond a few ranks, bulletins are this far apart for each one
+/// there is, so that a run's replies stay under 2,000 a second however many splits they tell of.
 const GATHERING_PER_RANK: Duration = Duration::from_micros(500);
 const FEW_RANKS: usize = 8;
 const LEAST_COST: Duration = Duration::from_millis(1);
@@ -70,10 +70,16 @@ impl Usual {
         (usual * RESERVATION_FACTOR).clamp(SHORTEST_RESERVATION, LONGEST_RESERVATION)
     }
 
-    /// It is never longer than a split takes, or workers would run out of them.
-    pub fn gathering(&self, ranks: usize) -> Option<Duration> {
+    /// How many splits a slot does between two bulletins of a run with so many ranks.
+    pub fn rounds_per_bulletin(&self, ranks: usize) -> u64 {
         let usual = self.per_split(self.seconds_in_hand);
-        (ranks > FEW_RANKS).then(|| usual.min(GATHERING_PER_RANK * ranks as u32))
+        ratio(spacing_for(ranks).as_secs_f64(), usual.as_secs_f64()) as u64
+    }
+
+    /// The time between two bulletins, if workers have no more than `rounds` splits a slot to go on with.
+    pub fn gathering(&self, ranks: usize, rounds: f64) -> Duration {
+        let usual = self.per_split(self.seconds_in_hand);
+        spacing_for(ranks).min(usual.mul_f64(rounds))
     }
 
     pub fn storage_share(&self) -> f64 {
@@ -86,5 +92,12 @@ impl Usual {
             true => (decoded_bytes as f64 * self.result_bytes / self.decoded_bytes) as u64,
             false => decoded_bytes,
         }
+    }
+}
+
+fn spacing_for(ranks: usize) -> Duration {
+    match ranks > FEW_RANKS {
+        true => GATHERING_PER_RANK * ranks as u32,
+        false => Duration::ZERO,
     }
 }

@@ -2,14 +2,17 @@
 
 use std::time::Instant;
 
-use headrace_proto::reads_typed;
+use futures::stream::{self, BoxStream, StreamExt};
 use headrace_proto::v1::locate_request::Target;
 use headrace_proto::v1::*;
+use headrace_proto::{LEASE_STREAM_LIFE, WIRE_VERSION, reads_spans, reads_typed};
 use headrace_table::wire::Wire;
-use headrace_table::{Block, BlockId, Head, Position, Timestamp};
-use tonic::{Request, Response, Status};
+use headrace_table::{BlockId, Head, Position, Timestamp};
+use tonic::{Request, Response, Status, Streaming};
 
 use super::Master;
+use super::older_peers::downgrade;
+use crate::error::MasterErrorCause;
 use crate::scheduler::NO_WORKER;
 use crate::{Mark, MasterError};
 
@@ -24,14 +27,6 @@ fn optional_head(head: Option<TableHead>, json: Option<&str>) -> Result<Option<H
         (None, None) => None,
         _ => Some(Head::from_either(head, json.unwrap_or_default())?),
     })
-}
-
-/// Replaces a block's message by its JSON, for a peer of wire version 0.
-fn downgrade(block: &mut Option<BlockInfo>, json: &mut String) -> Result<(), MasterError> {
-    if let Some(block) = block.take() {
-        *json = Block::from_message(block)?.to_json();
-    }
-    Ok(())
 }
 
 impl Master {
@@ -78,6 +73,29 @@ impl Master {
             .lock()
             .hear_from_worker(worker, Instant::now());
         Ok(())
+    }
+
+    async fn next_lease(&self, request: LeaseRequest) -> Result<LeaseReply, Status> {
+        let worker = required(request.worker, "worker")?;
+        let id = worker.id.clone();
+        self.hear_from(worker)?;
+        if let Some(report) = &request.report {
+            self.0.report(report);
+        }
+        let mut reply = self.0.lease(&id).await;
+        reply.wire_version = WIRE_VERSION;
+        if let Some(split) = &mut reply.split {
+            if split.span.is_some() && !reads_spans(request.wire_version) {
+                let mut scheduler = self.0.scheduler.lock();
+                scheduler.remove_worker(&id, Instant::now());
+                self.0.call_workers(scheduler);
+                return Err(MasterError::from(MasterErrorCause::WorkerTooOld).into());
+            }
+            if !reads_typed(request.wire_version) {
+                downgrade(&mut split.block, &mut split.block_json)?;
+            }
+        }
+        Ok(reply)
     }
 }
 
@@ -128,10 +146,6 @@ impl master_server::Master for Master {
                 downgrade(&mut planned.block, &mut planned.block_json)?;
             }
         }
-        if !reply.blocks.is_empty() {
-            let (mut jobs, now) = (self.0.jobs.lock(), self.0.table.now());
-            jobs.plan(&request.reader_id, &reply.blocks, now);
-        }
         Ok(Response::new(reply))
     }
 
@@ -141,6 +155,7 @@ impl master_server::Master for Master {
         let picked = scheduler.fleet.pick(BlockId(request.block), &request.avoid);
         let worker = picked
             .ok_or_else(|| Status::unavailable(NO_WORKER))?
+            .info
             .address
             .clone();
         Ok(Response::new(PickWorkerReply { worker }))
@@ -200,17 +215,19 @@ impl master_server::Master for Master {
     }
 
     async fn lease(&self, request: Request<LeaseRequest>) -> Reply<LeaseReply> {
-        let request = request.into_inner();
-        let worker = required(request.worker, "worker")?;
-        let id = worker.id.clone();
-        self.hear_from(worker)?;
-        let mut reply = self.0.lease(&id).await;
-        if let Some(split) = &mut reply.split
-            && !reads_typed(request.wire_version)
-        {
-            downgrade(&mut split.block, &mut split.block_json)?;
-        }
-        Ok(Response::new(reply))
+        Ok(Response::new(self.next_lease(request.into_inner()).await?))
+    }
+
+    type LeasesStream = BoxStream<'static, Result<LeaseReply, Status>>;
+
+    async fn leases(&self, request: Request<Streaming<LeaseRequest>>) -> Reply<Self::LeasesStream> {
+        let requests = (request.into_inner()).take_until(tokio::time::sleep(LEASE_STREAM_LIFE));
+        let state = (self.clone(), Box::pin(requests));
+        let replies = stream::unfold(state, |(master, mut requests)| async move {
+            let reply = master.next_lease(requests.next().await?.ok()?).await;
+            Some((reply, (master, requests)))
+        });
+        Ok(Response::new(replies.boxed()))
     }
 
     async fn report(&self, request: Request<ReportRequest>) -> Reply<ReportReply> {

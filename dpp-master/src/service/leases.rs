@@ -40,15 +40,17 @@ impl Shared {
         let mut scheduler = self.scheduler.lock();
         let lease = scheduler.lease(worker, Instant::now())?;
         self.call_workers(scheduler);
-        tracing::Span::current().record("block", lease.block.id);
+        tracing::Span::current().record("block", lease.span.first_block);
         Some(LeaseReply {
             split: Some(Split {
                 job: Some(JobSpec::clone(&lease.job)),
-                block: Some(lease.block),
+                span: lease.description.is_none().then_some(lease.span),
+                block: lease.description,
                 ..Split::default()
             }),
             later_reads: lease.later_reads,
             readers: lease.runs,
+            ..LeaseReply::default()
         })
     }
 

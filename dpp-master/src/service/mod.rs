@@ -5,8 +5,10 @@ mod grpc;
 mod hold;
 mod keyed_notify;
 mod leases;
+mod older_peers;
 mod plan;
 mod retention;
+mod want;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -60,7 +62,7 @@ pub(crate) struct Shared {
     work_offered: Notify,
     /// By worker.
     work_reserved: KeyedNotify,
-    /// By digest and block.
+    /// By digest and first block.
     split_changed: KeyedNotify,
 }
 

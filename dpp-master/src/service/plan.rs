@@ -1,30 +1,25 @@
-//! Answers a rank's question, "what comes next?", and sets workers to work ahead of it.
+//! Answers a rank's question, "what comes next?".
 
+use std::sync::Arc;
 use std::time::Instant;
 
-use headrace_proto::panic_status;
-use headrace_proto::v1::{JobSpec, PlanReply, PlanRequest};
-use headrace_table::wire::Wire;
-use headrace_table::{Block, BlockId, ColumnId, Head};
+use headrace_proto::v1::{JobSpec, PlanReply, PlanRequest, RevisedBlock};
+use headrace_proto::{panic_status, reads_spans};
+use headrace_table::{BlockId, ColumnId};
 use tonic::{Code, Status};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::derived::check_sections;
+use super::want::Beyond;
 use super::{LONG_POLL, Shared};
-use crate::scheduler::{Obstacle, Reading, Ready, Wanted};
-use crate::{MasterError, RunEnd};
+use crate::RunEnd;
+use crate::scheduler::{Obstacle, Posted, Reading};
 
-const BLOCKS_PER_LISTING: u64 = 256;
-
-/// What follows a reader's window.
-#[derive(Clone, Copy, PartialEq)]
-enum Beyond {
-    MoreBlocks,
-    /// Nothing yet, as of this commit time.
-    Head(i64),
-    /// A block that lacks a derived column of the job. It was committed just after this time.
-    Underived(i64),
-    End,
+/// One request for a plan.
+struct Asking<'a> {
+    request: &'a PlanRequest,
+    reading: Reading<'a>,
+    columns: Vec<ColumnId>,
 }
 
 impl Shared {
@@ -36,199 +31,196 @@ impl Shared {
     ) -> Result<PlanReply, Status> {
         let deadline = tokio::time::Instant::now() + LONG_POLL;
         let run = Some(&request.run).filter(|run| !run.is_empty());
-        let reading = Reading {
-            id: &request.reader_id,
-            run: xxh3_64(run.unwrap_or(&request.reader_id).as_bytes()),
-            job,
-            end: RunEnd::new(request.end_position, request.end_time),
-            is_urgent: self.jobs.lock().is_urgent(&request.reader_id),
+        let asking = Asking {
+            request,
+            reading: Reading {
+                id: &request.reader_id,
+                run: xxh3_64(run.unwrap_or(&request.reader_id).as_bytes()),
+                job,
+                end: RunEnd::new(request.end_position, request.end_time),
+                is_urgent: self.jobs.lock().is_urgent(&request.reader_id),
+            },
+            columns: job.columns.iter().copied().map(ColumnId).collect(),
         };
+        let (reading, columns) = (&asking.reading, &asking.columns);
         let from = BlockId(request.from_block);
-        let columns = &Vec::from_iter(job.columns.iter().copied().map(ColumnId));
         let mut head = self.table.watch();
-        let mut has_gathered = false;
         loop {
             let split_changed = self.split_changed.of((&job.digest, from.0)).notified();
             head.mark_unchanged();
             let leave = |_: &Status| self.scheduler.lock().remove_reader(reading.id);
             check_sections(&self.table, job, columns).inspect_err(leave)?;
-            let (until, beyond) = self.want(&reading, columns, from).await?;
-            let gathering = self.scheduler.lock().gathering(&reading);
-            if let Some(gathering) = gathering.filter(|_| !has_gathered) {
+            let window = self.want(reading, columns, from).await?;
+            let gathering = (self.scheduler.lock()).gathering(reading, from, Instant::now());
+            if let Some(gathering) = gathering {
                 tokio::time::sleep(gathering).await;
-                has_gathered = true;
                 continue;
             }
-            let ready = self
-                .scheduler
-                .lock()
-                .ready(&reading, from..until, Instant::now());
-            let Some(ready) = ready else { continue };
-            let has_erased = || ready.blocks.iter().any(|&(_, revision)| revision > 0);
-            if run.is_some() && self.is_recovering() && has_erased() {
-                self.recovery().await;
-                continue;
-            }
-            let is_at_head = ready.is_whole;
-            let mut reply = self.reply(request, ready, beyond).inspect_err(leave)?;
-            if !reply.blocks.is_empty() {
-                // Work on what follows while the reader fetches these. If that fails, it will ask.
-                let next = BlockId(from.0 + reply.blocks.len() as u64);
-                let _ = self.want(&reading, columns, next).await;
-                return Ok(reply);
-            }
-            if let Beyond::Underived(committed) = beyond
-                && let Some(cause) = self
-                    .deriver_watch
-                    .obstacle(&self.table, columns, committed)
-                    .await
-            {
-                (reply.obstacle, reply.storage_share, reply.complete_through) = (cause, 0.0, None);
-            }
-            if reply.at_end || reply.complete_through > Some(request.known_time) {
-                return Ok(reply);
-            }
-            let news = async {
-                if is_at_head {
-                    let _waiting = self.at_head.subscribe();
-                    self.head_wanted.notify_one();
-                    let _ = head.changed().await;
-                } else {
-                    split_changed.await;
+            let obstacle = self.post(reading, from);
+            match (self.tell(&asking).await?, window) {
+                (Told::Reply(reply), _) => return Ok(reply),
+                (Told::Nothing, Some((until, beyond))) => {
+                    let beyond = Some(beyond).filter(|_| until == from);
+                    let reply = self.excuse(&asking, obstacle, beyond).await;
+                    let reply = reply.inspect_err(leave)?;
+                    if reply.at_end || reply.complete_through > Some(request.known_time) {
+                        return Ok(reply);
+                    }
+                    let news = async {
+                        if beyond.is_some() {
+                            let _waiting = self.at_head.subscribe();
+                            self.head_wanted.notify_one();
+                            let _ = head.changed().await;
+                        } else {
+                            split_changed.await;
+                        }
+                    };
+                    if tokio::time::timeout_at(deadline, news).await.is_err() {
+                        return Ok(reply);
+                    }
                 }
-            };
-            if tokio::time::timeout_at(deadline, news).await.is_err() {
-                return Ok(reply);
+                (Told::Nothing, None) | (Told::TryAgain, _) => {}
             }
         }
     }
 
-    /// Makes the reader's window begin at `from`, and fills it. Returns where it stops, and why.
-    async fn want(
-        &self,
-        reading: &Reading<'_>,
-        columns: &[ColumnId],
-        from: BlockId,
-    ) -> Result<(BlockId, Beyond), MasterError> {
-        loop {
-            let head = self.table.head();
-            if from < head.oldest_block {
-                self.table.blocks(from, 1).await?;
-            }
-            let (mut next, room) = {
-                let mut scheduler = self.scheduler.lock();
-                self.follow_revisions(&mut scheduler, head.revision);
-                scheduler.move_reader(reading, from, Instant::now())
-            };
-            if next >= head.next_block {
-                return Ok((next, Beyond::of_head(next, head, reading.end)));
-            }
-            // One more than fits, to see whether the run ends there.
-            let limit = room.min(BLOCKS_PER_LISTING) + 1;
-            let limit = limit.min(head.next_block.0 - next.0);
-            // Before the blocks, which then name files that are at least this far filled.
-            let underived = self.table.underived_from(columns).map(|(_, block)| block);
-            let blocks = self.table.blocks(next, limit as usize).await?;
-
-            let (mut scheduler, now) = (self.scheduler.lock(), Instant::now());
-            if scheduler.revision() != head.revision {
-                continue;
-            }
-            let mut stopped = blocks.is_empty().then_some(Beyond::MoreBlocks);
-            for block in blocks {
-                if reading.end.excludes(block.first, block.commit_time) {
-                    stopped = Some(Beyond::End);
-                    break;
-                }
-                if underived.is_some_and(|first| block.id >= first) {
-                    stopped = Some(Beyond::Underived(block.commit_time.0 - 1));
-                    break;
-                }
-                let block = block.as_read_by(columns);
-                if !scheduler.extend(reading, wanted(&block), || block.to_message(), now) {
-                    stopped = Some(Beyond::MoreBlocks);
-                    break;
-                }
-                next = BlockId(block.id.0 + 1);
-            }
-            self.call_workers(scheduler);
-            match stopped {
-                Some(beyond) => return Ok((next, beyond)),
-                None if next == head.next_block => {
-                    return Ok((next, Beyond::of_head(next, head, reading.end)));
-                }
-                None => {}
-            }
-        }
+    fn post(&self, reading: &Reading, from: BlockId) -> Option<Obstacle> {
+        let mut scheduler = self.scheduler.lock();
+        let obstacle = scheduler.post(reading, from, Instant::now());
+        // A split that failed may have been halved.
+        self.call_workers(scheduler);
+        obstacle
     }
 
-    fn reply(
+    /// Makes a reply of the bulletins that are there for a rank.
+    async fn tell(&self, asking: &Asking<'_>) -> Result<Told, Status> {
+        let (request, reading) = (asking.request, &asking.reading);
+        let mut reply = PlanReply::default();
+        let (bulletins, roster_for_blocks) = {
+            let scheduler = self.scheduler.lock();
+            let bulletins = scheduler.bulletins(reading, BlockId(request.from_block));
+            if bulletins.is_empty() {
+                return Ok(Told::Nothing);
+            }
+            reply.storage_share = scheduler.storage_share(reading);
+            let (fleet, is_current) = (&scheduler.fleet, reads_spans(request.wire_version));
+            if is_current && fleet.older == 0 {
+                fleet.roster.complete(request, &mut reply);
+                (bulletins, None)
+            } else {
+                (bulletins, Some(fleet.roster.clone()))
+            }
+        };
+        let revised = bulletins.iter();
+        let revised = Vec::from_iter(revised.flat_map(|each| each.revised_since(request.revision)));
+        if !request.run.is_empty() && !revised.is_empty() && self.is_recovering() {
+            self.recovery().await;
+            return Ok(Told::TryAgain);
+        }
+        if let Some(roster) = &roster_for_blocks {
+            match self.spell_out(&bulletins, roster, &asking.columns).await? {
+                Some(blocks) => reply.blocks = blocks,
+                None => return Ok(Told::TryAgain),
+            }
+        }
+        let next = bulletins[bulletins.len() - 1].blocks.end;
+        let revised = self.note_given(request, &bulletins, revised, next);
+        if roster_for_blocks.is_some() {
+            for revised in revised {
+                let index = (revised.block - request.from_block) as usize;
+                reply.blocks[index].is_contested = revised.is_contested;
+            }
+        } else {
+            reply.bulletins = bulletins.iter().map(|each| each.encoded.clone()).collect();
+            reply.revised = revised;
+        }
+        // Work on what follows while the reader fetches these. If that fails, it will ask.
+        if let Ok(Some((until, beyond))) = self.want(reading, &asking.columns, next).await
+            && until == next
+        {
+            beyond.tell(&mut reply);
+        }
+        Ok(Told::Reply(reply))
+    }
+
+    /// Notes that a rank is given `bulletins`, which end at `next`. Judges their `revised` blocks.
+    fn note_given(
         &self,
         request: &PlanRequest,
-        ready: Ready,
-        beyond: Beyond,
+        bulletins: &[Arc<Posted>],
+        revised: Vec<(BlockId, u64)>,
+        next: BlockId,
+    ) -> Vec<RevisedBlock> {
+        let counts = bulletins.iter().flat_map(|each| &each.counts);
+        (self.jobs.lock()).plan(&request.reader_id, counts, self.table.now());
+        let (mut revisions, now) = (self.revisions.lock(), Instant::now());
+        let judge = |(block, revision): (BlockId, u64)| RevisedBlock {
+            block: block.0,
+            is_contested: revisions.give(&request.run, block, revision, now),
+        };
+        let revised = revised.into_iter().map(judge).collect();
+        revisions.hear(&request.run, next, now);
+        revised
+    }
+
+    /// A reply with no blocks, which says why. `beyond` is None if the next split is under way.
+    async fn excuse(
+        &self,
+        asking: &Asking<'_>,
+        obstacle: Option<Obstacle>,
+        beyond: Option<Beyond>,
     ) -> Result<PlanReply, Status> {
         let mut reply = PlanReply {
-            storage_share: ready.storage_share,
+            storage_share: self.scheduler.lock().storage_share(&asking.reading),
             ..PlanReply::default()
         };
-        match ready.obstacle {
+        match obstacle {
             Some(Obstacle::Final(cause)) => return Err(Status::failed_precondition(cause)),
             Some(Obstacle::Panicked(cause)) => {
-                return Err(panic_status(cause, request.wire_version));
+                return Err(panic_status(cause, asking.request.wire_version));
             }
             Some(Obstacle::Store(cause)) => (reply.obstacle, reply.storage_share) = (cause, 1.0),
             Some(Obstacle::Workers(cause)) => (reply.obstacle, reply.storage_share) = (cause, 0.0),
             None => {}
         }
-        let (mut revisions, now) = (self.revisions.lock(), Instant::now());
-        for (id, (mut planned, revision)) in (request.from_block..=u64::MAX).zip(ready.blocks) {
-            planned.is_contested = revisions.give(&request.run, BlockId(id), revision, now);
-            reply.blocks.push(planned);
-        }
-        drop(revisions);
-        if !ready.is_whole {
+        let Some(beyond) = beyond else {
             return Ok(reply);
-        }
-        match beyond {
-            Beyond::MoreBlocks => {}
-            Beyond::End => reply.at_end = true,
-            Beyond::Head(time) | Beyond::Underived(time) => reply.complete_through = Some(time),
-        }
-        if reply.blocks.is_empty() && !reply.at_end {
-            match self.log_fault.lock().clone() {
-                Some(fault) if fault.code() == Code::Unavailable => {
-                    (reply.obstacle, reply.storage_share) = (fault.message().to_owned(), 1.0);
-                }
-                Some(fault) => return Err(fault),
-                None => {}
+        };
+        beyond.tell(&mut reply);
+        match self.log_fault.lock().clone().filter(|_| !reply.at_end) {
+            Some(fault) if fault.code() == Code::Unavailable => {
+                (reply.obstacle, reply.storage_share) = (fault.message().to_owned(), 1.0);
             }
+            Some(fault) => return Err(fault),
+            None => {}
+        }
+        if let Beyond::Underived(committed) = beyond
+            && let Some(cause) = self
+                .deriver_watch
+                .obstacle(&self.table, &asking.columns, committed)
+                .await
+        {
+            (reply.obstacle, reply.storage_share, reply.complete_through) = (cause, 0.0, None);
         }
         Ok(reply)
     }
 }
 
-impl Beyond {
-    /// For a window that stops at `next`, which the table does not have as of `head`.
-    fn of_head(next: BlockId, head: Head, end: RunEnd) -> Self {
-        if next > head.next_block {
-            // The reader has seen commits that this master has yet to read.
-            Self::MoreBlocks
-        } else if end.excludes(head.next_position, head.time) {
-            Self::End
-        } else {
-            Self::Head(head.time.0)
-        }
-    }
+enum Told {
+    Reply(PlanReply),
+    /// There is no bulletin for the rank yet.
+    Nothing,
+    /// There were some, but they may be out of date.
+    TryAgain,
 }
 
-fn wanted(block: &Block) -> Wanted {
-    Wanted {
-        id: block.id,
-        first: block.first,
-        rows: block.rows,
-        commit_time: block.commit_time,
-        bytes: block.decoded_bytes,
-        revision: block.revision,
+impl Beyond {
+    /// For a reply that takes its reader to the end of the window.
+    fn tell(self, reply: &mut PlanReply) {
+        match self {
+            Self::MoreBlocks => {}
+            Self::End => reply.at_end = true,
+            Self::Head(time) | Self::Underived(time) => reply.complete_through = Some(time),
+        }
     }
 }

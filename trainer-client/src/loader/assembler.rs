@@ -19,7 +19,8 @@ use super::connection::Connection;
 use super::conveyor::{Conveyor, Entry, Load};
 use super::error::LoaderErrorCause;
 use super::feed::{Hold, LeftOut, Prefetch};
-use super::fetch::{Fetched, Planned, Ready};
+use super::fetch::{Fetched, Ready};
+use super::planned::Planned;
 use super::stalls::{Assembling, LoaderPhase};
 
 /// More would wait for memory, and not for a core.
@@ -28,7 +29,7 @@ const BATCHES_AHEAD_A_THREAD: usize = 4;
 
 pub struct Assembled {
     pub batch: Batch,
-    /// The step's last row, and its block.
+    /// The step's last row, and its span.
     pub last: Position,
     pub planned: Arc<Planned>,
 }
@@ -203,7 +204,7 @@ impl Unpacker {
         if let (Some(engine), Some(Ready::Step { last, .. })) =
             (&self.connection.engine, cuts.last())
         {
-            engine.discard_before(last.0.block.id);
+            engine.discard_before(last.0.ids().start);
         }
         let mut entries = vec![Entry::Made(Item::Counts {
             left_out,

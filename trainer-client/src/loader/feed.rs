@@ -7,10 +7,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use headrace_master::bulletin::{BlockNotice, Roster};
 use headrace_proto::WIRE_VERSION;
-use headrace_proto::v1::{PlanReply, PlanRequest, PlannedBlock};
-use headrace_table::wire::Wire;
-use headrace_table::{Block, BlockId, Position, Timestamp};
+use headrace_proto::v1::{PlanReply, PlanRequest, RevisedBlock};
+use headrace_table::{BlockId, Position, Timestamp};
 use headrace_worker::{Budget, Charge};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
@@ -18,8 +18,9 @@ use tokio_util::task::AbortOnDropHandle;
 use super::connection::Connection;
 use super::cutter::{Cut, Cutter, Shape};
 use super::error::LoaderErrorCause;
-use super::fetch::{self, Fetched, Planned};
+use super::fetch::{self, Fetched};
 use super::locate::locate_start;
+use super::planned::{News, Planned};
 use super::presence::SharedTrail;
 use super::stalls::{Causes, LoaderPhase};
 use super::stretch::Stretch;
@@ -64,6 +65,18 @@ pub struct LeftOut {
     pub last_block: Option<BlockId>,
 }
 
+impl LeftOut {
+    fn add(&mut self, block: &BlockNotice) {
+        if block.counts.kept < u64::from(block.rows) {
+            self.filtered += block.counts.filtered;
+            self.unlabelled += block.counts.unlabelled;
+            self.sampled_out += block.counts.sampled_out;
+            self.erased += block.erased().unwrap_or(0);
+            self.last_block = Some(block.id);
+        }
+    }
+}
+
 /// A prefetch's part of the budget.
 pub struct Hold {
     /// What it adds to the trail's `buffered_bytes` once it is fetched.
@@ -75,6 +88,7 @@ pub struct Feed {
     connection: Arc<Connection>,
     spec: FeedSpec,
     cutter: Cutter<Arc<Planned>>,
+    roster: Roster,
     left_out: LeftOut,
     /// The position that follows the last block planned.
     planned_to: Position,
@@ -94,6 +108,7 @@ impl Feed {
             connection,
             cutter: Cutter::new(spec.shape),
             spec,
+            roster: Roster::default(),
             left_out: LeftOut::default(),
             planned_to: Position(0),
             is_at_head: false,
@@ -135,14 +150,21 @@ impl Feed {
             known_time: i64::MIN,
             run: self.spec.run.clone(),
             wire_version: WIRE_VERSION,
+            revision: self.spec.revision,
+            ..PlanRequest::default()
         };
         self.planned_to = Position(first.first_position);
         loop {
-            let reply = self.plan(&request).await?;
-            request.from_block += reply.blocks.len() as u64;
+            self.roster.declare(&mut request);
+            let mut reply = self.plan(&request).await?;
+            let asked = (BlockId(request.from_block), request.revision);
+            let news = News::read(&mut reply, asked, stretch, &mut self.roster)?;
+            if let Some(last) = news.spans.last() {
+                request.from_block = last.ids().end.0;
+            }
             self.spec.trail.lock().plan_to(BlockId(request.from_block));
-            for planned in reply.blocks {
-                self.planned_to = self.push(stretch, planned, reply.storage_share).await?;
+            for planned in &news.spans {
+                self.push(planned, &news.revised).await?;
             }
             if let Some(time) = reply.complete_through {
                 request.known_time = time;
@@ -180,7 +202,7 @@ impl Feed {
             };
             let is_at_head = reply.complete_through.is_some();
             // With no blocks the reply says what was waited for. With blocks, the last one did.
-            let had_nothing_to_read = match reply.blocks.is_empty() {
+            let had_nothing_to_read = match reply.blocks.is_empty() && reply.bulletins.is_empty() {
                 true => is_at_head,
                 false => self.is_at_head,
             };
@@ -200,56 +222,54 @@ impl Feed {
         }
     }
 
-    /// Gives the cutter a block's rows, and returns the position that follows the block.
+    /// Gives the cutter a span's rows, block by block.
     async fn push(
         &mut self,
-        stretch: &Arc<Stretch>,
-        planned: PlannedBlock,
-        storage_share: f64,
-    ) -> Result<Position, LoaderError> {
-        let block = Block::from_either(planned.block, &planned.block_json)?;
-        let (counts, is_contested) = (planned.counts.unwrap_or_default(), planned.is_contested);
-        stretch.check_boundaries(block.first..block.end())?;
-        let planned = Arc::new(Planned {
-            stretch: stretch.clone(),
-            block,
-            worker: planned.worker,
-            storage_share,
-        });
-        let (block, kept) = (&planned.block, counts.kept as usize);
-        if stretch.skips(block) {
-            self.cutter.push(planned.clone(), 0..0, block.commit_time);
-            return Ok(block.end());
+        planned: &Arc<Planned>,
+        revised: &[RevisedBlock],
+    ) -> Result<(), LoaderError> {
+        let stretch = &planned.stretch;
+        for (block, mut rows) in planned.blocks() {
+            stretch.check_boundaries(block.first..block.end())?;
+            if stretch.skips(block) {
+                rows = 0..0;
+            } else {
+                self.check_ranks_agree(block.id, revised)?;
+                if !rows.is_empty() && stretch.cuts(block) {
+                    let positions =
+                        fetch::positions(&self.connection, planned.clone(), rows.clone());
+                    let read = stretch.trim(block, &positions.await?);
+                    rows = rows.start + read.start..rows.start + read.end;
+                }
+                if block.id >= self.spec.uncounted {
+                    self.left_out.add(block);
+                }
+            }
+            self.cutter.push(planned.clone(), rows, block.commit_time);
+            self.planned_to = block.end();
         }
-        self.check_ranks_agree(block, is_contested)?;
-        let rows = match kept > 0 && stretch.cuts(block) {
-            true => stretch.trim(
-                block,
-                &fetch::positions(&self.connection, planned.clone(), kept).await?,
-            ),
-            false => 0..kept,
-        };
-        let erased = u64::from(block.rows - block.stored_rows());
-        let left_out = counts.filtered + counts.unlabelled + counts.sampled_out + erased;
-        if left_out > 0 && block.id >= self.spec.uncounted {
-            self.left_out.filtered += counts.filtered;
-            self.left_out.unlabelled += counts.unlabelled;
-            self.left_out.sampled_out += counts.sampled_out;
-            self.left_out.erased += erased;
-            self.left_out.last_block = Some(block.id);
-        }
-        self.cutter.push(planned.clone(), rows, block.commit_time);
-        Ok(block.end())
+        Ok(())
     }
 
     /// An erasure changes a block's row count, and with it every later step. If it came during the
     /// run, only a master that all ranks share can tell that none of them had the old count.
-    fn check_ranks_agree(&self, block: &Block, is_contested: bool) -> Result<(), LoaderError> {
-        let is_erased_in_run = !self.spec.run.is_empty() && block.revision > self.spec.revision;
-        match is_erased_in_run && (is_contested || self.connection.engine.is_some()) {
-            true => Err(LoaderErrorCause::BlockContested { block: block.id }.into()),
+    fn check_ranks_agree(
+        &self,
+        block: BlockId,
+        revised: &[RevisedBlock],
+    ) -> Result<(), LoaderError> {
+        let found = revised.binary_search_by_key(&block.0, |revised| revised.block);
+        let may_differ = |at: usize| revised[at].is_contested || self.connection.engine.is_some();
+        match !self.spec.run.is_empty() && found.is_ok_and(may_differ) {
+            true => Err(LoaderErrorCause::BlockContested { block }.into()),
             false => Ok(()),
         }
+    }
+
+    /// The block of the first row that is in no step yet.
+    fn first_waiting(&self) -> Option<&BlockNotice> {
+        let (planned, row) = self.cutter.first_waiting()?;
+        Some(planned.block_of(row))
     }
 
     /// Sends every cut that can be made, and what was left out.
@@ -263,14 +283,14 @@ impl Feed {
             bytes += self.size_of(&cut);
             cuts.push(cut);
         }
-        let waiting = self.cutter.first_waiting().filter(|_| !self.is_at_head);
-        let passed = waiting.map_or(self.planned_to, |planned| planned.block.first);
-        let awaiting = self.cutter.first_waiting().filter(|_| self.is_at_head);
+        let waiting = self.first_waiting().filter(|_| !self.is_at_head);
+        let passed = waiting.map_or(self.planned_to, |block| block.first);
+        let awaiting = self.first_waiting().filter(|_| self.is_at_head);
         let rows = self.cutter.rows_waiting() as u64;
         {
             let mut trail = self.spec.trail.lock();
             trail.pass(passed, self.is_at_head);
-            trail.awaiting_step = awaiting.map(|planned| (rows, planned.block.commit_time));
+            trail.awaiting_step = awaiting.map(|block| (rows, block.commit_time));
         }
         self.left_out.left_over = self.cutter.rows_left_over() as u64;
         // Heartbeats alone must not fill the budget while the trainer is busy.
@@ -280,8 +300,7 @@ impl Feed {
     }
 
     fn next_cut(&mut self) -> Option<Cut<Arc<Planned>>> {
-        let first = self.cutter.first_waiting();
-        let origin = first.map(|planned| Origin::from(&planned.block));
+        let origin = self.first_waiting().map(Origin::from);
         let cut = self.cutter.next_cut()?;
         if let (Cut::Step { .. }, Some(origin)) = (&cut, origin) {
             self.spec.trail.lock().cut_step(origin, Instant::now());
@@ -319,10 +338,10 @@ impl Feed {
         let Cut::Step { pieces, .. } = cut else {
             return STEP_BYTES;
         };
-        let own = pieces.iter().map(|(planned, rows)| {
-            planned.block.decoded_bytes * rows.len() as u64 / u64::from(planned.block.rows.max(1))
-        });
-        // In process, a piece keeps the other ranks' rows of its block alive too.
+        let own = pieces
+            .iter()
+            .map(|(planned, rows)| planned.bytes_of(rows.len()));
+        // In process, a piece keeps the other ranks' rows of its span alive too.
         let ranks = if self.connection.engine.is_some() {
             self.spec.shape.world_size
         } else {

@@ -1,4 +1,4 @@
-//! Gets a rank's rows for several steps at once, with one request for each block.
+//! Gets a rank's rows for several steps at once, with one request for each span.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,29 +9,21 @@ use futures::{StreamExt, TryStreamExt};
 use headrace_proto::WIRE_VERSION;
 use headrace_proto::v1::{FetchRequest, Slice, Split};
 use headrace_retry::Policy;
-use headrace_table::{Block, BlockId, Position};
+use headrace_table::{BlockId, Position};
 use headrace_transform::Tensors;
 use headrace_worker::WorkerError;
 
 use super::connection::Connection;
 use super::cutter::Cut;
 use super::error::LoaderErrorCause;
+use super::planned::Planned;
 use super::stalls::Causes;
-use super::stretch::Stretch;
+use super::worker_link::WorkerLink;
 use super::{Bottleneck, LoaderError};
 
-/// A step can span hundreds of small blocks.
-const BLOCKS_AT_ONCE: usize = 16;
+/// A step can take in hundreds of small blocks that have yet to be merged.
+const SPANS_AT_ONCE: usize = 16;
 const STORE_RETRIES: Policy = Policy::fixed(Duration::from_millis(500));
-
-/// A block, as the master planned it for one stretch.
-pub struct Planned {
-    pub stretch: Arc<Stretch>,
-    pub block: Block,
-    pub worker: String,
-    /// Of workers' time, when it was planned.
-    pub storage_share: f64,
-}
 
 pub enum Ready {
     Step {
@@ -43,17 +35,33 @@ pub enum Ready {
 
 pub struct Fetched {
     pub cuts: Vec<Ready>,
-    /// The tensors of each block that gave rows.
+    /// The tensors of each span that gave rows, by its last block.
     pub tensors: BTreeMap<BlockId, Arc<Tensors>>,
     /// What the slowest request took its time over.
     pub causes: Option<Causes>,
 }
 
-/// What is wanted of one block.
+/// What is wanted of one span.
+#[derive(Clone)]
 struct Order {
     planned: Arc<Planned>,
     slices: Vec<Range<usize>>,
     probes: Vec<u32>,
+}
+
+impl Order {
+    /// The same rows, asked of only the blocks that they are in.
+    fn narrowed(&self) -> Option<Self> {
+        let ends = (self.slices.iter()).flat_map(|rows| [rows.start, rows.end - 1]);
+        let rows = ends.chain(self.probes.iter().map(|&row| row as usize));
+        let (planned, offset) = self.planned.narrowed(rows.clone().min()?, rows.max()?)?;
+        let slices = self.slices.iter();
+        Some(Self {
+            planned: Arc::new(planned),
+            slices: Vec::from_iter(slices.map(|rows| rows.start - offset..rows.end - offset)),
+            probes: self.probes.iter().map(|row| row - offset as u32).collect(),
+        })
+    }
 }
 
 /// What came of an [`Order`], in the same order.
@@ -65,9 +73,12 @@ struct Delivery {
     causes: Causes,
 }
 
-/// Two stretches of a replay can share a block.
+/// Two stretches of a replay can share a span.
 fn key_of(planned: &Arc<Planned>) -> (BlockId, usize) {
-    (planned.block.id, Arc::as_ptr(planned).addr())
+    (
+        BlockId(planned.ids().end.0 - 1),
+        Arc::as_ptr(planned).addr(),
+    )
 }
 
 pub async fn fetch(
@@ -87,7 +98,7 @@ pub async fn fetch(
         let connection = connection.clone();
         async move { Ok::<_, LoaderError>((key, deliver(&connection, order).await?)) }
     });
-    let deliveries = futures::stream::iter(deliveries.collect::<Vec<_>>()).buffered(BLOCKS_AT_ONCE);
+    let deliveries = futures::stream::iter(deliveries.collect::<Vec<_>>()).buffered(SPANS_AT_ONCE);
     let mut deliveries: BTreeMap<_, _> = deliveries.try_collect().await?;
 
     let cuts = cuts
@@ -107,16 +118,16 @@ pub async fn fetch(
     })
 }
 
-/// The positions of all the rows that a block keeps, in stream order.
+/// The positions of some of a span's rows.
 pub async fn positions(
     connection: &Connection,
     planned: Arc<Planned>,
-    kept: usize,
+    rows: Range<usize>,
 ) -> Result<Vec<u64>, LoaderError> {
     let order = Order {
         planned,
         slices: Vec::new(),
-        probes: (0..kept as u32).collect(),
+        probes: (rows.start as u32..rows.end as u32).collect(),
     };
     Ok(deliver(connection, order).await?.positions.collect())
 }
@@ -157,8 +168,21 @@ fn share_out(
     })
 }
 
-#[tracing::instrument(level = "debug", name = "fetch", skip_all, fields(block = order.planned.block.id.0))]
+#[tracing::instrument(level = "debug", name = "fetch", skip_all, fields(block = order.planned.name.first_block))]
 async fn deliver(connection: &Connection, order: Order) -> Result<Delivery, LoaderError> {
+    match deliver_as_ordered(connection, order.clone()).await {
+        // A change to a block that has none of these rows must not stop the run.
+        Err(erased @ LoaderError::Erased(_)) => {
+            deliver_as_ordered(connection, order.narrowed().ok_or(erased)?).await
+        }
+        outcome => outcome,
+    }
+}
+
+async fn deliver_as_ordered(
+    connection: &Connection,
+    order: Order,
+) -> Result<Delivery, LoaderError> {
     let Some(engine) = &connection.engine else {
         return deliver_remotely(connection, order).await;
     };
@@ -170,7 +194,7 @@ async fn deliver(connection: &Connection, order: Order) -> Result<Delivery, Load
     let (obstacle, began) = (connection.waits.obstacle(), Instant::now());
     let (spec, needs_tensors) = (&planned.stretch.job.spec, !slices.is_empty());
     let result = STORE_RETRIES
-        .retry(|| engine.result(spec, &planned.block, needs_tensors))
+        .retry(|| engine.span_result(spec, planned.name, needs_tensors))
         .when(WorkerError::is_retryable)
         .notify(|error, _| obstacle.set(Bottleneck::Storage, error.to_string()))
         .await?;
@@ -220,8 +244,8 @@ async fn deliver_remotely(connection: &Connection, order: Order) -> Result<Deliv
         loans: None,
     };
     let (holder, began) = (Some(planned.worker.clone()), Instant::now());
-    let block = &planned.block;
-    let reply = connection.ask_worker(block.id, holder, |worker| worker.fetch(request, block));
+    let fetch = |worker: WorkerLink| worker.fetch(request, &planned, &connection.master);
+    let reply = connection.ask_worker(planned.ids().start, holder, fetch);
     let (reply, time) = (reply.await?, began.elapsed());
     let in_transit = time.as_secs_f64() - reply.read_seconds - reply.compute_seconds;
     let causes = Causes::weighed(&[

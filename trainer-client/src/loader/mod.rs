@@ -18,8 +18,10 @@ mod fetch;
 mod inbox;
 mod locate;
 mod marker;
+mod older_workers;
 mod opening;
 mod options;
+mod planned;
 mod presence;
 mod recipes;
 mod stalls;
@@ -318,7 +320,7 @@ impl Loader {
         (self.presence.trail.lock()).yield_step(needed, batch.rows, Instant::now());
         self.tally.stats.steps += 1;
         self.tally.stats.rows += batch.rows as u64;
-        (self.settled, self.replans) = (self.settled.max(planned.block.commit_time), 0);
+        (self.settled, self.replans) = (self.settled.max(planned.commit_time_at(last)), 0);
         Step {
             batch,
             layout: planned.stretch.job.plan.layout().clone(),

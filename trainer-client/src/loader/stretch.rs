@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use headrace_table::{Block, Head, Position, Schema, Timestamp};
+use headrace_master::bulletin::BlockNotice;
+use headrace_table::{Head, Position, Schema, Timestamp};
 use headrace_transform::{Bound, BoundJob, Cursor, Edge, Leg, order_key};
 
 use super::LoaderError;
@@ -119,7 +120,7 @@ impl Stretch {
     }
 
     /// Whether the whole block comes before the stretch.
-    pub fn skips(&self, block: &Block) -> bool {
+    pub fn skips(&self, block: &BlockNotice) -> bool {
         match self.from() {
             Edge::At(position) | Edge::After(position) => block.end() <= position,
             Edge::Since(time) => block.commit_time < time,
@@ -127,7 +128,7 @@ impl Stretch {
     }
 
     /// Whether the stretch begins or ends inside the block.
-    pub fn cuts(&self, block: &Block) -> bool {
+    pub fn cuts(&self, block: &BlockNotice) -> bool {
         let holds = |position| (block.first..block.end()).contains(&position);
         let begins_inside = match self.from() {
             Edge::At(position) => position != block.first && holds(position),
@@ -139,7 +140,7 @@ impl Stretch {
 
     /// Which of a block's kept rows are read, given their positions in stream order. A bound need not
     /// be among them: a row's place does not depend on the filter.
-    pub fn trim(&self, block: &Block, positions: &[u64]) -> Range<usize> {
+    pub fn trim(&self, block: &BlockNotice, positions: &[u64]) -> Range<usize> {
         let holds = |position| (block.first..block.end()).contains(&position);
         let key = |position| order_key(self.job.job.shuffle_seed, position);
         let through =

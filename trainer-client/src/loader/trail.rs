@@ -6,8 +6,9 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use headrace_master::bulletin::BlockNotice;
 use headrace_proto::v1::{Delay, ProgressRequest};
-use headrace_table::{Block, BlockId, Position, Timestamp};
+use headrace_table::{BlockId, Position, Timestamp};
 
 /// Rows that waited at the head count again once their step has gone untaken for this long.
 const HAND_OVER: Duration = Duration::from_millis(500);
@@ -44,12 +45,12 @@ struct Excuse {
     until: Instant,
 }
 
-impl From<&Block> for Origin {
-    fn from(block: &Block) -> Self {
+impl From<&BlockNotice> for Origin {
+    fn from(block: &BlockNotice) -> Self {
         Self {
             first: block.first,
-            accept_time: block.accept_times.0,
-            event_time: block.event_times.map(|(earliest, _)| earliest),
+            accept_time: block.accept_time,
+            event_time: block.event_time,
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use headrace_proto::v1::master_client::MasterClient;
 use headrace_proto::v1::worker_client::WorkerClient;
 use headrace_proto::v1::{FetchReply, FetchRequest};
 use headrace_proto::{Link, reads_typed};
@@ -10,9 +11,11 @@ use headrace_table::Block;
 use headrace_table::wire::Wire;
 use tonic::{Response, Status};
 
+use super::older_workers::describe;
+use super::planned::Planned;
 use super::transport::Route;
 
-/// How a worker of wire version 0 begins its refusal of a split that has no JSON.
+/// How an older worker begins its refusal of a split in a form that it does not know.
 const UNREADABLE_SPLIT: &str = "the split cannot be read";
 
 /// Clones share the connection, and what is known of the worker.
@@ -33,9 +36,31 @@ impl WorkerLink {
         }
     }
 
-    /// Sends `request` with `block` put into its split: as JSON, which every worker reads, until
-    /// this one has said that it reads the message.
+    /// Sends `request` with the span put into its split: by name, unless the master described it.
     pub async fn fetch(
+        self,
+        request: &FetchRequest,
+        planned: &Planned,
+        master: &MasterClient<Link>,
+    ) -> Result<Response<FetchReply>, Status> {
+        if !planned.description.initialized() {
+            let mut named = request.clone();
+            named.split.get_or_insert_default().span = Some(planned.name);
+            match self.route.fetch(named).await {
+                // An older worker has come since the plan. It can read no table with longer spans.
+                Err(status)
+                    if status.message().starts_with(UNREADABLE_SPLIT)
+                        && planned.name.blocks == 1 => {}
+                outcome => return outcome,
+            }
+        }
+        let block = (planned.description).get_or_try_init(|| describe(master.clone(), planned));
+        self.fetch_described(request, block.await?).await
+    }
+
+    /// Sends `block` as JSON, which every worker reads, until this one has said that it reads the
+    /// message.
+    async fn fetch_described(
         self,
         request: &FetchRequest,
         block: &Block,

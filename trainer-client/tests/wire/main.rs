@@ -6,5 +6,6 @@
 
 mod panics;
 mod rig;
+mod spans;
 mod version_0_callers;
 mod version_0_servers;

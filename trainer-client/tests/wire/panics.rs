@@ -7,23 +7,21 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures::stream::BoxStream;
 use headrace_proto::v1::FetchRequest;
 use headrace_proto::{WIRE_VERSION, is_retryable};
-use headrace_worker::work_for;
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{
     CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
     PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
-use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
 
 use crate::rig::Rig;
 
 /// Stands in for any bug in a split's path: once armed, it panics when a data file is read.
 #[derive(Debug, Default)]
-struct BuggyStore {
+pub struct BuggyStore {
     inner: InMemory,
-    is_armed: AtomicBool,
+    pub is_armed: AtomicBool,
 }
 
 impl fmt::Display for BuggyStore {
@@ -122,9 +120,7 @@ async fn a_leased_split_that_panics_is_an_internal_error_in_the_plan() {
     let store = Arc::new(BuggyStore::default());
     let rig = Rig::over(store.clone()).await;
     rig.add_block().await;
-    let (link, never) = (rig.master_link(), CancellationToken::new());
-    tokio::spawn(rig.master.clone().run(never.clone()));
-    tokio::spawn(work_for(rig.engine.clone(), link, String::new(), never));
+    rig.start_roles();
 
     store.is_armed.store(true, Ordering::Relaxed);
     for (wire_version, code) in CODES {

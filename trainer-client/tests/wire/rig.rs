@@ -4,16 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_array::{Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
+use bytes::Bytes;
 use headrace_client::{Credentials, Job, Loader, LoaderOptions, Source};
 use headrace_master::Master;
 use headrace_proto::Link;
 use headrace_proto::v1::master_client::MasterClient;
 use headrace_proto::v1::worker_client::WorkerClient;
 use headrace_proto::v1::{FetchRequest, JobSpec, PlanReply, PlanRequest, Slice, Split};
-use headrace_table::{Block, Environment, Keys, Progress, Schema, Table, TableConfig};
-use headrace_worker::{BoundJob, Depth, Engine, WorkerConfig};
+use headrace_table::{
+    Block, Environment, Keys, Progress, Schema, Table, TableConfig, Upkeep, UpkeepConfig,
+};
+use headrace_transform::Tensors;
+use headrace_worker::{BoundJob, Depth, Engine, WorkerConfig, work_for};
 use object_store::ObjectStore;
 use object_store::memory::InMemory;
+use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tonic::service::Routes;
 use tonic::transport::Server;
@@ -68,6 +73,27 @@ impl Rig {
         table.block_at(first).await.unwrap().unwrap()
     }
 
+    /// Joins all blocks into one row group.
+    pub async fn merge(&self) {
+        let mut config = UpkeepConfig::default();
+        config.interval.0 = Duration::from_nanos(1);
+        let upkeep = Upkeep::new(self.table.clone(), self.keys.clone(), config);
+        assert!(upkeep.unwrap().eager().finish().await.failures.is_empty());
+    }
+
+    /// Runs the master, and has the worker take its leases, until the test ends.
+    pub fn start_roles(&self) {
+        let (link, never) = (self.master_link(), CancellationToken::new());
+        tokio::spawn(self.master.clone().run(never.clone()));
+        tokio::spawn(work_for(self.engine.clone(), link, String::new(), never));
+    }
+
+    pub fn positions_in(&self, tensors: Bytes) -> Vec<u64> {
+        let bound = BoundJob::bind(job(), "", self.table.schema()).unwrap();
+        let tensors = Tensors::decode(bound.plan.layout(), tensors).unwrap();
+        tensors.positions().iter().map(|&at| at as u64).collect()
+    }
+
     pub fn spec(&self) -> JobSpec {
         let bound = BoundJob::bind(job(), &self.table.id().to_string(), self.table.schema());
         bound.unwrap().spec
@@ -93,7 +119,7 @@ impl Rig {
         let planning = async {
             loop {
                 let reply = master.plan(request.clone()).await?.into_inner();
-                if !reply.blocks.is_empty() {
+                if !reply.blocks.is_empty() || !reply.bulletins.is_empty() {
                     return Ok(reply);
                 }
             }
@@ -108,7 +134,7 @@ impl Rig {
             split: Some(Split {
                 job: Some(self.spec()),
                 block_json: serde_json::to_string(block).unwrap(),
-                block: None,
+                ..Split::default()
             }),
             slices: vec![Slice { start: 0, end }],
             probes: vec![end - 1],

@@ -91,7 +91,7 @@ async fn a_split_is_leased_planned_and_fetched_as_json() {
     let work = async {
         let request = LeaseRequest {
             worker,
-            wire_version: 0,
+            ..LeaseRequest::default()
         };
         let split = loop {
             let lease = master.lease(request.clone()).await.unwrap();
@@ -119,7 +119,7 @@ async fn a_split_is_leased_planned_and_fetched_as_json() {
         assert_eq!(message, None);
     }
 
-    // A newer trainer shares that result, and is sent no JSON.
+    // A newer trainer shares that result, and is sent no JSON. The worker needs the block described.
     let planned = rig.plan(WIRE_VERSION).await.unwrap().blocks.remove(0);
     assert_eq!(planned.block, Some(block.to_message()));
     assert_eq!(planned.block_json, "");

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use futures::stream::BoxStream;
 use headrace_client::{
     Agreement, Credentials, Job, Loader, LoaderError, LoaderOptions, Next, Source,
 };
@@ -15,13 +16,13 @@ use headrace_worker::work_for;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 
 use crate::rig::{PATIENCE, ROWS, Rig, open_loader, serve};
 
 type Reply<T> = Result<Response<T>, Status>;
 
-/// A master that knows none of the fields of version 1.
+/// A master that knows none of the fields of later versions.
 struct OlderMaster(headrace_master::Master);
 
 #[tonic::async_trait]
@@ -44,7 +45,16 @@ impl Master for OlderMaster {
 
     async fn lease(&self, mut request: Request<LeaseRequest>) -> Reply<LeaseReply> {
         request.get_mut().wire_version = 0;
-        self.0.lease(request).await
+        request.get_mut().report = None;
+        let mut reply = self.0.lease(request).await?;
+        reply.get_mut().wire_version = 0;
+        Ok(reply)
+    }
+
+    type LeasesStream = BoxStream<'static, Result<LeaseReply, Status>>;
+
+    async fn leases(&self, _: Request<Streaming<LeaseRequest>>) -> Reply<Self::LeasesStream> {
+        Err(Status::unimplemented(""))
     }
 
     async fn locate(&self, request: Request<LocateRequest>) -> Reply<LocateReply> {
@@ -91,6 +101,7 @@ impl Worker for ChangingWorker {
         let form = match (split.block.is_some(), split.block_json.is_empty()) {
             (true, true) => "typed",
             (false, false) => "json",
+            (false, true) if split.span.is_some() => "name",
             _ => "both or neither",
         };
         self.forms.lock().push(form);
@@ -119,15 +130,19 @@ impl Worker for ChangingWorker {
     }
 }
 
-/// Serves both on one port, with the rig's engine taking leases from the older master.
 fn serve_older(rig: &Rig) -> (String, Arc<ChangingWorker>) {
+    serve_with(rig, OlderMaster(rig.master.clone()))
+}
+
+/// Serves `master` and an older worker on one port, with the rig's engine taking the leases.
+fn serve_with(rig: &Rig, master: impl Master) -> (String, Arc<ChangingWorker>) {
     let worker = Arc::new(ChangingWorker {
         inner: rig.worker_client(),
         is_older: AtomicBool::new(true),
         forms: Mutex::default(),
     });
-    let routes = Routes::new(MasterServer::new(OlderMaster(rig.master.clone())))
-        .add_service(WorkerServer::from_arc(worker.clone()));
+    let routes =
+        Routes::new(MasterServer::new(master)).add_service(WorkerServer::from_arc(worker.clone()));
     let (link, never) = (Link::Local(routes.clone()), CancellationToken::new());
     tokio::spawn(rig.master.clone().run(never.clone()));
     tokio::spawn(work_for(rig.engine.clone(), link, String::new(), never));
@@ -160,6 +175,18 @@ async fn a_loader_follows_a_worker_through_an_upgrade_and_a_rollback() {
         let mut forms = std::mem::take(&mut *worker.forms.lock());
         forms.dedup();
         assert_eq!(forms, expected);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_block_that_was_planned_by_name_is_described_to_a_worker_that_was_rolled_back() {
+    let rig = Rig::new().await;
+    let (address, worker) = serve_with(&rig, rig.master.clone());
+    let mut loader = open_loader(&address, LoaderOptions::default()).await;
+    for (is_older, expected) in [(false, &["name"][..]), (true, &["name", "json"])] {
+        worker.is_older.store(is_older, Ordering::Relaxed);
+        read_a_new_block(&rig, &mut loader).await;
+        assert_eq!(std::mem::take(&mut *worker.forms.lock()), expected);
     }
 }
 

@@ -37,6 +37,15 @@ impl Tensors {
         &self.positions
     }
 
+    /// The same rows, for a reader that has been given the [`replaced`](Self::replaced) counts.
+    #[must_use]
+    pub fn without_replaced(&self) -> Self {
+        Self {
+            replaced: Vec::new(),
+            ..self.clone()
+        }
+    }
+
     /// Each label's values, in which a missing one is NaN.
     pub fn labels(&self) -> impl Iterator<Item = &[f32]> {
         self.labels.iter().map(|values| &**values)

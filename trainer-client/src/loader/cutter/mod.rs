@@ -23,7 +23,7 @@ pub struct Shape {
 #[derive(Debug, PartialEq)]
 pub enum Cut<B> {
     Step {
-        /// This rank's rows.
+        /// This rank's rows, in one piece for each span.
         pieces: Vec<(B, Range<usize>)>,
         /// The step's last row, which may be another rank's.
         last: (B, usize),
@@ -31,7 +31,7 @@ pub enum Cut<B> {
     Idle,
 }
 
-/// `B` stands for a block.
+/// `B` stands for a span. Steps depend only on its blocks, and not on how they are grouped.
 pub struct Cutter<B> {
     shape: Shape,
     queue: VecDeque<WaitingRows<B>>,
@@ -42,13 +42,14 @@ pub struct Cutter<B> {
     idle: Option<(Timestamp, Duration)>,
 }
 
+/// Of one block.
 struct WaitingRows<B> {
-    block: B,
+    span: B,
     rows: Range<usize>,
     time: Timestamp,
 }
 
-impl<B: Clone> Cutter<B> {
+impl<B: Clone + PartialEq> Cutter<B> {
     pub fn new(shape: Shape) -> Self {
         Self {
             shape,
@@ -61,11 +62,11 @@ impl<B: Clone> Cutter<B> {
         }
     }
 
-    /// Adds the next block's rows. Blocks of one commit share their `time`.
-    pub fn push(&mut self, block: B, rows: Range<usize>, time: Timestamp) {
+    /// Adds the next block's rows, as its `span` numbers them. Blocks of one commit share their `time`.
+    pub fn push(&mut self, span: B, rows: Range<usize>, time: Timestamp) {
         self.advance(Timestamp(time.0.saturating_sub(1)));
         if !rows.is_empty() {
-            self.queue.push_back(WaitingRows { block, rows, time });
+            self.queue.push_back(WaitingRows { span, rows, time });
         }
     }
 
@@ -92,9 +93,9 @@ impl<B: Clone> Cutter<B> {
         }
     }
 
-    /// The block of the first row that is in no step yet.
-    pub fn first_waiting(&self) -> Option<&B> {
-        self.queue.front().map(|run| &run.block)
+    /// The first row that is in no step yet.
+    pub fn first_waiting(&self) -> Option<(&B, usize)> {
+        self.queue.front().map(|run| (&run.span, run.rows.start))
     }
 
     pub fn next_cut(&mut self) -> Option<Cut<B>> {
@@ -154,22 +155,26 @@ impl<B: Clone> Cutter<B> {
         } = self.shape;
         let share_start = |rank: usize| rank * (rows / world_size) + rank.min(rows % world_size);
         let own = share_start(rank)..share_start(rank + 1);
-        let (mut pieces, mut taken) = (Vec::new(), 0);
+        let (mut pieces, mut taken) = (Vec::<(B, Range<usize>)>::new(), 0);
         loop {
             let run = self.queue.front_mut()?;
             let (start, count) = (run.rows.start, run.rows.len().min(rows - taken));
             let in_run = |row: usize| start + row.saturating_sub(taken).min(count);
             let piece = in_run(own.start)..in_run(own.end);
-            if !piece.is_empty() {
-                pieces.push((run.block.clone(), piece));
+            match pieces.last_mut() {
+                _ if piece.is_empty() => {}
+                Some((span, rows)) if *span == run.span && rows.end == piece.start => {
+                    rows.end = piece.end;
+                }
+                _ => pieces.push((run.span.clone(), piece)),
             }
-            let last = (run.block.clone(), start + count - 1);
+            taken += count;
+            let last = (taken == rows).then(|| (run.span.clone(), start + count - 1));
             run.rows.start += count;
             if run.rows.is_empty() {
                 self.queue.pop_front();
             }
-            taken += count;
-            if taken == rows {
+            if let Some(last) = last {
                 return Some(Cut::Step { pieces, last });
             }
         }

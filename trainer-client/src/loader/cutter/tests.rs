@@ -145,3 +145,48 @@ proptest! {
         prop_assert!(all.starts_with(&read) && all.len() - read.len() < world_size);
     }
 }
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    /// A merge may come between two ranks' plans, so that each sees other spans.
+    #[test]
+    fn steps_do_not_depend_on_how_blocks_are_grouped_into_spans(
+        blocks in prop::collection::vec((0..12usize, 0..40i64, prop::bool::weighted(0.2)), 0..30),
+        (rank, world_size) in (1..=4usize).prop_flat_map(|size| (0..size, Just(size))),
+        batch_size in 1..20usize,
+        max_wait in prop::option::of(0..50u64),
+        idle_after in prop::option::of(1..50u64),
+        began in 0..300i64,
+    ) {
+        // A span stands here for the number of its first row in the whole stream.
+        let cuts_of = |is_merged: bool| {
+            let mut cutter = Cutter::new(Shape {
+                max_wait: max_wait.map(Duration::from_micros),
+                idle_after: idle_after.map(Duration::from_micros),
+                began: Timestamp(began),
+                ..shape(rank, world_size, batch_size)
+            });
+            let (mut span, mut next, mut time) = (0, 0, 0);
+            for &(rows, gap, begins_span) in &blocks {
+                if begins_span || !is_merged {
+                    span = next;
+                }
+                time += gap;
+                cutter.push(span, next - span..next - span + rows, Timestamp(time));
+                next += rows;
+            }
+            cutter.finish();
+            let in_stream = |cut| match cut {
+                Cut::Step { pieces, last: (span, row) } => {
+                    assert!(pieces.is_sorted_by(|a: &(usize, Range<usize>), b| a.0 < b.0), "one piece a span");
+                    let rows = pieces.into_iter().flat_map(|(span, rows)| span + rows.start..span + rows.end);
+                    Some((Vec::from_iter(rows), span + row))
+                }
+                Cut::Idle => None,
+            };
+            Vec::from_iter(drain(&mut cutter).into_iter().map(in_stream))
+        };
+        prop_assert_eq!(cuts_of(true), cuts_of(false));
+    }
+}
