@@ -62,6 +62,31 @@ def test_merging_changes_no_view_and_erasure_reaches_every_one(table):
     assert ids(table.config, commit=second["commit"]) == left[:19]
 
 
+def test_a_commit_inside_a_row_group_is_exact_for_every_reader_and_the_present_columns(table):
+    table.add(5)
+    commits = table.commits()
+    table.project.run("upkeep")
+    [file] = headrace.dataset(table.config).get_fragments()
+    assert file.num_row_groups == 1
+    for columns in [
+        {"id": "int64", "label": "int64"},
+        {"id": "int64", "label": "int64", "x": "float32"},
+    ]:
+        table.project.write("headrace.toml", {**CONFIG, "columns": columns})
+        table.project.run("schema", "--apply")
+
+    for commit, count in zip(commits, [10, 30, 60, 65], strict=True):
+        clicks = headrace.dataset(table.config, commit=commit["commit"])
+        assert clicks.count_rows() == count
+        assert clicks.to_table(["id", "x"]).to_pydict() == {
+            "id": list(range(count)),
+            "x": [None] * count,
+        }
+        assert duckdb.sql("SELECT sum(label) FROM clicks").fetchall() == [(count // 2,)]
+        frame = pl.scan_pyarrow_dataset(clicks).filter(pl.col("id") >= 8).collect()
+        assert frame["id"].to_list() == list(range(8, count))
+
+
 def test_old_rows_have_the_present_columns(table):
     def apply(**columns):
         table.project.write("headrace.toml", {**CONFIG, "columns": columns})

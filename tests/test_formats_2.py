@@ -68,7 +68,9 @@ def test_a_chain_restores_model_optimiser_and_cursor_and_can_be_served(project):
     assert torch.equal(served.weight, trained.weight)
 
 
-def test_only_records_of_derived_or_amended_columns_need_format_2(project):
+def test_only_records_of_derived_or_amended_columns_need_format_2(make_project):
+    project = copy_of("2", make_project)
+
     def formats(table):
         return {json.loads(file.read_text())["format"] for file in table.glob("log/*.json")}
 

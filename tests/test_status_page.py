@@ -11,6 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from test_formats import copy_of
 
 import headrace
 from testbed.browser import REBOUND_HOST, Tab, running_browser
@@ -156,6 +157,13 @@ def test_the_empty_pages_commands_work_as_they_stand(make_project, tab):
         reader.kill()
     assert tab.text(".start") == ""
     assert tab.errors() == []
+
+
+@only_chromium
+def test_the_page_suggests_upgrading_a_table_of_an_earlier_format(make_project, tab):
+    project = copy_of("1", make_project)
+    tab.open(project.start("master").url)
+    tab.wait_for_text(".verdict", "headrace upkeep --upgrade")
 
 
 @only_chromium

@@ -70,7 +70,7 @@ async fn a_commit_that_is_altered_moved_missing_or_newer() {
     let intact = fs::read_to_string(fixture.path(&first)).unwrap();
     for text in [
         intact.replace("\"rows\":6", "\"rows\":7"),
-        intact.replace("\"format\":1", "\"format\":0"),
+        intact.replace("\"format\":3", "\"format\":0"),
         intact[..intact.len() / 2].into(),
         fs::read_to_string(fixture.path(&second)).unwrap(),
     ] {
@@ -80,10 +80,10 @@ async fn a_commit_that_is_altered_moved_missing_or_newer() {
     fs::remove_file(fixture.path(&first)).unwrap();
     assert_named(&fixture, &first).await;
 
-    fs::write(fixture.path(&first), r#"{"format": 3}"#).unwrap();
+    fs::write(fixture.path(&first), r#"{"format": 99}"#).unwrap();
     let error = fixture.reopen().await.unwrap_err().to_string();
     assert!(
-        error.contains(&first) && error.contains("has format 3"),
+        error.contains(&first) && error.contains("has format 99"),
         "{error}"
     );
 }

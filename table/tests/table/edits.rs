@@ -13,6 +13,8 @@ use arrow_array::{
 use futures::stream;
 use headrace_settings::Span;
 use headrace_table::*;
+use object_store::ObjectStoreExt;
+use object_store::memory::InMemory;
 
 use crate::fixture::{Fixture, erasure, impatient, numbers_in, schema, stored};
 
@@ -269,17 +271,20 @@ async fn an_amendment_adds_and_widens_columns_and_moves_the_time_range() {
     assert_eq!(fixture.problems().await, [""; 0]);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_table_keeps_format_1_until_it_has_a_section() {
-    let fixture = Fixture::on_disk(schema(&[("n", "int64")])).await;
-    let newest = || {
+    let store = Arc::new(InMemory::new());
+    let fixture = Fixture::simulated_as(Format::FIRST, store.clone()).await;
+    let newest = async || {
         let path = format!("log/{:020}.json", fixture.table.head().commit.0);
-        std::fs::read_to_string(fixture.path(&path)).unwrap()
+        let stored = store.get(&path.into()).await.unwrap();
+        stored.bytes().await.unwrap()
     };
     fixture.count_on(2).await;
     fixture.tidy(&impatient()).await;
-    assert!(newest().starts_with(r#"{"format":1,"#));
+    assert!(newest().await.starts_with(br#"{"format":1,"#));
     let wanted = with_sections(&[("a", "first")]);
     fixture.table.change_schema(&wanted).await.unwrap();
-    assert!(newest().starts_with(r#"{"format":2,"#));
+    assert!(newest().await.starts_with(br#"{"format":2,"#));
+    assert_eq!(fixture.table.format(), Format::EDITS);
 }

@@ -108,7 +108,7 @@ async fn a_reader_learns_that_its_block_has_lost_rows() {
 
     let (schema, columns) = (stale.schema(), [ColumnId(1)]);
     let reader = BlockReader::new(stale, fixture.keys.clone());
-    let numbers = |fetched: FetchedBlock| numbers_in(fetched.decode(&columns).unwrap().column(0));
+    let numbers = |fetched: FetchedSpan| numbers_in(fetched.decode(&columns).unwrap().column(0));
     let untouched = reader.fetch(&blocks[0], &schema, &columns).await;
     assert_eq!(numbers(untouched.unwrap()), [0, 1, 2]);
     let changed = reader.fetch(&blocks[1], &schema, &columns).await;

@@ -95,7 +95,12 @@ impl Fixture {
     }
 
     pub async fn simulated_on(store: Arc<dyn ObjectStore>) -> Self {
-        let env = Environment::simulated(store, 0);
+        Self::simulated_as(Format::LATEST, store).await
+    }
+
+    pub async fn simulated_as(format: Format, store: Arc<dyn ObjectStore>) -> Self {
+        let mut env = Environment::simulated(store, 0);
+        env.format_of_new_tables = format;
         let (config, keys) = (TableConfig::new("clicks"), Arc::new(Keys::generate()));
         let table = Table::create_in(env.clone(), &config, schema(&[("n", "int64")]), &keys);
         Self {
@@ -150,8 +155,12 @@ impl Fixture {
             .map(|c| schema.column_id(c).unwrap())
             .collect();
         let mut batches = Vec::new();
-        for block in table.blocks(table.head().oldest_block, usize::MAX).await? {
-            batches.push(reader.fetch(&block, schema, &ids).await?.decode(&ids)?);
+        for span in table.spans(table.head().oldest_block, usize::MAX).await? {
+            let fetched = reader.fetch_span(&span, schema, &ids).await?;
+            let rows = fetched.decode_blocks(&ids)?;
+            for block in span.blocks() {
+                batches.push(rows.of_block(block.id)?);
+            }
         }
         Ok(batches)
     }

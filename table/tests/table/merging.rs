@@ -10,6 +10,7 @@ use arrow_array::{
 use headrace_settings::Size;
 use headrace_table::*;
 use object_store::ObjectStoreExt;
+use object_store::memory::InMemory;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::time::advance;
@@ -98,7 +99,8 @@ async fn a_steady_stream_keeps_few_files_and_is_copied_few_times() {
 
 #[tokio::test(start_paused = true)]
 async fn merges_stop_at_the_file_size_and_at_a_new_schema() {
-    let fixture = Fixture::simulated().await;
+    // In this format a merged file is about as large as its parts.
+    let fixture = Fixture::simulated_as(Format::FIRST, Arc::new(InMemory::new())).await;
     let bytes = fixture.append_numbers(&[0, 1, 2]).await.bytes();
     fixture.count_on(5).await;
     let wider = schema(&[("n", "int64"), ("m", "int64")]);
@@ -156,15 +158,15 @@ async fn a_damaged_file_is_named_and_merged_around() {
     assert_eq!(blocks, [3, 1, 3]);
 }
 
-/// Wide enough that readers skip Parquet's footer once the files are merged.
+/// Wide enough that readers skip Parquet's footer.
 #[tokio::test]
 async fn columns_that_jobs_read_together_end_up_side_by_side() {
     let schema =
-        Schema::from_columns((0..400).map(|i| (format!("c{i}"), "int64".parse().unwrap())));
+        Schema::from_columns((0..1000).map(|i| (format!("c{i}"), "int64".parse().unwrap())));
     let fixture = Fixture::on_disk(schema.clone()).await;
     for block in 0..4_i64 {
         let column = |i: i64| Arc::new(Int64Array::from(vec![block * 1000 + i])) as ArrayRef;
-        let rows = stored(&schema, (0..400).map(column).collect());
+        let rows = stored(&schema, (0..1000).map(column).collect());
         fixture.append(&schema, vec![rows]).await;
     }
     let jobs = [[7, 150, 399, 20], [20, 300, 3, 7], [3, 90, 91, 250]];
@@ -176,7 +178,7 @@ async fn columns_that_jobs_read_together_end_up_side_by_side() {
 
     let gaps = async || {
         let twin = twin_reader(&fixture, fixture.files().await[0].path());
-        let chunks = twin.metadata().row_group(3).columns().to_vec();
+        let chunks = twin.metadata().row_group(0).columns().to_vec();
         let last = twin.build().unwrap().last().unwrap().unwrap();
         assert_eq!(numbers_in(last.column(399)), [399, 1399, 2399, 3399]);
         let ours = fixture.read(&schema, &["c150", "c5"]).await.unwrap();

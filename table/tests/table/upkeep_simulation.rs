@@ -1,5 +1,6 @@
 //! Writers, upkeepers, an eraser, a sweeper and slow readers share a faulty store. They are paused
 //! and killed at random. Each row holds its own position, which is all the model that readers need.
+//! Some tables begin in the first format, and are upgraded in mid-run.
 //!
 //! `make simulate` runs more seeds, or replays one.
 
@@ -125,6 +126,15 @@ impl World {
         }
     }
 
+    async fn upgrade(&self, table: Table) {
+        loop {
+            sleep(self.up_to(60 * SECOND)).await;
+            if self.tolerate(table.upgrade().await) == Some(true) {
+                self.saw("upgrade");
+            }
+        }
+    }
+
     async fn sweep(&self, table: Table) {
         loop {
             sleep(self.up_to(20 * SECOND)).await;
@@ -153,7 +163,7 @@ impl World {
         }
     }
 
-    /// Makes passes over all that is left, listing blocks long before it reads them.
+    /// Makes passes over all that is left, listing spans long before it reads them.
     async fn read(&self, table: Table) {
         let reader = BlockReader::new(table.clone(), self.fixture.keys.clone());
         loop {
@@ -166,12 +176,21 @@ impl World {
                 .await;
             // The hold outlasts the process, so these may not expire.
             let oldest = table.head().oldest_block;
-            for block in self.persist(async || table.blocks(oldest, 40).await).await {
-                sleep(self.up_to(SECOND / 2)).await;
+            for span in self.persist(async || table.spans(oldest, 40).await).await {
+                sleep(self.up_to(SECOND / 2 * span.blocks().len() as u32)).await;
                 let schema = table.schema();
-                let fetch = async || reader.fetch_latest(&block, &schema, &COLUMNS).await;
-                let rows = self.persist(fetch).await.decode(&COLUMNS).unwrap();
-                self.check(&block, &rows, &erased);
+                let fetch = async || reader.fetch_span_latest(&span, &schema, &COLUMNS).await;
+                let fetched = self.persist(fetch).await;
+                if span.blocks().len() > 1 && fetched.span().first().file() != span.first().file() {
+                    self.saw("span followed");
+                }
+                if !fetched.span().is_whole() {
+                    self.saw("part of a row group");
+                }
+                let rows = fetched.decode_blocks(&COLUMNS).unwrap();
+                for block in span.blocks() {
+                    self.check(block, &rows.of_block(block.id).unwrap(), &erased);
+                }
             }
             self.persist(async || table.release(&holder).await).await;
         }
@@ -225,6 +244,10 @@ impl World {
             self.check(block, &rows, &erased);
         }
         assert_eq!(next, Position(ROWS), "seed {seed}");
+        if table.format() == Format::LATEST {
+            let is_regrouped = |file: &TableFile| file.spans().len() == 1;
+            assert!(files.iter().all(is_regrouped), "seed {seed}");
+        }
         let paths = BTreeSet::from_iter(files.iter().map(TableFile::path));
         assert_eq!(
             fixture.stored("data").await,
@@ -250,9 +273,10 @@ impl World {
 
 async fn simulate(seed: u64) -> BTreeSet<&'static str> {
     let store = FaultyStore::new(seed);
+    let format = [Format::FIRST, Format::LATEST][seed as usize / 2 % 2];
     let world = World {
         seed,
-        fixture: Fixture::simulated_on(store.clone()).await,
+        fixture: Fixture::simulated_as(format, store.clone()).await,
         config: UpkeepConfig {
             interval: Span(SECOND),
             file_size: Size(16_000),
@@ -269,6 +293,7 @@ async fn simulate(seed: u64) -> BTreeSet<&'static str> {
         biased;
         _ = join_all([(); 2].map(|()| world.process(async |table| world.write(table).await))) => {}
         _ = join_all([(); 2].map(|()| world.process(async |table| world.keep_up(table).await))) => {}
+        () = world.process(async |table| world.upgrade(table).await) => {}
         () = world.process(async |table| world.sweep(table).await) => {}
         () = world.process(async |table| world.erase(table).await) => {}
         () = world.process(async |table| world.read(table).await) => {}
@@ -305,7 +330,10 @@ async fn no_row_is_lost_moved_or_brought_back() {
         "merge",
         "orphan",
         "overtaken",
+        "part of a row group",
+        "span followed",
         "trim",
+        "upgrade",
     ];
     assert_eq!(seen, all.into());
 }

@@ -12,7 +12,7 @@ async fn lived_in() -> Fixture {
     let table = &fixture.table;
     let config = UpkeepConfig {
         keep_commits: 4,
-        file_size: Size(8000),
+        file_size: Size(2600),
         ..impatient()
     };
     for holder in ["a", "b"] {
