@@ -6,7 +6,7 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use headrace_settings::{Size, Span};
+use headrace_settings::{Size, Span, one_or_many};
 use headrace_table::ColumnType;
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer};
@@ -276,17 +276,4 @@ pub enum Combine {
     First,
     Max,
     Sum,
-}
-
-fn one_or_many<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "a column name, or a list of column names")]
-    enum Names {
-        One(String),
-        Many(Vec<String>),
-    }
-    Ok(match Names::deserialize(input)? {
-        Names::One(name) => vec![name],
-        Names::Many(names) => names,
-    })
 }

@@ -3,6 +3,7 @@
 //! Every error names the file, and the line or key, and suggests the near miss where there is one.
 
 mod error;
+mod names;
 mod overrides;
 mod text;
 mod units;
@@ -13,6 +14,7 @@ use toml::de::DeTable;
 
 pub use error::SettingsError;
 use error::{Place, SettingsErrorCause};
+pub use names::one_or_many;
 pub use overrides::parse_config;
 pub use text::{decode_text, read_text};
 pub use units::{Size, Span};

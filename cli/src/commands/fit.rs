@@ -57,10 +57,7 @@ struct Effort {
 }
 
 pub async fn run(config: &Path, args: Args) -> Result<()> {
-    ensure!(
-        args.memory.0 >= 1 << 20,
-        "--memory is too small; give at least 1MiB"
-    );
+    scan::check_memory(args.memory)?;
     let config = Config::load(config)?;
     let table = config.open_table().await?;
     let keys = config.load_keys(&table)?;

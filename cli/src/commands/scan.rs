@@ -3,12 +3,23 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use arrow_array::{RecordBatch, cast::AsArray, types::Int64Type};
+use headrace_settings::Size;
 use headrace_table::{BlockId, BlockReader, ColumnId, Position, Schema, Span, Table, Timestamp};
 use headrace_transform::Bound;
 
 const BLOCKS_PER_LISTING: usize = 256;
+const LEAST_MEMORY: u64 = 1 << 20;
+
+/// Checks the `--memory` of a command that makes up for having less by scanning more times.
+pub fn check_memory(memory: Size) -> Result<()> {
+    ensure!(
+        memory.0 >= LEAST_MEMORY,
+        "--memory is too small; give at least 1MiB"
+    );
+    Ok(())
+}
 
 /// The positions from `start` up to `end`; by default, all that the table has.
 pub async fn positions(

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use headrace_settings::{Size, Span};
+use headrace_settings::{Size, Span, one_or_many};
 use headrace_table::Result;
 use indexmap::IndexMap;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 use super::invalid;
 
@@ -108,17 +108,4 @@ impl DeriveConfig {
     pub fn source_configs(&self) -> impl Iterator<Item = (&str, &Path)> {
         (self.lookup.iter()).map(|lookup| (&*lookup.name, &*lookup.table))
     }
-}
-
-fn one_or_many<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "a column name, or a list of column names")]
-    enum Names {
-        One(String),
-        Many(Vec<String>),
-    }
-    Ok(match Names::deserialize(input)? {
-        Names::One(name) => vec![name],
-        Names::Many(names) => names,
-    })
 }
