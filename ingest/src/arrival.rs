@@ -26,3 +26,29 @@ pub(crate) struct Claim {
     /// Otherwise it is forgotten after `dedupe_window`.
     pub permanent: bool,
 }
+
+impl Claim {
+    pub fn of_sequence(sequence: Sequence) -> Self {
+        Self {
+            key: sequence.producer,
+            numbers: RangeSet::from(sequence.number..sequence.number + 1),
+            permanent: false,
+        }
+    }
+
+    /// Only a request's sequence is ever forgotten.
+    pub fn sequence(&self) -> Option<Sequence> {
+        let numbers = self.numbers.iter().next().filter(|_| !self.permanent)?;
+        Some(Sequence {
+            producer: self.key,
+            number: *numbers.start(),
+        })
+    }
+}
+
+/// Names one shard of a numbered request, through whichever ingest nodes it came.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Sequence {
+    pub producer: ClaimKey,
+    pub number: u64,
+}

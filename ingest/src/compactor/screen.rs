@@ -5,7 +5,7 @@ use std::ops::Range;
 use headrace_table::{ClaimKey, Keys, RangeSet, Table, Timestamp};
 
 use super::dedupe::{Dedupe, drops_repeats};
-use crate::arrival::{Arrival, Claim};
+use crate::arrival::{Arrival, Claim, Sequence};
 use crate::entry::{Body, Header, Identity, Rows, Stamp, lane_key};
 use crate::error::{Gap, PipelineError, Result};
 use crate::metrics::CompactorMetrics;
@@ -25,7 +25,14 @@ impl Screen<'_> {
     }
 
     /// Takes an authentic entry that is not itself a repeat. Its request still may be.
-    pub fn entry(&mut self, header: &Header, body: Body) -> Result<Arrival> {
+    ///
+    /// A repeated request is let through only if `displace` takes back the copy that came first.
+    pub fn entry(
+        &mut self,
+        header: &Header,
+        body: Body,
+        displace: impl FnOnce(Sequence) -> Result<bool>,
+    ) -> Result<Arrival> {
         self.check_nothing_missed(header)?;
         let stamp = header.stamp;
         let mut arrival = Arrival {
@@ -55,9 +62,16 @@ impl Screen<'_> {
                 (self.metrics.faults.repeats).count(key, sequence, &packed, new.is_empty());
                 if new.is_empty() {
                     self.metrics.repeated_rows.inc_by(packed.count);
-                } else {
-                    arrival.rows = Some(packed.unpack()?);
+                    let sequence = Sequence {
+                        producer: key,
+                        number: sequence,
+                    };
+                    if !displace(sequence)? {
+                        return Ok(arrival);
+                    }
+                    arrival.claims.push(Claim::of_sequence(sequence));
                 }
+                arrival.rows = Some(packed.unpack()?);
             }
             Some(Identity::File(file)) => {
                 let key = <[u8; 32]>::try_from(file.claim_key.as_slice())

@@ -35,7 +35,7 @@ pub(crate) use self::roster::AnnouncedRun;
 pub(crate) use self::rules::{check, check_layout};
 use self::watermarks::Watermarks;
 use crate::JoinConfig;
-use crate::arrival::Arrival;
+use crate::arrival::{Arrival, Sequence};
 use crate::blocking::blocking;
 use crate::budget::Budget;
 use crate::draft::Draft;
@@ -164,6 +164,15 @@ impl Join {
             .take_while(|s| s.offset >= offset);
         later.for_each(|stretch| stretch.offset = offset);
         Ok(())
+    }
+
+    /// If it holds a copy of this request that was accepted after `time`, drops that copy's rows and
+    /// its claim to `sequence`, and says so. The caller must then hand over the earlier copy.
+    ///
+    /// Of a request that two nodes accepted, the earlier copy counts, whichever is read first. No
+    /// window that either could affect has closed yet, since the watermark waits for both nodes.
+    pub fn drop_later_copy(&mut self, sequence: Sequence, time: Timestamp) -> Result<bool> {
+        self.matcher.drop_later_copy(sequence, time)
     }
 
     /// The offset from which `source` must be read to get back all that is held.

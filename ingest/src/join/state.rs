@@ -1,7 +1,8 @@
-//! The join's RocksDB: a queue in order of due time, and outcomes by key.
+//! The join's RocksDB: a queue in order of due time, outcomes by key, and numbered requests' places
+//! in the queue.
 //!
 //! It is scratch space, with no write-ahead log, and starts empty every time. Values are sealed,
-//! and keys hold only times and keyed hashes.
+//! and keys hold only times, numbers and keyed hashes.
 
 use std::ops::{ControlFlow, RangeInclusive};
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ use rocksdb::{
 };
 use uuid::Uuid;
 
+use crate::arrival::Sequence;
 use crate::error::{PipelineError, Result};
 use crate::join_key::JoinKey;
 use crate::purger::{Occasion, Purger};
@@ -71,6 +73,11 @@ impl OutcomeId {
     fn time_of(encoded: &[u8]) -> Timestamp {
         Timestamp((&encoded[size_of::<JoinKey>()..]).get_i64())
     }
+}
+
+/// It begins with a keyed hash, as an outcome's does, so the two share a column family.
+fn key_of(sequence: Sequence) -> Vec<u8> {
+    [&sequence.producer.0[..], &sequence.number.to_be_bytes()].concat()
 }
 
 fn sortable(time: Timestamp) -> [u8; 8] {
@@ -169,6 +176,17 @@ impl State {
         })
     }
 
+    /// The queue's item that claims `sequence`, if one does.
+    pub fn claimant(&self, sequence: Sequence) -> Result<Option<(Ticket, Vec<u8>)>> {
+        let (key, failure) = (key_of(sequence), |error| self.failure(error));
+        let Some(sealed) = self.db.get_cf(self.outcomes(), &key).map_err(failure)? else {
+            return Ok(None);
+        };
+        let place = self.open(&key, &sealed)?;
+        let sealed = self.db.get(&place).map_err(failure)?.unwrap_or_default();
+        Ok(Some((Ticket::decode(&place), self.open(&place, &sealed)?)))
+    }
+
     pub fn finder(&self) -> Finder<'_> {
         let mut options = ReadOptions::default();
         options.set_prefix_same_as_start(true);
@@ -244,6 +262,16 @@ impl Changes<'_> {
 
     pub fn dequeue(&mut self, ticket: Ticket) {
         self.batch.delete(ticket.encode());
+    }
+
+    pub fn set_claimant(&mut self, sequence: Sequence, ticket: Ticket) {
+        let key = key_of(sequence);
+        let sealed = self.state.keys.seal(PURPOSE, &key, &ticket.encode());
+        self.batch.put_cf(self.state.outcomes(), key, sealed);
+    }
+
+    pub fn remove_claimant(&mut self, sequence: Sequence) {
+        (self.batch).delete_cf(self.state.outcomes(), key_of(sequence));
     }
 
     pub fn add_outcome(&mut self, outcome: OutcomeId, fate: Fate, values: &[u8]) {

@@ -147,7 +147,7 @@ impl Windows {
         Ok(())
     }
 
-    fn forget(&mut self, key: JoinKey) {
+    pub fn forget(&mut self, key: JoinKey) {
         self.bytes -= self.by_key.remove(&key).map_or(0, |window| window.bytes);
     }
 

@@ -134,7 +134,11 @@ impl Session<'_> {
             } else {
                 // Should this entry reveal a gap, the last commit must not pass its earlier parts.
                 self.cursor(&delivery.source).next = offset;
-                let arrival = self.screen.entry(&header, body)?;
+                let displace = |sequence| match &mut self.join {
+                    Some(join) => join.drop_later_copy(sequence, header.stamp.time),
+                    None => Ok(false),
+                };
+                let arrival = self.screen.entry(&header, body, displace)?;
                 self.route(&delivery.source, offset, arrival)?;
             }
             self.skew.heard(&header);

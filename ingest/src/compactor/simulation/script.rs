@@ -95,25 +95,27 @@ impl<'a> Script<'a> {
             dice.pause(0..300).await;
             let near = dice.roll(sequence.saturating_sub(10)..sequence + 10);
             let ids = ids(STEADY, near.min(REQUESTS - 1));
-            let send = || {
+            let send = |node| {
                 self.send(
-                    1,
+                    node,
                     Kind::Outcomes,
                     ids.clone(),
                     Numbering::Sequence(sequence),
                 )
             };
-            let time = send();
+            let time = send(1);
             self.clicks
                 .borrow_mut()
                 .extend(ids.clone().map(|id| (id, time)));
             if dice.roll(0..3) == 0 {
-                send();
+                // The copy that comes second may overtake the first.
+                dice.pause(1..100).await;
+                send(dice.roll(0..2));
             }
         }
     }
 
-    fn send(&self, node: u64, kind: Kind, ids: Range<u64>, numbering: Numbering) -> Timestamp {
+    pub fn send(&self, node: u64, kind: Kind, ids: Range<u64>, numbering: Numbering) -> Timestamp {
         let clicks = if kind == Kind::Outcomes {
             r#","clicks":1"#
         } else {

@@ -5,14 +5,16 @@
 //! claims are handed over only when it is due, which is why reading the log again brings back
 //! exactly what was being held.
 
+mod held;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_array::{ArrayRef, UInt32Array};
-use bytes::Bytes;
 use headrace_table::{Keys, Table, Timestamp};
 use prost::Message;
 
+use self::held::Held;
 use super::hot_keys::HotKeys;
 use super::outcome_monitor::OutcomeMonitor;
 use super::rules::Rule;
@@ -20,12 +22,12 @@ use super::state::{Changes, Fate, OutcomeId, State, Ticket};
 use super::windows::Windows;
 use super::written::Written;
 use crate::JoinConfig;
-use crate::arrival::Arrival;
+use crate::arrival::{Arrival, Claim, Sequence};
 use crate::budget::Budget;
 use crate::decode::sparse_batch;
 use crate::draft::Draft;
-use crate::entry::{Kind, PackedRows, Rows};
-use crate::error::{PipelineError, Result};
+use crate::entry::{Kind, Rows};
+use crate::error::Result;
 use crate::join_key::JoinKey;
 use crate::metrics::JoinMetrics;
 use crate::purger::PURGE_INTERVAL;
@@ -33,21 +35,6 @@ use crate::shape::{ColumnsById, Shape};
 use crate::value::Value;
 
 const SLICE_ROWS: usize = 16_384;
-
-/// An item in the queue.
-#[derive(prost::Message)]
-struct Held {
-    #[prost(int64, tag = "1")]
-    time: i64,
-    /// As JSON.
-    #[prost(bytes = "vec", tag = "2")]
-    claims: Vec<u8>,
-    #[prost(message, optional, tag = "3")]
-    events: Option<PackedRows>,
-    /// The keys of its outcomes, whose serial numbers follow its ticket's.
-    #[prost(bytes = "vec", tag = "4")]
-    outcome_keys: Vec<u8>,
-}
 
 pub(super) struct Matcher {
     pub table: Table,
@@ -117,11 +104,7 @@ impl Matcher {
         self.serial += arrival.rows.as_ref().map_or(1, Rows::len) as u64;
         self.earliest_due = self.earliest_due.min(ticket.due);
 
-        let mut held = Held {
-            time: arrival.time.0,
-            claims: serde_json::to_vec(&arrival.claims).expect("claims are plain data"),
-            ..Held::default()
-        };
+        let mut held = Held::new(arrival.time, &arrival.claims);
         match arrival.rows {
             None => {}
             Some(rows) if is_outcomes => {
@@ -141,8 +124,36 @@ impl Matcher {
         }
         let mut changes = self.state.changes();
         changes.enqueue(ticket, &held.encode_to_vec());
+        for sequence in arrival.claims.iter().filter_map(Claim::sequence) {
+            changes.set_claimant(sequence, ticket);
+        }
         changes.apply()?;
         Ok(ticket.due)
+    }
+
+    /// The copy keeps its place in the queue, with no rows, so that its entry is still claimed.
+    pub fn drop_later_copy(&mut self, sequence: Sequence, time: Timestamp) -> Result<bool> {
+        let Some((ticket, item)) = self.state.claimant(sequence)? else {
+            return Ok(false);
+        };
+        let copy = Held::read(item)?;
+        if copy.time <= time.0 {
+            return Ok(false);
+        }
+        let mut changes = self.state.changes();
+        for outcome in copy.outcomes(ticket) {
+            self.windows.forget(outcome.key);
+            changes.remove_outcome(outcome);
+            changes.apply_if_large()?;
+        }
+        let mut claims = copy.claims()?;
+        claims.retain(|claim| claim.sequence() != Some(sequence));
+        let emptied = Held::new(Timestamp(copy.time), &claims);
+        changes.enqueue(ticket, &emptied.encode_to_vec());
+        changes.apply()?;
+        let events = copy.events.map_or(0, |events| events.count);
+        self.metrics.waiting_events.dec_by(events as i64);
+        Ok(true)
     }
 
     fn keys_of(&self, shape: &Shape, columns: &ColumnsById<'_>) -> Result<Vec<Option<JoinKey>>> {
@@ -219,7 +230,7 @@ impl Matcher {
                     break;
                 }
             }
-            request.push((ticket, Held::decode(Bytes::from(held)).map_err(damaged)?));
+            request.push((ticket, Held::read(held)?));
         }
         self.release_request(shape, request, draft)?;
         self.earliest_due = Timestamp(through.0 + 1);
@@ -239,7 +250,11 @@ impl Matcher {
         let (mut changes, mut events) = (state.changes(), Vec::new());
         for (ticket, held) in shards {
             changes.dequeue(ticket);
-            draft.add_claims(serde_json::from_slice(&held.claims).map_err(damaged)?);
+            let claims = held.claims()?;
+            for sequence in claims.iter().filter_map(Claim::sequence) {
+                changes.remove_claimant(sequence);
+            }
+            draft.add_claims(claims);
             match &held.events {
                 Some(packed) => events.push(packed.unpack()?),
                 None => self.expire_outcomes(ticket, &held, &mut changes)?,
@@ -257,20 +272,17 @@ impl Matcher {
         held: &Held,
         changes: &mut Changes<'_>,
     ) -> Result<()> {
-        let time = Timestamp(held.time);
-        for (serial, &key) in (ticket.serial..).zip(held.outcome_keys.as_chunks().0) {
-            let key = JoinKey(key);
-            let outcome = OutcomeId { key, time, serial };
+        for outcome in held.outcomes(ticket) {
             let (fate, values) = self.state.outcome(outcome)?;
             self.windows.removed(outcome, values)?;
             // Its event may have been written only after it was read.
             let fate = match fate {
-                Fate::Unmatched => self.unmet(key),
+                Fate::Unmatched => self.unmet(outcome.key),
                 known => known,
             };
             match fate {
                 Fate::Matched => _ = self.metrics.matched_outcomes.inc(),
-                _ if time <= self.resumed_at => {}
+                _ if outcome.time <= self.resumed_at => {}
                 Fate::Late => _ = self.metrics.late_outcomes.inc(),
                 Fate::Unmatched => _ = self.metrics.unmatched_outcomes.inc(),
             }
@@ -348,12 +360,6 @@ fn reunite(mut shards: Vec<Rows>) -> Result<Option<Rows>> {
         places: Vec::new(),
         ..shards.swap_remove(0)
     }))
-}
-
-fn damaged(error: impl std::fmt::Display) -> PipelineError {
-    PipelineError::Damaged(format!(
-        "the join's state is damaged: {error}; start the compactor again to rebuild it"
-    ))
 }
 
 #[cfg(test)]
