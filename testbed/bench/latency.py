@@ -1,7 +1,8 @@
 """The time from an event's acknowledgement until a trainer has it, at a steady rate.
 
 Neither end asks the pipeline for the time. The producer and the trainer are separate processes that
-read the machine's monotonic clock, and each row carries the number of its tick.
+read the machine's monotonic clock, and each row carries the number of its tick. Only the second
+table, which says where that time went, uses the log's commit times.
 """
 
 import itertools
@@ -11,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +46,16 @@ class Delays:
     # For each row, the seconds until the trainer had it.
     from_acknowledgement: Times
     from_sending: Times
+    # When it had each row. They are the table's last rows, in order.
+    arrivals: Times
+
+
+@dataclass(frozen=True)
+class Figures:
+    """One pipeline's rows of the two tables."""
+
+    delays: list[str]
+    parts: list[list[str]]
 
 
 def train(url: str, job: dict[str, Any], output: str) -> None:
@@ -103,11 +115,30 @@ def time_ticks(
         raise SystemExit("The trainer did not get every acknowledged row once.")
     row_ticks, arrivals = row_ticks[row_ticks >= warm_up], arrivals[row_ticks >= warm_up]
     held = len(arrivals) / (acknowledged[-1] - due[warm_up - 1])
-    return Delays(held, arrivals - acknowledged[row_ticks], arrivals - due[row_ticks])
+    return Delays(held, arrivals - acknowledged[row_ticks], arrivals - due[row_ticks], arrivals)
 
 
-def time_pipeline(config: Mapping[str, Any], rate: int, seconds: int) -> list[str]:
-    """One row of the table."""
+def commit_times(project: Project, rows: int) -> Times:
+    """When each of the table's last `rows` rows was committed, by the monotonic clock."""
+    commits = json.loads(project.run("log", "--json", "-n", "100000").stdout)
+    ahead = time.time() - time.monotonic()
+    times = [datetime.fromisoformat(commit["time"]).timestamp() - ahead for commit in commits]
+    return np.repeat(times, [commit["rows"] for commit in commits])[-rows:]
+
+
+def explain(found: Delays, committed: Times) -> list[list[str]]:
+    """The mean of each part of the delay, for all rows and for the slowest."""
+    acknowledged = found.arrivals - found.from_acknowledgement
+    batch_whole = committed[found.arrivals.searchsorted(found.arrivals, "right") - 1]
+    parts = np.diff([acknowledged, committed, batch_whole, found.arrivals], axis=0)
+    is_slow = found.from_acknowledgement >= np.percentile(found.from_acknowledgement, 99)
+    return [
+        [rows, *(f"{1000 * part:.0f} ms" for part in chosen.mean(axis=1))]
+        for rows, chosen in [("All", parts), ("The slowest 1%", parts[:, is_slow])]
+    ]
+
+
+def time_pipeline(config: Mapping[str, Any], rate: int, seconds: int) -> Figures:
     tick_rows = rate // TICKS_A_SECOND
     rows = pa.table(CRITEO.draw(0, DISTINCT_TICKS * tick_rows))
     job = CRITEO.job()
@@ -119,11 +150,13 @@ def time_pipeline(config: Mapping[str, Any], rate: int, seconds: int) -> list[st
         project.run("init")
         bodies = itertools.cycle(rows.to_batches(tick_rows))
         found = time_ticks(project.serve(), job, bodies, rate, seconds)
+        committed = commit_times(project, len(found.arrivals))
     delays = [
         *np.percentile(found.from_acknowledgement, [50, 99, 100]),
         np.percentile(found.from_sending, 99),
     ]
-    return [f"{found.events_a_second:,.0f}", *(f"{delay:.2f} s" for delay in delays)]
+    rates = [f"{found.events_a_second:,.0f}", f"{len(np.unique(committed)) / seconds:.0f}"]
+    return Figures([*rates, *(f"{delay:.2f} s" for delay in delays)], explain(found, committed))
 
 
 def measure(rate: int = EVENTS_A_SECOND, seconds: int = MEASURED_SECONDS) -> str:
@@ -135,20 +168,27 @@ def measure(rate: int = EVENTS_A_SECOND, seconds: int = MEASURED_SECONDS) -> str
             config = {"table": {"name": "latency"}, "columns": columns, "kafka": kafka}
             through_kafka = time_pipeline(config, rate, seconds)
         without_kafka = time_pipeline(embedded, rate, seconds)
-    return markdown_table(
+    pipelines = {
+        "Through Kafka, default settings": through_kafka,
+        "Embedded, commits every 100 ms": without_kafka,
+    }
+    delays = markdown_table(
         [
             "Pipeline",
             "Events a second",
+            "Commits a second",
             "Acknowledgement to trainer, p50",
             "p99",
             "Longest",
             "p99 from sending",
         ],
-        [
-            ["Through Kafka, commits every 500 ms", *through_kafka],
-            ["Embedded, commits every 100 ms", *without_kafka],
-        ],
+        [[name, *figures.delays] for name, figures in pipelines.items()],
     )
+    parts = markdown_table(
+        ["Pipeline", "Rows", "Until committed", "Until the batch is whole", "Until delivered"],
+        [[name, *row] for name, figures in pipelines.items() for row in figures.parts],
+    )
+    return f"{delays}\n\n{parts}"
 
 
 if __name__ == "__main__":
