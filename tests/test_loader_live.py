@@ -1,5 +1,6 @@
 """Loaders on a table that is growing."""
 
+import json
 import signal
 import subprocess
 import sys
@@ -163,3 +164,25 @@ def test_a_signal_that_comes_just_before_a_step_loses_nothing(table):
         signal.signal(signal.SIGPROF, handler)
     last = loader.state_dict()["position"]
     assert ids_of(next(loader))[0] == (0 if last is None else last + 1)
+
+
+@pytest.mark.parametrize("where", ["in-process", "remote"])
+def test_the_compactor_hears_of_a_waiting_job_and_of_its_end(make_project, where):
+    table = NumberedTable(make_project({**CONFIG, "table": {"name": "numbered"}}))
+    service = table.project.serve()
+    source = table.config if where == "in-process" else service.url
+    notes = table.project.folder / "table/side/stages/demands"
+
+    def is_hurried():
+        return service.metric("headrace_compactor_job_waiting") == 1
+
+    # Had either of these asked, its smaller step would name the note.
+    shuffled = headrace.Loader(source, {**FOLLOW, "batch_size": 4, "shuffle_seed": 1})
+    with shuffled, headrace.Loader(source, {**JOB, "batch_size": 2}):
+        with headrace.Loader(source, FOLLOW) as follower:
+            wait_for(is_hurried, "the compactor to hear of the job")
+            table.send(service, 16)
+            assert ids_of(next(follower)) == list(range(16))
+            assert [note.name for note in notes.glob("*") if "#" not in note.name] == ["16"]
+            assert json.loads(table.project.run("verify", "--json").stdout)["unchecked"] == []
+        wait_for(lambda: not is_hurried(), "the usual pace")

@@ -17,6 +17,7 @@ const CLAIM_BYTES: usize = 64;
 #[derive(Default)]
 pub(crate) struct Draft {
     rows: Vec<(Timestamp, Rows)>,
+    row_count: u64,
     pub progress: Progress,
     pub bytes: usize,
 }
@@ -45,7 +46,13 @@ impl Draft {
     pub fn add_rows(&mut self, accepted: Timestamp, rows: Rows) {
         let system_columns = rows.len() * (rows.producer.len() + 12);
         self.bytes += rows.byte_size() + bytes_saved(&rows.batch) + system_columns;
+        self.row_count += rows.len() as u64;
         self.rows.push((accepted, rows));
+    }
+
+    /// How many have been added.
+    pub fn row_count(&self) -> u64 {
+        self.row_count
     }
 
     pub fn has_rows(&self) -> bool {

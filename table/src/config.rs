@@ -18,8 +18,9 @@ pub struct TableConfig {
     /// The timestamp column that says when an event happened.
     #[serde(default)]
     pub event_time: Option<String>,
-    #[serde(default = "default_commit_interval")]
-    pub commit_interval: Span,
+    /// Without one, the compactor chooses, and commits sooner while a job waits.
+    #[serde(default)]
+    pub commit_interval: Option<Span>,
     /// How long a producer's sequence numbers are remembered.
     #[serde(default = "default_dedupe_window")]
     pub dedupe_window: Span,
@@ -33,7 +34,7 @@ impl TableConfig {
             store: default_store(),
             keys: default_keys(),
             event_time: None,
-            commit_interval: default_commit_interval(),
+            commit_interval: None,
             dedupe_window: default_dedupe_window(),
         }
     }
@@ -57,10 +58,6 @@ fn default_store() -> PathBuf {
 
 fn default_keys() -> PathBuf {
     "keys.toml".into()
-}
-
-fn default_commit_interval() -> Span {
-    Span(Duration::from_millis(500))
 }
 
 fn default_dedupe_window() -> Span {

@@ -2,13 +2,10 @@
 //!
 //! A section is filled in order of position, a file at a time, so one block marks its progress.
 
-use std::time::Duration;
+use tokio::time::Instant;
 
-use crate::stages::{DeriverReport, Report};
-use crate::{BlockId, ColumnId, Head, Result, SectionId, Table, TableError};
-
-const POLL: Duration = Duration::from_millis(20);
-const POLLS_PER_LOOK_AT_DERIVERS: u32 = 50;
+use crate::stages::{DeriverReport, REPORT_INTERVAL, Report};
+use crate::{BlockId, ColumnId, Head, LogWatch, Result, SectionId, Table, TableError};
 
 impl Table {
     /// The section is filled for all blocks before this one. `None` if the schema has no such section.
@@ -65,9 +62,13 @@ impl Table {
         if derivers.iter().any(|deriver| !is_blocked(&deriver.details)) {
             return Ok(None);
         }
-        let faults = Vec::from_iter(derivers.iter().flat_map(|deriver| &deriver.faults));
-        let own = faults.iter().find(|fault| fault.message.contains(section));
-        let cause = match own.or(faults.first()) {
+        let own = derivers.iter().find_map(|deriver| {
+            let mut faults = deriver.details.fault_sections.iter().zip(&deriver.faults);
+            faults.find_map(|(name, fault)| (name == section).then_some(fault))
+        });
+        // A section with no fault of its own waits for one that has.
+        let any = derivers.iter().find_map(|deriver| deriver.faults.first());
+        let cause = match own.or(any) {
             Some(fault) => format!("{} {}", fault.message, fault.remedy),
             None => "no deriver is running; start `headrace derive` or `headrace serve`, or run \
                      `headrace derive --once`"
@@ -81,20 +82,22 @@ impl Table {
     /// [`TableError::Underived`] if nobody is filling them.
     pub async fn await_derived(&self, columns: &[ColumnId], end: BlockId) -> Result<bool> {
         let behind = || self.underived_from(columns).filter(|(_, at)| *at < end);
-        let mut polls = 0;
+        let (mut log, mut has_waited) = (LogWatch::new(self), false);
+        let mut next_look_at_derivers = Instant::now();
         while let Some(mark) = behind() {
-            let obstacle = match polls % POLLS_PER_LOOK_AT_DERIVERS {
-                0 => self.why_underived(&mark.0).await?,
-                _ => None,
-            };
-            tokio::time::sleep(POLL).await;
+            let mut obstacle = None;
+            if Instant::now() >= next_look_at_derivers {
+                obstacle = self.why_underived(&mark.0).await?;
+                next_look_at_derivers = Instant::now() + REPORT_INTERVAL;
+            }
+            log.wait().await;
             // A deriver may have finished and left since the log was read.
             self.refresh().await?;
             if let Some(obstacle) = obstacle.filter(|_| behind() == Some(mark)) {
                 return Err(obstacle);
             }
-            polls += 1;
+            has_waited = true;
         }
-        Ok(polls > 0)
+        Ok(has_waited)
     }
 }

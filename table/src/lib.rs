@@ -53,6 +53,7 @@ mod key_retirement;
 pub mod keys;
 mod listing;
 mod log;
+mod log_watch;
 mod names;
 mod objects;
 mod progress;
@@ -87,6 +88,7 @@ pub use ids::{BlockId, ColumnId, CommitNumber, Position, SectionId, TableId, Tim
 pub use keys::Keys;
 pub use listing::TableFile;
 pub use log::{Commit, Expiry, Head, Reason, Rewrite, Usage};
+pub use log_watch::LogWatch;
 pub use objects::Objects;
 pub use progress::{ClaimKey, Progress, Source};
 pub use range_set::RangeSet;

@@ -4,7 +4,10 @@
 //! holds counts, times and public ids, so it needs no keys. A node names the claims that its events
 //! will make, and the table shows which are still to come. So the age of those events is known
 //! whatever has died since.
+//!
+//! A [`Demand`] goes the other way, from a master to the compactors.
 
+mod demand;
 mod departure;
 mod deriver;
 mod join_progress;
@@ -20,6 +23,8 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::demand::DEMANDS;
+pub use self::demand::Demand;
 pub use self::departure::Departure;
 pub use self::deriver::DeriverReport;
 pub use self::join_progress::{JoinProgress, join_source};

@@ -66,7 +66,7 @@ pub fn pipeline(config: &Config, table: Table) -> Result<Pipeline> {
     Ok(Pipeline {
         keys: config.load_keys(&table)?,
         table,
-        commit_interval: config.table.commit_interval.0,
+        commit_interval: config.table.commit_interval.map(|interval| interval.0),
         ingest: config.ingest.clone(),
         kafka: config.kafka.clone(),
         join: config.join.clone(),

@@ -11,7 +11,9 @@ use std::time::Duration;
 use arrow_array::RecordBatch;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use headrace_table::{Block, BlockReader, ColumnId, Keys, Result, Schema, Span, Table, TableError};
+use headrace_table::{
+    Block, BlockReader, ColumnId, Keys, LogWatch, Result, Schema, Span, Table, TableError,
+};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -20,8 +22,6 @@ use crate::definition::Reader;
 
 const SPANS_READ_AT_ONCE: usize = 2;
 pub(super) const LEASE: Duration = Duration::from_secs(3);
-/// As often as the master looks, since the wait adds to every row's age.
-const OWN_POLL: Duration = Duration::from_millis(20);
 /// This is for serving only. Every fill reads the source's log first.
 const SOURCE_POLL: Duration = Duration::from_millis(200);
 
@@ -72,13 +72,16 @@ impl Followed {
 
     /// Keeps reading the log. A failure shows as a lease that runs out.
     pub async fn watch(self: Arc<Self>) {
-        let pause = self.registration.as_ref().map_or(OWN_POLL, |_| SOURCE_POLL);
+        let mut log = LogWatch::new(&self.table);
         loop {
             let began = Instant::now();
             if self.table.refresh().await.is_ok() {
                 _ = self.note_look(began).await;
             }
-            sleep(pause).await;
+            match self.registration {
+                None => log.wait().await,
+                Some(_) => sleep(SOURCE_POLL).await,
+            }
         }
     }
 

@@ -208,6 +208,9 @@ impl<'a> Reporter<'a> {
             blocked.insert(section.id);
             report.details.blocked.push(section.name.clone());
         }
-        report.faults.extend(fault);
+        if let Some(fault) = fault {
+            report.faults.push(fault);
+            report.details.fault_sections.push(section.name.clone());
+        }
     }
 }

@@ -18,6 +18,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use headrace_proto::v1::{ProgressRequest, RowCounts, RunMember};
+use headrace_table::stages::Demand;
 use headrace_table::{ColumnId, Position, Timestamp};
 
 pub use self::ages::{Ages, BlockTimes};
@@ -95,6 +96,12 @@ impl Jobs {
     /// Whether the reader's splits should go ahead of backfills'.
     pub fn is_urgent(&self, reader: &str) -> bool {
         self.by_name.values().any(|job| job.is_urgent(reader))
+    }
+
+    /// What the jobs that are waiting for rows ask of the compactors.
+    pub fn demand(&self, now: Timestamp) -> Option<Demand> {
+        let ranks = self.by_name.values().flat_map(|job| job.live(now));
+        (ranks.filter_map(|rank| rank.demand(now))).reduce(Demand::and)
     }
 
     /// The first row that retention must keep for the jobs that are running.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use headrace_proto::v1::{ProgressRequest, RunMember};
+use headrace_table::stages::Demand;
 use headrace_table::{ColumnId, Position, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +15,8 @@ use crate::recent::{Rate, plausible};
 pub const SILENCE: Duration = Duration::from_secs(5);
 /// A rank that gets to where the head was this long ago, or an SLA ago, has reached the head.
 const NEAR_THE_HEAD: Duration = Duration::from_secs(2);
+/// A rank that has not waited for new rows for this long has enough to do.
+const BUSY_AFTER: Duration = Duration::from_secs(3);
 
 /// The part that outlives a master.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,6 +53,8 @@ pub struct Rank {
     /// Those that it has yielded since it opened, once it has said so.
     pub rows_yielded: Option<u64>,
     total_time: Option<TimeUse>,
+    /// What it asked of the compactors when it last waited for new rows, and when that was.
+    waited: Option<(Demand, Timestamp)>,
     /// Where the head was at some time. A busy table's head is always further on by now.
     chased: Option<(Position, Timestamp)>,
 }
@@ -96,6 +101,10 @@ impl Rank {
         self.rows.observe(progress.rows as f64, elapsed);
 
         let total = TimeUse::of(&progress.time_spent.unwrap_or_default());
+        let has_waited = (self.total_time).is_some_and(|earlier| total.has_run_dry_since(earlier));
+        if has_waited || position >= head {
+            self.waited = demand_of(progress).map(|demand| (demand, now));
+        }
         if let Some(earlier) = self.total_time.replace(total) {
             self.recent_time
                 .advance(earlier, total, elapsed, self.awaits_fill);
@@ -109,7 +118,21 @@ impl Rank {
         }
     }
 
+    /// `None` unless it follows the head, and has lately waited there.
+    pub fn demand(&self, now: Timestamp) -> Option<Demand> {
+        let (demand, waited) = self.waited.filter(|_| !self.has_finished)?;
+        (now.since(waited) < BUSY_AFTER).then_some(demand)
+    }
+
     pub fn is_live(&self, now: Timestamp) -> bool {
         !self.has_left && now.since(self.seen) <= SILENCE
     }
+}
+
+fn demand_of(progress: &ProgressRequest) -> Option<Demand> {
+    let max_wait = progress.max_wait_seconds;
+    Some(Demand {
+        step_rows: progress.step_rows?,
+        max_wait: max_wait.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+    })
 }

@@ -510,3 +510,39 @@ fn a_slow_trainer_is_blamed_for_the_rows_that_are_derived_already() {
     let lag = job.assess("ctr", Upstream::default(), at(100)).lag_by_stage;
     assert_eq!((lag.derive, lag.trainer), (10.0, 50.0));
 }
+
+#[test]
+fn a_job_asks_for_quicker_commits_only_while_it_waits_for_rows() {
+    let asks = |world: &World| Some(world.jobs.demand(at(world.now))?.step_rows);
+    let following = |position, no_new_data| {
+        let spent = TimeSpent {
+            no_new_data,
+            ..TimeSpent::default()
+        };
+        ProgressRequest {
+            step_rows: Some(64),
+            ..spending(position, spent)
+        }
+    };
+    let mut world = World::at(100);
+    world.hear_rank("shuffled", (0, 1), progress(100));
+    world.hear(following(10, 0.0));
+    assert_eq!(asks(&world), None, "a backfill");
+    world.hear(following(100, 0.0));
+    assert_eq!(asks(&world), Some(64));
+
+    world.flow(4);
+    world.hear(following(101, 0.0));
+    assert_eq!(asks(&world), None, "its trainer is busy");
+    world.hear(following(103, 0.5));
+    assert_eq!(
+        asks(&world),
+        Some(64),
+        "a busy table's head is never reached"
+    );
+    world.hear(ProgressRequest {
+        leaving: true,
+        ..following(104, 0.6)
+    });
+    assert_eq!(asks(&world), None);
+}

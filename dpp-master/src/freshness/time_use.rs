@@ -42,6 +42,12 @@ impl TimeUse {
         }
     }
 
+    /// Whether it has waited for new rows between two running totals.
+    pub fn has_run_dry_since(&self, earlier: Self) -> bool {
+        let dry = Bottleneck::NoNewData as usize;
+        self.0[dry] > earlier.0[dry]
+    }
+
     pub fn share(&self, cause: Bottleneck) -> f64 {
         ratio(self.0[cause as usize], self.0.iter().sum())
     }

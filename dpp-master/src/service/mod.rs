@@ -1,5 +1,6 @@
 //! The running master: its state, its clock, and its view of the table.
 
+mod demand;
 mod derived;
 mod grpc;
 mod hold;
@@ -15,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use headrace_proto::v1::JobSpec;
 use headrace_proto::v1::master_server::MasterServer;
-use headrace_table::{ColumnId, Table};
+use headrace_table::{ColumnId, LogWatch, Table};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
@@ -33,8 +34,6 @@ use crate::scheduler::Scheduler;
 
 /// How long a request may wait for something to say.
 const LONG_POLL: Duration = Duration::from_secs(1);
-/// How often the log is read while a reader waits at the head. This adds to its lag.
-const HEAD_POLL: Duration = Duration::from_millis(20);
 const HOUSEKEEPING: Duration = Duration::from_millis(250);
 /// After a restart, new runs wait this long, so that the ranks of running ones can reconnect and say
 /// which head they share and how far they have read.
@@ -96,8 +95,14 @@ impl Master {
     /// Follows the log, holds running jobs' rows, and expires what has gone quiet, until `stop`.
     pub async fn run(self, stop: CancellationToken) {
         let Self(master) = &self;
-        let chores =
-            async { tokio::join!(master.follow_log(), master.keep_house(), master.keep_rows()) };
+        let chores = async {
+            tokio::join!(
+                master.follow_log(),
+                master.keep_house(),
+                master.keep_rows(),
+                master.keep_demand()
+            )
+        };
         stop.run_until_cancelled(chores).await;
         master.hold_after_leaving().await;
     }
@@ -105,14 +110,16 @@ impl Master {
 
 impl Shared {
     async fn follow_log(&self) {
+        let mut log = LogWatch::new(&self.table);
         loop {
             if self.at_head.receiver_count() == 0 {
                 let _ = tokio::time::timeout(LONG_POLL, self.head_wanted.notified()).await;
+            } else {
+                log.wait().await;
             }
             let fault = self.table.refresh().await.err();
             *self.log_fault.lock() = fault.map(|error| MasterError::from(error).into());
             self.follow_revisions(&mut self.scheduler.lock(), self.table.head().revision);
-            tokio::time::sleep(HEAD_POLL).await;
         }
     }
 

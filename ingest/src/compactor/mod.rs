@@ -6,6 +6,7 @@
 //! carries the offsets and claims that it covers and the table refuses the second one.
 
 mod dedupe;
+mod demand;
 mod gap;
 mod opener;
 mod schedule;
@@ -24,6 +25,7 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::demand::DemandWatch;
 pub(crate) use self::gap::accept_gap;
 use self::session::{Ending, Session};
 use crate::budget::Budget;
@@ -47,6 +49,8 @@ pub(crate) struct Compactor {
     pub pulse: Pulse,
     pub join: Option<JoinConfig>,
     pub commit_interval: Duration,
+    /// `None` if the interval must not be shortened.
+    pub demand: Option<DemandWatch>,
     /// How long a file may go uncommitted before it is swept, and how often to look.
     pub orphan_age: Duration,
     pub budget: Budget,
@@ -83,6 +87,14 @@ impl Compactor {
             biased;
             outcome = self.run_sessions(stop) => outcome,
             never = self.sweep_orphans() => match never {},
+            never = self.watch_demand() => match never {},
+        }
+    }
+
+    async fn watch_demand(&self) -> std::convert::Infallible {
+        match &self.demand {
+            Some(demand) => demand.run(&self.table, &self.metrics.job_waiting).await,
+            None => std::future::pending().await,
         }
     }
 

@@ -25,6 +25,7 @@ pub(crate) struct CompactorMetrics {
     pub future_records: Counter,
     pub unknown_fields: Counter,
     pub partition_count: Gauge,
+    pub job_waiting: Gauge,
     pub accept_time_lead: Gauge,
     pub commit_time_lead: Gauge,
     pub join: JoinMetrics,
@@ -64,6 +65,7 @@ impl CompactorMetrics {
         #[rustfmt::skip]
         let gauges = [
             (&metrics.partition_count, "compactor_partitions", "Kafka partitions that this compactor reads"),
+            (&metrics.job_waiting, "compactor_job_waiting", "1 while commits may come sooner for a job that is waiting"),
             (&metrics.accept_time_lead, "compactor_accept_time_lead_seconds", "How far in the future a wrong clock has left accept times"),
             (&metrics.commit_time_lead, "compactor_commit_time_lead_seconds", "How far in the future a wrong clock has left commit times"),
         ];

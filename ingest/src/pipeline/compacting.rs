@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Pipeline, RoleTask};
 use crate::KafkaConfig;
 use crate::budget::Budget;
-use crate::compactor::Compactor;
+use crate::compactor::{Compactor, DemandWatch};
 use crate::error::Result;
 use crate::files::RejectStore;
 use crate::kafka::{Group, OwnTopic, TopicWatch};
@@ -69,7 +69,7 @@ impl Pipeline {
             Upstream::Kafka(config) => (
                 uuid::Uuid::new_v4(),
                 Some(TopicWatch::new(config, &metrics.faults)?),
-                Some(Group::join(table, config, join, self.commit_interval)?),
+                Some(Group::join(table, config, join, self.usual_interval())?),
             ),
         };
         let (id, pulse) = (id.to_string(), Pulse::default());
@@ -98,7 +98,8 @@ impl Pipeline {
             shares,
             pulse: pulse.clone(),
             join: self.join.clone(),
-            commit_interval: self.commit_interval,
+            commit_interval: self.usual_interval(),
+            demand: self.commit_interval.is_none().then(DemandWatch::default),
             orphan_age: ORPHAN_AGE,
             budget,
             metrics,

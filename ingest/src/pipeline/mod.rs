@@ -28,6 +28,7 @@ use crate::{IngestConfig, JoinConfig, KafkaConfig, compactor, join};
 
 /// How long a stopping node keeps emptying its spool. What is left waits for its next start.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
+const DEFAULT_COMMIT_INTERVAL: Duration = Duration::from_millis(500);
 const SCHEMA_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A role's work. It ends soon after the role's token is cancelled, or sooner with an error.
@@ -38,7 +39,8 @@ pub type RoleTask = BoxFuture<'static, Result<()>>;
 pub struct Pipeline {
     pub table: Table,
     pub keys: Arc<Keys>,
-    pub commit_interval: Duration,
+    /// One that is given is never shortened, since it also sets the reach of a shuffle.
+    pub commit_interval: Option<Duration>,
     pub ingest: IngestConfig,
     pub kafka: Option<KafkaConfig>,
     pub join: Option<JoinConfig>,
@@ -155,13 +157,18 @@ impl Pipeline {
         salvage.run().await
     }
 
+    /// The time between commits while no job is waiting.
+    fn usual_interval(&self) -> Duration {
+        self.commit_interval.unwrap_or(DEFAULT_COMMIT_INTERVAL)
+    }
+
     async fn check(&self) -> Result<Budget> {
         let invalid = |fault: String| Err(PipelineError::Invalid(fault));
         if self.ingest.memory.0 < Budget::SMALLEST {
             let smallest = Budget::SMALLEST >> 20;
             return invalid(format!("[ingest] memory must be \"{smallest}MiB\" or more"));
         }
-        if self.commit_interval.is_zero() {
+        if self.usual_interval().is_zero() {
             return invalid("[table] commit_interval is zero; try \"100ms\"".into());
         }
         if self.ingest.reject_retention.0.is_zero() {
@@ -226,7 +233,7 @@ impl IngestNode {
             return;
         };
         loop {
-            tokio::time::sleep(self.pipeline.commit_interval.min(join.max_stall.0 / 4)).await;
+            tokio::time::sleep(self.pipeline.usual_interval().min(join.max_stall.0 / 4)).await;
             _ = self.intake.append_watermark(false).await;
         }
     }

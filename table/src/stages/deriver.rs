@@ -17,6 +17,9 @@ pub struct DeriverReport {
     /// Those of `sections` that its faults hold up. It goes on filling the others.
     #[serde(default)]
     pub blocked: Vec<String>,
+    /// The section that each of the report's faults is about, in their order.
+    #[serde(default)]
+    pub fault_sections: Vec<String>,
     /// Its state holds nothing that the table had lost by this [revision](crate::Head::revision).
     pub revision: u64,
     /// The same for each table that its lookups read, by that table's id.

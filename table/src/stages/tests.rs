@@ -312,3 +312,30 @@ async fn a_silent_deriver_is_shown_with_its_faults_until_others_fill_all_of_its_
         ["new"]
     );
 }
+
+#[tokio::test]
+async fn a_section_is_told_its_own_fault_though_another_names_it() {
+    let table = table().await;
+    let fault = |message: &str| Fault {
+        kind: "derive_failed".into(),
+        message: message.into(),
+        remedy: String::new(),
+        since: at(0),
+    };
+    let names = Vec::from(["item_1h", "item"].map(String::from));
+    let report = Report {
+        id: "deriver".into(),
+        time: table.now().saturating_add(Duration::from_secs(3600)),
+        faults: vec![fault("`item_1h` is too large"), fault("`item` is gone")],
+        details: DeriverReport {
+            sections: names.clone(),
+            blocked: names.clone(),
+            fault_sections: names,
+            ..DeriverReport::default()
+        },
+        ..Report::default()
+    };
+    report.publish(&table).await.unwrap();
+    let cause = table.why_underived("item").await.unwrap().unwrap();
+    assert!(cause.to_string().contains("`item` is gone"), "{cause}");
+}

@@ -140,6 +140,10 @@ impl Table {
         self.0.identity.event_time.as_deref()
     }
 
+    pub fn is_on_s3(&self) -> bool {
+        self.env().bucket.is_some()
+    }
+
     /// The clock that commit times come from.
     pub fn now(&self) -> Timestamp {
         self.env().host.now()

@@ -3,7 +3,9 @@
 use super::Verification;
 use crate::key_retirement::SEALED_SIDE;
 use crate::log::record;
-use crate::stages::{CompactorReport, Departure, DeriverReport, Details, IngestReport, Report};
+use crate::stages::{
+    CompactorReport, DEMANDS, Demand, Departure, DeriverReport, Details, IngestReport, Report,
+};
 use crate::upkeep::{ColumnsRead, HOLDS, READS};
 use crate::{Keys, Result, Table, reject_counts};
 
@@ -58,6 +60,9 @@ impl Table {
         self.verify_reports::<DeriverReport>(report).await?;
         if !report.take("side/stages/last-departure").is_empty() {
             report.note(Departure::check(self).await)?;
+        }
+        for path in report.take(&format!("side/{DEMANDS}")) {
+            report.note(Demand::check(self, &path["side/".len()..]).await)?;
         }
         (self.verify_side(report, "reject-counts", reject_counts::check)).await?;
         (self.verify_side(report, "retired-keys", check_retirement)).await?;

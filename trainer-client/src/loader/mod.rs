@@ -125,7 +125,12 @@ impl Loader {
 
     fn new(connection: Arc<Connection>, opening: Opening, options: LoaderOptions) -> Self {
         let (first, last) = (&opening.stretches[0], opening.stretches.last());
+        let (job, member) = (&first.job.job, &opening.member);
+        // Quicker commits make smaller blocks, and a shuffle mixes only within one.
+        let wants_haste = job.follow && job.shuffle_seed.is_none() && member.rank == 0;
         let progress = ProgressRequest {
+            step_rows: wants_haste.then(|| job.batch_size as u64 * u64::from(member.world_size)),
+            max_wait_seconds: job.max_wait.map(|wait| wait.0.as_secs_f64()),
             member: Some(opening.member.clone()),
             head: opening.is_pinned.then(|| opening.head.to_message()),
             head_json: opening.is_pinned.then(|| opening.head.to_json()),

@@ -133,7 +133,7 @@ impl<'a> Session<'a> {
     async fn read_and_commit(&mut self, shares: &mut watch::Receiver<Share>) -> Result<Ending> {
         let mut inputs = self.inputs();
         loop {
-            let commit_due = self.schedule.due(self.draft.has_rows());
+            let commit_due = self.commit_due();
             let wake = (self.join.as_ref()).map_or(commit_due, |join| commit_due.min(join.due()));
             tokio::select! {
                 biased;
@@ -147,10 +147,16 @@ impl<'a> Session<'a> {
                 () = tokio::time::sleep_until(wake) => {}
             }
             self.release_joined().await?;
-            if self.is_full() || Instant::now() >= self.schedule.due(self.draft.has_rows()) {
+            if self.is_full() || Instant::now() >= self.commit_due() {
                 self.commit().await?;
             }
         }
+    }
+
+    fn commit_due(&self) -> Instant {
+        let Compactor { table, demand, .. } = self.compactor;
+        let haste = demand.as_ref().and_then(|demand| demand.haste(table));
+        self.schedule.due(self.draft.row_count(), haste)
     }
 
     async fn take_read(&mut self, records: Vec<Delivery>) -> Result<()> {
@@ -195,7 +201,7 @@ impl<'a> Session<'a> {
             metrics,
             ..
         } = self.compactor;
-        let (began, had_rows) = (Instant::now(), self.draft.has_rows());
+        let began = Instant::now();
         let read = Self::read_through(&self.cursors);
         if !self.is_full() && (self.join.as_ref()).is_some_and(|join| join.is_rebuilding(&read)) {
             // This heartbeat carries no offsets, so it cannot make another compactor's commit fail.
@@ -203,7 +209,7 @@ impl<'a> Session<'a> {
             self.persist(|| table.commit(Vec::new(), Progress::default()))
                 .await?;
             self.compactor.pulse.beat();
-            self.schedule.committed(began, false);
+            self.schedule.committed(began..Instant::now(), 0);
             return Ok(());
         }
         self.abandon_unfinished();
@@ -242,7 +248,7 @@ impl<'a> Session<'a> {
         metrics.partitions.committed(oldest_held);
         self.skew.report(table);
         self.compactor.pulse.beat();
-        self.schedule.committed(began, had_rows);
+        self.schedule.committed(began..Instant::now(), rows);
         Ok(())
     }
 

@@ -5,6 +5,7 @@
 
 mod faults;
 mod group;
+mod scenes;
 mod script;
 mod upstream;
 
@@ -18,6 +19,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use futures::StreamExt;
 use futures::future::join_all;
+use headrace_table::stages::Demand;
 use headrace_table::{BlockId, BlockReader, Environment, Keys, Schema, Table, TableConfig};
 use object_store::ObjectStore;
 use object_store::memory::InMemory;
@@ -30,7 +32,7 @@ use self::faults::{Dice, FaultyStore};
 use self::group::Group;
 use self::script::Script;
 use self::upstream::{Node, Topic};
-use super::Compactor;
+use super::{Compactor, DemandWatch};
 use crate::JoinConfig;
 use crate::budget::Budget;
 use crate::metrics::CompactorMetrics;
@@ -113,6 +115,7 @@ impl World {
             () = group.keep_rebalancing() => {}
             _ = join_all(self.nodes.iter().map(|node| node.relay(&self.topic))) => {}
             () = self.send_watermarks() => {}
+            () = self.ask_for_commits_at_times() => {}
         }
         let outcome = Outcome {
             rows: self.read_table().await,
@@ -149,7 +152,12 @@ impl World {
             Err(error) if error.is_retryable() => return,
             opened => opened.unwrap(),
         };
-        let compactor = Compactor {
+        let compactor = self.compactor(table, shares);
+        compactor.run(&CancellationToken::new()).await.unwrap();
+    }
+
+    fn compactor(&self, table: Table, shares: watch::Receiver<Share>) -> Compactor {
+        Compactor {
             table,
             keys: Arc::clone(&self.keys),
             sources: vec![Arc::new(self.topic.clone())],
@@ -157,6 +165,7 @@ impl World {
             pulse: Pulse::default(),
             join: self.join.clone(),
             commit_interval: COMMIT_INTERVAL,
+            demand: Some(DemandWatch::default()),
             // Short enough to sweep the file of a writer that was only paused.
             orphan_age: Duration::from_millis(700),
             budget: Budget {
@@ -164,8 +173,7 @@ impl World {
                 ..Budget::new(Budget::SMALLEST)
             },
             metrics: self.metrics.clone(),
-        };
-        compactor.run(&CancellationToken::new()).await.unwrap();
+        }
     }
 
     async fn send_watermarks(&self) {
@@ -177,6 +185,24 @@ impl World {
                     .for_each(|node| _ = node.append_watermark());
             }
         }
+    }
+
+    /// Each demand lapses well before the next.
+    async fn ask_for_commits_at_times(&self) {
+        loop {
+            self.dice.pause(0..6_000).await;
+            self.ask_for_commits().await;
+            sleep(Duration::from_secs(10)).await;
+        }
+    }
+
+    async fn ask_for_commits(&self) {
+        let demand = Demand {
+            step_rows: 1,
+            max_wait: None,
+        };
+        self.table.refresh().await.unwrap();
+        demand.publish(&self.table).await.unwrap();
     }
 
     async fn read_table(&self) -> Vec<(i64, Option<i64>)> {

@@ -37,7 +37,7 @@ pub struct Topic {
     /// Not a `watch` channel, which wakes its readers in random order.
     appended: Arc<Notify>,
     /// Lasts when the faults stop. At its worst, rebuilding a join takes several commits' time.
-    latency: Duration,
+    pub latency: Duration,
     dice: Arc<Dice>,
 }
 

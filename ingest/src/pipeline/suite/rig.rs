@@ -53,7 +53,7 @@ impl Rig {
         let pipeline = Pipeline {
             table,
             keys,
-            commit_interval: Duration::from_millis(50),
+            commit_interval: Some(Duration::from_millis(50)),
             ingest,
             kafka,
             join: None,
