@@ -92,7 +92,7 @@ pub use log_watch::LogWatch;
 pub use objects::Objects;
 pub use progress::{ClaimKey, Progress, Source};
 pub use range_set::RangeSet;
-pub use reader::{BlockReader, FetchedBlock, FetchedSpan, SpanRows};
+pub use reader::{BlockReader, FetchedSpan, SpanRows};
 pub use schema::{Column, ColumnType, MAX_COLUMNS, Schema, SchemaChange, Section, ValueType};
 pub use span::Span;
 pub use table::Table;

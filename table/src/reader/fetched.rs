@@ -35,8 +35,6 @@ pub struct FetchedSpan {
     pub(super) cost: ReadCost,
 }
 
-pub type FetchedBlock = FetchedSpan;
-
 impl FetchedSpan {
     /// The blocks as they were when they were read.
     pub fn span(&self) -> &Span {

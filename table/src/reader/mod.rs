@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use self::fetched::Chunk;
-pub use self::fetched::{FetchedBlock, FetchedSpan};
+pub use self::fetched::FetchedSpan;
 pub use self::span_rows::SpanRows;
 use crate::file::{ChunkPlace, Directory};
 use crate::storage::ChunkSource;
@@ -122,15 +122,6 @@ impl BlockReader {
         columns: &[ColumnId],
     ) -> Result<FetchedSpan> {
         (self.fetch_span(&block.clone().into(), schema, columns)).await
-    }
-
-    pub async fn fetch_latest(
-        &self,
-        block: &Block,
-        schema: &Schema,
-        columns: &[ColumnId],
-    ) -> Result<FetchedSpan> {
-        (self.fetch_span_latest(&block.clone().into(), schema, columns)).await
     }
 
     async fn fetch_in_place(

@@ -4,6 +4,10 @@
 //! merged. The last group is still growing, so only its newer files are merged, and only once
 //! together they outweigh the one before. A row is thus copied a few times, not at every pass, and is
 //! encoded again only until its row group is full.
+//!
+//! Row groups are never split, so two of 40,000 rows would stay apart for good. To fill them instead,
+//! the files of one row group are merged as soon as the next file does not fit into it, and are not
+//! merged with newer ones until those have filled a row group too.
 
 use std::time::Duration;
 
@@ -25,6 +29,8 @@ const FEWEST_IN_A_GROWING_MERGE: usize = 4;
 
 pub(super) struct Group {
     pub files: Vec<TableFile>,
+    /// For each file, whether its first row group would join the one before.
+    joins: Vec<bool>,
     bytes: u64,
     blocks: usize,
     /// `None` if the table's format has no row group of several blocks.
@@ -41,6 +47,7 @@ impl Group {
         let retained_span = config.retain_age.map_or(Duration::MAX, |age| age.0);
         Self {
             files: Vec::new(),
+            joins: Vec::new(),
             bytes: 0,
             blocks: 0,
             packing,
@@ -82,20 +89,40 @@ impl Group {
     pub fn push(&mut self, file: TableFile) {
         self.bytes += file.bytes();
         self.blocks += file.blocks.len();
+        let joins = self
+            .packing
+            .is_some_and(|packing| packing.would_join(&file));
+        self.joins.push(joins);
         self.packing = self.packing.map(|packing| packing.with(&file));
         self.files.push(file);
     }
 
     /// The files to merge now, if more may yet join them.
     pub fn worth_merging_early(mut self) -> Vec<TableFile> {
-        let mut later = self.bytes;
-        let outweighed = self.files.iter().position(|file| {
-            later -= file.bytes();
-            file.bytes() <= later
-        });
-        let files = self.files.split_off(outweighed.unwrap_or(self.files.len()));
-        Some(files)
-            .filter(|files| files.len() >= FEWEST_IN_A_GROWING_MERGE)
-            .unwrap_or_default()
+        let last_border = self.joins.iter().rposition(|&joins| !joins);
+        let growing = last_border.filter(|_| self.packing.is_some()).unwrap_or(0);
+        let newest = self.files.split_off(growing);
+        let unjoined = self.joins[..growing]
+            .iter()
+            .skip(1)
+            .position(|&joins| joins);
+        let (mut files, first) = match unjoined.into_iter().chain(outweighed(&self.files)).min() {
+            Some(first) => (self.files, first),
+            None => {
+                let first = outweighed(&newest).unwrap_or(newest.len());
+                (newest, first)
+            }
+        };
+        files.split_off(first)
     }
+}
+
+/// The first of `files` that is no larger than those after it together, if that makes enough of them.
+fn outweighed(files: &[TableFile]) -> Option<usize> {
+    let mut later: u64 = files.iter().map(TableFile::bytes).sum();
+    let first = files.iter().position(|file| {
+        later -= file.bytes();
+        file.bytes() <= later
+    });
+    first.filter(|first| files.len() - first >= FEWEST_IN_A_GROWING_MERGE)
 }

@@ -51,6 +51,11 @@ impl Packing {
         self.row_groups
     }
 
+    /// Whether the first row group of `file` would join the last so far.
+    pub fn would_join(mut self, file: &TableFile) -> bool {
+        (file.row_groups().next()).is_some_and(|blocks| self.add(blocks))
+    }
+
     /// Whether `file` would lose at least half of its row groups, and so is worth rewriting alone.
     pub fn would_halve(self, file: &TableFile) -> bool {
         2 * self.with(file).row_groups <= file.row_groups().count()

@@ -116,7 +116,8 @@ async fn a_reader_learns_that_its_block_has_lost_rows() {
         changed,
         Err(TableError::Erased { block: BlockId(1) })
     ));
-    let latest = reader.fetch_latest(&blocks[1], &schema, &columns).await;
+    let span = blocks[1].clone().into();
+    let latest = reader.fetch_span_latest(&span, &schema, &columns).await;
     assert_eq!(numbers(latest.unwrap()), [3, 5]);
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
@@ -147,6 +148,24 @@ async fn a_merged_file_goes_on_filling_up_while_joining_leaves_it_small() {
     fixture.tidy(&config).await;
     assert_eq!(row_groups(&fixture).await, [40]);
     assert!(fixture.numbers().await.unwrap().into_iter().eq(0..120));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_steady_stream_gets_row_groups_at_the_next_pass_and_fills_each_one() {
+    let fixture = Fixture::simulated().await;
+    let mut upkeep = fixture.upkeep(&impatient());
+    for pass in 0..30 {
+        for _ in 0..5 {
+            fixture.append_numbers(&[pass; 2000]).await;
+        }
+        tokio::time::advance(Duration::from_secs(60)).await;
+        assert!(upkeep.pass().await.failures.is_empty());
+        let groups = row_groups(&fixture).await;
+        assert!(groups.iter().filter(|&&blocks| blocks == 1).count() <= 5);
+        assert!(fixture.table.usage().files <= 10, "{groups:?}");
+    }
+    let groups = row_groups(&fixture).await;
+    assert_eq!(groups[..4], [MAX_BLOCK_ROWS / 2000; 4]);
 }
 
 #[tokio::test(start_paused = true)]
