@@ -296,7 +296,7 @@ async fn simulate(seed: u64) -> BTreeSet<&'static str> {
         () = world.process(async |table| world.upgrade(table).await) => {}
         () = world.process(async |table| world.sweep(table).await) => {}
         () = world.process(async |table| world.erase(table).await) => {}
-        () = world.process(async |table| world.read(table).await) => {}
+        _ = join_all([(); 2].map(|()| world.process(async |table| world.read(table).await))) => {}
     }
     store.faulty.store(false, Ordering::Relaxed);
     world.settle().await;
@@ -319,10 +319,6 @@ async fn no_row_is_lost_moved_or_brought_back() {
         }
         return;
     }
-    let mut seen = BTreeSet::new();
-    for seed in 0..12 {
-        seen.extend(Box::pin(simulate(seed)).await);
-    }
     let all = [
         "erasure in mid-pass",
         "expiry",
@@ -335,5 +331,13 @@ async fn no_row_is_lost_moved_or_brought_back() {
         "trim",
         "upgrade",
     ];
+    let mut seen = BTreeSet::new();
+    // The rarest events may take more than the usual seeds.
+    for seed in 0..100 {
+        seen.extend(Box::pin(simulate(seed)).await);
+        if seed >= 11 && seen.len() == all.len() {
+            break;
+        }
+    }
     assert_eq!(seen, all.into());
 }
