@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use arrow_array::RecordBatch;
 use arrow_schema::DataType;
 use headrace_proto::v1::RowCounts;
 use headrace_table::storage::ReadCost;
 use headrace_table::{FetchedSpan, Keys, Span, Table};
+use headrace_transform::TransformError;
 use tokio::sync::{Mutex, MutexGuard};
 
 use crate::error::WorkerErrorCause;
@@ -120,16 +122,18 @@ impl KnownJob {
     ) -> Result<SplitResult, WorkerError> {
         headrace_host::allocator::note_reading();
         let job = &self.bound;
-        let decode = |columns: &[_]| {
-            let batch = fetched.decode(columns)?;
-            for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-                if let Some(counters) = self.columns.get(field.name()) {
-                    counters.count(column);
-                }
+        let decode = |name: &str| {
+            let unknown = || WorkerErrorCause::NoSuchColumn { name: name.into() };
+            let column = fetched.decode_compact(*job.column_ids.get(name).ok_or_else(unknown)?)?;
+            if let Some(counters) = self.columns.get(name) {
+                counters.count(&column);
             }
-            Ok::<_, WorkerError>(batch)
+            Ok::<_, WorkerError>(column)
         };
-        let decoded = decode(&job.select_columns)?;
+        let names = job.plan.select_columns().iter();
+        let columns: Result<Vec<_>, WorkerError> =
+            names.map(|name| Ok((name, decode(name)?))).collect();
+        let decoded = RecordBatch::try_from_iter(columns?).map_err(TransformError::from)?;
         let block_rows = Vec::from_iter(span.row_ranges().map(|(_, rows)| rows.len()));
         let selection = job.plan.select_blocks(&decoded, &block_rows)?;
         let counts = selection.blocks().iter().map(|(kept, left_out)| RowCounts {
@@ -139,12 +143,9 @@ impl KnownJob {
             sampled_out: left_out.sampled_out,
         });
         let counts = counts.collect();
-        let column = |name: &str| match (decoded.column_by_name(name), job.column_ids.get(name)) {
-            (Some(column), _) => Ok(column.clone()),
-            (None, Some(&id)) => Ok(decode(&[id])?.remove_column(0)),
-            (None, None) => Err(WorkerError::from(WorkerErrorCause::NoSuchColumn {
-                name: name.into(),
-            })),
+        let column = |name: &str| match decoded.column_by_name(name) {
+            Some(column) => Ok(column.clone()),
+            None => decode(name),
         };
         let rows = match depth {
             _ if selection.is_empty() => Rows::None,

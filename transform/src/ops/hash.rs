@@ -1,6 +1,6 @@
 //! TorchArrow's `sigrid_hash`, and remainders without a division.
 
-use crate::series::{Values, fits_narrow, reinterpret};
+use crate::series::{Values, fits_narrow, owned, reinterpret};
 use crate::simd;
 
 const K: u64 = 0x9ddf_ea08_eb38_2d69;
@@ -118,30 +118,42 @@ impl NarrowModulus {
     }
 }
 
-pub(super) fn hash(values: &Values, buckets: u64, salt: u64) -> Values {
+pub(super) fn hash(values: Values, buckets: u64, salt: u64) -> Values {
     let Some(modulus) = NarrowModulus::new(buckets) else {
         let modulus = Modulus::new(buckets);
         return reduce(&values.ids(), buckets, |id| {
             modulus.of_signed(mix(id as u64, salt) as i64)
         });
     };
-    let hashed = match values {
-        Values::Narrow(ids) => hash_narrowly(ids, modulus, salt),
-        _ => hash_narrowly::<u64>(&reinterpret(&values.ids()), modulus, salt),
+    let mut hashes = Vec::with_capacity(CHUNK);
+    let Values::Narrow(ids) = values else {
+        let ids = reinterpret::<_, u64>(&values.ids());
+        let mut out = Vec::with_capacity(ids.len());
+        for start in (0..ids.len()).step_by(CHUNK) {
+            mix_chunk(&mut hashes, &ids[start..], salt);
+            modulus.extend(&mut out, &hashes);
+        }
+        return Values::Narrow(out.into());
     };
-    Values::Narrow(hashed.into())
+    // Each id gives way to its bucket, so no other array goes through the cache.
+    let (mut ids, mut out) = (owned(ids), Vec::with_capacity(CHUNK));
+    for start in (0..ids.len()).step_by(CHUNK) {
+        mix_chunk(&mut hashes, &ids[start..], salt);
+        out.clear();
+        modulus.extend(&mut out, &hashes);
+        ids[start..start + out.len()].copy_from_slice(&out);
+    }
+    Values::Narrow(ids.into())
 }
 
-fn hash_narrowly<T: Copy + Into<u64>>(ids: &[T], modulus: NarrowModulus, salt: u64) -> Vec<u32> {
-    let (mut out, mut hashes) = (Vec::with_capacity(ids.len()), Vec::new());
-    for chunk in ids.chunks(CHUNK) {
-        hashes.clear();
-        simd::extend(&mut hashes, chunk, |id| scramble(id.into()));
-        simd::update(&mut hashes, move |k| add_salt(k, salt));
-        simd::update(&mut hashes, finish);
-        modulus.extend(&mut out, &hashes);
-    }
-    out
+/// Sets `hashes` to [`mix`] of the first chunk of `ids`. The next chunk is fetched meanwhile.
+fn mix_chunk<T: Copy + Into<u64>>(hashes: &mut Vec<u64>, ids: &[T], salt: u64) {
+    let (chunk, rest) = ids.split_at(ids.len().min(CHUNK));
+    hashes.clear();
+    simd::extend(hashes, chunk, |id| scramble(id.into()));
+    simd::prefetch(&rest[..rest.len().min(CHUNK)]);
+    simd::update(hashes, move |k| add_salt(k, salt));
+    simd::update(hashes, finish);
 }
 
 /// `mix(second, first)` for each pair: one id for two in order.
@@ -205,7 +217,7 @@ mod tests {
             for (values, ids) in &inputs {
                 for buckets in [1, 77, 1_000_003, 1 << 31, 1 << 40] {
                     let plain = |&id: &i64| (mix(id as u64, 9) as i64).rem_euclid(buckets);
-                    let hashed = hash(values, buckets as u64, 9).ids();
+                    let hashed = hash(values.clone(), buckets as u64, 9).ids();
                     assert!(hashed.iter().copied().eq(ids.iter().map(plain)));
                 }
                 let mut pairs = Vec::new();

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use arrow_buffer::{ArrowNativeType, ScalarBuffer};
+use arrow_buffer::{ArrowNativeType, Buffer, ScalarBuffer};
 use bytemuck::Pod;
 
-use crate::simd::{self, Keys};
+use crate::simd::{self, CheckedKeys, Keys};
 
 /// Every batch that is cut from a block reads the whole table again, so one whose entries are used
 /// less often than this is looked up at once, while it is in cache.
@@ -18,7 +18,7 @@ pub(crate) struct Column<T: ArrowNativeType> {
     /// With `keys`, these may include values that no row has.
     pub(super) values: ScalarBuffer<T>,
     /// Each item's place in `values`, as narrow as those allow. `None`: item `i` has value `i`.
-    pub(super) keys: Option<Keys>,
+    pub(super) keys: Option<CheckedKeys>,
 }
 
 impl<T: ArrowNativeType + Pod> Column<T> {
@@ -30,7 +30,7 @@ impl<T: ArrowNativeType + Pod> Column<T> {
                 Self::plain(keys.look_up(&values).into())
             }
             Some(keys) => Self {
-                keys: Some(keys.fitted_to(entries)),
+                keys: Some(CheckedKeys::new(keys.fitted_to(entries))),
                 values,
             },
         }
@@ -88,7 +88,26 @@ impl<T: ArrowNativeType + Pod> Column<T> {
     }
 
     pub(super) fn byte_size(&self) -> usize {
-        self.values.inner().len() + self.keys.as_ref().map_or(0, |keys| keys.as_bytes().len())
+        let keys = self.keys.as_ref().map(|keys| held_bytes(keys.as_bytes()));
+        held_bytes(self.values.inner()) + keys.unwrap_or(0)
+    }
+
+    /// Starts to bring `items` into cache, or as many of them as there are.
+    pub(super) fn prefetch(&self, items: Range<usize>) {
+        let (bytes, width) = match &self.keys {
+            Some(keys) => (keys.as_bytes(), keys.width()),
+            None => (self.values.inner(), size_of::<T>()),
+        };
+        let [start, end] = [items.start, items.end].map(|item| bytes.len().min(item * width));
+        simd::prefetch(&bytes[start..end]);
+    }
+}
+
+/// An array that was filtered where it lay keeps all of its memory. One within a message has only its part.
+pub(super) fn held_bytes(array: &Buffer) -> usize {
+    match array.ptr_offset() {
+        0 => array.capacity().max(array.len()),
+        _ => array.len(),
     }
 }
 

@@ -79,6 +79,10 @@ pub(super) fn interleave(
                 .take_while(|&&width| width == 1);
             let group = &columns[next..next + singles.count().max(1)];
             let slices = slices(group, tile.start * width..tile.end * width, &mut looked_up);
+            // A CPU does not foresee so many short reads.
+            for column in group {
+                column.prefetch(tile.end * width..rows.end.min(tile.end + tile_rows) * width);
+            }
             if width == 1 {
                 simd::transpose(&mut matrix[at..], stride, &slices[..group.len()]);
             } else {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use arrow_buffer::ScalarBuffer;
 
-use super::column::Column;
+use super::column::{Column, held_bytes};
 use super::lengths::{Counts, Lengths};
 use super::picked::PickedRows;
 use super::{SparseFeature, dense};
@@ -107,7 +107,10 @@ impl SparseColumn {
             StoredIds::Narrow(ids) => ids.byte_size(),
             StoredIds::Wide(ids) => ids.byte_size(),
         };
-        let weights = self.weights.as_ref().map_or(0, |all| all.inner().len());
+        let weights = self
+            .weights
+            .as_ref()
+            .map_or(0, |all| held_bytes(all.inner()));
         self.lengths.byte_size() + ids + weights
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_buffer::ScalarBuffer;
 
+use super::column::held_bytes;
 use super::{Column, Layout, SparseColumn};
 
 /// Rows in stream order. A feature whose values repeat is held as narrow keys and a table, and is
@@ -59,7 +60,7 @@ impl Tensors {
 
     /// The memory that the rows take.
     pub fn byte_size(&self) -> usize {
-        size_of_val(&*self.positions)
+        held_bytes(self.positions.inner())
             + self.len() * size_of::<f32>() * self.labels.len()
             + self.dense.iter().map(Column::byte_size).sum::<usize>()
             + size_of_val(&*self.sample_weights)

@@ -13,6 +13,7 @@ use crate::job::SplitPart;
 use crate::literal::Salt;
 use crate::ops::hash::mix;
 use crate::output::{PickedRows, dense};
+use crate::simd::{Mask, Pick};
 use crate::types::{Kind, Shape, Type};
 use crate::{TransformError, simd};
 
@@ -209,11 +210,16 @@ impl Plan {
         }
 
         let Sieve { kept, blocks, .. } = sieve;
-        let mut rows = Vec::with_capacity(kept.count_set_bits());
-        rows.extend(kept.set_indices_u32());
-        if let Some(seed) = job.shuffle_seed {
-            rows = order::shuffle(&rows, blocks.iter().map(|block| block.0), &positions, seed);
-        }
+        let in_order = Pick::kept(Mask::new(&kept));
+        let mut rows = in_order.of(Vec::from_iter(0..kept.len() as u32).into());
+        let positions = match job.shuffle_seed {
+            Some(seed) => {
+                let counts = blocks.iter().map(|block| block.0);
+                rows = order::shuffle(&rows, counts, &positions, seed).into();
+                simd::gather(&positions, &rows).into()
+            }
+            None => in_order.of(positions),
+        };
         let rate = job.sample.map_or(1.0, |sample| sample.rate);
         let weight = |&row: &u32| match negatives {
             Some((downsample, label)) if label[row as usize] == 0.0 => {
@@ -222,7 +228,7 @@ impl Plan {
             _ => (1.0 / rate) as f32,
         };
         Ok(Selection {
-            positions: simd::gather(&positions, &rows).into(),
+            positions,
             sample_weights: if self.layout.sampled {
                 rows.iter().map(weight).collect()
             } else {
@@ -230,7 +236,7 @@ impl Plan {
             },
             is_shuffled: job.shuffle_seed.is_some(),
             kept,
-            rows: rows.into(),
+            rows,
             blocks,
         })
     }

@@ -64,7 +64,10 @@ impl Series {
             let (first, last) = (offsets[0], offsets[list.len()]);
             let items = list.values().slice(first as usize, (last - first) as usize);
             // Arrow lets a null list cover items.
-            let has_hidden_items = offsets.has_non_empty_nulls(null_lists.as_ref());
+            let has_hidden_items = null_lists.as_ref().is_some_and(|nulls| {
+                let is_empty = simd::test_zip(&offsets[1..], &offsets, |end, start| end == start);
+                (&is_empty | nulls.inner()).count_set_bits() < list.len()
+            });
             let offsets = match first {
                 0 => offsets.into_inner(),
                 _ => simd::map(&offsets, |offset| offset - first).into(),

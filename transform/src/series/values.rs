@@ -13,6 +13,7 @@ use arrow_array::{
 };
 use arrow_buffer::{ArrowNativeType, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow_schema::{ArrowError, DataType};
+use bytemuck::Pod;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::simd::{self, Keys, Pick};
@@ -242,7 +243,7 @@ impl Values {
     }
 
     /// `values` with `filler` in place of each null.
-    pub fn filled<T: ArrowNativeType>(
+    pub fn filled<T: ArrowNativeType + Pod>(
         values: ScalarBuffer<T>,
         nulls: Option<&NullBuffer>,
         filler: T,

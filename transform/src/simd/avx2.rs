@@ -62,6 +62,34 @@ pub(super) fn keep<T: Pod>(chunks: &[[T; 64]], words: &[u64], out: &mut [MaybeUn
     count
 }
 
+/// `T` has 1, 2, 4 or 8 bytes.
+#[target_feature(enable = "avx2")]
+pub(super) fn blend<'a, T: Pod>(
+    chunks: impl Iterator<Item = (&'a [T; 64], u64)>,
+    filler: T,
+    out: &mut [[MaybeUninit<T>; 64]],
+) -> usize {
+    let (lanes, mut count) = (32 / size_of::<T>(), 0);
+    let load = |values: &[T]| pod_read_unaligned::<__m256i>(cast_slice(&values[..lanes]));
+    // For each byte of a vector, which byte of the bits has its lane's, and which bit of that.
+    let lane_of: [u8; 32] = std::array::from_fn(|byte| (byte / size_of::<T>()) as u8);
+    let (byte, bit) = (
+        cast(lane_of.map(|lane| lane / 8)),
+        cast(lane_of.map(|lane| 1u8 << (lane % 8))),
+    );
+    let filler = load(&[filler; 32]);
+    for ((chunk, word), slots) in chunks.zip(out) {
+        for first in (0..2 * size_of::<T>()).map(|part| part * lanes) {
+            let bits = _mm256_shuffle_epi8(_mm256_set1_epi32((word >> first) as i32), byte);
+            let is_set = _mm256_cmpeq_epi8(_mm256_and_si256(bits, bit), bit);
+            let blended = [_mm256_blendv_epi8(filler, load(&chunk[first..]), is_set)];
+            slots[first..first + lanes].write_copy_of_slice(cast_slice(&blended));
+        }
+        count += 64;
+    }
+    count
+}
+
 /// `table` has values of 4 bytes, and every key lies within it. Does nothing if it has over 16.
 #[target_feature(enable = "avx2")]
 pub(super) fn look_up<T: Pod>(table: &[T], keys: &[u8], out: &mut [MaybeUninit<T>]) -> usize {

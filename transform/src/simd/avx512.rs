@@ -51,6 +51,30 @@ pub(super) fn keep<T: Pod>(chunks: &[[T; 64]], words: &[u64], out: &mut [MaybeUn
     count
 }
 
+/// `T` has 1, 2, 4 or 8 bytes.
+#[target_feature(enable = "avx512f,avx512bw")]
+pub(super) fn blend<'a, T: Pod>(
+    chunks: impl Iterator<Item = (&'a [T; 64], u64)>,
+    filler: T,
+    out: &mut [[MaybeUninit<T>; 64]],
+) -> usize {
+    let (lanes, filler, mut count) = (64 / size_of::<T>(), load(&[filler; 64]), 0);
+    for ((chunk, word), slots) in chunks.zip(out) {
+        for first in (0..size_of::<T>()).map(|part| part * lanes) {
+            let (values, bits) = (load(&chunk[first..]), word >> first);
+            let blended = match size_of::<T>() {
+                1 => _mm512_mask_blend_epi8(bits, filler, values),
+                2 => _mm512_mask_blend_epi16(bits as u32, filler, values),
+                4 => _mm512_mask_blend_epi32(bits as u16, filler, values),
+                _ => _mm512_mask_blend_epi64(bits as u8, filler, values),
+            };
+            store(&mut slots[first..], blended);
+        }
+        count += 64;
+    }
+    count
+}
+
 /// `table` has at most 256 values of 4 bytes, and every key lies within it.
 #[target_feature(enable = "avx512f")]
 pub(super) fn look_up<T: Pod>(table: &[T], keys: &[u8], out: &mut [MaybeUninit<T>]) -> usize {

@@ -1,10 +1,13 @@
 //! From values to bitmaps and back.
 
 use std::hint::select_unpredictable;
+use std::iter::repeat;
+use std::mem::MaybeUninit;
 
 use arrow_buffer::BooleanBuffer;
+use bytemuck::Pod;
 
-use super::level::{Level, vectorised, with_level};
+use super::level::{Level, with_level};
 #[cfg(target_arch = "x86_64")]
 use super::{avx2, avx512};
 
@@ -70,52 +73,68 @@ fn top_bits(level: Level, bytes: [u8; 64]) -> u64 {
 }
 
 /// `out.extend(bits.iter().map(T::from))`
-#[inline]
-pub(crate) fn extend_bits<T: From<bool>>(out: &mut Vec<T>, bits: &BooleanBuffer) {
-    extend_flagged(out, &vec![(); bits.len()], bits, |(), bit| bit.into());
+pub(crate) fn extend_bits<T: Pod + From<bool>>(out: &mut Vec<T>, bits: &BooleanBuffer) {
+    let ones = [true.into(); 64];
+    extend_or_filler(out, repeat(&ones), &ones, bits, false.into());
 }
 
-/// `values`, with `filler` wherever `valid` is false. Done in place, this would compile to masked
-/// stores, which are very slow on AMD.
-#[inline]
-pub(crate) fn fill_invalid<T: Copy>(values: &[T], valid: &BooleanBuffer, filler: T) -> Vec<T> {
+/// `values`, with `filler` wherever `valid` is false. Done in place, this would take masked stores,
+/// which are very slow on AMD.
+pub(crate) fn fill_invalid<T: Pod>(values: &[T], valid: &BooleanBuffer, filler: T) -> Vec<T> {
+    assert_eq!(values.len(), valid.len());
+    let (whole, rest) = values.as_chunks();
     let mut out = Vec::with_capacity(values.len());
-    extend_flagged(&mut out, values, valid, move |value, is_valid| {
-        select_unpredictable(is_valid, value, filler)
-    });
+    extend_or_filler(&mut out, whole.iter(), rest, valid, filler);
     out
 }
 
-/// `out.extend(values.iter().zip(bits).map(f))`
-#[inline]
-fn extend_flagged<A: Copy, T>(
+/// For each bit, appends its value if it is set, and else `filler`. The values come as a chunk for each
+/// whole word of `bits`, and then the `rest`.
+fn extend_or_filler<'a, T: Pod>(
     out: &mut Vec<T>,
-    values: &[A],
+    chunks: impl Iterator<Item = &'a [T; 64]>,
+    rest: &[T],
     bits: &BooleanBuffer,
-    f: impl Fn(A, bool) -> T + Copy,
+    filler: T,
 ) {
-    assert_eq!(values.len(), bits.len());
-    out.reserve(values.len());
-    let (whole, rest) = values.as_chunks::<64>();
-    let (spare, words) = (
-        out.spare_capacity_mut().as_chunks_mut::<64>().0,
-        bits.bit_chunks(),
+    out.reserve(bits.len());
+    let words = bits.bit_chunks();
+    let (chunks, spare) = (
+        chunks.zip(words.iter()),
+        out.spare_capacity_mut().as_chunks_mut().0,
     );
-    let (last_word, words) = (words.remainder_bits(), words.iter());
-    vectorised(
-        #[inline(always)]
-        move || {
-            for ((slots, &values), word) in spare.iter_mut().zip(whole).zip(words) {
-                for (start, half) in [(0, word as u32), (32, (word >> 32) as u32)] {
-                    for bit in 0..32 {
-                        slots[start + bit].write(f(values[start + bit], half & (1 << bit) != 0));
-                    }
-                }
-            }
-        },
-    );
-    // SAFETY: `bits` has a word for each whole chunk, so the loop wrote them all.
-    unsafe { out.set_len(out.len() + whole.len() * 64) };
-    let rest = rest.iter().enumerate();
-    out.extend(rest.map(|(bit, &value)| f(value, last_word & (1 << bit) != 0)));
+    let count = match (Level::current(), size_of::<T>()) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: the CPU has this level.
+        (Level::Avx512, 1 | 2 | 4 | 8) => unsafe { avx512::blend(chunks, filler, spare) },
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: the CPU has this level.
+        (Level::Avx2, 1 | 2 | 4 | 8) => unsafe { avx2::blend(chunks, filler, spare) },
+        _ => blend(chunks, filler, spare),
+    };
+    // SAFETY: each of those writes as many values as it returns.
+    unsafe { out.set_len(out.len() + count) };
+    let (word, rest) = (words.remainder_bits(), &rest[..words.remainder_len()]);
+    let choose =
+        |(bit, &value): (usize, &T)| select_unpredictable(word & (1u64 << bit) != 0, value, filler);
+    out.extend(rest.iter().enumerate().map(choose));
+}
+
+fn blend<'a, T: Pod>(
+    chunks: impl Iterator<Item = (&'a [T; 64], u64)>,
+    filler: T,
+    out: &mut [[MaybeUninit<T>; 64]],
+) -> usize {
+    let mut count = 0;
+    for ((chunk, word), slots) in chunks.zip(out) {
+        // Most bits are set, as a rule.
+        slots.write_copy_of_slice(chunk);
+        let mut clear = !word;
+        while clear != 0 {
+            slots[clear.trailing_zeros() as usize].write(filler);
+            clear &= clear - 1;
+        }
+        count += 64;
+    }
+    count
 }

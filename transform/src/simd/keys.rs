@@ -1,6 +1,6 @@
 //! A dictionary's keys, kept as narrow as they came: a vector holds four times as many bytes as words.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
 
 use arrow_buffer::{BooleanBuffer, Buffer, ScalarBuffer};
 use bytemuck::Pod;
@@ -65,11 +65,6 @@ impl Keys {
         at_any_width!(self, keys => widen(keys[index]) as usize)
     }
 
-    pub fn are_below(&self, entries: usize) -> bool {
-        let greatest = at_any_width!(self, keys => greatest(keys).map(widen));
-        greatest.is_none_or(|greatest| (greatest as usize) < entries)
-    }
-
     pub fn widened(&self) -> ScalarBuffer<u32> {
         match self {
             Self::U8(keys) => map(keys, u32::from).into(),
@@ -119,16 +114,53 @@ impl Keys {
     /// `table[key]` for each key.
     pub fn look_up<T: Pod>(&self, table: &[T]) -> Vec<T> {
         let mut out = Vec::with_capacity(self.len());
-        self.append(&mut out, table, 0..self.len());
+        CheckedKeys::new(self.clone()).append(&mut out, table, 0..self.len());
         out
+    }
+}
+
+/// Keys whose greatest is known, so that no lookup needs to read them twice.
+#[derive(Clone, Debug)]
+pub(crate) struct CheckedKeys {
+    keys: Keys,
+    reach: usize,
+}
+
+impl CheckedKeys {
+    pub fn new(keys: Keys) -> Self {
+        let greatest = at_any_width!(&keys, keys => greatest(keys).map(widen));
+        let reach = greatest.map_or(0, |greatest| greatest as usize + 1);
+        Self { keys, reach }
+    }
+
+    /// The length of the shortest table that they can index.
+    pub fn reach(&self) -> usize {
+        self.reach
     }
 
     /// Appends `table[key]` for each key in `range`.
     pub fn append<T: Pod>(&self, out: &mut Vec<T>, table: &[T], range: Range<usize>) {
-        match self {
-            Self::U8(keys) => Indices::new(&keys[range]).extend_by_permuting(out, table),
-            Self::U16(keys) => Indices::new(&keys[range]).extend(out, table),
-            Self::U32(keys) => Indices::new(&keys[range]).extend(out, table),
+        match &self.keys {
+            Keys::U8(keys) => self.indices(keys, range).extend_by_permuting(out, table),
+            Keys::U16(keys) => self.indices(keys, range).extend(out, table),
+            Keys::U32(keys) => self.indices(keys, range).extend(out, table),
         }
+    }
+
+    fn indices<'a, K: Copy + Ord + Into<u32>>(
+        &self,
+        own: &'a [K],
+        range: Range<usize>,
+    ) -> Indices<'a, K> {
+        // SAFETY: `append` passes these keys, which `new` found to be below `reach`.
+        unsafe { Indices::below(&own[range], self.reach) }
+    }
+}
+
+impl Deref for CheckedKeys {
+    type Target = Keys;
+
+    fn deref(&self) -> &Keys {
+        &self.keys
     }
 }

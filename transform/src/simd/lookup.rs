@@ -27,6 +27,12 @@ impl<'a, K: Copy + Ord + Into<u32>> Indices<'a, K> {
         Self { indices, reach }
     }
 
+    /// # Safety
+    /// Every index is below `reach`.
+    pub(super) unsafe fn below(indices: &'a [K], reach: usize) -> Self {
+        Self { indices, reach }
+    }
+
     pub fn as_slice(self) -> &'a [K] {
         self.indices
     }

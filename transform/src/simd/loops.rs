@@ -92,6 +92,19 @@ pub(crate) fn extend_repeat<T: Copy>(out: &mut Vec<T>, value: T, count: usize) {
     extend(out, &vec![(); count], move |()| value);
 }
 
+/// Asks for `values` to be brought into cache, without waiting for them.
+#[inline]
+pub(crate) fn prefetch<T>(values: &[T]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in values.chunks((64 / size_of::<T>()).max(1)) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 CPU has SSE.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = values;
+}
+
 /// `values.iter().max()`
 #[inline]
 pub(crate) fn greatest<T: Copy + Ord>(values: &[T]) -> Option<T> {

@@ -100,26 +100,50 @@ impl Mask {
 
     pub fn keep<T: Pod>(&self, values: &[T]) -> Vec<T> {
         assert_eq!(values.len(), self.len);
-        // Each step writes whole vectors, and moves on by as much as it keeps.
         let mut out = Vec::with_capacity(self.count + 64);
-        let (whole, rest) = values.as_chunks::<64>();
-        let (words, spare) = (&self.words, out.spare_capacity_mut());
-        let count = match (Level::current(), size_of::<T>()) {
-            #[cfg(target_arch = "x86_64")]
-            // SAFETY: the CPU has this level.
-            (Level::Avx512, 1 | 2 | 4 | 8) => unsafe { avx512::keep(whole, words, spare) },
-            #[cfg(target_arch = "x86_64")]
-            // SAFETY: the CPU has this level.
-            (Level::Avx2, 1 | 2 | 4) => unsafe { avx2::keep(whole, words, spare) },
-            _ => keep(whole, words, spare),
-        };
-        // SAFETY: each of those writes as many values as it returns.
-        unsafe { out.set_len(count) };
-        let last_word = words[whole.len()];
-        let rest = rest.iter().enumerate();
-        out.extend(rest.filter_map(|(bit, &value)| (last_word & (1 << bit) != 0).then_some(value)));
+        keep_into(&mut out, values, &self.words);
         out
     }
+
+    /// As [`keep`](Self::keep), for values that are too many for the cache: a second array would have
+    /// to be read from memory before it was written.
+    pub fn retain<T: Pod>(&self, values: &mut Vec<T>) {
+        const WORDS_AT_ONCE: usize = 16;
+        assert_eq!(values.len(), self.len);
+        let (mut kept, mut count) = (Vec::with_capacity(64 * (WORDS_AT_ONCE + 1)), 0);
+        for (part, words) in self.words.chunks(WORDS_AT_ONCE).enumerate() {
+            let first = part * WORDS_AT_ONCE * 64;
+            keep_into(
+                &mut kept,
+                &values[first..self.len.min(first + WORDS_AT_ONCE * 64)],
+                words,
+            );
+            values[count..count + kept.len()].copy_from_slice(&kept);
+            count += kept.len();
+        }
+        values.truncate(count);
+    }
+}
+
+/// Replaces what `out` holds. It needs room for 64 more values than are kept, because each step writes
+/// a whole vector, and moves on by as much as it keeps.
+fn keep_into<T: Pod>(out: &mut Vec<T>, values: &[T], words: &[u64]) {
+    out.clear();
+    let ((whole, rest), spare) = (values.as_chunks::<64>(), out.spare_capacity_mut());
+    let count = match (Level::current(), size_of::<T>()) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: the CPU has this level.
+        (Level::Avx512, 1 | 2 | 4 | 8) => unsafe { avx512::keep(whole, words, spare) },
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: the CPU has this level.
+        (Level::Avx2, 1 | 2 | 4) => unsafe { avx2::keep(whole, words, spare) },
+        _ => keep(whole, words, spare),
+    };
+    // SAFETY: each of those writes as many values as it returns.
+    unsafe { out.set_len(count) };
+    let is_kept = |bit: usize| words[whole.len()] & (1 << bit) != 0;
+    let rest = rest.iter().enumerate();
+    out.extend(rest.filter_map(|(bit, &value)| is_kept(bit).then_some(value)));
 }
 
 fn keep<T: Copy>(chunks: &[[T; 64]], words: &[u64], out: &mut [MaybeUninit<T>]) -> usize {

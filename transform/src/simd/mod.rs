@@ -24,12 +24,12 @@ mod tests;
 mod transpose;
 
 pub(crate) use bits::{extend_bits, fill_invalid, test, test_zip};
-pub(crate) use keys::Keys;
+pub(crate) use keys::{CheckedKeys, Keys};
 #[cfg(test)]
 pub(crate) use level::at_every_level;
 pub(crate) use lookup::{Indices, gather};
 pub(crate) use loops::{
-    any, extend, extend_repeat, extend_zip, greatest, least, map, update, update_zip,
+    any, extend, extend_repeat, extend_zip, greatest, least, map, prefetch, update, update_zip,
 };
 pub(crate) use mask::Mask;
 pub(crate) use pick::Pick;

@@ -12,6 +12,9 @@ use super::mask::Mask;
 /// A copy of this fixed size, later overwritten in part, is much faster than an exact one.
 const COPIED_AT_ONCE: usize = 64;
 
+/// Arrays from this size on are filtered where they lie, if most of their values stay.
+const LEAST_BYTES_IN_PLACE: usize = 512 << 10;
+
 pub(crate) enum Pick<'a> {
     All,
     /// Some, in their order.
@@ -43,7 +46,7 @@ impl Pick<'_> {
     pub fn of<T: ArrowNativeType + Pod>(&self, values: ScalarBuffer<T>) -> ScalarBuffer<T> {
         match self {
             Self::All => values,
-            Self::Kept(mask) => mask.keep(&values).into(),
+            Self::Kept(mask) => keep(mask, values).into(),
             Self::Places(places) => places.gather(&values).into(),
             Self::Runs(runs) => join_runs(&values, runs, self.count(values.len())).into(),
         }
@@ -56,6 +59,19 @@ impl Pick<'_> {
         let mut bytes = Vec::<u8>::new();
         extend_bits(&mut bytes, bits);
         test(&self.of(bytes.into()), |byte| byte != 0)
+    }
+}
+
+fn keep<T: ArrowNativeType + Pod>(mask: &Mask, values: ScalarBuffer<T>) -> Vec<T> {
+    if size_of_val(&*values) < LEAST_BYTES_IN_PLACE || mask.count() < values.len() / 4 * 3 {
+        return mask.keep(&values);
+    }
+    match values.into_inner().into_vec() {
+        Ok(mut own) => {
+            mask.retain(&mut own);
+            own
+        }
+        Err(shared) => mask.keep(shared.typed_data()),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use arrow_buffer::{ArrowNativeType, BooleanBuffer};
+use arrow_buffer::{ArrowNativeType, BooleanBuffer, ScalarBuffer};
 use bytemuck::Pod;
 use proptest::collection::vec;
 use proptest::prelude::{any as anything, proptest};
@@ -31,6 +31,19 @@ fn check_picks<T: ArrowNativeType + Pod + Debug>(
         .filter(|&at| bits[at as usize])
         .collect();
     let expected: Vec<T> = places.iter().map(|&at| values[at as usize]).collect();
+    let mut retained = values.clone();
+    mask.retain(&mut retained);
+    assert_eq!(retained, expected);
+    let (buffer, filler) = (BooleanBuffer::from(bits), value(77));
+    let filled = values
+        .iter()
+        .zip(bits)
+        .map(|(&value, &bit)| if bit { value } else { filler });
+    assert!(
+        fill_invalid(&values, &buffer, filler)
+            .into_iter()
+            .eq(filled)
+    );
     let thirds: BooleanBuffer = (0..bits.len()).map(|at| at % 3 == 0).collect();
     for pick in [
         Pick::kept(mask.clone()),
@@ -60,6 +73,20 @@ fn permuting_checks_its_keys() {
 }
 
 #[test]
+fn a_large_array_is_filtered_in_place_unless_it_is_shared() {
+    let kept: BooleanBuffer = (0..1 << 18).map(|at| at % 9 > 0).collect();
+    let pick = Pick::kept(Mask::new(&kept));
+    let values = ScalarBuffer::from_iter(0..1u32 << 18);
+    let address = values.as_ptr();
+    let copied = pick.of(values.clone());
+    assert!(copied.iter().copied().eq(kept.set_indices_u32()));
+    assert!(values.iter().copied().eq(0..1 << 18));
+    let in_place = pick.of(values);
+    assert_eq!(in_place.as_ptr(), address);
+    assert!(in_place == copied);
+}
+
+#[test]
 fn tables_of_every_size_are_looked_up() {
     for entries in [
         1, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 255, 256, 257, 65_536, 65_537,
@@ -71,9 +98,10 @@ fn tables_of_every_size_are_looked_up() {
         at_every_level(|| {
             let keys = Keys::U32(plain.clone().into()).fitted_to(table.len());
             assert_eq!(*keys.widened(), plain);
-            assert!(keys.are_below(table.len()) && !keys.are_below(table.len() - 1));
+            let checked = CheckedKeys::new(keys.clone());
+            assert_eq!(checked.reach(), table.len());
             let mut out = vec![9];
-            keys.append(&mut out, &table, 3..600);
+            checked.append(&mut out, &table, 3..600);
             assert!(
                 out[1..]
                     .iter()

@@ -29,10 +29,8 @@ impl FastPath for Hash {
     fn bind(&self, input: Type, _: &[Type]) -> Result<Binding, String> {
         require_ids(input)?;
         let (buckets, salt) = (self.buckets.counts()[0], self.salt.0);
-        Ok(
-            Kernel::on_values(move |values| hash(&values, buckets, salt))
-                .giving(input.ids(Some(buckets))),
-        )
+        Ok(Kernel::on_values(move |values| hash(values, buckets, salt))
+            .giving(input.ids(Some(buckets))))
     }
 }
 

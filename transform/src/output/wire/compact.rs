@@ -18,7 +18,7 @@ use crate::output::column::Column;
 use crate::output::layout::SparseFeature;
 use crate::output::lengths::{Counts, Lengths};
 use crate::output::sparse::{SparseColumn, StoredIds};
-use crate::simd::{self, Keys};
+use crate::simd::{self, CheckedKeys, Keys};
 
 /// The forms of lengths.
 const SAME: u32 = 0;
@@ -162,7 +162,8 @@ impl Reader {
             2 => Keys::U16(self.array(items)?),
             _ => return Err(damaged("a table of values is too long")),
         };
-        if !keys.are_below(entries) {
+        let keys = CheckedKeys::new(keys);
+        if keys.reach() > entries {
             return Err(damaged("a key is past its table of values"));
         }
         let keys = Some(keys);
