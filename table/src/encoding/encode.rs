@@ -2,6 +2,8 @@
 //!
 //! Strings always get a dictionary, and numbers when they repeat, so that a reader can work on
 //! each distinct value once. Other integers are stored as deltas where those are small.
+//! From table format 3, numbers also get a dictionary whenever that is smaller, and a page whose
+//! values follow a [`Pattern`] says so, for compression to use.
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{

@@ -4,8 +4,7 @@
 //! whose levels and dictionary indices are each a single run. The decoder reads only that subset,
 //! and tests compare it with `parquet`'s own reader.
 //!
-//! It is ours for speed. In `examples/codec.rs` it reads click logs about 3 times as fast as the
-//! `parquet` crate, and writes them 1.6 to 2.2 times as fast.
+//! It is ours for speed: `examples/codec.rs` compares it with the `parquet` crate.
 
 mod bits;
 mod decode;

@@ -19,6 +19,8 @@ use crate::encoding::{Malformed, Page, Parsed, Stripped};
 const SAMPLE_BYTES: usize = 4096;
 /// A mode is used if it leaves at most this share of what the next cheaper one does.
 const WORTHWHILE: f64 = 0.6;
+/// A reader builds a table for each Huffman code, in the time that it reads about this many bytes.
+const HUFFMAN_TABLE_WORTH_BYTES: usize = 2000;
 /// Levels shorter than this are not worth a frame of their own.
 const LEVELS_APART_FROM_BYTES: usize = 256;
 
@@ -39,6 +41,12 @@ pub(super) fn compress(page: &Page, format: Format) -> io::Result<Vec<u8>> {
         .and_then(|pattern| patterned::write(values, pattern));
     // Levels and values have nothing in common, so each is better off in the mode that suits it.
     let are_apart = format >= Format::SPANNING && levels.len() >= LEVELS_APART_FROM_BYTES;
+    let least_saving = if format >= Format::SPANNING {
+        HUFFMAN_TABLE_WORTH_BYTES
+    } else {
+        0
+    };
+    let frame_of = |bytes| frame_saving(bytes, least_saving);
     let values = match patterned {
         Some(frame) if levels.is_empty() => return Ok(frame),
         Some(frame) => frame,
@@ -77,12 +85,13 @@ pub(super) fn decompress<'a>(
     }
 }
 
-fn frame_of(bytes: &[u8]) -> io::Result<Vec<u8>> {
+/// Huffman coding alone is used only if it saves `least_saving` bytes.
+fn frame_saving(bytes: &[u8], least_saving: usize) -> io::Result<Vec<u8>> {
     thread_local! {
         static COMPRESSOR: RefCell<Compressor> = RefCell::default();
     }
     COMPRESSOR.with_borrow_mut(|compressor| {
-        let mode = compressor.choose(bytes)?;
+        let mode = compressor.choose(bytes, least_saving)?;
         compressor.compress(bytes, mode)
     })
 }
@@ -92,14 +101,15 @@ struct Compressor(zstd::bulk::Compressor<'static>);
 
 impl Compressor {
     /// Tries the modes on the end of the page, where the values are.
-    fn choose(&mut self, page: &[u8]) -> io::Result<Mode> {
+    fn choose(&mut self, page: &[u8], least_saving: usize) -> io::Result<Mode> {
         let sample = &page[page.len().saturating_sub(SAMPLE_BYTES)..];
         let pays = |len: usize, cheaper: usize| len as f64 <= cheaper as f64 * WORTHWHILE;
         let huffman = self.compress(sample, Mode::Huffman)?.len();
         let full = self.compress(sample, Mode::Full)?.len();
+        let saving = sample.len().saturating_sub(huffman) * page.len() / sample.len().max(1);
         Ok(if pays(full, huffman) {
             Mode::Full
-        } else if pays(huffman, sample.len()) {
+        } else if pays(huffman, sample.len()) && saving >= least_saving {
             Mode::Huffman
         } else {
             Mode::Light
@@ -143,13 +153,16 @@ mod tests {
             ),
         ];
         for (page, mode) in pages {
-            assert_eq!(Compressor::default().choose(&page).unwrap(), mode);
-            let compressed = frame_of(&page).unwrap();
+            assert_eq!(Compressor::default().choose(&page, 0).unwrap(), mode);
+            let compressed = frame_saving(&page, 0).unwrap();
             assert_eq!(
                 zstd::bulk::decompress(&compressed, page.len()).unwrap(),
                 page
             );
             assert_eq!(compressed.len() * 2 < page.len(), mode != Mode::Light);
+            let is_huffman =
+                Compressor::default().choose(&page, page.len()).unwrap() == Mode::Huffman;
+            assert!(!is_huffman, "no page saves all of its bytes");
         }
     }
 }
