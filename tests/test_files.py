@@ -266,3 +266,29 @@ def test_init_drafts_a_config_and_a_job_that_work_as_they_stand(make_project, sa
     assert tomllib.loads(project.config.read_text())["columns"] == columns
     assert summary(project, "import", "my sample.txt")["added"] == 2
     project.run("check", "job.toml")
+
+
+def test_files_that_are_read_ahead_arrive_in_order_with_rising_accept_times(make_project):
+    """The first file is the slowest to read, and a copy of the second follows it."""
+    project = make_project(CONFIG)
+    counts = [200_000, 3, 140_000, 5, 70_000]
+    files = [project.write(f"{at}.tsv", numbers(count)) for at, count in enumerate(counts)]
+    files.insert(2, project.write("copy.tsv", numbers(3)))
+    result = summary(project, "import", *files, env={"RAYON_NUM_THREADS": "8"})
+    assert [file["added"] for file in result["files"]] == [200_000, 3, 0, 140_000, 5, 70_000]
+    assert result["already_there"] == 3
+
+    rows = read_table(project, ["n", "_accept_time"])
+    assert rows["n"].to_pylist() == [n for count in counts for n in range(count)]
+    times = rows["_accept_time"].cast(pa.int64()).to_pylist()
+    assert times == sorted(times)
+
+
+def test_a_file_after_one_that_stops_the_run_leaves_nothing_in_the_store(make_project):
+    project = make_project(CONFIG)
+    first = project.write("first.tsv", numbers(100_000) + "bad\trow\n" * 3)
+    arguments = ["import", first, project.write("later", CSV), "--max-rejects", "2"]
+    result = project.run(*arguments, check=False, env={"RAYON_NUM_THREADS": "8"})
+    assert "stopped after more than 2 bad rows" in result.stderr
+    assert read_table(project, ["n"]).num_rows == 100_000
+    assert len(list(project.folder.glob("table/data/*/*"))) == 1

@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::queue::Ticket;
 use super::stash::Stash;
 use super::{FileError, Source};
 use crate::decode::{Compression, DecodeError, MAX_REQUEST_BYTES};
@@ -21,6 +22,8 @@ pub(super) struct Content {
     is_parquet: bool,
     /// How far the latest reader has come.
     reached: Arc<AtomicU64>,
+    /// Its place among the files that are being loaded.
+    ticket: Option<Ticket>,
 }
 
 enum Storage {
@@ -60,6 +63,7 @@ impl Content {
             compression: Compression::None,
             is_parquet: false,
             reached: Arc::default(),
+            ticket: None,
         };
         content.compression = Compression::of(&content.head()?);
         let head = content.head()?;
@@ -89,6 +93,21 @@ impl Content {
             _ => return Ok(content),
         };
         Err(DecodeError::Malformed(format!("it is {foreign}")))
+    }
+
+    pub(super) fn queued(self, ticket: Ticket) -> Self {
+        let ticket = Some(ticket);
+        Self { ticket, ..self }
+    }
+
+    /// Blocks until the files before this one are loaded. Work that takes far more memory than
+    /// usual must do this first, so that only one file does such work at a time.
+    pub(super) fn wait_for_turn(&self) -> Result<(), DecodeError> {
+        match (self.ticket.as_ref()).is_none_or(|ticket| futures::executor::block_on(ticket.turn()))
+        {
+            true => Ok(()),
+            false => Err(abandoned()),
+        }
     }
 
     fn head(&self) -> Result<Vec<u8>, DecodeError> {
@@ -133,6 +152,9 @@ impl Content {
                 0 => return Ok(hasher.finalize().into()),
                 length => hasher.update(&piece[..length]),
             };
+            if self.ticket.as_ref().is_some_and(Ticket::is_abandoned) {
+                return Err(abandoned());
+            }
             let allowed = MAX_COMPRESSION_RATIO * self.reached.load(Ordering::Relaxed);
             if hasher.count() > allowed.max(MAX_REQUEST_BYTES as u64) {
                 return Err(DecodeError::TooLarge(format!(
@@ -142,6 +164,10 @@ impl Content {
             }
         }
     }
+}
+
+fn abandoned() -> DecodeError {
+    io::Error::other("the run stopped before this file").into()
 }
 
 pub(super) struct ContentReader {

@@ -7,21 +7,49 @@ use arrow_schema::SchemaRef;
 use headrace_table::{Keys, RangeSet, Table};
 
 use super::batch::{BatchSize, Delivered, Numbered};
-use super::import::Importer;
+use super::import::{Encoded, Importer};
 use super::send::Sender;
 use super::{FileError, Origin, RejectBatch, Stream};
 
+#[derive(Clone)]
 pub struct Destination(Way);
 
+#[derive(Clone)]
 enum Way {
-    Import(Importer),
-    Send(Box<Sender>),
+    Import(Arc<Importer>),
+    Send(Arc<Sender>),
+}
+
+/// Rows that are ready to be delivered.
+pub(super) enum Rows {
+    Decoded(Vec<Numbered>),
+    /// Only an import makes and takes these.
+    Encoded(Arc<Importer>, Encoded),
+}
+
+impl Rows {
+    pub(super) fn len(&self) -> u64 {
+        match self {
+            Self::Decoded(parts) => parts.iter().map(Numbered::len).sum(),
+            Self::Encoded(_, encoded) => encoded.len(),
+        }
+    }
+
+    /// The memory that they take.
+    pub(super) fn bytes(&self) -> usize {
+        match self {
+            Self::Decoded(parts) => {
+                (parts.iter().map(|part| part.batch.get_array_memory_size())).sum()
+            }
+            Self::Encoded(_, encoded) => encoded.bytes(),
+        }
+    }
 }
 
 impl Destination {
     /// Writes whole rows straight into `table`, beside any running compactor.
     pub fn table(table: Table, keys: Arc<Keys>) -> Self {
-        Self(Way::Import(Importer::new(table, keys)))
+        Self(Way::Import(Importer::new(table, keys).into()))
     }
 
     /// Sends events or outcomes to the ingest service at `url`, which is asked for the schema.
@@ -54,6 +82,14 @@ impl Destination {
         }
     }
 
+    /// The memory for reading ahead. A service takes rows no faster than one thread decodes them.
+    pub(super) fn read_ahead_bytes(&self) -> usize {
+        match &self.0 {
+            Way::Import(_) => Importer::READ_AHEAD_BYTES,
+            Way::Send(_) => 0,
+        }
+    }
+
     /// The rows of `origin` that the table is known to hold.
     pub(super) async fn arrived(&self, origin: &Origin) -> Result<RangeSet, FileError> {
         match &self.0 {
@@ -70,21 +106,39 @@ impl Destination {
         }
     }
 
+    /// Does the part of delivering `rows` that need not wait for the rows before them.
+    pub(super) async fn prepare(
+        &self,
+        origin: &Origin,
+        rows: Vec<Numbered>,
+    ) -> Result<Rows, FileError> {
+        match &self.0 {
+            Way::Import(importer) if rows.iter().any(|part| part.len() > 0) => Ok(Rows::Encoded(
+                importer.clone(),
+                importer.encode(origin, rows).await?,
+            )),
+            _ => Ok(Rows::Decoded(rows)),
+        }
+    }
+
     /// Returns once the rows are durable. Those that the table already holds are not added again.
     pub(super) async fn deliver(
         &self,
         origin: &Origin,
-        rows: Vec<Numbered>,
+        rows: Rows,
     ) -> Result<Delivered, FileError> {
-        match &self.0 {
-            Way::Import(importer) => {
-                let added = importer.commit(origin, rows).await?;
-                Ok(Delivered {
-                    added,
-                    ..Delivered::default()
-                })
+        let added = match (rows, &self.0) {
+            (Rows::Encoded(importer, rows), _) => importer.commit(origin, rows).await?,
+            (Rows::Decoded(rows), Way::Import(importer)) => {
+                importer
+                    .commit(origin, importer.encode(origin, rows).await?)
+                    .await?
             }
-            Way::Send(sender) => sender.send(origin, rows).await,
-        }
+            (Rows::Decoded(rows), Way::Send(sender)) => return sender.send(origin, rows).await,
+        };
+        Ok(Delivered {
+            added,
+            ..Delivered::default()
+        })
     }
 }

@@ -1,12 +1,15 @@
 //! Commits a file's rows straight to the table, together with the claim on their numbers.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_array::{ArrayRef, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow_schema::SchemaRef;
 use headrace_retry::Policy;
-use headrace_table::{Keys, MAX_BLOCK_ROWS, Progress, RangeSet, Schema, Table, TableError};
+use headrace_table::{
+    EncodedRows, Keys, MAX_BLOCK_ROWS, Progress, RangeSet, Schema, Table, TableError,
+};
 
 use super::batch::{BatchSize, Numbered};
 use super::{FileError, Origin, RejectBatch, RejectStore, claim_key};
@@ -25,6 +28,24 @@ pub(super) struct Importer {
     rejected: Tally,
 }
 
+/// Rows that only remain to be encrypted and committed.
+pub(super) struct Encoded {
+    rows: EncodedRows,
+    numbers: RangeSet,
+    /// The same numbers, in the rows' order.
+    in_order: Vec<Range<u64>>,
+}
+
+impl Encoded {
+    pub(super) fn len(&self) -> u64 {
+        self.numbers.len()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.rows.bytes()
+    }
+}
+
 impl Importer {
     /// A batch becomes a block, where its rows are narrow enough.
     pub(super) const BATCH: BatchSize = BatchSize {
@@ -32,6 +53,8 @@ impl Importer {
         bytes: 24 << 20,
     };
     pub(super) const BATCHES_PER_FILE: usize = 2;
+    /// With the current file's rows and the encoders' own memory, an import stays within 512 MiB.
+    pub(super) const READ_AHEAD_BYTES: usize = 256 << 20;
 
     pub(super) fn new(table: Table, keys: Arc<Keys>) -> Self {
         Self {
@@ -61,51 +84,62 @@ impl Importer {
         Ok(())
     }
 
-    /// Adds those of `rows` that no one else has, and returns how many that was.
+    pub(super) async fn encode(
+        &self,
+        origin: &Origin,
+        rows: Vec<Numbered>,
+    ) -> Result<Encoded, FileError> {
+        let (mut numbers, mut batches) = (RangeSet::default(), Vec::new());
+        let mut in_order = Vec::new();
+        for part in rows {
+            batches.push(self.stamp(&part.batch, origin));
+            in_order.extend(part.numbers);
+        }
+        in_order
+            .iter()
+            .for_each(|range| numbers.insert(range.clone()));
+        Ok(Encoded {
+            rows: self.table.encode_rows(&self.schema, batches).await?,
+            numbers,
+            in_order,
+        })
+    }
+
+    /// Adds those of `encoded`'s rows that no one else has, and returns how many that was.
     pub(super) async fn commit(
         &self,
         origin: &Origin,
-        mut rows: Vec<Numbered>,
+        mut encoded: Encoded,
     ) -> Result<u64, FileError> {
         let key = claim_key(&self.keys, &origin.id);
         let mut fruitless = 0;
         loop {
-            let before: u64 = rows.iter().map(Numbered::len).sum();
             let arrived = self.table.claimed(key);
-            rows = rows
-                .into_iter()
-                .map(|part| part.without(&arrived))
-                .collect();
-            let mut numbers = RangeSet::default();
-            rows.iter()
-                .flat_map(|part| &part.numbers)
-                .for_each(|range| numbers.insert(range.clone()));
-            let count = numbers.len();
-            if count == 0 {
+            let is_new = |range: &Range<u64>| arrived.missing(range.clone()) == [range.clone()];
+            if encoded.in_order.iter().all(is_new) {
+                fruitless += 1;
+            } else {
+                let batch = encoded.rows.decode().await?;
+                let numbers = encoded.in_order;
+                let rest = Numbered { batch, numbers }.without(&arrived);
+                encoded = self.encode(origin, vec![rest]).await?;
+            }
+            if encoded.len() == 0 {
                 return Ok(0);
             }
-            fruitless += usize::from(count == before);
 
-            let batches: Vec<_> = rows
-                .iter()
-                .map(|part| self.stamp(&part.batch, origin))
-                .collect();
-            let file = with_retries(|| {
-                self.table
-                    .write_file(&self.keys, &self.schema, batches.clone())
-            })
-            .await?;
+            let file = with_retries(|| encoded.rows.accept(&self.keys)).await?;
             let mut progress = Progress::default();
-            progress.permanent_claims.insert(key.into(), numbers);
+            (progress.permanent_claims).insert(key.into(), encoded.numbers.clone());
             match with_retries(|| self.table.commit(vec![file.clone()], progress.clone())).await {
                 // Someone else brought some of these rows in first. The file is left for the sweep.
                 Err(TableError::Conflict(_)) if fruitless < ATTEMPTS => {}
-                outcome => return Ok(outcome.map(|_| count)?),
+                outcome => return Ok(outcome.map(|_| encoded.len())?),
             }
         }
     }
 
-    /// Appends `_accept_time` and `_producer`.
+    /// Appends `_producer`, and an `_accept_time` that is replaced when the rows' turn comes.
     fn stamp(&self, batch: &RecordBatch, origin: &Origin) -> RecordBatch {
         let rows = batch.num_rows();
         let times =

@@ -1,27 +1,18 @@
-//! Loads one file. A thread decodes a batch ahead while this task delivers the one before.
+//! Loads files in their order. The next few are [prepared](super::prepare) on other threads, so
+//! all that is left for a file's turn is to store its rows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
-use tokio::sync::mpsc;
-
-use super::batch::Numbered;
-use super::content::Content;
 use super::destination::Destination;
-use super::reader::FileReader;
-use super::{FileError, Origin, RejectBatch, Source, Stream, fresh_id};
-use crate::decode::{DecodeError, Decoded, Options, Rejected};
+use super::prepare::{Message, Parcel, Prepared};
+use super::queue::Queue;
+use super::{FileError, LoadOptions, RejectBatch, Source};
+use crate::decode::Rejected;
 
 /// How many bad rows a report describes. All of them are counted and stored.
 const REJECTS_REPORTED: usize = 100;
-
-#[derive(Debug, Clone)]
-pub struct LoadOptions {
-    pub format: Options,
-    /// Adds the rows even if the table has had this file before.
-    pub again: bool,
-    /// Gives up on a file with more bad rows than this.
-    pub max_rejects: u64,
-}
+/// More would only hold descriptors and wait for memory.
+const MAX_OPEN_FILES: usize = 16;
 
 /// What became of a file's rows.
 #[derive(Debug, Default)]
@@ -51,15 +42,88 @@ impl Report {
     }
 }
 
-/// A batch, and what the reader knew when it had read it.
-struct Step {
-    decoded: Decoded,
-    share_read: f64,
-    notes: Vec<String>,
+/// Files to be loaded one after another. Dropping it stops the work on those that are left.
+pub struct Loads<'a> {
+    sources: &'a [Source],
+    destination: &'a Destination,
+    options: &'a LoadOptions,
+    queue: Queue,
+    loaded: usize,
+    /// The files after those that are loaded.
+    open: VecDeque<Prepared>,
 }
 
-/// Loads `source`'s rows in their order. `report` is kept up to date, so it also tells what was
-/// done before an error, and `on_progress` is shown it after each batch.
+impl<'a> Loads<'a> {
+    pub fn new(
+        sources: &'a [Source],
+        destination: &'a Destination,
+        options: &'a LoadOptions,
+    ) -> Self {
+        Self {
+            sources,
+            destination,
+            options,
+            queue: Queue::new(sources.len(), destination.read_ahead_bytes()),
+            loaded: 0,
+            open: VecDeque::new(),
+        }
+    }
+
+    /// Loads the next file's rows, if a file is left, in their order. `report` is kept up to date,
+    /// so it also tells what was done before an error, and `on_progress` is shown it after each
+    /// delivery.
+    pub async fn load_next(
+        &mut self,
+        report: &mut Report,
+        on_progress: impl Fn(&Report),
+    ) -> Result<(), FileError> {
+        self.queue.move_to(self.loaded);
+        self.open_more();
+        let Some(mut file) = self.open.pop_front() else {
+            return Ok(());
+        };
+        self.loaded += 1;
+        while let Some(message) = file.messages.recv().await {
+            match message {
+                Message::Notes(notes) => report.notes = notes,
+                Message::Parcel(parcel) => deliver(*parcel, self.destination, report).await?,
+            }
+            if report.rejected > self.options.max_rejects {
+                return Err(FileError::Input(format!(
+                    "stopped after more than {} bad rows; deal with their cause or raise \
+                     --max-rejects, then repeat the command, which adds only what is missing",
+                    self.options.max_rejects
+                )));
+            }
+            on_progress(report);
+        }
+        file.task.await.expect("preparing a file does not panic")?;
+        if report.added + report.already_there + report.rejected == 0 {
+            report.notes = vec!["it has no rows".into()];
+        }
+        Ok(())
+    }
+
+    fn open_more(&mut self) {
+        let at_once = match self.destination.read_ahead_bytes() {
+            0 => 1,
+            _ => rayon::current_num_threads().min(MAX_OPEN_FILES),
+        };
+        let wanted = self.sources.iter().enumerate().take(self.loaded + at_once);
+        for (file, source) in wanted.skip(self.loaded + self.open.len()) {
+            let (destination, options) = (self.destination.clone(), self.options.clone());
+            let ticket = self.queue.ticket(file);
+            (self.open).push_back(Prepared::start(
+                source.clone(),
+                destination,
+                options,
+                ticket,
+            ));
+        }
+    }
+}
+
+/// Loads one file, as [`Loads::load_next`] does.
 pub async fn load(
     source: &Source,
     destination: &Destination,
@@ -67,106 +131,37 @@ pub async fn load(
     report: &mut Report,
     on_progress: impl Fn(&Report),
 ) -> Result<(), FileError> {
-    let (size, batches_at_once) = destination.appetite();
-    let (opened, schema, format) = (source.clone(), destination.schema(), options.format.clone());
-    let opening = tokio::task::spawn_blocking(move || {
-        let content = Content::open(&opened)?;
-        Ok::<_, FileError>((
-            content.hash()?,
-            FileReader::new(content, &schema, &format, size)?,
-        ))
-    });
-    let (hash, reader) = opening.await.expect("opening a file does not panic")?;
-    let stream = destination.stream();
-    let id = match stream {
-        _ if options.again => fresh_id(),
-        // One file may hold both events and their outcomes.
-        Stream::Outcomes => blake3::derive_key("headrace outcomes of a file", &hash),
-        Stream::Events | Stream::Rows => hash,
-    };
-    let origin = Origin {
-        id,
-        name: source.producer_name(),
-    };
-    let form = reader.form().clone();
-    let arrived = destination.arrived(&origin).await?;
-    report.notes = reader.notes();
-
-    let (sender, mut steps) = mpsc::channel(1);
-    let reading = tokio::task::spawn_blocking(move || read_ahead(reader, &sender));
-    let mut waiting = Vec::new();
-    while let Some(Step {
-        decoded,
-        share_read,
-        notes,
-    }) = steps.recv().await
-    {
-        let Decoded {
-            batch,
-            numbers,
-            rejected: mut rows,
-            unknown_fields,
-        } = decoded;
-        let seen = (batch.num_rows() + rows.len()) as u64;
-        let good = Numbered { batch, numbers }.without(&arrived);
-        rows.retain(|row| !arrived.contains(row.row));
-        report.already_there += seen - good.len() - rows.len() as u64;
-        (report.share_done, report.notes) = (share_read, notes);
-        for (name, count) in unknown_fields {
-            *report.unknown_fields.entry(name).or_default() += count;
-        }
-        report.rejected += rows.len() as u64;
-        report.describe(&rows);
-        destination
-            .keep_rejects(RejectBatch::new(origin.clone(), stream, form.clone(), rows))
-            .await?;
-
-        waiting.push(good);
-        if report.rejected > options.max_rejects {
-            break;
-        } else if waiting.len() == batches_at_once {
-            deliver(std::mem::take(&mut waiting), &origin, destination, report).await?;
-        }
-        on_progress(report);
-    }
-    drop(steps);
-    deliver(waiting, &origin, destination, report).await?;
-    reading.await.expect("decoding does not panic")?;
-    if report.added + report.already_there + report.rejected == 0 {
-        report.notes = vec!["it has no rows".into()];
-    }
-    if report.rejected > options.max_rejects {
-        return Err(FileError::Input(format!(
-            "stopped after more than {} bad rows; deal with their cause or raise --max-rejects, \
-             then repeat the command, which adds only what is missing",
-            options.max_rejects
-        )));
-    }
-    Ok(())
-}
-
-fn read_ahead(mut reader: FileReader, steps: &mpsc::Sender<Step>) -> Result<(), DecodeError> {
-    while let Some(decoded) = reader.next_batch()? {
-        let step = Step {
-            decoded,
-            share_read: reader.share_read(),
-            notes: reader.notes(),
-        };
-        if steps.blocking_send(step).is_err() {
-            break;
-        }
-    }
-    Ok(())
+    let mut loads = Loads::new(std::slice::from_ref(source), destination, options);
+    loads.load_next(report, on_progress).await
 }
 
 async fn deliver(
-    rows: Vec<Numbered>,
-    origin: &Origin,
+    parcel: Parcel,
     destination: &Destination,
     report: &mut Report,
 ) -> Result<(), FileError> {
-    let offered: u64 = rows.iter().map(Numbered::len).sum();
-    let delivered = destination.deliver(origin, rows).await?;
+    let Parcel {
+        origin,
+        form,
+        rows,
+        findings,
+        memory,
+    } = parcel;
+    report.already_there += findings.already_there;
+    (report.share_done, report.notes) = (findings.share_read, findings.notes);
+    for (name, count) in findings.unknown_fields {
+        *report.unknown_fields.entry(name).or_default() += count;
+    }
+    for rejected in findings.rejected {
+        report.rejected += rejected.len() as u64;
+        report.describe(&rejected);
+        let record = RejectBatch::new(origin.clone(), destination.stream(), form.clone(), rejected);
+        destination.keep_rejects(record).await?;
+    }
+
+    let offered = rows.len();
+    let delivered = destination.deliver(&origin, rows).await?;
+    drop(memory);
     report.added += delivered.added;
     report.already_there += offered.saturating_sub(delivered.added + delivered.refused);
     report.rejected += delivered.refused;

@@ -13,6 +13,8 @@ mod import;
 mod infer;
 mod load;
 mod parquet;
+mod prepare;
+mod queue;
 mod reader;
 mod rejects;
 mod replay;
@@ -26,13 +28,23 @@ pub use destination::Destination;
 pub use error::FileError;
 pub use fields::FieldReader;
 pub use infer::infer_columns;
-pub use load::{LoadOptions, Report, load};
+pub use load::{Loads, Report, load};
 pub use rejects::{Reject, RejectStore};
 pub use replay::{Replay, Replayed};
 pub use source::Source;
 
+use crate::decode::Options;
 use crate::entry::Kind;
 pub(crate) use rejects::RejectBatch;
+
+#[derive(Debug, Clone)]
+pub struct LoadOptions {
+    pub format: Options,
+    /// Adds the rows even if the table has had this file before.
+    pub again: bool,
+    /// Gives up on a file with more bad rows than this.
+    pub max_rejects: u64,
+}
 
 /// What a set of rows is, which decides their columns and their way into the table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize)]

@@ -70,6 +70,16 @@ impl FileReader {
         }
     }
 
+    /// About how much memory the reader keeps between batches.
+    pub(super) fn bytes_held(&self) -> usize {
+        /// The text that was read last, and a decompressor's usual window.
+        const TEXT_BYTES: usize = 8 << 20;
+        match &self.format {
+            Format::Text(_) => TEXT_BYTES,
+            Format::Parquet(reader) => reader.open_page_bytes,
+        }
+    }
+
     /// The form in which rejected rows are given.
     pub(super) fn form(&self) -> &Form {
         &self.form

@@ -40,6 +40,11 @@ impl Source {
         Ok(sources)
     }
 
+    /// Whether reading it leaves it as it was, which is not so for a pipe.
+    pub(super) fn is_regular_file(&self) -> bool {
+        matches!(self, Self::Path(path) if path.is_file())
+    }
+
     /// What its rows' `_producer` says: the file's name, without its folder.
     pub(super) fn producer_name(&self) -> String {
         const MAX_PRODUCER_BYTES: usize = 256;

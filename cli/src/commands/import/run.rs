@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::io::Write;
 
 use anyhow::{Result, bail};
-use headrace_ingest::files::{self, Destination, Report, Source};
+use headrace_ingest::files::{Destination, Loads, Report, Source};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use serde::Serialize;
 
@@ -54,6 +54,7 @@ pub async fn load_files(
     let options = args.options();
     let mut summary = Summary::default();
     let mut warned = HashSet::new();
+    let mut loads = Loads::new(sources, destination, &options);
     for source in sources {
         let bar = progress_bar(source);
         let show = |report: &Report| {
@@ -61,7 +62,7 @@ pub async fn load_files(
             bar.set_message(rows(report.added + report.already_there));
         };
         let mut report = Report::default();
-        let outcome = files::load(source, destination, &options, &mut report, show).await;
+        let outcome = loads.load_next(&mut report, show).await;
         bar.finish_and_clear();
 
         let file = FileSummary::new(

@@ -51,6 +51,8 @@ pub(super) struct ParquetReader {
     total_rows: u64,
     /// What the rows so far have taken.
     decoded_bytes: u128,
+    /// The most that the pages which are open together take.
+    pub(super) open_page_bytes: usize,
     pub(super) notes: Vec<String>,
 }
 
@@ -66,8 +68,8 @@ impl ParquetReader {
         let mut conformer = Conformer::new(fields, schema, options)?;
         let mask = ProjectionMask::roots(file.parquet_schema(), conformer.roots());
         conformer.project();
-        let row_bytes = survey(content, metadata, &mask, schema.fields().len())?;
-        let row_bytes = row_bytes.max(8 * schema.fields().len());
+        let sizes = survey(content, metadata, &mask, schema.fields().len())?;
+        let row_bytes = sizes.row_bytes.max(8 * schema.fields().len());
         let usual = Plan {
             groups: 0..metadata.num_row_groups(),
             first_row: 0,
@@ -89,6 +91,7 @@ impl ParquetReader {
             next_row: 0,
             total_rows: metadata.file_metadata().num_rows() as u64,
             decoded_bytes: 0,
+            open_page_bytes: sizes.open_page_bytes,
         })
     }
 

@@ -195,6 +195,11 @@ impl Pages {
             bytes if bytes > MAX_READ_ROW_BYTES + plan.batch_bytes as u64 => {
                 Err(Stop::BatchTooLarge(bytes))
             }
+            bytes
+                if bytes > 2 * plan.batch_bytes as u64 || gauge.row.most > MAX_ROW_BYTES as u64 =>
+            {
+                self.shared.content.wait_for_turn().map_err(Stop::Refused)
+            }
             _ => Ok(()),
         }
     }

@@ -20,14 +20,21 @@ const USUAL_PAGE_BYTES_PER_COLUMN: u64 = 2 << 20;
 const VALUE_BYTES_ON_TRUST: u128 = 1 << 30;
 const MAX_VALUE_RATIO: u128 = 10_000;
 
-/// Returns the bytes that a row takes, on average, in the row group where they take most.
+/// Each is that of the row group where it is largest.
+pub(super) struct Sizes {
+    /// What a row takes, on average.
+    pub row_bytes: usize,
+    /// What the pages that are open together take.
+    pub open_page_bytes: usize,
+}
+
 pub(super) fn survey(
     content: &Content,
     metadata: &ParquetMetaData,
     mask: &ProjectionMask,
     table_columns: usize,
-) -> Result<usize, DecodeError> {
-    let (mut row_bytes, mut total) = (1, 0);
+) -> Result<Sizes, DecodeError> {
+    let (mut row_bytes, mut total, mut open) = (1, 0, 0);
     for group in metadata.row_groups() {
         let chunks = chunks_read(group, mask);
         let Some(largest) = chunks.iter().max_by_key(|chunk| value_bytes(chunk)) else {
@@ -49,9 +56,12 @@ pub(super) fn survey(
             total += bytes;
         }
         check_growth(content, total, column)?;
-        check_pages(content, &chunks, table_columns)?;
+        open = open.max(check_pages(content, &chunks, table_columns)?);
     }
-    Ok(row_bytes as usize)
+    Ok(Sizes {
+        row_bytes: row_bytes as usize,
+        open_page_bytes: open as usize,
+    })
 }
 
 /// `bytes` are what some of the file's values take, most of all those in `column`.
@@ -92,11 +102,12 @@ fn value_bytes(chunk: &ColumnChunkMetaData) -> u128 {
 }
 
 /// A page is decompressed whole, and every column has its dictionary and a page open at once.
+/// Returns what those take.
 fn check_pages(
     content: &Content,
     chunks: &[&ColumnChunkMetaData],
     table_columns: usize,
-) -> Result<(), DecodeError> {
+) -> Result<u64, DecodeError> {
     let (mut open, mut stored, mut largest) = (0, 0, (0, ""));
     for chunk in chunks {
         let mut headers = Headers::of(chunk, content);
@@ -113,7 +124,7 @@ fn check_pages(
     let usual = USUAL_PAGE_BYTES_PER_COLUMN * chunks.len().min(table_columns) as u64;
     let on_trust = usual.max(MAX_DECODED_BYTES as u64);
     if open <= on_trust.max(MAX_PAGE_RATIO * stored) {
-        return Ok(());
+        return Ok(open);
     }
     Err(DecodeError::TooLarge(format!(
         "column {:?}: the pages that are read together decompress to {} MiB, past the limit of {} \

@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use self::avro::AvroRejects;
 use super::batch::Numbered;
+use super::destination::Rows;
 use super::rejects::{Pending, RejectBatch, RejectStore};
 use super::{Destination, FileError, Stream};
 use crate::KafkaConfig;
@@ -138,7 +139,9 @@ async fn try_again(
         batch: decoded.batch,
         numbers: decoded.numbers,
     };
-    let delivered = destination.deliver(&record.origin, vec![good]).await?;
+    let delivered = destination
+        .deliver(&record.origin, Rows::Decoded(vec![good]))
+        .await?;
     let before = std::mem::replace(&mut record.rows, decoded.rejected);
     for row in record.rows.iter_mut().filter(|row| row.column.is_none()) {
         // These never were text, so a parser's complaint about them would only hide the cause.
