@@ -90,7 +90,7 @@ def train(settings: dict[str, Any]) -> None:
             metrics = {"rows": int(totals[0]), "loss": float(totals[1] / totals[0].clamp(min=1))}
             report(metrics, {**state, "cursor": loader.state_dict(), "totals": totals})
 
-        for step, batch in enumerate(loader, start=1):
+        for step, batch in enumerate(map(headrace.Batch.expanded, loader), start=1):
             weights = (
                 np.ones_like(batch.values, np.float32) if batch.weights is None else batch.weights
             )

@@ -42,6 +42,7 @@ class Rows:
 
     @classmethod
     def of(cls, batch: headrace.Batch) -> "Rows":
+        batch = batch.expanded()
         features = batch.to_torchrec().sparse_features
         history, candidates = (
             features.permute([batch.keys.index(key) for key in keys])

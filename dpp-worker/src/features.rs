@@ -6,8 +6,9 @@
 use std::collections::HashSet;
 use std::sync::atomic::AtomicU64;
 
-use arrow_array::Array;
 use arrow_array::cast::AsArray;
+use arrow_array::types::Int32Type;
+use arrow_array::{Array, ListArray};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -112,10 +113,30 @@ impl Names {
 impl ColumnCounters {
     pub fn count(&self, column: &dyn Array) {
         self.rows.inc_by(column.len() as u64);
+        let repeated = column.as_dictionary_opt::<Int32Type>();
+        if let Some((keys, lists)) =
+            repeated.and_then(|d| Some((d.keys(), d.values().as_list_opt()?)))
+        {
+            return self.count_repeated(keys.values(), lists);
+        }
         self.nulls.inc_by(column.null_count() as u64);
         if let (Some(items), Some(lists)) = (&self.items, column.as_list_opt::<i32>()) {
             let offsets = lists.value_offsets();
             items.inc_by((offsets[lists.len()] - offsets[0]) as u64);
+        }
+    }
+
+    /// Each of `keys` is a row's place among the distinct `lists`.
+    fn count_repeated(&self, keys: &[i32], lists: &ListArray) {
+        let (mut nulls, mut items) = (0, 0);
+        for run in keys.chunk_by(|a, b| a == b) {
+            let (list, rows) = (run[0] as usize, run.len() as u64);
+            nulls += rows * u64::from(lists.is_null(list));
+            items += rows * lists.value_length(list) as u64;
+        }
+        self.nulls.inc_by(nulls);
+        if let Some(counter) = &self.items {
+            counter.inc_by(items);
         }
     }
 }
@@ -146,7 +167,9 @@ impl LabelCounters {
 
 #[cfg(test)]
 mod tests {
-    use arrow_array::ListArray;
+    use std::sync::Arc;
+
+    use arrow_array::DictionaryArray;
     use arrow_array::types::Int64Type;
 
     use super::*;
@@ -174,6 +197,16 @@ mod tests {
             text.matches("feature_rows_total{").count(),
             MOST_FEATURES + 1
         );
+    }
+
+    #[test]
+    fn a_repeated_list_counts_for_each_of_its_rows() {
+        let lists = ListArray::from_iter_primitive::<Int64Type, _, _>([Some([Some(1); 3]), None]);
+        let rows = DictionaryArray::<Int32Type>::new(vec![0, 0, 1, 1, 0].into(), Arc::new(lists));
+        let counters = FeatureMetrics::default().column("history", true);
+        counters.count(&rows);
+        assert_eq!((counters.rows.get(), counters.nulls.get()), (5, 2));
+        assert_eq!(counters.items.unwrap().get(), 9);
     }
 
     #[test]

@@ -40,6 +40,7 @@ mod column_order;
 mod config;
 mod cut;
 mod encoded;
+mod distinct_rows;
 mod encoding;
 mod environment;
 mod error;
@@ -80,6 +81,7 @@ pub use block::{Block, BlockSummary, MAX_BLOCK_BYTES, MAX_BLOCK_ROWS, StagedFile
 pub use column_order::ColumnOrder;
 pub use config::TableConfig;
 pub use encoded::EncodedRows;
+pub use distinct_rows::DistinctRows;
 pub use environment::{Environment, Host, sabotaged};
 pub use error::{Result, TableError};
 pub use file::FooterKey;

@@ -26,7 +26,7 @@ pub use headrace_producer::{
     Producer, ProducerError, ProducerOptions, ProducerStats, Receipt, RejectedRow, Rows,
 };
 pub use headrace_proto::{ConnectError, Credentials};
-pub use headrace_transform::{Batch, Ids, Job, Layout, Recipe};
+pub use headrace_transform::{Batch, Ids, Job, Layout, Recipe, SharedLists};
 pub use loader::{
     Agreement, Bottleneck, Cursor, Loader, LoaderError, LoaderOptions, LoaderStats, Marker, Next,
     Notice, Recipes, RunStart, Source, StallMeter, Stalls, Step, Transport, read_job,

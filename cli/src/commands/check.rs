@@ -29,10 +29,15 @@ struct Report {
     job: String,
     /// In the whole batch.
     rows: usize,
+    /// In the whole batch, if the job has shared features.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    groups: Option<usize>,
     positions: Vec<i64>,
     labels: Vec<Feature>,
     dense: Vec<Feature>,
     sparse: Vec<Feature>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    shared: Vec<Feature>,
     passthrough: Vec<Feature>,
 }
 
@@ -46,7 +51,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     Config::load(config)?;
     let mut job = read_job(&args.job)?;
     job.follow = false;
-    let name = job.name.clone();
+    let (name, is_shuffled) = (job.name.clone(), job.shuffle_seed.is_some());
     let mut loader = Loader::open(
         Source::Config(config.to_owned()),
         job,
@@ -57,6 +62,13 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     let (layout, stats) = (loader.layout().clone(), loader.stats().clone());
     // Exiting would cut short the release of its hold on the table's rows.
     loader.close().await;
+    if is_shuffled && !layout.shared.is_empty() {
+        eprintln!(
+            "warning: {}: a shuffle scatters the rows of a request over many batches, so `shared` \
+             saves little; remove `shuffle_seed`, or `shared`",
+            args.job.display()
+        );
+    }
     let batch = match first? {
         Next::Step(step) => step.batch,
         Next::Idle | Next::End => Batch::assemble(&layout, &[])?,
@@ -104,13 +116,25 @@ impl Report {
                 values: texts(column, shown)?,
             });
         }
+        let shared = batch.shared.as_ref().map(|shared| {
+            let groups = Vec::from_iter(shared.inverse[..shown].iter().map(|&g| g as usize));
+            id_lists(
+                &layout.shared_keys(),
+                &shared.values,
+                &shared.lengths,
+                &groups,
+            )
+        });
+        let rows = Vec::from_iter(0..shown);
         Ok(Self {
             job,
             rows: batch.rows,
+            groups: batch.shared.as_ref().map(|shared| shared.groups),
             positions: batch.positions[..shown].to_vec(),
             labels: matrix(&layout.label_names, &batch.labels),
             dense: matrix(&layout.dense_names, &batch.dense),
-            sparse: id_lists(layout, batch, shown),
+            sparse: id_lists(&layout.keys(), &batch.values, &batch.lengths, &rows),
+            shared: shared.unwrap_or_default(),
             passthrough,
         })
     }
@@ -127,6 +151,7 @@ impl Report {
             ("label", &self.labels),
             ("dense", &self.dense),
             ("sparse", &self.sparse),
+            ("shared", &self.shared),
             ("passthrough", &self.passthrough),
         ];
         for (group, features) in groups {
@@ -148,11 +173,13 @@ impl Report {
                 .unwrap_or(0)
         };
         let widths: Vec<_> = (0..lines[0].len()).map(width).collect();
+        let sharing = self.groups.map(|groups| format!(", in {groups} groups"));
         writeln!(
             out,
-            "The job `{}` is valid. Its first batch has {} rows.\n",
+            "The job `{}` is valid. Its first batch has {} rows{}.\n",
             self.job.escape_debug(),
-            self.rows
+            self.rows,
+            sharing.unwrap_or_default()
         )?;
         for line in &lines {
             let cells = line.iter().zip(&widths).map(|(cell, &width)| {
@@ -169,24 +196,22 @@ fn number(value: f32) -> Value {
     json!(value.to_string().parse::<f64>().ok())
 }
 
-fn id_lists(layout: &Layout, batch: &Batch, shown: usize) -> Vec<Feature> {
-    let ids: Vec<i64> = match &batch.values {
+/// Each key's lists, for the rows or groups that are `shown`.
+fn id_lists(keys: &[&str], values: &Ids, lengths: &[i32], shown: &[usize]) -> Vec<Feature> {
+    let ids: Vec<i64> = match values {
         Ids::I32(ids) => ids.iter().map(|&id| id.into()).collect(),
         Ids::I64(ids) => ids.clone(),
     };
     let mut rest = ids.as_slice();
-    let mut lists = batch
-        .lengths
-        .iter()
-        .map(|&length| rest.split_off(..length as usize));
-    let feature = |name: &str| {
-        let all: Vec<_> = lists.by_ref().take(batch.rows).collect();
+    let mut lists = (lengths.iter()).map(|&length| rest.split_off(..length as usize));
+    let feature = |&name: &&str| {
+        let all: Vec<_> = lists.by_ref().take(lengths.len() / keys.len()).collect();
         Feature {
             name: name.to_owned(),
-            values: all[..shown].iter().map(|list| json!(list)).collect(),
+            values: shown.iter().map(|&index| json!(all[index])).collect(),
         }
     };
-    layout.keys().into_iter().map(feature).collect()
+    keys.iter().map(feature).collect()
 }
 
 fn texts(column: &arrow_array::ArrayRef, shown: usize) -> Result<Vec<Value>> {

@@ -2,6 +2,7 @@
 
 from headrace._dataset import dataset
 from headrace._native import __version__
+from headrace._shared import SharedLists
 from headrace.batch import Batch
 from headrace.errors import (
     DataWarning,
@@ -26,6 +27,7 @@ __all__ = [
     "Producer",
     "Receipt",
     "RejectedRow",
+    "SharedLists",
     "Transform",
     "WaitTimeout",
     "__version__",

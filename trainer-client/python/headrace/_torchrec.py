@@ -6,10 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torchrec import KeyedJaggedTensor
 from torchrec.datasets.utils import Batch as BaseBatch
+
+from headrace._shared import join_ids
 
 if TYPE_CHECKING:
     from headrace.batch import Batch
@@ -34,24 +37,12 @@ class TorchRecBatch(BaseBatch):  # type: ignore[misc, unused-ignore]
 
     @classmethod
     def of(cls, batch: Batch) -> TorchRecBatch:
-        def optional(array: Any) -> torch.Tensor | None:
-            return None if array is None else torch.from_numpy(array)
-
-        # Worked out later, on a GPU, these would make the host wait for the device.
-        length_per_key = batch.lengths.reshape(len(batch.keys), len(batch)).sum(axis=1)
         return cls(
             dense_features=torch.from_numpy(batch.dense),
-            sparse_features=KeyedJaggedTensor(
-                keys=batch.keys,
-                values=torch.from_numpy(batch.values),
-                lengths=torch.from_numpy(batch.lengths),
-                weights=optional(batch.weights),
-                stride=len(batch),
-                length_per_key=length_per_key.tolist(),
-            ),
+            sparse_features=_sparse_features(batch),
             labels=torch.from_numpy(batch.labels).squeeze(1),
             label_mask=torch.from_numpy(batch.label_mask).squeeze(1),
-            sample_weights=optional(batch.sample_weights),
+            sample_weights=_optional(batch.sample_weights),
             positions=torch.from_numpy(batch.positions),
             passthrough=batch.passthrough,
             cursor=batch.cursor,
@@ -65,8 +56,47 @@ class TorchRecBatch(BaseBatch):  # type: ignore[misc, unused-ignore]
 
     def record_stream(self, stream: torch.Stream) -> None:
         self._with(lambda tensor: tensor.record_stream(stream))
+        # TorchRec leaves these out.
+        if inverse := self.sparse_features.inverse_indices_or_none():
+            inverse[1].record_stream(stream)
 
     def _with(self, change: Callable[[Any], Any]) -> TorchRecBatch:
         tensors = {name: getattr(self, name) for name in _ON_DEVICE}
         changed = {name: change(value) for name, value in tensors.items() if value is not None}
         return replace(self, **changed)
+
+
+def _optional(array: Any) -> torch.Tensor | None:
+    return None if array is None else torch.from_numpy(array)
+
+
+def _sparse_features(batch: Batch) -> KeyedJaggedTensor:
+    rows, shared = len(batch), batch.shared
+    # Worked out later, on a GPU, these would make the host wait for the device.
+    length_per_key = batch.lengths.reshape(len(batch.keys), rows).sum(axis=1).tolist()
+    if shared is None:
+        return KeyedJaggedTensor(
+            keys=batch.keys,
+            values=torch.from_numpy(batch.values),
+            lengths=torch.from_numpy(batch.lengths),
+            weights=_optional(batch.weights),
+            stride=rows,
+            length_per_key=length_per_key,
+        )
+
+    # This form is kept even if no two rows are alike, because all ranks must send the same form.
+    keys, groups = batch.keys + shared.keys, shared.groups
+    length_per_key += shared.lengths.reshape(len(shared.keys), groups).sum(axis=1).tolist()
+    values, lengths, weights = join_ids(batch, shared)
+    inverse = np.empty((len(keys), rows), np.int64)
+    inverse[: len(batch.keys)] = np.arange(rows)
+    inverse[len(batch.keys) :] = shared.inverse
+    return KeyedJaggedTensor(
+        keys=keys,
+        values=torch.from_numpy(values),
+        lengths=torch.from_numpy(lengths),
+        weights=_optional(weights),
+        stride_per_key_per_rank=[[rows]] * len(batch.keys) + [[groups]] * len(shared.keys),
+        length_per_key=length_per_key,
+        inverse_indices=(keys, torch.from_numpy(inverse)),
+    )

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
+
+from headrace._shared import SharedLists, join_ids
 
 if TYPE_CHECKING:
     from headrace._native import Step
@@ -49,13 +51,15 @@ class Batch(_FromStep):
     """[B, L]. A null label is NaN, and false in `label_mask`."""
     label_mask: npt.NDArray[np.bool_]
     keys: list[str]
-    """The F sparse features' names."""
+    """The names of the F sparse features that are not shared."""
     values: npt.NDArray[np.int64] | npt.NDArray[np.int32]
     """Every id, key-major, as in a KeyedJaggedTensor."""
     lengths: npt.NDArray[np.int32]
     """[F * B]. Row b has `lengths[f * B + b]` ids of feature f."""
     weights: npt.NDArray[np.float32] | None
     """One for each id, if any feature has weights."""
+    shared: SharedLists | None = None
+    """The sparse features with `shared = true`, if the job has any."""
     sample_weights: npt.NDArray[np.float32] | None
     """[B], if the job samples. Weighting the loss by these corrects for it."""
     positions: npt.NDArray[np.int64]
@@ -71,14 +75,29 @@ class Batch(_FromStep):
         return None, {field.name: getattr(self, field.name) for field in fields(self)}
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        self.shared = None  # older pickles lack it
         for name, value in state[1].items():
             setattr(self, name, value)
         # pyarrow's pickle of a batch with no columns forgets how many rows it has.
         if self.passthrough.num_columns == 0:
             self.passthrough = pa.record_batch([self.positions], ["positions"]).select([])
 
+    def expanded(self) -> Batch:
+        """The same rows with nothing shared: the shared features follow the others in `keys`."""
+        if self.shared is None:
+            return self
+        shared = self.shared.per_row()
+        values, lengths, weights = join_ids(self, shared)
+        keys = self.keys + shared.keys
+        return replace(
+            self, keys=keys, values=values, lengths=lengths, weights=weights, shared=None
+        )
+
     def to_torchrec(self) -> TorchRecBatch:
-        """A TorchRec `Batch` on the same memory, which also carries the cursor and the rest."""
+        """A TorchRec `Batch` on the same memory, which also carries the cursor and the rest.
+
+        With shared features, the ids are copied into one KeyedJaggedTensor, the shared ones last.
+        """
         try:
             from headrace._torchrec import TorchRecBatch
         except ModuleNotFoundError as error:
@@ -94,7 +113,9 @@ class Features:
     label_names: list[str]
     dense_names: list[str]
     keys: list[str]
-    """The sparse features' names."""
+    """The sparse features' names, shared or not, in the job's order."""
+    shared_keys: list[str]
+    """Those of them that come in `batch.shared`, and so are not in `batch.keys`."""
     buckets: list[int | None]
     """For each key, a bound on its ids; None for ids that pass as they are."""
     tables: list[str]

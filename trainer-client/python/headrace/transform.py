@@ -110,7 +110,8 @@ class Transform(Features):
             arrays, messages = self._native.apply(payload)
         for message in messages:
             warnings.warn(message, DataWarning, stacklevel=2)
-        return Batch(**arrays, keys=list(self.keys), cursor={})
+        keys = [key for key in self.keys if key not in self.shared_keys]
+        return Batch(**arrays, keys=keys, cursor={})
 
 
 def _deriver(

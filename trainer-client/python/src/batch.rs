@@ -3,13 +3,13 @@
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_pyarrow::ToPyArrow;
 use arrow_schema::Schema;
-use headrace_client::{Batch, Ids, Layout};
+use headrace_client::{Batch, Ids, Layout, SharedLists};
 use numpy::ndarray::Array2;
 use numpy::{Element, IntoPyArray};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyString};
+use pyo3::types::{PyDict, PyString, PyType};
 
 use crate::errors::invalid;
 
@@ -33,10 +33,6 @@ pub fn set_arrays<'py>(
 ) -> PyResult<()> {
     let dense_shape = [batch.rows, layout.dense_names.len()];
     let label_shape = [batch.rows, layout.label_names.len()];
-    let values = match batch.values {
-        Ids::I32(ids) => vector(py, ids),
-        Ids::I64(ids) => vector(py, ids),
-    };
     let optional = |values: Option<Vec<f32>>| match values {
         Some(values) => vector(py, values),
         None => py.None().into_bound(py),
@@ -50,7 +46,7 @@ pub fn set_arrays<'py>(
         intern!(py, "label_mask"),
         matrix(py, batch.label_mask, label_shape)?,
     )?;
-    set(intern!(py, "values"), values)?;
+    set(intern!(py, "values"), ids(py, batch.values))?;
     set(intern!(py, "lengths"), vector(py, batch.lengths))?;
     set(intern!(py, "weights"), optional(batch.weights))?;
     set(
@@ -58,6 +54,11 @@ pub fn set_arrays<'py>(
         optional(batch.sample_weights),
     )?;
     set(intern!(py, "positions"), vector(py, batch.positions))?;
+    let shared = match batch.shared {
+        Some(shared) => shared_lists(py, shared, layout)?,
+        None => py.None().into_bound(py),
+    };
+    set(intern!(py, "shared"), shared)?;
     if batch.passthrough.num_columns() > 0 {
         set(
             intern!(py, "passthrough"),
@@ -65,6 +66,30 @@ pub fn set_arrays<'py>(
         )?;
     }
     Ok(())
+}
+
+/// A `headrace.SharedLists`.
+fn shared_lists<'py>(
+    py: Python<'py>,
+    shared: SharedLists,
+    layout: &Layout,
+) -> PyResult<Bound<'py, PyAny>> {
+    static CLASS: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    let weights = shared.weights.map(|weights| vector(py, weights));
+    let fields = PyDict::new(py);
+    fields.set_item(intern!(py, "keys"), layout.shared_keys())?;
+    fields.set_item(intern!(py, "values"), ids(py, shared.values))?;
+    fields.set_item(intern!(py, "lengths"), vector(py, shared.lengths))?;
+    fields.set_item(intern!(py, "weights"), weights)?;
+    fields.set_item(intern!(py, "inverse"), vector(py, shared.inverse))?;
+    (CLASS.import(py, "headrace._shared", "SharedLists")?).call((), Some(&fields))
+}
+
+fn ids(py: Python<'_>, ids: Ids) -> Bound<'_, PyAny> {
+    match ids {
+        Ids::I32(ids) => vector(py, ids),
+        Ids::I64(ids) => vector(py, ids),
+    }
 }
 
 fn vector<T: Element>(py: Python<'_>, values: Vec<T>) -> Bound<'_, PyAny> {
@@ -96,10 +121,12 @@ pub fn no_columns(py: Python<'_>, rows: usize) -> PyResult<Bound<'_, PyAny>> {
 /// The attributes of `headrace.batch.Features`.
 pub fn names<'py>(py: Python<'py>, layout: &Layout) -> PyResult<Bound<'py, PyDict>> {
     let names = PyDict::new(py);
-    let sparse = || layout.sparse.iter();
+    let sparse = || layout.all_sparse();
     names.set_item("label_names", &layout.label_names)?;
     names.set_item("dense_names", &layout.dense_names)?;
-    names.set_item("keys", layout.keys())?;
+    let keys = Vec::from_iter(sparse().map(|feature| &feature.name));
+    names.set_item("keys", keys)?;
+    names.set_item("shared_keys", layout.shared_keys())?;
     names.set_item(
         "buckets",
         sparse().map(|feature| feature.buckets).collect::<Vec<_>>(),

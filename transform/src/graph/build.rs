@@ -24,6 +24,7 @@ pub(crate) struct Feature {
     /// Its group's key in the job.
     pub key: String,
     pub table: Option<String>,
+    pub is_shared: bool,
     pub step: StepId,
 }
 
@@ -81,6 +82,7 @@ impl<'a> Builder<'a> {
                     name,
                     key,
                     table: group.table.clone(),
+                    is_shared: group.shared,
                     step,
                 });
             }

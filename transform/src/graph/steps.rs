@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch};
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int32Type;
+use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_buffer::BooleanBuffer;
+use arrow_schema::{ArrowError, DataType};
+use arrow_select::take::take;
 
 use crate::TransformError;
 use crate::ops::{Kernel, Op};
@@ -174,6 +178,7 @@ impl Step {
 
 /// Reads the column `name`, if it has the type that the job was bound to.
 pub(crate) fn read(array: ArrayRef, name: &str, ty: Type) -> Result<Series, TransformError> {
+    let array = plain_lists(array)?;
     let found = array.data_type();
     if !Type::of(found).is_some_and(|found| ty.admits(found)) && !ty.admits_narrowed(found) {
         return Err(TransformError::Input(format!(
@@ -181,6 +186,20 @@ pub(crate) fn read(array: ArrayRef, name: &str, ty: Type) -> Result<Series, Tran
         )));
     }
     Ok(Series::from_arrow(array))
+}
+
+/// Unpacks a dictionary of lists, and leaves any other column as it is.
+fn plain_lists(column: ArrayRef) -> Result<ArrayRef, ArrowError> {
+    let dictionary = column.as_dictionary_opt::<Int32Type>();
+    let dictionary = dictionary.filter(|d| matches!(d.values().data_type(), DataType::List(_)));
+    let Some((keys, lists)) = dictionary.map(|lists| (lists.keys(), lists.values())) else {
+        return Ok(column);
+    };
+    let is_each_once = keys.values().iter().copied().eq(0..lists.len() as i32);
+    match is_each_once && keys.null_count() == 0 {
+        true => Ok(lists.clone()),
+        false => take(lists, keys, None),
+    }
 }
 
 pub(crate) fn column_named(batch: &RecordBatch, name: &str) -> Result<ArrayRef, TransformError> {

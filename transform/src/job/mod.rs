@@ -105,6 +105,9 @@ pub(crate) struct Group {
     pub ops: Vec<Op>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub table: Option<String>,
+    /// Left out of the JSON when false, so that versions that lack the key can run the job.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shared: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -296,6 +299,9 @@ impl Group {
             _ if self.name.as_deref() == Some("") => Err("`name` is empty; give one or remove it"),
             _ if section != Section::Sparse && self.table.is_some() => {
                 Err("only [[sparse]] features have an embedding `table`; remove it")
+            }
+            _ if section != Section::Sparse && self.shared => {
+                Err("only [[sparse]] features can be `shared`; remove it")
             }
             _ => Ok(()),
         }

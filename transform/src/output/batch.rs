@@ -8,8 +8,8 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_select::concat::concat_batches;
 
-use super::{Column, Ids, Layout, Tensors, dense};
-use crate::{IdType, TransformError, simd};
+use super::{Column, Ids, Layout, SharedLists, Tensors, dense, sparse};
+use crate::{TransformError, simd};
 
 /// One rank's rows for one step. B is `rows`; D, L and F count the layout's dense columns, labels
 /// and sparse features.
@@ -28,6 +28,8 @@ pub struct Batch {
     pub lengths: Vec<i32>,
     /// One for each of `values`, if any feature has weights; the other features' are 1.
     pub weights: Option<Vec<f32>>,
+    /// The sparse features with `shared = true`, if the job has any. They are not among the F.
+    pub shared: Option<SharedLists>,
     /// `[B]`, if the job samples: one over each row's chance of being kept.
     pub sample_weights: Option<Vec<f32>>,
     pub positions: Vec<i64>,
@@ -68,23 +70,11 @@ impl Batch {
 
         let columns = (0..layout.sparse.len())
             .flat_map(|f| parts.iter().map(move |(t, range)| (&t.sparse[f], range)));
-        let ids = columns
-            .clone()
-            .map(|(column, range)| column.items(range).len())
-            .sum();
-        let mut lengths = Vec::with_capacity(rows * layout.sparse.len());
-        let mut values = match layout.id_type {
-            IdType::Int32 => Ids::I32(Vec::with_capacity(ids)),
-            IdType::Int64 => Ids::I64(Vec::with_capacity(ids)),
-        };
-        let mut weights = layout.is_weighted().then(|| Vec::with_capacity(ids));
-        for (column, range) in columns {
-            column.append_lengths(&mut lengths, range);
-            column.append_ids(&mut values, range);
-            if let Some(weights) = &mut weights {
-                column.append_weights(weights, range);
-            }
-        }
+        let (values, lengths, weights) = sparse::join(&layout.sparse, layout.id_type, columns);
+        let shared = (!layout.shared.is_empty()).then(|| {
+            let parts = (parts.iter()).filter_map(|(t, range)| Some((t.shared.as_ref()?, range)));
+            SharedLists::assemble(layout, rows, parts)
+        });
 
         let passthrough: Vec<_> = (parts.iter())
             .map(|(t, range)| t.passthrough.slice(range.start, range.len()))
@@ -97,6 +87,7 @@ impl Batch {
             values,
             lengths,
             weights,
+            shared,
             sample_weights: (layout.sampled).then(|| join(parts, |t| &t.sample_weights)),
             positions: join(parts, |t| &t.positions),
             passthrough: concat_batches(&layout.passthrough, &passthrough)?,

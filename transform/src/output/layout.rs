@@ -10,13 +10,18 @@ pub struct Layout {
     pub label_names: Vec<String>,
     /// One name for each column of `dense`. A feature of several columns gives `name[0]`, `name[1]`…
     pub dense_names: Vec<String>,
+    /// The features of a batch's `values`: the sparse ones that are not shared.
     pub sparse: Vec<SparseFeature>,
+    /// The features of a batch's `shared`.
+    pub shared: Vec<SparseFeature>,
     pub id_type: IdType,
     pub passthrough: SchemaRef,
     /// Whether batches have `sample_weights`.
     pub sampled: bool,
     /// How many of the dense columns each dense feature fills.
     pub(crate) dense_widths: Vec<usize>,
+    /// Whether each of the job's sparse features is shared, in the job's order.
+    pub(crate) is_shared: Vec<bool>,
 }
 
 /// One key of a KeyedJaggedTensor.
@@ -32,9 +37,23 @@ pub struct SparseFeature {
 }
 
 impl Layout {
-    /// The sparse features' names, in order.
+    /// The names of `sparse`, in order.
     pub fn keys(&self) -> Vec<&str> {
         self.sparse.iter().map(|f| f.name.as_str()).collect()
+    }
+
+    /// The names of `shared`, in order.
+    pub fn shared_keys(&self) -> Vec<&str> {
+        self.shared.iter().map(|f| f.name.as_str()).collect()
+    }
+
+    /// The features of both `sparse` and `shared`, in the job's order: all that a model looks up.
+    pub fn all_sparse(&self) -> impl Iterator<Item = &SparseFeature> {
+        let (mut sparse, mut shared) = (self.sparse.iter(), self.shared.iter());
+        (self.is_shared.iter()).filter_map(move |is_shared| match is_shared {
+            true => shared.next(),
+            false => sparse.next(),
+        })
     }
 
     /// Whether batches have `weights`.

@@ -9,6 +9,7 @@ use super::column::{Column, held_bytes};
 use super::lengths::{Counts, Lengths};
 use super::picked::PickedRows;
 use super::{SparseFeature, dense};
+use crate::IdType;
 use crate::series::{Series, Values};
 use crate::simd::{self, Mask, Pick};
 use crate::types::Kind;
@@ -113,6 +114,33 @@ impl SparseColumn {
             .map_or(0, |all| held_bytes(all.inner()));
         self.lengths.byte_size() + ids + weights
     }
+}
+
+/// The values, lengths and weights of `features`. `columns` gives all rows of one, then of the next.
+pub(super) fn join<'a>(
+    features: &[SparseFeature],
+    id_type: IdType,
+    columns: impl Iterator<Item = (&'a SparseColumn, &'a Range<usize>)> + Clone,
+) -> (Ids, Vec<i32>, Option<Vec<f32>>) {
+    let ids = columns
+        .clone()
+        .map(|(column, rows)| column.items(rows).len());
+    let ids = ids.sum();
+    let mut lengths = Vec::with_capacity(columns.clone().map(|(_, rows)| rows.len()).sum());
+    let mut values = match id_type {
+        IdType::Int32 => Ids::I32(Vec::with_capacity(ids)),
+        IdType::Int64 => Ids::I64(Vec::with_capacity(ids)),
+    };
+    let is_weighted = features.iter().any(|feature| feature.is_weighted);
+    let mut weights = is_weighted.then(|| Vec::with_capacity(ids));
+    for (column, rows) in columns {
+        column.append_lengths(&mut lengths, rows);
+        column.append_ids(&mut values, rows);
+        if let Some(weights) = &mut weights {
+            column.append_weights(weights, rows);
+        }
+    }
+    (values, lengths, weights)
 }
 
 fn pick_lists(series: Series, picked: &PickedRows) -> (Counts, Series) {

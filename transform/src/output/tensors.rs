@@ -6,7 +6,7 @@ use arrow_array::RecordBatch;
 use arrow_buffer::ScalarBuffer;
 
 use super::column::held_bytes;
-use super::{Column, Layout, SparseColumn};
+use super::{Column, Layout, SharedRows, SparseColumn};
 
 /// Rows in stream order. A feature whose values repeat is held as narrow keys and a table, and is
 /// expanded only into a [`Batch`](crate::Batch). Cheap to clone.
@@ -21,6 +21,7 @@ pub struct Tensors {
     /// Empty unless the layout is sampled.
     pub(crate) sample_weights: ScalarBuffer<f32>,
     pub(crate) sparse: Arc<[SparseColumn]>,
+    pub(crate) shared: Option<SharedRows>,
     pub(crate) passthrough: RecordBatch,
     pub(crate) replaced: Vec<(String, u64)>,
 }
@@ -69,6 +70,7 @@ impl Tensors {
                 .iter()
                 .map(SparseColumn::byte_size)
                 .sum::<usize>()
+            + self.shared.as_ref().map_or(0, SharedRows::byte_size)
             + self.passthrough.get_array_memory_size()
     }
 }

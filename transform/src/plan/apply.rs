@@ -9,8 +9,10 @@ use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{ArrowError, DataType, SchemaRef};
 use arrow_select::take::take;
 
+use super::definition::steps;
+use super::shared::SharedInputs;
 use super::{Plan, Selection};
-use crate::graph::{Columns, column_named};
+use crate::graph::{Columns, Feature, column_named};
 use crate::output::{Column, PickedRows, SparseColumn, dense};
 use crate::{IdType, Tensors, TransformError};
 
@@ -59,6 +61,12 @@ impl Plan {
                 column.len()
             ))),
         };
+        let shared_inputs = SharedInputs::read(self, &mut whole)?;
+        let (shared, shared_replaced) = self.shared_rows(&shared_inputs, selection)?;
+        let mut whole = |name: &str| match shared_inputs.column(name) {
+            Some(column) => Ok(column.clone()),
+            None => whole(name),
+        };
         let rows = UInt32Array::new(selection.rows.clone(), None);
         let mut picked = |name: &str| Ok(take(&whole(name)?, &rows, None)?);
         let passthrough = self.passthrough(&mut picked, rows.len())?;
@@ -76,8 +84,10 @@ impl Plan {
             };
             self.features(&mut whole, &selection.kept, &picked)?
         };
-        self.check_id_type(&features.sparse)?;
-        let names = self.labels.iter().chain(&self.dense).chain(&self.sparse);
+        let shared_columns = shared.iter().flat_map(|shared| shared.columns.iter());
+        let sparse = Vec::from_iter(self.unshared().chain(self.shared()));
+        self.check_id_type(&sparse, features.sparse.iter().chain(shared_columns))?;
+        let names = self.labels.iter().chain(&self.dense).chain(sparse);
         Ok(Tensors {
             layout: self.layout.clone(),
             positions: selection.positions.clone(),
@@ -85,8 +95,9 @@ impl Plan {
             dense: features.dense.into(),
             sample_weights: selection.sample_weights.clone(),
             sparse: features.sparse.into(),
+            shared,
             passthrough,
-            replaced: (names.zip(features.replaced))
+            replaced: (names.zip(features.replaced.into_iter().chain(shared_replaced)))
                 .filter(|(_, count)| *count > 0)
                 .map(|(feature, count)| (feature.name.clone(), count))
                 .collect(),
@@ -99,11 +110,11 @@ impl Plan {
         matters: &BooleanBuffer,
         picked: &PickedRows,
     ) -> Result<Features, TransformError> {
-        let steps = self.output_steps();
+        let steps = steps(self.labels.iter().chain(&self.dense).chain(self.unshared()));
         let first_sparse = self.labels.len() + self.dense.len();
         let mut labels = vec![None; self.labels.len()];
         let mut floats = vec![None; self.dense.len()];
-        let mut sparse = vec![None; self.sparse.len()];
+        let mut sparse = vec![None; self.layout.sparse.len()];
         let mut replaced = vec![0; steps.len()];
         self.graph.run(columns, matters, &steps, |index, series| {
             if index < self.labels.len() {
@@ -125,11 +136,15 @@ impl Plan {
         })
     }
 
-    fn check_id_type(&self, columns: &[SparseColumn]) -> Result<(), TransformError> {
+    fn check_id_type<'a>(
+        &self,
+        features: &[&Feature],
+        columns: impl Iterator<Item = &'a SparseColumn>,
+    ) -> Result<(), TransformError> {
         if self.layout.id_type == IdType::Int64 {
             return Ok(());
         }
-        for (feature, column) in self.sparse.iter().zip(columns) {
+        for (feature, column) in features.iter().zip(columns) {
             if column.has_id_beyond_32_bits(self.graph.steps[feature.step].ty.kind) {
                 return Err(TransformError::Value(format!(
                     r#"{}: `{}` has an id that does not fit id_type = "int32"; add a `hash` or `modulo`, or use "int64""#,

@@ -88,7 +88,7 @@ impl Plan {
 
     fn check_shared_tables(&self) -> Result<(), JobError> {
         let mut firsts = foldhash::HashMap::default();
-        for (feature, Feature { key, .. }) in self.layout.sparse.iter().zip(&self.sparse) {
+        for (feature, Feature { key, .. }) in self.layout.all_sparse().zip(&self.sparse) {
             let first: &SparseFeature = firsts.entry(&feature.table).or_insert(feature);
             if first.buckets != feature.buckets {
                 let problem = format!(
@@ -115,7 +115,9 @@ impl Plan {
                 .iter()
                 .filter_map(|feature| graph.steps[feature.step].ty.width())
                 .collect(),
-            sparse: sparse_features(job, &graph, &sparse)?,
+            sparse: sparse_features(job, &graph, sparse.iter().filter(|f| !f.is_shared))?,
+            shared: sparse_features(job, &graph, sparse.iter().filter(|f| f.is_shared))?,
+            is_shared: sparse.iter().map(|feature| feature.is_shared).collect(),
             id_type: job.id_type,
             passthrough: Arc::new(passthrough),
             sampled: job.sample.is_some() || job.downsample.is_some(),
@@ -124,6 +126,7 @@ impl Plan {
             job: job.clone(),
             select_columns: graph.columns(&rules.steps()),
             value_columns: Vec::new(),
+            shared_columns: Vec::new(),
             graph,
             rules,
             labels,
@@ -133,6 +136,7 @@ impl Plan {
         };
         add_missing(&mut plan.select_columns, POSITION);
         plan.value_columns = plan.graph.columns(&plan.output_steps());
+        plan.shared_columns = plan.graph.columns(&steps(plan.shared()));
         for field in plan.layout.passthrough.fields() {
             add_missing(&mut plan.value_columns, field.name());
         }
@@ -239,10 +243,10 @@ fn dense_names(job: &Job, graph: &Graph, dense: &[Feature]) -> Result<Vec<String
     Ok(names)
 }
 
-fn sparse_features(
+fn sparse_features<'a>(
     job: &Job,
     graph: &Graph,
-    sparse: &[Feature],
+    sparse: impl Iterator<Item = &'a Feature>,
 ) -> Result<Vec<SparseFeature>, JobError> {
     let mut features: Vec<SparseFeature> = Vec::new();
     for Feature {
@@ -250,6 +254,7 @@ fn sparse_features(
         key,
         table,
         step,
+        ..
     } in sparse
     {
         let ty = graph.steps[*step].ty;

@@ -15,10 +15,13 @@ pub struct Plan {
     pub(super) rules: Rules,
     pub(crate) labels: Vec<Feature>,
     pub(crate) dense: Vec<Feature>,
+    /// Shared or not, in the job's order.
     pub(crate) sparse: Vec<Feature>,
     pub(super) layout: Arc<Layout>,
     pub(super) select_columns: Vec<String>,
     pub(super) value_columns: Vec<String>,
+    /// Those of `value_columns` that shared features read.
+    pub(super) shared_columns: Vec<String>,
 }
 
 impl Plan {
@@ -109,11 +112,17 @@ impl Plan {
             job.id_type,
             job.artifact(),
         );
-        blake3::hash(&serde_json::to_vec(&everything).expect("tuples are valid JSON")).into()
+        let json = match self.layout.shared_keys() {
+            // Workers of every version must agree on the digest of a job that they can all run.
+            shared if shared.is_empty() => serde_json::to_vec(&everything),
+            shared => serde_json::to_vec(&(everything, shared)),
+        };
+        blake3::hash(&json.expect("tuples are valid JSON")).into()
     }
 
-    /// Each label's and feature's name with a hash of how it is computed, in batch order. Cursors
-    /// keep these, so they must not change between releases.
+    /// Each label's and feature's name with a hash of how it is computed, in the job's order.
+    /// Cursors keep these, so they must not change between releases. Sharing a feature leaves its
+    /// hash alone, since every row keeps its ids.
     pub fn feature_digests(&self) -> Vec<(String, u32)> {
         let sections = [
             ("labels", &self.labels),
@@ -148,12 +157,20 @@ impl Plan {
         self.rules.steps()
     }
 
+    pub(super) fn shared(&self) -> impl Iterator<Item = &Feature> {
+        self.sparse.iter().filter(|feature| feature.is_shared)
+    }
+
+    pub(super) fn unshared(&self) -> impl Iterator<Item = &Feature> {
+        self.sparse.iter().filter(|feature| !feature.is_shared)
+    }
+
     /// Labels, then dense features, then sparse ones.
     pub(crate) fn output_steps(&self) -> Vec<StepId> {
         [steps(&self.labels), steps(&self.dense), steps(&self.sparse)].concat()
     }
 }
 
-pub(super) fn steps(features: &[Feature]) -> Vec<StepId> {
-    features.iter().map(|feature| feature.step).collect()
+pub(super) fn steps<'a>(features: impl IntoIterator<Item = &'a Feature>) -> Vec<StepId> {
+    features.into_iter().map(|feature| feature.step).collect()
 }

@@ -9,6 +9,7 @@ mod definition;
 mod order;
 mod rules;
 mod select;
+mod shared;
 
 pub(crate) use apply::{batch, cast_strictly};
 pub use definition::Plan;

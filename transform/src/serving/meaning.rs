@@ -113,7 +113,7 @@ impl Meanings {
             (0..width).map(move |index| hash(&index.to_string(), [values]))
         });
         let mut tables = BTreeMap::<String, Table>::new();
-        for (feature, &step) in layout.sparse.iter().zip(sparse) {
+        for (feature, &step) in layout.all_sparse().zip(sparse) {
             let table = tables.entry(feature.table.clone()).or_default();
             table.buckets = feature.buckets;
             table.is_fitted |= plan.graph.steps[step].is_fitted;

@@ -8,6 +8,7 @@ mod own_operators;
 mod reference;
 mod rows;
 mod serving;
+mod shared;
 mod sql;
 mod stability;
 mod table;

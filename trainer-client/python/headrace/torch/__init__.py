@@ -11,6 +11,7 @@ from headrace.torch._checkpointer import Checkpointer, load_model
 from headrace.torch._dataset import Dataset
 from headrace.torch._embeddings import embedding_configs
 from headrace.torch._follower import Follower
+from headrace.torch._per_row import per_row
 from headrace.torch._report import RestoreReport
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ __all__ = [
     "embedding_configs",
     "list_checkpoints",
     "load_model",
+    "per_row",
     "roll_back",
 ]
 

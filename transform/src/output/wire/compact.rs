@@ -5,6 +5,7 @@
 //! column     entries (word); if 0 the values, else that many values and keys of 1 or 2 bytes
 //! lengths    form (word), then one length for all (word), or a bit, a byte or 4 bytes for each row
 //! sparse     lengths, ids as a column, weights (if weighted)
+//! shared     sets (word), each row's set in 4 bytes, each feature as sparse, with a row for each set
 //! ```
 
 use std::ops::Range;
@@ -17,6 +18,7 @@ use crate::TransformError;
 use crate::output::column::Column;
 use crate::output::layout::SparseFeature;
 use crate::output::lengths::{Counts, Lengths};
+use crate::output::shared::SharedRows;
 use crate::output::sparse::{SparseColumn, StoredIds};
 use crate::simd::{self, CheckedKeys, Keys};
 
@@ -103,6 +105,16 @@ impl Writer {
         }
     }
 
+    /// Sends only the sets that these rows are in.
+    pub fn shared(&mut self, shared: &SharedRows, ranges: &[Range<usize>]) {
+        let used = shared.used_by(ranges);
+        self.word(used.count as u32);
+        self.array(&used.numbers);
+        for column in shared.columns.iter() {
+            self.sparse(column, &used.ranges);
+        }
+    }
+
     fn lengths(&mut self, lengths: &Lengths, ranges: &[Range<usize>]) {
         match lengths.counts() {
             Counts::Same { length, .. } => {
@@ -168,6 +180,22 @@ impl Reader {
         }
         let keys = Some(keys);
         Ok(Column { values, keys })
+    }
+
+    pub fn shared(
+        &mut self,
+        features: &[SparseFeature],
+        rows: usize,
+    ) -> Result<SharedRows, TransformError> {
+        let (count, sets) = (self.word()?, self.array::<u32>(rows)?);
+        if count as usize > rows || simd::any(&sets, |set| set >= count) {
+            return Err(damaged("a row's shared features are not there"));
+        }
+        let columns = features
+            .iter()
+            .map(|feature| self.sparse(feature, count as usize));
+        let columns = columns.collect::<Result<_, _>>()?;
+        Ok(SharedRows { columns, sets })
     }
 
     pub fn sparse(

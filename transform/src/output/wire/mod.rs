@@ -3,6 +3,7 @@
 //! ```text
 //! magic "HRT", format (1 byte), rows (u32)
 //! positions, each label, each dense feature, sample weights, each sparse feature
+//! the shared features, if the job has any, always as `compact` describes them
 //! replaced counts as JSON, then passthrough as an Arrow IPC stream, each after its length (u64)
 //! ```
 //!
@@ -107,6 +108,9 @@ impl Tensors {
                 Format::Compact => out.sparse(column, ranges),
             }
         }
+        if let Some(shared) = &self.shared {
+            out.shared(shared, ranges);
+        }
         out.sized(&replaced);
         out.sized(&passthrough);
         out.finish()
@@ -139,6 +143,9 @@ impl Tensors {
                     Format::Compact => input.sparse(feature, rows),
                 })
                 .collect::<Result<_, _>>()?,
+            shared: (!layout.shared.is_empty())
+                .then(|| input.shared(&layout.shared, rows))
+                .transpose()?,
             replaced: serde_json::from_slice(&input.sized()?).map_err(damaged)?,
             passthrough: decode_passthrough(layout, &input.sized()?, rows).map_err(damaged)?,
         };
