@@ -15,7 +15,8 @@ use super::bits::Input;
 use super::levels::{Lists, read_validity};
 use super::simd::Word;
 use super::{
-    Form, Malformed, OpenPage, Pages, Parsed, Stripped, delta, dictionary, numbers, strings,
+    Form, Malformed, OpenPage, Pages, Parsed, Stripped, delta, dictionary, numbers, repeats,
+    strings,
 };
 use crate::{ColumnType, ValueType};
 
@@ -34,10 +35,16 @@ pub(crate) fn decode_column(
         form,
     };
     if stored.is_list() {
+        let runs = pages.data.runs.as_deref();
+        let rows = runs.map_or(Ok(rows), |runs| repeats::count_lists(runs, rows))?;
         let mut lists = Lists::read(&mut input, rows, pages.data.count)?;
         let nulls = lists.item_nulls.take();
         let items = read_slots(pages, input, lists.items(), nulls, types)?;
-        Ok(Arc::new(lists.filled_with(items)))
+        let lists = Arc::new(lists.filled_with(items));
+        match runs {
+            Some(runs) => repeats::spread(lists, runs, form),
+            None => Ok(lists),
+        }
     } else {
         let nulls = read_validity(&mut input, rows)?;
         read_slots(pages, input, rows, nulls, types)

@@ -7,16 +7,15 @@ use std::sync::Arc;
 use arrow_array::types::{ArrowDictionaryKeyType, Int32Type, UInt8Type, UInt16Type};
 use arrow_array::{Array, ArrayRef, DictionaryArray, Int32Array, PrimitiveArray, StringArray};
 use arrow_buffer::NullBuffer;
+use parquet::basic::Encoding;
 
 use super::bits::{
     HybridRun, Input, pack, packed_header, packed_len, push_varint, width_of, word_at, write_plain,
 };
 use super::interner::Interner;
 use super::simd::{PADDING, Simd, Word};
-use super::{Form, Malformed, Parsed, numbers};
+use super::{Form, Malformed, Page, Parsed, Pattern, numbers};
 
-/// Past this, a reader's table of per-entry results no longer fits in cache.
-const MAX_NUMBER_ENTRIES: usize = 1 << 16;
 /// Numbers that hardly repeat among this many will not repeat enough later.
 const TRIAL: usize = 1024;
 const SHORT_STRING: usize = 15;
@@ -31,7 +30,6 @@ pub(super) struct Dictionary {
 impl Dictionary {
     /// `None` if it would have more than `limit` entries. Each is stored as its low `size` bytes.
     pub fn of_numbers(values: &[i64], size: usize, limit: usize) -> Option<Self> {
-        let limit = MAX_NUMBER_ENTRIES.min(limit);
         let mut known = Interner::new();
         let mut indices = Vec::with_capacity(values.len());
         for chunk in values.chunks(TRIAL) {
@@ -129,6 +127,26 @@ impl Dictionary {
         } else {
             push_varint(out, packed_header(self.indices.len()));
             pack(out, &self.indices, width);
+        }
+    }
+
+    /// The indices, packed at the least width that is a multiple of 8, and their bytes each.
+    pub fn indices_in_whole_bytes(&self) -> (Vec<u8>, usize) {
+        let (mut packed, width) = (Vec::new(), self.width().next_multiple_of(8));
+        pack(&mut packed, &self.indices, width);
+        packed.truncate(self.indices.len() * width as usize / 8);
+        (packed, width as usize / 8)
+    }
+
+    /// `pattern` is that of the entries.
+    pub fn into_page(self, pattern: Option<Pattern>) -> Page {
+        Page {
+            encoding: Encoding::PLAIN,
+            count: self.entries,
+            bytes: self.page,
+            values_at: 0,
+            pattern,
+            repeats: None,
         }
     }
 }

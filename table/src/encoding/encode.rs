@@ -5,6 +5,8 @@
 //! From table format 3, numbers also get a dictionary whenever that is smaller, and a page whose
 //! values follow a [`Pattern`] says so, for compression to use.
 
+mod repeated;
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::{
     Float32Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType, UInt64Type,
@@ -20,6 +22,8 @@ use super::dictionary::Dictionary;
 use super::{Page, Pages, Pattern, delta, levels, numbers, strings};
 use crate::{ColumnType, Format, ValueType};
 
+/// Past this, a reader's table of per-entry results no longer fits in cache.
+const MAX_NUMBER_ENTRIES: usize = 1 << 16;
 /// With this many uses of an entry on average, a dictionary spares readers work, whatever its size.
 const USES_THAT_SPARE_WORK: usize = 3;
 
@@ -43,6 +47,12 @@ pub(crate) fn encode_column(
     ty: ColumnType,
     format: Format,
 ) -> Result<Pages<Page>, ArrowError> {
+    if format >= Format::SPANNING
+        && let Some(lists) = array.as_list_opt()
+        && let Some(pages) = repeated::encode(lists, ty.value_type())?
+    {
+        return Ok(pages);
+    }
     let mut bytes = Vec::new();
     let (count, values) = if ty.is_list() {
         let lists = array.as_list();
@@ -63,6 +73,7 @@ pub(crate) fn encode_column(
         bytes,
         values_at,
         pattern,
+        repeats: None,
     };
     Ok(Pages { dictionary, data })
 }
@@ -102,30 +113,39 @@ fn write_values(out: &mut Vec<u8>, values: &ArrayRef, ty: ValueType, format: For
     if values.null_count() == values.len() {
         return Written::PLAIN;
     }
-    let (numbers, size) = match ty {
-        ValueType::String => {
-            let dictionary = match values.as_dictionary_opt::<Int32Type>() {
-                Some(strings) => Dictionary::of_keys(strings.keys(), strings.values().as_string()),
-                None => Dictionary::of_strings(values.as_string()),
-            };
-            let pattern = (format >= Format::SPANNING)
-                .then(|| strings::pattern(&dictionary.page, dictionary.entries));
-            return write_indices(out, dictionary, pattern.flatten());
-        }
-        ValueType::Bool => {
-            let bits: BooleanBuffer = values.as_boolean().iter().flatten().collect();
-            out.extend(levels::packed_bits(&bits));
-            return Written::PLAIN;
-        }
+    if let Some((numbers, size)) = numbers_of(values, ty) {
+        let is_float = matches!(ty, ValueType::Float32 | ValueType::Float64);
+        return write_numbers(out, &numbers, size, is_float, format);
+    }
+    if ty == ValueType::Bool {
+        let bits: BooleanBuffer = values.as_boolean().iter().flatten().collect();
+        out.extend(levels::packed_bits(&bits));
+        return Written::PLAIN;
+    }
+    let dictionary = string_dictionary(values);
+    let pattern = (format >= Format::SPANNING)
+        .then(|| strings::pattern(&dictionary.page, dictionary.entries));
+    write_indices(out, dictionary, pattern.flatten())
+}
+
+/// The bits of the numbers that are not null, and the bytes that each is stored in.
+fn numbers_of(values: &ArrayRef, ty: ValueType) -> Option<(Vec<i64>, usize)> {
+    Some(match ty {
+        ValueType::String | ValueType::Bool => return None,
         ValueType::Int32 => (present::<Int32Type>(values, i64::from), 4),
         ValueType::Int64 => (present::<Int64Type>(values, |n| n), 8),
         ValueType::UInt64 => (present::<UInt64Type>(values, |n| n as i64), 8),
         ValueType::Timestamp => (present::<TimestampMicrosecondType>(values, |n| n), 8),
         ValueType::Float32 => (present::<Float32Type>(values, |x| x.to_bits().into()), 4),
         ValueType::Float64 => (present::<Float64Type>(values, |x| x.to_bits() as i64), 8),
-    };
-    let is_float = matches!(ty, ValueType::Float32 | ValueType::Float64);
-    write_numbers(out, &numbers, size, is_float, format)
+    })
+}
+
+fn string_dictionary(values: &ArrayRef) -> Dictionary {
+    match values.as_dictionary_opt::<Int32Type>() {
+        Some(strings) => Dictionary::of_keys(strings.keys(), strings.values().as_string()),
+        None => Dictionary::of_strings(values.as_string()),
+    }
 }
 
 /// Writes the low `size` bytes of each of `values`.
@@ -146,8 +166,8 @@ fn write_numbers(
     );
 
     let few = count / USES_THAT_SPARE_WORK;
-    let dictionary =
-        Dictionary::of_numbers(values, size, if has_patterns { count * 2 / 3 } else { few });
+    let limit = MAX_NUMBER_ENTRIES.min(if has_patterns { count * 2 / 3 } else { few });
+    let dictionary = Dictionary::of_numbers(values, size, limit);
     let dictionary = match dictionary {
         Some(dictionary) if dictionary.entries <= few => {
             return write_indices(out, dictionary, pattern);
@@ -184,17 +204,10 @@ fn write_numbers(
 /// `pattern` is that of the dictionary's entries.
 fn write_indices(out: &mut Vec<u8>, dictionary: Dictionary, pattern: Option<Pattern>) -> Written {
     dictionary.write_indices(out);
-    let page = Page {
-        encoding: Encoding::PLAIN,
-        count: dictionary.entries,
-        bytes: dictionary.page,
-        values_at: 0,
-        pattern,
-    };
     Written {
         encoding: Encoding::RLE_DICTIONARY,
         pattern: None,
-        dictionary: Some(page),
+        dictionary: Some(dictionary.into_page(pattern)),
     }
 }
 

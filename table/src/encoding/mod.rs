@@ -14,6 +14,7 @@ mod encode;
 mod interner;
 mod levels;
 mod numbers;
+mod repeats;
 mod simd;
 mod strings;
 
@@ -22,6 +23,7 @@ use parquet::basic::Encoding;
 pub(crate) use self::bits::{Input, push_varint, push_zigzag};
 pub(crate) use self::decode::decode_column;
 pub(crate) use self::encode::{encode_column, is_string_dictionary};
+pub(crate) use self::repeats::{Repeats, Run};
 
 /// An uncompressed page, to be stored.
 pub(crate) struct Page {
@@ -32,6 +34,8 @@ pub(crate) struct Page {
     /// Where the values start, after any levels.
     pub values_at: usize,
     pub pattern: Option<Pattern>,
+    /// If this is given, the fields above describe only the column's distinct lists.
+    pub repeats: Option<Repeats>,
 }
 
 /// What all of a page's PLAIN values have in common, and so need not be stored for each.
@@ -52,6 +56,8 @@ pub(crate) struct OpenPage<'a> {
     /// The whole page, or only its levels if the values are `stripped`.
     pub bytes: &'a [u8],
     pub stripped: Option<Stripped<'a>>,
+    /// If these are given, the fields above describe only the column's distinct lists.
+    pub runs: Option<Vec<Run>>,
 }
 
 /// Values without what their [`Pattern`] says: `len` bytes or characters each, end to end.
@@ -82,6 +88,7 @@ pub(crate) enum Form {
     /// Values of the column's own type, and `Int32` dictionary keys.
     Arrow,
     /// Also `UInt8` and `UInt16` keys, and 64-bit integers as `UInt32` where they are stored so.
+    /// Lists that are stored once for several rows come as a dictionary of lists.
     Compact,
 }
 

@@ -9,6 +9,7 @@ use zstd::bulk::Decompressor;
 use super::cipher::{ChunkPlace, FileCipher, MODULE_OVERHEAD};
 use super::compress::compress;
 use super::page_header::{Header, Kind};
+use super::repeats;
 use crate::Format;
 use crate::encoding::{Input, OpenPage, Page, Pages, Parsed};
 
@@ -62,12 +63,15 @@ struct CompressedPage {
 impl CompressedChunk {
     pub fn new(pages: &Pages<Page>, format: Format) -> io::Result<Self> {
         let compressed = |page: &Page| -> io::Result<_> {
+            let ((mut frames, size), count) = match &page.repeats {
+                Some(repeats) => (repeats::write(page, repeats)?, repeats.count),
+                None => ((compress(page, format)?, page.bytes.len()), page.count),
+            };
             let header = Header {
-                size: page.bytes.len(),
-                count: page.count,
+                size,
+                count,
                 encoding: page.encoding,
             };
-            let mut frames = compress(page, format)?;
             frames.shrink_to_fit();
             Ok(CompressedPage { header, frames })
         };

@@ -86,7 +86,7 @@ pub(super) fn decompress<'a>(
 }
 
 /// Huffman coding alone is used only if it saves `least_saving` bytes.
-fn frame_saving(bytes: &[u8], least_saving: usize) -> io::Result<Vec<u8>> {
+pub(super) fn frame_saving(bytes: &[u8], least_saving: usize) -> io::Result<Vec<u8>> {
     thread_local! {
         static COMPRESSOR: RefCell<Compressor> = RefCell::default();
     }

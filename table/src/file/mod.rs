@@ -7,12 +7,15 @@
 mod chunk;
 mod cipher;
 mod compress;
+mod copies;
 mod directory;
 mod footer;
 mod page_header;
 mod parquet_schema;
 mod patterned;
+mod repeats;
 mod thrift;
+mod zstd_blocks;
 
 pub(crate) use self::chunk::{CompressedChunk, SealedChunk, open_chunk, reseal_chunk, seal_chunk};
 pub use self::cipher::FooterKey;

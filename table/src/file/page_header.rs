@@ -5,6 +5,7 @@ use zstd::bulk::Decompressor;
 
 use super::cipher::{ChunkPlace, Module};
 use super::compress::decompress;
+use super::repeats;
 use super::thrift::{Struct, Value};
 use crate::encoding::{Input, Malformed, OpenPage, Parsed};
 
@@ -91,6 +92,9 @@ impl Header {
         decompressor: &mut Decompressor,
         buffer: &'a mut Vec<u8>,
     ) -> Parsed<OpenPage<'a>> {
+        if repeats::is_page(frames) {
+            return repeats::read(frames, self.encoding, self.size, decompressor, buffer);
+        }
         let stripped = decompress(decompressor, frames, self.size, buffer)?;
         Ok(OpenPage {
             encoding: self.encoding,
@@ -98,6 +102,7 @@ impl Header {
             size: self.size,
             bytes: buffer,
             stripped,
+            runs: None,
         })
     }
 }

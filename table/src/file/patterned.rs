@@ -15,6 +15,10 @@
 //!
 //! RFC 8878 defines the fields.
 
+use super::zstd_blocks::{
+    ALL_CODES_FIXED, Block, COMPRESSED, LONG_SIZES, MIN_MATCH, RAW, push_bytes, take_number,
+    write_block,
+};
 use crate::encoding::{Input, Malformed, Parsed, Part, Pattern, Stripped};
 
 /// zstd's magic number, a flag for a content size of eight bytes, and a window of 128 KiB. The
@@ -24,14 +28,6 @@ const MAX_BLOCK_BYTES: usize = 128 << 10;
 /// Fewer values would not repay the headers.
 const MIN_VALUES: usize = 32;
 const OPENING_VALUES: usize = 2;
-const MIN_MATCH: usize = 3;
-
-const RAW: usize = 0;
-const COMPRESSED: usize = 2;
-/// In a literals header: the longest sizes, and with Huffman coding four streams.
-const LONG_SIZES: usize = 3 << 2;
-/// Literal length, offset and match length are each one code for all of a block's sequences.
-const ALL_CODES_FIXED: u8 = 0b0101_0100;
 
 const UNEXPECTED: Malformed = Malformed("a page does not decompress");
 
@@ -158,15 +154,6 @@ pub(super) fn write(values: &[u8], pattern: Pattern) -> Option<Vec<u8>> {
     Some(out)
 }
 
-fn write_block(out: &mut Vec<u8>, kind: usize, content: &[u8], is_last: bool) {
-    push_bytes(
-        out,
-        usize::from(is_last) | kind << 1 | content.len() << 3,
-        3,
-    );
-    out.extend_from_slice(content);
-}
-
 /// Appends a literals section in which each of `digits` is its place in `alphabet`.
 fn write_digits(out: &mut Vec<u8>, digits: &[u8], alphabet: &[u8; 16]) {
     let mut codes = [0; 256];
@@ -195,15 +182,6 @@ fn write_digits_header(out: &mut Vec<u8>, digits: usize, alphabet: &[u8; 16]) {
     out.push(127 + alphabet[15]);
     out.extend(weights);
     (0..3).for_each(|_| push_bytes(out, stream, 2));
-}
-
-fn push_bytes(out: &mut Vec<u8>, number: usize, len: usize) {
-    out.extend_from_slice(&number.to_le_bytes()[..len]);
-}
-
-fn take_number(input: &mut Input, len: usize) -> Parsed<usize> {
-    let bytes = input.take(len)?.iter().rev();
-    Ok(bytes.fold(0, |number, &byte| number << 8 | usize::from(byte)))
 }
 
 fn require(holds: bool) -> Parsed<()> {
@@ -271,9 +249,9 @@ pub(super) fn read(frame: &[u8]) -> Parsed<(Stripped<'_>, usize)> {
 
 /// A block's content, and whether it is its frame's last.
 fn read_block<'a>(input: &mut Input<'a>, kind: usize) -> Parsed<(&'a [u8], bool)> {
-    let header = take_number(input, 3)?;
-    require(header >> 1 & 3 == kind)?;
-    Ok((input.take(header >> 3)?, header & 1 == 1))
+    let block = Block::read(input)?;
+    require(block.kind == kind)?;
+    Ok((block.content, block.is_last))
 }
 
 /// Adds the four streams of a literals section to `parts`, and returns their number of digits.

@@ -82,7 +82,8 @@ impl FetchedSpan {
     /// As [`decode`](Self::decode), for one column, in as few bytes as its pages allow.
     ///
     /// A dictionary may also have `UInt8` or `UInt16` keys, and then has fewer entries than those
-    /// can count. Values, items or entries of 64-bit integers may come as `UInt32`.
+    /// can count. Values, items or entries of 64-bit integers may come as `UInt32`. Lists that
+    /// are stored once for several rows come as `Dictionary(Int32, List)`, with no null key.
     pub fn decode_compact(&self, column: ColumnId) -> Result<ArrayRef> {
         let (column, chunk) = self.column(column)?;
         // Cutting rows out of a row group takes the usual arrays.

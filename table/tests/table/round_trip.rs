@@ -8,6 +8,7 @@ use arrow_array::types::{Int32Type, Int64Type};
 use arrow_array::*;
 use arrow_cast::cast;
 use arrow_select::concat::{concat, concat_batches};
+use arrow_select::take::take;
 use base64::Engine;
 use headrace_table::*;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
@@ -78,6 +79,53 @@ async fn every_type_in_every_encoding() {
     }
     assert!(encodings.contains(&Encoding::RLE_DICTIONARY));
     assert!(encodings.contains(&Encoding::DELTA_BINARY_PACKED));
+}
+
+#[tokio::test]
+async fn repeated_lists_are_stored_once_and_other_readers_expand_them() {
+    let types = ValueType::ALL.map(ColumnType::List);
+    let schema = Schema::from_columns(types.map(|ty| (ty.to_string(), ty)));
+    let ids: Vec<ColumnId> = schema.columns.iter().map(|c| c.id).collect();
+    let names: Vec<&str> = schema.columns.iter().map(|c| c.name.as_str()).collect();
+    let mut stored_once = vec![0; ids.len()];
+    for seed in 0..40 {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let lists = [1, 7, 40, 150][seed as usize % 4];
+        // Lists come in runs, and some come again later.
+        let mut run = |_| vec![rng.random_range(0..lists as u32); rng.random_range(1..30)];
+        let rows = UInt32Array::from_iter_values((0..lists + 3).flat_map(&mut run));
+        let columns =
+            types.map(|ty| take(&random_rows::column(&mut rng, ty, lists), &rows, None).unwrap());
+        let written = stored(&schema, columns.into());
+
+        let fixture = Fixture::on_disk(schema.clone()).await;
+        let file = fixture.append(&schema, vec![written.clone()]).await;
+        let ours = fixture.read(&schema, &names).await.unwrap();
+        let twin = twin_reader(&fixture, file.path()).build().unwrap();
+        let twins: Vec<RecordBatch> = twin.map(Result::unwrap).collect();
+        let block = fixture.table.block_at(Position(0)).await.unwrap().unwrap();
+        let reader = BlockReader::new(fixture.table.clone(), fixture.keys.clone());
+        let fetched = reader.fetch(&block, &schema, &ids).await.unwrap();
+        for (index, ty) in types.into_iter().enumerate() {
+            let expected = written.column(index);
+            assert_eq!(&joined(&ours, index, ty), expected, "seed {seed}, {ty}");
+            assert_eq!(&joined(&twins, index, ty), expected, "seed {seed}, {ty}");
+            let compact = fetched.decode_compact(ids[index]).unwrap();
+            compact.to_data().validate_full().unwrap();
+            assert_eq!(
+                &cast(&compact, &ty.to_arrow()).unwrap(),
+                expected,
+                "seed {seed}, {ty}"
+            );
+            if let Some(dictionary) = compact.as_dictionary_opt::<Int32Type>() {
+                assert!(dictionary.values().len() <= lists);
+                stored_once[index] += 1;
+            }
+        }
+    }
+    for (ty, count) in ValueType::ALL.into_iter().zip(stored_once) {
+        assert_eq!(count > 0, ty != ValueType::Bool, "{ty:?}");
+    }
 }
 
 #[tokio::test]

@@ -83,6 +83,24 @@ fn cases(rows: usize) -> Vec<Case> {
     cases
 }
 
+/// Twelve lists of each kind, each in fifty rows.
+fn repeated_lists() -> impl Iterator<Item = (ColumnType, ArrayRef)> {
+    let rows = arrow_array::UInt32Array::from_iter_values((0..600).map(|row| row / 50));
+    let lists = cases(12).into_iter().filter(|(ty, ..)| ty.is_list());
+    lists.map(move |(ty, array, _)| (ty, arrow_select::take::take(&array, &rows, None).unwrap()))
+}
+
+#[test]
+fn only_the_third_format_stores_repeated_lists_once() {
+    for (ty, array) in repeated_lists() {
+        for format in [Format::FIRST, Format::SPANNING] {
+            let has_runs =
+                compressed(&array, ty, format).open(|pages| Ok(pages.data.runs.is_some()));
+            assert_eq!(has_runs, Ok(format == Format::SPANNING));
+        }
+    }
+}
+
 fn compressed(array: &ArrayRef, ty: ColumnType, format: Format) -> CompressedChunk {
     CompressedChunk::new(&encode_column(array, ty, format).unwrap(), format).unwrap()
 }
@@ -134,7 +152,8 @@ fn a_page_of_the_first_format_is_one_frame_from_the_library() {
 #[test]
 fn a_changed_page_is_refused_or_gives_a_valid_array() {
     let (mut rng, mut refused) = (StdRng::seed_from_u64(9), 0);
-    for (ty, array, _) in cases(200) {
+    let plain = cases(200).into_iter().map(|(ty, array, _)| (ty, array));
+    for (ty, array) in plain.chain(repeated_lists()) {
         for round in 0..300 {
             let mut chunk = compressed(&array, ty, Format::SPANNING);
             let Pages { dictionary, data } = &mut chunk.0;
