@@ -11,8 +11,8 @@ from headrace.torch._checkpointer import Checkpointer, load_model
 from headrace.torch._dataset import Dataset
 from headrace.torch._embeddings import embedding_configs
 from headrace.torch._follower import Follower
-from headrace.torch._per_row import per_row
 from headrace.torch._report import RestoreReport
+from headrace.torch._sequences import look_up_sequences
 
 if TYPE_CHECKING:
     from headrace._torchrec import TorchRecBatch
@@ -28,7 +28,7 @@ __all__ = [
     "embedding_configs",
     "list_checkpoints",
     "load_model",
-    "per_row",
+    "look_up_sequences",
     "roll_back",
 ]
 
