@@ -1,11 +1,14 @@
 """`headrace.dataset`, from DuckDB, Polars and pandas."""
 
+import math
 from datetime import datetime, timedelta
 from pathlib import Path
 
 import duckdb
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 from numbered_table import CONFIG, NumberedTable, rows
 
@@ -85,6 +88,17 @@ def test_a_commit_inside_a_row_group_is_exact_for_every_reader_and_the_present_c
         assert duckdb.sql("SELECT sum(label) FROM clicks").fetchall() == [(count // 2,)]
         frame = pl.scan_pyarrow_dataset(clicks).filter(pl.col("id") >= 8).collect()
         assert frame["id"].to_list() == list(range(8, count))
+
+
+def test_a_filter_finds_a_nan_inside_a_row_group(make_project):
+    project = make_project({"table": {"name": "t"}, "columns": {"x": "float32"}})
+    for name, values in [("first.parquet", [0, math.nan, 0]), ("second.parquet", [1])]:
+        pq.write_table(pa.table({"x": pa.array(values, pa.float32())}), project.folder / name)
+        project.run("import", name)
+    first = NumberedTable(project).commits()[0]["commit"]
+    project.run("upkeep")
+    rows = headrace.dataset(project.config, commit=first)
+    assert rows.count_rows(filter=pc.field("x") != pa.scalar(0, pa.float32())) == 1
 
 
 def test_old_rows_have_the_present_columns(table):

@@ -36,9 +36,9 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let reader = BlockReader::new(table.clone(), Arc::new(Keys::load(&config.keys)?));
 
     let (mut rows, mut bytes_read, mut bytes_out) = (0, 0, 0);
-    for block in table.blocks(BlockId(0), usize::MAX).await? {
-        let fetched = reader.fetch(&block, &schema, &columns).await?;
-        rows += u64::from(block.rows);
+    for span in table.spans(BlockId(0), usize::MAX).await? {
+        let fetched = reader.fetch_span(&span, &schema, &columns).await?;
+        rows += u64::from(span.stored_rows());
         bytes_read += fetched.bytes_read();
         bytes_out += match decode {
             true => (columns.iter())

@@ -16,7 +16,9 @@ use super::blocking::in_bulk;
 use super::error::{DeriveError, Result};
 use super::parity::Matches;
 use super::roster::Entry;
+use super::row_group_size::RowGroupSize;
 use super::session::{Session, Shared};
+use crate::engine::MAX_OUTPUT_BYTES;
 
 pub(super) struct Fill<'a> {
     pub session: &'a Session,
@@ -121,13 +123,14 @@ impl Fill<'_> {
         let own = self.session.own.clone();
         let mut reads = own.read(file.spans(), self.schema(), self.stored_inputs());
         let (mut kept, mut bytes) = (Some(Vec::new()), 0);
+        let mut size = RowGroupSize::new(MAX_OUTPUT_BYTES);
         let sending = async {
             while let Some((block, batch)) = reads.try_next().await? {
                 let Ok(place) = sender.reserve().await else {
                     return Ok(false);
                 };
                 self.check_in_the_race()?;
-                let values = self.compute_block(block, batch).await?;
+                let values = self.compute_block(block, batch, &mut size).await?;
                 let sizes = values
                     .iter()
                     .map(|(_, array)| array.get_array_memory_size());
@@ -154,10 +157,11 @@ impl Fill<'_> {
         &self,
         block: Block,
         mut batch: RecordBatch,
+        size: &mut RowGroupSize,
     ) -> Result<NewValues, Failure> {
         let shared = &self.session.shared;
         let (mut waiting, mut values) = (self.entries.clone(), NewValues::new());
-        let mut served = Matches::default();
+        let (mut served, row_group) = (Matches::default(), block.row_group_blocks());
         while !waiting.is_empty() {
             let ids = Vec::from_iter(waiting.iter().map(|entry| entry.id()));
             let is_free = |entry: &mut Arc<Entry>| !entry.needs.iter().any(|id| ids.contains(id));
@@ -170,7 +174,13 @@ impl Fill<'_> {
             let outcomes = join_all(computing).await;
             for (entry, outcome) in wave.iter().zip(outcomes) {
                 let section = Some(entry.id());
-                let (arrays, matches) = outcome.map_err(|error| Failure { section, error })?;
+                let at_fault = |error: DeriveError| Failure { section, error };
+                let (arrays, matches) = outcome.map_err(at_fault)?;
+                // The engine has checked a block that is alone.
+                if row_group.end.0 - row_group.start.0 > 1 {
+                    let added = size.add(row_group.start, entry.id(), &arrays);
+                    added.map_err(|error| at_fault(error.into()))?;
+                }
                 matches.count_in(&shared.metrics.section(entry.name()).served);
                 served.merge(matches);
                 batch = with_columns(&batch, entry, &arrays)?;

@@ -34,6 +34,7 @@ mod outage;
 mod parity;
 mod reporter;
 mod roster;
+mod row_group_size;
 mod running;
 mod session;
 mod side_table;

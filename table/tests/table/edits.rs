@@ -13,7 +13,6 @@ use arrow_array::{
 use futures::stream;
 use headrace_settings::Span;
 use headrace_table::*;
-use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
 
 use crate::fixture::{Fixture, erasure, impatient, numbers_in, schema, stored};
@@ -273,12 +272,10 @@ async fn an_amendment_adds_and_widens_columns_and_moves_the_time_range() {
 
 #[tokio::test(start_paused = true)]
 async fn a_table_keeps_format_1_until_it_has_a_section() {
-    let store = Arc::new(InMemory::new());
-    let fixture = Fixture::simulated_as(Format::FIRST, store.clone()).await;
+    let fixture = Fixture::simulated_as(Format::FIRST, Arc::new(InMemory::new())).await;
     let newest = async || {
         let path = format!("log/{:020}.json", fixture.table.head().commit.0);
-        let stored = store.get(&path.into()).await.unwrap();
-        stored.bytes().await.unwrap()
+        fixture.bytes_of(&path).await
     };
     fixture.count_on(2).await;
     fixture.tidy(&impatient()).await;

@@ -11,8 +11,8 @@ use arrow_cast::cast;
 use futures::TryStreamExt;
 use headrace_settings::Span;
 use headrace_table::*;
-use object_store::ObjectStore;
 use object_store::memory::InMemory;
+use object_store::{ObjectStore, ObjectStoreExt};
 use tempfile::TempDir;
 
 pub struct Fixture {
@@ -122,6 +122,14 @@ impl Fixture {
 
     pub fn path(&self, within_store: &str) -> PathBuf {
         self.config.store.join(within_store)
+    }
+
+    pub async fn bytes_of(&self, within_store: &str) -> Vec<u8> {
+        let Some(env) = &self.env else {
+            return std::fs::read(self.path(within_store)).unwrap();
+        };
+        let object = env.store.get(&within_store.into()).await.unwrap();
+        object.bytes().await.unwrap().into()
     }
 
     /// Stages `numbers` for a table whose only column is an int64.

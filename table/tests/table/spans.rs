@@ -198,12 +198,13 @@ async fn a_span_is_followed_into_a_larger_row_group_unless_its_own_blocks_have_c
     assert!(numbers(latest).into_iter().eq((0..27).filter(|&n| n != 4)));
 }
 
-/// Every page of `file`, decrypted and decompressed with nothing of Headrace's but the key.
-async fn plain_pages(fixture: &Fixture, file: &TableFile) -> Vec<u8> {
+/// Every page of `file`, as it is compressed and as it is not, and then its directory. They are
+/// decrypted with nothing of Headrace's but the key.
+pub async fn decrypt(fixture: &Fixture, file: &TableFile) -> (Vec<u8>, Vec<u8>) {
     let FooterKey { key, aad_prefix } =
         fixture.table.footer_key(&fixture.keys, file).await.unwrap();
     let key = LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &key).unwrap());
-    let bytes = std::fs::read(fixture.path(file.path())).unwrap();
+    let bytes = fixture.bytes_of(file.path()).await;
     // In the key material, the file's own part of the AAD is the field after the prefix.
     let unique = find(&bytes, aad_prefix.as_bytes()).unwrap() + aad_prefix.len() + 2;
     let file_aad = [aad_prefix.as_bytes(), &bytes[unique..unique + 8]].concat();
@@ -218,11 +219,14 @@ async fn plain_pages(fixture: &Fixture, file: &TableFile) -> Vec<u8> {
             2 => &nonce[..7],
             3 => &nonce[..5],
             4 | 5 => continue,
-            _ => return plain,
+            _ => &nonce[..1],
         };
         let (aad, mut sealed) = (Aad::from([&file_aad, suffix].concat()), sealed.to_vec());
         let page = key.open_in_place(Nonce::assume_unique_for_key(*nonce), aad, &mut sealed);
         let page = &*page.unwrap();
+        if nonce[0] == 0xff {
+            return (plain, page.into());
+        }
         plain.extend(page);
         plain.extend(zstd::decode_all(page).unwrap());
     }
@@ -252,7 +256,7 @@ async fn an_erased_value_leaves_the_dictionaries_that_its_block_shared() {
     }
     fixture.tidy(&impatient()).await;
     let stored_values = async || {
-        let pages = plain_pages(&fixture, &fixture.files().await[0]).await;
+        let (pages, _) = decrypt(&fixture, &fixture.files().await[0]).await;
         let values: [&[u8]; 3] = [b"everyone", b"mallory", &SECRET.to_le_bytes()];
         values.map(|value| find(&pages, value).is_some())
     };

@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use headrace_settings::Size;
 use headrace_table::*;
-use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
 use tokio::time::advance;
 
-use crate::fixture::{Fixture, impatient};
-use crate::spans::row_groups;
+use crate::fixture::{Fixture, erasure, impatient};
+use crate::spans::{decrypt, row_groups};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -22,16 +21,17 @@ async fn old_table() -> Fixture {
 async fn record_paths(fixture: &Fixture) -> BTreeSet<String> {
     let mut paths = BTreeSet::new();
     for folder in ["log", "checkpoints", "floor", "index"] {
-        paths.extend(fixture.stored(folder).await);
+        let stored = fixture.stored(folder).await;
+        assert!(!stored.is_empty(), "{folder}");
+        paths.extend(stored);
     }
     paths
 }
 
 async fn formats_of(fixture: &Fixture, paths: impl Iterator<Item = &String>) -> BTreeSet<u64> {
-    let (store, mut formats) = (&fixture.env.as_ref().unwrap().store, BTreeSet::new());
+    let mut formats = BTreeSet::new();
     for path in paths {
-        let stored = store.get(&path.as_str().into()).await.unwrap();
-        let bytes = stored.bytes().await.unwrap();
+        let bytes = fixture.bytes_of(path).await;
         let record: serde_json::Value = serde_json::from_slice(&bytes).unwrap();
         formats.insert(record["format"].as_u64().unwrap());
     }
@@ -62,6 +62,26 @@ async fn every_record_has_the_old_format_before_an_upgrade_and_the_new_one_after
     assert_eq!(row_groups(&fixture).await, [40]);
     assert!(fixture.numbers().await.unwrap().into_iter().eq(0..120));
     assert_eq!(fixture.problems().await, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn data_files_have_the_tables_format_whether_written_merged_or_erased_from() {
+    for (format, number) in [(Format::FIRST, 1), (Format::SPANNING, 3)] {
+        let fixture = Fixture::simulated_as(format, Arc::new(InMemory::new())).await;
+        let check = async || {
+            for file in fixture.files().await {
+                let (_, directory) = decrypt(&fixture, &file).await;
+                assert_eq!(directory[0], number);
+            }
+        };
+        fixture.count_on(3).await;
+        check().await;
+        fixture.tidy(&impatient()).await;
+        check().await;
+        let erasure = erasure(&fixture.table, |n| n == 4);
+        erasure.run(&fixture.table, &fixture.keys).await.unwrap();
+        check().await;
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -98,5 +98,6 @@ def _part(
 
     whole = ds.FileSystemDataset([row_group], schema, ds.ParquetFileFormat())
     copy = pa.BufferOutputStream()
-    pq.write_table(whole.to_table().slice(first, rows), copy)
+    # Statistics leave NaN out, so a filter that trusted them would miss such rows.
+    pq.write_table(whole.to_table().slice(first, rows), copy, write_statistics=False)
     return ds.ParquetFileFormat().make_fragment(copy.getvalue())
