@@ -145,7 +145,8 @@ def time_pipeline(config: Mapping[str, Any], rate: int, seconds: int) -> Figures
     del job["filter"]
     with (
         tempfile.TemporaryDirectory(prefix="headrace-bench-") as folder,
-        Project(Path(folder), config) as project,
+        # The log must still have every commit at the end.
+        Project(Path(folder), {**config, "upkeep": {"keep_commits": 100_000}}) as project,
     ):
         project.run("init")
         bodies = itertools.cycle(rows.to_batches(tick_rows))

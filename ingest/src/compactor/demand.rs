@@ -3,8 +3,8 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use headrace_table::Table;
 use headrace_table::stages::{Demand, REPORT_INTERVAL};
+use headrace_table::{Format, Table};
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 
@@ -20,8 +20,12 @@ pub(crate) struct DemandWatch(Mutex<Option<Demand>>);
 impl DemandWatch {
     pub(super) async fn run(&self, table: &Table, job_waiting: &Gauge) -> Infallible {
         loop {
-            // A store that fails is not to be hurried, and commits will report it.
-            let demand = Demand::gather(table).await.unwrap_or_default();
+            let demand = match table.format() >= Format::SPANNING {
+                // A store that fails is not to be hurried, and commits will report it.
+                true => Demand::gather(table).await.unwrap_or_default(),
+                // Small blocks would stay costly to read, since its merges do not join them.
+                false => None,
+            };
             *self.0.lock() = demand;
             job_waiting.set(demand.is_some().into());
             tokio::time::sleep(REPORT_INTERVAL).await;

@@ -170,7 +170,8 @@ impl Join {
     /// its claim to `sequence`, and says so. The caller must then hand over the earlier copy.
     ///
     /// Of a request that two nodes accepted, the earlier copy counts, whichever is read first. No
-    /// window that either could affect has closed yet, since the watermark waits for both nodes.
+    /// window that either could affect has closed yet, since the watermark waits for both nodes,
+    /// unless one has been stuck for longer than `max_stall`.
     pub fn drop_later_copy(&mut self, sequence: Sequence, time: Timestamp) -> Result<bool> {
         self.matcher.drop_later_copy(sequence, time)
     }

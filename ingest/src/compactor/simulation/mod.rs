@@ -20,7 +20,7 @@ use arrow_array::types::Int64Type;
 use futures::StreamExt;
 use futures::future::join_all;
 use headrace_table::stages::Demand;
-use headrace_table::{BlockId, BlockReader, Environment, Keys, Schema, Table, TableConfig};
+use headrace_table::{BlockId, BlockReader, Environment, Format, Keys, Schema, Table, TableConfig};
 use object_store::ObjectStore;
 use object_store::memory::InMemory;
 use tempfile::TempDir;
@@ -68,9 +68,10 @@ struct Outcome {
 }
 
 impl World {
-    async fn new(seed: u64, join: Option<JoinConfig>) -> Self {
+    async fn new(seed: u64, join: Option<JoinConfig>, format: Format) -> Self {
         let (dice, store) = (Dice::new(seed), Arc::new(InMemory::new()));
-        let env = Environment::simulated(store.clone(), seed);
+        let mut env = Environment::simulated(store.clone(), seed);
+        env.format_of_new_tables = format;
         let keys = Arc::new(repeatable_keys());
         let columns = ["id", "clicks"].map(|name| (name.into(), "int64".parse().unwrap()));
         let (config, schema) = (TableConfig::new("sim"), Schema::from_columns(columns));
@@ -253,7 +254,12 @@ fn scratch_folder() -> TempDir {
 fn simulate(seed: u64, join: Option<&JoinConfig>) -> Outcome {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
-    let run = async { World::new(seed, join.cloned()).await.run().await };
+    let run = async {
+        World::new(seed, join.cloned(), Format::LATEST)
+            .await
+            .run()
+            .await
+    };
     panic::catch_unwind(AssertUnwindSafe(|| runtime.block_on(run)))
         .unwrap_or_else(|_| panic!("the simulation failed with seed {seed}"))
 }

@@ -11,8 +11,8 @@ const fn ms(count: u64) -> Duration {
 }
 
 impl World {
-    async fn without_faults(join: Option<JoinConfig>) -> Self {
-        let mut world = Self::new(0, join).await;
+    async fn without_faults(join: Option<JoinConfig>, format: Format) -> Self {
+        let mut world = Self::new(0, join, format).await;
         world.dice.stop_faults();
         world.topic.latency = Duration::ZERO;
         join_all(world.nodes.iter().map(Node::begin_run)).await;
@@ -50,7 +50,7 @@ impl World {
 /// Node 1 accepts a request and stalls. Long after the window, the producer sends it to node 0.
 async fn fail_over(kind: Kind, restart_after: u64) -> Vec<(i64, Option<i64>)> {
     let folder = scratch_folder();
-    let world = World::without_faults(Some(click_join(&folder))).await;
+    let world = World::without_faults(Some(click_join(&folder)), Format::LATEST).await;
     let script = Script::new(&world);
     let sending = async {
         let other = match kind {
@@ -104,7 +104,7 @@ async fn commits_a_second(world: &World, seconds: u64, is_job_waiting: bool) -> 
 #[tokio::test(start_paused = true)]
 async fn commits_come_sooner_while_a_job_waits_unless_the_interval_is_given() {
     for (may_hurry, expected) in [(true, [5, 20, 5]), (false, [5, 5, 5])] {
-        let world = World::without_faults(None).await;
+        let world = World::without_faults(None, Format::LATEST).await;
         let scene = async {
             [
                 commits_a_second(&world, 2, false).await,
@@ -117,4 +117,11 @@ async fn commits_come_sooner_while_a_job_waits_unless_the_interval_is_given() {
         let notes = world.table.list_side("stages").await.unwrap();
         assert_eq!(notes.is_empty(), may_hurry, "a lapsed note is deleted");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_table_whose_merges_do_not_join_blocks_keeps_the_usual_pace() {
+    let world = World::without_faults(None, Format::FIRST).await;
+    let scene = world.beside_a_compactor(true, commits_a_second(&world, 4, true));
+    assert_eq!(world.with_relays(Duration::ZERO, scene).await, 5);
 }
