@@ -98,10 +98,9 @@ impl MasterSession {
     /// Takes one split after another, whenever the worker wants more than `slot` in hand.
     async fn take_splits(self: Arc<Self>, slot: usize) -> Result<(), WorkerError> {
         let mut line = LeaseLine::new(self.master.clone());
-        let mut slots = self.engine.load.slots.subscribe();
         let (mut backoff, mut report) = (RECONNECTS.backoff(), None);
         loop {
-            let is_wanted = slot < *slots.borrow() && !self.stop.is_cancelled();
+            let is_wanted = slot < self.engine.load.slots() && !self.stop.is_cancelled();
             let may_ask = is_wanted && !self.engine.results.is_crowded();
             let turn = self.asking.try_acquire().ok().filter(|_| may_ask);
             // A report goes with the next request, but must not wait for it.
@@ -112,7 +111,7 @@ impl MasterSession {
                 let _turn = match turn {
                     Some(turn) => Ok(turn),
                     None => {
-                        let _ = slots.wait_for(|&slots| slot < slots).await;
+                        self.engine.load.wants(slot).await;
                         if self.engine.results.is_crowded() {
                             tokio::time::sleep(CROWDED_PAUSE).await;
                         }
@@ -196,7 +195,7 @@ impl MasterSession {
     fn info(&self) -> WorkerInfo {
         let (engine, time) = (&self.engine, self.engine.load.thread_time());
         let cache = engine.cache.get().and(engine.config.cache.as_ref());
-        let slots = *engine.load.slots.borrow();
+        let slots = engine.load.slots();
         WorkerInfo {
             id: self.id.clone(),
             address: self.address.clone(),

@@ -1,12 +1,12 @@
 //! Where a worker's threads spend their time, and how far it must read ahead to keep them busy.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 /// Reads vary, so more are kept under way than their mean time calls for.
 const READ_AHEAD_MARGIN: f64 = 1.5;
@@ -22,8 +22,9 @@ pub(crate) enum SplitPhase {
 
 pub(crate) struct Load {
     meter: Mutex<Meter>,
-    /// How many splits to have in hand.
-    pub slots: watch::Sender<usize>,
+    slots: AtomicUsize,
+    /// One for each slot. Their number changes with most splits, which must not wake them all.
+    calls: Vec<Notify>,
 }
 
 /// Counts a split as being in a phase, until it is dropped.
@@ -51,7 +52,8 @@ impl Load {
     pub fn new(threads: usize) -> Arc<Self> {
         let meter = Meter::new(threads, Instant::now());
         Arc::new(Self {
-            slots: watch::Sender::new(meter.slots()),
+            slots: meter.slots().into(),
+            calls: (0..most_slots(threads)).map(|_| Notify::new()).collect(),
             meter: Mutex::new(meter),
         })
     }
@@ -65,7 +67,21 @@ impl Load {
         let mut meter = self.meter.lock();
         meter.note_split(read, compute);
         let wanted = meter.slots();
-        (self.slots).send_if_modified(|slots| std::mem::replace(slots, wanted) != wanted);
+        let before = self.slots.swap(wanted, Ordering::AcqRel);
+        let added = self.calls.iter().take(wanted).skip(before);
+        added.for_each(Notify::notify_one);
+    }
+
+    /// How many splits to have in hand.
+    pub fn slots(&self) -> usize {
+        self.slots.load(Ordering::Acquire)
+    }
+
+    /// Waits until that is more than `slot`.
+    pub async fn wants(&self, slot: usize) {
+        while slot >= self.slots() {
+            self.calls[slot].notified().await;
+        }
     }
 
     pub fn thread_time(&self) -> ThreadTime {

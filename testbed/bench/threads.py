@@ -1,18 +1,18 @@
 """How one loader scales with cores, and the share of its CPU time that no core can be added to.
 
 The scaling needs many cores. The shares do not: a stage with a share of 3% lets the whole use 33
-cores, on any machine.
+cores, on any machine. Messages are many small tasks, which move between a runtime's threads. So what
+is serial among them lies below the share of all those threads, and near that of the busiest.
 """
 
 import argparse
 import json
 import os
+import sys
 import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import psutil
 
 from testbed.bench.launch import on_cores, run_module
 from testbed.bench.reading import ROUTES
@@ -37,19 +37,27 @@ def threads_of(pid: int) -> list[tuple[str, str, float]]:
     return found
 
 
-def messaging(pid: int, name: str, count: int | None) -> list[str]:
-    """A runtime's first threads run its tasks. Later ones only read files and copy, in parallel."""
-    return [thread for thread, called, _ in threads_of(pid) if called.startswith(name)][:count]
+def runtime_threads(pid: int, name: str, count: int | None) -> list[str]:
+    """The threads that run a runtime's tasks: its first `count`, or all but those that read files.
+
+    The others have the same name, and read files or fill shared memory, any number at once.
+    """
+
+    def reads_files(thread: str) -> bool:
+        return int(Path(f"/proc/{pid}/task/{thread}/io").read_text().split()[1]) > 1 << 20
+
+    named = [thread for thread, called, _ in threads_of(pid) if called.startswith(name)]
+    return named[:count] if count else [thread for thread in named if not reads_files(thread)]
 
 
 def stages(services: list[int]) -> dict[str, list[str]]:
-    """The threads of each stage. A task may move between threads, so a whole runtime counts as one."""
+    """The threads of each stage, but for those that only decode, assemble, read or copy."""
     own = os.getpid()
-    threads = [[str(own)], messaging(own, "headrace-io", None if services else 1)]
+    threads = [[str(own)], runtime_threads(own, "headrace-io", sys.maxsize if services else None)]
     if services:
         master, worker = services
         cores = len(os.sched_getaffinity(worker))
-        threads.append([str(worker), *messaging(worker, "tokio", cores)])
+        threads.append([str(worker), *runtime_threads(worker, "tokio", cores)])
         threads.append([thread for thread, _, _ in threads_of(master)])
     return dict(zip(STAGES, threads, strict=False))
 
@@ -59,14 +67,8 @@ def cpu_by_thread(services: list[int]) -> dict[str, float]:
     return {thread: seconds for pid in pids for thread, _, seconds in threads_of(pid)}
 
 
-def connections_to(pid: int) -> int:
-    ports = {link.laddr.port for link in psutil.Process(pid).net_connections("tcp")}
-    links = psutil.Process().net_connections("tcp")
-    return sum(1 for link in links if link.raddr and link.raddr.port in ports)
-
-
 def one_pass(source: str, threads: int, salt: int, services: list[int]) -> dict[str, Any]:
-    """The time of a whole pass, and each stage's share of the CPU time from its first batch on."""
+    """The time of a whole pass, and each thread's share of the CPU time from its first batch on."""
     import headrace
 
     start = time.perf_counter()
@@ -79,13 +81,12 @@ def one_pass(source: str, threads: int, salt: int, services: list[int]) -> dict[
         used = {t: seconds - before.get(t, 0) for t, seconds in cpu_by_thread(services).items()}
         # Reading /proc is this thread's work too, and is no part of the loader's.
         used[str(os.getpid())] = python
+        total = sum(used.values())
         shares = {
-            stage: sum(used.get(thread, 0) for thread in members) / sum(used.values())
+            stage: [used.get(thread, 0) / total for thread in members]
             for stage, members in stages(services).items()
         }
-        transport = loader.stats()["transport"]
-        connections = connections_to(services[1]) if transport == "socket" else 1
-    return {"wall": wall, "shares": shares, "connections": connections, "transport": transport}
+        return {"wall": wall, "shares": shares, "transport": loader.stats()["transport"]}
 
 
 def run(workload: Workload, route: str, threads: int, passes: int) -> Any:
@@ -124,15 +125,12 @@ def measure(passes: int) -> str:
     ]
 
     def shares(route: str) -> list[str]:
-        result = run(workload, route, SERIAL_THREADS, passes)
-        found, connections = result["shares"], result["connections"]
-        for stage in STAGES[1:3] if connections > 1 else ():
-            found[stage] /= connections
-        name = route if connections == 1 else f"{route}, each of {connections} connections"
-        cells = [f"{found[stage]:.1%}" if stage in found else "" for stage in STAGES]
-        return [name, *cells, f"**{max(found.values()):.1%}**"]
+        found = run(workload, route, SERIAL_THREADS, passes)["shares"]
+        cells = {stage: f"{max(each):.1%} ({sum(each):.1%})" for stage, each in found.items()}
+        serial = max(max(each) for each in found.values())
+        return [route, *(cells.get(stage, "") for stage in STAGES), f"**{serial:.1%}**"]
 
-    titles = [f"Share of CPU time, {SERIAL_THREADS} threads", *STAGES, "Serial share"]
+    titles = [f"Busiest thread (all threads), threads={SERIAL_THREADS}", *STAGES, "Serial share"]
     return "\n\n".join(
         [
             markdown_table(["Input rows a second, by threads and cores", *routes], speeds),

@@ -78,10 +78,11 @@ impl Mapping {
         let (offset, len) = (range.start as libc::off_t, range.len() as libc::off_t);
         // SAFETY: the range is within the mapping, and neither call changes its bytes.
         unsafe {
-            check(libc::fallocate(file.as_raw_fd(), 0, offset, len))?;
-            // One call in place of a fault for each page. An older kernel refuses, and takes the faults.
+            // This also saves a fault for each page, but Linux refuses it before 5.14.
             let start = self.start.add(range.start).cast();
-            libc::madvise(start, range.len(), libc::MADV_POPULATE_WRITE);
+            if libc::madvise(start, range.len(), libc::MADV_POPULATE_WRITE) != 0 {
+                check(libc::fallocate(file.as_raw_fd(), 0, offset, len))?;
+            }
         }
         Ok(())
     }

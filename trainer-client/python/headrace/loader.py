@@ -150,9 +150,11 @@ class Loader(Features):
             warnings.warn(message, DataWarning, stacklevel=2)
         batch = self._held[0]
         if isinstance(batch, str):
-            self.idle, self._held = batch == "idle", []
+            self.idle = batch == "idle"
+            del self._held[0]
             raise StopIteration
-        self.idle, self._place, self._held = False, batch._step, []
+        self.idle, self._place = False, batch._step
+        del self._held[0]
         return batch
 
     @property

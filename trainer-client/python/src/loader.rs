@@ -21,7 +21,7 @@ use crate::waiting::Background;
 
 /// Most waits are shorter than this, and need none of the timers by which a long one ends.
 const BRIEF_WAIT: Duration = Duration::from_millis(20);
-/// For a service's connections, each of which one thread reads.
+/// For plans, leases and fetches, and a service's connections, each of which one thread reads.
 const MOST_IO_THREADS: usize = 8;
 
 /// A job's file, or its JSON in a tuple of one.
@@ -66,10 +66,9 @@ struct Arguments {
 impl Arguments {
     fn io_threads(&self) -> usize {
         let threads = self.threads.or(std::thread::available_parallelism().ok());
-        match (&self.address, threads) {
-            (Some(_), Some(threads)) => threads.get().div_ceil(2).min(MOST_IO_THREADS),
-            _ => 1,
-        }
+        let served_by_one = if self.address.is_some() { 2 } else { 4 };
+        let wanted = threads.map_or(1, |threads| threads.get().div_ceil(served_by_one));
+        wanted.min(MOST_IO_THREADS)
     }
 
     fn options(&self, warnings: Arc<Mutex<Vec<String>>>) -> PyResult<LoaderOptions> {

@@ -41,8 +41,10 @@ pub fn to_batch(
     keys: Py<PyTuple>,
 ) -> PyResult<Bound<'_, PyAny>> {
     static BATCH: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    static NEW: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let class = BATCH.import(py, "headrace.batch", "Batch")?;
-    let blank = class.call_method1(intern!(py, "__new__"), (class,))?;
+    let new = NEW.get_or_try_init(py, || class.getattr("__new__").map(Bound::unbind))?;
+    let blank = new.bind(py).call1((class,))?;
     let (cursor, rows) = (step.cursor, step.batch.rows);
     blank.setattr(intern!(py, "_step"), Step { cursor, keys, rows })?;
     batch::set_arrays(py, step.batch, &step.layout, |name, array| {
