@@ -51,7 +51,9 @@ fn main() -> ExitCode {
         // mimalloc waits a second, in which a backfill frees many blocks' arrays. That added a quarter
         // to the peak. Faulting the pages in again costs CPU, so `serve`, which has workers too, waits.
         commands::Command::Derive(_) => return_memory_promptly(),
-        _ => recycle_while_reading(),
+        // Not `serve`, where a longer wait would raise the peaks of its other roles.
+        commands::Command::Worker(_) => recycle_while_reading(),
+        _ => {}
     }
     run(cli)
 }

@@ -11,6 +11,8 @@ pub(crate) struct Metrics {
     pub values_replaced: Counter,
     pub read_failures: Counter,
     pub cache_held_bytes: Gauge,
+    pub shared_bytes: Counter,
+    pub sent_bytes: Counter,
     requests: Counter,
     bytes_read: Counter,
     over_read_bytes: Counter,
@@ -38,6 +40,16 @@ impl Metrics {
                 "headrace_worker_values_replaced",
                 "Dense values that were not finite",
                 &self.values_replaced,
+            ),
+            (
+                "headrace_worker_shared_bytes",
+                "Tensors given to trainers through shared memory",
+                &self.shared_bytes,
+            ),
+            (
+                "headrace_worker_sent_bytes",
+                "Tensors sent to trainers through sockets",
+                &self.sent_bytes,
             ),
             (
                 "headrace_store_read_bytes",

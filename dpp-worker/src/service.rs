@@ -85,8 +85,12 @@ impl Engine {
         let unsent = tensors.filter(|_| reply.shared.is_none());
         let unsent = unsent.map(|tensors| tensors.encode_for(&slices, request.wire_version));
         reply.compute_seconds = arrived.elapsed().as_secs_f64() - read_seconds;
+        let shared = reply.shared.map_or(0, |range| range.end - range.start);
+        self.metrics.shared_bytes.inc_by(shared);
         let mut response = Response::new(reply);
         if let Some(parts) = unsent {
+            let sent = parts.iter().map(|part| part.len() as u64);
+            self.metrics.sent_bytes.inc_by(sent.sum());
             (response.extensions_mut()).insert(UnsentTensors::new(parts, charge));
         }
         Ok(response)

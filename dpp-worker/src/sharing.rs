@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use headrace_host::shared_memory::{Allowance, Secret, Writer, neighbourhood};
+use headrace_host::shared_memory::{Allowance, Lent, Secret, Writer, neighbourhood};
 use headrace_proto::v1::shared_memory_server::SharedMemory;
 use headrace_proto::v1::{FetchReply, Loans, OpenMemoryReply, OpenMemoryRequest, SharedRange};
 use headrace_transform::Tensors;
@@ -69,10 +69,11 @@ pub(crate) async fn lend(
         let parts = tensors.encode_lending(&rows);
         writer.lend(&Vec::from_iter(parts.iter().map(|part| &**part)))
     };
-    let range = tokio::task::spawn_blocking(copy).await.ok()??;
+    let Lent { loan, range } = tokio::task::spawn_blocking(copy).await.ok()??;
     Some(SharedRange {
         start: range.start,
         end: range.end,
+        loan,
     })
 }
 

@@ -6,6 +6,7 @@
 //! becomes a later batch, and the same goes for pages, columns and tensors.
 
 use std::ffi::{c_int, c_long};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
@@ -17,7 +18,8 @@ const PURGE_DELAY: c_int = 15;
 const READING_DELAY_MS: c_long = 30_000;
 const IDLE_AFTER: Duration = Duration::from_secs(2);
 
-static RECYCLES: AtomicBool = AtomicBool::new(false);
+/// mimalloc's own delay. Unset in a program that does not recycle.
+static USUAL_DELAY_MS: OnceLock<c_long> = OnceLock::new();
 static HAS_READ: AtomicBool = AtomicBool::new(false);
 /// The process whose thread waits for reading to stop, or 0. A forked child lacks that thread.
 static WATCHED_BY: AtomicU32 = AtomicU32::new(0);
@@ -38,7 +40,9 @@ fn has_user_set_delay() -> bool {
 /// For a program whose allocator is [`MiMalloc`]: keeps freed memory while rows are being read,
 /// unless the user has chosen a delay.
 pub fn recycle_while_reading() {
-    RECYCLES.store(!has_user_set_delay(), Ordering::Relaxed);
+    if !has_user_set_delay() {
+        USUAL_DELAY_MS.get_or_init(|| mi_option_get(PURGE_DELAY));
+    }
 }
 
 /// Returns freed memory to the system at once, unless the user has chosen a delay.
@@ -50,21 +54,20 @@ pub fn return_memory_promptly() {
 
 /// Says that the read path has just taken or freed buffers.
 pub fn note_reading() {
-    if !RECYCLES.load(Ordering::Relaxed) {
+    let Some(&usual_delay) = USUAL_DELAY_MS.get() else {
         return;
-    }
-    HAS_READ.store(true, Ordering::Relaxed);
+    };
+    HAS_READ.store(true, Ordering::SeqCst);
     let process = std::process::id();
-    if WATCHED_BY.swap(process, Ordering::AcqRel) != process {
+    if WATCHED_BY.swap(process, Ordering::SeqCst) != process {
         let watcher = std::thread::Builder::new().name("headrace-memory".into());
-        if watcher.spawn(keep_until_idle).is_err() {
+        if watcher.spawn(move || keep_until_idle(usual_delay)).is_err() {
             WATCHED_BY.store(0, Ordering::Release);
         }
     }
 }
 
-fn keep_until_idle() {
-    let usual_delay = mi_option_get(PURGE_DELAY);
+fn keep_until_idle(usual_delay: c_long) {
     mi_option_set(PURGE_DELAY, READING_DELAY_MS);
     while HAS_READ.swap(false, Ordering::Relaxed) {
         std::thread::sleep(IDLE_AFTER);
@@ -73,5 +76,9 @@ fn keep_until_idle() {
     mi_thread_init();
     mi_collect(true);
     mi_option_set(PURGE_DELAY, usual_delay);
-    WATCHED_BY.store(0, Ordering::Release);
+    WATCHED_BY.store(0, Ordering::SeqCst);
+    // A note that came during the collection found this thread still watching.
+    if HAS_READ.load(Ordering::SeqCst) {
+        note_reading();
+    }
 }

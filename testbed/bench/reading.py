@@ -2,7 +2,6 @@
 
 import functools
 import sys
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,6 +11,7 @@ from testbed.bench.launch import cpu_seconds_of, on_cores, run_module
 from testbed.bench.report import markdown_table
 from testbed.bench.workloads import CRITEO, WORKLOADS, Workload
 from testbed.checkout import BINARY
+from testbed.project import Role
 
 FLOOR = BINARY.with_name("headrace-floor")
 PEERS = {
@@ -24,10 +24,10 @@ PEERS = {
 # The two quickest peers also read files compressed as lightly as most of Headrace's pages are.
 LIGHT_PEERS = {f"{name}-light": f"{PEERS[name]}, light zstd" for name in ("pyarrow", "polars")}
 TITLES = {"floor": "Floor", "headrace": "Headrace", **PEERS, **LIGHT_PEERS}
-# For each: the transport that a loader must report, and the worker's settings.
-ROUTES: dict[str, tuple[str, dict[str, str]]] = {
-    "gRPC, shared memory": ("shared_memory", {}),
-    "gRPC, socket": ("socket", {"HEADRACE__WORKER__SHARED_MEMORY": "0B"}),
+# The worker's settings for each way to the trainer.
+ROUTES: dict[str, dict[str, str]] = {
+    "gRPC, shared memory": {},
+    "gRPC, socket": {"HEADRACE__WORKER__SHARED_MEMORY": "0B"},
 }
 
 
@@ -47,6 +47,15 @@ def check_same_rows(name: str, result: Result, other_name: str, other: Result) -
     # Only sums of logarithms need the tolerance: counts this small must be equal to pass it.
     if result.rows != other.rows or not np.allclose(result.sums, other.sums, rtol=3e-7, atol=0):
         raise SystemExit(f"{name} and {other_name} gave different rows:\n{result}\n{other}")
+
+
+def check_route(route: str, worker: Role) -> None:
+    """A loader's first replies always come through the socket, and later ones may fall back to it."""
+    shared, sent = (
+        worker.metric(f"headrace_worker_{way}_bytes_total") for way in ("shared", "sent")
+    )
+    if (shared > 0) if ROUTES[route] else (shared < 2 * sent):
+        raise SystemExit(f"{route}: {shared:,.0f} bytes were shared, and {sent:,.0f} sent")
 
 
 def _sizes(workloads: Sequence[Workload]) -> str:
@@ -121,20 +130,14 @@ class Reading:
         return f"{speeds}\n\n{_sizes(workloads)}"
 
     def _measure_remotely(self, route: str) -> Result:
-        import headrace
-
-        transport, settings = ROUTES[route]
         with CRITEO.project() as project, on_cores(2):
-            project.env |= settings
+            project.env |= ROUTES[route]
             master = project.start_readers(workers=1)
             services = [role.pid for role in project.roles]
             result = self.contend(
                 "headrace", CRITEO, "--source", master.url, "--services", *services
             )
-            with headrace.Loader(master.url, CRITEO.job()) as loader:
-                deque(loader, maxlen=0)
-                if (used := loader.stats()["transport"]) != transport:
-                    raise SystemExit(f"{route}: the tensors came by {used}")
+            check_route(route, worker=project.roles[1])
         return result
 
     def remote(self) -> str:

@@ -1,26 +1,28 @@
 """How one loader scales with cores, and the share of its CPU time that no core can be added to.
 
 The scaling needs many cores. The shares do not: a stage with a share of 3% lets the whole use 33
-cores, on any machine. Messages are many small tasks, which move between a runtime's threads. So what
-is serial among them lies below the share of all those threads, and near that of the busiest.
+cores, on any machine. Messages are many small tasks, which move between a runtime's threads. So all
+those threads count as one stage, which overstates what is serial: most of all through sockets, where
+they copy the tensors of several connections at once.
 """
 
 import argparse
 import json
 import os
-import sys
 import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from testbed.bench.launch import on_cores, run_module
-from testbed.bench.reading import ROUTES
+from testbed.bench.reading import ROUTES, check_route
 from testbed.bench.report import markdown_table
 from testbed.bench.workloads import CRITEO, Workload
 
 CORE_COUNTS = (1, 2, 4, 8, 12, 16, 24, 32)
 SERIAL_THREADS = 12
+# A remote loader has one for every two threads, up to this many.
+MOST_IO_THREADS = 8
 IN_PROCESS = "In process"
 STAGES = ("Python thread", "Loader's messages", "Worker's messages", "Master")
 
@@ -50,10 +52,10 @@ def runtime_threads(pid: int, name: str, count: int | None) -> list[str]:
     return named[:count] if count else [thread for thread in named if not reads_files(thread)]
 
 
-def stages(services: list[int]) -> dict[str, list[str]]:
+def stages(services: list[int], io_threads: int) -> dict[str, list[str]]:
     """The threads of each stage, but for those that only decode, assemble, read or copy."""
     own = os.getpid()
-    threads = [[str(own)], runtime_threads(own, "headrace-io", sys.maxsize if services else None)]
+    threads = [[str(own)], runtime_threads(own, "headrace-io", io_threads if services else None)]
     if services:
         master, worker = services
         cores = len(os.sched_getaffinity(worker))
@@ -84,21 +86,19 @@ def one_pass(source: str, threads: int, salt: int, services: list[int]) -> dict[
         total = sum(used.values())
         shares = {
             stage: [used.get(thread, 0) / total for thread in members]
-            for stage, members in stages(services).items()
+            for stage, members in stages(services, min(MOST_IO_THREADS, -(-threads // 2))).items()
         }
-        return {"wall": wall, "shares": shares, "transport": loader.stats()["transport"]}
+        return {"wall": wall, "shares": shares}
 
 
 def run(workload: Workload, route: str, threads: int, passes: int) -> Any:
     with workload.project() as project:
         if route == IN_PROCESS:
             return run_module("threads", project.config, threads, passes)
-        transport, settings = ROUTES[route]
-        project.env |= {**settings, "HEADRACE__WORKER__THREADS": str(threads)}
+        project.env |= {**ROUTES[route], "HEADRACE__WORKER__THREADS": str(threads)}
         master = project.start_readers(workers=1)
         result = run_module("threads", master.url, threads, passes, *(r.pid for r in project.roles))
-    if result["transport"] != transport:
-        raise SystemExit(f"{route}: the tensors came by {result['transport']}")
+        check_route(route, worker=project.roles[1])
     return result
 
 
@@ -126,11 +126,15 @@ def measure(passes: int) -> str:
 
     def shares(route: str) -> list[str]:
         found = run(workload, route, SERIAL_THREADS, passes)["shares"]
-        cells = {stage: f"{max(each):.1%} ({sum(each):.1%})" for stage, each in found.items()}
-        serial = max(max(each) for each in found.values())
+        cells = {stage: f"{sum(each):.1%} ({max(each):.1%})" for stage, each in found.items()}
+        serial = max(sum(each) for each in found.values())
         return [route, *(cells.get(stage, "") for stage in STAGES), f"**{serial:.1%}**"]
 
-    titles = [f"Busiest thread (all threads), threads={SERIAL_THREADS}", *STAGES, "Serial share"]
+    titles = [
+        f"Share of CPU time (of the busiest thread), {SERIAL_THREADS} threads",
+        *STAGES,
+        "Serial share, at most",
+    ]
     return "\n\n".join(
         [
             markdown_table(["Input rows a second, by threads and cores", *routes], speeds),

@@ -16,12 +16,21 @@ mod passing;
 mod reader;
 mod writer;
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 pub use reader::{Door, Loan, Reader};
 pub use writer::{Allowance, Writer};
 
 pub type Secret = [u8; 16];
+
+/// A range that a writer has filled.
+#[derive(Debug, PartialEq)]
+pub struct Lent {
+    /// Never used twice. So a request that a proxy repeats cannot return a later loan of the range.
+    pub loan: u64,
+    pub range: Range<u64>,
+}
 
 /// Names this boot of this machine, and the network namespace in which doors are found. Between
 /// processes that agree on it, a door's name can lead only to the process that opened it.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::mapping::Mapping;
-use super::{Secret, door_address, passing, random_secret};
+use super::{Lent, Secret, door_address, passing, random_secret};
 
 /// Any process of the machine can call at a door, and must not keep the trainer there.
 const MOST_CALLERS: usize = 64;
@@ -25,7 +25,7 @@ pub struct Door {
 pub struct Reader {
     pub secret: Secret,
     mapping: Mapping,
-    /// Where the loans that have ended began.
+    /// The numbers of the loans that have ended.
     returned: Mutex<Vec<u64>>,
     /// Its end tells the writer that the reader has gone.
     line: UnixStream,
@@ -34,6 +34,7 @@ pub struct Reader {
 /// A range that the writer has filled, and leaves alone until it is returned.
 pub struct Loan {
     reader: Arc<Reader>,
+    number: u64,
     range: Range<usize>,
 }
 
@@ -67,10 +68,14 @@ impl Door {
 
 impl Reader {
     /// The range that [`Writer::lend`](super::Writer::lend) gave, if it lies within the memory.
-    pub fn borrow(self: &Arc<Self>, range: Range<u64>) -> Option<Loan> {
+    pub fn borrow(self: &Arc<Self>, Lent { loan, range }: Lent) -> Option<Loan> {
         let range = usize::try_from(range.start).ok()?..usize::try_from(range.end).ok()?;
-        let reader = self.clone();
-        (range.start < range.end && range.end <= self.mapping.len()).then(|| Loan { reader, range })
+        let (reader, number) = (self.clone(), loan);
+        (range.start < range.end && range.end <= self.mapping.len()).then(|| Loan {
+            reader,
+            number,
+            range,
+        })
     }
 
     /// What to pass to [`Writer::take_back`](super::Writer::take_back), once.
@@ -96,6 +101,6 @@ impl AsRef<[u8]> for Loan {
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        self.reader.returned.lock().push(self.range.start as u64);
+        self.reader.returned.lock().push(self.number);
     }
 }

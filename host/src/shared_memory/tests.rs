@@ -36,6 +36,18 @@ async fn a_loan_keeps_its_bytes_while_others_come_and_go_and_after_the_writer() 
 }
 
 #[tokio::test]
+async fn a_return_that_comes_twice_does_not_free_a_later_loan() {
+    let (writer, reader) = pair(2, &Allowance::new(u64::MAX)).await;
+    drop(reader.borrow(writer.lend(&[b"first"]).unwrap()));
+    let returned = reader.take_returned();
+    writer.take_back(&returned);
+    let second = reader.borrow(writer.lend(&[b"second"]).unwrap()).unwrap();
+    writer.take_back(&returned);
+    writer.lend(&[b"third"]).unwrap();
+    assert_eq!(second.as_ref(), b"second");
+}
+
+#[tokio::test]
 async fn writers_stay_within_their_size_and_their_common_allowance() {
     let allowance = Allowance::new(5 * PAGE as u64);
     let (first, second) = (pair(4, &allowance).await, pair(4, &allowance).await);
@@ -60,7 +72,8 @@ async fn a_door_takes_only_the_memory_that_came_with_the_secret() {
     let range = expected.lend(&[b"ours"]).unwrap();
     let reader = door.accept(&expected.secret).unwrap();
     assert_eq!(reader.borrow(range).unwrap().as_ref(), b"ours");
-    assert!(reader.borrow(0..PAGE as u64 + 1).is_none());
+    let range = 0..PAGE as u64 + 1;
+    assert!(reader.borrow(Lent { loan: 9, range }).is_none());
     assert!(offer().await.is_err(), "the door has closed");
     assert!(Door::open().unwrap().accept(&expected.secret).is_err());
 }

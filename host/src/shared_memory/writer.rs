@@ -1,6 +1,6 @@
 //! The worker's end: it fills ranges of the memory, and lends them to the reader.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::net::UnixStream;
 
 use super::mapping::Mapping;
-use super::{Secret, door_address, passing, random_secret};
+use super::{Lent, Secret, door_address, passing, random_secret};
 
 const PAGE_BYTES: usize = 4096;
 
@@ -35,12 +35,13 @@ struct Space {
     used: BTreeMap<usize, Used>,
     /// The memory up to here has pages, and is taken from the allowance.
     backed: usize,
+    loans: u64,
 }
 
 struct Used {
     end: usize,
-    /// False while it is being filled.
-    is_lent: bool,
+    /// None while it is being filled.
+    loan: Option<u64>,
 }
 
 impl Allowance {
@@ -87,7 +88,7 @@ impl Writer {
 
     /// Copies `parts` into one range that begins on a page. None if there is no room.
     #[allow(unsafe_code)]
-    pub fn lend(&self, parts: &[&[u8]]) -> Option<Range<u64>> {
+    pub fn lend(&self, parts: &[&[u8]]) -> Option<Lent> {
         let len: usize = parts.iter().map(|part| part.len()).sum();
         let (start, fresh) = self.reserve(len)?;
         if !fresh.is_empty() {
@@ -100,18 +101,18 @@ impl Writer {
             unsafe { self.mapping.write(end, part) };
             end += part.len();
         }
-        self.space.lock().used.get_mut(&start)?.is_lent = true;
-        Some(start as u64..end as u64)
+        let mut space = self.space.lock();
+        space.loans += 1;
+        let (loan, range) = (space.loans, start as u64..end as u64);
+        space.used.get_mut(&start)?.loan = Some(loan);
+        Some(Lent { loan, range })
     }
 
-    /// Frees the lent ranges that begin at `starts`.
-    pub fn take_back(&self, starts: &[u64]) {
-        let used = &mut self.space.lock().used;
-        for start in starts.iter().flat_map(|&start| usize::try_from(start)) {
-            if used.get(&start).is_some_and(|range| range.is_lent) {
-                used.remove(&start);
-            }
-        }
+    /// Frees the ranges of `loans`. One that was returned before is ignored.
+    pub fn take_back(&self, loans: &[u64]) {
+        let loans = BTreeSet::from_iter(loans);
+        let is_kept = |range: &Used| range.loan.is_none_or(|loan| !loans.contains(&loan));
+        self.space.lock().used.retain(|_, range| is_kept(range));
     }
 
     /// Takes the lowest gap that fits, so that few pages are ever touched. Returns its start, and
@@ -130,8 +131,7 @@ impl Writer {
         if len == 0 || end > self.mapping.len() || !self.allowance.take(fresh.len()) {
             return None;
         }
-        let is_lent = false;
-        space.used.insert(start, Used { end, is_lent });
+        space.used.insert(start, Used { end, loan: None });
         space.backed = fresh.end;
         Some((start, fresh))
     }

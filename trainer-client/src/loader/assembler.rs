@@ -10,7 +10,7 @@ use futures::FutureExt;
 use headrace_host::allocator::note_reading;
 use headrace_host::{Duty, give_way_to_trainer};
 use headrace_table::{BlockId, Position};
-use headrace_transform::{Batch, IdType, Tensors};
+use headrace_transform::{Batch, Tensors};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -134,19 +134,10 @@ impl Order {
     }
 }
 
-/// About what a batch of `parts` will take: an id and a length for each sparse feature of a row, or
-/// the tensors widened, if that is more.
-fn batch_bytes(planned: &Planned, parts: &[(Arc<Tensors>, Range<usize>)]) -> u64 {
-    let layout = planned.stretch.job.plan.layout();
-    let least_a_row = 8 + 4 * layout.dense_names.len() + 12 * layout.sparse.len();
-    // An id may be a key of one byte in tensors.
-    let widening = match layout.id_type {
-        IdType::Int32 => 4,
-        IdType::Int64 => 8,
-    };
-    let bytes = parts.iter().map(|(tensors, rows)| {
-        rows.len() * least_a_row.max(widening * tensors.byte_size() / tensors.len().max(1))
-    });
+/// About what a batch of `parts` will take.
+fn batch_bytes(parts: &[(Arc<Tensors>, Range<usize>)]) -> u64 {
+    let bytes = (parts.iter())
+        .map(|(tensors, rows)| rows.len() * tensors.expanded_size().div_ceil(tensors.len().max(1)));
     bytes.sum::<usize>() as u64
 }
 
@@ -216,7 +207,7 @@ impl Unpacker {
         entries.extend(cuts.into_iter().map(|cut| match cut {
             Ready::Idle => Entry::Made(Item::Idle),
             Ready::Step { parts, last } => {
-                let bytes = batch_bytes(&last.0, &parts);
+                let bytes = batch_bytes(&parts);
                 let order = Order {
                     parts,
                     last,

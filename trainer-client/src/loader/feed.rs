@@ -29,6 +29,9 @@ use super::{Bottleneck, LoaderError};
 
 /// How many prefetches of the largest size fit the budget.
 const PREFETCHES_IN_BUDGET: u64 = 4;
+/// How far to fetch ahead through shared memory, for each thread and for two at least. A fetch is
+/// then quick, so the rest can wait in the worker, and fewer pages are mapped and go cold.
+const SHARED_BYTES_A_THREAD: u64 = 12 << 20;
 /// The least that a prefetch and a step count as, which bounds their number.
 const PREFETCH_BYTES: u64 = 256 << 10;
 const STEP_BYTES: u64 = 16 << 10;
@@ -309,7 +312,9 @@ impl Feed {
     }
 
     async fn send(&mut self, cuts: Vec<Cut<Arc<Planned>>>, bytes: u64) {
-        let charged = bytes.max(PREFETCH_BYTES);
+        let budget = self.connection.prefetch_bytes;
+        let weighted = bytes.saturating_mul(budget / self.reach().max(1));
+        let charged = weighted.min(budget / 2).max(bytes).max(PREFETCH_BYTES);
         let bytes = if cuts.is_empty() { 0 } else { charged };
         let hold = Hold {
             bytes,
@@ -330,7 +335,18 @@ impl Feed {
     }
 
     fn prefetch_limit(&self) -> u64 {
-        (self.connection.prefetch_bytes / PREFETCHES_IN_BUDGET).max(1)
+        let share = self.connection.prefetch_bytes / PREFETCHES_IN_BUDGET;
+        share.min(self.reach() / 2).max(1)
+    }
+
+    /// How many bytes to have fetched ahead. If that is less than the budget, each counts for more.
+    fn reach(&self) -> u64 {
+        let (connection, traffic) = (&self.connection, *self.connection.traffic.lock());
+        let shared = SHARED_BYTES_A_THREAD.saturating_mul(connection.threads.max(2) as u64);
+        match traffic.shared_bytes > 0 && traffic.shared_bytes >= traffic.bytes / 3 {
+            true => connection.prefetch_bytes.min(shared),
+            false => connection.prefetch_bytes,
+        }
     }
 
     /// A generous guess: the rows' size in the table, with all their columns.

@@ -23,6 +23,8 @@ use super::{Bottleneck, LoaderError};
 
 /// A step can take in hundreds of small blocks that have yet to be merged.
 const SPANS_AT_ONCE: usize = 16;
+/// Decoding checks every key, which for a larger reply would hold up the other messages.
+const LARGE_REPLY_BYTES: usize = 256 << 10;
 const STORE_RETRIES: Policy = Policy::fixed(Duration::from_millis(500));
 
 pub enum Ready {
@@ -253,9 +255,15 @@ async fn deliver_remotely(connection: &Connection, order: Order) -> Result<Deliv
         (Bottleneck::Storage, reply.read_seconds),
         (Bottleneck::WorkerCpu, reply.compute_seconds),
     ]);
+    let (layout, is_large) = (
+        job.plan.layout().clone(),
+        reply.tensors.len() > LARGE_REPLY_BYTES,
+    );
+    let decode = move || Tensors::decode(&layout, reply.tensors).map(Arc::new);
     let tensors = match received.is_empty() {
         true => None,
-        false => Some(Arc::new(Tensors::decode(job.plan.layout(), reply.tensors)?)),
+        false if is_large => Some(tokio::task::spawn_blocking(decode).await??),
+        false => Some(decode()?),
     };
     Ok(Delivery {
         tensors,

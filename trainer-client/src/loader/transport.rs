@@ -3,10 +3,10 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use headrace_host::shared_memory::{Door, Reader, neighbourhood};
+use headrace_host::shared_memory::{Door, Lent, Reader, neighbourhood};
 use headrace_proto::v1::shared_memory_client::SharedMemoryClient;
 use headrace_proto::v1::worker_client::WorkerClient;
 use headrace_proto::v1::{FetchReply, FetchRequest, Loans, OpenMemoryRequest};
@@ -18,6 +18,8 @@ use super::Transport;
 
 /// Memory that no fetch has used for this long is given up.
 const IDLE_AFTER: Duration = Duration::from_secs(5);
+/// Memory never shrinks, so it is replaced now and then, and a past peak goes to other trainers.
+const RENEWED_AFTER: Duration = Duration::from_secs(60);
 const OPENING_PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 
@@ -95,7 +97,8 @@ impl Route {
         let reply = response.get_mut();
         if let Some(range) = reply.shared {
             let memory = flight.in_doubt.as_ref();
-            let loan = memory.and_then(|memory| memory.reader.borrow(range.start..range.end));
+            let (loan, range) = (range.loan, range.start..range.end);
+            let loan = memory.and_then(|memory| memory.reader.borrow(Lent { loan, range }));
             let outside = || Status::data_loss("a worker's tensors lie outside the shared memory");
             reply.tensors = Bytes::from_owner(loan.ok_or_else(outside)?);
         }
@@ -205,10 +208,11 @@ async fn keep_memory(
             return None;
         }
     };
+    let opened = Instant::now();
     loop {
         tokio::time::sleep(IDLE_AFTER).await;
         let memory = memory.upgrade()?;
-        if !memory.was_used.swap(false, Ordering::Relaxed) {
+        if !memory.was_used.swap(false, Ordering::Relaxed) || opened.elapsed() >= RENEWED_AFTER {
             route.upgrade()?.give_up(&memory);
             return None;
         }

@@ -7,6 +7,7 @@ use arrow_buffer::ScalarBuffer;
 
 use super::column::held_bytes;
 use super::{Column, Layout, SharedRows, SparseColumn};
+use crate::IdType;
 
 /// Rows in stream order. A feature whose values repeat is held as narrow keys and a table, and is
 /// expanded only into a [`Batch`](crate::Batch). Cheap to clone.
@@ -57,6 +58,24 @@ impl Tensors {
     /// whole block that [`Plan::apply`](crate::Plan::apply) saw, and survive the wire unchanged.
     pub fn replaced(&self) -> &[(String, u64)] {
         &self.replaced
+    }
+
+    /// About the memory that the rows will take as batches.
+    #[doc(hidden)]
+    pub fn expanded_size(&self) -> usize {
+        let (layout, rows) = (&self.layout, 0..self.len());
+        let compact = self.dense.iter().map(Column::byte_size);
+        let compact = compact.chain(self.sparse.iter().map(SparseColumn::byte_size));
+        let ids = self.sparse.iter().map(|column| column.items(&rows).len());
+        let id_size = match layout.id_type {
+            IdType::Int32 => size_of::<i32>(),
+            IdType::Int64 => size_of::<i64>(),
+        };
+        let weight_size = size_of::<f32>() * usize::from(layout.is_weighted());
+        self.byte_size() - compact.sum::<usize>()
+            + size_of::<f32>() * rows.len() * layout.dense_names.len()
+            + size_of::<i32>() * rows.len() * layout.sparse.len()
+            + (id_size + weight_size) * ids.sum::<usize>()
     }
 
     /// The memory that the rows take.
