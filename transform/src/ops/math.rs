@@ -88,8 +88,9 @@ pub(crate) fn ln(x: f64) -> f64 {
 /// Replaces each x with ln(1 + x). Nearly every job does this, so it is done in several short loops
 /// over a chunk in the first-level cache: one long loop would mostly wait on its own results.
 pub(crate) fn ln_1p(values: &mut [f64]) {
-    let (mut reduced, mut arguments) = (Vec::new(), Vec::new());
-    for chunk in values.chunks_mut(256) {
+    const CHUNK: usize = 512;
+    let (mut reduced, mut arguments) = (Vec::with_capacity(CHUNK), Vec::with_capacity(CHUNK));
+    for chunk in values.chunks_mut(CHUNK) {
         reduced.clear();
         arguments.clear();
         simd::extend(&mut reduced, chunk, reduce_1p);

@@ -67,7 +67,7 @@ pub(super) fn interleave(
     let tile_rows = (TILE_BYTES / (stride * size_of::<f32>()))
         .max(MIN_TILE_ROWS)
         .next_multiple_of(GROUP);
-    let mut looked_up = Vec::new();
+    let mut looked_up = Vec::with_capacity(GROUP.min(columns.len()) * tile_rows.min(rows.len()));
     for first in rows.clone().step_by(tile_rows) {
         let (tile, mut at) = (first..rows.end.min(first + tile_rows), matrix.len());
         simd::extend_repeat(matrix, 0.0, tile.len() * stride);

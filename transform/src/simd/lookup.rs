@@ -71,6 +71,7 @@ impl<'a, K: Copy + Ord + Into<u32>> Indices<'a, K> {
 
 impl Indices<'_, u8> {
     /// As [`extend`](Self::extend), but in registers if the table fits.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(unused_mut))]
     pub(super) fn extend_by_permuting<T: Pod>(mut self, out: &mut Vec<T>, table: &[T]) {
         #[cfg(target_arch = "x86_64")]
         if size_of::<T>() == 4 && self.indices.len() >= 64 && self.reach <= table.len() {

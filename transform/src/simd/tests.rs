@@ -13,7 +13,7 @@ use super::*;
 /// Bits in stretches, so that whole words are set and clear. They start within a byte.
 fn stretches(lengths: &[usize]) -> (Vec<bool>, BooleanBuffer) {
     let stretch = |(index, &len): (usize, &usize)| {
-        vec![index % 2 == 0; if len < 130 { len } else { len % 4 }]
+        vec![index % 2 == 1; if len < 130 { len } else { len % 4 }]
     };
     let bits: Vec<bool> = lengths.iter().enumerate().flat_map(stretch).collect();
     let buffer: BooleanBuffer = [true; 3].iter().chain(&bits).copied().collect();
@@ -44,7 +44,7 @@ fn check_picks<T: ArrowNativeType + Pod + Debug>(
             .into_iter()
             .eq(filled)
     );
-    let thirds: BooleanBuffer = (0..bits.len()).map(|at| at % 3 == 0).collect();
+    let thirds: BooleanBuffer = (0..bits.len()).map(|at| at % 3 == 1).collect();
     for pick in [
         Pick::kept(mask.clone()),
         Pick::Places(Indices::new(&places)),
@@ -55,7 +55,7 @@ fn check_picks<T: ArrowNativeType + Pod + Debug>(
         assert!(
             pick.of_bits(&thirds)
                 .iter()
-                .eq(places.iter().map(|at| at % 3 == 0))
+                .eq(places.iter().map(|at| at % 3 == 1))
         );
     }
 }
@@ -74,7 +74,7 @@ fn permuting_checks_its_keys() {
 
 #[test]
 fn a_large_array_is_filtered_in_place_unless_it_is_shared() {
-    let kept: BooleanBuffer = (0..1 << 18).map(|at| at % 9 > 0).collect();
+    let kept: BooleanBuffer = (0..1 << 18).map(|at| at % 9 != 1).collect();
     let pick = Pick::kept(Mask::new(&kept));
     let values = ScalarBuffer::from_iter(0..1u32 << 18);
     let address = values.as_ptr();
@@ -94,7 +94,7 @@ fn tables_of_every_size_are_looked_up() {
         let table: Vec<u32> = (0..entries).map(|entry| entry * 7 + 1).collect();
         let wide: Vec<i64> = table.iter().map(|&value| -i64::from(value)).collect();
         let plain: Vec<u32> = (0..601).map(|at| entries - 1 - at * 37 % entries).collect();
-        let valid: BooleanBuffer = (0..plain.len()).map(|at| at % 5 > 0).collect();
+        let valid: BooleanBuffer = (0..plain.len()).map(|at| at % 5 != 1).collect();
         at_every_level(|| {
             let keys = Keys::U32(plain.clone().into()).fitted_to(table.len());
             assert_eq!(*keys.widened(), plain);

@@ -18,7 +18,7 @@ fn draw(index: usize, salt: usize) -> usize {
 /// `len` numbers below `distinct`, a fifth of them null if `has_nulls`.
 fn numbers(len: usize, distinct: usize, has_nulls: bool, form: &DataType) -> ArrayRef {
     let number = |at| {
-        (!has_nulls || draw(at, distinct) % 5 > 0).then_some((draw(at * 3, 1) % distinct) as i64)
+        (!has_nulls || draw(at, distinct) % 5 != 1).then_some((draw(at * 3, 1) % distinct) as i64)
     };
     arrow_cast::cast(&Int64Array::from_iter((0..len).map(number)), form).unwrap()
 }
@@ -117,6 +117,31 @@ fn a_batch_is_the_same_however_its_columns_were_held_and_sent() {
                 let batch = Batch::assemble(layout, &[(&sent, 0..sent.len())]).unwrap();
                 assert!(table::exactly(&batch) == wanted, "{options}");
             }
+        }
+    }
+}
+
+/// A reader hands 64-bit integers over in 32 bits when they fit, and operators have other code for those.
+#[test]
+fn narrowed_integers_give_what_their_column_type_does() {
+    let job = r#"
+        filter = "few IS NULL OR some > 40"
+        passthrough = ["few", "short"]
+        dense = [{ name = "a", columns = ["few"], ops = [{ op = "fill_null", value = 2.5 }] }, { name = "b", expr = "some + 1" }]
+        sparse = [
+            { name = "c", columns = ["few"], ops = [{ op = "clamp", min = 3 }, { op = "modulo", buckets = 5 }] },
+            { name = "d", columns = ["full"], ops = [{ op = "clamp", min = -3, max = 99 }] },
+            { name = "e", columns = ["many"], ops = [{ op = "fill_null", value = 5000000000 }, { op = "hash", buckets = 999 }] },
+            { name = "f", columns = ["short"], ops = [{ op = "modulo", buckets = 5000000000 }] },
+            { name = "g", columns = ["even"], ops = [{ op = "modulo", buckets = 7 }, { op = "cross", with = ["few"] }] },
+        ]
+    "#;
+    for stored in [DataType::Int64, DataType::UInt64] {
+        let plain = block(false, stored);
+        let plan = table::plan(job, &plain.schema());
+        let expected = table::run(&plan, &plain);
+        for are_keyed in [false, true] {
+            assert!(table::run(&plan, &block(are_keyed, DataType::UInt32)) == expected);
         }
     }
 }
