@@ -1,4 +1,4 @@
-//! Cuts a writer's batches into blocks, each as full as the limits allow.
+//! Cuts a writer's batches into blocks, each as full as the limits allow, and those into row groups.
 
 use std::ops::Range;
 
@@ -8,7 +8,10 @@ use arrow_array::{Array, RecordBatch};
 use arrow_schema::DataType;
 use headrace_formats::run_lengths;
 
-use crate::{MAX_BLOCK_BYTES, MAX_BLOCK_ROWS};
+use crate::{Format, MAX_BLOCK_BYTES, MAX_BLOCK_ROWS};
+
+/// Room for a full block and a short one, but not for two full ones.
+const MAX_ROW_GROUP_BYTES: usize = MAX_BLOCK_BYTES * 3 / 2;
 
 /// One block's rows, as slices of the batches.
 #[derive(Default)]
@@ -37,6 +40,23 @@ pub(crate) fn cut_into_blocks(batches: &[RecordBatch]) -> Vec<Cut> {
     }
     blocks.extend((block.rows > 0).then_some(block));
     blocks
+}
+
+/// The blocks of each row group. Wide rows fill a block within a few thousand, and a short block
+/// after it would cost readers nearly as much for each column as the full one does.
+pub(crate) fn row_groups(mut blocks: &[Cut], format: Format) -> Vec<&[Cut]> {
+    let mut groups = Vec::new();
+    while !blocks.is_empty() {
+        let (mut rows, mut bytes) = (0, 0);
+        let fitting = blocks.iter().take_while(|block| {
+            (rows, bytes) = (rows + block.rows, bytes + block.decoded_bytes);
+            format >= Format::SPANNING && rows <= MAX_BLOCK_ROWS && bytes <= MAX_ROW_GROUP_BYTES
+        });
+        let (group, rest) = blocks.split_at(fitting.count().max(1));
+        groups.push(group);
+        blocks = rest;
+    }
+    groups
 }
 
 impl Cut {
@@ -87,5 +107,31 @@ pub(crate) fn array_bytes(array: &dyn Array, rows: Range<usize>) -> usize {
             rows.len() * array_bytes(entries, 0..entries.len()).div_ceil(entries.len().max(1))
         }
         fixed => rows.len() * fixed.primitive_width().unwrap_or(1),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_block_shares_a_row_group_within_the_limits_and_from_format_3() {
+        let sizes = [
+            (3000, 32),
+            (3000, 32),
+            (800, 16),
+            (65_536, 1),
+            (1, 1),
+            (1, 50),
+        ];
+        let blocks = sizes.map(|(rows, mib)| Cut {
+            parts: Vec::new(),
+            rows,
+            decoded_bytes: mib << 20,
+        });
+        let counts =
+            |format| Vec::from_iter(row_groups(&blocks, format).into_iter().map(<[Cut]>::len));
+        assert_eq!(counts(Format::SPANNING), [1, 2, 1, 1, 1]);
+        assert_eq!(counts(Format::FIRST), [1; 6]);
     }
 }

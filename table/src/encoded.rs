@@ -28,19 +28,26 @@ pub struct EncodedRows {
     pub(crate) table: Table,
     pub(crate) schema: Arc<Schema>,
     pub(crate) format: Format,
-    pub(crate) blocks: Arc<[EncodedBlock]>,
+    pub(crate) groups: Arc<[EncodedGroup]>,
 }
 
-pub(crate) struct EncodedBlock {
-    pub summary: BlockSummary,
+/// A row group.
+pub(crate) struct EncodedGroup {
+    pub blocks: Vec<BlockSummary>,
     /// In the order of the schema's stored columns.
     pub chunks: Vec<CompressedChunk>,
+}
+
+impl EncodedGroup {
+    fn rows(&self) -> usize {
+        self.blocks.iter().map(|block| block.rows as usize).sum()
+    }
 }
 
 impl EncodedRows {
     /// The memory that they take.
     pub fn bytes(&self) -> usize {
-        let chunks = self.blocks.iter().flat_map(|block| &block.chunks);
+        let chunks = self.groups.iter().flat_map(|group| &group.chunks);
         chunks.map(CompressedChunk::bytes).sum()
     }
 
@@ -79,14 +86,16 @@ impl EncodedRows {
         accepts_now: bool,
     ) -> Result<(StagedFile, Vec<Bytes>), Failure> {
         let (mut blocks, mut groups) = (Vec::new(), Vec::new());
-        for (row_group, block) in (0..).zip(&*self.blocks) {
-            let (mut summary, mut chunks) = (block.summary.clone(), Vec::from_iter(&block.chunks));
+        for (row_group, group) in (0..).zip(&*self.groups) {
+            let (mut summaries, mut chunks) = (group.blocks.clone(), Vec::from_iter(&group.chunks));
             let accept_times;
             if accepts_now {
                 let now = self.table.now();
-                accept_times = self.times_at(now, summary.rows as usize)?;
-                (summary.accept_times, chunks[self.schema.columns.len()]) =
-                    ((now, now), &accept_times);
+                accept_times = self.times_at(now, group.rows())?;
+                chunks[self.schema.columns.len()] = &accept_times;
+                for block in &mut summaries {
+                    block.accept_times = (now, now);
+                }
             }
             // Sealing a few small chunks takes less time than waking another thread.
             let chunks = chunks.par_iter().enumerate().with_min_len(8);
@@ -95,10 +104,10 @@ impl EncodedRows {
                 chunk.seal(&key.cipher, ChunkPlace { row_group, column })
             });
             groups.push(RowGroup {
-                block_rows: vec![summary.rows],
+                block_rows: summaries.iter().map(|block| block.rows).collect(),
                 chunks: chunks.collect(),
             });
-            blocks.push(summary);
+            blocks.extend(summaries);
         }
         let order = ColumnOrder::default();
         let (parts, file) = assemble(path, &self.schema, groups, &order, key, self.format)?;
@@ -124,15 +133,15 @@ impl EncodedRows {
     }
 
     fn decode_all(&self) -> Result<RecordBatch, Failure> {
-        if self.blocks.is_empty() {
+        if self.groups.is_empty() {
             return Ok(RecordBatch::new_empty(self.schema.to_arrow()));
         }
         let mut columns = Vec::new();
         for (index, column) in self.schema.columns.iter().enumerate() {
             let mut parts = Vec::new();
-            for block in &*self.blocks {
-                let (rows, ty) = (block.summary.rows as usize, column.ty);
-                let part = block.chunks[index]
+            for group in &*self.groups {
+                let (rows, ty) = (group.rows(), column.ty);
+                let part = group.chunks[index]
                     .open(|pages| decode_column(pages, rows, ty, ty, Form::Arrow));
                 parts.push(ty.plain(&part.map_err(|Malformed(reason)| reason)?)?);
             }

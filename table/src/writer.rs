@@ -9,8 +9,8 @@ use arrow_schema::ArrowError;
 use arrow_select::concat::concat;
 use rayon::prelude::*;
 
-use crate::cut::{Cut, cut_into_blocks};
-use crate::encoded::{EncodedBlock, Failure};
+use crate::cut::{Cut, cut_into_blocks, row_groups};
+use crate::encoded::{EncodedGroup, Failure};
 use crate::encoding::encode_column;
 use crate::file::CompressedChunk;
 use crate::{
@@ -55,12 +55,12 @@ impl Table {
             schema: schema.clone(),
             format,
         };
-        let blocks = self.env().compute(move || encoder.encode(&batches)).await;
+        let groups = self.env().compute(move || encoder.encode(&batches)).await;
         Ok(EncodedRows {
             table: self.clone(),
             schema,
             format,
-            blocks: blocks.map_err(TableError::cannot_encode)?.into(),
+            groups: groups.map_err(TableError::cannot_encode)?.into(),
         })
     }
 
@@ -112,24 +112,29 @@ struct Encoder {
 }
 
 impl Encoder {
-    fn encode(&self, batches: &[RecordBatch]) -> Result<Vec<EncodedBlock>, Failure> {
+    fn encode(&self, batches: &[RecordBatch]) -> Result<Vec<EncodedGroup>, Failure> {
         let cuts = cut_into_blocks(batches);
         if cuts.len() > MAX_BLOCKS_PER_FILE {
             return Err(format!("a file holds at most {MAX_BLOCKS_PER_FILE} blocks").into());
         }
-        cuts.par_iter().map(|cut| self.encode_block(cut)).collect()
+        let groups = row_groups(&cuts, self.format).into_par_iter();
+        groups.map(|blocks| self.encode_group(blocks)).collect()
     }
 
-    fn encode_block(&self, cut: &Cut) -> Result<EncodedBlock, Failure> {
+    fn encode_group(&self, blocks: &[Cut]) -> Result<EncodedGroup, Failure> {
         let columns: Vec<&Column> = self.schema.stored_columns().collect();
         let chunks = columns.par_iter().enumerate().map(|(index, column)| {
-            let parts = plain_parts(cut, index, column.ty)?;
+            let mut parts = Vec::new();
+            for cut in blocks {
+                parts.extend(plain_parts(cut, index, column.ty)?);
+            }
             let parts: Vec<&dyn Array> = parts.iter().map(|part| &**part).collect();
             let pages = encode_column(&concat(&parts)?, column.ty, self.format)?;
             Ok(CompressedChunk::new(&pages, self.format)?)
         });
-        Ok(EncodedBlock {
-            summary: self.summarise(cut)?,
+        let summaries = blocks.iter().map(|cut| self.summarise(cut));
+        Ok(EncodedGroup {
+            blocks: summaries.collect::<Result<_, _>>()?,
             chunks: chunks.collect::<Result<_, Failure>>()?,
         })
     }

@@ -33,7 +33,7 @@ enum Storage {
 
 impl Content {
     /// Blocks until a pipe ends.
-    pub(super) fn open(source: &Source) -> Result<Self, FileError> {
+    pub(super) fn open(source: &Source, ticket: Option<Ticket>) -> Result<Self, FileError> {
         let cannot_read = |error: io::Error| FileError::Input(format!("cannot read it: {error}"));
         let stashed = |stash: Stash| (stash.len(), Storage::Stash(stash.into()));
         let (length, bytes) = match source {
@@ -44,26 +44,27 @@ impl Content {
             }),
         }
         .map_err(cannot_read)?;
-        let content = Self::recognise(length, bytes)?;
+        let content = Self::recognise(length, bytes, ticket)?;
         if !content.is_parquet || content.compression == Compression::None {
             return Ok(content);
         }
         // Parquet is read out of order, which a compressed stream does not allow.
+        content.wait_for_turn()?;
         content.hash()?;
         let (length, bytes) = Stash::fill(content.decompressed()?)
             .map(stashed)
             .map_err(cannot_read)?;
-        Ok(Self::recognise(length, bytes)?)
+        Ok(Self::recognise(length, bytes, content.ticket)?)
     }
 
-    fn recognise(length: u64, bytes: Storage) -> Result<Self, DecodeError> {
+    fn recognise(length: u64, bytes: Storage, ticket: Option<Ticket>) -> Result<Self, DecodeError> {
         let mut content = Self {
             bytes: Arc::new(bytes),
             length,
             compression: Compression::None,
             is_parquet: false,
             reached: Arc::default(),
-            ticket: None,
+            ticket,
         };
         content.compression = Compression::of(&content.head()?);
         let head = content.head()?;
@@ -95,12 +96,7 @@ impl Content {
         Err(DecodeError::Malformed(format!("it is {foreign}")))
     }
 
-    pub(super) fn queued(self, ticket: Ticket) -> Self {
-        let ticket = Some(ticket);
-        Self { ticket, ..self }
-    }
-
-    /// Blocks until the files before this one are loaded. Work that takes far more memory than
+    /// Blocks until the files before this one are loaded. Work that takes far more room than
     /// usual must do this first, so that only one file does such work at a time.
     pub(super) fn wait_for_turn(&self) -> Result<(), DecodeError> {
         match (self.ticket.as_ref()).is_none_or(|ticket| futures::executor::block_on(ticket.turn()))

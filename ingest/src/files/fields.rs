@@ -22,7 +22,7 @@ pub struct FieldReader {
 
 impl FieldReader {
     pub fn open(source: &Source, schema: &SchemaRef, options: &Options) -> Result<Self, FileError> {
-        let content = Content::open(source)?;
+        let content = Content::open(source, None)?;
         // Only for what it finds on the way: a damaged archive, or a compression bomb.
         content.hash()?;
         Ok(Self {

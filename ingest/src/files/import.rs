@@ -53,7 +53,7 @@ impl Importer {
         bytes: 24 << 20,
     };
     pub(super) const BATCHES_PER_FILE: usize = 2;
-    /// With the current file's rows and the encoders' own memory, an import stays within 512 MiB.
+    /// Half of the usual budget. The rest is for the current file, and the encoders' own memory.
     pub(super) const READ_AHEAD_BYTES: usize = 256 << 20;
 
     pub(super) fn new(table: Table, keys: Arc<Keys>) -> Self {

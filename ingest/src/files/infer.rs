@@ -12,7 +12,7 @@ use crate::decode::{DecodeError, Inferred, Options, infer_arrow, infer_text};
 
 /// Blocks while it reads the sample.
 pub fn infer_columns(sample: &Source, options: &Options) -> Result<Inferred, FileError> {
-    let content = Content::open(sample)?;
+    let content = Content::open(sample, None)?;
     if !content.is_parquet() {
         return Ok(infer_text(content.decompressed()?, options)?);
     }

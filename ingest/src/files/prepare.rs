@@ -73,8 +73,8 @@ async fn prepare(
     messages: mpsc::UnboundedSender<Message>,
 ) -> Result<(), FileError> {
     // What is read from a pipe is gone, even if an earlier file then stops the run.
-    if !source.is_regular_file() {
-        ticket.turn().await;
+    if !source.is_regular_file() && !ticket.turn().await {
+        return Ok(());
     }
     let (origin, reader) = open(source, &destination, &options, &ticket).await?;
     let (size, batches_at_once) = destination.appetite();
@@ -134,16 +134,19 @@ async fn open(
     options: &LoadOptions,
     ticket: &Ticket,
 ) -> Result<(Origin, FileReader), FileError> {
-    let (name, (size, _)) = (source.producer_name(), destination.appetite());
-    let (schema, format, ticket) = (destination.schema(), options.format.clone(), ticket.clone());
-    let opening = spawn_blocking(move || {
-        let content = Content::open(&source)?.queued(ticket);
-        Ok::<_, FileError>((
-            content.hash()?,
-            FileReader::new(content, &schema, &format, size)?,
-        ))
+    let (name, queued) = (source.producer_name(), Some(ticket.clone()));
+    let hashing = spawn_blocking(move || {
+        let content = Content::open(&source, queued)?;
+        Ok::<_, FileError>((content.hash()?, content))
     });
-    let (hash, reader) = opening.await.expect("opening a file does not panic")?;
+    let (hash, content) = hashing.await.expect("hashing a file does not panic")?;
+
+    // A reader's size is known only once it is made, so only one at a time waits for memory.
+    ticket.next_to_begin().await;
+    let (schema, format) = (destination.schema(), options.format.clone());
+    let (size, _) = destination.appetite();
+    let opening = spawn_blocking(move || FileReader::new(content, &schema, &format, size));
+    let reader = opening.await.expect("opening a file does not panic")?;
     let id = match destination.stream() {
         _ if options.again => fresh_id(),
         // One file may hold both events and their outcomes.

@@ -76,6 +76,12 @@ impl Ticket {
         !self.is_abandoned()
     }
 
+    /// Waits until every file before this one has begun or been passed.
+    pub async fn next_to_begin(&self) {
+        let is_next = |state: &State| state.next_to_begin.max(state.current) >= self.file;
+        _ = self.state.subscribe().wait_for(is_next).await;
+    }
+
     /// Waits for room for the file's reader and its first parcel.
     pub async fn begin(&self, reader_bytes: usize, parcel_bytes: usize) -> (Held, Held) {
         let mut parcel = self.parcel(reader_bytes + parcel_bytes).await;
@@ -143,6 +149,8 @@ mod tests {
         assert!(second.parcel(1).now_or_never().is_none());
         let _first = first.parcel(30).now_or_never().unwrap();
         assert!(third.parcel(1).now_or_never().is_none());
+        assert!(second.next_to_begin().now_or_never().is_some());
+        assert!(third.next_to_begin().now_or_never().is_none());
 
         let (reader, mut parcel) = second.begin(20, 50).now_or_never().unwrap();
         assert!(third.parcel(1).now_or_never().is_none());

@@ -76,7 +76,7 @@ impl FileReader {
         const TEXT_BYTES: usize = 8 << 20;
         match &self.format {
             Format::Text(_) => TEXT_BYTES,
-            Format::Parquet(reader) => reader.open_page_bytes,
+            Format::Parquet(reader) => reader.bytes_held,
         }
     }
 

@@ -33,6 +33,7 @@ pub(super) fn pattern(page: &[u8], count: usize) -> Option<Pattern> {
 }
 
 pub(super) fn read_stripped(stripped: &Stripped) -> Parsed<StringArray> {
+    const UNEXPECTED: Malformed = Malformed("a page's strings are not as it says");
     let Stripped { len, count, .. } = *stripped;
     let (mut text, mut is_ascii) = (Vec::with_capacity(len * count), true);
     for part in &stripped.parts {
@@ -47,10 +48,10 @@ pub(super) fn read_stripped(stripped: &Stripped) -> Parsed<StringArray> {
             }
         }
     }
-    if !is_ascii || text.len() != len * count || i32::try_from(text.len()).is_err() {
-        return Err(Malformed("a page's strings are not as it says"));
+    if !is_ascii || text.len() != len * count {
+        return Err(UNEXPECTED);
     }
-    let offsets = OffsetBuffer::from_repeated_length(len, count);
+    let offsets = even_offsets(len, count).ok_or(UNEXPECTED)?;
     #[allow(unsafe_code)]
     // SAFETY: the offsets end with `text`, and any part of ASCII is UTF-8.
     Ok(unsafe { StringArray::new_unchecked(offsets, text.into(), None) })
@@ -60,7 +61,7 @@ pub(super) fn read(input: Input, count: usize) -> Parsed<StringArray> {
     let text_len = input.0.len().checked_sub(count.saturating_mul(PREFIX));
     let text_len = text_len.ok_or(Malformed("it ends early"))?;
     let (offsets, mut text) = match read_same_length(input.0, count) {
-        Some((len, text)) => (OffsetBuffer::from_repeated_length(len, count), text),
+        Some(read) => read,
         None => read_any_length(input, count, text_len)?,
     };
     text.truncate(text_len);
@@ -82,7 +83,7 @@ fn same_length(page: &[u8], count: usize) -> Option<usize> {
 }
 
 /// Ids tend to have one length, and then no entry's place waits on the length before it.
-fn read_same_length(page: &[u8], count: usize) -> Option<(usize, Vec<u8>)> {
+fn read_same_length(page: &[u8], count: usize) -> Option<(OffsetBuffer<i32>, Vec<u8>)> {
     let len = same_length(page, count)?;
     let text = match len {
         8 => texts_of::<8>(page),
@@ -96,7 +97,17 @@ fn read_same_length(page: &[u8], count: usize) -> Option<(usize, Vec<u8>)> {
             text
         }
     };
-    Some((len, text))
+    Some((even_offsets(len, count)?, text))
+}
+
+/// As `OffsetBuffer::from_repeated_length`, but in a loop that vectorises.
+fn even_offsets(len: usize, count: usize) -> Option<OffsetBuffer<i32>> {
+    let (len, count) = (i32::try_from(len).ok()?, i32::try_from(count).ok()?);
+    len.checked_mul(count)?;
+    let offsets = Vec::from_iter((0..count.checked_add(1)?).map(|index| index * len));
+    #[allow(unsafe_code)]
+    // SAFETY: the offsets start at 0 and rise, since the last does not overflow.
+    Some(unsafe { OffsetBuffer::new_unchecked(offsets.into()) })
 }
 
 /// The common case of 32- and 64-bit ids in hex, at one load and one store each.

@@ -177,11 +177,16 @@ impl FileCipher {
             .length_prefixed()?
             .split_first_chunk()
             .ok_or(ALTERED)?;
+        // The AAD goes behind the body, which spares it an allocation.
+        let (suffix, len) = module.suffix();
         buffer.clear();
-        buffer.reserve_exact(body.len());
-        buffer.extend_from_slice(body);
+        buffer.reserve_exact(body.len() + self.file_aad.len() + len);
+        for part in [body, &self.file_aad, &suffix[..len]] {
+            buffer.extend_from_slice(part);
+        }
+        let (body, aad) = buffer.split_at_mut(body.len());
         let nonce = Nonce::assume_unique_for_key(*nonce);
-        match self.key.open_in_place(nonce, self.aad(module), buffer) {
+        match self.key.open_in_place(nonce, Aad::from(aad), body) {
             Ok(plain) => Ok(plain),
             Err(_) => Err(ALTERED),
         }

@@ -149,16 +149,22 @@ impl Directory {
 
     fn parse(mut input: Input, cipher: FileCipher, has_spans: bool) -> Parsed<Self> {
         let count: u16 = number(&mut input)?;
-        let mut columns = HashMap::default();
+        let mut columns = HashMap::with_capacity_and_hasher(count.into(), Default::default());
+        // A wide table has many columns of a few types.
+        let mut types: Vec<(&[u8], ColumnType)> = Vec::new();
         for place in 0..count {
             let (id, len) = (ColumnId(number(&mut input)?), number(&mut input)?);
-            let ty = str::from_utf8(input.take(len)?)
-                .ok()
-                .and_then(|ty| ty.parse().ok());
-            columns.insert(
-                id,
-                (place, ty.ok_or(Malformed("a column has an unknown type"))?),
-            );
+            let name = input.take(len)?;
+            let ty = match types.iter().rfind(|(known, _)| *known == name) {
+                Some(&(_, ty)) => ty,
+                None => {
+                    let ty = str::from_utf8(name).ok().and_then(|ty| ty.parse().ok());
+                    let ty = ty.ok_or(Malformed("a column has an unknown type"))?;
+                    types.push((name, ty));
+                    ty
+                }
+            };
+            columns.insert(id, (place, ty));
         }
 
         let order = (0..count).map(|_| number::<usize>(&mut input));

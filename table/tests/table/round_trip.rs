@@ -178,10 +178,23 @@ async fn wide_rows_are_cut_by_size() {
     let fixture = Fixture::on_disk(schema.clone()).await;
     let sizes = [1 << 20; 40].into_iter().chain([MAX_BLOCK_BYTES + 1, 1]);
     let texts = StringArray::from_iter_values(sizes.map(|size| "x".repeat(size)));
-    let rows = stored(&schema, vec![Arc::new(texts)]);
+    let rows = stored(&schema, vec![Arc::new(texts.clone())]);
     let file = fixture.append(&schema, vec![rows]).await;
     let rows: Vec<u32> = file.blocks().iter().map(|block| block.rows).collect();
     assert_eq!(rows, [31, 9, 1, 1]);
+
+    // A short block shares the row group of the one before, and still reads alone.
+    let blocks = fixture.table.blocks(BlockId(0), 9).await.unwrap();
+    let groups: Vec<u16> = blocks.iter().map(Block::row_group).collect();
+    assert_eq!(groups, [0, 0, 1, 1]);
+    let read = fixture.read(&schema, &["text"]).await.unwrap();
+    assert!(joined(&read, 0, schema.columns[0].ty).as_string::<i32>() == &texts);
+    assert_eq!(
+        twin_reader(&fixture, file.path())
+            .metadata()
+            .num_row_groups(),
+        2
+    );
 }
 
 #[tokio::test]

@@ -51,8 +51,8 @@ pub(super) struct ParquetReader {
     total_rows: u64,
     /// What the rows so far have taken.
     decoded_bytes: u128,
-    /// The most that the pages which are open together take.
-    pub(super) open_page_bytes: usize,
+    /// The footer, and the most that the pages which are open together take.
+    pub(super) bytes_held: usize,
     pub(super) notes: Vec<String>,
 }
 
@@ -91,7 +91,7 @@ impl ParquetReader {
             next_row: 0,
             total_rows: metadata.file_metadata().num_rows() as u64,
             decoded_bytes: 0,
-            open_page_bytes: sizes.open_page_bytes,
+            bytes_held: metadata.memory_size() + sizes.open_page_bytes,
         })
     }
 
