@@ -12,7 +12,7 @@ import torch
 from torchrec import KeyedJaggedTensor
 from torchrec.datasets.utils import Batch as BaseBatch
 
-from headrace._shared import join_ids
+from headrace._shared import Lists
 
 if TYPE_CHECKING:
     from headrace.batch import Batch
@@ -71,9 +71,8 @@ def _optional(array: Any) -> torch.Tensor | None:
 
 
 def _sparse_features(batch: Batch) -> KeyedJaggedTensor:
+    # Worked out later, on a GPU, `length_per_key` would make the host wait for the device.
     rows, shared = len(batch), batch.shared
-    # Worked out later, on a GPU, these would make the host wait for the device.
-    length_per_key = batch.lengths.reshape(len(batch.keys), rows).sum(axis=1).tolist()
     if shared is None:
         return KeyedJaggedTensor(
             keys=batch.keys,
@@ -81,22 +80,21 @@ def _sparse_features(batch: Batch) -> KeyedJaggedTensor:
             lengths=torch.from_numpy(batch.lengths),
             weights=_optional(batch.weights),
             stride=rows,
-            length_per_key=length_per_key,
+            length_per_key=batch.lengths.reshape(len(batch.keys), rows).sum(axis=1).tolist(),
         )
 
     # This form is kept even if no two rows are alike, because all ranks must send the same form.
-    keys, groups = batch.keys + shared.keys, shared.groups
-    length_per_key += shared.lengths.reshape(len(shared.keys), groups).sum(axis=1).tolist()
-    values, lengths, weights = join_ids(batch, shared)
-    inverse = np.empty((len(keys), rows), np.int64)
-    inverse[: len(batch.keys)] = np.arange(rows)
-    inverse[len(batch.keys) :] = shared.inverse
+    by_group = Lists(shared.values, shared.lengths, shared.weights).by_key(shared.keys)
+    lists = Lists(batch.values, batch.lengths, batch.weights).by_key(batch.keys) | by_group
+    keys, own = shared.all_keys, np.arange(rows)
+    joined = Lists.join([lists[key] for key in keys])
+    inverse = np.stack([shared.inverse if key in by_group else own for key in keys])
     return KeyedJaggedTensor(
         keys=keys,
-        values=torch.from_numpy(values),
-        lengths=torch.from_numpy(lengths),
-        weights=_optional(weights),
-        stride_per_key_per_rank=[[rows]] * len(batch.keys) + [[groups]] * len(shared.keys),
-        length_per_key=length_per_key,
+        values=torch.from_numpy(joined.values),
+        lengths=torch.from_numpy(joined.lengths),
+        weights=_optional(joined.weights),
+        stride_per_key_per_rank=[[len(lists[key].lengths)] for key in keys],
+        length_per_key=[len(lists[key].values) for key in keys],
         inverse_indices=(keys, torch.from_numpy(inverse)),
     )

@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from headrace._shared import SharedLists, join_ids
+from headrace._shared import Lists, SharedLists
 
 if TYPE_CHECKING:
     from headrace._native import Step
@@ -83,20 +83,19 @@ class Batch(_FromStep):
             self.passthrough = pa.record_batch([self.positions], ["positions"]).select([])
 
     def expanded(self) -> Batch:
-        """The same rows with nothing shared: the shared features follow the others in `keys`."""
-        if self.shared is None:
+        """The batch that the same job would give with nothing shared."""
+        if (shared := self.shared) is None:
             return self
-        shared = self.shared.per_row()
-        values, lengths, weights = join_ids(self, shared)
-        keys = self.keys + shared.keys
-        return replace(
-            self, keys=keys, values=values, lengths=lengths, weights=weights, shared=None
-        )
+        lists = Lists(self.values, self.lengths, self.weights).by_key(self.keys)
+        by_group = Lists(shared.values, shared.lengths, shared.weights).by_key(shared.keys)
+        lists |= {key: each.take(shared.inverse) for key, each in by_group.items()}
+        joined = Lists.join([lists[key] for key in shared.all_keys])
+        return replace(self, keys=list(shared.all_keys), shared=None, **joined._asdict())
 
     def to_torchrec(self) -> TorchRecBatch:
         """A TorchRec `Batch` on the same memory, which also carries the cursor and the rest.
 
-        With shared features, the ids are copied into one KeyedJaggedTensor, the shared ones last.
+        With shared features, the ids are copied into one KeyedJaggedTensor, in the job's order.
         """
         try:
             from headrace._torchrec import TorchRecBatch

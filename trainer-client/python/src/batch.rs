@@ -82,6 +82,8 @@ fn shared_lists<'py>(
     fields.set_item(intern!(py, "lengths"), vector(py, shared.lengths))?;
     fields.set_item(intern!(py, "weights"), weights)?;
     fields.set_item(intern!(py, "inverse"), vector(py, shared.inverse))?;
+    let all_keys = Vec::from_iter(layout.all_sparse().map(|feature| &feature.name));
+    fields.set_item(intern!(py, "all_keys"), all_keys)?;
     (CLASS.import(py, "headrace._shared", "SharedLists")?).call((), Some(&fields))
 }
 

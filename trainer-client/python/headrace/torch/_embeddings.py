@@ -27,8 +27,13 @@ def embedding_configs(
         dim: The width of every table, or of each by its name in the job.
         options: Further arguments of `EmbeddingBagConfig`, such as `pooling`.
     """
-    from torchrec import EmbeddingBagConfig
+    from torchrec import EmbeddingBagConfig, PoolingType
 
+    if features.shared_keys and options.get("pooling") == PoolingType.MEAN:
+        raise InvalidError(
+            "with shared features, a sharded EmbeddingBagCollection can divide a mean by another "
+            "feature's lengths; pool by SUM, or remove `shared` from the job"
+        )
     widths = dim if isinstance(dim, Mapping) else dict.fromkeys(features.tables, dim)
     if set(widths) != set(features.tables):
         raise InvalidError(
