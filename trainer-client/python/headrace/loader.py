@@ -153,7 +153,11 @@ class Loader(Features):
             self.idle = batch == "idle"
             del self._held[0]
             raise StopIteration
-        self.idle, self._place = False, batch._step
+        step = batch._step
+        # A sharded model that began with nothing shared would misread a later job's shared lists.
+        if self._is_replay and not self.shared_keys:
+            batch = batch.expanded()
+        self.idle, self._place = False, step
         del self._held[0]
         return batch
 

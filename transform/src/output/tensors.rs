@@ -66,6 +66,7 @@ impl Tensors {
         let (layout, rows) = (&self.layout, 0..self.len());
         let compact = self.dense.iter().map(Column::byte_size);
         let compact = compact.chain(self.sparse.iter().map(SparseColumn::byte_size));
+        let compact = compact.chain(self.shared.iter().map(SharedRows::byte_size));
         let ids = self.sparse.iter().map(|column| column.items(&rows).len());
         let id_size = match layout.id_type {
             IdType::Int32 => size_of::<i32>(),
@@ -76,6 +77,7 @@ impl Tensors {
             + size_of::<f32>() * rows.len() * layout.dense_names.len()
             + size_of::<i32>() * rows.len() * layout.sparse.len()
             + (id_size + weight_size) * ids.sum::<usize>()
+            + (self.shared.as_ref()).map_or(0, |shared| shared.expanded_size(id_size))
     }
 
     /// The memory that the rows take.

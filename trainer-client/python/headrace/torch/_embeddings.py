@@ -29,7 +29,7 @@ def embedding_configs(
     """
     from torchrec import EmbeddingBagConfig, PoolingType
 
-    if features.shared_keys and options.get("pooling") == PoolingType.MEAN:
+    if options.get("pooling") == PoolingType.MEAN and features.shared_keys:
         raise InvalidError(
             "with shared features, a sharded EmbeddingBagCollection can divide a mean by another "
             "feature's lengths; pool by SUM, or remove `shared` from the job"
