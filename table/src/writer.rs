@@ -1,4 +1,5 @@
 //! Stages a file: rows in, one encrypted Parquet object out, with columns encoded in parallel.
+//! [`EncodedRows`] seals and stores what is encoded here.
 
 use std::sync::Arc;
 
