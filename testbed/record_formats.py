@@ -20,7 +20,7 @@ from confluent_kafka import Consumer, TopicPartition
 
 import headrace
 from headrace.torch import Checkpointer
-from testbed import recorded_chain, recorded_sections
+from testbed import recorded_chain, recorded_encodings, recorded_sections
 from testbed.kafka import running_broker
 from testbed.process import wait_for
 from testbed.project import Project, Role
@@ -288,7 +288,7 @@ def main() -> None:
     arguments = parser.parse_args()
     config = CONFIG + recorded_sections.SECTIONS
     steps = [write_table, add_token, train, recorded_chain.train, leave_events_on_their_way]
-    steps.append(recorded_sections.leave_an_erasure_unfinished)
+    steps += [recorded_sections.leave_an_erasure_unfinished, recorded_encodings.write_table]
     if arguments.long:
         config, steps = LONG_CONFIG, [write_long_table, crash_in_mid_run]
     with tempfile.TemporaryDirectory() as folder, Project(Path(folder), config) as project:
