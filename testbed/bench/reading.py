@@ -94,18 +94,18 @@ class Reading:
         print(f"{workload.name}, {contender}: {rate:,.0f} rows per CPU-second", file=sys.stderr)
         return result
 
-    def _measure_in_process(self, contender: str, name: str, cores: int) -> Result:
+    def _measure_in_process(self, contender: str, name: str) -> Result:
         workload = replace(WORKLOADS[name], light=contender in LIGHT_PEERS)
         workload.plain_files()
         options: list[object] = ["--light"] if workload.light else []
         if contender == "headrace":
             options = ["--source", workload.project().config]
-        with on_cores(cores):
+        with on_cores(1):
             return self.contend(contender, workload, *options)
 
     def _cpu(self, contender: str, workload: Workload) -> float:
         if contender != "floor":
-            return self._in_process(contender, workload.name, 1).cpu
+            return self._in_process(contender, workload.name).cpu
         command = [FLOOR, workload.project().config, *workload.columns_read]
         with on_cores(1):
             return min(cpu_seconds_of(command) for _ in range(self._passes + 1))
