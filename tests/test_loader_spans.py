@@ -126,6 +126,16 @@ def test_ranks_go_on_through_an_erasure_behind_them_in_their_span(table):
     assert positions + read_together(loaders) == list(range(160))
 
 
+def test_ranks_go_on_through_an_erasure_from_a_block_that_gives_them_no_row(table):
+    merge(table)
+    job = {**JOB, "batch_size": 4, "filter": "id < 90 OR id >= 98"}
+    loaders = open_ranks(table.project.serve().url, job, 2, **UNHURRIED)
+    positions = read_together(loaders, steps=1)
+    table.project.run("erase", "--wait", "60s", "--where", "id = 93")
+    restart(table)
+    assert positions + read_together(loaders) == [*range(90), *range(98, 160)]
+
+
 def test_ranks_stop_at_an_erasure_ahead_of_them_in_their_span(table):
     merge(table)
     url, job = table.project.serve().url, {**JOB, "batch_size": 5}

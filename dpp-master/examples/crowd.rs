@@ -24,6 +24,7 @@ use headrace_table::{BlockId, MAX_BLOCK_BYTES, MAX_BLOCK_ROWS, Progress, Table, 
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tonic::{Response, Status};
@@ -115,13 +116,10 @@ async fn run(url: &str, workers: u32, split: Duration, jobs: u32, ranks: u32) ->
             ..WorkerInfo::default()
         };
         let (master, heard) = (connect(), Arc::new(Mutex::new(Instant::now())));
+        let asking = Arc::new(Semaphore::new(info.threads as usize));
         for _ in 0..SLOTS {
-            crowd.spawn(take_splits(
-                master.clone(),
-                info.clone(),
-                split,
-                heard.clone(),
-            ));
+            let shared = (asking.clone(), heard.clone());
+            crowd.spawn(take_splits(master.clone(), info.clone(), split, shared));
         }
         crowd.spawn(send_heartbeats(master, info, heard));
     }
@@ -158,15 +156,24 @@ async fn answer<T: Default>(reply: std::result::Result<Response<T>, Status>) -> 
     }
 }
 
-/// `heard` is when the worker last sent a request that was answered.
+/// As in a real worker, only one slot a thread is `asking` at a time, and a report does not wait for
+/// that. `heard` is when the worker last sent a request that was answered.
 async fn take_splits(
     master: MasterClient<Link>,
     info: WorkerInfo,
     usual: Duration,
-    heard: Arc<Mutex<Instant>>,
+    (asking, heard): (Arc<Semaphore>, Arc<Mutex<Instant>>),
 ) -> Result {
     let (mut line, mut report) = (LeaseLine::new(master), None);
     loop {
+        let turn = asking.try_acquire().ok();
+        if let Some(report) = report.take_if(|_| turn.is_none() || !line.carries_reports()) {
+            answer(line.report(report).await.map(Response::new)).await?;
+        }
+        let turn = match turn {
+            Some(turn) => turn,
+            None => asking.acquire().await?,
+        };
         let request = LeaseRequest {
             worker: Some(info.clone()),
             wire_version: WIRE_VERSION,
@@ -174,6 +181,7 @@ async fn take_splits(
         };
         let sent = Instant::now();
         let lease = answer(line.lease(request).await.map(Response::new)).await?;
+        drop(turn);
         let Some(split) = lease.split else {
             continue;
         };

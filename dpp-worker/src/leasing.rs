@@ -105,7 +105,7 @@ impl MasterSession {
             let turn = self.asking.try_acquire().ok().filter(|_| may_ask);
             // A report goes with the next request, but must not wait for it.
             if let Some(report) = report.take_if(|_| turn.is_none() || !line.carries_reports()) {
-                let _ = self.master.clone().report(report).await;
+                let _ = line.report(report).await;
             }
             let lease = async {
                 let _turn = match turn {

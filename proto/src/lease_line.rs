@@ -11,8 +11,8 @@ use tonic::{Response, Status, Streaming};
 use crate::connect::cause_of;
 use crate::link::Link;
 use crate::v1::master_client::MasterClient;
-use crate::v1::{LeaseReply, LeaseRequest};
-use crate::version::reads_spans;
+use crate::v1::{LeaseReply, LeaseRequest, ReportRequest};
+use crate::version::{WIRE_VERSION, reads_spans};
 
 /// How long a master reads from one stream. A token is checked only when a stream opens.
 pub const LEASE_STREAM_LIFE: Duration = Duration::from_secs(10);
@@ -44,6 +44,19 @@ impl LeaseLine {
     /// Whether the master, when it last answered, would have read a request's `report`.
     pub fn carries_reports(&self) -> bool {
         self.is_master_current
+    }
+
+    /// Reports on a split without asking for another.
+    pub async fn report(&mut self, report: ReportRequest) -> Result<(), Status> {
+        if !self.is_master_current {
+            return self.master.report(report).await.map(drop);
+        }
+        let request = LeaseRequest {
+            worker: None,
+            wire_version: WIRE_VERSION,
+            report: Some(report),
+        };
+        self.lease(request).await.map(drop)
     }
 
     pub async fn lease(&mut self, request: LeaseRequest) -> Result<LeaseReply, Status> {

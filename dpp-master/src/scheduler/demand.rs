@@ -15,6 +15,8 @@ pub struct Reading<'a> {
     pub job: &'a JobSpec,
     pub end: RunEnd,
     pub is_urgent: bool,
+    /// It cannot read bulletins, and is told of each block in full.
+    pub is_older: bool,
 }
 
 /// The blocks of a split. Splits of one stream overlap if their runs begin or end inside a row

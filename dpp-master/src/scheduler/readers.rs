@@ -7,7 +7,7 @@ use headrace_table::{BlockId, MAX_BLOCK_BYTES};
 
 use super::demand::{Reading, SplitId, Wanted};
 use super::pending::Obstacle;
-use super::run::{BLOCKS_PER_REPLY, Posted, Run};
+use super::run::{Posted, Run};
 use super::splits::Splits;
 use super::stream::Stream;
 use super::window::Window;
@@ -20,6 +20,9 @@ const MAX_LOOKAHEAD_SPLITS: u64 = 16_384;
 /// The master keeps about 100 bytes for each.
 const MAX_LOOKAHEAD_BLOCKS: u64 = 1 << 20;
 const MAX_SPLITS_PER_BULLETIN: u64 = 8192;
+/// A bulletin or a reply ends once it has this many blocks, which take about 500 KB in either form.
+const BLOCKS_PER_REPLY: u64 = 32_768;
+const BLOCKS_IN_FULL_PER_REPLY: u64 = 1024;
 
 /// Where a window ends.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -82,7 +85,7 @@ impl Scheduler {
     /// a bulletin could hold.
     pub fn gathering(&self, reading: &Reading, from: BlockId, now: Instant) -> Option<Duration> {
         let (splits, run, window) = self.window(reading, from)?;
-        let most = self.splits_per_bulletin(splits, *window.splits.front()?);
+        let most = self.splits_per_bulletin(reading, splits, *window.splits.front()?);
         let is_pending = |index: usize| splits.pending.contains_key(&window.splits[index]);
         if is_pending(0) || !is_pending(most.min(window.len()) - 1) {
             return None;
@@ -110,7 +113,7 @@ impl Scheduler {
             let is_halved = is_final && window.halve_first(reading.is_urgent, splits);
             return (!is_halved).then_some(obstacle);
         }
-        let posted = self.draft(splits, run, window, now);
+        let posted = self.draft(reading, splits, run, window, now);
         let stream = self.streams.get_mut(&reading.job.digest)?;
         (stream.runs.get_mut(&reading.into())?).post(posted, &mut stream.splits);
         None
@@ -118,7 +121,21 @@ impl Scheduler {
 
     /// The run's consecutive bulletins from block `from` on.
     pub fn bulletins(&self, reading: &Reading, from: BlockId) -> Vec<Arc<Posted>> {
-        (self.run(reading)).map_or_else(Vec::new, |(_, run)| run.bulletins_from(from))
+        (self.run(reading)).map_or_else(Vec::new, |(_, run)| {
+            run.bulletins_from(from, self.blocks_per_reply(reading))
+        })
+    }
+
+    /// Whether the reader must be told of each block in full, for its own sake or a worker's.
+    pub fn spells_out(&self, reading: &Reading) -> bool {
+        reading.is_older || self.fleet.older > 0
+    }
+
+    fn blocks_per_reply(&self, reading: &Reading) -> u64 {
+        match self.spells_out(reading) {
+            true => BLOCKS_IN_FULL_PER_REPLY,
+            false => BLOCKS_PER_REPLY,
+        }
     }
 
     /// Of workers' recent time, the share spent waiting for the store.
@@ -129,8 +146,15 @@ impl Scheduler {
     }
 
     /// The window's first split is done, and there is a worker.
-    fn draft(&self, splits: &Splits, run: &Run, window: &Window, now: Instant) -> Posted {
-        let most = self.splits_per_bulletin(splits, window.splits[0]);
+    fn draft(
+        &self,
+        reading: &Reading,
+        splits: &Splits,
+        run: &Run,
+        window: &Window,
+        now: Instant,
+    ) -> Posted {
+        let most = self.splits_per_bulletin(reading, splits, window.splits[0]);
         let (mut notices, mut revised) = (Vec::new(), Vec::new());
         for id in window.splits.iter().take(most) {
             let split = &splits.all[id];
@@ -146,7 +170,7 @@ impl Scheduler {
             });
             revised.extend_from_slice(&split.span.revised);
             let blocks = id.end().0 - window.blocks().start.0;
-            if blocks >= BLOCKS_PER_REPLY || run.has_border_at(id.end()) {
+            if blocks >= self.blocks_per_reply(reading) || run.has_border_at(id.end()) {
                 break;
             }
         }
@@ -174,9 +198,10 @@ impl Scheduler {
 
     /// A bulletin's splits leave the window, which is then filled, while their results still wait to
     /// be fetched. So they must be few, or they would push out what trailing ranks and jobs need.
-    fn splits_per_bulletin(&self, splits: &Splits, first: SplitId) -> usize {
+    fn splits_per_bulletin(&self, reading: &Reading, splits: &Splits, first: SplitId) -> usize {
         let each = splits.usual.result_bytes_of(splits.all[&first].span.bytes);
-        let most = MAX_SPLITS_PER_BULLETIN.min(BLOCKS_PER_REPLY.div_ceil(first.blocks.into()));
+        let most = MAX_SPLITS_PER_BULLETIN
+            .min(self.blocks_per_reply(reading).div_ceil(first.blocks.into()));
         (self.room() / 8 / each.max(1)).clamp(1, most) as usize
     }
 

@@ -24,8 +24,6 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 const BULLETINS_KEPT_FOR: Duration = Duration::from_secs(10);
 /// The most blocks in a run's bulletins, which then take about 15 MB.
 const MAX_POSTED_BLOCKS: u64 = 1 << 20;
-/// A bulletin or a reply ends with the split or bulletin that takes it to this many blocks.
-pub const BLOCKS_PER_REPLY: u64 = 32_768;
 
 #[derive(Default)]
 pub struct Run {
@@ -144,10 +142,10 @@ impl Run {
         self.bulletins.insert(start, Arc::new(posted));
     }
 
-    /// The consecutive bulletins from block `from` on, as many as make a reply.
-    pub fn bulletins_from(&self, from: BlockId) -> Vec<Arc<Posted>> {
+    /// The consecutive bulletins from block `from` on, up to the one that makes it `blocks` blocks.
+    pub fn bulletins_from(&self, from: BlockId, blocks: u64) -> Vec<Arc<Posted>> {
         let next = |last: &&Arc<Posted>| {
-            let has_room = last.blocks.end.0 - from.0 < BLOCKS_PER_REPLY;
+            let has_room = last.blocks.end.0 - from.0 < blocks;
             self.bulletins.get(&last.blocks.end).filter(|_| has_room)
         };
         let chain = std::iter::successors(self.bulletins.get(&from), next);

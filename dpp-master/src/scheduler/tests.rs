@@ -60,6 +60,7 @@ fn reading<'a>(id: &'a str, job: &'a JobSpec) -> Reading<'a> {
         job,
         end: RunEnd::default(),
         is_urgent: id.starts_with("urgent"),
+        is_older: id.starts_with("older"),
     }
 }
 
@@ -436,6 +437,28 @@ fn a_span_is_one_lease_and_its_report_must_count_every_block() {
         scheduler.report(&report, now);
         let told = hear(&mut scheduler, "0", &job, 7, now).blocks;
         assert_eq!(Vec::from_iter(told.iter().map(|block| block.0)), expected);
+    }
+}
+
+#[test]
+fn a_reader_that_is_told_of_blocks_in_full_is_told_of_fewer_at_once() {
+    let (now, job) = (Instant::now(), spec(0));
+    let mut scheduler = two_workers(&[], now);
+    for (reader, expected) in [("current", 2400), ("older", 1200)] {
+        want_spans(&mut scheduler, reader, &job, (0..2400, 600), now);
+        for first in [0, 600, 1200, 1800] {
+            let report = ReportRequest {
+                further_blocks: 599,
+                further_counts: vec![RowCounts::default(); 599],
+                ..done("0.0", 0, first)
+            };
+            scheduler.report(&report, now);
+        }
+        assert_eq!(
+            hear(&mut scheduler, reader, &job, 0, now).blocks.len(),
+            expected
+        );
+        scheduler.remove_reader(reader);
     }
 }
 

@@ -76,6 +76,13 @@ impl Master {
     }
 
     async fn next_lease(&self, request: LeaseRequest) -> Result<LeaseReply, Status> {
+        if let (None, Some(report)) = (&request.worker, &request.report) {
+            self.0.report(report);
+            return Ok(LeaseReply {
+                wire_version: WIRE_VERSION,
+                ..LeaseReply::default()
+            });
+        }
         let worker = required(request.worker, "worker")?;
         let id = worker.id.clone();
         self.hear_from(worker)?;

@@ -39,6 +39,7 @@ impl Shared {
                 job,
                 end: RunEnd::new(request.end_position, request.end_time),
                 is_urgent: self.jobs.lock().is_urgent(&request.reader_id),
+                is_older: !reads_spans(request.wire_version),
             },
             columns: job.columns.iter().copied().map(ColumnId).collect(),
         };
@@ -103,12 +104,11 @@ impl Shared {
                 return Ok(Told::Nothing);
             }
             reply.storage_share = scheduler.storage_share(reading);
-            let (fleet, is_current) = (&scheduler.fleet, reads_spans(request.wire_version));
-            if is_current && fleet.older == 0 {
-                fleet.roster.complete(request, &mut reply);
-                (bulletins, None)
+            if scheduler.spells_out(reading) {
+                (bulletins, Some(scheduler.fleet.roster.clone()))
             } else {
-                (bulletins, Some(fleet.roster.clone()))
+                scheduler.fleet.roster.complete(request, &mut reply);
+                (bulletins, None)
             }
         };
         let revised = bulletins.iter();

@@ -16,6 +16,7 @@ use headrace_worker::WorkerError;
 use super::connection::Connection;
 use super::cutter::Cut;
 use super::error::LoaderErrorCause;
+use super::narrowing::narrowed;
 use super::planned::Planned;
 use super::stalls::Causes;
 use super::worker_link::WorkerLink;
@@ -44,26 +45,10 @@ pub struct Fetched {
 }
 
 /// What is wanted of one span.
-#[derive(Clone)]
 struct Order {
     planned: Arc<Planned>,
     slices: Vec<Range<usize>>,
     probes: Vec<u32>,
-}
-
-impl Order {
-    /// The same rows, asked of only the blocks that they are in.
-    fn narrowed(&self) -> Option<Self> {
-        let ends = (self.slices.iter()).flat_map(|rows| [rows.start, rows.end - 1]);
-        let rows = ends.chain(self.probes.iter().map(|&row| row as usize));
-        let (planned, offset) = self.planned.narrowed(rows.clone().min()?, rows.max()?)?;
-        let slices = self.slices.iter();
-        Some(Self {
-            planned: Arc::new(planned),
-            slices: Vec::from_iter(slices.map(|rows| rows.start - offset..rows.end - offset)),
-            probes: self.probes.iter().map(|row| row - offset as u32).collect(),
-        })
-    }
 }
 
 /// What came of an [`Order`], in the same order.
@@ -87,22 +72,14 @@ pub async fn fetch(
     connection: Arc<Connection>,
     cuts: Vec<Cut<Arc<Planned>>>,
 ) -> Result<Fetched, LoaderError> {
-    let mut orders = BTreeMap::new();
-    for cut in &cuts {
-        if let Cut::Step { pieces, last } = cut {
-            for (planned, rows) in pieces {
-                order_for(&mut orders, planned).slices.push(rows.clone());
-            }
-            order_for(&mut orders, &last.0).probes.push(last.1 as u32);
+    let (cuts, mut deliveries) = match deliver_all(&connection, &cuts).await {
+        Err(erased @ LoaderError::Erased(_)) => {
+            let cuts = narrowed(&cuts).ok_or(erased)?;
+            let deliveries = deliver_all(&connection, &cuts).await?;
+            (cuts, deliveries)
         }
-    }
-    let deliveries = orders.into_iter().map(|(key, order)| {
-        let connection = connection.clone();
-        async move { Ok::<_, LoaderError>((key, deliver(&connection, order).await?)) }
-    });
-    let deliveries = futures::stream::iter(deliveries.collect::<Vec<_>>()).buffered(SPANS_AT_ONCE);
-    let mut deliveries: BTreeMap<_, _> = deliveries.try_collect().await?;
-
+        deliveries => (cuts, deliveries?),
+    };
     let cuts = cuts
         .into_iter()
         .map(|cut| share_out(cut, &mut deliveries))
@@ -120,18 +97,47 @@ pub async fn fetch(
     })
 }
 
-/// The positions of some of a span's rows.
+async fn deliver_all(
+    connection: &Connection,
+    cuts: &[Cut<Arc<Planned>>],
+) -> Result<BTreeMap<(BlockId, usize), Delivery>, LoaderError> {
+    let mut orders = BTreeMap::new();
+    for cut in cuts {
+        if let Cut::Step { pieces, last } = cut {
+            for (planned, rows) in pieces {
+                order_for(&mut orders, planned).slices.push(rows.clone());
+            }
+            order_for(&mut orders, &last.0).probes.push(last.1 as u32);
+        }
+    }
+    let deliveries = orders.into_iter().map(|(key, order)| async move {
+        Ok::<_, LoaderError>((key, deliver(connection, order).await?))
+    });
+    let deliveries = futures::stream::iter(deliveries.collect::<Vec<_>>()).buffered(SPANS_AT_ONCE);
+    deliveries.try_collect().await
+}
+
+/// The positions of `rows`, which are all those that one block keeps.
 pub async fn positions(
     connection: &Connection,
     planned: Arc<Planned>,
     rows: Range<usize>,
 ) -> Result<Vec<u64>, LoaderError> {
-    let order = Order {
+    let probe = |planned, rows: Range<usize>| Order {
         planned,
         slices: Vec::new(),
         probes: (rows.start as u32..rows.end as u32).collect(),
     };
-    Ok(deliver(connection, order).await?.positions.collect())
+    let delivery = match deliver(connection, probe(planned.clone(), rows.clone())).await {
+        // It may be another block of the span that has changed.
+        Err(erased @ LoaderError::Erased(_)) if planned.name.blocks > 1 => {
+            let place = planned.blocks_with(rows.clone()).next().ok_or(erased)?;
+            let (block, _) = planned.part(place..place + 1);
+            deliver(connection, probe(block, 0..rows.len())).await
+        }
+        delivery => delivery,
+    };
+    Ok(delivery?.positions.collect())
 }
 
 fn order_for<'a>(
@@ -172,19 +178,6 @@ fn share_out(
 
 #[tracing::instrument(level = "debug", name = "fetch", skip_all, fields(block = order.planned.name.first_block))]
 async fn deliver(connection: &Connection, order: Order) -> Result<Delivery, LoaderError> {
-    match deliver_as_ordered(connection, order.clone()).await {
-        // A change to a block that has none of these rows must not stop the run.
-        Err(erased @ LoaderError::Erased(_)) => {
-            deliver_as_ordered(connection, order.narrowed().ok_or(erased)?).await
-        }
-        outcome => outcome,
-    }
-}
-
-async fn deliver_as_ordered(
-    connection: &Connection,
-    order: Order,
-) -> Result<Delivery, LoaderError> {
     let Some(engine) = &connection.engine else {
         return deliver_remotely(connection, order).await;
     };

@@ -18,6 +18,7 @@ mod fetch;
 mod inbox;
 mod locate;
 mod marker;
+mod narrowing;
 mod older_workers;
 mod opening;
 mod options;

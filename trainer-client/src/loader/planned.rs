@@ -132,23 +132,33 @@ impl Planned {
         &self.notices[self.index_of(row)].0
     }
 
-    /// Only the blocks from that of `first` to that of `last`, unless those are all. With them, the
-    /// number that their first row has here.
-    pub fn narrowed(&self, first: usize, last: usize) -> Option<(Self, usize)> {
-        let notices = &self.notices[self.index_of(first)..=self.index_of(last)];
+    /// The places, among its blocks, of those that have any of `rows`.
+    pub fn blocks_with(&self, rows: Range<usize>) -> impl Iterator<Item = usize> {
+        let places = self.index_of(rows.start)..=self.index_of(rows.end.saturating_sub(1));
+        places.filter(|&place| self.notices[place].0.counts.kept > 0)
+    }
+
+    /// The blocks at `places` as a span of their own, and the numbers that its rows have here.
+    pub fn part(self: &Arc<Self>, places: Range<usize>) -> (Arc<Self>, Range<usize>) {
+        let notices = &self.notices[places];
+        let ((_, start), (last, last_start)) = (notices[0], notices[notices.len() - 1]);
+        let rows = start..last_start + last.counts.kept as usize;
+        if notices.len() == self.notices.len() {
+            return (self.clone(), rows);
+        }
         let split = SplitNotice {
             blocks: &Vec::from_iter(notices.iter().map(|(block, _)| *block)),
             revision: self.name.revision,
-            decoded_bytes: self.decoded_bytes,
+            decoded_bytes: self.bytes_of(rows.len()),
             worker: 0,
         };
-        let narrowed = Self::new(
+        let part = Self::new(
             &self.stretch,
             split,
             self.worker.clone(),
             self.storage_share,
         );
-        (notices.len() < self.notices.len()).then_some((narrowed, notices[0].1))
+        (Arc::new(part), rows)
     }
 
     pub fn commit_time_at(&self, position: Position) -> Timestamp {
