@@ -90,9 +90,10 @@ def test_a_lost_file_keeps_no_other_from_erasure_and_can_be_written_off(make_pro
         assert read(loader) == kept[15:]
 
 
-def test_a_write_off_keeps_the_blocks_that_are_whole(make_project):
+def test_a_write_off_keeps_the_row_groups_that_are_whole(make_project):
     project = make_project(CONFIG)
-    NumberedTable(project).add(10, 10, 10)
+    # The two small blocks are joined, and the full one fits in no row group but its own.
+    NumberedTable(project).add(10, 10, 65_536)
     project.run("upkeep")
     project.run("erase", "--where", "id IN (3, 25)")
     (merged,) = data_files(project)
@@ -103,8 +104,8 @@ def test_a_write_off_keeps_the_blocks_that_are_whole(make_project):
     damaged[30] ^= 1
     merged.write_bytes(damaged)
     done = json.loads(project.run("write-off", merged, "--json").stdout)
-    assert (done["lost"], done["rows_kept"]) == ([[0, 2], [4, 9]], 19)
-    assert positions(project) == [i for i in range(10, 30) if i != 25]
+    assert (done["lost"], done["rows_kept"]) == ([[0, 2], [4, 19]], 65_535)
+    assert positions(project) == [i for i in range(20, 65_556) if i != 25]
     project.run("verify")
 
 

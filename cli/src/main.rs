@@ -12,13 +12,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use headrace_host::allocator::{MiMalloc, recycle_while_reading, return_memory_promptly};
+use headrace_host::allocator::{Shelves, recycle_while_reading, return_memory_promptly};
 
 use crate::logs::LogFormat;
 
 /// Batches and pages are large and short-lived; the system allocator returns each to the kernel.
 #[global_allocator]
-static ALLOCATOR: MiMalloc = MiMalloc;
+static ALLOCATOR: Shelves = Shelves::closed();
 
 #[derive(Parser)]
 #[command(name = "headrace", version, about)]
@@ -52,7 +52,7 @@ fn main() -> ExitCode {
         // to the peak. Faulting the pages in again costs CPU, so `serve`, which has workers too, waits.
         commands::Command::Derive(_) => return_memory_promptly(),
         // Not `serve`, where a longer wait would raise the peaks of its other roles.
-        commands::Command::Worker(_) => recycle_while_reading(),
+        commands::Command::Worker(_) => recycle_while_reading(&ALLOCATOR),
         _ => {}
     }
     run(cli)

@@ -11,16 +11,16 @@ mod store;
 mod transform;
 mod waiting;
 
-use headrace_host::allocator::{MiMalloc, recycle_while_reading};
+use headrace_host::allocator::{Shelves, recycle_while_reading};
 use pyo3::prelude::*;
 
 /// Batches are large and short-lived; the system allocator returns each to the kernel.
 #[global_allocator]
-static ALLOCATOR: MiMalloc = MiMalloc;
+static ALLOCATOR: Shelves = Shelves::closed();
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    recycle_while_reading();
+    recycle_while_reading(&ALLOCATOR);
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(listing::list_table, module)?)?;
     module.add_class::<loader::Loader>()?;
