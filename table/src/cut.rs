@@ -104,7 +104,19 @@ pub(crate) fn array_bytes(array: &dyn Array, rows: Range<usize>) -> usize {
         }
         DataType::Dictionary(..) => {
             let entries = array.as_any_dictionary().values();
-            rows.len() * array_bytes(entries, 0..entries.len()).div_ceil(entries.len().max(1))
+            let coded = array.as_dictionary_opt::<Int32Type>();
+            match coded.zip(entries.as_string_opt::<i32>()) {
+                // The mean entry would mislead where a long string is also the commonest.
+                Some((coded, strings)) => {
+                    let keys = coded.keys().slice(rows.start, rows.len());
+                    let length = |key: i32| strings.value_length(key as usize) as usize;
+                    offset_bytes + keys.iter().flatten().map(length).sum::<usize>()
+                }
+                None => {
+                    let all = array_bytes(entries, 0..entries.len());
+                    rows.len() * all.div_ceil(entries.len().max(1))
+                }
+            }
         }
         fixed => rows.len() * fixed.primitive_width().unwrap_or(1),
     }
@@ -112,7 +124,21 @@ pub(crate) fn array_bytes(array: &dyn Array, rows: Range<usize>) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use arrow_array::{DictionaryArray, StringArray};
+
     use super::*;
+
+    #[test]
+    fn a_dictionary_counts_as_its_strings_however_skewed_their_use() {
+        let long = "x".repeat(2000);
+        let mut strings = vec![Some("a"), None, Some("b"), Some("c")];
+        strings.extend([Some(&*long); 90]);
+        let coded = DictionaryArray::<Int32Type>::from_iter(strings.clone());
+        let plain = StringArray::from(strings);
+        for rows in [0..94, 1..3, 50..50] {
+            assert_eq!(array_bytes(&coded, rows.clone()), array_bytes(&plain, rows));
+        }
+    }
 
     #[test]
     fn a_short_block_shares_a_row_group_within_the_limits_and_from_format_3() {
