@@ -36,6 +36,12 @@ def make_project(tmp_path):
 
 
 @pytest.fixture(scope="session")
+def device():
+    """Where the `test_device_*` tests run. `python -m testbed.gpu` names a GPU."""
+    return os.environ.get("HEADRACE_TEST_DEVICE", "cpu")
+
+
+@pytest.fixture(scope="session")
 def kafka():
     """The address of the broker that tests share. Leave it running: use `own_broker` for faults."""
     if address := os.environ.get(ADDRESS_VARIABLE):

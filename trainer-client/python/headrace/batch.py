@@ -20,8 +20,11 @@ if TYPE_CHECKING:
 class _FromStep:
     """Makes the attributes that a loader leaves unset, when they are first read."""
 
-    __slots__ = ("_step",)
+    __slots__ = ("_length_per_key", "_shared_length_per_key", "_step")
     _step: Step
+    # How many ids each key has. For tensors on a device, counting them would make the host wait.
+    _length_per_key: list[int]
+    _shared_length_per_key: list[int]
 
     def _make(self, name: str) -> Any:
         value: Any
