@@ -1,6 +1,7 @@
 //! Decodes text: a request's body all at once, or a file a batch at a time.
 
 mod fields;
+mod header;
 
 use std::io::{self, Read};
 
@@ -211,6 +212,7 @@ pub struct TextReader<'a> {
     form: Form,
     parser: Parser,
     rows: Rows,
+    has_header: bool,
     notes: Vec<String>,
 }
 
@@ -232,6 +234,7 @@ impl<'a> TextReader<'a> {
                 form,
                 parser,
                 rows,
+                has_header: false,
                 notes: Vec::new(),
             });
         }
@@ -254,6 +257,7 @@ impl<'a> TextReader<'a> {
             form,
             parser,
             rows,
+            has_header: numbers > 0,
             notes,
         })
     }

@@ -1,6 +1,5 @@
 //! Everything a table takes from outside, so that a simulation can replace it.
 
-use std::ffi::OsString;
 use std::num::NonZero;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
@@ -71,10 +70,7 @@ impl Environment {
         let folder = &config.store;
         let store = folder.display().to_string();
         if store.starts_with(s3::SCHEME) {
-            let as_text = |(name, value): (OsString, OsString)| {
-                Some((name.into_string().ok()?, value.into_string().ok()?))
-            };
-            let bucket = Bucket::connect(&store, std::env::vars_os().filter_map(as_text))?;
+            let bucket = Bucket::connect(&store, s3::variables())?;
             let env = Self::new(bucket.store.clone());
             let bucket = Some(Arc::new(bucket));
             return Ok(Self { bucket, ..env });

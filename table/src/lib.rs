@@ -61,7 +61,7 @@ mod progress;
 mod range_set;
 mod reader;
 pub mod reject_counts;
-mod s3;
+pub mod s3;
 mod schema;
 mod side;
 mod span;

@@ -1,4 +1,5 @@
-//! Tables on S3: the client's set-up, exclusive writes that survive a lost reply, and its errors.
+//! Tables and lakes on S3: the client's set-up, exclusive writes that survive a lost reply, and
+//! its errors.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +17,7 @@ use tokio::sync::{OnceCell, Semaphore};
 
 use crate::{Result, TableError};
 
-pub(crate) const SCHEME: &str = "s3://";
+pub const SCHEME: &str = "s3://";
 /// Short, because every caller retries too, and says meanwhile why it is waiting.
 const RETRIES: RetryConfig = RetryConfig {
     backoff: BackoffConfig {
@@ -44,10 +45,31 @@ pub(crate) struct Bucket {
     refuses_second_write: OnceCell<bool>,
 }
 
+/// A client for a whole bucket, set up as a table's is. It sends no request.
+pub fn open_bucket(name: &str) -> Result<Arc<dyn ObjectStore>> {
+    let url = format!("{SCHEME}{name}");
+    Ok(Bucket::connect_as(&url, &url, variables())?.store)
+}
+
+/// The environment's variables, less those that are not text.
+pub(crate) fn variables() -> impl Iterator<Item = (String, String)> {
+    let all = std::env::vars_os();
+    all.filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+}
+
 impl Bucket {
     /// Sets up a client from the `AWS_*` among `variables`. It sends no request.
     pub fn connect(url: &str, variables: impl Iterator<Item = (String, String)>) -> Result<Self> {
-        let invalid = |problem: &str| TableError::Invalid(format!("store = {url:?}: {problem}"));
+        Self::connect_as(&format!("store = {url:?}"), url, variables)
+    }
+
+    /// Errors begin with `shown`.
+    fn connect_as(
+        shown: &str,
+        url: &str,
+        variables: impl Iterator<Item = (String, String)>,
+    ) -> Result<Self> {
+        let invalid = |problem: &str| TableError::Invalid(format!("{shown}: {problem}"));
         let (bucket, prefix) = parse(url).ok_or_else(|| {
             invalid(
                 "write it as s3://bucket/prefix, with letters, digits, '-', '_', '.' and '=' \
@@ -198,6 +220,22 @@ fn has_credentials(builder: &AmazonS3Builder) -> bool {
 
 /// Keeps only the code of S3's reply, which may quote the request's credentials, and adds a remedy.
 pub(crate) fn explain(error: &Error) -> Error {
+    let no_bucket = "create the bucket, or correct `store`";
+    let denied = "the credentials need s3:ListBucket, and s3:GetObject, s3:PutObject and \
+                  s3:DeleteObject under the prefix";
+    Error::Generic {
+        store: "S3",
+        source: describe(error, no_bucket, denied).into(),
+    }
+}
+
+/// What went wrong in a bucket that is only read, with a remedy and no credentials.
+pub fn explain_reading(error: &Error) -> String {
+    let denied = "the credentials need s3:ListBucket, and s3:GetObject under the prefix";
+    describe(error, "check the bucket's name", denied)
+}
+
+fn describe(error: &Error, no_bucket: &str, denied: &str) -> String {
     let mut text = error.to_string();
     let code = (text.split_once("<Code>"))
         .and_then(|(_, rest)| Some(rest.split_once('<')?.0.to_owned()))
@@ -206,21 +244,15 @@ pub(crate) fn explain(error: &Error) -> Error {
     let request = text.split_once("Error performing ");
     let request = request.map_or(&*text, |(_, request)| request);
     let remedy = match (&*code, error) {
-        ("NoSuchBucket", _) => "create the bucket, or correct `store`",
+        ("NoSuchBucket", _) => no_bucket,
         ("InvalidAccessKeyId" | "SignatureDoesNotMatch" | "ExpiredToken" | "InvalidToken", _) => {
             "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN"
         }
-        ("AccessDenied", _) | (_, Error::PermissionDenied { .. }) => {
-            "the credentials need s3:ListBucket, and s3:GetObject, s3:PutObject and \
-             s3:DeleteObject under the prefix"
-        }
+        ("AccessDenied", _) | (_, Error::PermissionDenied { .. }) => denied,
         ("SlowDown", _) => "the store is throttling; try again later",
         _ => "check AWS_ENDPOINT_URL and AWS_REGION, and that the store is up",
     };
-    Error::Generic {
-        store: "S3",
-        source: format!("{request}{code}; {remedy}").into(),
-    }
+    format!("{request}{code}; {remedy}")
 }
 
 #[cfg(test)]

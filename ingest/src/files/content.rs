@@ -3,9 +3,11 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::data_set::{Part, Place, Writer};
 use super::queue::Ticket;
 use super::stash::Stash;
 use super::{FileError, Source};
@@ -13,6 +15,10 @@ use crate::decode::{Compression, DecodeError, MAX_REQUEST_BYTES};
 
 /// Real logs shrink 5 to 50 times, and gzip's bombs 1,000 times.
 const MAX_COMPRESSION_RATIO: u64 = 500;
+/// A larger object is downloaded to a [`Stash`].
+const MAX_OBJECT_IN_MEMORY: u64 = 1 << 20;
+/// A larger object is not downloaded before its turn, so that `TMPDIR` holds only one such.
+const MAX_OBJECT_AHEAD: u64 = 256 << 20;
 
 #[derive(Clone)]
 pub(super) struct Content {
@@ -29,21 +35,17 @@ pub(super) struct Content {
 enum Storage {
     File(File),
     Stash(Box<Stash>),
+    Memory(Vec<u8>),
 }
 
 impl Content {
     /// Blocks until a pipe ends.
     pub(super) fn open(source: &Source, ticket: Option<Ticket>) -> Result<Self, FileError> {
-        let cannot_read = |error: io::Error| FileError::Input(format!("cannot read it: {error}"));
-        let stashed = |stash: Stash| (stash.len(), Storage::Stash(stash.into()));
         let (length, bytes) = match source {
-            Source::Stdin => Stash::fill(io::stdin().lock()).map(stashed),
-            Source::Path(path) => File::open(path).and_then(|file| match file.metadata()? {
-                metadata if metadata.is_file() => Ok((metadata.len(), Storage::File(file))),
-                _ => Stash::fill(file).map(stashed),
-            }),
-        }
-        .map_err(cannot_read)?;
+            Source::Stdin => stash(io::stdin().lock()),
+            Source::Path(path) => open_file(path),
+            Source::Part(part) => open_part(part, ticket.as_ref()),
+        }?;
         let content = Self::recognise(length, bytes, ticket)?;
         if !content.is_parquet || content.compression == Compression::None {
             return Ok(content);
@@ -51,9 +53,7 @@ impl Content {
         // Parquet is read out of order, which a compressed stream does not allow.
         content.wait_for_turn()?;
         content.hash()?;
-        let (length, bytes) = Stash::fill(content.decompressed()?)
-            .map(stashed)
-            .map_err(cannot_read)?;
+        let (length, bytes) = stash(content.decompressed()?)?;
         Ok(Self::recognise(length, bytes, content.ticket)?)
     }
 
@@ -99,11 +99,7 @@ impl Content {
     /// Blocks until the files before this one are loaded. Work that takes far more room than
     /// usual must do this first, so that only one file does such work at a time.
     pub(super) fn wait_for_turn(&self) -> Result<(), DecodeError> {
-        match (self.ticket.as_ref()).is_none_or(|ticket| futures::executor::block_on(ticket.turn()))
-        {
-            true => Ok(()),
-            false => Err(abandoned()),
-        }
+        wait_for_turn(self.ticket.as_ref())
     }
 
     fn head(&self) -> Result<Vec<u8>, DecodeError> {
@@ -118,6 +114,36 @@ impl Content {
 
     pub(super) fn len(&self) -> u64 {
         self.length
+    }
+
+    pub(super) fn is_compressed(&self) -> bool {
+        self.compression != Compression::None
+    }
+
+    /// What the file was when it had only `length` bytes, if it has more and has only grown.
+    pub(super) fn start(&self, length: u64) -> Option<Self> {
+        (length < self.length).then(|| Self {
+            length,
+            reached: Arc::default(),
+            ..self.clone()
+        })
+    }
+
+    pub(super) fn has_line_end_at(&self, offset: u64) -> Result<bool, DecodeError> {
+        let mut byte = [0];
+        self.reader_at(offset).read_exact(&mut byte)?;
+        Ok(matches!(byte, [b'\n' | b'\r']))
+    }
+
+    /// Whether, as text, it stops within a line. An archive that decompresses is whole.
+    pub(super) fn ends_mid_line(&self) -> Result<bool, DecodeError> {
+        if self.is_compressed() {
+            return Ok(false);
+        }
+        let mut end = Vec::new();
+        (self.reader_at(self.length.saturating_sub(2))).read_to_end(&mut end)?;
+        // The last is a line end in UTF-16.
+        Ok(!matches!(end[..], [] | [.., b'\n' | b'\r'] | [b'\n', 0]))
     }
 
     /// The share of the bytes that the latest reader has passed.
@@ -142,7 +168,7 @@ impl Content {
     pub(super) fn hash(&self) -> Result<[u8; 32], DecodeError> {
         let mut hasher = blake3::Hasher::new();
         let mut bytes = self.decompressed()?;
-        let mut piece = vec![0; 256 << 10];
+        let mut piece = vec![0; self.length.clamp(4 << 10, 256 << 10) as usize];
         loop {
             match bytes.read(&mut piece)? {
                 0 => return Ok(hasher.finalize().into()),
@@ -159,6 +185,53 @@ impl Content {
                 )));
             }
         }
+    }
+}
+
+fn open_part(part: &Part, ticket: Option<&Ticket>) -> Result<(u64, Storage), FileError> {
+    match &part.place {
+        Place::File(path) if part.history.writer == Writer::Finished => open_file(path),
+        Place::File(path) => match open_file(path)? {
+            (length, bytes) if length == part.size => Ok((length, bytes)),
+            (length, bytes) if length > part.size && part.history.writer == Writer::MayBeActive => {
+                Ok((part.size, bytes))
+            }
+            _ => Err(FileError::Unfinished),
+        },
+        Place::Object(object) if part.size <= MAX_OBJECT_IN_MEMORY => {
+            let mut bytes = Vec::new();
+            (object.download(part.size).read_to_end(&mut bytes)).map_err(cannot_read)?;
+            Ok((bytes.len() as u64, Storage::Memory(bytes)))
+        }
+        Place::Object(object) => {
+            wait_for_turn(ticket.filter(|_| part.size > MAX_OBJECT_AHEAD))?;
+            stash(object.download(part.size))
+        }
+    }
+}
+
+fn open_file(path: &Path) -> Result<(u64, Storage), FileError> {
+    let file = File::open(path).map_err(cannot_read)?;
+    match file.metadata().map_err(cannot_read)? {
+        metadata if metadata.is_file() => Ok((metadata.len(), Storage::File(file))),
+        _ => stash(file),
+    }
+}
+
+fn stash(stream: impl Read) -> Result<(u64, Storage), FileError> {
+    let stash = Stash::fill(stream).map_err(cannot_read)?;
+    Ok((stash.len(), Storage::Stash(stash.into())))
+}
+
+fn cannot_read(error: io::Error) -> FileError {
+    let of_download = error.downcast::<FileError>();
+    of_download.unwrap_or_else(|error| FileError::Input(format!("cannot read it: {error}")))
+}
+
+fn wait_for_turn(ticket: Option<&Ticket>) -> Result<(), DecodeError> {
+    match ticket.is_none_or(|ticket| futures::executor::block_on(ticket.turn())) {
+        true => Ok(()),
+        false => Err(abandoned()),
     }
 }
 
@@ -180,6 +253,9 @@ impl Read for ContentReader {
         match &*self.content.bytes {
             _ if length == 0 => return Ok(0),
             Storage::File(file) => file.read_exact_at(&mut buffer[..length], self.offset)?,
+            Storage::Memory(bytes) => {
+                buffer[..length].copy_from_slice(&bytes[self.offset as usize..][..length]);
+            }
             Storage::Stash(stash) => {
                 if self.offset >= self.piece.0 + self.piece.1.len() as u64 {
                     self.piece = stash.piece_at(self.offset)?;

@@ -121,6 +121,18 @@ impl Destination {
         }
     }
 
+    /// As [`deliver`](Self::deliver), for several small files at once.
+    pub(super) async fn deliver_many(
+        &self,
+        files: Vec<(Origin, Vec<Numbered>)>,
+    ) -> Result<Vec<Delivered>, FileError> {
+        let mut outcomes = Vec::new();
+        for (origin, rows) in files {
+            outcomes.push(self.deliver(&origin, Rows::Decoded(rows)).await?);
+        }
+        Ok(outcomes)
+    }
+
     /// Returns once the rows are durable. Those that the table already holds are not added again.
     pub(super) async fn deliver(
         &self,

@@ -16,6 +16,12 @@ pub enum FileError {
     /// The ingest service refused the rows, or stayed out of reach.
     #[error("{0}")]
     Service(String),
+    /// Try again: the folder or store that holds the files does not answer.
+    #[error("{0}")]
+    Unreachable(String),
+    /// Try again: the file is not whole yet.
+    #[error("it ends within a line, or is still being written")]
+    Unfinished,
     #[error(transparent)]
     Table(#[from] TableError),
 }
@@ -23,7 +29,10 @@ pub enum FileError {
 impl FileError {
     /// Whether the same call may succeed later.
     pub fn is_retryable(&self) -> bool {
-        matches!(self, Self::Table(error) if error.is_retryable())
+        match self {
+            Self::Table(error) => error.is_retryable(),
+            other => matches!(other, Self::Unreachable(_) | Self::Unfinished),
+        }
     }
 }
 

@@ -1,10 +1,15 @@
 //! Loads files in their order. The next few are [prepared](super::prepare) on other threads, so
-//! all that is left for a file's turn is to store its rows.
+//! all that is left for a file's turn is to store its rows. Where there are many files, small ones
+//! share a commit, since a commit costs far more than a few rows do.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
-use super::destination::Destination;
-use super::prepare::{Message, Parcel, Prepared};
+use super::batch::Delivered;
+use super::data_set::Trace;
+use super::destination::{Destination, Rows};
+use super::identity::Owners;
+use super::prepare::{Findings, Parcel, Prepared, Run};
 use super::queue::Queue;
 use super::{FileError, LoadOptions, RejectBatch, Source};
 use crate::decode::Rejected;
@@ -13,6 +18,12 @@ use crate::decode::Rejected;
 const REJECTS_REPORTED: usize = 100;
 /// More would only hold descriptors and wait for memory.
 const MAX_OPEN_FILES: usize = 16;
+/// Up to this many files have a commit each.
+const MAX_FILES_UNGROUPED: usize = 64;
+/// A group is closed once it has this many files, rows or bytes.
+const FULL_GROUP: (usize, u64, usize) = (2_048, 56 << 10, 20 << 20);
+/// Opening a file no larger than this is mostly waiting, so more are opened than there are cores.
+const QUICKLY_READ_BYTES: u64 = 1 << 20;
 
 /// What became of a file's rows.
 #[derive(Debug, Default)]
@@ -29,6 +40,8 @@ pub struct Report {
     pub notes: Vec<String>,
     /// How much of the file is done, from 0 to 1.
     pub share_done: f64,
+    /// How far the file has been delivered, if it could be opened.
+    pub(super) trace: Option<Trace>,
 }
 
 impl Report {
@@ -40,17 +53,40 @@ impl Report {
         });
         self.first_rejected.extend(described);
     }
+
+    /// Takes in all but the rejected rows, which it returns with the trace.
+    fn note(&mut self, findings: Findings) -> (Vec<Vec<Rejected>>, Trace) {
+        self.already_there += findings.already_there;
+        (self.share_done, self.notes) = (findings.share_read, findings.notes);
+        for (name, count) in findings.unknown_fields {
+            *self.unknown_fields.entry(name).or_default() += count;
+        }
+        (findings.rejected, findings.trace)
+    }
+
+    fn count(&mut self, offered: u64, delivered: &Delivered) {
+        self.added += delivered.added;
+        self.already_there += offered.saturating_sub(delivered.added + delivered.refused);
+        self.rejected += delivered.refused;
+        self.describe(&delivered.first_refused);
+    }
+
+    /// Every row that was read, whatever became of it.
+    pub(super) fn rows(&self) -> u64 {
+        self.added + self.already_there + self.rejected
+    }
 }
 
 /// Files to be loaded one after another. Dropping it stops the work on those that are left.
 pub struct Loads<'a> {
     sources: &'a [Source],
-    destination: &'a Destination,
-    options: &'a LoadOptions,
+    run: Arc<Run>,
     queue: Queue,
     loaded: usize,
     /// The files after those that are loaded.
     open: VecDeque<Prepared>,
+    /// Files that were loaded in a group, and that the caller has yet to ask for.
+    grouped: VecDeque<Result<Report, FileError>>,
 }
 
 impl<'a> Loads<'a> {
@@ -59,14 +95,26 @@ impl<'a> Loads<'a> {
         destination: &'a Destination,
         options: &'a LoadOptions,
     ) -> Self {
+        let reads_ahead = destination.read_ahead_bytes() > 0;
+        let run = Run {
+            destination: destination.clone(),
+            options: options.clone(),
+            groups_small_files: reads_ahead && sources.len() > MAX_FILES_UNGROUPED,
+            owners: Owners::default(),
+            last_header: Default::default(),
+        };
         Self {
             sources,
-            destination,
-            options,
+            run: run.into(),
             queue: Queue::new(sources.len(), destination.read_ahead_bytes()),
             loaded: 0,
             open: VecDeque::new(),
+            grouped: VecDeque::new(),
         }
+    }
+
+    pub(super) fn owners(&self) -> &Owners {
+        &self.run.owners
     }
 
     /// Loads the next file's rows, if a file is left, in their order. `report` is kept up to date,
@@ -77,48 +125,99 @@ impl<'a> Loads<'a> {
         report: &mut Report,
         on_progress: impl Fn(&Report),
     ) -> Result<(), FileError> {
-        self.queue.move_to(self.loaded);
-        self.open_more();
-        let Some(mut file) = self.open.pop_front() else {
-            return Ok(());
-        };
-        self.loaded += 1;
-        while let Some(message) = file.messages.recv().await {
-            match message {
-                Message::Notes(notes) => report.notes = notes,
-                Message::Parcel(parcel) => deliver(*parcel, self.destination, report).await?,
-            }
-            if report.rejected > self.options.max_rejects {
-                return Err(FileError::Input(format!(
-                    "stopped after more than {} bad rows; deal with their cause or raise \
-                     --max-rejects, then repeat the command, which adds only what is missing",
-                    self.options.max_rejects
-                )));
-            }
-            on_progress(report);
+        if self.run.groups_small_files && self.grouped.is_empty() {
+            self.load_group().await;
         }
-        file.task.await.expect("preparing a file does not panic")?;
-        if report.added + report.already_there + report.rejected == 0 {
+        match self.grouped.pop_front() {
+            Some(outcome) => *report = outcome?,
+            None => self.load_alone(report, on_progress).await?,
+        }
+        if report.rows() == 0 {
             report.notes = vec!["it has no rows".into()];
         }
         Ok(())
     }
 
-    fn open_more(&mut self) {
-        let at_once = match self.destination.read_ahead_bytes() {
-            0 => 1,
-            _ => rayon::current_num_threads().min(MAX_OPEN_FILES),
+    async fn load_alone(
+        &mut self,
+        report: &mut Report,
+        on_progress: impl Fn(&Report),
+    ) -> Result<(), FileError> {
+        self.open_more();
+        let Some(mut file) = self.open.pop_front() else {
+            return Ok(());
         };
-        let wanted = self.sources.iter().enumerate().take(self.loaded + at_once);
-        for (file, source) in wanted.skip(self.loaded + self.open.len()) {
-            let (destination, options) = (self.destination.clone(), self.options.clone());
-            let ticket = self.queue.ticket(file);
-            (self.open).push_back(Prepared::start(
-                source.clone(),
-                destination,
-                options,
-                ticket,
-            ));
+        self.loaded += 1;
+        let max_rejects = self.run.options.max_rejects;
+        while let Some(parcel) = file.next().await {
+            deliver(*parcel, &self.run.destination, report).await?;
+            if report.rejected > max_rejects {
+                return Err(FileError::Input(format!(
+                    "stopped after more than {max_rejects} bad rows; deal with their cause or \
+                     raise --max-rejects, then repeat the command, which adds only what is missing"
+                )));
+            }
+            on_progress(report);
+        }
+        file.task.await.expect("preparing a file does not panic")
+    }
+
+    /// Delivers the small files that come next, if any do, all at once.
+    async fn load_group(&mut self) {
+        let (mut files, mut reports) = (Vec::new(), Vec::new());
+        let (mut rows, mut bytes) = (0, 0);
+        while files.len() < FULL_GROUP.0 && rows < FULL_GROUP.1 && bytes < FULL_GROUP.2 {
+            self.open_more();
+            let Some(file) = self.open.front_mut() else {
+                break;
+            };
+            let Some(parcel) = file.take_for_group().await else {
+                break;
+            };
+            self.open.pop_front();
+            self.loaded += 1;
+            let (mut report, offered) = (Report::default(), parcel.rows.len());
+            (rows, bytes) = (rows + offered, bytes + parcel.rows.bytes());
+            let Rows::Decoded(parts) = parcel.rows else {
+                unreachable!("a group's rows are left as they were decoded");
+            };
+            report.trace = Some(report.note(parcel.findings).1);
+            files.push((parcel.origin, parts));
+            reports.push((report, offered));
+        }
+        if files.is_empty() {
+            return;
+        }
+        match self.run.destination.deliver_many(files).await {
+            Ok(outcomes) => {
+                for ((mut report, offered), delivered) in reports.into_iter().zip(outcomes) {
+                    report.count(offered, &delivered);
+                    self.grouped.push_back(Ok(report));
+                }
+            }
+            Err(error) => {
+                let with_it = || FileError::Input("it shared a commit that failed".into());
+                let others = (1..reports.len()).map(|_| with_it());
+                (self.grouped).extend([error].into_iter().chain(others).map(Err));
+            }
+        }
+    }
+
+    /// Makes the first file that is not loaded the current one, and opens those after it.
+    fn open_more(&mut self) {
+        self.queue.move_to(self.loaded);
+        let waiting = self.sources.iter().enumerate();
+        for (file, source) in waiting.skip(self.loaded + self.open.len()) {
+            let at_once = match source.size() {
+                _ if self.run.destination.read_ahead_bytes() == 0 => 1,
+                Some(..=QUICKLY_READ_BYTES) => MAX_OPEN_FILES,
+                _ => rayon::current_num_threads().min(MAX_OPEN_FILES),
+            };
+            if self.open.len() >= at_once {
+                break;
+            }
+            let (run, ticket) = (self.run.clone(), self.queue.ticket(file));
+            (self.open).push_back(Prepared::start(source.clone(), run, ticket));
         }
     }
 }
@@ -146,13 +245,10 @@ async fn deliver(
         rows,
         findings,
         memory,
+        ..
     } = parcel;
-    report.already_there += findings.already_there;
-    (report.share_done, report.notes) = (findings.share_read, findings.notes);
-    for (name, count) in findings.unknown_fields {
-        *report.unknown_fields.entry(name).or_default() += count;
-    }
-    for rejected in findings.rejected {
+    let (rejected, trace) = report.note(findings);
+    for rejected in rejected {
         report.rejected += rejected.len() as u64;
         report.describe(&rejected);
         let record = RejectBatch::new(origin.clone(), destination.stream(), form.clone(), rejected);
@@ -162,9 +258,7 @@ async fn deliver(
     let offered = rows.len();
     let delivered = destination.deliver(&origin, rows).await?;
     drop(memory);
-    report.added += delivered.added;
-    report.already_there += offered.saturating_sub(delivered.added + delivered.refused);
-    report.rejected += delivered.refused;
-    report.describe(&delivered.first_refused);
+    report.count(offered, &delivered);
+    report.trace = Some(trace);
     Ok(())
 }

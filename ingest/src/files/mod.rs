@@ -6,24 +6,29 @@
 
 mod batch;
 mod content;
+mod data_set;
 mod destination;
 mod error;
 mod fields;
+mod identity;
 mod import;
 mod infer;
 mod load;
 mod parquet;
+mod part_reader;
 mod prepare;
 mod queue;
 mod reader;
 mod rejects;
 mod replay;
 mod send;
+mod snapshot;
 mod source;
 mod stash;
 
 use headrace_table::Keys;
 
+pub use data_set::{DataSet, Part, Partition};
 pub use destination::Destination;
 pub use error::FileError;
 pub use fields::FieldReader;

@@ -2,31 +2,42 @@
 //! encoded. Nothing here writes to the store, so a file that is never reached leaves no trace.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use headrace_table::RangeSet;
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::batch::Numbered;
 use super::content::Content;
+use super::data_set::{Header, Trace, Writer};
 use super::destination::{Destination, Rows};
+use super::identity::{Candidate, Identity, Owners};
+use super::part_reader::PartReader;
 use super::queue::{Held, Ticket};
-use super::reader::FileReader;
-use super::{FileError, LoadOptions, Origin, Source, Stream, fresh_id};
+use super::{FileError, LoadOptions, Origin, Source};
 use crate::decode::{DecodeError, Decoded, Form, Rejected};
+
+/// A file with no more rows than this, and no more bytes once decoded, may share its commit.
+const SMALL_FILE: (u64, usize) = (8_192, 2 << 20);
+
+/// What the files of one run share. They are opened in their order, and each leaves word here.
+pub(super) struct Run {
+    pub destination: Destination,
+    pub options: LoadOptions,
+    pub groups_small_files: bool,
+    pub owners: Owners,
+    pub last_header: Mutex<Option<Arc<Header>>>,
+}
 
 /// A file that is being prepared. Dropping it stops the work.
 pub(super) struct Prepared {
-    pub messages: mpsc::UnboundedReceiver<Message>,
-    /// It ends after the last message, with what stopped the reading, if anything did.
+    /// The next parcel, if it has been looked at.
+    next: Option<Box<Parcel>>,
+    parcels: mpsc::UnboundedReceiver<Box<Parcel>>,
+    /// It ends after the last parcel, with what stopped the reading, if anything did.
     pub task: AbortOnDropHandle<Result<(), FileError>>,
-}
-
-pub(super) enum Message {
-    /// What was assumed about the file when it was opened.
-    Notes(Vec<String>),
-    Parcel(Box<Parcel>),
 }
 
 /// What is delivered at once.
@@ -36,6 +47,8 @@ pub(super) struct Parcel {
     pub rows: Rows,
     pub findings: Findings,
     pub memory: Held,
+    /// It is all of a small file with no bad row, and is left for the caller to group with others.
+    is_for_group: bool,
 }
 
 /// What reading a parcel found, besides its good rows.
@@ -47,48 +60,62 @@ pub(super) struct Findings {
     pub unknown_fields: BTreeMap<String, u64>,
     pub share_read: f64,
     pub notes: Vec<String>,
+    /// As it will be once the parcel is delivered.
+    pub trace: Trace,
 }
 
 impl Prepared {
-    pub fn start(
-        source: Source,
-        destination: Destination,
-        options: LoadOptions,
-        ticket: Ticket,
-    ) -> Self {
-        let (sender, messages) = mpsc::unbounded_channel();
-        let task = tokio::spawn(prepare(source, destination, options, ticket, sender));
+    pub fn start(source: Source, run: Arc<Run>, ticket: Ticket) -> Self {
+        let (sender, parcels) = mpsc::unbounded_channel();
+        let task = tokio::spawn(prepare(source, run, ticket, sender));
         Self {
-            messages,
+            next: None,
+            parcels,
             task: AbortOnDropHandle::new(task),
         }
+    }
+
+    pub async fn next(&mut self) -> Option<Box<Parcel>> {
+        match self.next.take() {
+            None => self.parcels.recv().await,
+            next => next,
+        }
+    }
+
+    /// The file's only parcel, if it is one for a group.
+    pub async fn take_for_group(&mut self) -> Option<Box<Parcel>> {
+        self.next = self.next().await;
+        self.next.take_if(|parcel| parcel.is_for_group)
     }
 }
 
 async fn prepare(
     source: Source,
-    destination: Destination,
-    options: LoadOptions,
+    run: Arc<Run>,
     ticket: Ticket,
-    messages: mpsc::UnboundedSender<Message>,
+    parcels: mpsc::UnboundedSender<Box<Parcel>>,
 ) -> Result<(), FileError> {
     // What is read from a pipe is gone, even if an earlier file then stops the run.
     if !source.is_regular_file() && !ticket.turn().await {
         return Ok(());
     }
-    let (origin, reader) = open(source, &destination, &options, &ticket).await?;
-    let (size, batches_at_once) = destination.appetite();
+    let name = source.producer_name();
+    let (identity, reader) = open(source, &run, &ticket).await?;
+    let origin = Origin {
+        id: identity.trace.id,
+        name,
+    };
+    let (size, batches_at_once) = run.destination.appetite();
     let parcel_bytes = size.bytes * batches_at_once;
-    let (reader_memory, mut memory) = ticket.begin(reader.bytes_held(), parcel_bytes).await;
-    let form = reader.form().clone();
+    let (reader_memory, mut memory) = ticket.begin(reader.file.bytes_held(), parcel_bytes).await;
+    let form = reader.file.form().clone();
     let mut decoder = Decoder {
-        arrived: destination.arrived(&origin).await?,
+        identity,
         reader,
         batches_at_once,
-        rejects_left: options.max_rejects,
+        rejects_left: run.options.max_rejects,
         end: None,
     };
-    _ = messages.send(Message::Notes(decoder.reader.notes()));
 
     // One parcel is encoded while the next is decoded.
     let mut encoding: Option<AbortOnDropHandle<Result<(), FileError>>> = None;
@@ -96,16 +123,23 @@ async fn prepare(
         let decoding = spawn_blocking(move || (decoder.next_parcel(), decoder));
         let (rows, findings);
         ((rows, findings), decoder) = decoding.await.expect("decoding does not panic");
+        let is_whole = encoding.is_none() && matches!(decoder.end, Some(Ok(())));
+        let is_for_group = run.groups_small_files && is_whole && is_small(&rows, &findings);
         if let Some(previous) = encoding.take() {
             previous.await.expect("encoding does not panic")?;
         }
         let (origin, form) = (origin.clone(), form.clone());
-        let (destination, messages) = (destination.clone(), messages.clone());
+        let (run, parcels) = (run.clone(), parcels.clone());
         let encode = async move {
-            let rows = destination.prepare(&origin, rows).await?;
-            let rejected = findings.rejected.iter().flatten();
-            let rejected_bytes: usize = rejected
-                .map(|row| size_of::<Rejected>() + row.raw.len() + row.reason.len())
+            let rows = match is_for_group {
+                true => Rows::Decoded(rows),
+                false => run.destination.prepare(&origin, rows).await?,
+            };
+            let rejected_bytes: usize = findings
+                .rejected
+                .iter()
+                .flatten()
+                .map(Rejected::bytes)
                 .sum();
             memory.resize(rows.bytes() + rejected_bytes);
             let parcel = Parcel {
@@ -114,8 +148,9 @@ async fn prepare(
                 rows,
                 findings,
                 memory,
+                is_for_group,
             };
-            _ = messages.send(Message::Parcel(parcel.into()));
+            _ = parcels.send(parcel.into());
             Ok::<_, FileError>(())
         };
         if let Some(end) = decoder.end.take() {
@@ -128,38 +163,60 @@ async fn prepare(
     }
 }
 
+fn is_small(rows: &[Numbered], findings: &Findings) -> bool {
+    let bytes = rows.iter().map(|part| part.batch.get_array_memory_size());
+    findings.rejected.iter().all(Vec::is_empty)
+        && rows.iter().map(Numbered::len).sum::<u64>() <= SMALL_FILE.0
+        && bytes.sum::<usize>() <= SMALL_FILE.1
+}
+
 async fn open(
     source: Source,
-    destination: &Destination,
-    options: &LoadOptions,
+    run: &Arc<Run>,
     ticket: &Ticket,
-) -> Result<(Origin, FileReader), FileError> {
-    let (name, queued) = (source.producer_name(), Some(ticket.clone()));
-    let hashing = spawn_blocking(move || {
-        let content = Content::open(&source, queued)?;
-        Ok::<_, FileError>((content.hash()?, content))
-    });
-    let (hash, content) = hashing.await.expect("hashing a file does not panic")?;
+) -> Result<(Identity, PartReader), FileError> {
+    let (queued, to_open) = (Some(ticket.clone()), source.clone());
+    let opening = spawn_blocking(move || Content::open(&to_open, queued));
+    let content = opening.await.expect("opening a file does not panic")?;
+    let candidate = Candidate::find(&source, &content, &run.destination, run.options.again).await?;
 
     // A reader's size is known only once it is made, so only one at a time waits for memory.
     ticket.next_to_begin().await;
-    let (schema, format) = (destination.schema(), options.format.clone());
-    let (size, _) = destination.appetite();
-    let opening = spawn_blocking(move || FileReader::new(content, &schema, &format, size));
-    let reader = opening.await.expect("opening a file does not panic")?;
-    let id = match destination.stream() {
-        _ if options.again => fresh_id(),
-        // One file may hold both events and their outcomes.
-        Stream::Outcomes => blake3::derive_key("headrace outcomes of a file", &hash),
-        Stream::Events | Stream::Rows => hash,
+    let (identity, run) = (candidate.decide(&run.owners), run.clone());
+    let opening = spawn_blocking(move || open_reader(&source, &content, identity, &run));
+    opening.await.expect("opening a file does not panic")
+}
+
+fn open_reader(
+    source: &Source,
+    content: &Content,
+    mut identity: Identity,
+    run: &Run,
+) -> Result<(Identity, PartReader), FileError> {
+    let history = source.part().map(|part| &part.history);
+    let known_before = history.and_then(|history| history.header_before.clone());
+    let before = {
+        let mut last = run.last_header.lock();
+        *last = known_before.or(last.take());
+        last.clone()
     };
-    Ok((Origin { id, name }, reader))
+    let (schema, (size, _)) = (run.destination.schema(), run.destination.appetite());
+    let reader = PartReader::open(source, content, before, &schema, &run.options.format, size)?;
+    if reader.header.is_some() {
+        run.last_header.lock().clone_from(&reader.header);
+    }
+    let trace = &mut identity.trace;
+    trace.header.clone_from(&reader.header);
+    trace.ends_mid_line = reader.file.text().is_some() && content.ends_mid_line()?;
+    if trace.ends_mid_line && history.is_some_and(|it| it.writer == Writer::MayBeActive) {
+        return Err(FileError::Unfinished);
+    }
+    Ok((identity, reader))
 }
 
 struct Decoder {
-    reader: FileReader,
-    /// The rows that the table had when the file was opened.
-    arrived: RangeSet,
+    reader: PartReader,
+    identity: Identity,
     batches_at_once: usize,
     rejects_left: u64,
     /// Set once there is no more to read.
@@ -175,7 +232,9 @@ impl Decoder {
                 outcome => self.end = Some(outcome.map(drop)),
             }
         }
-        (findings.share_read, findings.notes) = (self.reader.share_read(), self.reader.notes());
+        findings.share_read = self.reader.file.share_read();
+        findings.notes = [self.reader.notes(), self.identity.notes.clone()].concat();
+        findings.trace = self.identity.trace.clone();
         (rows, findings)
     }
 
@@ -188,8 +247,14 @@ impl Decoder {
             unknown_fields,
         } = decoded;
         let seen = (batch.num_rows() + rejected.len()) as u64;
-        let good = Numbered { batch, numbers }.without(&self.arrived);
-        rejected.retain(|row| !self.arrived.contains(row.row));
+        let Identity { trace, arrived, .. } = &mut self.identity;
+        let ends = [
+            numbers.last().map(|it| it.end),
+            rejected.last().map(|it| it.row + 1),
+        ];
+        trace.next_row = ends.into_iter().flatten().fold(trace.next_row, u64::max);
+        let good = Numbered { batch, numbers }.without(arrived);
+        rejected.retain(|row| !arrived.contains(row.row));
         findings.already_there += seen - good.len() - rejected.len() as u64;
         for (name, count) in unknown_fields {
             *findings.unknown_fields.entry(name).or_default() += count;

@@ -49,6 +49,14 @@ impl FileReader {
         }
     }
 
+    /// `None` unless the file is text.
+    pub(super) fn text(&self) -> Option<&TextReader<'static>> {
+        match &self.format {
+            Format::Text(reader) => Some(reader),
+            _ => None,
+        }
+    }
+
     /// As [`TextReader::header`].
     pub(super) fn header(&self) -> Option<Vec<(String, Option<usize>)>> {
         match &self.format {

@@ -2,57 +2,98 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::FileError;
+use super::data_set::{DataSet, Listing, Part, Partition};
 
-/// One input: a file, a pipe, or standard input.
+/// One input: a file, a pipe, standard input, or a part of a data set.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Source {
     Path(PathBuf),
     Stdin,
+    Part(Arc<Part>),
 }
 
 impl Source {
     /// `-` is standard input. A folder stands for the files under it, in the order of their names,
-    /// less hidden files and markers such as Spark's `_SUCCESS`.
+    /// less side files such as Spark's `_SUCCESS`. [`list`](Self::list) also takes S3 and tables.
     pub fn expand(paths: &[PathBuf]) -> Result<Vec<Self>, FileError> {
         let mut sources = Vec::new();
         for path in paths {
-            if path == Path::new("-") {
-                sources.push(Self::Stdin);
-            } else if path
-                .metadata()
-                .map_err(|error| unreadable(path, &error))?
-                .is_dir()
-            {
-                let before = sources.len();
-                add_folder(path, &mut sources)?;
-                if sources.len() == before {
-                    return Err(FileError::Input(format!(
-                        "{}: the folder has no files",
-                        path.display()
-                    )));
+            if let Some(stream) = Self::stream(path) {
+                sources.push(stream);
+                continue;
+            }
+            let set = DataSet::open_local(path)?;
+            match &Self::listed(&set, &set.list_local()?)?[..] {
+                [file] if set.only().is_some() && file.partition().is_empty() => {
+                    sources.push(Self::Path(path.clone()));
                 }
-            } else {
-                sources.push(Self::Path(path.clone()));
+                parts => sources.extend_from_slice(parts),
             }
         }
         Ok(sources)
     }
 
-    /// Whether reading it leaves it as it was, which is not so for a pipe.
-    pub(super) fn is_regular_file(&self) -> bool {
-        matches!(self, Self::Path(path) if path.is_file())
+    /// Standard input or a pipe, if `path` names one.
+    pub fn stream(path: &Path) -> Option<Self> {
+        if path == Path::new("-") {
+            return Some(Self::Stdin);
+        }
+        let kind = path.metadata().ok()?;
+        (!kind.is_file() && !kind.is_dir()).then(|| Self::Path(path.into()))
     }
 
-    /// What its rows' `_producer` says: the file's name, without its folder.
+    pub(super) fn listed(set: &DataSet, listing: &Listing) -> Result<Vec<Self>, FileError> {
+        set.check(listing)?;
+        let parts = listing.files.iter().map(|file| set.listed_part(file));
+        parts.map(|part| part.map(Self::from)).collect()
+    }
+
+    pub(super) fn part(&self) -> Option<&Part> {
+        match self {
+            Self::Part(part) => Some(part),
+            Self::Path(_) | Self::Stdin => None,
+        }
+    }
+
+    /// The values that its path gives to all of its rows.
+    pub fn partition(&self) -> &Partition {
+        static NONE: Partition = Partition(Vec::new());
+        self.part().map_or(&NONE, |part| &part.partition)
+    }
+
+    /// Its length in bytes, if it has been listed.
+    pub fn size(&self) -> Option<u64> {
+        self.part().map(|part| part.size)
+    }
+
+    /// Whether reading it leaves it as it was, which is not so for a pipe.
+    pub(super) fn is_regular_file(&self) -> bool {
+        match self {
+            Self::Path(path) => path.is_file(),
+            Self::Stdin => false,
+            Self::Part(_) => true,
+        }
+    }
+
+    /// What its rows' `_producer` says: its path within its data set, or else the file's name.
     pub(super) fn producer_name(&self) -> String {
         const MAX_PRODUCER_BYTES: usize = 256;
         let name = match self {
             Self::Path(path) => path.file_name().unwrap_or_default().to_string_lossy(),
             Self::Stdin => "stdin".into(),
+            Self::Part(part) => part.path.as_str().into(),
         };
-        name[..name.floor_char_boundary(MAX_PRODUCER_BYTES)].into()
+        // The end of a long path tells files apart, and its start does not.
+        name[name.ceil_char_boundary(name.len().saturating_sub(MAX_PRODUCER_BYTES))..].into()
+    }
+}
+
+impl From<Part> for Source {
+    fn from(part: Part) -> Self {
+        Self::Part(part.into())
     }
 }
 
@@ -61,47 +102,7 @@ impl fmt::Display for Source {
         match self {
             Self::Path(path) => path.display().fmt(formatter),
             Self::Stdin => formatter.write_str("stdin"),
+            Self::Part(part) => part.fmt(formatter),
         }
     }
-}
-
-fn add_folder(folder: &Path, sources: &mut Vec<Source>) -> Result<(), FileError> {
-    let entries = folder
-        .read_dir()
-        .and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let mut entries = entries.map_err(|error| unreadable(folder, &error))?;
-    entries.sort_by_cached_key(|entry| natural_order(&entry.file_name().to_string_lossy()));
-    for entry in entries {
-        if matches!(entry.file_name().as_encoded_bytes(), [b'.' | b'_', ..]) {
-            continue;
-        }
-        // A cycle of links ends in the system's own error, after a few dozen levels.
-        let path = entry.path();
-        let kind = path.metadata().map_err(|error| unreadable(&path, &error))?;
-        if kind.is_dir() {
-            add_folder(&path, sources)?;
-        } else if kind.is_file() {
-            sources.push(Source::Path(path));
-        }
-    }
-    Ok(())
-}
-
-/// Sorts `day_2` before `day_10`, by padding each run of digits.
-fn natural_order(name: &str) -> (Vec<u8>, String) {
-    let mut padded = Vec::new();
-    for run in name
-        .as_bytes()
-        .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit())
-    {
-        if run[0].is_ascii_digit() {
-            padded.extend(std::iter::repeat_n(b'0', 24usize.saturating_sub(run.len())));
-        }
-        padded.extend(run);
-    }
-    (padded, name.into())
-}
-
-fn unreadable(path: &Path, error: &std::io::Error) -> FileError {
-    FileError::Input(format!("{}: {error}; check the path", path.display()))
 }
