@@ -31,6 +31,9 @@ pub use loader::{
     Agreement, Bottleneck, Cursor, Loader, LoaderError, LoaderOptions, LoaderStats, Marker, Next,
     Notice, Recipes, RunStart, Source, StallMeter, Stalls, Step, Transport, read_job,
 };
+// For the Python package's copies to a GPU.
+#[doc(hidden)]
+pub use loader::{HostBuffer, LentBuffer, LentBuffers, Packed};
 // For the Python package's `Follower`.
 #[doc(hidden)]
 pub use {

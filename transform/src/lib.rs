@@ -39,6 +39,8 @@ pub use fit::{Artifact, Fitter, Growth};
 pub use job::{Bound, IdType, Job};
 pub use ops::{Operator, OperatorError, built_in_operator, register_operator};
 pub use output::{Batch, Ids, Layout, SharedLists, SparseFeature, Tensors, WIRE_ALIGNMENT};
+#[doc(hidden)]
+pub use output::{PackedArray, Packing};
 pub use plan::{Plan, RowCounts, Selection, order_key};
 pub use serving::{Changes, Input, Recipe, RecipeError, Request, Transform};
 pub use statement::{Assignment, Condition};

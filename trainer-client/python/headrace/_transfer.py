@@ -10,6 +10,8 @@ from collections import deque
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
+import numpy.typing as npt
 import torch
 from torch import Tensor
 
@@ -17,6 +19,8 @@ from headrace.errors import InvalidError
 
 # How many steps the host may queue before it waits for the device. Each holds a batch there.
 MOST_STEPS_QUEUED = 8
+# A buffer that is lent would hold the largest of this many latest batches.
+_SIZES_KEPT = 16
 
 
 def find_device(device: torch.device | str | int) -> torch.device:
@@ -53,6 +57,12 @@ def deliver(device: torch.device, ready: Any, *tensors: Tensor) -> None:
             tensor.record_stream(stream)
 
 
+def tensor_of(buffer: npt.NDArray[np.uint8]) -> Tensor:
+    """The tensor behind a lent buffer. PyTorch keeps track only of copies from that one."""
+    base: Any = buffer.base
+    return base if isinstance(base, Tensor) else torch.from_numpy(buffer)
+
+
 class Transfer:
     """A stream to `device`, which is a GPU or the CPU."""
 
@@ -62,10 +72,17 @@ class Transfer:
         self._module = torch.get_device_module(device)
         self._stream = self._module.Stream(device) if self._is_gpu else self._module.Stream()
         self._steps: deque[Any] = deque()
+        self._sizes: deque[int] = deque(maxlen=_SIZES_KEPT)
 
     def host_buffer(self, size: int) -> Tensor:
         """`size` bytes, not cleared, that the device can read while the host goes on."""
         return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self._is_gpu)
+
+    def buffer_to_lend(self, used: int) -> npt.NDArray[np.uint8]:
+        """A buffer for the loader's threads, in place of one of which they filled `used` bytes."""
+        self._sizes.append(used)
+        # The allocator rounds up to a power of two in any case.
+        return self.host_buffer(1 << (max(self._sizes) * 9 // 8).bit_length()).numpy()
 
     def on_stream(self) -> AbstractContextManager[Any]:
         context: AbstractContextManager[Any] = self._module.stream(self._stream)
@@ -75,6 +92,10 @@ class Transfer:
         """Starts one copy. The host may drop its tensor at once, but must not change it."""
         with self.on_stream():
             return host.to(self.device, non_blocking=True, copy=True)
+
+    def send_lent(self, buffer: npt.NDArray[np.uint8], size: int) -> Tensor:
+        """The same for the first `size` bytes of a buffer from the loader, whether lent or its own."""
+        return self.send(tensor_of(buffer)[:size])
 
     def mark(self) -> Any:
         """An event that fires once all that is now queued on this stream is done."""

@@ -10,21 +10,25 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from headrace._shared import Lists, SharedLists
+from headrace._shared import Lists, SharedLists, count_ids
 
 if TYPE_CHECKING:
     from headrace._native import Step
+    from headrace._packed import Packed
     from headrace._torchrec import TorchRecBatch
 
 
 class _FromStep:
     """Makes the attributes that a loader leaves unset, when they are first read."""
 
-    __slots__ = ("_length_per_key", "_shared_length_per_key", "_step")
+    __slots__ = ("_length_per_key", "_offsets", "_packed", "_shared_length_per_key", "_step")
     _step: Step
+    _packed: Packed
     # How many ids each key has. For tensors on a device, counting them would make the host wait.
     _length_per_key: list[int]
     _shared_length_per_key: list[int]
+    # Where each of the F * B lists begins, if the device has worked that out already.
+    _offsets: Any
 
     def _make(self, name: str) -> Any:
         value: Any
@@ -46,7 +50,10 @@ class _FromStep:
 
 @dataclass(eq=False, kw_only=True, slots=True)
 class Batch(_FromStep):
-    """B rows as writable arrays that PyTorch wraps without a copy."""
+    """B rows as writable arrays that PyTorch wraps without a copy.
+
+    From a `Loader` with a `device`, all but `positions` are PyTorch's tensors on that device.
+    """
 
     dense: npt.NDArray[np.float32]
     """[B, D]."""
@@ -86,14 +93,18 @@ class Batch(_FromStep):
             self.passthrough = pa.record_batch([self.positions], ["positions"]).select([])
 
     def expanded(self) -> Batch:
-        """The batch that the same job would give with nothing shared."""
+        """The batch that the same job would give with nothing shared.
+
+        On a GPU the host waits for the device, to learn how many ids that makes.
+        """
         if (shared := self.shared) is None:
             return self
-        lists = Lists(self.values, self.lengths, self.weights).by_key(self.keys)
-        by_group = Lists(shared.values, shared.lengths, shared.weights).by_key(shared.keys)
-        lists |= {key: each.take(shared.inverse) for key, each in by_group.items()}
+        lists = self._lists_by_key()
+        lists |= {key: lists[key].take(shared.inverse) for key in shared.keys}
         joined = Lists.join([lists[key] for key in shared.all_keys])
-        return replace(self, keys=list(shared.all_keys), shared=None, **joined._asdict())
+        expanded = replace(self, keys=list(shared.all_keys), shared=None, **joined._asdict())
+        expanded._length_per_key = [len(lists[key].values) for key in shared.all_keys]
+        return expanded
 
     def to_torchrec(self) -> TorchRecBatch:
         """A TorchRec `Batch` on the same memory, which also carries the cursor and the rest.
@@ -107,6 +118,23 @@ class Batch(_FromStep):
                 f"to_torchrec() needs {error.name}; install Headrace with its `torchrec` extra"
             ) from error
         return TorchRecBatch.of(self)
+
+    def _count_ids(self) -> tuple[list[int], list[int]]:
+        """For each of `keys`, and for each shared key. Arrays are counted afresh, in case of edits."""
+        shared = self.shared
+        if not isinstance(self.lengths, np.ndarray) and hasattr(self, "_length_per_key"):
+            return list(self._length_per_key), list(self._shared_length_per_key) if shared else []
+        of_shared = count_ids(shared.lengths, len(shared.keys)) if shared else []
+        return count_ids(self.lengths, len(self.keys)), of_shared
+
+    def _lists_by_key(self) -> dict[str, Lists]:
+        """A shared key has a list for each group, and any other one for each row."""
+        counts, of_shared = self._count_ids()
+        lists = Lists(self.values, self.lengths, self.weights).by_key(self.keys, counts)
+        if shared := self.shared:
+            by_group = Lists(shared.values, shared.lengths, shared.weights)
+            lists |= by_group.by_key(shared.keys, of_shared)
+        return lists
 
 
 class Features:

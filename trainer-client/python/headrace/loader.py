@@ -44,6 +44,7 @@ class Loader(Features):
     """Whether iteration last ended because of `idle_after`, and not at the end of the run."""
     rank: int
     world_size: int
+    device: Any = None
 
     def __init__(
         self,

@@ -53,17 +53,24 @@ pub fn set_arrays<'py>(
         intern!(py, "sample_weights"),
         optional(batch.sample_weights),
     )?;
-    set(intern!(py, "positions"), vector(py, batch.positions))?;
     let shared = match batch.shared {
         Some(shared) => shared_lists(py, shared, layout)?,
         None => py.None().into_bound(py),
     };
     set(intern!(py, "shared"), shared)?;
-    if batch.passthrough.num_columns() > 0 {
-        set(
-            intern!(py, "passthrough"),
-            batch.passthrough.to_pyarrow(py)?,
-        )?;
+    set_host_arrays(py, batch.positions, &batch.passthrough, set)
+}
+
+/// Gives `set` those of them that never go to a device.
+pub fn set_host_arrays<'py>(
+    py: Python<'py>,
+    positions: Vec<i64>,
+    passthrough: &RecordBatch,
+    set: impl Fn(&Bound<'py, PyString>, Bound<'py, PyAny>) -> PyResult<()>,
+) -> PyResult<()> {
+    set(intern!(py, "positions"), vector(py, positions))?;
+    if passthrough.num_columns() > 0 {
+        set(intern!(py, "passthrough"), passthrough.to_pyarrow(py)?)?;
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod batch;
 mod errors;
+mod lent;
 mod listing;
 mod loader;
 mod model_report;

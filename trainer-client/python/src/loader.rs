@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use headrace_client::{
-    Agreement, Credentials, Cursor, Job, Layout, LoaderOptions, Marker, Next, Notice, Recipes,
-    Source, StallMeter, read_job,
+    Agreement, Credentials, Cursor, Job, Layout, LentBuffers, LoaderOptions, Marker, Next, Notice,
+    Recipes, Source, StallMeter, read_job,
 };
+use numpy::PyArray1;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyTuple};
@@ -16,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::batch;
 use crate::errors::{invalid, raise};
+use crate::lent::{LentArray, lent_array};
 use crate::step;
 use crate::waiting::Background;
 
@@ -131,6 +133,7 @@ pub struct Loader {
     /// As of the last step, so that reading them never waits for the next.
     stats: Mutex<headrace_client::LoaderStats>,
     stalls: StallMeter,
+    lent: Arc<LentBuffers>,
     warnings: Arc<Mutex<Vec<String>>>,
     background: Background,
 }
@@ -169,6 +172,7 @@ impl Loader {
             marker: Some(loader.marker()).into(),
             recipes: Some(loader.recipes()).into(),
             stalls: loader.stall_meter(),
+            lent: loader.lent_buffers(),
             loader: Some(loader).into(),
             closing: CancellationToken::new(),
             stats: Mutex::default(),
@@ -237,6 +241,36 @@ impl Loader {
         next.map_or(Ok(()), |next| held.append(self.convert(py, next)?))
     }
 
+    /// From now on each batch's arrays lie in one buffer: a lent one, if there is one to fit.
+    fn start_packing(&self) {
+        self.lent.start_packing();
+    }
+
+    /// The caller must leave `array` alone until `upcoming` or a batch shows it.
+    fn lend(&self, array: Bound<'_, PyArray1<u8>>) -> PyResult<()> {
+        self.background.check_process()?;
+        if !self.closing.is_cancelled() {
+            self.lent.lend(Box::new(LentArray::new(array)?));
+        }
+        Ok(())
+    }
+
+    /// The lent arrays that hold any of the next `count` steps, and how many bytes of each are used.
+    fn upcoming<'py>(
+        &self,
+        py: Python<'py>,
+        count: usize,
+    ) -> PyResult<Vec<(Bound<'py, PyArray1<u8>>, usize)>> {
+        self.background.check_process()?;
+        let loader = self.loader.try_lock();
+        let Ok(Some(loader)) = loader.as_deref() else {
+            return Ok(Vec::new());
+        };
+        Ok(loader.upcoming(count, |packed| {
+            Some((lent_array(py, packed)?, packed.packing.bytes))
+        }))
+    }
+
     /// The counts and the stalls, as a JSON array of two objects.
     fn stats(&self) -> PyResult<String> {
         self.background.check_process()?;
@@ -254,6 +288,7 @@ impl Loader {
         self.closing.cancel();
         self.marker.lock().take();
         self.recipes.lock().take();
+        self.lent.clear();
         self.background.wait(py, async {
             if let Some(loader) = self.loader.lock().await.take() {
                 loader.close().await;

@@ -11,6 +11,7 @@ use pyo3::types::{PyList, PyTuple, PyType};
 
 use crate::batch;
 use crate::errors::invalid;
+use crate::lent;
 
 /// What a batch makes its lazy attributes from.
 #[pyclass(frozen, module = "headrace._native")]
@@ -47,6 +48,16 @@ pub fn to_batch(
     let blank = new.bind(py).call1((class,))?;
     let (cursor, rows) = (step.cursor, step.batch.rows);
     blank.setattr(intern!(py, "_step"), Step { cursor, keys, rows })?;
+    if let Some(packed) = step.packed {
+        batch::set_host_arrays(
+            py,
+            step.batch.positions,
+            &step.batch.passthrough,
+            |name, array| blank.setattr(name, array),
+        )?;
+        lent::to_python(py, packed, &step.layout)?.call_method1(intern!(py, "fill"), (&blank,))?;
+        return Ok(blank);
+    }
     batch::set_arrays(py, step.batch, &step.layout, |name, array| {
         blank.setattr(name, array)
     })?;

@@ -10,7 +10,7 @@ use futures::FutureExt;
 use headrace_host::allocator::note_reading;
 use headrace_host::{Duty, give_way_to_trainer};
 use headrace_table::{BlockId, Position};
-use headrace_transform::{Batch, Tensors};
+use headrace_transform::{Batch, Packing, Tensors};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -20,6 +20,7 @@ use super::conveyor::{Conveyor, Entry, Load};
 use super::error::LoaderErrorCause;
 use super::feed::{Hold, LeftOut, Prefetch};
 use super::fetch::{Fetched, Ready};
+use super::lent::{LentBuffers, Packed};
 use super::planned::Planned;
 use super::stalls::{Assembling, LoaderPhase};
 
@@ -29,6 +30,7 @@ const BATCHES_AHEAD_A_THREAD: usize = 4;
 
 pub struct Assembled {
     pub batch: Batch,
+    pub packed: Option<Packed>,
     /// The step's last row, and its span.
     pub last: Position,
     pub planned: Arc<Planned>,
@@ -82,6 +84,7 @@ impl Assembler {
             items: BATCHES_AHEAD_A_THREAD * threads,
             bytes: connection.prefetch_bytes / 2,
         }));
+        let lent = connection.lent.clone();
         let unpacker = Unpacker {
             connection,
             conveyor: conveyor.clone(),
@@ -92,10 +95,10 @@ impl Assembler {
             _task: AbortOnDropHandle::new(tokio::spawn(unpacker.run(prefetches, feed))),
         };
         for _ in 0..threads {
-            let conveyor = assembler.conveyor.clone();
+            let (conveyor, lent) = (assembler.conveyor.clone(), lent.clone());
             std::thread::Builder::new()
                 .name("headrace-batch".into())
-                .spawn(move || make_batches(&conveyor))
+                .spawn(move || make_batches(&conveyor, &lent))
                 .map_err(LoaderErrorCause::NoThread)?;
         }
         Ok(assembler)
@@ -109,10 +112,10 @@ impl Drop for Assembler {
     }
 }
 
-fn make_batches(conveyor: &Conveyor<Order, Item>) {
+fn make_batches(conveyor: &Conveyor<Order, Item>, lent: &LentBuffers) {
     give_way_to_trainer(Duty::Batches);
     while let Some((ticket, order)) = conveyor.claim() {
-        let made = catch_unwind(AssertUnwindSafe(|| order.assemble()));
+        let made = catch_unwind(AssertUnwindSafe(|| order.assemble(lent)));
         let item = match made.unwrap_or_else(|_| Err(LoaderErrorCause::AssemblerPanicked.into())) {
             Ok(step) => Item::Step(Box::new(step)),
             Err(error) => Item::End(Err(error)),
@@ -122,12 +125,20 @@ fn make_batches(conveyor: &Conveyor<Order, Item>) {
 }
 
 impl Order {
-    fn assemble(self) -> Result<Assembled, LoaderError> {
+    fn assemble(self, lent: &LentBuffers) -> Result<Assembled, LoaderError> {
         note_reading();
         let (planned, last) = self.last;
         let parts = (self.parts.iter()).map(|(tensors, rows)| (&**tensors, rows.clone()));
+        let (layout, parts) = (planned.stretch.job.plan.layout(), Vec::from_iter(parts));
+        let (batch, packed) = if lent.is_packing() {
+            let (batch, packing, buffer) = Packing::assemble(layout, &parts, |n| lent.take(n))?;
+            (batch, Some(Packed { packing, buffer }))
+        } else {
+            (Batch::assemble(layout, &parts)?, None)
+        };
         Ok(Assembled {
-            batch: Batch::assemble(planned.stretch.job.plan.layout(), &Vec::from_iter(parts))?,
+            batch,
+            packed,
             last,
             planned,
         })

@@ -20,6 +20,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{Code, Response, Status};
 
 use super::error::LoaderErrorCause;
+use super::lent::LentBuffers;
 use super::stalls::LoaderPhase;
 use super::transport::{Route, Traffic};
 use super::waits::{Obstacle, Waits};
@@ -51,6 +52,7 @@ pub struct Connection {
     /// How many threads put batches together.
     pub threads: usize,
     pub traffic: Arc<Mutex<Traffic>>,
+    pub lent: Arc<LentBuffers>,
     /// To the first worker. Later ones get fewer.
     connections: usize,
     address: String,
@@ -119,6 +121,7 @@ impl Connection {
             prefetch_bytes: memory / 4,
             threads,
             traffic: Arc::default(),
+            lent: Arc::default(),
             connections,
             address,
             credentials,

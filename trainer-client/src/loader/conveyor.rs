@@ -143,6 +143,12 @@ impl<Order, Item> Conveyor<Order, Item> {
         Some(item)
     }
 
+    /// Gives `look` the items that could be taken now, in order, and leaves them in place.
+    pub fn look_ahead<T>(&self, look: impl FnOnce(&mut dyn Iterator<Item = &Item>) -> T) -> T {
+        let belt = self.lock();
+        look(&mut belt.places.iter().map_while(|place| place.item.as_ref()))
+    }
+
     /// Ready when [`Self::try_take`] will give an item.
     pub fn poll_item(&self, context: &Context<'_>) -> Poll<()> {
         let mut belt = self.lock();

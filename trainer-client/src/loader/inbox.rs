@@ -111,6 +111,17 @@ impl Inbox {
         self.assembler.conveyor.wait_for_item(patience);
     }
 
+    /// What `look` makes of the next `count` steps, or of as many as have been assembled.
+    pub fn upcoming<T>(&self, count: usize, look: impl Fn(&Assembled) -> Option<T>) -> Vec<T> {
+        self.assembler.conveyor.look_ahead(|items| {
+            let steps = items.filter_map(|item| match item {
+                Item::Step(step) => Some(&**step),
+                _ => None,
+            });
+            steps.take(count).filter_map(look).collect()
+        })
+    }
+
     fn open(&mut self, item: Item, tally: &mut Tally) -> Option<Arrival> {
         match item {
             Item::Step(step) => return Some(Arrival::Step(step)),

@@ -16,6 +16,7 @@ mod event_times;
 mod feed;
 mod fetch;
 mod inbox;
+mod lent;
 mod locate;
 mod marker;
 mod narrowing;
@@ -48,6 +49,7 @@ use error::LoaderErrorCause;
 use feed::FeedSpec;
 pub use headrace_transform::Cursor;
 use inbox::{Arrival, Inbox, Tally};
+pub use lent::{HostBuffer, LentBuffer, LentBuffers, Packed};
 pub use marker::Marker;
 use opening::Opening;
 pub use options::{
@@ -78,6 +80,9 @@ pub struct Step {
     pub layout: Arc<Layout>,
     /// The place after this step.
     pub cursor: Cursor,
+    /// After [`LentBuffers::start_packing`], the arrays are here and not in `batch`.
+    #[doc(hidden)]
+    pub packed: Option<Packed>,
 }
 
 /// Reads a job's batches. It must be used inside a Tokio runtime.
@@ -262,6 +267,21 @@ impl Loader {
         }
     }
 
+    #[doc(hidden)]
+    pub fn lent_buffers(&self) -> Arc<LentBuffers> {
+        self.connection.lent.clone()
+    }
+
+    /// Shows `look` those of the next `count` steps that are packed already, so that their copies to
+    /// a device can begin. The cursor and the counts do not move, and a resume may yet drop them.
+    #[doc(hidden)]
+    pub fn upcoming<T>(&self, count: usize, look: impl Fn(&Packed) -> Option<T>) -> Vec<T> {
+        let inbox = self.inbox.as_ref();
+        inbox.map_or_else(Vec::new, |inbox| {
+            inbox.upcoming(count, |step| look(step.packed.as_ref()?))
+        })
+    }
+
     /// Records under `name` the rows that lead up to `cursor`, across every resume.
     pub async fn mark(&self, name: &str, cursor: &Cursor) -> Result<(), LoaderError> {
         self.marker().mark(name, cursor).await
@@ -316,6 +336,7 @@ impl Loader {
     fn step(&mut self, assembled: Assembled) -> Step {
         let Assembled {
             batch,
+            packed,
             last,
             planned,
             ..
@@ -331,6 +352,7 @@ impl Loader {
             batch,
             layout: planned.stretch.job.plan.layout().clone(),
             cursor: self.cursor.clone(),
+            packed,
         }
     }
 

@@ -36,11 +36,30 @@ pub struct Batch {
     pub passthrough: RecordBatch,
 }
 
-type Part<'a> = (&'a Tensors, Range<usize>);
+pub(super) type Part<'a> = (&'a Tensors, Range<usize>);
 
 impl Batch {
     /// Joins the given rows of each part, in order.
     pub fn assemble(layout: &Arc<Layout>, parts: &[Part]) -> Result<Self, TransformError> {
+        let mut batch = Self::without_features(layout, parts)?;
+        let mut dense = Vec::with_capacity(batch.rows * layout.dense_names.len());
+        for (tensors, range) in parts {
+            let widths = &layout.dense_widths;
+            dense::interleave(&mut dense, &tensors.dense, widths, range.clone());
+        }
+        batch.dense = dense;
+        let columns = (0..layout.sparse.len())
+            .flat_map(|f| parts.iter().map(move |(t, range)| (&t.sparse[f], range)));
+        (batch.values, batch.lengths, batch.weights) =
+            sparse::join(&layout.sparse, layout.id_type, columns);
+        Ok(batch)
+    }
+
+    /// All but `dense`, `values`, `lengths` and `weights`, which are left empty.
+    pub(super) fn without_features(
+        layout: &Arc<Layout>,
+        parts: &[Part],
+    ) -> Result<Self, TransformError> {
         for (tensors, range) in parts {
             if !Arc::ptr_eq(&tensors.layout, layout) && tensors.layout != *layout {
                 return Err(TransformError::Input(
@@ -56,21 +75,11 @@ impl Batch {
 
         let label_widths = vec![1; layout.label_names.len()];
         let mut labels = Vec::with_capacity(rows * label_widths.len());
-        let mut dense = Vec::with_capacity(rows * layout.dense_names.len());
         for (tensors, range) in parts {
             let columns: Vec<_> = tensors.labels.iter().cloned().map(Column::plain).collect();
             dense::interleave(&mut labels, &columns, &label_widths, range.clone());
-            dense::interleave(
-                &mut dense,
-                &tensors.dense,
-                &layout.dense_widths,
-                range.clone(),
-            );
         }
 
-        let columns = (0..layout.sparse.len())
-            .flat_map(|f| parts.iter().map(move |(t, range)| (&t.sparse[f], range)));
-        let (values, lengths, weights) = sparse::join(&layout.sparse, layout.id_type, columns);
         let shared = (!layout.shared.is_empty()).then(|| {
             let parts = (parts.iter()).filter_map(|(t, range)| Some((t.shared.as_ref()?, range)));
             SharedLists::assemble(layout, rows, parts)
@@ -81,12 +90,12 @@ impl Batch {
             .collect();
         Ok(Self {
             rows,
-            dense,
+            dense: Vec::new(),
             label_mask: simd::map(&labels, |label| !label.is_nan()),
             labels,
-            values,
-            lengths,
-            weights,
+            values: Ids::I64(Vec::new()),
+            lengths: Vec::new(),
+            weights: None,
             shared,
             sample_weights: (layout.sampled).then(|| join(parts, |t| &t.sample_weights)),
             positions: join(parts, |t| &t.positions),

@@ -11,7 +11,7 @@ use crate::simd;
 
 /// The matrix is filled a tile at a time, so that each cache line is complete before it is evicted.
 const TILE_BYTES: usize = 32 << 10;
-const MIN_TILE_ROWS: usize = 128;
+pub(super) const MIN_TILE_ROWS: usize = 128;
 /// The most columns that a CPU transposes at once.
 const GROUP: usize = 16;
 

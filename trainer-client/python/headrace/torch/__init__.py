@@ -13,6 +13,7 @@ from headrace.torch._embeddings import embedding_configs
 from headrace.torch._follower import Follower
 from headrace.torch._report import RestoreReport
 from headrace.torch._sequences import look_up_sequences
+from headrace.torch._static import StaticBatch
 
 if TYPE_CHECKING:
     from headrace._torchrec import TorchRecBatch
@@ -23,6 +24,7 @@ __all__ = [
     "Dataset",
     "Follower",
     "RestoreReport",
+    "StaticBatch",
     "TorchRecBatch",
     "create_key",
     "embedding_configs",
