@@ -23,7 +23,9 @@ pub(super) struct Numbered {
 #[derive(Default)]
 pub(super) struct Delivered {
     pub(super) added: u64,
-    /// Rows that the service refused and has kept as rejects itself: how many, and the first ones.
+    /// Rows that were dropped because the table has had their key.
+    pub(super) duplicates: u64,
+    /// Rows that the destination refused and has kept as rejects itself: how many, and the first ones.
     pub(super) refused: u64,
     pub(super) first_refused: Vec<Rejected>,
 }

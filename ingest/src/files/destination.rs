@@ -52,6 +52,17 @@ impl Destination {
         Self(Way::Import(Importer::new(table, keys).into()))
     }
 
+    /// Drops each row whose values in `columns` the table has ever had, and rejects those with a
+    /// null there. Only [`Destination::table`] can.
+    pub fn dedupe_on(self, columns: &[String]) -> Result<Self, FileError> {
+        match self.0 {
+            Way::Import(importer) => Ok(Self(Way::Import(importer.deduping_on(columns)?.into()))),
+            Way::Send(_) => Err(FileError::Input(
+                "--dedupe-on needs the table's keys; use `headrace import`".into(),
+            )),
+        }
+    }
+
     /// Sends events or outcomes to the ingest service at `url`, which is asked for the schema.
     /// A request that fails for a passing reason is repeated for as long as `patience`.
     pub async fn service(url: &str, stream: Stream, patience: Duration) -> Result<Self, FileError> {
@@ -85,7 +96,7 @@ impl Destination {
     /// The memory for reading ahead. A service takes rows no faster than one thread decodes them.
     pub(super) fn read_ahead_bytes(&self) -> usize {
         match &self.0 {
-            Way::Import(_) => Importer::READ_AHEAD_BYTES,
+            Way::Import(importer) => importer.read_ahead_bytes(),
             Way::Send(_) => 0,
         }
     }
@@ -113,10 +124,14 @@ impl Destination {
         rows: Vec<Numbered>,
     ) -> Result<Rows, FileError> {
         match &self.0 {
-            Way::Import(importer) if rows.iter().any(|part| part.len() > 0) => Ok(Rows::Encoded(
-                importer.clone(),
-                importer.encode(origin, rows).await?,
-            )),
+            Way::Import(importer)
+                if !importer.dedupes() && rows.iter().any(|part| part.len() > 0) =>
+            {
+                Ok(Rows::Encoded(
+                    importer.clone(),
+                    importer.encode(origin, rows).await?,
+                ))
+            }
             _ => Ok(Rows::Decoded(rows)),
         }
     }
@@ -139,18 +154,16 @@ impl Destination {
         origin: &Origin,
         rows: Rows,
     ) -> Result<Delivered, FileError> {
-        let added = match (rows, &self.0) {
-            (Rows::Encoded(importer, rows), _) => importer.commit(origin, rows).await?,
+        match (rows, &self.0) {
+            (Rows::Encoded(importer, rows), _) => Ok(Delivered {
+                added: importer.commit(origin, rows).await?,
+                ..Delivered::default()
+            }),
             (Rows::Decoded(rows), Way::Import(importer)) => {
-                importer
-                    .commit(origin, importer.encode(origin, rows).await?)
-                    .await?
+                let delivered = importer.commit_decoded(vec![(origin.clone(), rows)]);
+                Ok(delivered.await?.remove(0))
             }
-            (Rows::Decoded(rows), Way::Send(sender)) => return sender.send(origin, rows).await,
-        };
-        Ok(Delivered {
-            added,
-            ..Delivered::default()
-        })
+            (Rows::Decoded(rows), Way::Send(sender)) => sender.send(origin, rows).await,
+        }
     }
 }

@@ -11,8 +11,10 @@ use headrace_table::{
     EncodedRows, Keys, MAX_BLOCK_ROWS, Progress, RangeSet, Schema, Table, TableError,
 };
 
-use super::batch::{BatchSize, Numbered};
-use super::{FileError, Origin, RejectBatch, RejectStore, claim_key};
+use super::batch::{BatchSize, Delivered, Numbered};
+use super::dedupe::Dedupe;
+use super::{FileError, Origin, RejectBatch, RejectStore, Stream, claim_key};
+use crate::decode::{Form, Rejected};
 use crate::metrics::Tally;
 
 /// How often to repeat a write after a failure of the store, or a conflict that changed nothing.
@@ -21,11 +23,12 @@ const STORE_RETRIES: Policy =
     Policy::doubling(Duration::from_millis(200), Duration::from_millis(3_200)).attempts(ATTEMPTS);
 
 pub(super) struct Importer {
-    table: Table,
-    keys: Arc<Keys>,
+    pub(super) table: Table,
+    pub(super) keys: Arc<Keys>,
     /// Fixed for the run: a table takes files of any of its schema's versions.
-    schema: Arc<Schema>,
+    pub(super) schema: Arc<Schema>,
     rejected: Tally,
+    dedupe: Option<Dedupe>,
 }
 
 /// Rows that only remain to be encrypted and committed.
@@ -54,7 +57,7 @@ impl Importer {
     };
     pub(super) const BATCHES_PER_FILE: usize = 2;
     /// Half of the usual budget. The rest is for the current file, and the encoders' own memory.
-    pub(super) const READ_AHEAD_BYTES: usize = 256 << 20;
+    const READ_AHEAD_BYTES: usize = 256 << 20;
 
     pub(super) fn new(table: Table, keys: Arc<Keys>) -> Self {
         Self {
@@ -62,7 +65,24 @@ impl Importer {
             table,
             keys,
             rejected: Tally::default(),
+            dedupe: None,
         }
+    }
+
+    pub(super) fn deduping_on(&self, columns: &[String]) -> Result<Self, FileError> {
+        let mut importer = Self::new(self.table.clone(), self.keys.clone());
+        let dedupe = Dedupe::new(columns, &self.table, &importer.schema, &self.keys)?;
+        importer.dedupe = Some(dedupe);
+        Ok(importer)
+    }
+
+    /// If so, which rows are added is known only in their turn, and they cannot be encoded before.
+    pub(super) fn dedupes(&self) -> bool {
+        self.dedupe.is_some()
+    }
+
+    pub(super) fn read_ahead_bytes(&self) -> usize {
+        Self::READ_AHEAD_BYTES - usize::from(self.dedupes()) * Dedupe::MEMORY_BYTES
     }
 
     pub(super) fn schema(&self) -> SchemaRef {
@@ -75,7 +95,8 @@ impl Importer {
         Ok(self.table.claimed(claim_key(&self.keys, &origin.id)))
     }
 
-    pub(super) async fn keep_rejects(&self, record: RejectBatch) -> Result<(), FileError> {
+    pub(super) async fn keep_rejects(&self, mut record: RejectBatch) -> Result<(), FileError> {
+        record.dedupe_on = self.dedupe.as_ref().map_or(Vec::new(), Dedupe::columns);
         RejectStore::new(self.table.clone(), self.keys.clone())
             .counted_in(&self.rejected)
             .keep(record)
@@ -139,8 +160,96 @@ impl Importer {
         }
     }
 
+    /// Adds several origins' rows in one commit, less those whose keys are null or known. Known
+    /// ones are claimed too, so that the next load of their file passes over them.
+    pub(super) async fn commit_decoded(
+        &self,
+        origins: Vec<(Origin, Vec<Numbered>)>,
+    ) -> Result<Vec<Delivered>, FileError> {
+        let (mut all, mut pending) = (Vec::new(), Vec::new());
+        for (place, (origin, parts)) in origins.into_iter().enumerate() {
+            let mut delivered = Delivered::default();
+            for part in parts {
+                let (rows, rejected) = self.reject_null_keys(&origin, part).await?;
+                delivered.refused += rejected.len() as u64;
+                delivered.first_refused.extend(rejected);
+                pending.push((place, origin.clone(), rows));
+            }
+            all.push(delivered);
+        }
+        let (mut fruitless, mut offered) = (0, 0);
+        let is_added = loop {
+            let mut progress = Progress::default();
+            let unclaimed = |(place, origin, rows): (usize, Origin, Numbered)| {
+                let key = claim_key(&self.keys, &origin.id);
+                // Two of the origins may be copies of one file.
+                let claims = progress.permanent_claims.entry(key.into()).or_default();
+                let rows = rows.without(&self.table.claimed(key)).without(claims);
+                claims.union_with(&rows.numbers.iter().cloned().collect());
+                (rows.len() > 0).then_some((place, origin, rows))
+            };
+            pending = pending.into_iter().filter_map(unclaimed).collect();
+            (progress.permanent_claims).retain(|_, numbers| !numbers.is_empty());
+            if pending.is_empty() {
+                return Ok(all);
+            }
+            let left: u64 = pending.iter().map(|(_, _, rows)| rows.len()).sum();
+            fruitless += usize::from(std::mem::replace(&mut offered, left) == left);
+            let batches = (pending.iter()).map(|(_, origin, rows)| self.stamp(&rows.batch, origin));
+            match self.commit_stamped(batches.collect(), progress).await {
+                Err(FileError::Table(TableError::Conflict(_))) if fruitless < ATTEMPTS => {}
+                outcome => break outcome?,
+            }
+        };
+        let mut is_added = is_added.into_iter();
+        for (place, _, rows) in pending {
+            let verdicts = is_added.by_ref().take(rows.batch.num_rows());
+            let added = verdicts.filter(|&is_added| is_added).count() as u64;
+            all[place].added += added;
+            all[place].duplicates += rows.len() - added;
+        }
+        Ok(all)
+    }
+
+    /// Keeps as rejects the rows that `--dedupe-on` cannot identify. Returns the others, and them.
+    pub(super) async fn reject_null_keys(
+        &self,
+        origin: &Origin,
+        rows: Numbered,
+    ) -> Result<(Numbered, Vec<Rejected>), FileError> {
+        let Some(dedupe) = &self.dedupe else {
+            return Ok((rows, Vec::new()));
+        };
+        let (rows, rejected) = dedupe.split_null_keys(rows);
+        if !rejected.is_empty() {
+            let (origin, form) = (origin.clone(), Form::default());
+            let record = RejectBatch::new(origin, Stream::Rows, form, rejected.clone());
+            self.keep_rejects(record).await?;
+        }
+        Ok((rows, rejected))
+    }
+
+    /// Publishes [stamped](Self::stamp) rows, none with a null key, together with `progress`.
+    /// Returns whether each was added, or [`TableError::Conflict`] if `progress` no longer fits.
+    pub(super) async fn commit_stamped(
+        &self,
+        rows: Vec<RecordBatch>,
+        progress: Progress,
+    ) -> Result<Vec<bool>, FileError> {
+        let write = |rows| async move {
+            let encoded = self.table.encode_rows(&self.schema, rows).await?;
+            Ok::<_, FileError>(with_retries(|| encoded.accept(&self.keys)).await?)
+        };
+        if let Some(dedupe) = &self.dedupe {
+            return dedupe.commit(&rows, &progress, write).await;
+        }
+        let file = write(rows).await?;
+        with_retries(|| self.table.commit(vec![file.clone()], progress.clone())).await?;
+        Ok(vec![true; file.rows() as usize])
+    }
+
     /// Appends `_producer`, and an `_accept_time` that is replaced when the rows' turn comes.
-    fn stamp(&self, batch: &RecordBatch, origin: &Origin) -> RecordBatch {
+    pub(super) fn stamp(&self, batch: &RecordBatch, origin: &Origin) -> RecordBatch {
         let rows = batch.num_rows();
         let times =
             TimestampMicrosecondArray::from_value(self.table.now().0, rows).with_timezone("UTC");
@@ -157,7 +266,7 @@ impl Importer {
     }
 }
 
-async fn with_retries<T, F>(attempt: impl FnMut() -> F) -> Result<T, TableError>
+pub(super) async fn with_retries<T, F>(attempt: impl FnMut() -> F) -> Result<T, TableError>
 where
     F: Future<Output = Result<T, TableError>>,
 {

@@ -7,6 +7,7 @@
 mod batch;
 mod content;
 mod data_set;
+mod dedupe;
 mod destination;
 mod error;
 mod fields;

@@ -6,7 +6,9 @@ use prost::Message;
 use crate::decode::{Form, Rejected};
 use crate::files::{Origin, Stream};
 
-const FORMAT: u8 = 1;
+/// A record that needs nothing of the second format is written in the first.
+const FIRST_FORMAT: u8 = 1;
+const FORMAT: u8 = 2;
 
 #[derive(Debug, Clone)]
 pub(crate) struct RejectBatch {
@@ -17,6 +19,8 @@ pub(crate) struct RejectBatch {
     pub(in crate::files) time: Timestamp,
     /// Ascending by row number.
     pub(crate) rows: Vec<Rejected>,
+    /// The key by which their import dropped duplicates, as a replay must too.
+    pub(in crate::files) dedupe_on: Vec<String>,
 }
 
 /// Protobuf, after one byte of format.
@@ -34,6 +38,8 @@ struct StoredBatch {
     time: i64,
     #[prost(message, repeated, tag = 6)]
     rows: Vec<StoredRow>,
+    #[prost(string, repeated, tag = 8)]
+    dedupe_on: Vec<String>,
 }
 
 #[derive(Message)]
@@ -63,6 +69,7 @@ impl RejectBatch {
             form,
             time: Timestamp(0),
             rows,
+            dedupe_on: Vec::new(),
         }
     }
 
@@ -91,14 +98,19 @@ impl RejectBatch {
             form_json: serde_json::to_string(&self.form).expect("a form is plain data"),
             time: self.time.0,
             rows: rows.collect(),
+            dedupe_on: self.dedupe_on,
         };
-        [&[FORMAT], &stored.encode_to_vec()[..]].concat()
+        let format = match stored.dedupe_on.is_empty() {
+            true => FIRST_FORMAT,
+            false => FORMAT,
+        };
+        [&[format], &stored.encode_to_vec()[..]].concat()
     }
 
     /// `what` names the bytes in an error.
     pub(crate) fn decode(bytes: &[u8], what: &str) -> Result<Self, TableError> {
         match bytes.split_first() {
-            Some((&FORMAT, message)) => Self::from_message(message),
+            Some((&(FIRST_FORMAT..=FORMAT), message)) => Self::from_message(message),
             Some((&found, _)) if found > FORMAT => {
                 let (found, supported) = (found.into(), FORMAT.into());
                 return Err(TableError::NewerFormat {
@@ -143,6 +155,7 @@ impl RejectBatch {
             form: serde_json::from_str(&stored.form_json).ok()?,
             time: Timestamp(stored.time),
             rows: rows.collect(),
+            dedupe_on: stored.dedupe_on,
         };
         let ascends = record.rows.is_sorted_by(|one, next| one.row < next.row);
         (ascends && record.rows.last()?.row < u64::MAX).then_some(record)

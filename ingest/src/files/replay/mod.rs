@@ -60,12 +60,11 @@ impl RejectStore {
                 continue;
             };
             if !record.rows.is_empty() {
-                let destination = match destinations.entry(record.stream) {
-                    Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(new) => {
-                        new.insert(self.destination(record.stream, &replay).await?)
-                    }
-                };
+                let destination =
+                    match destinations.entry((record.stream, record.dedupe_on.clone())) {
+                        Entry::Occupied(known) => known.into_mut(),
+                        Entry::Vacant(new) => new.insert(self.destination(&record, &replay).await?),
+                    };
                 self.apply_fixes(&mut record, &mut replay.fixes);
                 let unreadable = avro.rewrite_as_json(&mut record).await;
                 try_again(&mut record, destination, &replay.format, &mut replayed).await?;
@@ -96,7 +95,12 @@ impl RejectStore {
         Ok(())
     }
 
-    async fn destination(&self, stream: Stream, replay: &Replay) -> Result<Destination, FileError> {
+    async fn destination(
+        &self,
+        record: &RejectBatch,
+        replay: &Replay,
+    ) -> Result<Destination, FileError> {
+        let stream = record.stream;
         match (stream, &replay.service) {
             (Stream::Events | Stream::Outcomes, Some((url, patience))) => {
                 Destination::service(url, stream, *patience).await
@@ -104,7 +108,13 @@ impl RejectStore {
             (Stream::Outcomes, None) => Err(FileError::Input(
                 "some rejects are outcomes, but the config has no [join]; restore it, or discard them".into(),
             )),
-            _ => Ok(Destination::table(self.table.clone(), self.keys.clone())),
+            _ => {
+                let table = Destination::table(self.table.clone(), self.keys.clone());
+                match &record.dedupe_on[..] {
+                    [] => Ok(table),
+                    columns => table.dedupe_on(columns),
+                }
+            }
         }
     }
 
