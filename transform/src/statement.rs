@@ -1,6 +1,6 @@
 //! The two halves of an SQL `UPDATE`, for commands that choose or change a table's rows.
 
-use arrow_array::{ArrayRef, RecordBatch, new_null_array};
+use arrow_array::{ArrayRef, RecordBatch};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::Schema;
 
@@ -57,17 +57,9 @@ impl Condition {
 pub struct Assignment {
     column: String,
     ty: Type,
-    value: Value,
+    value: Expr,
     graph: Graph,
     inputs: Vec<StepId>,
-}
-
-/// No expression makes a list, so a list column takes only the last two.
-#[derive(Clone, Debug)]
-enum Value {
-    Computed(Expr),
-    CopyOfInput,
-    Null,
 }
 
 impl Assignment {
@@ -89,18 +81,7 @@ impl Assignment {
         let (Action::Read(column), ty) = (&step.action, step.ty) else {
             return Err(misshapen());
         };
-        let value = if ty.shape == Shape::Single {
-            Value::Computed(expr.into_type_of(&target)?)
-        } else if expr.is_null() {
-            Value::Null
-        } else if expr.is_column() && graph.steps[inputs[0]].ty.admits(ty) {
-            Value::CopyOfInput
-        } else {
-            return Err(format!(
-                "`{column}` is a {ty}, which SQL can only set to NULL or to another such column; \
-                 give its values in a file"
-            ));
-        };
+        let value = expr.into_type_of(&target)?;
         Ok(Self {
             column: column.clone(),
             ty,
@@ -126,14 +107,9 @@ impl Assignment {
         rows: &RecordBatch,
         chosen: &BooleanBuffer,
     ) -> Result<ArrayRef, TransformError> {
-        let mut inputs: Vec<Series> = self.graph.collect(rows, chosen, &self.inputs)?;
-        let series = match &self.value {
-            Value::Null => return Ok(new_null_array(&self.ty.to_arrow(), rows.num_rows())),
-            Value::CopyOfInput => inputs.remove(0),
-            Value::Computed(expr) => expr.evaluate(&inputs, chosen).map_err(|overflow| {
-                TransformError::Value(format!("`{}`: {overflow}", self.column))
-            })?,
-        };
+        let inputs: Vec<Series> = self.graph.collect(rows, chosen, &self.inputs)?;
+        let series = (self.value.evaluate(&inputs, chosen))
+            .map_err(|fault| TransformError::Value(format!("`{}`: {fault}", self.column)))?;
         // What was computed for another row need not fit the column.
         let series = match self.ty.shape {
             Shape::Single => series.unpacked().null_unless(chosen.clone()),

@@ -11,7 +11,7 @@ use crate::error::unknown_name;
 use crate::job::Section;
 use crate::ops::{self, Op};
 use crate::sql::{self, Expr};
-use crate::types::{Kind, Shape, Type};
+use crate::types::{Kind, Type};
 use crate::{Job, JobError};
 
 /// How many features deep a feature may be built.
@@ -240,10 +240,9 @@ impl<'a> Builder<'a> {
 
     fn expression(&mut self, text: &str, key: &str) -> Result<StepId, JobError> {
         let (expr, inputs, canonical) = self.sql(text, key)?;
-        let (expr, kind) = expr
+        let (expr, ty) = expr
             .into_feature()
             .map_err(|problem| self.job.error(key, problem))?;
-        let ty = Type::new(kind, Shape::Single);
         // SQL rounds differently once a float32 is widened, so that makes another step.
         let float32s: Vec<usize> = (0..inputs.len())
             .filter(|&i| self.graph.steps[inputs[i]].ty.kind == Kind::Float32)

@@ -44,6 +44,14 @@ pub(crate) struct Texts {
 }
 
 impl Texts {
+    /// `offsets` has where each string starts, and where the last one ends.
+    pub fn new(offsets: Vec<i32>, bytes: Vec<u8>) -> Self {
+        Self {
+            offsets: offsets.into(),
+            bytes: bytes.into(),
+        }
+    }
+
     pub fn get(&self, index: usize) -> &[u8] {
         &self.bytes[self.offsets[index] as usize..self.offsets[index + 1] as usize]
     }
@@ -83,10 +91,7 @@ impl<'a> FromIterator<&'a [u8]> for Texts {
             bytes.extend_from_slice(text);
             offsets.push(bytes.len() as i32);
         }
-        Self {
-            offsets: offsets.into(),
-            bytes: bytes.into(),
-        }
+        Self::new(offsets, bytes)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 
-use super::types::{Arithmetic, Overflow, SqlType};
+use super::types::{Arithmetic, Fault, SqlType};
 use super::vector::{Data, Vector};
 use crate::simd;
 
@@ -12,7 +12,7 @@ pub(super) fn binary(
     b: &Vector,
     ty: SqlType,
     matters: &BooleanBuffer,
-) -> Result<Vector, Overflow> {
+) -> Result<Vector, Fault> {
     let mut nulls = NullBuffer::union(a.nulls.as_ref(), b.nulls.as_ref());
     let zero_divisor_is_null = match op {
         Arithmetic::WholeDivide => true,
@@ -76,7 +76,7 @@ pub(super) fn unary(
     matters: &BooleanBuffer,
     on_integer: fn(i128) -> Option<i128>,
     on_float: fn(f64) -> f64,
-) -> Result<Vector, Overflow> {
+) -> Result<Vector, Fault> {
     let nulls = value.nulls.clone();
     match &value.data {
         Data::Float(values) => Ok(Vector {
@@ -93,13 +93,13 @@ pub(super) fn exact(
     nulls: Option<NullBuffer>,
     matters: &BooleanBuffer,
     compute: impl Fn(usize) -> Option<i128>,
-) -> Result<Vector, Overflow> {
+) -> Result<Vector, Fault> {
     let mut values = Vec::with_capacity(matters.len());
     for row in 0..matters.len() {
         let result = compute(row).filter(|&result| ty.holds(result));
         if result.is_none() && matters.value(row) && nulls.as_ref().is_none_or(|n| n.is_valid(row))
         {
-            return Err(Overflow(ty));
+            return Err(Fault::Overflow(ty));
         }
         values.push(result.unwrap_or(0));
     }

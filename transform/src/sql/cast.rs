@@ -1,9 +1,11 @@
 //! Conversions between types, rounding where and as DuckDB does.
 
-use arrow_buffer::BooleanBuffer;
+use std::sync::Arc;
+
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 
 use super::arithmetic::{exact, non_zero, rounded};
-use super::types::{Overflow, SqlType};
+use super::types::{Fault, SqlType};
 use super::vector::{Data, Vector};
 use crate::simd;
 
@@ -12,17 +14,25 @@ pub(super) fn cast(
     from: SqlType,
     to: SqlType,
     matters: &BooleanBuffer,
-) -> Result<Vector, Overflow> {
+) -> Result<Vector, Fault> {
     let nulls = value.nulls.clone();
     let data = match (&value.data, to) {
         _ if from == to => return Ok(value),
         _ if from == SqlType::Null => return Ok(Vector::null(to).repeat(value.len())),
-        (Data::Int(_), SqlType::Int64) | (Data::Float(_), SqlType::Float64) => return Ok(value),
+        (Data::List(..), _) => {
+            let [from, to] = [from, to].map(|list| list.item().expect("both are lists"));
+            return cast_items(&value, matters, |items, matters| {
+                cast(items, from, to, matters)
+            });
+        }
+        (Data::Int(_), SqlType::Int64 | SqlType::Time) | (Data::Float(_), SqlType::Float64) => {
+            return Ok(value);
+        }
         (_, SqlType::Bool) => Data::Bool(non_zero(&value)),
         (Data::Float(values), SqlType::Float32) => {
             let too_large = simd::test(values, |v| v.is_finite() && (v as f32).is_infinite());
             if (&(&too_large & matters) & &value.valid()).count_set_bits() > 0 {
-                return Err(Overflow(to));
+                return Err(Fault::Overflow(to));
             }
             rounded(values.clone(), to)
         }
@@ -47,6 +57,27 @@ pub(super) fn cast(
     Ok(Vector { data, nulls })
 }
 
+/// The same lists with their items converted. An item matters if a list that has it does.
+pub(super) fn cast_items(
+    lists: &Vector,
+    matters: &BooleanBuffer,
+    convert: impl FnOnce(Vector, &BooleanBuffer) -> Result<Vector, Fault>,
+) -> Result<Vector, Fault> {
+    let Data::List(items, bounds) = &lists.data else {
+        unreachable!("typing lets only lists through")
+    };
+    let mut used = BooleanBufferBuilder::new(items.len());
+    used.append_n(items.len(), false);
+    for item in matters.set_indices().flat_map(|row| lists.list(row).1) {
+        used.set_bit(item, true);
+    }
+    let items = convert(Vector::clone(items), &used.finish())?;
+    Ok(Vector {
+        data: Data::List(Arc::new(items), bounds.clone()),
+        nulls: lists.nulls.clone(),
+    })
+}
+
 /// Digits that a float cannot hold exactly are converted as a whole part plus a fraction.
 fn to_float(digits: i128, scale: u32, to: SqlType) -> f64 {
     let unit = 10i128.pow(scale);
@@ -67,7 +98,7 @@ fn to_float(digits: i128, scale: u32, to: SqlType) -> f64 {
 }
 
 /// Halves round away from zero.
-fn rescale(digits: i128, from: u32, to: u32) -> Option<i128> {
+pub(super) fn rescale(digits: i128, from: u32, to: u32) -> Option<i128> {
     if to >= from {
         return digits.checked_mul(10i128.pow(to - from));
     }

@@ -1,33 +1,30 @@
 //! Runs an expression over a block.
 //!
-//! Every row is computed, but only a row that `matters` can overflow. That is how `AND`, `OR`, `CASE`
+//! Only a row that `matters` can fail, and the results of the others are arbitrary. That is how `AND`, `OR`, `CASE`
 //! and `coalesce` guard their right sides, and why a row that was filtered out never fails a job.
 
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 
 use super::expr::{Atom, Expr, Operation};
-use super::types::{Comparison, Overflow};
+use super::types::{Comparison, Fault};
 use super::vector::{Data, Vector};
 use super::{arithmetic, cast};
 use crate::series::Series;
 
 impl Expr {
-    pub fn evaluate(&self, inputs: &[Series], matters: &BooleanBuffer) -> Result<Series, Overflow> {
-        Ok(self.run(inputs, matters)?.into_series())
+    pub fn evaluate(&self, inputs: &[Series], matters: &BooleanBuffer) -> Result<Series, Fault> {
+        self.run(inputs, matters)?.into_series()
     }
 
     /// The rows for which a condition is true.
-    pub fn holds(&self, inputs: &[Series], rows: usize) -> Result<BooleanBuffer, Overflow> {
+    pub fn holds(&self, inputs: &[Series], rows: usize) -> Result<BooleanBuffer, Fault> {
         Ok(self.run(inputs, &BooleanBuffer::new_set(rows))?.is(true))
     }
 
-    pub(super) fn run(
-        &self,
-        inputs: &[Series],
-        matters: &BooleanBuffer,
-    ) -> Result<Vector, Overflow> {
+    pub(super) fn run(&self, inputs: &[Series], matters: &BooleanBuffer) -> Result<Vector, Fault> {
         let mut value = match &self.atom {
             Atom::Input(index, ty) => Vector::from_series(&inputs[*index], *ty),
+            Atom::Lengths(index) => Vector::lengths(&inputs[*index]),
             Atom::Constant(constant) => constant.repeat(matters.len()),
             Atom::Case {
                 branches,
@@ -48,7 +45,7 @@ impl Operation {
         value: Vector,
         inputs: &[Series],
         matters: &BooleanBuffer,
-    ) -> Result<Vector, Overflow> {
+    ) -> Result<Vector, Fault> {
         if let Self::In { constants, others } = self {
             let mut found = constants.search(&value);
             for other in others {
@@ -65,6 +62,12 @@ impl Operation {
         {
             return Ok(result);
         }
+        if let Self::Call(kernel, rest) = self
+            && let Some(constants) = rest.iter().map(Expr::constant).collect::<Option<Vec<_>>>()
+            && let Some(result) = kernel.run_on_distinct(&value, &constants, matters)
+        {
+            return result;
+        }
         let unsettled = match self {
             Self::And(_) => matters & &!&value.is(false),
             Self::Or(_) => matters & &!&value.is(true),
@@ -78,16 +81,16 @@ impl Operation {
         for operand in self.operands() {
             operands.push(operand.run(inputs, &unsettled)?);
         }
-        self.combine(value, &operands, matters)
+        self.combine(value, operands, matters)
     }
 
     #[inline(never)]
     fn combine(
         &self,
         value: Vector,
-        operands: &[Vector],
+        mut operands: Vec<Vector>,
         matters: &BooleanBuffer,
-    ) -> Result<Vector, Overflow> {
+    ) -> Result<Vector, Fault> {
         Ok(match self {
             Self::Cast { from, to } => cast::cast(value, *from, *to, matters)?,
             Self::Arithmetic(op, ty, _) => {
@@ -120,6 +123,10 @@ impl Operation {
             Self::And(_) => and(&value, &operands[0]),
             Self::Or(_) => or(&value, &operands[0]),
             Self::Coalesce(_) => value.or_else(&value.valid(), &operands[0]),
+            Self::Call(kernel, _) => {
+                operands.insert(0, value);
+                kernel.run(&operands, matters)?
+            }
             Self::NullIf {
                 compared_as, from, ..
             } => {
@@ -147,7 +154,7 @@ fn case(
     otherwise: &Expr,
     inputs: &[Series],
     matters: &BooleanBuffer,
-) -> Result<Vector, Overflow> {
+) -> Result<Vector, Fault> {
     let mut undecided = matters.clone();
     let mut result = Vector::null(otherwise.ty).repeat(matters.len());
     for (condition, then) in branches {

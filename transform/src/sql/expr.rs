@@ -4,9 +4,11 @@
 //! `a + b > c` is `a`, then `+ b`, then `> c`. A chain of any length is therefore a loop. Only
 //! right-hand operands recurse, and the parser limits how deep they go.
 
+use super::compare::Set;
+use super::kernel::Kernel;
 use super::like::Pattern;
 use super::types::{Arithmetic, Comparison, SqlType};
-use super::vector::{Set, Vector};
+use super::vector::Vector;
 
 /// A typed expression over numbered inputs.
 #[derive(Clone, Debug)]
@@ -23,6 +25,8 @@ pub(crate) struct Expr {
 #[derive(Clone, Debug)]
 pub(super) enum Atom {
     Input(usize, SqlType),
+    /// The lengths of an input that is a list.
+    Lengths(usize),
     /// One row.
     Constant(Box<Vector>),
     Case {
@@ -55,6 +59,8 @@ pub(super) enum Operation {
     And(Expr),
     Or(Expr),
     Coalesce(Expr),
+    /// A function, whose first argument is the result so far.
+    Call(Kernel, Vec<Expr>),
     NullIf {
         compared_as: SqlType,
         from: SqlType,
@@ -73,7 +79,7 @@ impl Operation {
             | Self::Coalesce(right)
             | Self::NullIf { other: right, .. } => (Some(right), &[]),
             Self::Between(low, high) => (Some(low), std::slice::from_ref(high)),
-            Self::In { others, .. } => (None, others),
+            Self::In { others, .. } | Self::Call(_, others) => (None, others),
             Self::Cast { .. }
             | Self::Abs(_)
             | Self::Negate(_)

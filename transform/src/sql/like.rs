@@ -18,7 +18,7 @@ pub(super) fn starts_character(utf8: u8) -> bool {
 }
 
 /// One character for one, so that `_` still counts characters.
-fn lower(character: char) -> char {
+pub(super) fn lower(character: char) -> char {
     character.to_lowercase().next().unwrap_or(character)
 }
 

@@ -8,6 +8,7 @@ use super::types::{MAX_DECIMAL_DIGITS, SqlType};
 use super::vector::{Data, Vector};
 
 const MICROS_PER_SECOND: i64 = 1_000_000;
+pub(super) const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
 
 impl Expr {
     pub(super) fn literal(value: Vector, ty: SqlType) -> Self {
@@ -35,7 +36,7 @@ impl Expr {
         Self::literal(Vector::new(Data::Float(vec![value])), SqlType::Float64)
     }
 
-    fn exact(digits: i128, ty: SqlType) -> Self {
+    pub(super) fn exact(digits: i128, ty: SqlType) -> Self {
         Self::literal(Vector::new(Vector::integers(ty, vec![digits])), ty)
     }
 
@@ -62,24 +63,21 @@ impl Expr {
             .map_err(|_| format!("`{written}` is not a number"))
     }
 
+    /// `DATE '2025-01-31'` is a time, unless it meets a date or a number of days.
+    pub(super) fn date(written: &str) -> Result<Self, String> {
+        Ok(Self {
+            is_literal: true,
+            ..Self::from_text(day_of(written.trim()), SqlType::Time)?
+        })
+    }
+
+    pub(super) fn is_date_literal(&self) -> bool {
+        self.is_literal && self.ty == SqlType::Time
+    }
+
     /// A string read as `ty`, as in `ts > '2025-01-31'`.
     pub(super) fn from_text(written: &str, ty: SqlType) -> Result<Self, String> {
-        let text = written.trim();
-        let parsed = match ty {
-            SqlType::Time => time(text).map(|micros| Self::exact(micros.into(), ty)),
-            SqlType::Interval => interval(text).map(|micros| Self::exact(micros.into(), ty)),
-            SqlType::Bool => match text.to_ascii_lowercase().as_str() {
-                "true" | "t" | "1" => Some(Self::bool(true)),
-                "false" | "f" | "0" => Some(Self::bool(false)),
-                _ => None,
-            },
-            SqlType::Float32 => text
-                .parse::<f32>()
-                .ok()
-                .and_then(|v| Self::float(v.into()).cast(ty).ok()),
-            SqlType::Float64 => text.parse().ok().map(Self::float),
-            _ => Self::number(text).and_then(|number| number.cast(ty)).ok(),
-        };
+        let parsed = read(written.trim(), ty);
         let example = match ty {
             SqlType::Time => "; write one as '2025-01-31' or '2025-01-31 08:00:00+01:00'",
             SqlType::Interval => "; write one as '90 minutes', in units from microseconds to weeks",
@@ -90,6 +88,30 @@ impl Expr {
         parsed.is_literal = false;
         Ok(parsed)
     }
+}
+
+pub(super) fn read(text: &str, ty: SqlType) -> Option<Expr> {
+    match ty {
+        SqlType::Time => time(text).map(|micros| Expr::exact(micros.into(), ty)),
+        SqlType::Date => time(day_of(text)).map(|micros| Expr::exact(micros.into(), ty)),
+        SqlType::List(_) => None,
+        SqlType::Interval => interval(text).map(|micros| Expr::exact(micros.into(), ty)),
+        SqlType::Bool => match text.to_ascii_lowercase().as_str() {
+            "true" | "t" | "yes" | "y" | "1" => Some(Expr::bool(true)),
+            "false" | "f" | "no" | "n" | "0" => Some(Expr::bool(false)),
+            _ => None,
+        },
+        SqlType::Float32 => text
+            .parse::<f32>()
+            .ok()
+            .and_then(|v| Expr::float(v.into()).cast(ty).ok()),
+        SqlType::Float64 => text.parse().ok().map(Expr::float),
+        _ => Expr::number(text).and_then(|number| number.cast(ty)).ok(),
+    }
+}
+
+fn day_of(time: &str) -> &str {
+    time.split([' ', 'T']).next().unwrap_or_default()
 }
 
 /// A time with no offset is in UTC.
@@ -124,8 +146,8 @@ pub(super) fn unit(name: &str) -> Option<i64> {
         "second" => MICROS_PER_SECOND,
         "minute" => 60 * MICROS_PER_SECOND,
         "hour" => 3600 * MICROS_PER_SECOND,
-        "day" => 86_400 * MICROS_PER_SECOND,
-        "week" => 7 * 86_400 * MICROS_PER_SECOND,
+        "day" => MICROS_PER_DAY,
+        "week" => 7 * MICROS_PER_DAY,
         _ => return None,
     })
 }

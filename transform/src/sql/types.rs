@@ -2,8 +2,10 @@
 
 use std::cmp::Ordering;
 
+use crate::types::Kind;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum SqlType {
+pub(crate) enum SqlType {
     Null,
     Bool,
     Int32,
@@ -16,9 +18,10 @@ pub(super) enum SqlType {
     Float64,
     Text,
     Time,
+    /// Held as the time of its midnight.
+    Date,
     Interval,
-    /// Held as its length, which is all that an expression can ask of it.
-    List,
+    List(Kind),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,10 +58,32 @@ impl Comparison {
     }
 }
 
-/// A result that its type cannot hold. It is an error, as in DuckDB, and never wraps.
+/// Why a row has no result. It never quotes the row, since it may reach a log.
 #[derive(Debug, thiserror::Error)]
-#[error("a result is out of range for {0}; cast an operand to a wider type, as in `x::double`")]
-pub(crate) struct Overflow(pub(super) SqlType);
+pub(crate) enum Fault {
+    /// It is an error, as in DuckDB, and never wraps.
+    #[error("a result is out of range for {0}; cast an operand to a wider type, as in `x::double`")]
+    Overflow(SqlType),
+    #[error("a string is not a valid {0}; `{1}` gives null for such rows")]
+    Unreadable(SqlType, &'static str),
+    #[error("{0}")]
+    TooLarge(&'static str),
+}
+
+impl From<Kind> for SqlType {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Bool => Self::Bool,
+            Kind::Int32 => Self::Int32,
+            Kind::Int64 => Self::Int64,
+            Kind::UInt64 => Self::UInt64,
+            Kind::Float32 => Self::Float32,
+            Kind::Float64 => Self::Float64,
+            Kind::Text => Self::Text,
+            Kind::Time => Self::Time,
+        }
+    }
+}
 
 impl std::fmt::Display for SqlType {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -75,12 +100,39 @@ impl std::fmt::Display for SqlType {
             Self::Text => "string",
             Self::Time => "timestamp",
             Self::Interval => "interval",
-            Self::List => "list",
+            Self::Date => "date",
+            Self::List(kind) => return write!(f, "list<{}>", kind.name()),
         })
     }
 }
 
 impl SqlType {
+    /// The table's type that a feature, or a list's item, of this type becomes.
+    pub fn kind(self) -> Result<Kind, String> {
+        Ok(match self {
+            Self::Bool => Kind::Bool,
+            Self::Int32 | Self::Null => Kind::Int32,
+            Self::Int64 | Self::Int128 => Kind::Int64,
+            Self::UInt64 => Kind::UInt64,
+            Self::Float32 => Kind::Float32,
+            Self::Float64 | Self::Decimal(_) => Kind::Float64,
+            Self::Text => Kind::Text,
+            Self::Time | Self::Date => Kind::Time,
+            Self::List(kind) => kind,
+            Self::Interval => {
+                return Err("the result is an interval; `epoch(…)` gives its seconds".into());
+            }
+        })
+    }
+
+    /// The type of a list's items.
+    pub fn item(self) -> Option<Self> {
+        match self {
+            Self::List(kind) => Some(kind.into()),
+            _ => None,
+        }
+    }
+
     pub fn is_integer(self) -> bool {
         matches!(
             self,

@@ -2,26 +2,22 @@
 
 use arrow_buffer::BooleanBuffer;
 
+use super::compare::Set;
 use super::expr::{Atom, Expr, Operation};
 use super::like::Pattern;
+use super::literal::MICROS_PER_DAY;
+use super::operand::{common_type, comparable_type};
 use super::types::{Arithmetic, Comparison, MAX_DECIMAL_DIGITS, SqlType};
-use super::vector::{Set, Vector};
-use crate::types::{Kind, Shape, Type};
+use super::vector::Vector;
+use crate::types::{Shape, Type};
 
-type Built = Result<Expr, String>;
+pub(super) type Built = Result<Expr, String>;
 
 impl Expr {
     pub(super) fn input(index: usize, input: Type) -> Self {
-        let ty = match input.kind {
-            _ if input.shape != Shape::Single => SqlType::List,
-            Kind::Bool => SqlType::Bool,
-            Kind::Int32 => SqlType::Int32,
-            Kind::Int64 => SqlType::Int64,
-            Kind::UInt64 => SqlType::UInt64,
-            Kind::Float32 => SqlType::Float32,
-            Kind::Float64 => SqlType::Float64,
-            Kind::Text => SqlType::Text,
-            Kind::Time => SqlType::Time,
+        let ty = match input.shape {
+            Shape::Single => input.kind.into(),
+            Shape::List | Shape::Fixed(_) => SqlType::List(input.kind),
         };
         Self {
             atom: Atom::Input(index, ty),
@@ -33,24 +29,12 @@ impl Expr {
     }
 
     /// Casts the result to a type that a feature can have.
-    pub fn into_feature(self) -> Result<(Self, Kind), String> {
-        let (ty, kind) = match self.ty {
-            SqlType::Bool => (SqlType::Bool, Kind::Bool),
-            SqlType::Int32 | SqlType::Null => (SqlType::Int32, Kind::Int32),
-            SqlType::Int64 | SqlType::Int128 => (SqlType::Int64, Kind::Int64),
-            SqlType::UInt64 => (SqlType::UInt64, Kind::UInt64),
-            SqlType::Float32 => (SqlType::Float32, Kind::Float32),
-            SqlType::Float64 | SqlType::Decimal(_) => (SqlType::Float64, Kind::Float64),
-            SqlType::Text => (SqlType::Text, Kind::Text),
-            SqlType::Time => (SqlType::Time, Kind::Time),
-            SqlType::Interval => {
-                return Err("the result is an interval; `epoch(…)` gives its seconds".into());
-            }
-            SqlType::List => {
-                return Err("the result is a list; name lists in `columns` instead".into());
-            }
-        };
-        Ok((self.cast(ty)?, kind))
+    pub fn into_feature(self) -> Result<(Self, Type), String> {
+        let kind = self.ty.kind()?;
+        Ok(match self.ty {
+            SqlType::List(_) => (self, Type::new(kind, Shape::List)),
+            _ => (self.cast(kind.into())?, Type::new(kind, Shape::Single)),
+        })
     }
 
     /// Casts the result to the type of `other`.
@@ -60,13 +44,8 @@ impl Expr {
 
     /// Whether it is only a column's name.
     pub fn is_column(&self) -> bool {
-        // `len(list)` differs from the list in nothing but its type.
+        // `epoch_us(time)` differs from the time in nothing but its type.
         matches!(self.atom, Atom::Input(_, ty) if ty == self.ty) && self.operations.is_empty()
-    }
-
-    /// Whether it is the literal `NULL`.
-    pub fn is_null(&self) -> bool {
-        self.ty == SqlType::Null
     }
 
     pub fn into_condition(self) -> Built {
@@ -97,13 +76,13 @@ impl Expr {
     }
 
     /// Appends an operation whose result has type `ty`.
-    fn then(mut self, operation: Operation, ty: SqlType) -> Built {
+    pub(super) fn then(mut self, operation: Operation, ty: SqlType) -> Built {
         let is_constant =
             self.constant().is_some() && operation.operands().all(|e| e.constant().is_some());
         self.tests_a_number |= operation.operands().any(|e| e.tests_a_number);
         self.operations.push(operation);
         (self.ty, self.is_literal) = (ty, false);
-        // An overflow is left for the rows that reach it, of which there may be none.
+        // A fault is left for the rows that reach it, of which there may be none.
         if is_constant && let Ok(value) = self.run(&[], &BooleanBuffer::new_set(1)) {
             (self.atom, self.operations) = (Atom::Constant(Box::new(value)), Vec::new());
         }
@@ -113,16 +92,70 @@ impl Expr {
     pub(super) fn cast(mut self, to: SqlType) -> Built {
         let from = self.ty;
         let is_numeric = |ty: SqlType| ty.is_number() || ty == SqlType::Bool;
+        let is_implicit = match (from, to) {
+            (SqlType::Null, _) | (SqlType::Date, SqlType::Time) => true,
+            (SqlType::List(from), SqlType::List(to)) => {
+                is_numeric(from.into()) && is_numeric(to.into())
+            }
+            _ => is_numeric(from) && is_numeric(to),
+        };
         match self.constant_text() {
             _ if from == to => {
                 self.is_literal = false;
                 Ok(self)
             }
             Some(text) => Self::from_text(&text, to),
-            None if from == SqlType::Null || (is_numeric(from) && is_numeric(to)) => {
-                self.then(Operation::Cast { from, to }, to)
-            }
+            None if is_implicit => self.then(Operation::Cast { from, to }, to),
+            None if self.is_empty_list() && to.item().is_some() => Ok(Self::empty_list(to)),
             None => Err(format!("a {from} cannot be cast to {to}")),
+        }
+    }
+
+    /// `[]`, which adapts to the list that it meets.
+    pub(super) fn empty_list(ty: SqlType) -> Self {
+        let mut list = Vector::null(ty);
+        list.nulls = None;
+        Self::literal(list, ty)
+    }
+
+    pub(super) fn is_empty_list(&self) -> bool {
+        self.is_literal && self.ty.item().is_some()
+    }
+
+    /// Dates differ by a number of days, and are times to anything else.
+    fn date_arithmetic(self, op: Arithmetic, right: Self) -> Built {
+        let is_date = |expr: &Self| expr.ty == SqlType::Date || expr.is_date_literal();
+        let as_type = |expr: Self, ty| Self {
+            ty,
+            is_literal: false,
+            ..expr
+        };
+        let day = || Self::exact(MICROS_PER_DAY.into(), SqlType::Int64);
+        match op {
+            Arithmetic::Subtract if is_date(&self) && is_date(&right) => {
+                let micros =
+                    as_type(self, SqlType::Int64).arithmetic(op, as_type(right, SqlType::Int64))?;
+                micros.arithmetic(Arithmetic::WholeDivide, day())
+            }
+            Arithmetic::Add | Arithmetic::Subtract if is_date(&self) && right.ty.is_integer() => {
+                let micros = right
+                    .cast(SqlType::Int64)?
+                    .arithmetic(Arithmetic::Multiply, day())?;
+                Ok(as_type(
+                    as_type(self, SqlType::Int64).arithmetic(op, micros)?,
+                    SqlType::Date,
+                ))
+            }
+            _ => {
+                let as_time = |expr: Self| {
+                    if is_date(&expr) {
+                        expr.cast(SqlType::Time)
+                    } else {
+                        Ok(expr)
+                    }
+                };
+                as_time(self)?.arithmetic(op, as_time(right)?)
+            }
         }
     }
 
@@ -130,6 +163,20 @@ impl Expr {
         use Arithmetic::{Add, Divide, Multiply, Remainder, Subtract, WholeDivide};
         let is_operand = |ty: SqlType| ty.is_number() || ty == SqlType::Null;
         let time = match (self.ty, op, right.ty) {
+            (SqlType::Date, ..) | (.., SqlType::Date) => return self.date_arithmetic(op, right),
+            (_, _, days) if self.is_date_literal() && days.is_integer() => {
+                return self.date_arithmetic(op, right);
+            }
+            (SqlType::Interval, Multiply, count) | (count, Multiply, SqlType::Interval)
+                if count.is_integer() =>
+            {
+                let as_integer = |expr: Self| match expr.ty {
+                    SqlType::Interval => Ok(expr),
+                    _ => expr.cast(SqlType::Int64),
+                };
+                let operation = Operation::Arithmetic(op, SqlType::Interval, as_integer(right)?);
+                return as_integer(self)?.then(operation, SqlType::Interval);
+            }
             (a, _, b) if is_operand(a) && is_operand(b) => None,
             (SqlType::Time, Add | Subtract, SqlType::Interval)
             | (SqlType::Interval, Add, SqlType::Time) => Some(SqlType::Time),
@@ -192,7 +239,7 @@ impl Expr {
     }
 
     pub(super) fn compare(self, comparison: Comparison, right: Self) -> Built {
-        let ty = common_type([&self, &right])?;
+        let ty = comparable_type([&self, &right])?;
         self.cast(ty)?.then(
             Operation::Compare(comparison, right.cast(ty)?),
             SqlType::Bool,
@@ -200,13 +247,13 @@ impl Expr {
     }
 
     pub(super) fn distinct_from(self, right: Self) -> Built {
-        let ty = common_type([&self, &right])?;
+        let ty = comparable_type([&self, &right])?;
         self.cast(ty)?
             .then(Operation::IsDistinctFrom(right.cast(ty)?), SqlType::Bool)
     }
 
     pub(super) fn between(self, low: Self, high: Self) -> Built {
-        let ty = common_type([&self, &low, &high])?;
+        let ty = comparable_type([&self, &low, &high])?;
         self.cast(ty)?.then(
             Operation::Between(low.cast(ty)?, high.cast(ty)?),
             SqlType::Bool,
@@ -214,7 +261,7 @@ impl Expr {
     }
 
     pub(super) fn among(self, items: Vec<Self>) -> Built {
-        let ty = common_type([&self].into_iter().chain(&items))?;
+        let ty = comparable_type([&self].into_iter().chain(&items))?;
         let (mut constants, mut others) = (Box::<Set>::default(), Vec::new());
         for item in items {
             let item = item.cast(ty)?;
@@ -244,7 +291,12 @@ impl Expr {
     }
 
     pub(super) fn test_null(self) -> Built {
-        self.then(Operation::IsNull, SqlType::Bool)
+        let value = if self.ty.item().is_some() {
+            self.list_length()?
+        } else {
+            self
+        };
+        value.then(Operation::IsNull, SqlType::Bool)
     }
 
     pub(super) fn not(self) -> Built {
@@ -280,128 +332,4 @@ impl Expr {
             tests_a_number,
         })
     }
-
-    pub(super) fn call(name: &str, first: Self, mut rest: Vec<Self>) -> Built {
-        const FUNCTIONS: [&str; 7] = [
-            "abs", "coalesce", "epoch", "ifnull", "len", "length", "nullif",
-        ];
-        match (name, rest.len(), first.ty) {
-            ("coalesce", _, _) | ("ifnull", 1, _) => {
-                let ty = common_type([&first].into_iter().chain(&rest))?;
-                let coalesce =
-                    |so_far: Self, next: Self| so_far.then(Operation::Coalesce(next.cast(ty)?), ty);
-                rest.into_iter().try_fold(first.cast(ty)?, coalesce)
-            }
-            ("nullif", 1, from) => {
-                let other = rest.remove(0);
-                let compared_as = common_type([&first, &other])?;
-                if from == SqlType::Text && compared_as != SqlType::Text {
-                    return Err(format!("cannot compare a string with {compared_as}"));
-                }
-                first.then(
-                    Operation::NullIf {
-                        compared_as,
-                        from,
-                        other: other.cast(compared_as)?,
-                    },
-                    from,
-                )
-            }
-            ("abs", 0, _) => first.signed(Some(Operation::Abs)),
-            ("len" | "length", 0, SqlType::List) => Ok(Self {
-                ty: SqlType::Int64,
-                ..first
-            }),
-            ("len" | "length", 0, SqlType::Text | SqlType::Null) => first
-                .cast(SqlType::Text)?
-                .then(Operation::Length, SqlType::Int64),
-            ("epoch", 0, SqlType::Time | SqlType::Interval) => {
-                let micros = Self {
-                    ty: SqlType::Int64,
-                    is_literal: false,
-                    ..first
-                };
-                micros.arithmetic(Arithmetic::Divide, Self::float(1e6))
-            }
-            ("epoch" | "len" | "length", 0, ty) => Err(format!("`{name}` does not take a {ty}")),
-            (_, more, _) if FUNCTIONS.contains(&name) => {
-                Err(format!("`{name}` does not take {} arguments", more + 1))
-            }
-            _ => Err(crate::error::unknown_name("function", name, &FUNCTIONS)),
-        }
-    }
-}
-
-/// The type that all of `operands` are cast to.
-fn common_type<'a>(operands: impl IntoIterator<Item = &'a Expr>) -> Result<SqlType, String> {
-    let mut operands = operands.into_iter().map(Operand::of);
-    let first = operands.next().expect("every caller has an operand");
-    match operands.try_fold(first, Operand::combine)?.ty() {
-        SqlType::List => Err("of a list, only `IS NULL` and `len(…)` can be asked".into()),
-        ty => Ok(ty),
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Operand {
-    Typed(SqlType),
-    /// Takes any other integer type that holds it.
-    IntegerLiteral(SqlType, i128),
-    /// Is read as any other type.
-    TextLiteral,
-}
-
-impl Operand {
-    fn of(expr: &Expr) -> Self {
-        match expr.constant().filter(|_| expr.is_literal) {
-            Some(value) if expr.ty.is_integer() => Self::IntegerLiteral(expr.ty, value.integer(0)),
-            Some(_) if expr.ty == SqlType::Text => Self::TextLiteral,
-            _ => Self::Typed(expr.ty),
-        }
-    }
-
-    fn ty(self) -> SqlType {
-        match self {
-            Self::Typed(ty) | Self::IntegerLiteral(ty, _) => ty,
-            Self::TextLiteral => SqlType::Text,
-        }
-    }
-
-    fn combine(self, other: Self) -> Result<Self, String> {
-        Ok(Self::Typed(match (self, other) {
-            (Self::Typed(SqlType::Null), other) | (other, Self::Typed(SqlType::Null)) => other.ty(),
-            (Self::TextLiteral, other) | (other, Self::TextLiteral) => other.ty(),
-            (Self::IntegerLiteral(_, value), Self::Typed(ty))
-            | (Self::Typed(ty), Self::IntegerLiteral(_, value))
-                if ty.is_integer() && ty.holds(value) =>
-            {
-                ty
-            }
-            _ => wider(self.ty(), other.ty())?,
-        }))
-    }
-}
-
-fn wider(a: SqlType, b: SqlType) -> Result<SqlType, String> {
-    let either = |ty: SqlType| a == ty || b == ty;
-    Ok(match (a, b) {
-        _ if a == b => a,
-        (SqlType::Bool, number) | (number, SqlType::Bool) if number.is_number() => number,
-        _ if either(SqlType::List) => SqlType::List,
-        _ if !a.is_number() || !b.is_number() => {
-            let remedy = match either(SqlType::Time) {
-                true => "; quote a time, as in '2025-01-31 08:00:00'",
-                false if either(SqlType::Text) => "; quote the value to compare strings, as in '7'",
-                false => "",
-            };
-            return Err(format!("cannot mix {a} and {b}{remedy}"));
-        }
-        _ if either(SqlType::Float64) => SqlType::Float64,
-        _ if either(SqlType::Float32) => SqlType::Float32,
-        (SqlType::Decimal(_), _) | (_, SqlType::Decimal(_)) => {
-            SqlType::Decimal(a.scale().max(b.scale()))
-        }
-        _ if either(SqlType::Int128) || either(SqlType::UInt64) => SqlType::Int128,
-        _ => SqlType::Int64,
-    })
 }

@@ -1,8 +1,11 @@
-//! An expression's values for every row, and how they compare.
+//! An expression's values for every row.
+
+use std::sync::Arc;
 
 use arrow_buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 
-use super::types::{Comparison, SqlType};
+use super::types::{Fault, SqlType};
+use super::value::{VectorBuilder, check_item_count};
 use crate::series::{Series, Texts, Values, ranges};
 use crate::simd::{self, Keys};
 
@@ -22,10 +25,12 @@ pub(super) enum Data {
     Float(Vec<f64>),
     /// Distinct strings, and each row's place among them.
     Text(Texts, ScalarBuffer<u32>),
+    /// Items, and where each row's start and end among them. Rows may share items.
+    List(Arc<Vector>, Vec<[u32; 2]>),
 }
 
 /// An integer that sorts as DuckDB sorts floats: -0 equals 0, and NaN equals itself and is greatest.
-fn float_order(value: f64) -> i64 {
+pub(super) fn float_order(value: f64) -> i64 {
     let magnitude = value.abs().to_bits() as i64;
     match value {
         _ if value.is_nan() => i64::MAX,
@@ -44,6 +49,10 @@ impl Vector {
         let data = match ty {
             SqlType::Bool => Data::Bool(BooleanBuffer::new_unset(1)),
             SqlType::Text => Self::text("").data,
+            SqlType::List(kind) => Data::List(
+                Arc::new(VectorBuilder::new(kind.into()).finish()),
+                vec![[0; 2]],
+            ),
             _ if ty.is_float() => Data::Float(vec![0.0]),
             _ if ty.is_wide() => Data::Wide(vec![0]),
             _ => Data::Int(vec![0].into()),
@@ -71,13 +80,24 @@ impl Vector {
         }
     }
 
+    pub fn lengths(lists: &Series) -> Self {
+        Self {
+            data: Data::Int(
+                ranges(&lists.offsets())
+                    .map(|items| items.len() as i64)
+                    .collect(),
+            ),
+            nulls: lists.null_lists.clone(),
+        }
+    }
+
+    /// Where `ty` is no list, each of the series' items is a row.
     pub fn from_series(series: &Series, ty: SqlType) -> Self {
-        if ty == SqlType::List {
-            let lengths = ranges(&series.offsets())
-                .map(|items| items.len() as i64)
-                .collect();
+        if let Some(item) = ty.item() {
+            let offsets = series.offsets();
+            let bounds = ranges(&offsets).map(|items| [items.start as u32, items.end as u32]);
             return Self {
-                data: Data::Int(lengths),
+                data: Data::List(Arc::new(Self::from_series(series, item)), bounds.collect()),
                 nulls: series.null_lists.clone(),
             };
         }
@@ -106,8 +126,21 @@ impl Vector {
     }
 
     /// Wide values must be of type uint64.
-    pub fn into_series(self) -> Series {
+    pub fn into_series(self) -> Result<Series, Fault> {
         let values = match self.data {
+            Data::List(ref items, _) => {
+                let (mut offsets, mut order) = (vec![0], Vec::new());
+                for row in 0..self.len() {
+                    order.extend(self.list(row).1.map(|item| item as u32));
+                    check_item_count(order.len())?;
+                    offsets.push(order.len() as i32);
+                }
+                return Ok(Series {
+                    offsets: Some(offsets.into()),
+                    null_lists: self.nulls.filter(|nulls| nulls.null_count() > 0),
+                    ..items.take(&order).into_series()?
+                });
+            }
             Data::Bool(bits) => Values::Narrow(bits.iter().map(u32::from).collect()),
             Data::Int(values) => Values::Int(values),
             Data::Wide(values) => Values::Unsigned(simd::map(&values, |v| v as u64).into()),
@@ -115,14 +148,42 @@ impl Vector {
             Data::Text(texts, keys) => {
                 let (series, null_key) =
                     Series::single(Values::Text(texts), None).with_null_value();
-                return series.with_keys(Keys::U32(Values::filled(
-                    keys,
-                    self.nulls.as_ref(),
-                    null_key,
-                )));
+                let keys = Values::filled(keys, self.nulls.as_ref(), null_key);
+                return Ok(series.with_keys(Keys::U32(keys)));
             }
         };
-        Series::single(values, self.nulls)
+        Ok(Series::single(values, self.nulls))
+    }
+
+    pub fn take(&self, rows: &[u32]) -> Self {
+        let bits = |bits: &BooleanBuffer| {
+            BooleanBuffer::collect_bool(rows.len(), |place| bits.value(rows[place] as usize))
+        };
+        fn each<T: Copy>(values: &[T], rows: &[u32]) -> Vec<T> {
+            rows.iter().map(|&row| values[row as usize]).collect()
+        }
+        let data = match &self.data {
+            Data::Bool(values) => Data::Bool(bits(values)),
+            Data::Int(values) => Data::Int(each(values, rows).into()),
+            Data::Wide(values) => Data::Wide(each(values, rows)),
+            Data::Float(values) => Data::Float(each(values, rows)),
+            Data::Text(texts, keys) => Data::Text(texts.clone(), each(keys, rows).into()),
+            Data::List(items, bounds) => Data::List(items.clone(), each(bounds, rows)),
+        };
+        let nulls = (self.nulls.as_ref()).map(|nulls| bits(nulls.inner()).into());
+        Self { data, nulls }
+    }
+
+    /// This vector's rows, and then the other's. Neither is of lists.
+    fn followed_by(&self, other: &Self) -> Self {
+        let (mine, all) = (self.len(), self.len() + other.len());
+        if mine == 0 || mine == all {
+            return if mine == 0 { other } else { self }.clone();
+        }
+        let first = Vec::from_iter((0..all).map(|row| row.min(mine - 1) as u32));
+        let second = Vec::from_iter((0..all).map(|row| row.saturating_sub(mine) as u32));
+        let is_mine = BooleanBuffer::collect_bool(all, |row| row < mine);
+        self.take(&first).or_else(&is_mine, &other.take(&second))
     }
 
     pub fn len(&self) -> usize {
@@ -132,6 +193,7 @@ impl Vector {
             Data::Wide(values) => values.len(),
             Data::Float(values) => values.len(),
             Data::Text(_, keys) => keys.len(),
+            Data::List(_, bounds) => bounds.len(),
         }
     }
 
@@ -144,6 +206,7 @@ impl Vector {
             Data::Wide(values) => Data::Wide(vec![values[0]; rows]),
             Data::Float(values) => Data::Float(vec![values[0]; rows]),
             Data::Text(texts, keys) => Data::Text(texts.clone(), vec![keys[0]; rows].into()),
+            Data::List(items, bounds) => Data::List(items.clone(), vec![bounds[0]; rows]),
         };
         Self {
             data,
@@ -188,7 +251,7 @@ impl Vector {
             Data::Bool(bits) => bits.value(row).into(),
             Data::Int(values) => values[row].into(),
             Data::Wide(values) => values[row],
-            Data::Float(_) | Data::Text(..) => unreachable!("typing lets only integers through"),
+            _ => unreachable!("typing lets only integers through"),
         }
     }
 
@@ -215,49 +278,6 @@ impl Vector {
         }
     }
 
-    pub fn compare(&self, comparison: Comparison, other: &Self) -> Self {
-        let rows = self.len();
-        let data = match (&self.data, &other.data) {
-            (Data::Int(a), Data::Int(b)) => Data::Bool(compare_slices(a, comparison, b)),
-            (Data::Wide(a), Data::Wide(b)) => Data::Bool(compare_slices(a, comparison, b)),
-            (Data::Float(a), Data::Float(b)) => Data::Bool(compare_slices(
-                &simd::map(a, float_order),
-                comparison,
-                &simd::map(b, float_order),
-            )),
-            (Data::Text(..), Data::Text(only, _)) if only.iter().len() == 1 => {
-                self.test_texts(|text| comparison.holds(text.cmp(only.get(0))))
-                    .data
-            }
-            (Data::Text(..), _) => Data::Bool(BooleanBuffer::collect_bool(rows, |row| {
-                comparison.holds(self.bytes(row).cmp(other.bytes(row)))
-            })),
-            _ => Data::Bool(BooleanBuffer::collect_bool(rows, |row| {
-                comparison.holds(self.integer(row).cmp(&other.integer(row)))
-            })),
-        };
-        Self {
-            data,
-            nulls: NullBuffer::union(self.nulls.as_ref(), other.nulls.as_ref()),
-        }
-    }
-
-    /// [`Self::compare`] with one row, which need not be repeated. `None` for all but plain numbers.
-    pub fn compare_with_number(&self, comparison: Comparison, constant: &Self) -> Option<Self> {
-        let bits = match (&self.data, &constant.data) {
-            _ if constant.is_null(0) => return None,
-            (Data::Int(a), Data::Int(b)) => compare_each(a, |a| a, comparison, b[0]),
-            (Data::Float(a), Data::Float(b)) => {
-                compare_each(a, float_order, comparison, float_order(b[0]))
-            }
-            _ => return None,
-        };
-        Some(Self {
-            data: Data::Bool(bits),
-            nulls: self.nulls.clone(),
-        })
-    }
-
     /// This vector's rows where `mine` is set, and the other's elsewhere.
     pub fn or_else(&self, mine: &BooleanBuffer, other: &Self) -> Self {
         fn pick<T: Copy>(mine: &BooleanBuffer, a: &[T], b: &[T]) -> Vec<T> {
@@ -278,87 +298,16 @@ impl Vector {
                     pick(mine, a_keys, &b_keys).into(),
                 )
             }
+            (Data::List(a, a_bounds), Data::List(b, b_bounds)) => {
+                let moved = |bounds: &[u32; 2]| bounds.map(|item| item + a.len() as u32);
+                let b_bounds = Vec::from_iter(b_bounds.iter().map(moved));
+                Data::List(Arc::new(a.followed_by(b)), pick(mine, a_bounds, &b_bounds))
+            }
             _ => unreachable!("both sides are cast to one type"),
         };
         Self {
             data,
             nulls: Some(pick_bits(&self.valid(), &other.valid()).into()),
-        }
-    }
-
-    /// A number that is equal for equal values of one type.
-    fn identity(&self, row: usize) -> i128 {
-        match &self.data {
-            Data::Float(values) => float_order(values[row]).into(),
-            _ => self.integer(row),
-        }
-    }
-}
-
-fn compare_slices<T: Ord + Copy>(a: &[T], comparison: Comparison, b: &[T]) -> BooleanBuffer {
-    match comparison {
-        Comparison::Equal => simd::test_zip(a, b, |a, b| a == b),
-        Comparison::Less => simd::test_zip(a, b, |a, b| a < b),
-        Comparison::Greater => compare_slices(b, Comparison::Less, a),
-        Comparison::NotEqual => !&compare_slices(a, Comparison::Equal, b),
-        Comparison::GreaterOrEqual => !&compare_slices(a, Comparison::Less, b),
-        Comparison::LessOrEqual => !&compare_slices(b, Comparison::Less, a),
-    }
-}
-
-fn compare_each<T: Copy>(
-    values: &[T],
-    order: impl Fn(T) -> i64,
-    comparison: Comparison,
-    limit: i64,
-) -> BooleanBuffer {
-    let equal = || simd::test(values, |value| order(value) == limit);
-    let less = || simd::test(values, |value| order(value) < limit);
-    let greater = || simd::test(values, |value| order(value) > limit);
-    match comparison {
-        Comparison::Equal => equal(),
-        Comparison::NotEqual => !&equal(),
-        Comparison::Less => less(),
-        Comparison::GreaterOrEqual => !&less(),
-        Comparison::Greater => greater(),
-        Comparison::LessOrEqual => !&greater(),
-    }
-}
-
-/// The constants of an `IN` list.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Set {
-    numbers: foldhash::HashSet<i128>,
-    texts: foldhash::HashSet<Vec<u8>>,
-    has_null: bool,
-}
-
-impl Set {
-    pub fn insert(&mut self, constant: &Vector) {
-        match constant.data {
-            _ if constant.is_null(0) => self.has_null = true,
-            Data::Text(..) => self.texts.extend([constant.bytes(0).to_vec()]),
-            _ => self.numbers.extend([constant.identity(0)]),
-        }
-    }
-
-    /// `vector IN (…)`
-    pub fn search(&self, vector: &Vector) -> Vector {
-        let found = match vector.data {
-            Data::Text(..) => vector.test_texts(|text| self.texts.contains(text)),
-            _ => {
-                let contains = |row| self.numbers.contains(&vector.identity(row));
-                let bits = BooleanBuffer::collect_bool(vector.len(), contains);
-                Vector {
-                    data: Data::Bool(bits),
-                    nulls: vector.nulls.clone(),
-                }
-            }
-        };
-        if self.has_null {
-            Vector::three_valued(found.is(true), &BooleanBuffer::new_unset(vector.len()))
-        } else {
-            found
         }
     }
 }

@@ -3,6 +3,8 @@
 //! `sqlparser`'s own parser would build a tree as deep as a chain of `OR`s is long, and dropping
 //! that tree overflows the stack. This one appends operations instead.
 
+mod calls;
+
 use sqlparser::tokenizer::Token;
 
 use super::expr::{Expr, Operation};
@@ -43,10 +45,15 @@ enum Precedence {
     Is,
     Comparison,
     Membership,
+    /// `||`, `&` and `|`.
+    Symbol,
     Sum,
     Product,
+    Power,
+    Zone,
     Sign,
     Cast,
+    Subscript,
 }
 
 struct Parser<'a, 'b> {
@@ -89,6 +96,9 @@ impl Parser<'_, '_> {
             left = match level {
                 Precedence::Is => self.is(left),
                 Precedence::Membership => self.membership(left),
+                Precedence::Symbol | Precedence::Power => self.symbol(left, level),
+                Precedence::Zone => self.zone(left),
+                Precedence::Subscript => self.subscript(left),
                 _ => self.binary(left, level),
             }?;
         }
@@ -114,6 +124,18 @@ impl Parser<'_, '_> {
             "AND" => Some(Precedence::And),
             "IS" => Some(Precedence::Is),
             "NOT" | "BETWEEN" | "IN" | "LIKE" | "ILIKE" => Some(Precedence::Membership),
+            "AT" => Some(Precedence::Zone),
+            _ if *token == Token::LBracket => Some(Precedence::Subscript),
+            _ if matches!(token, Token::StringConcat | Token::Ampersand | Token::Pipe) => {
+                Some(Precedence::Symbol)
+            }
+            _ if matches!(
+                (token, self.tokens.peek(1)),
+                (Token::Caret, _) | (Token::Mul, Token::Mul)
+            ) =>
+            {
+                Some(Precedence::Power)
+            }
             _ if *token == Token::DoubleColon => Some(Precedence::Cast),
             _ if comparison(token).is_some() => Some(Precedence::Comparison),
             _ => arithmetic(token).map(|(_, level)| level),
@@ -123,7 +145,7 @@ impl Parser<'_, '_> {
     fn binary(&mut self, left: Expr, level: Precedence) -> Parsed {
         let token = self.tokens.take();
         if level == Precedence::Cast {
-            return left.cast(self.type_name()?);
+            return left.cast_as_asked(self.type_name()?);
         }
         let right = self.above(level)?;
         match (comparison(&token), arithmetic(&token)) {
@@ -135,6 +157,15 @@ impl Parser<'_, '_> {
             _ if level == Precedence::And => left.logic(Operation::And, right),
             _ => left.logic(Operation::Or, right),
         }
+    }
+
+    /// An operator that is a function by another name.
+    fn symbol(&mut self, left: Expr, level: Precedence) -> Parsed {
+        let mut name = self.tokens.take().to_string();
+        if name == "*" {
+            name += &self.tokens.take().to_string();
+        }
+        Expr::call(&name, vec![left, self.above(level)?])
     }
 
     fn is(&mut self, left: Expr) -> Parsed {
@@ -168,7 +199,10 @@ impl Parser<'_, '_> {
             let pattern = self.above(Precedence::Membership)?;
             left.like(&pattern, self.escape()?, ignores_case)?
         } else if self.tokens.accept_keyword("IN") {
-            left.among(self.list()?)?
+            match self.tokens.peek(0) {
+                Token::LParen => left.among(self.list(&Token::LParen, &Token::RParen)?)?,
+                _ => Expr::call("contains", vec![self.above(Precedence::Membership)?, left])?,
+            }
         } else if self.tokens.accept_keyword("BETWEEN") {
             let low = self.above(Precedence::Membership)?;
             self.tokens.expect_keyword("AND")?;
@@ -189,14 +223,14 @@ impl Parser<'_, '_> {
         }
     }
 
-    /// `(a, b, …)`, with one item or more.
-    fn list(&mut self) -> Result<Vec<Expr>, String> {
-        self.tokens.expect(&Token::LParen)?;
+    /// `(a, b, …)` or `[a, b, …]`, with one item or more.
+    fn list(&mut self, open: &Token, close: &Token) -> Result<Vec<Expr>, String> {
+        self.tokens.expect(open)?;
         let mut items = vec![self.nested(Precedence::Whole)?];
-        while self.tokens.accept(&Token::Comma) && *self.tokens.peek(0) != Token::RParen {
+        while self.tokens.accept(&Token::Comma) && self.tokens.peek(0) != close {
             items.push(self.nested(Precedence::Whole)?);
         }
-        self.tokens.expect(&Token::RParen)?;
+        self.tokens.expect(close)?;
         Ok(items)
     }
 
@@ -207,6 +241,9 @@ impl Parser<'_, '_> {
         if self.tokens.accept(&Token::LParen) {
             let inner = self.nested(Precedence::Whole)?;
             return self.tokens.expect(&Token::RParen).map(|()| inner);
+        }
+        if *self.tokens.peek(0) == Token::LBracket {
+            return self.list_literal();
         }
         if self.tokens.accept(&Token::Minus) {
             return self
@@ -235,12 +272,9 @@ impl Parser<'_, '_> {
         let (literal, length) = match (keyword.as_str(), self.tokens.peek(0), self.tokens.peek(1)) {
             ("NULL", ..) => (Expr::null(), 1),
             ("TRUE" | "FALSE", ..) => (Expr::bool(keyword == "TRUE"), 1),
-            ("DATE" | "TIMESTAMP" | "TIMESTAMPTZ", _, Token::SingleQuotedString(text)) => {
-                let day = text.trim().split([' ', 'T']).next().unwrap_or_default();
-                (
-                    Expr::from_text(if keyword == "DATE" { day } else { text }, SqlType::Time)?,
-                    2,
-                )
+            ("DATE", _, Token::SingleQuotedString(text)) => (Expr::date(text)?, 2),
+            ("TIMESTAMP" | "TIMESTAMPTZ", _, Token::SingleQuotedString(text)) => {
+                (Expr::from_text(text, SqlType::Time)?, 2)
             }
             ("INTERVAL", _, Token::SingleQuotedString(text) | Token::Number(text, _)) => {
                 let unit = self.tokens.keyword(2);
@@ -288,42 +322,6 @@ impl Parser<'_, '_> {
             }
         })?;
         Ok(Expr::input(index, ty))
-    }
-
-    fn call(&mut self, function: &str) -> Parsed {
-        if function == "cast" {
-            self.tokens.skip(1);
-            let value = self.nested(Precedence::Whole)?;
-            self.tokens.expect_keyword("AS")?;
-            let ty = self.type_name()?;
-            self.tokens.expect(&Token::RParen)?;
-            return value.cast(ty);
-        }
-        if *self.tokens.peek(1) == Token::RParen {
-            return Err(format!(
-                "`{function}()` is not available: a row's result must never change; write its value instead"
-            ));
-        }
-        let mut arguments = self.list()?;
-        Expr::call(function, arguments.remove(0), arguments)
-    }
-
-    fn type_name(&mut self) -> Result<SqlType, String> {
-        let ty = match self.tokens.keyword(0).as_str() {
-            "BOOL" | "BOOLEAN" => SqlType::Bool,
-            "INT" | "INTEGER" | "INT32" => SqlType::Int32,
-            "BIGINT" | "INT64" => SqlType::Int64,
-            "FLOAT" | "REAL" => SqlType::Float32,
-            "DOUBLE" => SqlType::Float64,
-            "TIMESTAMP" | "TIMESTAMPTZ" => SqlType::Time,
-            _ => {
-                return Err(self
-                    .tokens
-                    .expected("BOOLEAN, INTEGER, BIGINT, FLOAT, DOUBLE or TIMESTAMP"));
-            }
-        };
-        self.tokens.skip(1);
-        Ok(ty)
     }
 
     fn case(&mut self) -> Parsed {
