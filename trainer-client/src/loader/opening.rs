@@ -15,7 +15,7 @@ use super::error::LoaderErrorCause;
 use super::event_times::warn_of_event_times;
 use super::locate::{locate, locate_start};
 use super::stretch::Stretch;
-use super::{Agreement, Cursor, LoaderError, LoaderOptions};
+use super::{Agreement, Cursor, LoaderError, LoaderOptions, Notice};
 
 /// All that is settled before the first row is read.
 pub struct Opening {
@@ -43,6 +43,9 @@ impl Opening {
         }
         let job = Arc::new(BoundJob::bind(job, &table_id, &schema)?);
         warn_of_event_times(connection, &job.job).await?;
+        for warning in job.plan.warnings() {
+            (connection.waits.notify)(Notice::Data(format!("{}: {warning}", job.job.origin())));
+        }
         let stretch = Stretch::of_job(job, schema, head);
         // Later boundaries are checked when the stream reaches them.
         for (_, position) in stretch

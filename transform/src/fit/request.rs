@@ -49,7 +49,10 @@ impl FitRequest {
     pub fn install(&self, graph: &mut Graph, fitted: &Fitted) {
         let kernel = match fitted {
             Fitted::Moments { mean, std } => Normalize::kernel(*mean, *std),
-            Fitted::Borders(borders) => Bucketize::kernel(borders.clone()),
+            Fitted::Borders(borders) => match &self.op {
+                Op::Bucketize(options) => options.kernel(borders),
+                _ => Bucketize::default().kernel(borders),
+            },
             Fitted::Vocabulary(ranked) => {
                 IdMap::vocabulary(ranked, self.oov_buckets()).into_kernel()
             }

@@ -267,6 +267,7 @@ impl<'a> Builder<'a> {
         let op = op
             .for_column(&definition.columns, definition.index)
             .map_err(invalid)?;
+        let op = self.graph.settle_precision(op, input);
         let mut inputs = vec![input];
         for name in op.operands() {
             inputs.push(self.named(name, key)?);

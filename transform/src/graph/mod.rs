@@ -6,7 +6,8 @@
 mod build;
 mod definitions;
 pub(crate) mod glob;
+mod precision;
 mod steps;
 
 pub(crate) use build::{Builder, Feature, VocabularySizes};
-pub(crate) use steps::{Action, Columns, Fingerprint, Graph, StepId, column_named, read};
+pub(crate) use steps::{Action, Columns, Fingerprint, Graph, Step, StepId, column_named, read};

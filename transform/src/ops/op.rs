@@ -117,6 +117,8 @@ impl Op {
         let mut json = serde_json::to_value(self).expect("an operator has only string keys");
         if let Some(fields) = json.as_object_mut() {
             fields.retain(|key, value| !value.is_null() && key != "with" && key != "from");
+            // Naming `bucketize`'s default changes no id, so it must change no digest.
+            fields.retain(|key, value| key != "precision" || *value != "float64");
         }
         json.to_string()
     }

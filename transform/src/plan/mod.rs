@@ -5,6 +5,7 @@
 
 mod apply;
 mod bind;
+mod cautions;
 mod definition;
 mod order;
 mod rules;
