@@ -124,6 +124,22 @@ def test_workers_take_credentials_and_say_why_they_cannot_start(workers_on_ray, 
         assert read(loader) == table.stream()
 
 
+def test_workers_get_the_drivers_operators_although_another_worker_is_up(workers_on_ray, table):
+    offset = 1000
+
+    @headrace.operator(returns="int64", version="7")
+    def shifted(ids):
+        return ids.to_numpy() + offset
+
+    service = table.project.serve()
+    job = {"sparse": [{"columns": ["id"], "ops": [{"op": "call", "name": "shifted"}]}]}
+    with pytest.raises(headrace.InvalidError, match="no operator is named 'shfted'"):
+        workers_on_ray(table.config, service.url, operators=["shfted"])
+    with workers_on_ray(table.config, service.url, min_workers=0, operators=["shifted"]):
+        batch = next(headrace.Loader(service.url, job, timeout=PATIENCE))
+        assert batch.values.tolist() == [id + offset for id in table.stream()]
+
+
 def test_the_example_learns_every_row_once_although_a_node_is_lost(cluster, table):
     second = cluster.add_node(num_cpus=2, node_ip_address=LOOPBACK)
     project, master = table.project, table.project.start("master")

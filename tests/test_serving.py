@@ -185,7 +185,7 @@ def test_a_damaged_or_newer_recipe_is_refused(shop):
         (recipe[:10], "damaged"),
         (recipe[:-1], "damaged"),
         (flipped, "damaged"),
-        (recipe[:8] + b"\x02" + recipe[9:], "format 2"),
+        (recipe[:8] + b"\x03" + recipe[9:], "format 3"),
     ]:
         with pytest.raises(headrace.InvalidError, match=message):
             headrace.Transform.from_recipe(bad)

@@ -6,7 +6,9 @@ mod commands;
 mod config;
 mod logs;
 mod node;
+mod operators;
 mod page;
+mod python;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

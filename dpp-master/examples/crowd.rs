@@ -129,7 +129,7 @@ async fn run(url: &str, workers: u32, split: Duration, jobs: u32, ranks: u32) ->
             job_json: " ".repeat(1000),
             digest: blake3::hash(&job.to_le_bytes()).as_bytes().to_vec().into(),
             columns: (0..40).collect(),
-            schema_version: 0,
+            ..JobSpec::default()
         };
         let member = RunMember {
             run_key: format!("job {job}"),

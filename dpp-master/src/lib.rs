@@ -14,6 +14,7 @@ mod history;
 mod lineage;
 mod models;
 mod monitor;
+mod operators;
 mod pins;
 mod problems;
 mod recent;
@@ -37,8 +38,8 @@ pub use service::Master;
 pub use status::{
     BacklogUnit, Bottleneck, DeriveStatus, Episode, FollowerStatus, JobState, JobStatus,
     LabelStatus, LabelsStatus, LagByStage, ModelDelay, ModelStatus, NodeRole, NodeState,
-    NodeStatus, PipelineStage, Problem, RejectStatus, SectionStatus, Sla, StageState, StageStatus,
-    Status, TableStatus, WorkerStatus,
+    NodeStatus, OperatorStatus, PipelineStage, Problem, RejectStatus, SectionStatus, Sla,
+    StageState, StageStatus, Status, TableStatus, WorkerStatus,
 };
 
 /// The earlier name of [`PipelineStage`].

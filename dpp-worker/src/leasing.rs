@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use headrace_proto::v1::master_client::MasterClient;
 use headrace_proto::v1::report_request::Outcome;
 use headrace_proto::v1::{
-    HeartbeatRequest, LeaseReply, LeaseRequest, ReportRequest, Split, WorkerInfo,
+    HeartbeatRequest, LeaseReply, LeaseRequest, OperatorVersion, ReportRequest, Split, WorkerInfo,
 };
 use headrace_proto::{LeaseLine, Link, WIRE_VERSION, cause_of, is_retryable};
 use headrace_retry::Policy;
@@ -48,6 +48,7 @@ pub async fn work_for(
             .max_decoding_message_size(headrace_proto::MAX_REQUEST_BYTES),
         id: uuid::Uuid::new_v4().to_string(),
         address,
+        operators: headrace_transform::registered_operators(),
         heard: Mutex::default(),
         stop,
     });
@@ -86,6 +87,8 @@ struct MasterSession {
     master: MasterClient<Link>,
     id: String,
     address: String,
+    /// As they were at the start. A job stays bound to one that a notebook has since replaced.
+    operators: Vec<OperatorVersion>,
     /// The master serves waiting requests in turn. With one for each idle slot, the worker that has
     /// most slots would take most splits, and evict their results while others had room.
     asking: Semaphore,
@@ -207,6 +210,7 @@ impl MasterSession {
             busy_seconds: time.busy.get(),
             starved_seconds: time.starved.get(),
             wire_version: WIRE_VERSION,
+            operators: self.operators.clone(),
         }
     }
 

@@ -19,6 +19,7 @@ from testbed.bench import (
     live_table,
     master_load,
     memory,
+    own_operators,
     reordering,
     report,
     shared_lists,
@@ -29,7 +30,15 @@ from testbed.bench.reading import TITLES, Reading
 from testbed.bench.workloads import WORKLOADS
 from testbed.process import unwind_on_sigterm
 
-READING_PARTS = ["in-process", "remote", "live", "shared-lists", "threads", "accelerator"]
+READING_PARTS = [
+    "in-process",
+    "remote",
+    "live",
+    "shared-lists",
+    "threads",
+    "own-operators",
+    "accelerator",
+]
 WRITING_PARTS = ["import", "ingest", "latency"]
 SCALE_PARTS = ["history", "master-load", "slow-store", "reordering", "caching", "hot-keys"]
 DERIVE_PARTS = ["derive", "derive-live"]
@@ -80,6 +89,7 @@ def main() -> None:
         "live": lambda: live_table.measure(reading, arguments.rows_a_commit),
         "shared-lists": lambda: shared_lists.measure(reading),
         "threads": lambda: threads.measure(arguments.passes),
+        "own-operators": lambda: own_operators.measure(arguments.passes, arguments.scale),
         "accelerator": accelerator.measure,
         "import": lambda: importing.measure(arguments.passes),
         "ingest": ingesting.measure,

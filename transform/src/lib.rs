@@ -38,6 +38,8 @@ pub use error::{JobError, TransformError};
 pub use fit::{Artifact, Fitter, Growth};
 pub use job::{Bound, IdType, Job};
 pub use ops::{Operator, OperatorError, built_in_operator, register_operator};
+#[doc(hidden)]
+pub use ops::{registered_operators, replace_operator};
 pub use output::{Batch, Ids, Layout, SharedLists, SparseFeature, Tensors, WIRE_ALIGNMENT};
 #[doc(hidden)]
 pub use output::{PackedArray, Packing};

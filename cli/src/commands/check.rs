@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::config::Config;
+use crate::operators::ImportArgs;
 
 /// A list longer than this is cut short in the text form.
 const IDS_SHOWN: usize = 4;
@@ -22,6 +23,8 @@ pub struct Args {
     /// Print a JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    operators: ImportArgs,
 }
 
 #[derive(Serialize)]
@@ -49,6 +52,7 @@ struct Feature {
 
 pub async fn run(config: &Path, args: Args) -> Result<()> {
     Config::load(config)?;
+    args.operators.register_audited()?;
     let mut job = read_job(&args.job)?;
     job.follow = false;
     let (name, is_shuffled) = (job.name.clone(), job.shuffle_seed.is_some());

@@ -19,6 +19,7 @@ use tempfile::NamedTempFile;
 
 use super::scan::{self, Scan};
 use crate::config::Config;
+use crate::operators::ImportArgs;
 
 const SEAL_PURPOSE: &str = "artifact";
 
@@ -46,6 +47,8 @@ pub struct Args {
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    operators: ImportArgs,
 }
 
 #[derive(Default)]
@@ -59,6 +62,7 @@ struct Effort {
 pub async fn run(config: &Path, args: Args) -> Result<()> {
     scan::check_memory(args.memory)?;
     let config = Config::load(config)?;
+    args.operators.register()?;
     let table = config.open_table().await?;
     let keys = config.load_keys(&table)?;
     let text = read_text(&args.job)?;

@@ -22,6 +22,7 @@ use self::rows::Reference;
 use super::fit;
 use super::scan::{self, Scan};
 use crate::config::Config;
+use crate::operators::ImportArgs;
 
 const ACCEPT_TIME: &str = "_accept_time";
 
@@ -51,11 +52,14 @@ pub struct Args {
     /// Write one page with plots. It is not encrypted, and shows values
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    #[command(flatten)]
+    operators: ImportArgs,
 }
 
 pub async fn run(config: &Path, args: Args) -> Result<()> {
     scan::check_memory(args.memory)?;
     let config = Config::load(config)?;
+    args.operators.register()?;
     let table = config.open_table().await?;
     let keys = config.load_keys(&table)?;
     let job = Job::from_toml(&read_text(&args.job)?, &args.job.display().to_string())?;

@@ -8,6 +8,7 @@ use headrace_proto::Link;
 use super::{compact, derive, ingest, master, upkeep, worker};
 use crate::config::Config;
 use crate::node::{ListenArgs, Node};
+use crate::operators::ImportArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,10 +16,13 @@ pub struct Args {
     listen: ListenArgs,
     #[command(flatten)]
     spool: ingest::SpoolArgs,
+    #[command(flatten)]
+    operators: ImportArgs,
 }
 
 pub async fn run(config: &Path, args: Args) -> Result<()> {
     let mut config = Config::load(config)?;
+    args.operators.register()?;
     args.spool.apply(&mut config);
     let table = config.open_table().await?;
     let pipeline = ingest::pipeline(&config, table.clone())?;

@@ -1,13 +1,13 @@
 //! `headrace sql`: hands a query to DuckDB, by way of the Python package.
 
-use std::env;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
 use crate::config::Config;
+use crate::python::find_python;
 
 /// Run by `python -c`, because the package that holds the rest may be what is missing.
 const LAUNCHER: &str = r#"
@@ -52,22 +52,4 @@ pub fn run(config: &Path, args: Args) -> Result<()> {
         .arg(if args.json { "json" } else { "table" })
         .exec();
     Err(failure).with_context(|| format!("cannot run {}", python.display()))
-}
-
-fn find_python() -> Option<PathBuf> {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let on_path: Vec<_> = env::split_paths(&path).collect();
-    // A link to the binary may lie in an environment that the binary itself does not.
-    let invoked = env::args_os().next().map(PathBuf::from).and_then(|name| {
-        if name.components().count() > 1 {
-            return Some(name);
-        }
-        (on_path.iter().map(|folder| folder.join(&name))).find(|file| file.is_file())
-    });
-    let binaries = invoked.into_iter().chain(env::current_exe().ok());
-    binaries
-        .filter_map(|binary| binary.parent().map(Path::to_owned))
-        .chain(on_path.iter().cloned())
-        .flat_map(|folder| ["python3", "python"].map(|name| folder.join(name)))
-        .find(|python| python.is_file())
 }

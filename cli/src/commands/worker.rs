@@ -12,6 +12,7 @@ use headrace_worker::{Depth, Engine, work_for};
 
 use crate::config::Config;
 use crate::node::{ListenArgs, Node, names_this_machine};
+use crate::operators::ImportArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,10 +25,13 @@ pub struct Args {
     /// listens with [default: `[server].advertise`, else the address that it listens on]
     #[arg(long, value_name = "URL")]
     advertise: Option<String>,
+    #[command(flatten)]
+    operators: ImportArgs,
 }
 
 pub async fn run(config: &Path, args: Args) -> Result<()> {
     let config = Config::load(config)?;
+    args.operators.register()?;
     let table = config.open_table().await?;
     let credentials = Credentials::from_env()?;
     let master = credentials.link(&args.master)?;

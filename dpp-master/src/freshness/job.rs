@@ -15,7 +15,9 @@ use super::time_use::TimeUse;
 use super::{Delays, Upstream};
 use crate::recent::ratio;
 use crate::status::unix_seconds;
-use crate::{Bottleneck, JobState, JobStatus, LagByStage, PipelineStage, RunEnd, Sla};
+use crate::{
+    Bottleneck, JobState, JobStatus, LagByStage, OperatorStatus, PipelineStage, RunEnd, Sla,
+};
 
 /// A backfill that has not moved for this long, or for its SLA, is no longer catching up.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
@@ -309,6 +311,7 @@ impl Job {
             bottleneck: bottleneck.filter(|_| state == JobState::Running),
             last_seen: unix_seconds(self.last_seen()),
             lag_history: self.history.iter().copied().collect(),
+            operators: OperatorStatus::of(self.operators(now).flatten()),
         }
     }
 

@@ -17,7 +17,7 @@ mod time_use;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use headrace_proto::v1::{ProgressRequest, RowCounts, RunMember};
+use headrace_proto::v1::{JobSpec, ProgressRequest, RowCounts, RunMember};
 use headrace_table::stages::Demand;
 use headrace_table::{ColumnId, Position, Timestamp};
 
@@ -67,11 +67,12 @@ impl Jobs {
         }
     }
 
-    /// Notes which columns a reader asks for.
-    pub fn note_columns(&mut self, reader: &str, columns: &[u32]) {
+    /// Notes which columns and operators a reader asks for.
+    pub fn note_job(&mut self, reader: &str, job: &JobSpec) {
         if let Some(rank) = self.rank(reader) {
             rank.columns.clear();
-            (rank.columns).extend(columns.iter().map(|&id| ColumnId(id)));
+            (rank.columns).extend(job.columns.iter().map(|&id| ColumnId(id)));
+            rank.operators.clone_from(&job.operators);
         }
     }
 

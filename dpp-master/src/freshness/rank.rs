@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use headrace_proto::v1::{ProgressRequest, RunMember};
+use headrace_proto::v1::{OperatorVersion, ProgressRequest, RunMember};
 use headrace_table::stages::Demand;
 use headrace_table::{ColumnId, Position, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -50,6 +50,8 @@ pub struct Rank {
     pub columns: Vec<ColumnId>,
     /// Whether the next block that it needs lacks one of them.
     pub awaits_fill: bool,
+    /// The user's own, that its job calls.
+    pub operators: Vec<OperatorVersion>,
     /// Those that it has yielded since it opened, once it has said so.
     pub rows_yielded: Option<u64>,
     total_time: Option<TimeUse>,

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use headrace_proto::v1::OperatorVersion;
 use headrace_table::Timestamp;
 
 use super::{Job, Upstream};
@@ -32,6 +33,12 @@ impl Job {
             filtered_rows: at_head().find_map(|rank| rank.drought.filtered_rows(now)),
             idle_too_long: self.idle_too_long(upstream, now),
         }
+    }
+
+    /// The operators that each rank calls, while it reads. Ranks of other runs may share the name.
+    pub fn operators(&self, now: Timestamp) -> impl Iterator<Item = &[OperatorVersion]> {
+        let reading = self.live(now).filter(|rank| !rank.has_finished);
+        reading.map(|rank| rank.operators.as_slice())
     }
 
     fn short_of_ranks(&self, now: Timestamp) -> Option<(u32, u32)> {

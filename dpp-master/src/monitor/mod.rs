@@ -331,6 +331,7 @@ impl Watch {
             departure: write_path.departure,
             write_error: self.probe.error(),
             signs,
+            operator_shortages: self.master.jobs_without_workers(),
         };
         self.onsets.lock().conclude(&mut status, &evidence);
         status

@@ -1,5 +1,6 @@
 //! What is measured once a second: the rates of commits and of workers, and the workers wanted.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use headrace_table::Timestamp;
@@ -31,7 +32,8 @@ impl Trends {
     }
 
     pub fn measure(&mut self, master: &Shared) {
-        let mut signals = demand(&master.jobs.lock(), master.table.now());
+        let stranded = master.jobs_without_workers();
+        let mut signals = demand(&master.jobs.lock(), &stranded, master.table.now());
         let now = Instant::now();
         let elapsed = now - std::mem::replace(&mut self.measured, now);
         let committed = master.table.head().next_position;
@@ -39,15 +41,16 @@ impl Trends {
         let mut scheduler = master.scheduler.lock();
         self.computed.observe(scheduler.rows_done as f64, elapsed);
         scheduler.fleet.measure(elapsed);
-        (signals.workers, signals.load) = (scheduler.fleet.len() as u32, scheduler.fleet.load());
+        (signals.workers, signals.load) = scheduler.useful_load();
         self.scaler.observe(signals, now);
     }
 }
 
-/// The trainers' side of the scaler's signals.
-fn demand(jobs: &Jobs, now: Timestamp) -> Signals {
+/// The trainers' side of the scaler's signals. More of the same workers would not end the wait of a
+/// job that is `stranded` for lack of an operator, so that counts for nothing.
+fn demand(jobs: &Jobs, stranded: &BTreeMap<String, String>, now: Timestamp) -> Signals {
     let (mut signals, mut count) = (Signals::default(), 0.0);
-    for job in jobs.by_name.values() {
+    for (_, job) in (jobs.by_name.iter()).filter(|(name, _)| !stranded.contains_key(*name)) {
         let time = job.time_use(now);
         if job.state(now) != JobState::Running || time.dry_share() > KEEPING_UP {
             continue;

@@ -1,8 +1,9 @@
 //! What is wrong with one job.
 
-use super::pipeline::remedy_at;
+use super::pipeline::{RESTART_SECONDS, remedy_at};
 use super::{Evidence, Finding, NOTICE, no_new_events};
 use crate::freshness::Signs;
+use crate::operators::WORKER_COMMAND;
 use crate::words::{batch_wait, counted, duration, flag, place};
 use crate::{Bottleneck, JobState, JobStatus, PipelineStage, Sla, Status};
 
@@ -26,7 +27,7 @@ const RULES: [Rule; 7] = [
 ];
 
 pub fn findings(status: &Status, evidence: &Evidence) -> Vec<Finding> {
-    let mut found = Vec::new();
+    let mut found = Vec::from_iter(evidence.operator_shortages.iter().map(missing_operator));
     for rule in RULES {
         found.extend(status.jobs.iter().filter_map(|job| {
             let signs = evidence.signs.get(&job.name).copied().unwrap_or_default();
@@ -37,6 +38,19 @@ pub fn findings(status: &Status, evidence: &Evidence) -> Vec<Finding> {
         }));
     }
     found
+}
+
+fn missing_operator((job, shortage): (&String, &String)) -> Finding {
+    let summary = format!("{job} gets no batches, because {shortage}");
+    let remedy = format!(
+        "Start one with `{WORKER_COMMAND}`, where MODULE defines the job's operators at the \
+         trainer's versions."
+    );
+    Finding {
+        job: Some(job.clone()),
+        grace: RESTART_SECONDS,
+        ..Finding::new("operator_missing", summary, remedy)
+    }
 }
 
 fn unlabelled(job: &JobStatus, signs: &Signs) -> Option<Finding> {

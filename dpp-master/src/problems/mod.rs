@@ -57,6 +57,8 @@ pub struct Evidence {
     pub write_error: Option<String>,
     /// By job.
     pub signs: BTreeMap<String, Signs>,
+    /// By job: which of its operators no worker has.
+    pub operator_shortages: BTreeMap<String, String>,
 }
 
 /// Something that is true now. How long it has been so decides whether it fails the check.

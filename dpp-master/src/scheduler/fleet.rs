@@ -5,13 +5,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use headrace_proto::reads_spans;
-use headrace_proto::v1::WorkerInfo;
+use headrace_proto::v1::{OperatorVersion, WorkerInfo};
 use headrace_table::BlockId;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::WorkerStatus;
+use super::pools::{Capacity, Pools};
 use crate::bulletin::Roster;
+use crate::operators::{WORKER_COMMAND, covers};
 use crate::recent::{Rate, plausible, ratio};
+use crate::{OperatorStatus, WorkerStatus};
+
+const NO_WORKER: &str = "the master has no worker; start one with `headrace worker --master URL`";
 
 const WORKER_TIMEOUT: Duration = Duration::from_secs(5);
 /// How many addresses of departed workers the roster holds before it begins afresh.
@@ -25,6 +29,7 @@ pub struct Fleet {
     workers: BTreeMap<WorkerId, Worker>,
     by_address: HashMap<String, WorkerId>,
     pub roster: Roster,
+    pub pools: Pools,
     /// How many workers cannot find a span by its name.
     pub older: usize,
     pub threads: u64,
@@ -61,6 +66,7 @@ impl Fleet {
         self.threads += u64::from(info.threads);
         self.slots += u64::from(info.slots);
         self.result_bytes += info.result_bytes;
+        self.pools.add(&info);
         self.older += usize::from(!reads_spans(info.wire_version));
         if let Some(known) = self.workers.get_mut(info.id.as_str()) {
             // Requests overtake each other.
@@ -105,6 +111,7 @@ impl Fleet {
         self.threads -= u64::from(info.threads);
         self.slots -= u64::from(info.slots);
         self.result_bytes -= info.result_bytes;
+        self.pools.remove(info);
         self.older -= usize::from(!reads_spans(info.wire_version));
     }
 
@@ -112,8 +119,23 @@ impl Fleet {
         self.workers.get(id)
     }
 
-    pub fn len(&self) -> usize {
-        self.workers.len()
+    /// Of the workers that can run a job that calls `operators`.
+    pub fn capacity_for(&self, operators: &[OperatorVersion]) -> Capacity {
+        match operators {
+            [] => Capacity {
+                workers: self.workers.len(),
+                result_bytes: self.result_bytes,
+            },
+            _ => self.pools.capacity_for(operators),
+        }
+    }
+
+    /// What to tell a trainer whose job calls `operators`, when no worker can run it.
+    pub fn lack_of(&self, operators: &[OperatorVersion]) -> String {
+        match self.pools.shortage_of(operators) {
+            Some(shortage) => format!("{shortage}; start one with `{WORKER_COMMAND}`"),
+            None => NO_WORKER.to_owned(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -127,8 +149,14 @@ impl Fleet {
     }
 
     /// The same worker for every rank that asks, so that a lost result is computed once.
-    pub fn pick(&self, block: BlockId, avoid: &[String]) -> Option<&Worker> {
-        self.workers.values().max_by_key(|Worker { info, .. }| {
+    pub fn pick(
+        &self,
+        block: BlockId,
+        operators: &[OperatorVersion],
+        avoid: &[String],
+    ) -> Option<&Worker> {
+        let able = (self.workers.values()).filter(|worker| worker.has(operators));
+        able.max_by_key(|Worker { info, .. }| {
             let affinity = xxh3_64_with_seed(info.address.as_bytes(), block.0);
             (!avoid.contains(&info.address), affinity)
         })
@@ -154,10 +182,12 @@ impl Fleet {
         self.starved_share = (starved + busy > IDLE_THREADS).then(|| starved / (starved + busy));
     }
 
-    /// The mean of the workers' loads.
-    pub fn load(&self) -> f64 {
-        let loads = self.workers.values().map(Worker::load);
-        ratio(loads.sum(), self.len() as f64)
+    /// How many workers `count`, and the mean of their loads.
+    pub fn load(&self, count: impl Fn(&Worker) -> bool) -> (u32, f64) {
+        let counted = self.workers.values().filter(|worker| count(worker));
+        let loads = Vec::from_iter(counted.map(Worker::load));
+        let mean = ratio(loads.iter().sum(), loads.len() as f64);
+        (loads.len() as u32, mean)
     }
 
     pub fn statuses(&self) -> Vec<WorkerStatus> {
@@ -166,6 +196,7 @@ impl Fleet {
             threads: worker.info.threads,
             load: worker.load(),
             splits_done: worker.splits_done,
+            operators: OperatorStatus::of(&worker.info.operators),
         };
         let mut statuses: Vec<_> = self.workers.values().map(status).collect();
         statuses.sort_by(|a, b| a.address.cmp(&b.address));
@@ -186,6 +217,10 @@ impl Worker {
             busy: Rate::default(),
             starved: Rate::default(),
         }
+    }
+
+    pub fn has(&self, operators: &[OperatorVersion]) -> bool {
+        covers(&self.info.operators, operators)
     }
 
     /// A worker is full when its threads are, or when the store's latency has filled its slots.

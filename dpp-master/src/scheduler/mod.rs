@@ -5,6 +5,7 @@
 //! - Jobs with one digest are one stream, and share its results. Streams get equal shares of the
 //!   workers' time, but splits for a job that follows the head under an SLA go first.
 //! - The ranks of a run share their windows and bulletins, so a split is planned once for them all.
+//! - A job that calls the user's own operators goes only to workers that have them, at its versions.
 //! - A lease is a hint, not a lock. A split's result is the same wherever it is computed, so running
 //!   one twice is harmless and the first report wins.
 
@@ -13,6 +14,7 @@ mod demand;
 mod fleet;
 mod offers;
 mod pending;
+mod pools;
 mod readers;
 mod run;
 #[cfg(test)]
@@ -29,19 +31,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use headrace_proto::v1::{BlockInfo, JobSpec, LaterRead, ReportRequest, SpanName, WorkerInfo};
+use headrace_proto::v1::{
+    BlockInfo, JobSpec, LaterRead, OperatorVersion, ReportRequest, SpanName, WorkerInfo,
+};
 use headrace_table::BlockId;
 
 use self::caching::Holders;
 use self::demand::SplitId;
 pub use self::demand::{Reading, Wanted};
-use self::fleet::{Fleet, WorkerId};
+use self::fleet::{Fleet, Worker, WorkerId};
 pub use self::pending::Obstacle;
 pub use self::run::Posted;
 use self::stream::Stream;
-
-pub const NO_WORKER: &str =
-    "the master has no worker; start one with `headrace worker --master URL`";
+use crate::operators::covers;
 
 /// Urgent splits get this many leases for each that others get, so neither kind can starve.
 const URGENT_IN_A_ROW: u32 = 7;
@@ -109,7 +111,20 @@ impl Scheduler {
 
     /// The workers' memory for each stream's results.
     fn room(&self) -> u64 {
-        self.fleet.result_bytes / self.streams.len().max(1) as u64
+        self.room_for(&[])
+    }
+
+    /// The same for a stream that calls `operators`, whose results only some workers can hold.
+    fn room_for(&self, operators: &[OperatorVersion]) -> u64 {
+        self.fleet.capacity_for(operators).result_bytes / self.streams.len().max(1) as u64
+    }
+
+    /// How many workers can run one of the running jobs, and their mean load. More of any other
+    /// kind would not help. With no job running, all count.
+    pub fn useful_load(&self) -> (u32, f64) {
+        let jobs = || self.streams.values().map(|stream| &stream.job);
+        (self.fleet)
+            .load(|worker| self.streams.is_empty() || jobs().any(|job| worker.has(&job.operators)))
     }
 
     pub fn remove_reader(&mut self, reader: &str) {
@@ -137,9 +152,11 @@ impl Scheduler {
         }
     }
 
-    /// Whether a split is waiting that is not reserved.
-    pub fn has_offers(&self) -> bool {
-        (self.streams.values()).any(|stream| stream.splits.offers.has_any_for_all())
+    /// Whether a split is waiting that is not reserved, and that needs no more than `operators`.
+    pub fn has_offers(&self, operators: &[OperatorVersion]) -> bool {
+        self.streams.values().any(|stream| {
+            stream.splits.offers.has_any_for_all() && covers(operators, &stream.job.operators)
+        })
     }
 
     pub fn take_summoned(&mut self) -> Vec<WorkerId> {
@@ -156,11 +173,11 @@ impl Scheduler {
 
     pub fn lease(&mut self, worker_id: &str, now: Instant) -> Option<Lease> {
         let worker = self.fleet.get(worker_id)?;
-        let (worker, has_cache) = (worker.id.clone(), worker.info.cache_bytes > 0);
         let urgent_first = self.urgent_in_a_row < URGENT_IN_A_ROW;
         let (is_urgent, digest, id) = [urgent_first, !urgent_first]
             .into_iter()
-            .find_map(|is_urgent| self.least_served(&worker, is_urgent, now))?;
+            .find_map(|is_urgent| self.least_served(worker, is_urgent, now))?;
+        let (worker, has_cache) = (worker.id.clone(), worker.info.cache_bytes > 0);
         self.urgent_in_a_row = match is_urgent {
             true => self.urgent_in_a_row.saturating_add(1),
             false => 0,
@@ -193,12 +210,14 @@ impl Scheduler {
 
     fn least_served(
         &self,
-        worker: &WorkerId,
+        worker: &Worker,
         is_urgent: bool,
         now: Instant,
     ) -> Option<(bool, Bytes, SplitId)> {
-        let candidates = self.streams.iter().filter_map(|(digest, stream)| {
-            let id = stream.splits.next_for(worker, is_urgent, now)?;
+        let runnable =
+            (self.streams.iter()).filter(|(_, stream)| worker.has(&stream.job.operators));
+        let candidates = runnable.filter_map(|(digest, stream)| {
+            let id = stream.splits.next_for(&worker.id, is_urgent, now)?;
             Some((stream.served[usize::from(is_urgent)], digest, id))
         });
         let (_, digest, id) = candidates.min()?;
@@ -208,8 +227,10 @@ impl Scheduler {
     /// Sends every stream's split of these blocks to the worker that caches them.
     fn steer_to(&mut self, worker: &WorkerId, id: SplitId, now: Instant) {
         self.holders.set(id.first, worker);
+        let holder = self.fleet.get(worker);
         for stream in self.streams.values_mut() {
-            if stream.splits.reserve(id, worker, now) {
+            let is_able = holder.is_some_and(|holder| holder.has(&stream.job.operators));
+            if is_able && stream.splits.reserve(id, worker, now) {
                 self.summoned.push(worker.clone());
             }
         }
@@ -220,7 +241,9 @@ impl Scheduler {
             first: BlockId(report.block),
             blocks: report.further_blocks.saturating_add(1),
         };
-        let (known, room) = (self.fleet.get(&report.worker_id), self.room());
+        let stream = self.streams.get(&report.digest);
+        let room = stream.map_or(0, |stream| self.room_for(&stream.job.operators));
+        let known = self.fleet.get(&report.worker_id);
         let worker = known.map(|worker| worker.id.clone());
         let Some(Stream { splits, .. }) = self.streams.get_mut(&report.digest) else {
             return;

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use headrace_table::{BlockId, MAX_BLOCK_BYTES};
 
+use super::Scheduler;
 use super::demand::{Reading, SplitId, Wanted};
 use super::pending::Obstacle;
 use super::run::{Posted, Run};
 use super::splits::Splits;
 use super::stream::Stream;
 use super::window::Window;
-use super::{NO_WORKER, Scheduler};
 use crate::bulletin::SplitNotice;
 
 /// How many small splits are worked on ahead of one run, unless workers have more slots than this.
@@ -51,7 +51,7 @@ impl Scheduler {
         let (splits, run, window) = self.window(reading, from)?;
         Some(Frontier {
             next: window.blocks().end,
-            room: self.room_in_window(splits, run, window),
+            room: self.room_in_window(reading, splits, run, window),
             is_at_end: window.is_at_end,
         })
     }
@@ -66,7 +66,7 @@ impl Scheduler {
             && let Some(window) = run.windows.get_mut(&from)
             && window.push(span, reading.is_urgent, splits)
             && let Some(holder) = self.holders.of(id.first)
-            && self.fleet.get(holder).is_some()
+            && (self.fleet.get(holder)).is_some_and(|holder| holder.has(&reading.job.operators))
             && splits.reserve(id, holder, now)
         {
             self.summoned.push(holder.clone());
@@ -102,11 +102,13 @@ impl Scheduler {
     pub fn post(&mut self, reading: &Reading, from: BlockId, now: Instant) -> Option<Obstacle> {
         let (splits, run, window) = self.window(reading, from)?;
         let first = *window.splits.front()?;
-        if self.fleet.is_empty() {
-            return Some(Obstacle::Workers(NO_WORKER.to_owned()));
+        let operators = &reading.job.operators;
+        let workers = self.fleet.capacity_for(operators).workers;
+        if workers == 0 {
+            return Some(Obstacle::Workers(self.fleet.lack_of(operators)));
         }
         if let Some(pending) = splits.pending.get(&first) {
-            let obstacle = pending.obstacle(first.first, self.fleet.len(), now)?;
+            let obstacle = pending.obstacle(first.first, workers, now)?;
             // A job must fail at the block that is at fault, and not at the start of its span.
             let is_final = matches!(obstacle, Obstacle::Final(_) | Obstacle::Panicked(_));
             let (splits, window) = self.window_mut(reading, from)?;
@@ -159,7 +161,8 @@ impl Scheduler {
         for id in window.splits.iter().take(most) {
             let split = &splits.all[id];
             let holder = split.done.as_ref().and_then(|done| {
-                (self.fleet.get(&done.worker)).or_else(|| self.fleet.pick(id.first, &[]))
+                let another = || self.fleet.pick(id.first, &reading.job.operators, &[]);
+                self.fleet.get(&done.worker).or_else(another)
             });
             let Some(holder) = holder else { break };
             notices.push(SplitNotice {
@@ -179,7 +182,13 @@ impl Scheduler {
 
     /// A window should keep every slot and thread busy, but not be so long that results are evicted
     /// before they are fetched. Splits to come are taken to be like those in it.
-    fn room_in_window(&self, splits: &Splits, run: &Run, window: &Window) -> u64 {
+    fn room_in_window(
+        &self,
+        reading: &Reading,
+        splits: &Splits,
+        run: &Run,
+        window: &Window,
+    ) -> u64 {
         let (count, blocks) = (window.len() as u64, window.blocks());
         let Some(split_bytes) = window.bytes.max(1).checked_div(count) else {
             return 1;
@@ -192,7 +201,8 @@ impl Scheduler {
         // Splits end out of order, and a window moves only when its first has, with a bulletin.
         let rounds = (splits.usual.rounds_per_bulletin(run.ranks.len())).saturating_add(2);
         let to_keep_busy = for_threads.max(self.fleet.slots.saturating_mul(rounds));
-        let in_memory = self.room() / 2 / splits.usual.result_bytes_of(split_bytes).max(1);
+        let room = self.room_for(&reading.job.operators);
+        let in_memory = room / 2 / splits.usual.result_bytes_of(split_bytes).max(1);
         (to_keep_busy.min(in_memory).min(MAX_LOOKAHEAD_SPLITS)).saturating_sub(count)
     }
 
@@ -202,7 +212,7 @@ impl Scheduler {
         let each = splits.usual.result_bytes_of(splits.all[&first].span.bytes);
         let most = MAX_SPLITS_PER_BULLETIN
             .min(self.blocks_per_reply(reading).div_ceil(first.blocks.into()));
-        (self.room() / 8 / each.max(1)).clamp(1, most) as usize
+        (self.room_for(&reading.job.operators) / 8 / each.max(1)).clamp(1, most) as usize
     }
 
     fn run(&self, reading: &Reading) -> Option<(&Splits, &Run)> {

@@ -550,3 +550,69 @@ fn a_split_waits_briefly_for_the_worker_that_has_its_block_cached() {
     scheduler.review(later);
     assert_eq!(lease(&mut scheduler, "1.0", later), Some((2, 2)));
 }
+
+fn geohash(version: &str) -> Vec<OperatorVersion> {
+    vec![OperatorVersion {
+        name: "geohash".into(),
+        version: version.into(),
+    }]
+}
+
+fn worker_with(slot: usize, operators: Vec<OperatorVersion>) -> WorkerInfo {
+    WorkerInfo {
+        operators,
+        ..worker(slot, 0)
+    }
+}
+
+fn calling(job: u8, operators: Vec<OperatorVersion>) -> JobSpec {
+    JobSpec {
+        operators,
+        ..spec(job)
+    }
+}
+
+#[test]
+fn a_job_that_calls_an_operator_goes_only_to_workers_with_its_version() {
+    let (now, job) = (Instant::now(), calling(1, geohash("2")));
+    let mut scheduler = two_workers(&[], now);
+    scheduler.hear_from_worker(worker_with(2, geohash("1")), now);
+    want(&mut scheduler, "a", &job, 0..2, now);
+    let Some(Obstacle::Workers(cause)) = hear(&mut scheduler, "a", &job, 0, now).obstacle else {
+        panic!("the trainer must hear why it waits");
+    };
+    assert!(cause.contains("version 2 of the operator `geohash`, only version 1"));
+    assert_eq!(scheduler.useful_load().0, 0);
+
+    scheduler.hear_from_worker(worker_with(3, geohash("2")), now);
+    want(&mut scheduler, "a", &job, 0..2, now);
+    assert!(scheduler.has_offers(&geohash("2")));
+    assert!(!scheduler.has_offers(&geohash("1")) && !scheduler.has_offers(&[]));
+    assert_eq!(scheduler.useful_load().0, 1);
+    let leases = ["0.0", "2.0", "3.0"].map(|id| lease(&mut scheduler, id, now));
+    assert_eq!(leases, [None, None, Some((1, 0))]);
+    for block in 0..20 {
+        let picked = scheduler.fleet.pick(BlockId(block), &job.operators, &[]);
+        assert_eq!(&*picked.unwrap().id, "3.0");
+    }
+
+    // It still takes jobs that call nothing, and those can use every worker.
+    want(&mut scheduler, "b", &spec(0), 0..1, now);
+    assert_eq!(lease(&mut scheduler, "3.0", now), Some((0, 0)));
+    assert_eq!(scheduler.useful_load().0, 4);
+
+    scheduler.remove_worker("3.0", now);
+    assert!(scheduler.fleet.pools.shortage_of(&job.operators).is_some());
+}
+
+#[test]
+fn a_split_has_failed_once_every_worker_that_could_run_it_has_failed() {
+    let (now, job) = (Instant::now(), calling(1, geohash("1")));
+    let mut scheduler = two_workers(&[], now);
+    scheduler.hear_from_worker(worker_with(2, geohash("1")), now);
+    want(&mut scheduler, "a", &job, 0..1, now);
+    assert_eq!(lease(&mut scheduler, "2.0", now), Some((1, 0)));
+    scheduler.report(&report("2.0", 1, 0, Outcome::Failed("no luck".into())), now);
+    let obstacle = hear(&mut scheduler, "a", &job, 0, now).obstacle;
+    assert!(matches!(obstacle, Some(Obstacle::Final(cause)) if cause.contains("no luck")));
+}

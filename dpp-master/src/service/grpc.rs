@@ -13,7 +13,6 @@ use tonic::{Request, Response, Status, Streaming};
 use super::Master;
 use super::older_peers::downgrade;
 use crate::error::MasterErrorCause;
-use crate::scheduler::NO_WORKER;
 use crate::{Mark, MasterError};
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -84,12 +83,12 @@ impl Master {
             });
         }
         let worker = required(request.worker, "worker")?;
-        let id = worker.id.clone();
+        let (id, operators) = (worker.id.clone(), worker.operators.clone());
         self.hear_from(worker)?;
         if let Some(report) = &request.report {
             self.0.report(report);
         }
-        let mut reply = self.0.lease(&id).await;
+        let mut reply = self.0.lease(&id, &operators).await;
         reply.wire_version = WIRE_VERSION;
         if let Some(split) = &mut reply.split {
             if split.span.is_some() && !reads_spans(request.wire_version) {
@@ -146,7 +145,7 @@ impl master_server::Master for Master {
         let request = request.into_inner();
         let job = required(request.job.as_ref(), "job")?;
         self.0.check_table(&job.table_id, "job")?;
-        (self.0.jobs.lock()).note_columns(&request.reader_id, &job.columns);
+        (self.0.jobs.lock()).note_job(&request.reader_id, job);
         let mut reply = self.0.plan(&request, job).await?;
         if !reads_typed(request.wire_version) {
             for planned in &mut reply.blocks {
@@ -159,9 +158,10 @@ impl master_server::Master for Master {
     async fn pick_worker(&self, request: Request<PickWorkerRequest>) -> Reply<PickWorkerReply> {
         let request = request.into_inner();
         let scheduler = self.0.scheduler.lock();
-        let picked = scheduler.fleet.pick(BlockId(request.block), &request.avoid);
+        let (fleet, operators) = (&scheduler.fleet, &request.operators);
+        let picked = fleet.pick(BlockId(request.block), operators, &request.avoid);
         let worker = picked
-            .ok_or_else(|| Status::unavailable(NO_WORKER))?
+            .ok_or_else(|| Status::unavailable(fleet.lack_of(operators)))?
             .info
             .address
             .clone();

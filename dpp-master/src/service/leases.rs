@@ -1,14 +1,16 @@
 //! Hands splits to waiting workers, and their reports to waiting ranks.
 //!
 //! An offer wakes one worker, and each that takes a split wakes the next if more are on offer. So
-//! the cost of a split does not grow with the number of idle workers.
+//! the cost of a split does not grow with the number of idle workers. An offer that needs operators
+//! wakes one worker of each pool that has them.
 
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use headrace_proto::v1::report_request::Outcome;
-use headrace_proto::v1::{JobSpec, LeaseReply, ReportRequest, Split};
+use headrace_proto::v1::{JobSpec, LeaseReply, OperatorVersion, ReportRequest, Split};
 use parking_lot::MutexGuard;
+use tokio::sync::Notify;
 
 use super::Shared;
 use crate::scheduler::Scheduler;
@@ -17,19 +19,25 @@ use crate::scheduler::Scheduler;
 const LEASE_POLL: Duration = Duration::from_secs(4);
 
 impl Shared {
-    #[tracing::instrument(level = "debug", skip(self), fields(block))]
-    pub(super) async fn lease(&self, worker: &str) -> LeaseReply {
+    #[tracing::instrument(level = "debug", skip(self, operators), fields(block))]
+    pub(super) async fn lease(&self, worker: &str, operators: &[OperatorVersion]) -> LeaseReply {
         let mut deadline = pin!(tokio::time::sleep(LEASE_POLL));
         loop {
             let mut offered = pin!(self.work_offered.notified());
             let reserved = self.work_reserved.of(worker).notified();
+            let mut offered_to_pool = pin!(self.pool_work_offered.of(operators).notified());
             offered.as_mut().enable();
+            let is_in_pool = !operators.is_empty();
+            if is_in_pool {
+                offered_to_pool.as_mut().enable();
+            }
             if let Some(reply) = self.try_lease(worker) {
                 return reply;
             }
             tokio::select! {
                 biased;
                 () = offered => {}
+                () = offered_to_pool, if is_in_pool => {}
                 () = reserved => {}
                 () = &mut deadline => return LeaseReply::default(),
             }
@@ -66,7 +74,8 @@ impl Shared {
 
     /// Wakes workers for whatever has come on offer.
     pub(super) fn call_workers(&self, mut scheduler: MutexGuard<Scheduler>) {
-        let (has_offers, summoned) = (scheduler.has_offers(), scheduler.take_summoned());
+        let (has_offers, summoned) = (scheduler.has_offers(&[]), scheduler.take_summoned());
+        (self.pools_with_offers(&scheduler)).for_each(Notify::notify_one);
         drop(scheduler);
         if has_offers {
             self.work_offered.notify_one();
@@ -74,5 +83,14 @@ impl Shared {
         for worker in summoned {
             self.work_reserved.of(&*worker).notify_waiters();
         }
+    }
+
+    pub(super) fn pools_with_offers<'a>(
+        &'a self,
+        scheduler: &'a Scheduler,
+    ) -> impl Iterator<Item = &'a Notify> {
+        let pools = scheduler.fleet.pools.all();
+        (pools.filter(|operators| scheduler.has_offers(operators)))
+            .map(|operators| self.pool_work_offered.of(operators))
     }
 }

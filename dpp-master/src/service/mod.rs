@@ -11,6 +11,7 @@ mod plan;
 mod retention;
 mod want;
 
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -59,6 +60,8 @@ pub(crate) struct Shared {
     at_head: watch::Sender<()>,
     head_wanted: Notify,
     work_offered: Notify,
+    /// By the operators that a pool's workers have.
+    pool_work_offered: KeyedNotify,
     /// By worker.
     work_reserved: KeyedNotify,
     /// By digest and first block.
@@ -81,6 +84,7 @@ impl Master {
             at_head: watch::Sender::new(()),
             head_wanted: Notify::new(),
             work_offered: Notify::new(),
+            pool_work_offered: KeyedNotify::new(),
             work_reserved: KeyedNotify::new(),
             split_changed: KeyedNotify::new(),
         }))
@@ -140,9 +144,10 @@ impl Shared {
             let mut scheduler = self.scheduler.lock();
             scheduler.review(now);
             // An offer may suit only some workers, so waking one is not enough.
-            if scheduler.has_offers() {
+            if scheduler.has_offers(&[]) {
                 self.work_offered.notify_waiters();
             }
+            (self.pools_with_offers(&scheduler)).for_each(Notify::notify_waiters);
         }
     }
 
@@ -151,6 +156,20 @@ impl Shared {
             tokio::time::sleep(HOUSEKEEPING).await;
             self.update_hold().await;
         }
+    }
+
+    /// The jobs that call an operator which no worker has, with a sentence that says so.
+    pub fn jobs_without_workers(&self) -> BTreeMap<String, String> {
+        let mut needs = HashSet::new();
+        for (name, job) in &self.jobs.lock().by_name {
+            let called = job.operators(self.table.now()).filter(|it| !it.is_empty());
+            needs.extend(called.map(|operators| (name.clone(), operators.to_vec())));
+        }
+        let scheduler = self.scheduler.lock();
+        let shortages = needs.into_iter().filter_map(|(name, operators)| {
+            Some((name, scheduler.fleet.pools.shortage_of(&operators)?))
+        });
+        shortages.collect()
     }
 
     fn is_recovering(&self) -> bool {

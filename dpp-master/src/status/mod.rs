@@ -5,6 +5,9 @@
 mod derive;
 mod model;
 
+use std::collections::BTreeSet;
+
+use headrace_proto::v1::OperatorVersion;
 use headrace_table::{Position, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -238,6 +241,9 @@ pub struct JobStatus {
     pub last_seen: f64,
     /// A time, the highest lag in the five seconds from then, and its slowest stage. Oldest first.
     pub lag_history: Vec<(f64, f64, Option<PipelineStage>)>,
+    /// The user's own, that it calls while it runs.
+    #[serde(default)]
+    pub operators: Vec<OperatorStatus>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -331,6 +337,27 @@ pub struct WorkerStatus {
     /// The share of its capacity that was in use of late.
     pub load: f64,
     pub splits_done: u64,
+    /// The user's own, that it has.
+    #[serde(default)]
+    pub operators: Vec<OperatorStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OperatorStatus {
+    pub name: String,
+    pub version: String,
+}
+
+impl OperatorStatus {
+    /// Each once, in order.
+    pub(crate) fn of<'a>(operators: impl IntoIterator<Item = &'a OperatorVersion>) -> Vec<Self> {
+        let pairs = operators.into_iter().map(|it| (&it.name, &it.version));
+        let status = |(name, version): (&String, &String)| Self {
+            name: name.clone(),
+            version: version.clone(),
+        };
+        BTreeSet::from_iter(pairs).into_iter().map(status).collect()
+    }
 }
 
 /// Rows that were rejected for one reason. It never holds a value.

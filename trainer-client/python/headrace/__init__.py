@@ -2,6 +2,7 @@
 
 from headrace._dataset import dataset
 from headrace._native import __version__
+from headrace._operators import operator
 from headrace._shared import SharedLists
 from headrace.batch import Batch
 from headrace.errors import (
@@ -32,4 +33,5 @@ __all__ = [
     "WaitTimeout",
     "__version__",
     "dataset",
+    "operator",
 ]

@@ -6,6 +6,7 @@ mod lent;
 mod listing;
 mod loader;
 mod model_report;
+mod operator;
 mod producer;
 mod step;
 mod store;
@@ -28,6 +29,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<step::Step>()?;
     module.add_class::<transform::Transform>()?;
     model_report::register(module)?;
+    operator::register(module)?;
     store::register(module)?;
     producer::register(module)
 }

@@ -16,6 +16,7 @@ use pyo3::types::PyDict;
 use crate::batch;
 use crate::errors::{invalid, raise};
 use crate::loader::JobSource;
+use crate::operator::interruption_or_invalid;
 use crate::waiting::Background;
 
 /// The address of a deriver, the timeout in seconds, the token and the CA file.
@@ -123,7 +124,7 @@ impl Transform {
                 link.background.wait(py, applying)??
             }
         };
-        let (batch, warnings) = finished.map_err(invalid)?;
+        let (batch, warnings) = finished.map_err(interruption_or_invalid)?;
         Ok((batch::arrays(py, batch, transform.layout())?, warnings))
     }
 }

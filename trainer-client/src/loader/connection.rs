@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use headrace_master::Master;
-use headrace_proto::v1::PickWorkerRequest;
 use headrace_proto::v1::master_client::MasterClient;
+use headrace_proto::v1::{OperatorVersion, PickWorkerRequest};
 use headrace_proto::{Credentials, Link, MAX_MESSAGE_BYTES, cause_of, is_denial, is_retryable};
 use headrace_retry::Policy;
 use headrace_settings::{Size, parse_config, read_text};
@@ -191,10 +191,12 @@ impl Connection {
         }
     }
 
-    /// Asks `first`, then whichever workers the master suggests. It fails once they all have.
+    /// Asks `first`, then whichever workers the master suggests among those that have `operators`.
+    /// It fails once they all have.
     pub async fn ask_worker<T, F>(
         &self,
         block: BlockId,
+        operators: &[OperatorVersion],
         mut first: Option<String>,
         call: impl Fn(WorkerLink) -> F,
     ) -> Result<T, LoaderError>
@@ -209,7 +211,7 @@ impl Connection {
             let address = match first.take() {
                 Some(address) => address,
                 None => {
-                    self.pick_worker(block, &mut avoid, &refusals, &obstacle)
+                    self.pick_worker(block, operators, &mut avoid, &refusals, &obstacle)
                         .await?
                 }
             };
@@ -247,6 +249,7 @@ impl Connection {
     async fn pick_worker(
         &self,
         block: BlockId,
+        operators: &[OperatorVersion],
         avoid: &mut Vec<String>,
         refusals: &HashMap<String, LoaderError>,
         obstacle: &Obstacle<'_>,
@@ -256,6 +259,7 @@ impl Connection {
             let request = &PickWorkerRequest {
                 block: block.0,
                 avoid: avoid.clone(),
+                operators: operators.to_vec(),
             };
             let picked = self
                 .ask_master_who_needs(Bottleneck::WorkerCpu, |mut master| async move {

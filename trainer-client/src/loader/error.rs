@@ -118,6 +118,11 @@ pub(super) enum LoaderErrorCause {
     Denied { address: String, cause: String },
     #[error("the mark {name:?} was made before any row was read, so there is nothing to replay")]
     EmptyMark { name: String },
+    #[error(
+        "the mark {name:?} was trained with another version of an operator that its job calls; \
+         register the version that it had"
+    )]
+    OtherOperators { name: String },
     #[error("the cursor is not from this mark's rows; replay its own mark")]
     CursorOfAnotherMark,
     #[error(
@@ -168,6 +173,7 @@ impl From<LoaderErrorCause> for LoaderError {
             | NotAMaster { .. }
             | Denied { .. }
             | EmptyMark { .. }
+            | OtherOperators { .. }
             | CursorOfAnotherMark
             | CursorPastTheEnd { .. } => Self::Invalid(text),
             CursorExpired { .. } => Self::Expired(text),

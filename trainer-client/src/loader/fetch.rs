@@ -240,7 +240,7 @@ async fn deliver_remotely(connection: &Connection, order: Order) -> Result<Deliv
     };
     let (holder, began) = (Some(planned.worker.clone()), Instant::now());
     let fetch = |worker: WorkerLink| worker.fetch(request, &planned, &connection.master);
-    let reply = connection.ask_worker(planned.ids().start, holder, fetch);
+    let reply = connection.ask_worker(planned.ids().start, &job.spec.operators, holder, fetch);
     let (reply, time) = (reply.await?, began.elapsed());
     let in_transit = time.as_secs_f64() - reply.read_seconds - reply.compute_seconds;
     let causes = Causes::weighed(&[

@@ -102,8 +102,12 @@ impl Opening {
                 job.freshness_sla,
             ) = (None, None, false, None, None);
             let job = Job::from_json(&job.to_json(), "the replay")?;
+            let job = BoundJob::bind(job, &table_id, &schema)?;
+            if !job.spec.operators.is_empty() && hex::encode(&job.spec.digest) != leg.job {
+                return Err(LoaderErrorCause::OtherOperators { name: name.into() }.into());
+            }
             stretches.push(Stretch::of_leg(
-                Arc::new(BoundJob::bind(job, &table_id, &schema)?),
+                Arc::new(job),
                 schema,
                 leg.from,
                 last,
@@ -219,7 +223,7 @@ async fn recall(
         table_id: table_id.to_owned(),
         ..RecallJobRequest::default()
     };
-    let reply = connection.ask_worker(BlockId(0), None, |mut worker| async move {
+    let reply = connection.ask_worker(BlockId(0), &[], None, |mut worker| async move {
         worker.client.recall_job(request.clone()).await
     });
     let reply = reply.await?;

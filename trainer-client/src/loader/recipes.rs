@@ -26,7 +26,7 @@ impl Recipes {
     /// The recipe of the rows at `cursor`. Only a replay can have more than one.
     pub async fn at(&self, cursor: &Cursor) -> Result<Recipe, LoaderError> {
         let stretch = &self.opening.stretches[self.opening.stretch_of(cursor)?];
-        let BoundJob { job, spec, .. } = &*stretch.job;
+        let BoundJob { job, plan, spec } = &*stretch.job;
         let artifact = match job.artifact() {
             Some(hash) => {
                 let asking = self.artifact(&stretch.job, hash);
@@ -35,7 +35,7 @@ impl Recipes {
             None => None,
         };
         let schema = stretch.schema.flattened();
-        Ok(Recipe::new(&spec.table_id, job.clone(), schema, artifact)?)
+        Ok(Recipe::new(&spec.table_id, job.clone(), schema, artifact)?.with_operators_of(plan))
     }
 
     /// Only workers have the keys that open it.
@@ -47,7 +47,7 @@ impl Recipes {
         };
         // An older worker ignores the hash, and answers with the stored job or misses it by name.
         let stored_job = &format!("jobs/{}", hex::encode(&job.spec.digest));
-        let asking = (self.connection).ask_worker(BlockId(0), None, |mut worker| async move {
+        let asking = (self.connection).ask_worker(BlockId(0), &[], None, |mut worker| async move {
             let reply = worker.client.recall_job(request.clone()).await;
             match reply.map(|reply| reply.into_inner().artifact) {
                 Ok(artifact) if !artifact.is_empty() => Ok(Response::new(artifact)),

@@ -9,7 +9,7 @@ use super::definitions::{self, Definition};
 use super::steps::{Action, Fingerprint, Graph, Step, StepId};
 use crate::error::unknown_name;
 use crate::job::Section;
-use crate::ops::{self, Op};
+use crate::ops::{self, Op, Signature};
 use crate::sql::{self, Expr};
 use crate::types::{Kind, Type};
 use crate::{Job, JobError};
@@ -276,10 +276,16 @@ impl<'a> Builder<'a> {
             .iter()
             .map(|&input| self.graph.steps[input].ty)
             .collect();
-        let operator = op.operator().map_err(invalid)?;
+        let operator = op.operator_for(&types, &job.calls).map_err(invalid)?;
         let mut what = op.identity(&*operator, &types);
-        let binding = ops::bind(operator, &types).map_err(invalid)?;
+        let binding = ops::bind(operator.clone(), &types).map_err(invalid)?;
         let mut ty = binding.output;
+        if let Op::Call(_) = op {
+            let call = Signature::new(&*operator, &types, ty);
+            if !self.graph.calls.contains(&call) {
+                self.graph.calls.push(call);
+            }
+        }
         if let Some(kernel) = binding.kernel {
             return Ok(self.add(Action::Apply { op, kernel }, &what, inputs, ty, key));
         }

@@ -10,7 +10,7 @@ use arrow_schema::{ArrowError, DataType};
 use arrow_select::take::take;
 
 use crate::TransformError;
-use crate::ops::{Kernel, Op};
+use crate::ops::{Kernel, Op, Signature};
 use crate::series::Series;
 use crate::sql::Expr;
 use crate::types::Type;
@@ -28,6 +28,8 @@ pub(crate) type Columns<'a> = dyn FnMut(&str) -> Result<ArrayRef, TransformError
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Graph {
     pub steps: Vec<Step>,
+    /// The user's own operators, once for each list of types that they are called on.
+    pub calls: Vec<Signature>,
 }
 
 #[derive(Clone, Debug)]

@@ -15,7 +15,7 @@ pub use bound::Bound;
 
 use crate::JobError;
 use crate::literal::{self, Names, Salt};
-use crate::ops::Op;
+use crate::ops::{Op, Signature};
 
 /// More rows than this in one batch would overflow 32-bit lengths long before memory ran out.
 const MAX_BATCH_SIZE: usize = 1 << 24;
@@ -69,6 +69,9 @@ pub struct Job {
     pub(crate) sparse: Vec<Group>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) artifact: Option<PinnedArtifact>,
+    /// In a recipe's job: the user's own operators, as the trainer had them.
+    #[serde(skip)]
+    pub(crate) calls: Vec<Signature>,
     /// Where the job came from, for errors.
     #[serde(skip, default = "default_name")]
     origin: String,

@@ -21,10 +21,12 @@ mod op;
 mod operator;
 mod plain;
 mod registry;
+mod signature;
 
 pub(crate) use bind::bind;
 pub(crate) use fast_path::Kernel;
 pub(crate) use op::Op;
 pub use op::built_in_operator;
 pub use operator::{Operator, OperatorError};
-pub use registry::register_operator;
+pub use registry::{register_operator, registered_operators, replace_operator};
+pub(crate) use signature::Signature;

@@ -9,6 +9,7 @@ use super::built_in::{self, BuiltIn};
 use super::fast_path::{FIRST_VERSION, FastPath};
 use super::operator::Operator;
 use super::registry;
+use super::signature::{self, Signature};
 use crate::JobError;
 use crate::literal::Names;
 use crate::types::Type;
@@ -112,6 +113,29 @@ pub(crate) struct Call {
 }
 
 impl Op {
+    /// As [`operator`](Self::operator), but a call that is among `recorded` keeps its version.
+    pub fn operator_for(
+        &self,
+        inputs: &[Type],
+        recorded: &[Signature],
+    ) -> Result<Arc<dyn Operator>, String> {
+        match self {
+            Self::Call(call) => signature::resolve(&call.name, inputs, recorded),
+            _ => self.operator(),
+        }
+    }
+
+    /// The version that the operator was bound at, in a graph that has these `calls`.
+    pub fn version_among(&self, calls: &[Signature]) -> Option<String> {
+        match self {
+            Self::Call(call) => {
+                let bound = calls.iter().find(|bound| bound.name == call.name)?;
+                Some(bound.version.clone())
+            }
+            _ => Some(self.operator().ok()?.version().to_owned()),
+        }
+    }
+
     /// The operator and its options, as text: unset fields and the names of operands are left out.
     pub fn canonical(&self) -> String {
         let mut json = serde_json::to_value(self).expect("an operator has only string keys");

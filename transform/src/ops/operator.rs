@@ -86,6 +86,7 @@ pub trait Operator: Send + Sync + 'static {
     ///
     /// `inputs` are plain arrays, never dictionaries, of one length and of the types that
     /// [`returns`](Self::returns) accepted. They hold no row that the job has already left out.
+    /// A lone input whose values repeat may hold each of them only once.
     /// An error, a panic, or a result of another length or type fails the job.
     fn apply(&self, inputs: &[ArrayRef]) -> Result<ArrayRef, OperatorError>;
 

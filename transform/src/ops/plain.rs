@@ -10,7 +10,11 @@ use arrow_select::take::take;
 use super::fast_path::{Binding, Kernel};
 use super::operator::{Operator, OperatorError};
 use crate::series::Series;
-use crate::types::Type;
+use crate::simd::Keys;
+use crate::types::{Shape, Type};
+
+/// An error reaches a trainer in a gRPC header, which holds 16 KiB and may triple the text's size.
+const MAX_CAUSE_BYTES: usize = 3500;
 
 pub(super) fn bind(operator: Arc<dyn Operator>, inputs: &[Type]) -> Result<Binding, String> {
     let title = format!(
@@ -38,8 +42,7 @@ pub(super) fn bind(operator: Arc<dyn Operator>, inputs: &[Type]) -> Result<Bindi
         output,
     });
     let kernel = Kernel::new(move |input, operands, matters| {
-        let inputs = [input].into_iter().chain(operands);
-        call.run(inputs, matters)
+        call.run(input, operands, matters)
             .map_err(|problem| format!("{title} {problem}"))
     });
     Ok(kernel.giving(output))
@@ -52,18 +55,45 @@ struct CheckedCall {
 }
 
 impl CheckedCall {
-    /// The operator sees only the rows that matter, since it might fail on one that the job leaves out.
     fn run(
+        &self,
+        mut input: Series,
+        operands: Vec<Series>,
+        matters: &BooleanBuffer,
+    ) -> Result<Series, String> {
+        let is_one_value_a_row = operands.is_empty() && input.offsets.is_none();
+        match input.keys.take_if(|_| is_one_value_a_row) {
+            Some(keys) => self.on_dictionary(input, keys, matters),
+            None => {
+                (self.on_rows([input].into_iter().chain(operands), matters)).map(Series::from_arrow)
+            }
+        }
+    }
+
+    /// A row's result depends on that row alone, so each distinct value need be computed only once.
+    fn on_dictionary(
+        &self,
+        entries: Series,
+        keys: Keys,
+        matters: &BooleanBuffer,
+    ) -> Result<Series, String> {
+        let used = keys.entries_used(entries.rows(), matters);
+        let results = self.on_rows([entries].into_iter(), &used)?;
+        match self.output.shape {
+            Shape::Single => Ok(Series::from_arrow(results).unpacked().with_keys(keys)),
+            _ => spread(&results, &UInt32Array::new(keys.widened(), None)).map(Series::from_arrow),
+        }
+    }
+
+    /// The operator sees only the rows that matter, since it might fail on one that the job leaves out.
+    fn on_rows(
         &self,
         inputs: impl Iterator<Item = Series>,
         matters: &BooleanBuffer,
-    ) -> Result<Series, String> {
+    ) -> Result<ArrayRef, String> {
         let rows = matters.count_set_bits();
         if rows == 0 {
-            return Ok(Series::from_arrow(new_null_array(
-                &self.output.to_arrow(),
-                matters.len(),
-            )));
+            return Ok(new_null_array(&self.output.to_arrow(), matters.len()));
         }
         let is_every_row = rows == matters.len();
         let mut arrays = Vec::new();
@@ -79,12 +109,11 @@ impl CheckedCall {
                     .map_err(|cause| format!("cannot be given its input: {cause}"))?,
             );
         }
-        let mut result = self.apply(&arrays, rows)?;
-        if !is_every_row {
-            result = take(&result, &places(matters), None)
-                .map_err(|cause| format!("returned an unusable array: {cause}"))?;
+        let result = self.apply(&arrays, rows)?;
+        match is_every_row {
+            true => Ok(result),
+            false => spread(&result, &places(matters)),
         }
-        Ok(Series::from_arrow(result))
     }
 
     fn apply(&self, arrays: &[ArrayRef], rows: usize) -> Result<ArrayRef, String> {
@@ -107,6 +136,10 @@ impl CheckedCall {
     }
 }
 
+fn spread(results: &ArrayRef, places: &UInt32Array) -> Result<ArrayRef, String> {
+    take(results, places, None).map_err(|cause| format!("returned an unusable array: {cause}"))
+}
+
 /// Each row's place among those that matter, or null.
 fn places(matters: &BooleanBuffer) -> UInt32Array {
     let mut places = vec![0; matters.len()];
@@ -121,12 +154,23 @@ fn guarded<T>(call: impl FnOnce() -> Result<T, OperatorError>) -> Result<T, Stri
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         call().map_err(|error| error.to_string())
     }));
-    outcome.unwrap_or_else(|panic| {
+    let outcome = outcome.unwrap_or_else(|panic| {
         let formatted = panic.downcast_ref::<String>().map(String::as_str);
         let message = formatted.or_else(|| panic.downcast_ref::<&str>().copied());
         Err(format!(
             "it panicked: {}",
             message.unwrap_or("with no message")
         ))
-    })
+    });
+    outcome.map_err(shortened)
+}
+
+/// Keeps both ends, since a traceback names its cause last.
+fn shortened(cause: String) -> String {
+    if cause.len() <= MAX_CAUSE_BYTES {
+        return cause;
+    }
+    let head = cause.floor_char_boundary(MAX_CAUSE_BYTES / 2);
+    let tail = cause.ceil_char_boundary(cause.len() - MAX_CAUSE_BYTES / 2);
+    format!("{}\n[…]\n{}", &cause[..head], &cause[tail..])
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
+use headrace_proto::v1::OperatorVersion;
+
 use super::operator::{Operator, OperatorError};
 use crate::error::unknown_name;
 
@@ -15,6 +17,26 @@ static REGISTERED: RwLock<BTreeMap<String, Arc<dyn Operator>>> = RwLock::new(BTr
 ///
 /// Fails if the name is taken, or if the name or the version is empty.
 pub fn register_operator(operator: impl Operator) -> Result<(), OperatorError> {
+    insert(Arc::new(operator), false)
+}
+
+/// As [`register_operator`], but takes over the name, as a notebook's cell does when it runs again.
+/// Plans that are bound already keep the earlier operator.
+pub fn replace_operator(operator: impl Operator) -> Result<(), OperatorError> {
+    insert(Arc::new(operator), true)
+}
+
+/// What a worker tells its master that it has, in order of name.
+pub fn registered_operators() -> Vec<OperatorVersion> {
+    let registered = REGISTERED.read().unwrap_or_else(PoisonError::into_inner);
+    let versions = registered.iter().map(|(name, operator)| OperatorVersion {
+        name: name.clone(),
+        version: operator.version().to_owned(),
+    });
+    versions.collect()
+}
+
+fn insert(operator: Arc<dyn Operator>, may_replace: bool) -> Result<(), OperatorError> {
     let name = operator.name().to_owned();
     if name.is_empty() || operator.version().is_empty() {
         return Err(
@@ -22,13 +44,13 @@ pub fn register_operator(operator: impl Operator) -> Result<(), OperatorError> {
         );
     }
     let mut registered = REGISTERED.write().unwrap_or_else(PoisonError::into_inner);
-    if registered.contains_key(&name) {
+    if !may_replace && registered.contains_key(&name) {
         return Err(format!(
             "an operator named `{name}` is registered already; choose another name"
         )
         .into());
     }
-    registered.insert(name, Arc::new(operator));
+    registered.insert(name, operator);
     Ok(())
 }
 
@@ -37,6 +59,9 @@ pub(super) fn find(name: &str) -> Result<Arc<dyn Operator>, String> {
     registered.get(name).cloned().ok_or_else(|| {
         let known: Vec<&str> = registered.keys().map(String::as_str).collect();
         let problem = unknown_name("registered operator", name, &known);
-        format!("{problem} (each process that runs the job must first call `register_operator`)")
+        format!(
+            "{problem} (each process that runs the job must register it: give a command \
+             `--import MODULE`, import that module in Python, or call `register_operator` in Rust)"
+        )
     })
 }

@@ -148,8 +148,7 @@ fn hash_steps(graph: &Graph, results: &Results, earlier: &Results) -> Vec<Hashes
             }
             Action::Evaluate(_) => (hex::encode(step.fingerprint), None),
             Action::Apply { op, .. } => {
-                let version = op.operator().map(|operator| operator.version().to_owned());
-                let version = version.unwrap_or_default();
+                let version = op.version_among(&graph.calls).unwrap_or_default();
                 (format!("{} {version}", op.canonical()), Some(op))
             }
             Action::AwaitFit { op, .. } => {

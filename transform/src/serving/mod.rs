@@ -84,6 +84,9 @@ impl Transform {
     pub fn from_recipe(recipe: &Recipe) -> Result<Self, JobError> {
         let schema = recipe.schema();
         let mut plan = Plan::for_serving(recipe.job(), &schema)?;
+        for call in &plan.graph.calls {
+            (call.registered()).map_err(|problem| recipe.job().error("ops", problem))?;
+        }
         if let Some(artifact) = recipe.artifact() {
             plan = plan.with_artifact(artifact)?;
         }

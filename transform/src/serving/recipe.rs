@@ -15,10 +15,13 @@ use headrace_table::Schema;
 use serde::{Deserialize, Serialize};
 
 use crate::fit::check_pin;
+use crate::ops::Signature;
 use crate::{Job, JobError, Layout, Plan};
 
 const MAGIC: &[u8; 8] = b"HRRECIPE";
-const FORMAT: u32 = 1;
+/// Format 2 adds `calls` to the header. A recipe with none is still written as format 1, so that
+/// older servers can read it.
+const FORMAT: u32 = 2;
 const ORIGIN: &str = "the recipe's job";
 
 /// A job, the schema that it was bound to, and its fitted artifact.
@@ -36,6 +39,8 @@ struct Header {
     /// Text, since only the job's own parser checks it.
     job_json: String,
     schema: Schema,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    calls: Vec<Signature>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -74,17 +79,27 @@ impl Recipe {
         })
     }
 
+    /// Records the versions of the user's own operators that `plan`, the job's, was bound with.
+    /// [`Transform::from_recipe`](crate::Transform::from_recipe) then refuses any other.
+    #[must_use]
+    pub fn with_operators_of(mut self, plan: &Plan) -> Self {
+        self.job.calls.clone_from(&plan.graph.calls);
+        self
+    }
+
     /// Equal recipes give equal bytes.
     pub fn to_bytes(&self) -> Vec<u8> {
         let header = Header {
             table_id: self.table_id.clone(),
             job_json: self.job.to_json(),
             schema: self.schema.clone(),
+            calls: self.job.calls.clone(),
         };
+        let format = if header.calls.is_empty() { 1 } else { FORMAT };
         let header = serde_json::to_vec(&header).expect("a schema has only string keys");
         let parts: [&[u8]; 5] = [
             MAGIC,
-            &FORMAT.to_le_bytes(),
+            &format.to_le_bytes(),
             &(header.len() as u64).to_le_bytes(),
             &header,
             self.artifact().unwrap_or_default(),
@@ -103,7 +118,8 @@ impl Recipe {
             return Err(RecipeError::TooNew(format));
         }
         let (header, artifact) = split(bytes).ok_or(RecipeError::Damaged)?;
-        let job = Job::from_json(&header.job_json, ORIGIN)?;
+        let mut job = Job::from_json(&header.job_json, ORIGIN)?;
+        job.calls = header.calls;
         let artifact = (!artifact.is_empty()).then(|| Bytes::copy_from_slice(artifact));
         Ok(Self::new(&header.table_id, job, header.schema, artifact)?)
     }

@@ -103,6 +103,17 @@ impl Keys {
         at_any_width!(self, keys => differ(keys, other))
     }
 
+    /// Which of a table's `entries` the keys of `rows` point at.
+    pub fn entries_used(&self, entries: usize, rows: &BooleanBuffer) -> BooleanBuffer {
+        let mut is_used = vec![false; entries];
+        for (start, end) in rows.set_slices() {
+            at_any_width!(self, keys => for &key in &keys[start..end] {
+                is_used[widen(key) as usize] = true;
+            });
+        }
+        test(&is_used, |is_used| is_used)
+    }
+
     pub fn pick(self, pick: &Pick) -> Self {
         match self {
             Self::U8(keys) => Self::U8(pick.of(keys)),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use headrace_proto::MAX_JOB_BYTES;
-use headrace_proto::v1::JobSpec;
+use headrace_proto::v1::{JobSpec, OperatorVersion};
 use headrace_table::Schema;
 
 use crate::{Job, JobError, Plan};
@@ -46,12 +46,19 @@ impl BoundJob {
                 digest.update(&rebuilds.to_le_bytes());
             }
         }
+        let calls = plan.graph.calls.iter();
+        let calls = BTreeSet::from_iter(calls.map(|call| (&call.name, &call.version)));
+        let operators = calls.into_iter().map(|(name, version)| OperatorVersion {
+            name: name.clone(),
+            version: version.clone(),
+        });
         let spec = JobSpec {
             table_id: table_id.to_owned(),
             job_json,
             schema_version: schema.version,
             digest: Bytes::copy_from_slice(digest.finalize().as_bytes()),
             columns: columns.iter().map(|column| column.0).collect(),
+            operators: operators.collect(),
         };
         Ok(Self { job, plan, spec })
     }

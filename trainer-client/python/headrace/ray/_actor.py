@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 import threading
@@ -15,7 +14,9 @@ from typing import IO
 
 import ray
 
+from headrace._binary import find_binary
 from headrace.errors import HeadraceError
+from headrace.ray._shipping import Shipment
 
 _READY = re.compile(r'listening on ([^\s"]+)')
 _LINES_KEPT = 10
@@ -34,11 +35,21 @@ if os.getppid() == int(sys.argv[1]):
 
 
 class HeadraceWorker:
-    def start(self, binary: str | None, config: str, master: str, env: Mapping[str, str]) -> str:
+    def start(
+        self,
+        binary: str | None,
+        config: str,
+        master: str,
+        env: Mapping[str, str],
+        operators: Shipment,
+    ) -> str:
         """Returns the worker's address, once it listens."""
         host = ray.util.get_node_ip_address()
         listen = f"[{host}]:0" if ":" in host else f"{host}:0"
         command = [_find(binary), "worker", "--config", config, "--master", master]
+        if operators.pickles:
+            flags, more = operators.hand_over()
+            command, env = [*command, *flags], {**more, **env}
         if sys.platform == "linux":
             command = [sys.executable, "-IS", "-c", _DIE_WITH_PARENT, str(os.getpid()), *command]
         self._child = subprocess.Popen(
@@ -82,8 +93,7 @@ class HeadraceWorker:
 
 
 def _find(binary: str | None) -> str:
-    folders = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
-    found = shutil.which(binary or "headrace", path=folders)
+    found = find_binary(binary or "headrace")
     if found is None:
         raise HeadraceError(
             f"this Ray node has no program {binary or 'headrace'!r}; install the binary on every "

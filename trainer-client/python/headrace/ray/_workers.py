@@ -7,7 +7,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ import ray
 
 from headrace.errors import HeadraceError, InvalidError, WaitTimeout
 from headrace.ray._actor import HeadraceWorker
+from headrace.ray._shipping import Shipment
 from headrace.ray._status import StatusReader
 
 _TICK_SECONDS = 0.5
@@ -50,6 +51,8 @@ class Workers:
         token: With the roles `worker` and `observe`. By default `HEADRACE_TOKEN`.
         ca_file: The authorities to trust, at this path here and on every node. By default
             `HEADRACE_CA_FILE`.
+        operators: The names of the `@headrace.operator` functions to give the workers. By default
+            all that this process has registered by now.
     """
 
     def __init__(
@@ -65,6 +68,7 @@ class Workers:
         actor_options: Mapping[str, Any] | None = None,
         token: str | None = None,
         ca_file: str | os.PathLike[str] | None = None,
+        operators: Iterable[str] | None = None,
     ) -> None:
         if not 0 <= min_workers <= max_workers or max_workers < 1:
             raise InvalidError("max_workers must be at least 1, and min_workers from 0 up to it")
@@ -81,8 +85,15 @@ class Workers:
             "HEADRACE__WORKER__THREADS": str(threads),
         }
         env = {**{name: value for name, value in inherited.items() if value}, **(env or {})}
+        self._operators = Shipment.of(operators)
         # The token goes as an argument, because Ray's dashboard shows an actor's runtime_env.
-        self._arguments = (binary and os.fspath(binary), os.path.abspath(config), master, env)
+        self._arguments = (
+            binary and os.fspath(binary),
+            os.path.abspath(config),
+            master,
+            env,
+            self._operators,
+        )
         self._bounds = (min_workers, max_workers)
         self._workers: list[_Worker] = []
         # The master lists a lost worker for a few seconds more.
@@ -171,7 +182,10 @@ class Workers:
                 _log.info("headrace: a worker is up at %s", worker.address)
                 worker.has_joined, self._failure = True, None
         own = {worker.address for worker in self._workers if worker.address}
-        others = len(listed.difference(own, self._former_addresses))
+        # Another worker cannot take the place of one of ours if it lacks an operator that is in use.
+        needed = _operators_of(*status["jobs"]).intersection(self._operators.pickles)
+        able = {w["address"] for w in status["workers"] if needed <= _operators_of(w)}
+        others = len(able.difference(own, self._former_addresses))
         least, most = self._bounds
         self._targets.append(min(max(status["workers_wanted"] - others, least), most))
 
@@ -224,6 +238,11 @@ class Workers:
         if worker.address:
             self._former_addresses.append(worker.address)
         self._workers = [other for other in self._workers if other is not worker]
+
+
+def _operators_of(*holders: Mapping[str, Any]) -> set[tuple[str, str]]:
+    """Of jobs or workers in the status. An older master lists none."""
+    return {(op["name"], op["version"]) for one in holders for op in one.get("operators", [])}
 
 
 def _cause(error: Exception) -> str:
