@@ -137,7 +137,7 @@ def test_cursors_marks_and_recipes_refuse_another_version(config):
 
 
 def test_a_stored_recipe_of_format_2_opens():
-    recipe = (ROOT / "tests" / "formats" / "recipe-2.bin").read_bytes()
+    recipe = (ROOT / "tests" / "recipes" / "format-2.bin").read_bytes()
     assert recipe[8] == 2
     assert headrace.Transform.from_recipe(recipe)(rows([7])).values.tolist() == [22]
 
