@@ -39,6 +39,11 @@ impl Eraser {
                 .map(|row| Position(positions[row] as u64)))
             .collect())
         });
+        Ok(Self::of(table, keys, erasure))
+    }
+
+    /// Erases the rows that `erasure` chooses.
+    pub fn of(table: &Table, keys: &Arc<Keys>, erasure: Erasure) -> Self {
         let subject = Source {
             table: table.clone(),
             keys: keys.clone(),
@@ -48,14 +53,14 @@ impl Eraser {
             let Source { table, keys } = for_ghosts.clone();
             async move { before_erasure(&table, &keys, &file, &holes).await }
         });
-        Ok(Self {
+        Self {
             subject,
             erasure,
             open_reader: Arc::new(|config| {
                 let config = config.to_owned();
                 Box::pin(async move { Source::open(&config).await })
             }),
-        })
+        }
     }
 
     /// Opens the tables that look this one up by `open_reader`, rather than from their config files.

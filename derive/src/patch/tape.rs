@@ -1,19 +1,13 @@
 //! Records in order of a numeric key, in memory up to a budget and on disk after that.
-//!
-//! Nothing readable may rest on disk, so the file has no name, and is sealed under a key that dies
-//! with this process.
 
 use std::borrow::Cow;
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
-use headrace_table::{Keys, Result, TableError};
+use headrace_table::{Result, SpillFile};
 
 use super::invalid;
 
-const PURPOSE: &str = "spill";
 /// A reader holds one frame, and a search reads one.
 const FRAME_BYTES: usize = 64 << 10;
 
@@ -23,7 +17,7 @@ pub(crate) struct Tape {
     open: Vec<u8>,
     /// How many more bytes may stay in memory.
     room: usize,
-    disk: Option<Disk>,
+    disk: Option<SpillFile>,
     bytes: u64,
 }
 
@@ -35,12 +29,6 @@ struct Frame {
 enum Place {
     Memory(Vec<u8>),
     Disk(Range<u64>),
-}
-
-struct Disk {
-    file: File,
-    keys: Keys,
-    length: u64,
 }
 
 impl Tape {
@@ -69,7 +57,7 @@ impl Tape {
                 self.room = room;
                 Place::Memory(self.open.clone())
             }
-            None => Place::Disk(self.spill().map_err(no_room)?),
+            None => Place::Disk(self.spill().map_err(invalid)?),
         };
         self.open.clear();
         self.frames.push(Frame {
@@ -102,17 +90,9 @@ impl Tape {
     fn spill(&mut self) -> io::Result<Range<u64>> {
         let disk = match &mut self.disk {
             Some(disk) => disk,
-            none => none.insert(Disk {
-                file: tempfile::tempfile()?,
-                keys: Keys::generate(),
-                length: 0,
-            }),
+            none => none.insert(SpillFile::create()?),
         };
-        let start = disk.length;
-        let sealed = disk.keys.seal(PURPOSE, &start.to_le_bytes(), &self.open);
-        disk.file.write_all(&sealed)?;
-        disk.length += sealed.len() as u64;
-        Ok(start..disk.length)
+        disk.append(&self.open)
     }
 
     /// The open records count as one more frame. Those after it are empty.
@@ -121,12 +101,7 @@ impl Tape {
             Some(Place::Memory(bytes)) => bytes.as_slice().into(),
             Some(Place::Disk(range)) => {
                 let disk = self.disk.as_ref().expect("a frame was written to it");
-                let mut sealed = vec![0; (range.end - range.start) as usize];
-                (disk.file.read_exact_at(&mut sealed, range.start)).map_err(no_room)?;
-                (disk
-                    .keys
-                    .open(PURPOSE, &range.start.to_le_bytes(), &sealed)?)
-                .into()
+                disk.read(range.clone()).map_err(invalid)?.into()
             }
             None if index == self.frames.len() => self.open.as_slice().into(),
             None => Default::default(),
@@ -179,10 +154,4 @@ pub(crate) fn take_sized<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
     let (first, rest) = bytes.split_at(length as usize);
     *bytes = rest;
     first
-}
-
-fn no_room(error: io::Error) -> TableError {
-    invalid(format!(
-        "cannot use a temporary file: {error}; set TMPDIR to a folder with room"
-    ))
 }
