@@ -53,6 +53,7 @@ pub use text::{Form, TextReader, json};
 pub use types::{ColumnType, ValueType};
 
 // For Headrace's other crates, which decode within a memory budget and read Parquet.
+pub use arrow::row_sizes;
 pub use arrow::{Conformer, arrow_ipc_within};
 pub use compression::Compression;
 pub use decoded::push_number;

@@ -10,5 +10,6 @@ pub use headrace_formats::{
 
 pub(crate) use headrace_formats::{
     Compression, Conformer, Layout, MAX_DECODED_BYTES, Meter, Room, absent_note, arrow_ipc_within,
-    bytes_saved, infer_arrow, infer_text, json_within, push_number, rows_at_once, sparse_batch,
+    bytes_saved, infer_arrow, infer_text, json_within, push_number, row_sizes, rows_at_once,
+    sparse_batch,
 };

@@ -13,3 +13,4 @@ pub use conform::conform;
 pub(super) use flatten::{describe, item_type, leaves};
 pub use ipc::arrow_ipc;
 pub use ipc::arrow_ipc_within;
+pub use size::row_sizes;

@@ -10,7 +10,7 @@ use crate::MAX_REQUEST_BYTES;
 
 /// Adds each row's bytes of text and list items to `sizes`, and returns their sum.
 /// `None` if there are too many items even to measure.
-pub(super) fn row_sizes(array: &ArrayRef, sizes: &mut [usize]) -> Option<usize> {
+pub fn row_sizes(array: &ArrayRef, sizes: &mut [usize]) -> Option<usize> {
     fn add(sizes: &mut [usize], lengths: impl Iterator<Item = usize>) -> Option<usize> {
         let mut total = 0;
         for (size, length) in sizes.iter_mut().zip(lengths) {

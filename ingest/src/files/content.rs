@@ -7,7 +7,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::data_set::{Part, Place, Writer};
+use arrow_schema::Fields;
+
+use super::data_set::{Part, Place, Renames, Writer};
 use super::queue::Ticket;
 use super::stash::Stash;
 use super::{FileError, Source};
@@ -30,6 +32,7 @@ pub(super) struct Content {
     reached: Arc<AtomicU64>,
     /// Its place among the files that are being loaded.
     ticket: Option<Ticket>,
+    renames: Option<Arc<Renames>>,
 }
 
 enum Storage {
@@ -46,7 +49,8 @@ impl Content {
             Source::Path(path) => open_file(path),
             Source::Part(part) => open_part(part, ticket.as_ref()),
         }?;
-        let content = Self::recognise(length, bytes, ticket)?;
+        let mut content = Self::recognise(length, bytes, ticket)?;
+        content.renames = source.part().and_then(|part| part.renames.clone());
         if !content.is_parquet || content.compression == Compression::None {
             return Ok(content);
         }
@@ -65,6 +69,7 @@ impl Content {
             is_parquet: false,
             reached: Arc::default(),
             ticket,
+            renames: None,
         };
         content.compression = Compression::of(&content.head()?);
         let head = content.head()?;
@@ -100,6 +105,11 @@ impl Content {
     /// usual must do this first, so that only one file does such work at a time.
     pub(super) fn wait_for_turn(&self) -> Result<(), DecodeError> {
         wait_for_turn(self.ticket.as_ref())
+    }
+
+    /// A Parquet file's `stored` columns, under the names that its data set gives them.
+    pub(super) fn named(&self, stored: &Fields) -> Fields {
+        (self.renames.as_ref()).map_or_else(|| stored.clone(), |renames| renames.apply(stored))
     }
 
     fn head(&self) -> Result<Vec<u8>, DecodeError> {

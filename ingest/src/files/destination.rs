@@ -1,4 +1,4 @@
-//! Where a file's rows go: the table itself, or an ingest service.
+//! Where a file's rows go: the table itself, at once or sorted, or an ingest service.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use headrace_table::{Keys, RangeSet, Table};
 
 use super::batch::{BatchSize, Delivered, Numbered};
 use super::import::{Encoded, Importer};
+use super::order::{Sorting, Withheld, owed_rows};
 use super::send::Sender;
 use super::{FileError, Origin, RejectBatch, Stream};
 
@@ -17,6 +18,7 @@ pub struct Destination(Way);
 #[derive(Clone)]
 enum Way {
     Import(Arc<Importer>),
+    Sort(Arc<Sorting>),
     Send(Arc<Sender>),
 }
 
@@ -57,9 +59,53 @@ impl Destination {
     pub fn dedupe_on(self, columns: &[String]) -> Result<Self, FileError> {
         match self.0 {
             Way::Import(importer) => Ok(Self(Way::Import(importer.deduping_on(columns)?.into()))),
-            Way::Send(_) => Err(FileError::Input(
+            _ => Err(FileError::Input(
                 "--dedupe-on needs the table's keys; use `headrace import`".into(),
             )),
+        }
+    }
+
+    /// Holds the rows back until [`finish`](Self::finish), which commits them in the order of
+    /// `columns`. It takes about `memory` bytes. Only [`Destination::table`] can, after any
+    /// [`dedupe_on`](Self::dedupe_on).
+    pub fn order_by(self, columns: &[String], memory: usize) -> Result<Self, FileError> {
+        match self.0 {
+            Way::Import(importer) => {
+                let sorting = Sorting::new(importer, columns, memory)?;
+                Ok(Self(Way::Sort(sorting.into())))
+            }
+            _ => Err(FileError::Input(
+                "--order-by writes to the table itself; use `headrace import`".into(),
+            )),
+        }
+    }
+
+    /// Whether delivered rows are in the table only after [`finish`](Self::finish).
+    pub fn holds_rows_back(&self) -> bool {
+        matches!(self.0, Way::Sort(_))
+    }
+
+    /// Commits the rows that are held back, if any are.
+    pub async fn finish(&self) -> Result<Withheld, FileError> {
+        match &self.0 {
+            Way::Sort(sorting) => sorting.finish().await,
+            Way::Import(_) | Way::Send(_) => Ok(Withheld::default()),
+        }
+    }
+
+    /// Forgets the rows that are held back, if any are.
+    pub(super) fn discard(&self) {
+        if let Way::Sort(sorting) = &self.0 {
+            sorting.discard();
+        }
+    }
+
+    /// `None` for a service.
+    pub(super) fn importer(&self) -> Option<&Importer> {
+        match &self.0 {
+            Way::Import(importer) => Some(importer),
+            Way::Sort(sorting) => Some(&sorting.importer),
+            Way::Send(_) => None,
         }
     }
 
@@ -74,13 +120,14 @@ impl Destination {
     pub(super) fn schema(&self) -> SchemaRef {
         match &self.0 {
             Way::Import(importer) => importer.schema(),
+            Way::Sort(sorting) => sorting.importer.schema(),
             Way::Send(sender) => sender.schema.clone(),
         }
     }
 
     pub(super) fn stream(&self) -> Stream {
         match &self.0 {
-            Way::Import(_) => Stream::Rows,
+            Way::Import(_) | Way::Sort(_) => Stream::Rows,
             Way::Send(sender) => sender.stream,
         }
     }
@@ -89,6 +136,7 @@ impl Destination {
     pub(super) fn appetite(&self) -> (BatchSize, usize) {
         match &self.0 {
             Way::Import(_) => (Importer::BATCH, Importer::BATCHES_PER_FILE),
+            Way::Sort(sorting) => (sorting.batch_size(), 1),
             Way::Send(_) => (Sender::BATCH, 1),
         }
     }
@@ -97,6 +145,7 @@ impl Destination {
     pub(super) fn read_ahead_bytes(&self) -> usize {
         match &self.0 {
             Way::Import(importer) => importer.read_ahead_bytes(),
+            Way::Sort(sorting) => sorting.read_ahead_bytes(),
             Way::Send(_) => 0,
         }
     }
@@ -104,7 +153,18 @@ impl Destination {
     /// The rows of `origin` that the table is known to hold.
     pub(super) async fn arrived(&self, origin: &Origin) -> Result<RangeSet, FileError> {
         match &self.0 {
-            Way::Import(importer) => importer.arrived(origin).await,
+            Way::Import(importer) => {
+                let arrived = importer.arrived(origin).await?;
+                match owed_rows(&importer.table, &importer.keys, &origin.id).is_empty() {
+                    true => Ok(arrived),
+                    false => Err(FileError::Input(
+                        "an import with --order-by has added only some of its rows; repeat that \
+                         command to add the others"
+                            .into(),
+                    )),
+                }
+            }
+            Way::Sort(sorting) => sorting.arrived(origin).await,
             Way::Send(sender) => sender.arrived(origin).await,
         }
     }
@@ -113,6 +173,7 @@ impl Destination {
         match &self.0 {
             _ if record.rows.is_empty() => Ok(()),
             Way::Import(importer) => importer.keep_rejects(record).await,
+            Way::Sort(sorting) => sorting.importer.keep_rejects(record).await,
             Way::Send(sender) => sender.keep_rejects(record).await,
         }
     }
@@ -141,6 +202,9 @@ impl Destination {
         &self,
         files: Vec<(Origin, Vec<Numbered>)>,
     ) -> Result<Vec<Delivered>, FileError> {
+        if let Way::Import(importer) = &self.0 {
+            return importer.commit_decoded(files).await;
+        }
         let mut outcomes = Vec::new();
         for (origin, rows) in files {
             outcomes.push(self.deliver(&origin, Rows::Decoded(rows)).await?);
@@ -148,7 +212,7 @@ impl Destination {
         Ok(outcomes)
     }
 
-    /// Returns once the rows are durable. Those that the table already holds are not added again.
+    /// Returns once the rows are durable, or held back. Those that the table already holds are not added again.
     pub(super) async fn deliver(
         &self,
         origin: &Origin,
@@ -163,6 +227,7 @@ impl Destination {
                 let delivered = importer.commit_decoded(vec![(origin.clone(), rows)]);
                 Ok(delivered.await?.remove(0))
             }
+            (Rows::Decoded(rows), Way::Sort(sorting)) => sorting.collect(origin, rows).await,
             (Rows::Decoded(rows), Way::Send(sender)) => sender.send(origin, rows).await,
         }
     }

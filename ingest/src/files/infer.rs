@@ -16,7 +16,7 @@ pub fn infer_columns(sample: &Source, options: &Options) -> Result<Inferred, Fil
     if !content.is_parquet() {
         return Ok(infer_text(content.decompressed()?, options)?);
     }
-    let mut inferred = infer_arrow(read_metadata(&content)?.schema().fields())?;
+    let mut inferred = infer_arrow(&content.named(read_metadata(&content)?.schema().fields()))?;
     // Older writers store text as plain bytes, so only the values tell text from binary.
     while let Some((column, reason)) = first_misfit(&content, &inferred, options)? {
         inferred.columns.retain(|(name, _)| *name != column);

@@ -5,9 +5,11 @@
 //! however often and by whichever way its file is loaded. Bad rows go to the [`RejectStore`].
 
 mod batch;
+mod columns;
 mod content;
 mod data_set;
 mod dedupe;
+mod delta;
 mod destination;
 mod error;
 mod fields;
@@ -15,6 +17,7 @@ mod identity;
 mod import;
 mod infer;
 mod load;
+mod order;
 mod parquet;
 mod part_reader;
 mod prepare;
@@ -24,17 +27,20 @@ mod rejects;
 mod replay;
 mod send;
 mod snapshot;
+mod sorter;
 mod source;
 mod stash;
 
 use headrace_table::Keys;
 
 pub use data_set::{DataSet, Part, Partition};
+pub use delta::{DeltaOptions, Erase, EraseBy, OnChange};
 pub use destination::Destination;
 pub use error::FileError;
 pub use fields::FieldReader;
 pub use infer::infer_columns;
 pub use load::{Loads, Report, load};
+pub use order::Withheld;
 pub use rejects::{Reject, RejectStore};
 pub use replay::{Replay, Replayed};
 pub use source::Source;

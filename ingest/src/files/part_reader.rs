@@ -3,15 +3,16 @@
 
 use std::sync::Arc;
 
+use arrow_array::BooleanArray;
 use arrow_schema::SchemaRef;
-use headrace_table::RangeSet;
+use arrow_select::filter::filter_record_batch;
 
 use super::Source;
-use super::batch::{BatchSize, Numbered};
+use super::batch::BatchSize;
 use super::content::Content;
-use super::data_set::{Header, PartitionColumns};
+use super::data_set::{Header, Part, PartitionColumns};
 use super::reader::FileReader;
-use crate::decode::{DecodeError, Decoded, Options, absent_note};
+use crate::decode::{DecodeError, Decoded, Options, absent_note, push_number};
 
 pub(super) struct PartReader {
     pub file: FileReader,
@@ -19,7 +20,7 @@ pub(super) struct PartReader {
     pub header: Option<Arc<Header>>,
     follows_header: bool,
     partition: PartitionColumns,
-    deleted_rows: RangeSet,
+    source: Source,
     schema: SchemaRef,
 }
 
@@ -66,7 +67,7 @@ impl PartReader {
             header,
             follows_header,
             partition,
-            deleted_rows: (source.part().map(|part| part.deleted_rows.clone())).unwrap_or_default(),
+            source: source.clone(),
             schema: schema.clone(),
         })
     }
@@ -75,10 +76,9 @@ impl PartReader {
         let Some(mut decoded) = self.file.next_batch()? else {
             return Ok(None);
         };
-        let (batch, numbers) = (decoded.batch, decoded.numbers);
-        let kept = Numbered { batch, numbers }.without(&self.deleted_rows);
-        (decoded.batch, decoded.numbers) = (kept.batch, kept.numbers);
-        (decoded.rejected).retain(|row| !self.deleted_rows.contains(row.row));
+        if let Some(part) = (self.source.part()).filter(|part| !part.deleted_rows.is_empty()) {
+            drop_deleted_rows(&mut decoded, part);
+        }
         self.partition.fill(&mut decoded)?;
         Ok(Some(decoded))
     }
@@ -104,6 +104,29 @@ impl PartReader {
             );
         }
         notes
+    }
+}
+
+fn drop_deleted_rows(decoded: &mut Decoded, part: &Part) {
+    let deleted = &part.deleted_rows;
+    let gaps_before = |number| part.id.map_or(0, |_| deleted.rank(number));
+    let (mut numbers, mut is_kept) = (Vec::new(), Vec::new());
+    for range in &decoded.numbers {
+        let mut gaps = gaps_before(range.start);
+        for number in range.clone() {
+            let is_deleted = deleted.contains(number);
+            if !is_deleted {
+                push_number(&mut numbers, number - gaps);
+            }
+            gaps += u64::from(is_deleted && number > range.start && part.id.is_some());
+            is_kept.push(!is_deleted);
+        }
+    }
+    let kept = filter_record_batch(&decoded.batch, &BooleanArray::from(is_kept));
+    (decoded.batch, decoded.numbers) = (kept.expect("every row has one number"), numbers);
+    decoded.rejected.retain(|row| !deleted.contains(row.row));
+    for rejected in &mut decoded.rejected {
+        rejected.row -= gaps_before(rejected.row);
     }
 }
 

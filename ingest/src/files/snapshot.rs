@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::data_set::{DataSet, passed_over_note};
-use super::{FileError, Source};
+use super::{FileError, Source, delta};
 
 impl Source {
     /// As [`expand`](Self::expand), and for `s3://` too. Also returns what the user should know,
@@ -21,7 +21,12 @@ impl Source {
 }
 
 async fn parts(set: &DataSet, notes: &mut Vec<String>) -> Result<Vec<Source>, FileError> {
+    if let Some(parts) = delta::snapshot_parts(set).await? {
+        return Ok(parts);
+    }
+    delta::refuse_part_of_table(set).await?;
     let listing = set.list().await?;
+    delta::refuse_tables_within(set, &listing)?;
     notes.extend(passed_over_note(&listing.passed_over).map(|note| format!("{set}: {note}")));
     Source::listed(set, &listing)
 }

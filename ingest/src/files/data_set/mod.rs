@@ -6,6 +6,7 @@ mod listing;
 mod object;
 mod part;
 mod partition;
+mod renames;
 mod side_files;
 
 use std::fmt;
@@ -26,6 +27,7 @@ pub(super) use self::part::{Header, History, Place, Trace, Writer};
 pub use self::partition::Partition;
 pub(super) use self::partition::PartitionColumns;
 use self::partition::key_and_value;
+pub(super) use self::renames::{Rename, Renames};
 use super::FileError;
 
 #[derive(Debug, Clone)]
@@ -230,7 +232,7 @@ impl DataSet {
             size,
             id: None,
             deleted_rows: Default::default(),
-            renames: Vec::new(),
+            renames: None,
             history: History::default(),
         })
     }

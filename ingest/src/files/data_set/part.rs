@@ -4,9 +4,9 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use headrace_table::RangeSet;
+use roaring::RoaringTreemap;
 
-use super::{Object, Partition};
+use super::{Object, Partition, Renames};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Part {
@@ -18,10 +18,11 @@ pub struct Part {
     pub(in crate::files) size: u64,
     /// What the table knows its rows by, in place of the hash of its content and partition.
     pub(in crate::files) id: Option<[u8; 32]>,
-    /// The numbers of rows that the file holds and the data set does not.
-    pub(in crate::files) deleted_rows: RangeSet,
-    /// Columns' names in the file, each with its name in the data set.
-    pub(in crate::files) renames: Vec<(String, String)>,
+    /// The numbers of rows that the file holds and the data set does not. With an `id`, the other
+    /// rows are numbered without them, so that the table's claims have no gaps.
+    pub(in crate::files) deleted_rows: RoaringTreemap,
+    /// If the data set knows the file's columns by other names.
+    pub(in crate::files) renames: Option<Arc<Renames>>,
     pub(in crate::files) history: History,
 }
 

@@ -12,6 +12,7 @@ use headrace_table::{Column, ColumnId, ColumnType, Keys, Schema, ValueType};
 use siphasher::sip128::{Hasher128, SipHasher24};
 
 use crate::files::FileError;
+use crate::files::columns::single_columns;
 
 /// Among a million million keys, two share one by chance less than once in 10^14.
 pub(super) type KeyHash = u128;
@@ -30,28 +31,8 @@ enum Cells {
 
 impl KeyColumns {
     pub fn new(names: &[String], schema: &Schema, keys: &Keys) -> Result<Self, FileError> {
-        let refuse = |problem: String| FileError::Input(format!("--dedupe-on: {problem}"));
-        let mut columns = Vec::new();
-        for name in names {
-            let known = schema.columns.iter().map(|column| column.name.as_str());
-            let Some(column) = schema.columns.iter().find(|column| column.name == *name) else {
-                let hint = headrace_settings::closest(name, known)
-                    .map(|near| format!("; did you mean {near:?}?"));
-                return Err(refuse(format!(
-                    "[columns] has no {name:?}{}",
-                    hint.unwrap_or_default()
-                )));
-            };
-            if matches!(column.ty, ColumnType::List(_)) {
-                return Err(refuse(format!(
-                    "{name:?} is a list; name columns of single values"
-                )));
-            }
-            columns.push(column.clone());
-        }
-        if columns.is_empty() {
-            return Err(refuse("name the columns that identify one row".into()));
-        }
+        let places = single_columns("--dedupe-on", names, schema)?;
+        let mut columns = Vec::from_iter(places.into_iter().map(|at| schema.columns[at].clone()));
         columns.sort_by(|a, b| a.name.cmp(&b.name));
         columns.dedup_by_key(|column| column.id);
         let secret = keys.keyed_hash("dedupe", &[]);

@@ -65,7 +65,7 @@ impl ParquetReader {
     ) -> Result<Self, DecodeError> {
         let file = read_metadata(content)?;
         let (metadata, fields) = (file.metadata(), file.schema().fields());
-        let mut conformer = Conformer::new(fields, schema, options)?;
+        let mut conformer = Conformer::new(&content.named(fields), schema, options)?;
         let mask = ProjectionMask::roots(file.parquet_schema(), conformer.roots());
         conformer.project();
         let sizes = survey(content, metadata, &mask, schema.fields().len())?;
