@@ -37,9 +37,9 @@ use run_end::RunEnd;
 pub use service::Master;
 pub use status::{
     BacklogUnit, Bottleneck, DeriveStatus, Episode, FollowerStatus, JobState, JobStatus,
-    LabelStatus, LabelsStatus, LagByStage, ModelDelay, ModelStatus, NodeRole, NodeState,
-    NodeStatus, OperatorStatus, PipelineStage, Problem, RejectStatus, SectionStatus, Sla,
-    StageState, StageStatus, Status, TableStatus, WorkerStatus,
+    LabelStatus, LabelsStatus, LagByStage, LakeStatus, ModelDelay, ModelStatus, NodeRole,
+    NodeState, NodeStatus, OperatorStatus, PipelineStage, Problem, RejectStatus, SectionStatus,
+    Sla, StageState, StageStatus, Status, TableStatus, WorkerStatus,
 };
 
 /// The earlier name of [`PipelineStage`].

@@ -7,13 +7,14 @@ use crate::{Keys, Result, Table, TableError, Timestamp};
 const RETIRED_FOLDER: &str = "retired-keys";
 
 /// The folders of sealed side objects, with their purposes. Each object is tied to its own path.
-pub(crate) const SEALED_SIDE: [(&str, &str); 7] = [
+pub(crate) const SEALED_SIDE: [(&str, &str); 8] = [
     ("artifacts", "artifact"),
     ("dedupe", "dedupe"),
     ("derive/filters", "derive-filter"),
     ("derive/ghosts", "ghosts"),
     ("derive/states", "derive-state"),
     ("jobs", "job"),
+    ("lakes", "lake"),
     ("rejects", "rejects"),
 ];
 

@@ -1,9 +1,9 @@
 //! What the write path's stages say of themselves, for the master to read.
 //!
-//! Each ingest node, compactor and deriver writes a small report beside the log each second. It
-//! holds counts, times and public ids, so it needs no keys. A node names the claims that its events
-//! will make, and the table shows which are still to come. So the age of those events is known
-//! whatever has died since.
+//! Each ingest node, compactor, deriver and follower of a lake writes a small report beside the log
+//! each second. It holds counts, times and public ids, so it needs no keys. A node names the claims
+//! that its events will make, and the table shows which are still to come. So the age of those
+//! events is known whatever has died since.
 //!
 //! A [`Demand`] goes the other way, from a master to the compactors.
 
@@ -11,6 +11,7 @@ mod demand;
 mod departure;
 mod deriver;
 mod join_progress;
+mod lake;
 mod report;
 mod summary;
 #[cfg(test)]
@@ -28,6 +29,7 @@ pub use self::demand::Demand;
 pub use self::departure::Departure;
 pub use self::deriver::DeriverReport;
 pub use self::join_progress::{JoinProgress, join_source};
+pub use self::lake::{LakeReport, StuckFile};
 pub use self::report::{
     CompactorReport, IngestReport, JoinReport, KeyUse, LabelReport, PartitionReport, RejectReason,
     Report, Role, TopicProgress,
@@ -54,6 +56,7 @@ pub struct Stages {
     nodes: Vec<Report<IngestReport>>,
     compactors: Vec<Report<CompactorReport>>,
     derivers: Vec<Report<DeriverReport>>,
+    lakes: Vec<Report<LakeReport>>,
     departure: Option<Departure>,
 }
 
@@ -77,6 +80,7 @@ impl Stages {
             nodes: Vec::new(),
             compactors: Vec::new(),
             derivers: Vec::new(),
+            lakes: Vec::new(),
             departure: None,
         }
     }
@@ -87,6 +91,7 @@ impl Stages {
         let nodes = read_all(table, &paths).await?;
         let compactors = read_all(table, &paths).await?;
         let derivers = read_all(table, &paths).await?;
+        let lakes = read_all(table, &paths).await?;
         let departure = Departure::read(table, &paths).await?;
         table.refresh().await?;
         Ok(Self {
@@ -94,6 +99,7 @@ impl Stages {
             nodes,
             compactors,
             derivers,
+            lakes,
             departure,
         })
     }
@@ -101,7 +107,8 @@ impl Stages {
     /// Writes off a process that will not be back, and says whether it had a report. One that is
     /// still running reports again.
     pub async fn forget(table: &Table, id: &str) -> Result<bool> {
-        let named = [Role::Ingest, Role::Compactor, Role::Deriver].map(|role| path(role, id));
+        let roles = [Role::Ingest, Role::Compactor, Role::Deriver, Role::Lake];
+        let named = roles.map(|role| path(role, id));
         let mut paths = table.list_side(FOLDER).await?;
         // A note that cannot be read must not keep a report from being removed.
         let departure = Departure::read(table, &paths).await.ok().flatten();

@@ -1,28 +1,118 @@
 //! `headrace import`: files straight into the table, with or without a running service.
 
 mod flags;
+pub mod follow;
 mod run;
+mod summary;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use headrace_ingest::files::{Destination, Source};
+use anyhow::{Result, ensure};
+use headrace_ingest::files::{DataSet, Event, Lake, Passed, Source};
 
-pub use flags::{FormatArgs, LoadArgs, ValueArgs};
-pub use run::{describe_reject, load_files, rows};
-
+use self::flags::LakeArgs;
+pub use self::flags::{FormatArgs, LoadArgs, ValueArgs};
+use self::follow::Following;
+pub use self::run::Run;
+pub use self::summary::{describe_reject, rows};
 use crate::config::Config;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
+    lake: LakeArgs,
+    #[command(flatten)]
     load: LoadArgs,
+}
+
+/// What is loaded in one go.
+enum Input {
+    /// Files that were named one by one, or any that are to be added again.
+    Files(Vec<Source>),
+    Lake(DataSet),
 }
 
 pub async fn run(config: &Path, args: Args) -> Result<()> {
     let config = Config::load(config)?;
-    let sources = Source::expand(&args.load.files)?;
+    if args.lake.follow {
+        return follow_all(&config, &args).await;
+    }
+    let (run, options) = (Run::new(args.load.json), args.lake.options(&args.load));
+    let inputs = inputs(&args.load.files, options.load.again, &run).await?;
     let table = config.open_matching_table().await?;
     let keys = config.load_keys(&table)?;
-    load_files(&sources, &Destination::table(table, keys), &args.load).await
+
+    let mut passed = Passed::Through;
+    for input in inputs {
+        passed = match (passed, input) {
+            (Passed::Through, Input::Files(sources)) => {
+                let destination = options.destination(&table, &keys)?;
+                run.load(&sources, &destination, &options.load).await
+            }
+            (Passed::Through, Input::Lake(set)) => {
+                let mut lake = Lake::new(set, table.clone(), keys.clone(), options.clone())?;
+                lake.pass(&|event| run.observe(event)).await?
+            }
+            (Passed::Stopped { files_left }, input) => Passed::Stopped {
+                files_left: files_left + input.count().await,
+            },
+        };
+    }
+    run.conclude(passed)
+}
+
+/// Looks at every location first, so that a slip in the last one is found before any work.
+async fn inputs(locations: &[PathBuf], again: bool, run: &Run) -> Result<Vec<Input>> {
+    let mut inputs = Vec::new();
+    for location in locations {
+        if !again && Source::stream(location).is_none() {
+            let set = DataSet::open(location).await?;
+            if set.only().is_none() {
+                inputs.push(Input::Lake(set));
+                continue;
+            }
+        }
+        let sources = list(std::slice::from_ref(location), run).await?;
+        match inputs.last_mut() {
+            Some(Input::Files(before)) => before.extend(sources),
+            _ => inputs.push(Input::Files(sources)),
+        }
+    }
+    Ok(inputs)
+}
+
+/// The files at `locations`. `run` is told of those that are passed over.
+pub async fn list(locations: &[PathBuf], run: &Run) -> Result<Vec<Source>> {
+    let (sources, notes) = Source::list(locations).await?;
+    (notes.into_iter()).for_each(|note| run.observe(Event::Note(note)));
+    Ok(sources)
+}
+
+impl Input {
+    /// Only for a message about an earlier failure, which one here must not hide.
+    async fn count(&self) -> usize {
+        match self {
+            Self::Files(sources) => sources.len(),
+            Self::Lake(set) => {
+                let listed = Source::list(&[set.to_string().into()]).await;
+                listed.map_or(0, |(sources, _)| sources.len())
+            }
+        }
+    }
+}
+
+async fn follow_all(config: &Config, args: &Args) -> Result<()> {
+    let table = config.open_matching_table().await?;
+    let mut followers = Vec::new();
+    for location in &args.load.files {
+        ensure!(
+            Source::stream(location).is_none(),
+            "{}: --follow cannot read a pipe; give a folder or s3://bucket/prefix, or send a \
+             stream with a producer",
+            location.display()
+        );
+        let (options, pace) = (args.lake.options(&args.load), args.lake.pace());
+        followers.push(Following::open(config, &table, location, options, pace).await?);
+    }
+    follow::until_signalled(followers).await
 }

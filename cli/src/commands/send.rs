@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use headrace_ingest::files::{Destination, Source, Stream};
+use headrace_ingest::files::{Destination, Stream};
 
-use super::import::{LoadArgs, load_files};
+use super::import::{LoadArgs, Run, list};
 
 /// How many seconds to keep trying a service that is busy or has gone away.
 pub const DEFAULT_TIMEOUT: u64 = 60;
@@ -27,12 +27,13 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let sources = Source::expand(&args.load.files)?;
+    let run = Run::new(args.load.json);
+    let sources = list(&args.load.files, &run).await?;
     let stream = if args.outcomes {
         Stream::Outcomes
     } else {
         Stream::Events
     };
     let service = Destination::service(&args.to, stream, Duration::from_secs(args.timeout)).await?;
-    load_files(&sources, &service, &args.load).await
+    run.conclude(run.load(&sources, &service, &args.load.options()).await)
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use headrace_proto::Link;
 
-use super::{compact, derive, ingest, master, upkeep, worker};
+use super::{compact, derive, import, ingest, master, upkeep, worker};
 use crate::config::Config;
 use crate::node::{ListenArgs, Node};
 use crate::operators::ImportArgs;
@@ -38,6 +38,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     if config.derive.enabled {
         derive::start(&mut node, &config, table.clone(), Vec::new())?;
     }
+    import::follow::start(&mut node, &config, &table).await?;
     upkeep::start(&mut node, &config, table.clone())?;
     super::columns::watch(
         &mut node,

@@ -1,6 +1,7 @@
 //! `headrace status`: what the status page shows, for terminals, cron jobs and probes.
 
 mod derived;
+mod lakes;
 mod layout;
 mod master;
 mod model;
@@ -37,7 +38,7 @@ pub struct Args {
     /// Forget a job whose trainer will not return
     #[arg(long, value_name = "NAME", group = "action", conflicts_with_all = ["job", "json"])]
     remove_job: Option<String>,
-    /// Forget an ingest node, a compactor or a deriver that will not return
+    /// Forget an ingest node, a compactor, a deriver or a lake's follower that will not return
     #[arg(long, value_name = "ID", group = "action", conflicts_with_all = ["job", "json"])]
     remove_node: Option<String>,
     /// Forget a model's followers that have stopped and will not return

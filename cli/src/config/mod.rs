@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use headrace_derive::definition::DeriveConfig;
+use headrace_ingest::files::LakeConfig;
 use headrace_ingest::{IngestConfig, JoinConfig, KafkaConfig};
 use headrace_settings::{parse_config, read_text};
 use headrace_table::{Column, ColumnType, Keys, Schema, Table, TableConfig, UpkeepConfig};
@@ -37,6 +38,8 @@ pub struct Config {
     pub drift: headrace_drift::DriftConfig,
     pub kafka: Option<KafkaConfig>,
     pub join: Option<JoinConfig>,
+    #[serde(default)]
+    pub lake: Vec<LakeConfig>,
     #[serde(skip)]
     pub path: PathBuf,
     /// One copy for the process, so that all its roles take up a rotation at the same moment.
@@ -65,6 +68,9 @@ impl Config {
         config.derive.resolve(folder);
         if let Some(join) = &mut config.join {
             join.resolve(folder);
+        }
+        for lake in &mut config.lake {
+            lake.resolve(folder);
         }
         config.path = path.to_owned();
         let event_time = config.table.event_time.as_deref();

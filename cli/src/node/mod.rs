@@ -96,10 +96,7 @@ impl Node {
             routes: Router::new(),
             tasks: JoinSet::new(),
             first: TaskTracker::new(),
-            signals: [
-                signal(SignalKind::terminate())?,
-                signal(SignalKind::interrupt())?,
-            ],
+            signals: signals()?,
         })
     }
 
@@ -189,7 +186,15 @@ impl Node {
     }
 }
 
-async fn signalled([terminate, interrupt]: &mut [Signal; 2]) {
+/// Takes over SIGTERM and Ctrl-C.
+pub fn signals() -> Result<[Signal; 2]> {
+    Ok([
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    ])
+}
+
+pub async fn signalled([terminate, interrupt]: &mut [Signal; 2]) {
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}

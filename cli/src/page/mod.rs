@@ -23,6 +23,7 @@ const SCRIPT: &str = concat!(
     include_str!("chart.js"),
     include_str!("view.js"),
     include_str!("derive.js"),
+    include_str!("lakes.js"),
     include_str!("models.js"),
     include_str!("problems.js"),
     include_str!("start.js"),

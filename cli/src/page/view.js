@@ -184,6 +184,7 @@ function statusView(status, history, historyFault, pointedAt) {
     section('pipeline', 'Pipeline', '', html('ol.card', status.stages.map((stage) => stageView(stage, status)))),
     jobsView(status, history, axis),
     status.models?.length && modelsView(status, history, axis),
+    status.lakes?.length && lakesView(status),
     status.derive && deriveView(status.derive),
     trendsView(status, history, historyFault, axis),
     columnsView(),

@@ -14,7 +14,7 @@ use crate::freshness::{Delays, Job};
 use crate::problems::PIPELINE_KINDS;
 use crate::recent::ratio;
 use crate::{
-    BacklogUnit, Bottleneck, JobState, JobStatus, ModelDelay, ModelStatus, NodeState,
+    BacklogUnit, Bottleneck, JobState, JobStatus, LakeStatus, ModelDelay, ModelStatus, NodeState,
     PipelineStage, SectionStatus, Sla, StageState, StageStatus, Status,
 };
 
@@ -57,6 +57,14 @@ const OF_SECTIONS: [Metric<SectionStatus>; 6] = [
 ];
 
 #[rustfmt::skip]
+const OF_LAKES: [Metric<LakeStatus>; 4] = [
+    ("lake_lag_seconds", "Age of the lake's oldest file that the table lacks, or time that the lake has gone unlisted", |lake| lake.lag_seconds),
+    ("lake_waiting_files", "Files whose rows are not all in the table", |lake| lake.waiting_files as f64),
+    ("lake_stuck_files", "Files that cannot be loaded and have stopped changing", |lake| lake.stuck_files as f64),
+    ("lake_followed", "Whether the lake's follower is running", |lake| f64::from(lake.state == NodeState::Up)),
+];
+
+#[rustfmt::skip]
 const OF_MODELS: [Metric<ModelStatus, Option<f64>>; 6] = [
     ("model_age_seconds", "Age of the newest event in the weights being served", |model| model.age_seconds),
     ("model_lag_seconds", "How long the events that those weights lack have waited", |model| Some(model.lag_seconds)),
@@ -93,6 +101,7 @@ impl Collector for Metrics {
             encode_jobs(&mut out, &status.jobs)?;
             encode_stages(&mut out, &status.stages)?;
             encode_sources(&mut out, status)?;
+            encode_lakes(&mut out, &status.lakes)?;
             encode_derive(&mut out, status)?;
             encode_models(&mut out, &status.models)?;
         }
@@ -202,6 +211,15 @@ fn encode_sources(out: &mut DescriptorEncoder, status: &Status) -> fmt::Result {
     let hottest = hottest.map(|shares| (vec![], shares.first().copied().unwrap_or_default()));
     let help = "Share of the join's recent rows that have its most common key";
     gauge(out, "hot_key_share", help, hottest)
+}
+
+fn encode_lakes(out: &mut DescriptorEncoder, lakes: &[LakeStatus]) -> fmt::Result {
+    for (name, help, value) in OF_LAKES {
+        let samples = lakes.iter();
+        let samples = samples.map(|lake| (vec![("lake", &*lake.id)], value(lake)));
+        gauge(out, name, help, samples)?;
+    }
+    Ok(())
 }
 
 fn encode_derive(out: &mut DescriptorEncoder, status: &Status) -> fmt::Result {

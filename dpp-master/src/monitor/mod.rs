@@ -4,6 +4,7 @@
 
 mod backlogs;
 mod followers;
+mod lakes;
 mod landmarks;
 mod metrics;
 mod patience;
@@ -179,10 +180,12 @@ impl Monitor {
         Ok(removal)
     }
 
-    /// Writes off an ingest node, a compactor or a deriver that will not be back.
+    /// Writes off an ingest node, a compactor, a deriver or a lake's follower that will not be back.
     pub async fn remove_node(&self, id: &str) -> Result<Removal, MasterError> {
-        let nodes = self.status().await.nodes;
-        if (nodes.iter()).any(|node| node.id == id && node.state == NodeState::Up) {
+        let Status { nodes, lakes, .. } = self.status().await;
+        let nodes = nodes.iter().map(|node| (&node.id, node.state));
+        let mut all = nodes.chain(lakes.iter().map(|lake| (&lake.id, lake.state)));
+        if all.any(|(known, state)| known == id && state == NodeState::Up) {
             return Ok(Removal::StillRunning);
         }
         if !Stages::forget(self.0.table(), id).await? {
@@ -245,7 +248,7 @@ impl Watch {
     async fn status(&self) -> Status {
         let (table, looked) = (self.table(), self.look().await);
         // The write path comes first, so that a row committed meanwhile is seen twice, not never.
-        let (write_path, unreadable) = {
+        let (write_path, as_of, unreadable) = {
             let (mut reports, now) = (self.reports.lock(), table.now());
             if looked.is_ok() {
                 reports.all_read = now;
@@ -254,7 +257,7 @@ impl Watch {
                 Ok(()) => now,
                 Err(_) => reports.read.unwrap_or(now),
             });
-            (reports.stages.summary(as_of), now.since(as_of))
+            (reports.stages.summary(as_of), as_of, now.since(as_of))
         };
         let updated = patiently(async {
             self.backlogs.update(&self.master).await?;
@@ -319,6 +322,7 @@ impl Watch {
             labels: stages::labels(&write_path),
             derive,
             models,
+            lakes: (write_path.lakes.iter().map(|lake| lakes::lake(lake, as_of))).collect(),
         };
         drop((scheduler, trends));
         let evidence = Evidence {

@@ -129,21 +129,24 @@ fn trainers(jobs: &[JobStatus]) -> (StageState, f64, u64) {
 }
 
 pub fn nodes(write: &WritePath) -> Vec<NodeStatus> {
-    let status = |process: &Process| NodeStatus {
-        id: process.id.clone(),
-        role: match process.role {
-            Role::Ingest => NodeRole::Ingest,
-            Role::Compactor => NodeRole::Compactor,
-            Role::Deriver => NodeRole::Deriver,
-        },
-        state: match (process.left, process.silent) {
-            (true, _) => NodeState::Left,
-            (false, true) => NodeState::Silent,
-            (false, false) => NodeState::Up,
-        },
-        last_seen: unix_seconds(process.last_report),
+    let status = |process: &Process| {
+        Some(NodeStatus {
+            id: process.id.clone(),
+            role: match process.role {
+                Role::Ingest => NodeRole::Ingest,
+                Role::Compactor => NodeRole::Compactor,
+                Role::Deriver => NodeRole::Deriver,
+                Role::Lake => return None,
+            },
+            state: match (process.left, process.silent) {
+                (true, _) => NodeState::Left,
+                (false, true) => NodeState::Silent,
+                (false, false) => NodeState::Up,
+            },
+            last_seen: unix_seconds(process.last_report),
+        })
     };
-    write.processes.iter().map(status).collect()
+    write.processes.iter().filter_map(status).collect()
 }
 
 pub fn rejects(write: &WritePath) -> Vec<RejectStatus> {

@@ -5,6 +5,7 @@
 
 mod derive;
 mod jobs;
+mod lakes;
 mod models;
 mod pipeline;
 #[cfg(test)]
@@ -22,7 +23,7 @@ use crate::{Problem, Sla, Status};
 const IDLE_SECONDS: f64 = 30.0;
 
 /// Those that concern no one job. Their metric is 0 while all is well.
-pub const PIPELINE_KINDS: [&str; 21] = [
+pub const PIPELINE_KINDS: [&str; 25] = [
     "table_unreadable",
     "store_unwritable",
     "spool_full",
@@ -44,6 +45,10 @@ pub const PIPELINE_KINDS: [&str; 21] = [
     "derive_failed",
     "derive_delayed",
     "column_shifted",
+    "lake_unreachable",
+    "lake_stopped",
+    "lake_file_stuck",
+    "lake_delayed",
 ];
 
 /// What the master knows besides the status's own figures.
@@ -145,6 +150,7 @@ impl Onsets {
 
 fn findings(status: &Status, evidence: &Evidence) -> Vec<Finding> {
     let mut found = pipeline::findings(status, evidence);
+    found.extend(lakes::findings(status));
     found.extend(derive::findings(status));
     found.extend(jobs::findings(status, evidence));
     found.extend(models::findings(status));

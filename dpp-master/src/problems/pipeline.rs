@@ -1,6 +1,6 @@
 //! What keeps rows from every job.
 
-use headrace_table::stages::Fault;
+use headrace_table::stages::{Fault, LakeReport};
 
 use super::{Evidence, Finding, NOTICE};
 use crate::status::unix_seconds;
@@ -12,7 +12,11 @@ pub const RESTART_SECONDS: f64 = 15.0;
 /// Rows that are this late on their way to the table are a problem even with no job to miss them.
 pub const DELAYED_SECONDS: f64 = 300.0;
 /// Faults under which rows still flow.
-const HARMLESS_FAULTS: [&str; 2] = ["commit_times_ahead", "columns_unwatched"];
+const HARMLESS_FAULTS: [&str; 3] = [
+    "commit_times_ahead",
+    "columns_unwatched",
+    LakeReport::FILES_REPLACED,
+];
 
 pub fn findings(status: &Status, evidence: &Evidence) -> Vec<Finding> {
     let mut found = Vec::from_iter(store(status, evidence));
@@ -94,12 +98,17 @@ fn store(status: &Status, evidence: &Evidence) -> Option<Finding> {
 }
 
 pub fn reported(fault: &Fault) -> Finding {
-    let is_harmless = HARMLESS_FAULTS.contains(&&*fault.kind);
+    let grace = match &*fault.kind {
+        kind if HARMLESS_FAULTS.contains(&kind) => NOTICE,
+        // The follower keeps trying, and one lost request is no outage.
+        LakeReport::UNREACHABLE => RESTART_SECONDS,
+        _ => 0.0,
+    };
     let summary = fault.message.trim_end_matches('.');
     Finding {
         subject: fault.message.clone(),
         since: Some(unix_seconds(fault.since)),
-        grace: if is_harmless { NOTICE } else { 0.0 },
+        grace,
         ..Finding::new(&fault.kind, summary, &fault.remedy)
     }
 }

@@ -3,6 +3,7 @@
 //! Times are seconds since the Unix epoch, and shares run from 0 to 1.
 
 mod derive;
+mod lake;
 mod model;
 
 use std::collections::BTreeSet;
@@ -12,6 +13,7 @@ use headrace_table::{Position, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub use self::derive::{DeriveStatus, SectionStatus};
+pub use self::lake::LakeStatus;
 pub use self::model::{FollowerStatus, ModelDelay, ModelStatus};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,6 +48,9 @@ pub struct Status {
     pub derive: Option<DeriveStatus>,
     #[serde(default)]
     pub models: Vec<ModelStatus>,
+    /// Those that are followed, or were.
+    #[serde(default)]
+    pub lakes: Vec<LakeStatus>,
 }
 
 /// A stretch of time in which a problem failed the check.

@@ -172,13 +172,11 @@ async fn go_on(
             return Ok(());
         }
     }
-    notes.extend(history.loaded.as_ref().map(|_| REWRITTEN.into()));
     Ok(())
 }
 
 const CUT_ROW: &str = "it was loaded while its last line was unfinished, so the table or its \
                        rejects hold a row that is cut short";
-const REWRITTEN: &str = "it was rewritten after it was loaded, so it counts as a new file";
 
 async fn claimed(destination: &Destination, id: Id) -> Result<RangeSet, FileError> {
     let name = String::new();

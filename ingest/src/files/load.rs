@@ -32,6 +32,8 @@ pub struct Report {
     pub added: u64,
     /// Rows passed over because the table had them.
     pub already_there: u64,
+    /// Rows dropped because the table has had their key.
+    pub duplicates: u64,
     pub rejected: u64,
     /// The first rejected rows, without their text.
     pub first_rejected: Vec<Rejected>,
@@ -66,14 +68,26 @@ impl Report {
 
     fn count(&mut self, offered: u64, delivered: &Delivered) {
         self.added += delivered.added;
-        self.already_there += offered.saturating_sub(delivered.added + delivered.refused);
+        self.duplicates += delivered.duplicates;
+        let accounted = delivered.added + delivered.duplicates + delivered.refused;
+        self.already_there += offered.saturating_sub(accounted);
         self.rejected += delivered.refused;
         self.describe(&delivered.first_refused);
     }
 
     /// Every row that was read, whatever became of it.
     pub(super) fn rows(&self) -> u64 {
-        self.added + self.already_there + self.rejected
+        self.added + self.already_there + self.duplicates + self.rejected
+    }
+
+    /// Only its counts and its trace, to be kept beside those of many other files.
+    pub(super) fn without_details(self) -> Self {
+        Self {
+            first_rejected: Vec::new(),
+            unknown_fields: BTreeMap::new(),
+            notes: Vec::new(),
+            ..self
+        }
     }
 }
 
@@ -242,6 +256,7 @@ async fn deliver(
     let Parcel {
         origin,
         form,
+        partition,
         rows,
         findings,
         memory,
@@ -251,7 +266,9 @@ async fn deliver(
     for rejected in rejected {
         report.rejected += rejected.len() as u64;
         report.describe(&rejected);
-        let record = RejectBatch::new(origin.clone(), destination.stream(), form.clone(), rejected);
+        let mut record =
+            RejectBatch::new(origin.clone(), destination.stream(), form.clone(), rejected);
+        record.partition = partition.clone();
         destination.keep_rejects(record).await?;
     }
 

@@ -16,6 +16,7 @@ mod fields;
 mod identity;
 mod import;
 mod infer;
+mod lake;
 mod load;
 mod order;
 mod parquet;
@@ -39,6 +40,7 @@ pub use destination::Destination;
 pub use error::FileError;
 pub use fields::FieldReader;
 pub use infer::infer_columns;
+pub use lake::{Event, Follower, Lake, LakeConfig, LakeOptions, Observer, Pace, Passed};
 pub use load::{Loads, Report, load};
 pub use order::Withheld;
 pub use rejects::{Reject, RejectStore};
@@ -56,6 +58,10 @@ pub struct LoadOptions {
     pub again: bool,
     /// Gives up on a file with more bad rows than this.
     pub max_rejects: u64,
+}
+
+impl LoadOptions {
+    pub const USUAL_MAX_REJECTS: u64 = 100_000;
 }
 
 /// What a set of rows is, which decides their columns and their way into the table.

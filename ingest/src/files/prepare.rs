@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::batch::Numbered;
 use super::content::Content;
-use super::data_set::{Header, Trace, Writer};
+use super::data_set::{Header, Partition, Trace, Writer};
 use super::destination::{Destination, Rows};
 use super::identity::{Candidate, Identity, Owners};
 use super::part_reader::PartReader;
@@ -43,7 +43,9 @@ pub(super) struct Prepared {
 /// What is delivered at once.
 pub(super) struct Parcel {
     pub origin: Origin,
+    /// With `partition`, all that is needed to read a rejected row again.
     pub form: Form,
+    pub partition: Partition,
     pub rows: Rows,
     pub findings: Findings,
     pub memory: Held,
@@ -99,7 +101,7 @@ async fn prepare(
     if !source.is_regular_file() && !ticket.turn().await {
         return Ok(());
     }
-    let name = source.producer_name();
+    let (name, partition) = (source.producer_name(), source.partition().clone());
     let (identity, reader) = open(source, &run, &ticket).await?;
     let origin = Origin {
         id: identity.trace.id,
@@ -128,7 +130,7 @@ async fn prepare(
         if let Some(previous) = encoding.take() {
             previous.await.expect("encoding does not panic")?;
         }
-        let (origin, form) = (origin.clone(), form.clone());
+        let (origin, form, partition) = (origin.clone(), form.clone(), partition.clone());
         let (run, parcels) = (run.clone(), parcels.clone());
         let encode = async move {
             let rows = match is_for_group {
@@ -145,6 +147,7 @@ async fn prepare(
             let parcel = Parcel {
                 origin,
                 form,
+                partition,
                 rows,
                 findings,
                 memory,

@@ -13,6 +13,8 @@ pub enum Role {
     Ingest,
     Compactor,
     Deriver,
+    /// The follower of one.
+    Lake,
 }
 
 impl Role {
@@ -21,6 +23,7 @@ impl Role {
             Self::Ingest => "ingest",
             Self::Compactor => "compactor",
             Self::Deriver => "deriver",
+            Self::Lake => "lake",
         }
     }
 }

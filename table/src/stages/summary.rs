@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{
-    Departure, DeriverReport, Details, Fault, JoinReport, RejectReason, Report, Role, Stages,
+    Departure, DeriverReport, Details, Fault, JoinReport, LakeReport, RejectReason, Report, Role,
+    Stages,
 };
 use crate::Timestamp;
 
@@ -31,6 +32,8 @@ pub struct WritePath {
     pub labels: Option<Labels>,
     /// Those that are running.
     pub derivers: Vec<DeriverReport>,
+    /// Whether or not their followers are running.
+    pub lakes: Vec<Report<LakeReport>>,
     pub processes: Vec<Process>,
     /// Of processes that have not shut down cleanly. A silent one's last report may say what
     /// stopped it.
@@ -128,6 +131,7 @@ impl Stages {
                 .filter(|deriver| deriver.is_live(now))
                 .map(|deriver| deriver.details.clone())
                 .collect(),
+            lakes: self.lakes.clone(),
             processes: self.processes(now),
             faults: self.faults(now),
             departure: self.departure.clone(),
@@ -140,6 +144,7 @@ impl Stages {
         let compactors = (self.compactors.iter()).filter(|c| !c.left && !self.is_replaced(c, now));
         let lists = (nodes.map(|node| &node.faults)).chain(compactors.map(|c| &c.faults));
         let lists = lists.chain(self.current_derivers(now).map(|deriver| &deriver.faults));
+        let lists = lists.chain(self.lakes.iter().map(|lake| &lake.faults));
         lists.flatten().cloned().collect()
     }
 

@@ -4,7 +4,8 @@ use super::Verification;
 use crate::key_retirement::SEALED_SIDE;
 use crate::log::record;
 use crate::stages::{
-    CompactorReport, DEMANDS, Demand, Departure, DeriverReport, Details, IngestReport, Report,
+    CompactorReport, DEMANDS, Demand, Departure, DeriverReport, Details, IngestReport, LakeReport,
+    Report,
 };
 use crate::upkeep::{ColumnsRead, HOLDS, READS};
 use crate::{Keys, Result, Table, reject_counts};
@@ -58,6 +59,7 @@ impl Table {
         self.verify_reports::<IngestReport>(report).await?;
         self.verify_reports::<CompactorReport>(report).await?;
         self.verify_reports::<DeriverReport>(report).await?;
+        self.verify_reports::<LakeReport>(report).await?;
         if !report.take("side/stages/last-departure").is_empty() {
             report.note(Departure::check(self).await)?;
         }

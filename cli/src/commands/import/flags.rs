@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use headrace_ingest::decode::{DecimalMark, Options, TimeFormat};
-use headrace_ingest::files::LoadOptions;
+use headrace_ingest::files::{LakeOptions, LoadOptions, Pace};
+use headrace_settings::Span;
 
 #[derive(clap::Args)]
 pub struct LoadArgs {
-    /// CSV, TSV, JSON Lines or Parquet files, plain or under gzip or zstd; folders; or - for
+    /// CSV, TSV, JSON Lines or Parquet files, plain or under gzip or zstd; folders; s3:// prefixes; or - for
     /// standard input
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
@@ -15,7 +16,7 @@ pub struct LoadArgs {
     #[arg(long)]
     again: bool,
     /// Give up on a file with more bad rows than this
-    #[arg(long, value_name = "ROWS", default_value_t = 100_000)]
+    #[arg(long, value_name = "ROWS", default_value_t = LoadOptions::USUAL_MAX_REJECTS)]
     max_rejects: u64,
     /// Print the summary as JSON
     #[arg(long)]
@@ -31,6 +32,36 @@ impl LoadArgs {
             again: self.again,
             max_rejects: self.max_rejects,
         }
+    }
+}
+
+/// What only `import` can do, since it has the table's keys.
+#[derive(clap::Args)]
+pub struct LakeArgs {
+    /// Keep running, and load files as they appear or grow
+    #[arg(long, conflicts_with_all = ["again", "json"])]
+    pub follow: bool,
+    /// The least pause between two looks at the files [default: 2s]
+    #[arg(long, value_name = "TIME", requires = "follow")]
+    interval: Option<Span>,
+    /// Take a file that has not changed for this long to be finished [default: 30s]
+    #[arg(long, value_name = "TIME", requires = "follow")]
+    settle: Option<Span>,
+    /// Drop each row whose values in these columns the table has ever had
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    dedupe_on: Vec<String>,
+}
+
+impl LakeArgs {
+    pub fn options(&self, load: &LoadArgs) -> LakeOptions {
+        LakeOptions {
+            load: load.options(),
+            dedupe_on: self.dedupe_on.iter().map(|it| it.trim().into()).collect(),
+        }
+    }
+
+    pub fn pace(&self) -> Pace {
+        Pace::or_default(self.interval, self.settle)
     }
 }
 

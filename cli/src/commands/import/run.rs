@@ -2,102 +2,127 @@
 //!
 //! The summary goes to standard output. Progress, warnings and bad rows go to standard error.
 
-use std::collections::{BTreeMap, HashSet};
 use std::io::Write;
+use std::sync::{Mutex, MutexGuard};
 
-use anyhow::{Result, bail};
-use headrace_ingest::files::{Destination, Loads, Report, Source};
+use anyhow::Result;
+use headrace_ingest::files::{Destination, Event, LoadOptions, Loads, Passed, Report, Source};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
-use serde::Serialize;
 
-use super::LoadArgs;
+use super::summary::{FileSummary, Mentions, Summary, rows};
 
-/// How many of a file's bad rows are printed.
-const REJECTS_SHOWN: usize = 10;
 const BAR_STEPS: u64 = 1000;
+/// So many unchanged files get a line each, and the others one line together.
+const UNCHANGED_SHOWN: u64 = 100;
 
-#[derive(Default, Serialize)]
-struct Summary {
-    added: u64,
-    already_there: u64,
-    rejected: u64,
-    files: Vec<FileSummary>,
+/// One command's output.
+pub struct Run {
+    json: bool,
+    state: Mutex<State>,
 }
 
-#[derive(Serialize)]
-struct FileSummary {
-    file: String,
-    added: u64,
-    already_there: u64,
-    rejected: u64,
-    /// The first of the rejected rows.
-    rejects: Vec<BadRow>,
-    unknown_fields: BTreeMap<String, u64>,
-    notes: Vec<String>,
-    /// Why the file was not loaded to its end.
-    error: Option<String>,
+#[derive(Default)]
+struct State {
+    summary: Summary,
+    mentioned: Mentions,
+    unchanged: u64,
+    bar: Option<ProgressBar>,
 }
 
-#[derive(Serialize)]
-struct BadRow {
-    line: u64,
-    column: Option<String>,
-    reason: String,
-}
+impl Run {
+    pub fn new(json: bool) -> Self {
+        let state = Mutex::default();
+        Self { json, state }
+    }
 
-/// Stops at the first file that cannot be read, so that running again keeps the files' order.
-pub async fn load_files(
-    sources: &[Source],
-    destination: &Destination,
-    args: &LoadArgs,
-) -> Result<()> {
-    let options = args.options();
-    let mut summary = Summary::default();
-    let mut warned = HashSet::new();
-    let mut loads = Loads::new(sources, destination, &options);
-    for source in sources {
-        let bar = progress_bar(source);
-        let show = |report: &Report| {
-            bar.set_position((report.share_done * BAR_STEPS as f64) as u64);
-            bar.set_message(rows(report.added + report.already_there));
-        };
-        let mut report = Report::default();
-        let outcome = loads.load_next(&mut report, show).await;
-        bar.finish_and_clear();
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("printing does not panic")
+    }
 
-        let file = FileSummary::new(
-            source,
-            report,
-            outcome.as_ref().err().map(ToString::to_string),
-        );
-        file.warn(&mut warned);
-        if !args.json && (outcome.is_ok() || file.added > 0) {
-            say(&format!(
-                "{source}: {}",
-                counts(file.added, file.already_there, file.rejected)
+    /// Stops at the first file that cannot be read, so that running again keeps the files' order.
+    pub async fn load(
+        &self,
+        sources: &[Source],
+        destination: &Destination,
+        options: &LoadOptions,
+    ) -> Passed {
+        let mut loads = Loads::new(sources, destination, options);
+        for (index, source) in sources.iter().enumerate() {
+            let mut report = Report::default();
+            let show = |report: &Report| self.observe(Event::Progress(source, report));
+            let error = loads.load_next(&mut report, show).await.err();
+            self.observe(Event::Loaded(source, &report, error.as_ref()));
+            if error.is_some() {
+                let files_left = sources.len() - index - 1;
+                return Passed::Stopped { files_left };
+            }
+        }
+        Passed::Through
+    }
+
+    pub fn observe(&self, event: Event) {
+        let state = &mut *self.state();
+        match event {
+            Event::Progress(source, report) => {
+                let bar = state.bar.get_or_insert_with(|| progress_bar(source));
+                bar.set_position((report.share_done * BAR_STEPS as f64) as u64);
+                bar.set_message(rows(
+                    report.added + report.already_there + report.duplicates,
+                ));
+            }
+            Event::Loaded(source, report, error) => {
+                state.bar.take().inspect(ProgressBar::finish_and_clear);
+                let file = FileSummary::new(source, report, error);
+                for remark in file.remarks(&mut state.mentioned) {
+                    eprintln!("{remark}");
+                }
+                if error.is_none() || report.added > 0 {
+                    self.say(&file.line());
+                }
+                state.summary.add(file);
+            }
+            Event::Unchanged { file, rows } => {
+                let file = FileSummary::unchanged(file, rows);
+                state.unchanged += 1;
+                if state.unchanged <= UNCHANGED_SHOWN {
+                    self.say(&file.line());
+                }
+                state.summary.add(file);
+            }
+            Event::Note(note) => eprintln!("note: {note}"),
+            Event::Warning(warning) => eprintln!("warning: {warning}"),
+        }
+    }
+
+    /// Prints the totals, and fails if a file or a row did.
+    pub fn conclude(&self, passed: Passed) -> Result<()> {
+        let state = self.state();
+        if let more @ 1.. = state.unchanged.saturating_sub(UNCHANGED_SHOWN) {
+            self.say(&format!(
+                "unchanged files that are not shown: {}",
+                HumanCount(more)
             ));
         }
-        summary.added += file.added;
-        summary.already_there += file.already_there;
-        summary.rejected += file.rejected;
-        summary.files.push(file);
-        if outcome.is_err() {
-            break;
+        if self.json {
+            print(&serde_json::to_string_pretty(&state.summary)?);
+        } else if let Some(totals) = state.summary.line() {
+            print(&totals);
+        }
+        state.summary.verdict(match passed {
+            Passed::Through => 0,
+            Passed::Stopped { files_left } => files_left,
+        })
+    }
+
+    fn say(&self, line: &str) {
+        if !self.json {
+            print(line);
         }
     }
-    if args.json {
-        say(&serde_json::to_string_pretty(&summary)?);
-    } else if summary.files.len() > 1 {
-        say(&format!(
-            "in all: {}",
-            counts(summary.added, summary.already_there, summary.rejected)
-        ));
-    }
-    summary.verdict(sources.len())
 }
 
 /// A reader that has seen enough, as `head` does, must not stop the files still to come.
-fn say(line: &str) {
+fn print(line: &str) {
     writeln!(std::io::stdout(), "{line}").ok();
 }
 
@@ -107,120 +132,4 @@ fn progress_bar(source: &Source) -> ProgressBar {
     let bar = ProgressBar::new(BAR_STEPS).with_style(style.expect("the template is valid"));
     bar.set_prefix(source.to_string());
     bar
-}
-
-pub fn rows(count: u64) -> String {
-    format!(
-        "{} {}",
-        HumanCount(count),
-        if count == 1 { "row" } else { "rows" }
-    )
-}
-
-fn counts(added: u64, already_there: u64, rejected: u64) -> String {
-    let mut text = format!("added {}", rows(added));
-    if already_there > 0 {
-        text += &format!(
-            ", skipped {} already in the table (--again adds them again)",
-            HumanCount(already_there)
-        );
-    }
-    if rejected > 0 {
-        text += &format!(", rejected {}", HumanCount(rejected));
-    }
-    text
-}
-
-/// Where a bad row is and what is wrong with it, in one line that is safe for a terminal.
-pub fn describe_reject(source: &str, line: u64, column: Option<&str>, reason: &str) -> String {
-    let column = column
-        .map(|column| format!(", column {column:?}"))
-        .unwrap_or_default();
-    format!("{source}, line {line}{column}: {reason}").replace(char::is_control, "\u{fffd}")
-}
-
-impl FileSummary {
-    fn new(source: &Source, report: Report, error: Option<String>) -> Self {
-        let rejects = report.first_rejected.into_iter();
-        Self {
-            file: source.to_string(),
-            added: report.added,
-            already_there: report.already_there,
-            rejected: report.rejected,
-            rejects: rejects
-                .map(|row| BadRow {
-                    line: row.line,
-                    column: row.column,
-                    reason: row.reason,
-                })
-                .collect(),
-            unknown_fields: report.unknown_fields,
-            notes: report.notes,
-            error,
-        }
-    }
-
-    /// `warned` holds the notes and unknown fields that earlier files have had.
-    fn warn(&self, warned: &mut HashSet<String>) {
-        let file = &self.file;
-        for note in self
-            .notes
-            .iter()
-            .filter(|&note| warned.insert(note.clone()))
-        {
-            eprintln!("note: {file}: {note}");
-        }
-        let unknown = self
-            .unknown_fields
-            .iter()
-            .filter(|(name, _)| warned.insert(format!("{name:?}")));
-        let mut unknown: Vec<_> = unknown
-            .map(|(name, &count)| format!("{name:?} ({})", rows(count)))
-            .collect();
-        if unknown.len() > 10 {
-            let more = format!("and {} more", unknown.len() - 8);
-            unknown.splice(8.., [more]);
-        }
-        if !unknown.is_empty() {
-            eprintln!(
-                "warning: {file}: ignored unknown fields, which the table has no column for: {}",
-                unknown.join(", ")
-            );
-        }
-        let shown = &self.rejects[..self.rejects.len().min(REJECTS_SHOWN)];
-        for row in shown {
-            eprintln!(
-                "{}",
-                describe_reject(file, row.line, row.column.as_deref(), &row.reason)
-            );
-        }
-        if let more @ 1.. = self.rejected.saturating_sub(shown.len() as u64) {
-            eprintln!("{file}: and {} more", HumanCount(more));
-        }
-    }
-}
-
-impl Summary {
-    fn verdict(&self, files: usize) -> Result<()> {
-        if let Some(FileSummary {
-            file,
-            error: Some(error),
-            ..
-        }) = self.files.last()
-        {
-            match files - self.files.len() {
-                0 => bail!("{file}: {error}"),
-                left => bail!("{file}: {error} (files after it that were not read: {left})"),
-            }
-        }
-        if self.rejected > 0 {
-            bail!(
-                "rejected {}; the others were kept. See them with `headrace rejects`, and bring them \
-                 in with `headrace rejects --replay`. An edited file counts as a new one, and all of \
-                 its rows would be added",
-                rows(self.rejected)
-            );
-        }
-        Ok(())
-    }
 }

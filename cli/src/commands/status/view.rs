@@ -5,6 +5,7 @@ use headrace_master::{JobState, JobStatus, NodeState, PipelineStage, Sla, StageS
 use headrace_table::Timestamp;
 
 use super::derived::derived;
+use super::lakes::lakes;
 use super::layout::{MOST_ROWS, alarming, columns, presence, standing};
 use super::model::model;
 use super::words::{backlog, batch_wait, bottleneck, counted, duration, percent, rate, visible};
@@ -22,7 +23,7 @@ pub fn lines(status: &Status) -> Vec<String> {
     let title = format!("{}: {}", visible(&table.name), counted(table.rows, "rows"));
     let advice = (table.advice.iter()).map(|advice| format!("Note: {}", visible(advice)));
     let mut sections = vec![[vec![title, headline], problems(status), advice.collect()].concat()];
-    sections.extend([stages(status), derived(status)]);
+    sections.extend([stages(status), lakes(status), derived(status)]);
     let mut jobs: Vec<_> = status.jobs.iter().collect();
     jobs.sort_by_key(|job| job.sla != Some(Sla::Breached));
     sections.extend(jobs.into_iter().map(|listed| job(listed, status.time)));

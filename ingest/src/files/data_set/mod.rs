@@ -125,7 +125,7 @@ impl DataSet {
     }
 
     /// The name of its only part, if it is a single file.
-    pub(super) fn only(&self) -> Option<&Path> {
+    pub fn only(&self) -> Option<&Path> {
         self.only.as_deref()
     }
 

@@ -4,7 +4,7 @@ use headrace_table::{TableError, Timestamp};
 use prost::Message;
 
 use crate::decode::{Form, Rejected};
-use crate::files::{Origin, Stream};
+use crate::files::{Origin, Partition, Stream};
 
 /// A record that needs nothing of the second format is written in the first.
 const FIRST_FORMAT: u8 = 1;
@@ -15,6 +15,8 @@ pub(crate) struct RejectBatch {
     pub(in crate::files) origin: Origin,
     pub(in crate::files) stream: Stream,
     pub(crate) form: Form,
+    /// The values that the rows have from their file's path.
+    pub(in crate::files) partition: Partition,
     /// When the store took it.
     pub(in crate::files) time: Timestamp,
     /// Ascending by row number.
@@ -38,8 +40,18 @@ struct StoredBatch {
     time: i64,
     #[prost(message, repeated, tag = 6)]
     rows: Vec<StoredRow>,
+    #[prost(message, repeated, tag = 7)]
+    partition: Vec<StoredValue>,
     #[prost(string, repeated, tag = 8)]
     dedupe_on: Vec<String>,
+}
+
+#[derive(Message)]
+struct StoredValue {
+    #[prost(string, tag = 1)]
+    key: String,
+    #[prost(string, optional, tag = 2)]
+    value: Option<String>,
 }
 
 #[derive(Message)]
@@ -67,6 +79,7 @@ impl RejectBatch {
             origin,
             stream,
             form,
+            partition: Partition::default(),
             time: Timestamp(0),
             rows,
             dedupe_on: Vec::new(),
@@ -91,6 +104,7 @@ impl RejectBatch {
                 }
             },
         );
+        let partition = self.partition.0.into_iter();
         let stored = StoredBatch {
             origin_id: self.origin.id.into(),
             origin_name: self.origin.name,
@@ -98,9 +112,10 @@ impl RejectBatch {
             form_json: serde_json::to_string(&self.form).expect("a form is plain data"),
             time: self.time.0,
             rows: rows.collect(),
+            partition: (partition.map(|(key, value)| StoredValue { key, value })).collect(),
             dedupe_on: self.dedupe_on,
         };
-        let format = match stored.dedupe_on.is_empty() {
+        let format = match stored.partition.is_empty() && stored.dedupe_on.is_empty() {
             true => FIRST_FORMAT,
             false => FORMAT,
         };
@@ -145,6 +160,7 @@ impl RejectBatch {
                 }
             },
         );
+        let partition = stored.partition.into_iter();
         let record = Self {
             origin: Origin {
                 id: stored.origin_id.try_into().ok()?,
@@ -153,6 +169,7 @@ impl RejectBatch {
             stream: *[Stream::Rows, Stream::Events, Stream::Outcomes]
                 .get(stored.stream as usize)?,
             form: serde_json::from_str(&stored.form_json).ok()?,
+            partition: Partition(partition.map(|it| (it.key, it.value)).collect()),
             time: Timestamp(stored.time),
             rows: rows.collect(),
             dedupe_on: stored.dedupe_on,

@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use self::avro::AvroRejects;
 use super::batch::Numbered;
+use super::data_set::PartitionColumns;
 use super::destination::Rows;
 use super::rejects::{Pending, RejectBatch, RejectStore};
 use super::{Destination, FileError, Stream};
@@ -144,7 +145,9 @@ async fn try_again(
         .rows
         .iter()
         .map(|row| (row.row, row.line, &row.raw[..]));
-    let decoded = record.form.reread(rows, &destination.schema(), options)?;
+    let schema = destination.schema();
+    let mut decoded = record.form.reread(rows, &schema, options)?;
+    PartitionColumns::new(&record.partition, &schema, options)?.fill(&mut decoded)?;
     let good = Numbered {
         batch: decoded.batch,
         numbers: decoded.numbers,

@@ -1,0 +1,329 @@
+//! One pass over a lake: list it, note what is about to be loaded, load it, and note the outcome.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use headrace_table::{Keys, Table, Timestamp};
+
+use super::compaction::Whereabouts;
+use super::ledger::{Entry, Ledger, inode, stamp};
+use super::plan::{Failure, Planner, Task};
+use super::progress::{Progress, reason_of};
+use super::{Event, LakeOptions, Observer};
+use crate::files::data_set::{History, Listing, Writer, passed_over_note};
+use crate::files::identity::partition_tag;
+use crate::files::{DataSet, Destination, FileError, Loads, Report, Source};
+
+/// How often a long pass saves the ledger and brings its report up to date.
+const SAVE_EVERY: Duration = Duration::from_secs(2);
+/// Of the loads of one file that were cut short, this many are remembered.
+const MAX_BEGINNINGS: usize = 16;
+
+/// A data set, and the table that is kept up with it.
+pub struct Lake {
+    set: DataSet,
+    pub(super) table: Table,
+    keys: Arc<Keys>,
+    options: LakeOptions,
+    /// With the version of the table's schema that it was made for.
+    destination: (Destination, u32),
+    pub(super) ledger: Ledger,
+    pub(super) planner: Planner,
+    pub(super) progress: Progress,
+    pub(super) listing_took: Duration,
+    /// What the last listing left out, so that each path is mentioned once.
+    passed_over: BTreeSet<String>,
+    unlisted: Vec<String>,
+}
+
+/// How a pass ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Passed {
+    /// Every file was tried.
+    Through,
+    /// A file could not be loaded, and this many after it were left, to keep their order.
+    Stopped { files_left: usize },
+}
+
+/// A file that has been read, and whose entry has yet to say so.
+struct Outcome<'a> {
+    task: &'a Task<'a>,
+    source: &'a Source,
+    report: Report,
+    failure: Option<Failure>,
+}
+
+impl Lake {
+    /// Does no I/O but to resolve the path.
+    pub fn new(
+        set: DataSet,
+        table: Table,
+        keys: Arc<Keys>,
+        options: LakeOptions,
+    ) -> Result<Self, FileError> {
+        let only = set.only().map(|name| name.to_string_lossy());
+        let address = format!("{}{}", set.url(), only.unwrap_or_default());
+        let id = hex::encode(&keys.keyed_hash("lake", address.as_bytes())[..8]);
+        Ok(Self {
+            destination: (options.destination(&table, &keys)?, table.schema().version),
+            ledger: Ledger::new(table.clone(), keys.clone(), &id),
+            planner: Planner::default(),
+            progress: Progress::new(id, &set, table.now()),
+            listing_took: Duration::ZERO,
+            passed_over: BTreeSet::new(),
+            unlisted: Vec::new(),
+            set,
+            table,
+            keys,
+            options,
+        })
+    }
+
+    /// Loads what is new. A file's own failure is told to `observe`, and is not an error here.
+    pub async fn pass(&mut self, observe: Observer<'_>) -> Result<Passed, FileError> {
+        self.take_up_schema().await?;
+        let listing = self.list(observe).await?;
+        self.ledger.refresh().await?;
+        let (plan, sources) = loop {
+            let (entries, is_whole) = (&mut self.ledger.entries, listing.unreadable.is_empty());
+            let plan = (self.planner).plan(&listing.files, is_whole, entries, self.table.now());
+            let sources = self.begin(&plan.tasks)?;
+            if self.ledger.save_if_current().await? {
+                break (plan, sources);
+            }
+        };
+        if !self.is_followed() {
+            for (file, rows) in plan.unchanged {
+                let file = self.set.show(&file.path);
+                observe(Event::Unchanged { file, rows });
+            }
+        }
+        let mut whereabouts = Whereabouts::default();
+        let passed = self.load(&plan.tasks, &sources, &mut whereabouts, observe);
+        let passed = passed.await?;
+        let replaced = whereabouts.replaced_files(&mut self.ledger.entries);
+        if replaced > 0 && self.options.dedupe_on.is_empty() {
+            self.progress.files_replaced(self.table.now());
+            observe(Event::Warning(format!(
+                "{}: files that were loaded have vanished or been rewritten ({replaced}), and \
+                 others have appeared. If the lake was compacted, the table now has those rows \
+                 twice; --dedupe-on COLUMNS prevents that",
+                self.set
+            )));
+        }
+        self.save().await?;
+        Ok(passed)
+    }
+
+    fn is_followed(&self) -> bool {
+        self.planner.settle.is_some()
+    }
+
+    /// A follower outlives changes to the schema, and one may be what a stuck file needed.
+    async fn take_up_schema(&mut self) -> Result<(), FileError> {
+        self.table.refresh().await?;
+        let version = self.table.schema().version;
+        if version != self.destination.1 {
+            self.destination = (self.options.destination(&self.table, &self.keys)?, version);
+            (self.planner.waiting.values_mut()).for_each(|file| file.failure = None);
+        }
+        Ok(())
+    }
+
+    async fn list(&mut self, observe: Observer<'_>) -> Result<Listing, FileError> {
+        let began = Instant::now();
+        let mut listing = self.set.list().await?;
+        self.listing_took = began.elapsed();
+        if !self.is_followed() {
+            self.set.check(&listing)?;
+        }
+        let before = std::mem::replace(
+            &mut self.passed_over,
+            std::mem::take(&mut listing.passed_over),
+        );
+        if let Some(note) = passed_over_note(self.passed_over.difference(&before)) {
+            observe(Event::Note(format!("{}: {note}", self.set)));
+        }
+        let before = BTreeSet::from_iter(std::mem::take(&mut self.unlisted));
+        for (path, cause) in &listing.unreadable {
+            let text = path.to_string_lossy().into_owned();
+            if !before.contains(&text) {
+                observe(Event::Warning(format!("{}: {cause}", self.set.show(path))));
+            }
+            self.unlisted.push(text);
+        }
+        self.progress.lock().details.files = listing.files.len() as u64;
+        Ok(listing)
+    }
+
+    /// Notes that loading begins, and returns each task's file with what is known of it.
+    fn begin(&mut self, tasks: &[Task]) -> Result<Vec<Source>, FileError> {
+        let (mut sources, mut begun) = (Vec::new(), Vec::new());
+        for task in tasks {
+            let mut part = self.set.listed_part(task.file)?;
+            let partition_tag = partition_tag(&part.partition);
+            let known = [task.renamed_from, Some(task.path)].into_iter().flatten();
+            let mut known = known.filter_map(|path| self.ledger.entries.get(path));
+            let known = known.find(|entry| entry.partition_tag == partition_tag);
+            let mut entry = Entry {
+                stamp: 0,
+                inode: inode(task.file),
+                partition_tag,
+                vanished: None,
+                ..known.cloned().unwrap_or_else(|| Entry {
+                    salt: self.table.unique_id() as u64,
+                    ..Entry::default()
+                })
+            };
+            part.history = History {
+                loaded: entry.trace.clone().filter(|trace| trace.next_row > 0),
+                begun_at: entry.begun_at.clone(),
+                salt: entry.salt,
+                header_before: task.header_before.clone(),
+                writer: task.writer,
+            };
+            if !entry.begun_at.contains(&part.size) {
+                entry.begun_at.truncate(MAX_BEGINNINGS - 1);
+                entry.begun_at.push(part.size);
+            }
+            sources.push(part.into());
+            begun.push((task.path, entry));
+        }
+        for (path, entry) in begun {
+            self.ledger.entries.set(path, Some(entry));
+        }
+        Ok(sources)
+    }
+
+    async fn load(
+        &mut self,
+        tasks: &[Task<'_>],
+        sources: &[Source],
+        whereabouts: &mut Whereabouts,
+        observe: Observer<'_>,
+    ) -> Result<Passed, FileError> {
+        if tasks.is_empty() {
+            return Ok(Passed::Through);
+        }
+        let (destination, options) = (self.destination.0.clone(), self.options.load.clone());
+        let mut loads = Loads::new(sources, &destination, &options);
+        let owned = self.ledger.entries.iter().filter_map(|(_, entry)| {
+            let trace = entry.trace.as_ref().filter(|it| it.id == it.hash)?;
+            Some((trace.id, entry.partition_tag))
+        });
+        loads.owners().0.lock().extend(owned);
+        self.review();
+
+        let (began, mut saved) = (self.table.now(), Instant::now());
+        let (mut outcomes, mut passed) = (Vec::new(), Passed::Through);
+        for (index, (task, source)) in tasks.iter().zip(sources).enumerate() {
+            let (report, error) = self.load_next(&mut loads, source, observe).await?;
+            let failure = error.map(|error| Failure {
+                time: self.table.now(),
+                reason: reason_of(&error),
+                was_too_early: task.writer == Writer::MayBeActive
+                    && matches!(error, FileError::Unfinished),
+            });
+            let report = report.without_details();
+            outcomes.push(Outcome {
+                task,
+                source,
+                report,
+                failure,
+            });
+            if failure.is_some() && !self.is_followed() {
+                let files_left = tasks.len() - index - 1;
+                passed = Passed::Stopped { files_left };
+                break;
+            }
+            (outcomes.drain(..)).for_each(|it| self.record(it, began, whereabouts));
+            if saved.elapsed() >= SAVE_EVERY {
+                self.save().await?;
+                saved = Instant::now();
+            }
+        }
+        drop(loads);
+        (outcomes.into_iter()).for_each(|it| self.record(it, began, whereabouts));
+        Ok(passed)
+    }
+
+    /// Also returns the error, if it is the file's own. Any other ends the pass.
+    async fn load_next(
+        &self,
+        loads: &mut Loads<'_>,
+        source: &Source,
+        observe: Observer<'_>,
+    ) -> Result<(Report, Option<FileError>), FileError> {
+        let mut report = Report::default();
+        let advance = || self.progress.lock().details.last_progress = self.table.now();
+        let on_progress = |report: &Report| {
+            advance();
+            observe(Event::Progress(source, report));
+        };
+        let error = loads.load_next(&mut report, on_progress).await.err();
+        let is_own =
+            |error: &FileError| !matches!(error, FileError::Table(_) | FileError::Unreachable(_));
+        match error {
+            Some(error) if self.is_followed() && !is_own(&error) => return Err(error),
+            Some(_) => {}
+            None => advance(),
+        }
+        observe(Event::Loaded(source, &report, error.as_ref()));
+        Ok((report, error))
+    }
+
+    fn record(&mut self, outcome: Outcome, pass_began: Timestamp, whereabouts: &mut Whereabouts) {
+        let Outcome {
+            task,
+            source,
+            report,
+            failure,
+        } = outcome;
+        match self.planner.waiting.get_mut(&task.path) {
+            Some(waiting) if failure.is_some() => waiting.failure = failure,
+            _ => _ = self.planner.waiting.remove(&task.path),
+        }
+        let entry = self.ledger.entries.get(task.path);
+        let (Some(mut entry), Some(trace)) = (entry.cloned(), report.trace.clone()) else {
+            // No row was delivered, so this beginning can be forgotten.
+            let before = source.part().map(|part| part.history.begun_at.clone());
+            (self.ledger.entries).change(task.path, |it| it.begun_at = before.unwrap_or_default());
+            return;
+        };
+        whereabouts.found(&trace);
+        let mut is_new = true;
+        match entry.trace.as_ref().filter(|earlier| earlier.next_row > 0) {
+            Some(earlier) if earlier.hash == trace.hash || trace.first_row > 0 => {
+                whereabouts.found(earlier);
+                is_new = false;
+            }
+            Some(earlier) => {
+                if task.renamed_from.is_none() && report.added > 0 {
+                    whereabouts.overwritten(earlier);
+                }
+                entry.salt = self.table.unique_id() as u64;
+            }
+            None => {}
+        }
+        if is_new && report.added > 0 {
+            entry.appeared = pass_began;
+        }
+        entry.stamp = failure.map_or_else(|| stamp(task.file), |_| 0);
+        entry.begun_at = Vec::new();
+        entry.rows = report.rows() - report.rejected;
+        entry.has_rejects = report.rejected > 0;
+        entry.claimed = self.ledger.claimed(&trace.id);
+        entry.trace = Some(trace);
+        self.ledger.entries.set(task.path, Some(entry));
+    }
+
+    fn review(&self) {
+        (self.progress).review(&self.planner, &self.unlisted, self.table.now());
+    }
+
+    async fn save(&mut self) -> Result<(), FileError> {
+        self.review();
+        Ok(self.ledger.save().await?)
+    }
+}
