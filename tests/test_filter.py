@@ -1,41 +1,12 @@
 """Filters and `expr` features give what DuckDB gives."""
 
 import random
-from datetime import UTC, datetime, timedelta
 
 import duckdb
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
+from duckdb_twin import COLUMNS, Both
 
 import headrace
-from testbed.project import Project
-
-ROWS = 400
-NAN, INF = float("nan"), float("inf")
-NOON = datetime(2024, 1, 31, 12, tzinfo=UTC)
-TIMES = [NOON + timedelta(microseconds=n) for n in (0, 1, -1, 3600 * 10**6, -43200 * 10**6)]
-FLOATS = [0.0, -0.0, 0.1, 0.3, 1.0, 1.5, 2.5, -2.5, 7.0, 16777216.0, 1e30, NAN, INF, -INF]
-TEXTS = ["", "a", "A", "ab", "abc", "a%c", "a_c", "é", "Été", "it's", "a\\b", "7", "a\nb"]
-
-COLUMNS = {
-    "i": ("int32", pa.int32(), range(-9, 10)),
-    "l": ("int64", pa.int64(), [*range(-4, 5), 1000, 16777217]),
-    "u": ("uint64", pa.uint64(), range(20, 30)),
-    "edge32": ("int32", pa.int32(), [-(2**31), 2**31 - 1, 16777217, 0, -1]),
-    "edge64": ("int64", pa.int64(), [-(2**63), 2**63 - 1, 2**53 + 1, 2**53, 0, -1]),
-    "huge": ("uint64", pa.uint64(), [2**64 - 1, 2**63, 2**63 - 1, 0, 7]),
-    "f": ("float32", pa.float32(), FLOATS),
-    "d": ("float64", pa.float64(), [*FLOATS, 2.0**53, 1e300]),
-    "b": ("bool", pa.bool_(), [True, False]),
-    "s": ("string", pa.string(), TEXTS),
-    "Mixed Case": ("string", pa.string(), TEXTS),
-    "user-id": ("int64", pa.int64(), range(3)),
-    "timestamp": ("timestamp", pa.timestamp("us", "UTC"), TIMES),
-    "ts": ("timestamp", pa.timestamp("us", "UTC"), TIMES),
-    "history": ("list<int64>", pa.list_(pa.int64()), [[], [1], [1, None, 3]]),
-}
 
 CONDITIONS = """
 i > 0 AND s IN ('a', 'ab')
@@ -172,63 +143,9 @@ i * NULL
 """.strip().splitlines()
 
 
-class Both:
-    """The same rows in a Headrace table and in DuckDB."""
-
-    def __init__(self, project):
-        draw = random.Random(1)
-        rows = pa.table(
-            {
-                name: pa.array([draw.choice([*values, None]) for _ in range(ROWS)], arrow)
-                for name, (_, arrow, values) in COLUMNS.items()
-            }
-        )
-        pq.write_table(rows, project.folder / "rows.parquet")
-        project.run("init")
-        project.run("import", "rows.parquet")
-        self.config = project.config
-
-        self.duck = duckdb.connect()
-        self.duck.register("source", rows.append_column("_position", pa.array(range(ROWS))))
-        self.duck.execute("SET TimeZone = 'UTC'; CREATE TABLE t AS FROM source")
-        # Its rewrites, such as moving a constant across a comparison, can change rounding.
-        self.duck.execute("PRAGMA disable_optimizer")
-
-    def batch(self, **job):
-        with headrace.Loader(self.config, {"batch_size": ROWS, **job}) as loader:
-            return next(iter(loader), None)
-
-    def duck_values(self, expr):
-        query = f"SELECT {expr}\nFROM t ORDER BY _position"
-        result = self.duck.execute(query)
-        return str(result.description[0][1]), [value for (value,) in result.fetchall()]
-
-    def compare(self, expr, duck_expr=None):
-        """Integers and bools are compared exactly, as ids; other numbers as float32, as labels."""
-        kind, expected = self.duck_values(duck_expr or expr)
-        is_null = [value is None for value in expected]
-        if kind in ("FLOAT", "DOUBLE") or kind.startswith("DECIMAL"):
-            batch = self.batch(
-                labels=[{"name": "x", "expr": expr}, {"name": "keep", "expr": "1"}],
-                sparse=[{"name": "is_null", "expr": f"({expr}) IS NULL"}],
-            )
-            with np.errstate(over="ignore"):
-                floats = np.array([NAN if v is None else float(v) for v in expected], np.float32)
-            assert batch.values.tolist() == is_null, expr
-            np.testing.assert_array_equal(batch.labels[:, 0], floats, expr)
-        elif kind != "HUGEINT" or all(abs(value or 0) < 2**63 for value in expected):
-            batch = self.batch(sparse=[{"name": "x", "expr": expr}])
-            ids = batch.values.view(np.uint64) if kind == "UBIGINT" else batch.values
-            assert (batch.lengths == 0).tolist() == is_null, expr
-            assert ids.tolist() == [value for value in expected if value is not None], expr
-
-
 @pytest.fixture(scope="module")
 def both(tmp_path_factory):
-    columns = {name: kind for name, (kind, _, _) in COLUMNS.items()}
-    config = {"table": {"name": "sql"}, "columns": columns}
-    with Project(tmp_path_factory.mktemp("sql"), config) as project:
-        yield Both(project)
+    return Both(tmp_path_factory.mktemp("sql"), COLUMNS)
 
 
 @pytest.mark.parametrize("condition", CONDITIONS)

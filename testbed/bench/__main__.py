@@ -8,6 +8,7 @@ from testbed.bench import (
     blowups,
     caching,
     checkpoints,
+    deduping,
     deriving,
     deriving_live,
     history,
@@ -39,7 +40,7 @@ READING_PARTS = [
     "own-operators",
     "accelerator",
 ]
-WRITING_PARTS = ["import", "ingest", "latency"]
+WRITING_PARTS = ["import", "dedupe", "ingest", "latency"]
 SCALE_PARTS = ["history", "master-load", "slow-store", "reordering", "caching", "hot-keys"]
 DERIVE_PARTS = ["derive", "derive-live"]
 DEFAULT_PARTS = [*READING_PARTS, *WRITING_PARTS, *DERIVE_PARTS, "checkpoints", *SCALE_PARTS]
@@ -62,7 +63,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--passes", type=int, default=3, help="timed passes; the best counts")
     parser.add_argument(
-        "--scale", type=float, default=1, help="shrinks the derive parts, for a quick trial"
+        "--scale", type=float, default=1, help="shrinks the largest parts, for a quick trial"
     )
     parser.add_argument("--update-docs", action="store_true", help="rewrite the tables in docs/")
     arguments = parser.parse_args()
@@ -92,6 +93,7 @@ def main() -> None:
         "own-operators": lambda: own_operators.measure(arguments.passes, arguments.scale),
         "accelerator": accelerator.measure,
         "import": lambda: importing.measure(arguments.passes),
+        "dedupe": lambda: deduping.measure(arguments.scale),
         "ingest": ingesting.measure,
         "latency": latency.measure,
         "derive": lambda: deriving.backfill(arguments.passes, arguments.scale),

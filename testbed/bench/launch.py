@@ -40,9 +40,14 @@ def run_module(module: str, *arguments: object) -> Any:
     return json.loads(output.splitlines()[-1])
 
 
+def children_cpu_seconds() -> float:
+    """User and system time of all the commands that have ended so far."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def cpu_seconds_of(command: Sequence[object], cwd: Path = ROOT) -> float:
     """User and system time of a whole command, start-up included."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    before = children_cpu_seconds()
     _run(command, cwd)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return children_cpu_seconds() - before

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use headrace_derive::amend;
 use headrace_derive::definition::Reader;
-use headrace_ingest::Pipeline;
+use headrace_ingest::{Pipeline, files};
 use headrace_master::{Mark, Monitor, check_history};
 use headrace_settings::Size;
 use headrace_table::{Keys, Table, TableError, Verification};
@@ -88,6 +88,9 @@ async fn verify_table(table: &Table, keys: Option<&Keys>) -> Result<Verification
 
     let mut report = report?;
     Pipeline::verify_side(table, &mut report).await?;
+    if let Some(keys) = keys {
+        files::verify_row_keys(table, &keys.clone().into(), &mut report).await?;
+    }
     for (folder, check) in SIDE_OBJECTS {
         table.verify_side(&mut report, folder, check).await?;
     }

@@ -36,6 +36,7 @@ use headrace_table::Keys;
 
 pub use data_set::{DataSet, Part, Partition};
 pub use delta::{DeltaOptions, Erase, EraseBy, OnChange};
+pub use dedupe::verify_row_keys;
 pub use destination::Destination;
 pub use error::FileError;
 pub use fields::FieldReader;

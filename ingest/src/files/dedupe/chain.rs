@@ -74,10 +74,21 @@ impl Chain {
     pub fn new(table: Table, keys: Arc<Keys>, columns: &[&str]) -> Self {
         let columns = serde_json::to_vec(columns).expect("names are plain data");
         let id = hex::encode(&keys.keyed_hash("dedupe columns", &columns)[..16]);
+        Self::named(table, keys, format!("{FOLDER}/{id}"))
+    }
+
+    /// One for each set of columns that imports have used as a key.
+    pub fn all(table: &Table, keys: &Arc<Keys>) -> impl Iterator<Item = Self> {
+        let is_chain = |name: &String| name.split('/').next() == Some(FOLDER);
+        let names = table.sources().into_keys().filter(is_chain);
+        names.map(|name| Self::named(table.clone(), keys.clone(), name))
+    }
+
+    fn named(table: Table, keys: Arc<Keys>, name: String) -> Self {
         Self {
             table,
             keys,
-            name: format!("{FOLDER}/{id}"),
+            name,
             links: Vec::new(),
             next_block: BlockId(0),
             swept: None,

@@ -15,7 +15,7 @@ use arrow_array::{BooleanArray, RecordBatch};
 use arrow_select::filter::filter_record_batch;
 use headrace_table::{
     BlockId, BlockReader, Keys, MAX_BLOCK_ROWS, Progress, Schema, Span, StagedFile, Table,
-    TableError,
+    TableError, Verification,
 };
 use tokio::sync::Mutex;
 
@@ -199,6 +199,21 @@ impl Known {
         new.retain(|_| verdicts.next() == Some(&true));
         Ok((is_new, new))
     }
+}
+
+/// Continues a `verify`: reports any key of `--dedupe-on` that the log counts and the store lacks.
+pub async fn verify_row_keys(
+    table: &Table,
+    keys: &Arc<Keys>,
+    report: &mut Verification,
+) -> Result<(), FileError> {
+    for mut chain in Chain::all(table, keys) {
+        match chain.catch_up(|_| Ok(())).await {
+            Err(FileError::Table(lost @ TableError::Damaged { .. })) => report.problems.push(lost),
+            outcome => outcome?,
+        }
+    }
+    Ok(())
 }
 
 fn keep_rows(batches: &[RecordBatch], mut is_kept: &[bool]) -> Vec<RecordBatch> {
