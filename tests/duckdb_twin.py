@@ -7,12 +7,13 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from xxhash import xxh3_64_intdigest
+from numpy_reference import sigrid_hash
 
 import headrace
 from testbed.project import Project
 
 ROWS = 400
+BUCKETS = 2**61 - 1
 NAN, INF = float("nan"), float("inf")
 NOON = datetime(2024, 1, 31, 12, tzinfo=UTC)
 TIMES = [NOON + timedelta(microseconds=n) for n in (0, 1, -1, 3600 * 10**6, -43200 * 10**6)]
@@ -55,7 +56,6 @@ class Both:
         project.run("init")
         project.run("import", "rows.parquet")
         self.config = project.config
-        self.rows = rows.to_pylist()
 
         self.duck = duckdb.connect()
         self.duck.register("source", rows.append_column("_position", pa.array(range(ROWS))))
@@ -81,7 +81,7 @@ class Both:
                 self.compare(form.replace("X", f"({expr})"), form.replace("X", f"({duck_expr})"))
             if not kind.startswith(("FLOAT", "DOUBLE", "DECIMAL", "TIMESTAMP")):
                 lists = self.duck_values(duck_expr)[1]
-                self.compare_ids(expr, [items or [] for items in lists])
+                self.compare_ids(expr, kind, [items or [] for items in lists])
             return
         if kind.startswith(("TIMESTAMP", "DATE")):
             duck_expr = f"epoch_us({duck_expr})"
@@ -97,14 +97,16 @@ class Both:
             assert batch.values.tolist() == is_null, expr
             np.testing.assert_array_equal(batch.labels[:, 0], floats, expr)
         elif kind != "HUGEINT" or all(abs(value or 0) < 2**63 for value in expected):
-            self.compare_ids(expr, [[value] for value in expected])
+            self.compare_ids(expr, kind, [[value] for value in expected])
 
-    def compare_ids(self, expr, rows):
-        def id_of(value):
-            return xxh3_64_intdigest(value.encode()) if isinstance(value, str) else value % 2**64
-
-        batch = self.batch(sparse=[{"name": "x", "expr": expr}])
-        ours = np.split(batch.values.view(np.uint64), np.cumsum(batch.lengths)[:-1])
-        for position, (ids, row) in enumerate(zip(ours, rows, strict=True)):
-            expected = [id_of(value) for value in row if value is not None]
-            assert ids.tolist() == expected, f"{expr} should be {row} in {self.rows[position]}"
+    def compare_ids(self, expr, kind, rows):
+        is_text = kind.startswith("VARCHAR")
+        ops = [{"op": "hash", "buckets": BUCKETS}] if is_text else []
+        batch = self.batch(sparse=[{"name": "x", "expr": expr, "ops": ops}])
+        ours = batch.values.view(np.uint64) if kind.startswith("UBIGINT") else batch.values
+        expected = [value for row in rows for value in row if value is not None]
+        lengths = [len(row) - row.count(None) for row in rows]
+        assert batch.lengths.tolist() == lengths, expr
+        if is_text:
+            expected = sigrid_hash(expected, BUCKETS).tolist()
+        assert ours.tolist() == expected, expr

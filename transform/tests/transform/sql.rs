@@ -128,6 +128,46 @@ fn overflow_is_an_error_only_in_rows_that_reach_it() {
 }
 
 #[test]
+fn every_function_takes_or_refuses_every_argument_without_a_panic() {
+    let docs = include_str!("../../../docs/expressions.md");
+    let (_, table) = docs.split_once("| Of | Functions |").unwrap();
+    let names = table
+        .split("\n\n")
+        .next()
+        .unwrap()
+        .split('`')
+        .skip(1)
+        .step_by(2);
+    let values = "x s ts NULL 'é' 'day' -9223372036854775808 1e400 0.5 x::ubigint [x] [s] [] ts-ts \
+        ts::date 170141183460469231731687303715884105727 epoch_ms(9000000000000000)";
+    let values = Vec::from_iter(values.split(' '));
+    for name in names.filter(|name| !["pi", "extract"].contains(name)) {
+        let mut has_bound = false;
+        let mut call = |arguments: String| {
+            if let Ok(plan) = bind(&format!("{name}({arguments}) IS NULL")) {
+                has_bound = true;
+                assert!(
+                    plan.select(&block())
+                        .ok()
+                        .is_none_or(|kept| kept.len() <= 4)
+                );
+            }
+        };
+        for (i, a) in values.iter().enumerate() {
+            call(a.to_string());
+            for b in &values {
+                call(format!("{a}, {b}"));
+                for c in [b, &values[(i + 3) % values.len()], &"'é'"] {
+                    call(format!("{a}, {b}, {c}"));
+                }
+            }
+        }
+        call("'UTC', ts".into());
+        assert!(has_bound, "{name} is in the manual, but took nothing");
+    }
+}
+
+#[test]
 fn a_like_pattern_cannot_take_exponential_time() {
     let (text, pattern) = ("a".repeat(2000), "%a".repeat(500));
     assert_eq!(
@@ -176,7 +216,8 @@ fn time_filter() -> impl Strategy<Value = String> {
 const WORDS: &str = "x s ts X \"x\" 0 1 -1 0.5 1e400 2147483648 99999999999999999999999999999999999999 \
     0.00000000000000000000000000000000000001 'a' '%' '1970-01-01' NULL TRUE + - * / // % = < >= ( ) ( ) , . :: \
     int float double AND OR NOT IS IN LIKE ESCAPE BETWEEN CASE WHEN THEN ELSE END INTERVAL DAY CAST AS \
-    coalesce( nullif( abs( len( epoch( DISTINCT FROM ' \" -- /*";
+    coalesce( nullif( abs( len( epoch( [ ] [ ] : [] [x] || ** & varchar date int[] TRY_CAST( substr( repeat( round( \
+    string_split( regexp_extract( list_sum( list_contains( least( date_trunc( 'day' to_timestamp( DISTINCT FROM ' \" -- /*";
 
 proptest! {
     #![proptest_config(table::seeded(4000))]

@@ -126,7 +126,18 @@ fn read(text: &str, ty: SqlType) -> Option<Value<'static>> {
     if let (true, Ok(integer)) = (ty.is_integer(), text.parse()) {
         return ty.holds(integer).then_some(Value::Exact(integer));
     }
-    match literal::read(text.trim(), ty)?.constant()?.value(0) {
+    // An underscore may stand between two digits.
+    let is_digit = |c: char| c.is_ascii_digit();
+    let mut around = text
+        .match_indices('_')
+        .map(|(at, _)| (&text[..at], &text[at + 1..]));
+    if !around.all(|(before, after)| before.ends_with(is_digit) && after.starts_with(is_digit)) {
+        return None;
+    }
+    match literal::read(&text.trim().replace('_', ""), ty)?
+        .constant()?
+        .value(0)
+    {
         Value::Exact(value) => Some(Value::Exact(value)),
         Value::Float(value) => Some(Value::Float(value)),
         _ => None,

@@ -48,9 +48,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     ("list_intersect array_intersect", |call| {
         let (ty, call) = of_one_list_type(call.counted(2, 2)?)?;
-        call.giving(ty, |row| {
+        call.giving_with_nulls(ty, |row| {
             let mut wanted = set(row, 1);
-            Ok(row.items(0).filter(|item| wanted.remove(item)).collect())
+            let shared = row.items(0).filter(|item| wanted.remove(item));
+            Ok((!row.is_null(0)).then(|| Value::from_iter(shared)).into())
         })
     }),
     ("list_distinct array_distinct", |call| {
@@ -134,6 +135,14 @@ pub(super) fn concat(call: Call, skips_nulls: bool) -> Built {
         ((ty, call), true) => call.giving_with_nulls(ty, |row| Ok(all(row))),
         ((ty, call), false) => call.giving(ty, |row| Ok(all(row))),
     }
+}
+
+/// `value IN list`, given the list first. Not even a null is in an empty list.
+pub(super) fn has(call: Call) -> Built {
+    search(call)?.giving_with_nulls(Bool, |row| {
+        let is_unknown = row.is_null(0) || (row.is_null(1) && row.items(0).len() > 0);
+        Ok((!is_unknown).then(|| position(row).is_some()).into())
+    })
 }
 
 pub(super) fn item(call: Call) -> Built {

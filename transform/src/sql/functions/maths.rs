@@ -146,6 +146,7 @@ impl Rounding {
             Self::Nearest => f64::round,
         };
         let (result, if_lost) = match places {
+            _ if !x.is_finite() => return x,
             0.. => (whole(x * unit) / unit, x),
             _ => (whole(x / unit) * unit, 0.0),
         };

@@ -40,7 +40,7 @@ impl Expr {
             Some((_, bind)) => bind(Call { name, arguments }),
             None => {
                 let names = all().flat_map(|(names, _)| names.split(' '));
-                let words = names.filter(|name| name.starts_with(char::is_alphabetic));
+                let words = names.filter(|name| name.starts_with(char::is_lowercase));
                 Err(crate::error::unknown_name(
                     "function",
                     name,
