@@ -35,8 +35,8 @@ mod stash;
 use headrace_table::Keys;
 
 pub use data_set::{DataSet, Part, Partition};
-pub use delta::{DeltaOptions, Erase, EraseBy, OnChange};
 pub use dedupe::verify_row_keys;
+pub use delta::{DeltaOptions, Erase, EraseBy, OnChange};
 pub use destination::Destination;
 pub use error::FileError;
 pub use fields::FieldReader;
