@@ -7,7 +7,9 @@ from the loader, whose cursor and reports follow the batches that the trainer wa
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -59,12 +61,19 @@ class Copier:
             return self._send_each_array(batch)
         sent = self._sent.pop(id(packed.buffer), None) or self._send(packed.buffer, packed.size)
         self._transfer.deliver(sent.ready, sent.device)
-        return _viewed(batch, packed, sent.device)
+        # Copies within the device cost little, and then a tensor that is kept keeps no other.
+        return _laid_out(batch, packed, lambda *place: _view(sent.device, *place).clone())
 
     def on_host(self, batch: Batch) -> Batch:
         """The same batch, such that PyTorch knows of any copy from its pinned memory."""
-        packed = _packed(batch)
-        return _viewed(batch, packed, tensor_of(packed.buffer)) if packed else batch
+        if not (packed := _packed(batch)):
+            return batch
+        viewed = _laid_out(batch, packed, partial(_view, tensor_of(packed.buffer)))
+        # Trainers keep these for their metrics, and a view would keep the whole pinned buffer.
+        for name in ("labels", "label_mask", "sample_weights"):
+            if (array := getattr(batch, name)) is not None:
+                setattr(viewed, name, torch.from_numpy(array.copy()))
+        return viewed
 
     def _send(self, buffer: npt.NDArray[np.uint8], size: int) -> _Sent:
         return _Sent(buffer, self._transfer.send_lent(buffer, size), self._transfer.mark())
@@ -90,11 +99,12 @@ def _packed(batch: Batch) -> Packed | None:
     return getattr(batch, "_packed", None)
 
 
-def _viewed(batch: Batch, packed: Packed, buffer: Tensor) -> Batch:
-    def view(name: str, shape: list[int], offset: int) -> Tensor:
-        dtype: torch.dtype = getattr(torch, name)
-        return buffer[offset : offset + prod(shape) * dtype.itemsize].view(dtype).view(shape)
+def _view(buffer: Tensor, name: str, shape: list[int], offset: int) -> Tensor:
+    dtype: torch.dtype = getattr(torch, name)
+    return buffer[offset : offset + prod(shape) * dtype.itemsize].view(dtype).view(shape)
 
-    viewed = replace(batch)
-    packed.lay_out(viewed, view)
-    return viewed
+
+def _laid_out(batch: Batch, packed: Packed, make: Callable[[str, list[int], int], Tensor]) -> Batch:
+    tensors = replace(batch)
+    packed.lay_out(tensors, make)
+    return tensors

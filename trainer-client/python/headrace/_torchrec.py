@@ -40,7 +40,10 @@ class TorchRecBatch(BaseBatch):  # type: ignore[misc, unused-ignore]
         return len(self.positions)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_ready"}
+        if self._ready is None:
+            return vars(self)
+        # An event cannot be pickled, and a view would bring all of its storage.
+        return vars(self._with(lambda value: _each_tensor(value, torch.clone)))
 
     @classmethod
     def of(cls, batch: Batch) -> TorchRecBatch:
@@ -70,7 +73,7 @@ class TorchRecBatch(BaseBatch):  # type: ignore[misc, unused-ignore]
         self._join_current_stream()
         moved = self._with(lambda tensor: tensor.to(device=device, non_blocking=non_blocking))
         if self._ready is not None and moved.labels.device == self.labels.device:
-            # A pipeline may free the storage of the ids early, and other tensors lie in the same one.
+            # A pipeline may free the storage of the ids early, which other steps or an echo still need.
             moved.sparse_features = _each_tensor(moved.sparse_features, torch.clone)
         if data_copy_stream is not None:
             data_copy_stream.wait_stream(torch.get_device_module(device).current_stream(device))
