@@ -9,7 +9,7 @@ CARGO := scripts/with-build-cache cargo
 EVERYTHING := --release --workspace --locked
 SEEDS ?= 10000
 
-.PHONY: help setup dist demo loop test test-install lint bench chaos chaos-sabotage simulate
+.PHONY: help setup dist dist-gpu demo loop test test-install lint bench chaos chaos-sabotage simulate
 .NOTPARALLEL:
 
 help: ## list these targets
@@ -24,6 +24,10 @@ dist: setup ## build wheels of the package and the binary, and an archive, in di
 	@scripts/system-packages dist
 	@scripts/python-packages dist
 	@scripts/with-build-cache scripts/dist
+
+dist-gpu: setup ## pack the device tests and the GPU benchmark for a host with no network or Rust
+	@scripts/system-packages dist
+	@scripts/with-build-cache scripts/dist gpu
 
 # PyTorch takes minutes to install, so it goes beside the build.
 demo: ## stream simulated clicks into a DLRM that is trained and served

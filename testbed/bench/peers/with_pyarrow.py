@@ -28,7 +28,7 @@ def _slots(column: pa.Array) -> Array:
     return values[column.offset : column.offset + len(column)]
 
 
-def _string_bits(column: pa.Array) -> Array:
+def string_bits(column: pa.Array) -> Array:
     """The strings that are not null, as integers. This relies on ids of exactly eight bytes."""
     _, offsets, data = column.buffers()
     first = int(np.frombuffer(offsets, np.int32)[column.offset])
@@ -57,10 +57,10 @@ def transform(rows: pa.RecordBatch, workload: Workload) -> Chunk:
         column, present = rows[name], valid(rows[name])
         if pa.types.is_dictionary(column.type):
             add_single(_slots(column.indices), present)
-            chunk.values[-1] = _hash(_string_bits(column.dictionary)).take(chunk.values[-1])
+            chunk.values[-1] = _hash(string_bits(column.dictionary)).take(chunk.values[-1])
         elif pa.types.is_string(column.type):
             wanted = keep.compress(present) if column.null_count else keep
-            chunk.values.append(_hash(_string_bits(column)).compress(wanted))
+            chunk.values.append(_hash(string_bits(column)).compress(wanted))
             chunk.lengths.append(present.take(kept))
         else:
             add_single(_hash(_slots(column)), present)
