@@ -157,6 +157,10 @@ impl Engine {
         depth: Depth,
     ) -> Result<Arc<SplitResult>, SplitError> {
         self.check_table(&spec.table_id)?;
+        let depth = match depth {
+            Depth::Tensors if spec.for_device => Depth::ForDevice,
+            other => other,
+        };
         let address = Address {
             digest: spec.digest.clone(),
             blocks: subject.blocks(),

@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicU64;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
 use arrow_array::{Array, ListArray};
+use headrace_table::packed::Census;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -123,6 +124,14 @@ impl ColumnCounters {
         if let (Some(items), Some(lists)) = (&self.items, column.as_list_opt::<i32>()) {
             let offsets = lists.value_offsets();
             items.inc_by((offsets[lists.len()] - offsets[0]) as u64);
+        }
+    }
+
+    pub fn add(&self, census: Census) {
+        self.rows.inc_by(census.rows as u64);
+        self.nulls.inc_by(census.nulls as u64);
+        if let Some(items) = &self.items {
+            items.inc_by(census.items as u64);
         }
     }
 

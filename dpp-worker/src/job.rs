@@ -63,7 +63,7 @@ impl WorkerJob {
     pub(crate) fn columns(&self, depth: Depth) -> &[ColumnId] {
         match depth {
             Depth::Rows => &self.select_columns,
-            Depth::Tensors => &self.all_columns,
+            Depth::Tensors | Depth::ForDevice => &self.all_columns,
         }
     }
 

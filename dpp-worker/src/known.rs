@@ -1,7 +1,8 @@
 //! A job that this worker has met: bound once, with what its splits have shown of their sizes.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, OnceLock};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,7 @@ use arrow_schema::DataType;
 use headrace_proto::v1::RowCounts;
 use headrace_table::storage::ReadCost;
 use headrace_table::{FetchedSpan, Keys, Span, Table};
-use headrace_transform::TransformError;
+use headrace_transform::{DevicePlan, TransformError};
 use tokio::sync::{Mutex, MutexGuard};
 
 use crate::error::WorkerErrorCause;
@@ -25,6 +26,7 @@ const WHOLE: u64 = 1024;
 
 pub(crate) struct KnownJob {
     pub bound: WorkerJob,
+    device: OnceLock<DevicePlan>,
     columns: HashMap<String, ColumnCounters>,
     labels: Vec<LabelCounters>,
     /// When to write the job's side objects next.
@@ -50,6 +52,7 @@ impl KnownJob {
             columns: columns.collect(),
             labels: labels.map(|name| metrics.label(name)).collect(),
             bound,
+            device: OnceLock::new(),
             record_at: Mutex::new(Instant::now()),
             read_share: AtomicU64::new(WHOLE),
             row_bytes: AtomicU64::new(0),
@@ -91,7 +94,7 @@ impl KnownJob {
     /// Keeps other blocks back while the size of the job's tensors is not known.
     pub async fn turn(&self, depth: Depth) -> Option<MutexGuard<'_, ()>> {
         let is_unknown = || self.row_bytes.load(Ordering::Relaxed) == 0;
-        match depth == Depth::Tensors && is_unknown() {
+        match depth != Depth::Rows && is_unknown() {
             true => Some(self.first_blocks.lock().await).filter(|_| is_unknown()),
             false => None,
         }
@@ -122,13 +125,31 @@ impl KnownJob {
     ) -> Result<SplitResult, WorkerError> {
         headrace_host::allocator::note_reading();
         let job = &self.bound;
-        let decode = |name: &str| {
+        let id_of = |name: &str| {
             let unknown = || WorkerErrorCause::NoSuchColumn { name: name.into() };
-            let column = fetched.decode_compact(*job.column_ids.get(name).ok_or_else(unknown)?)?;
-            if let Some(counters) = self.columns.get(name) {
+            job.column_ids.get(name).copied().ok_or_else(unknown)
+        };
+        // A column that both the CPU and a device read is opened twice, and must count once.
+        let counted = RefCell::new(HashSet::new());
+        let counters_of = |name: &str| {
+            let (name, counters) = self.columns.get_key_value(name)?;
+            (depth != Depth::ForDevice || counted.borrow_mut().insert(name)).then_some(counters)
+        };
+        let decode = |name: &str| {
+            let column = fetched.decode_compact(id_of(name)?)?;
+            if let Some(counters) = counters_of(name) {
                 counters.count(&column);
             }
             Ok::<_, WorkerError>(column)
+        };
+        let pack = |name: &str| {
+            let (column, census) = fetched.pack(id_of(name)?)?.unzip();
+            if let Some(census) = census
+                && let Some(counters) = counters_of(name)
+            {
+                counters.add(census);
+            }
+            Ok(column)
         };
         let names = job.plan.select_columns().iter();
         let columns: Result<Vec<_>, WorkerError> =
@@ -151,6 +172,10 @@ impl KnownJob {
             _ if selection.is_empty() => Rows::None,
             Depth::Rows => Rows::Selected(selection),
             Depth::Tensors => Rows::Computed(job.plan.apply_with(&selection, column)?),
+            Depth::ForDevice => {
+                let device = self.device.get_or_init(|| DevicePlan::new(&job.plan));
+                Rows::Computed(device.apply_with(&job.plan, &selection, pack, column)?)
+            }
         };
         if let Rows::Computed(tensors) = &rows {
             let row_bytes = tensors.byte_size().div_ceil(decoded.num_rows().max(1));

@@ -30,6 +30,8 @@ pub enum Depth {
     /// Only which rows are kept. This reads only the filter's and labels' columns.
     Rows,
     Tensors,
+    /// Tensors in which the features that a GPU can compute are left to it.
+    ForDevice,
 }
 
 #[derive(Debug)]

@@ -83,6 +83,7 @@ pub use column_order::ColumnOrder;
 pub use config::TableConfig;
 pub use distinct_rows::DistinctRows;
 pub use encoded::EncodedRows;
+pub use encoding::packed;
 pub use environment::{Environment, Host, sabotaged};
 pub use error::{Result, TableError};
 pub use file::FooterKey;

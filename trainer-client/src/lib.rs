@@ -33,7 +33,7 @@ pub use loader::{
 };
 // For the Python package's copies to a GPU.
 #[doc(hidden)]
-pub use loader::{HostBuffer, LentBuffer, LentBuffers, Packed};
+pub use loader::{Handover, HostBuffer, LentBuffer, LentBuffers, Packed};
 // For the Python package's `Follower`.
 #[doc(hidden)]
 pub use {

@@ -11,12 +11,14 @@
 //! | [`Plan::apply`] | `plan`, `series` | computes their [`Tensors`], once for each distinct value |
 //! | [`Batch::assemble`] | `output` | cuts a trainer's batch from tensors, which may have crossed the wire |
 //!
+//! For a GPU, `device` takes the place of the last two.
 //! [`Fitter`] learns vocabularies and statistics, and [`Transform`] gives serving the same features,
 //! from the [`Recipe`] that a checkpoint carries.
 //! [`profile`] describes a job's features, and how they drift.
 //! A program adds a transform of its own by implementing [`Operator`].
 //! [`BoundJob`], [`Leg`] and [`Cursor`] name a job and a place in its stream for all roles.
 
+mod device;
 mod error;
 mod fit;
 mod graph;
@@ -34,6 +36,8 @@ mod statement;
 mod stream;
 mod types;
 
+#[doc(hidden)]
+pub use device::{DevicePlan, Handover, Piece, Program, RECORDS as HANDOVER_RECORDS};
 pub use error::{JobError, TransformError};
 pub use fit::{Artifact, Fitter, Growth};
 pub use job::{Bound, IdType, Job};

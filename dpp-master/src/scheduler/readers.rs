@@ -41,6 +41,12 @@ impl Scheduler {
     pub fn stand(&mut self, reading: &Reading, from: BlockId, now: Instant) -> Option<Frontier> {
         let stream = self.streams.entry(reading.job.digest.clone());
         let stream = stream.or_insert_with(|| Stream::new(reading.job.clone()));
+        // Workers compute ahead in the form that the latest run reads, as after a job moves to a GPU.
+        if stream.job.for_device != reading.job.for_device
+            && !stream.runs.contains_key(&reading.into())
+        {
+            stream.job = reading.job.clone().into();
+        }
         let run = stream.runs.entry(reading.into()).or_default();
         run.stand(reading.id, from, &mut stream.splits, now);
         self.frontier(reading, from)

@@ -99,8 +99,8 @@ pub(super) fn write_lists(out: &mut Vec<u8>, lists: &ListArray) -> usize {
 
 /// The shape of a list column.
 pub(super) struct Lists {
-    offsets: OffsetBuffer<i32>,
-    nulls: Option<NullBuffer>,
+    pub offsets: OffsetBuffer<i32>,
+    pub nulls: Option<NullBuffer>,
     pub item_nulls: Option<NullBuffer>,
 }
 

@@ -14,6 +14,7 @@ mod encode;
 mod interner;
 mod levels;
 mod numbers;
+pub mod packed;
 mod repeats;
 mod simd;
 mod strings;

@@ -10,6 +10,7 @@ use foldhash::HashMap;
 
 use super::excerpt::excerpt;
 use super::span_rows::SpanRows;
+use crate::encoding::packed::{self, Census, PackedColumn, Picks};
 use crate::encoding::{Form, Malformed, OpenPage, Pages, Parsed, decode_column};
 use crate::file::{ChunkPlace, Directory, open_chunk};
 use crate::storage::ReadCost;
@@ -93,6 +94,30 @@ impl FetchedSpan {
             chunk,
             if is_whole { Form::Compact } else { Form::Arrow },
         )
+    }
+
+    /// One column, decrypted and decompressed but not decoded, and the counts of its row group. Its
+    /// values are of the type that they were stored as.
+    ///
+    /// `None` if it must be decoded: a list has a null item, or these are positions that no page has.
+    pub fn pack(&self, column: ColumnId) -> Result<Option<(PackedColumn, Census)>> {
+        let ((column, chunk), rows) = (self.column(column)?, self.rows.len());
+        let Some(chunk) = chunk.filter(|_| rows > 0) else {
+            let census = Census {
+                rows,
+                nulls: rows,
+                items: 0,
+            };
+            return Ok((column.id != ColumnId::POSITION)
+                .then(|| (PackedColumn::of_nulls(rows), census)));
+        };
+        let whole = self.open(column, chunk, |pages| {
+            packed::read_column(pages, self.row_group_rows, chunk.ty)
+        })?;
+        Ok(whole.map(|(whole, census)| match rows == self.row_group_rows {
+            true => (whole, census),
+            false => (whole.take(&Picks::of_runs([self.rows.clone()])), census),
+        }))
     }
 
     /// Authenticates every fetched page, decompresses those that need it, and returns their total

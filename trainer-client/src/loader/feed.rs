@@ -44,6 +44,7 @@ pub struct FeedSpec {
     /// The table's revision when the run began.
     pub revision: u64,
     pub shape: Shape,
+    pub is_for_device: bool,
     /// Earlier blocks are in the loader's counts already.
     pub uncounted: BlockId,
     pub trail: SharedTrail,

@@ -19,6 +19,7 @@ use super::error::LoaderErrorCause;
 use super::narrowing::narrowed;
 use super::planned::Planned;
 use super::stalls::Causes;
+use super::stretch::Stretch;
 use super::worker_link::WorkerLink;
 use super::{Bottleneck, LoaderError};
 
@@ -30,10 +31,17 @@ const STORE_RETRIES: Policy = Policy::fixed(Duration::from_millis(500));
 
 pub enum Ready {
     Step {
-        parts: Vec<(Arc<Tensors>, Range<usize>)>,
+        parts: Vec<Part>,
         last: (Arc<Planned>, Position),
     },
     Idle,
+}
+
+/// Some of a step's rows, all from one span.
+pub struct Part {
+    pub tensors: Arc<Tensors>,
+    pub rows: Range<usize>,
+    pub stretch: Arc<Stretch>,
 }
 
 pub struct Fetched {
@@ -167,7 +175,11 @@ fn share_out(
     for (planned, _) in pieces {
         let delivery = deliveries.get_mut(&key_of(&planned))?;
         let (tensors, rows) = (delivery.tensors.clone()?, delivery.slices.next()?);
-        parts.push((rows.end <= tensors.len()).then_some((tensors, rows))?);
+        parts.push((rows.end <= tensors.len()).then(|| Part {
+            tensors,
+            rows,
+            stretch: planned.stretch.clone(),
+        })?);
     }
     let position = deliveries.get_mut(&key_of(&planned))?.positions.next()?;
     Some(Ready::Step {

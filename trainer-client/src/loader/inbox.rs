@@ -2,6 +2,7 @@
 //!
 //! A wait may be cancelled at any point. A failure is final: going on would skip rows.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::assembler::{Assembled, Assembler, Item};
 use super::connection::Connection;
+use super::device::Handover;
 use super::feed::{Feed, FeedSpec, LeftOut};
 use super::presence::SharedTrail;
 use super::stretch::Stretch;
@@ -61,6 +63,8 @@ pub struct Inbox {
     trail: SharedTrail,
     jobs: Vec<Arc<BoundJob>>,
     assembler: Assembler,
+    /// What is left of the steps that came with one hand-over.
+    steps: VecDeque<Assembled>,
     ended: Option<Result<(), LoaderError>>,
 }
 
@@ -81,6 +85,7 @@ impl Inbox {
             connection,
             trail,
             jobs,
+            steps: VecDeque::new(),
             ended: None,
         })
     }
@@ -88,6 +93,9 @@ impl Inbox {
     /// What has arrived already, if anything has.
     pub fn try_next(&mut self, tally: &mut Tally) -> Option<Arrival> {
         loop {
+            if let Some(step) = self.steps.pop_front() {
+                return Some(Arrival::Step(Box::new(step)));
+            }
             if let Some(outcome) = self.ended.clone() {
                 return Some(outcome.map_or_else(Arrival::Failed, |()| Arrival::End));
             }
@@ -122,9 +130,21 @@ impl Inbox {
         })
     }
 
+    /// Those that have been made, and none of whose steps has been taken.
+    pub fn upcoming_handovers(&self) -> Vec<Arc<Handover>> {
+        self.assembler.conveyor.look_ahead(|items| {
+            let handover = |item: &Item| match item {
+                Item::Steps(steps) => Some(steps.first()?.handover.as_ref()?.0.clone()),
+                _ => None,
+            };
+            items.filter_map(handover).collect()
+        })
+    }
+
     fn open(&mut self, item: Item, tally: &mut Tally) -> Option<Arrival> {
         match item {
             Item::Step(step) => return Some(Arrival::Step(step)),
+            Item::Steps(steps) => self.steps = steps.into(),
             Item::Idle => return Some(Arrival::Idle),
             Item::Counts {
                 left_out,

@@ -11,6 +11,7 @@ mod assembler;
 mod connection;
 mod conveyor;
 mod cutter;
+mod device;
 mod error;
 mod event_times;
 mod feed;
@@ -44,6 +45,7 @@ use headrace_transform::{Batch, BoundJob, Edge, Job, Layout, Recipe};
 use assembler::Assembled;
 use connection::Connection;
 use cutter::Shape;
+pub use device::Handover;
 pub use error::LoaderError;
 use error::LoaderErrorCause;
 use feed::FeedSpec;
@@ -83,6 +85,9 @@ pub struct Step {
     /// After [`LentBuffers::start_packing`], the arrays are here and not in `batch`.
     #[doc(hidden)]
     pub packed: Option<Packed>,
+    /// With [`LoaderOptions::on_device`], the arrays are to be made from this, at this one of its steps.
+    #[doc(hidden)]
+    pub handover: Option<(Arc<Handover>, usize)>,
 }
 
 /// Reads a job's batches. It must be used inside a Tokio runtime.
@@ -149,6 +154,8 @@ impl Loader {
             run: opening.run(),
             ..ProgressRequest::default()
         };
+        let mut tally = Tally::default();
+        tally.stats.on_device = opening.on_device();
         Self {
             presence: Presence::start(connection.clone(), progress),
             cursor: first.start.clone(),
@@ -158,7 +165,7 @@ impl Loader {
             opening: Arc::new(opening),
             resumed_from: None,
             inbox: None,
-            tally: Tally::default(),
+            tally,
             replans: 0,
         }
     }
@@ -282,6 +289,18 @@ impl Loader {
         })
     }
 
+    /// The hand-overs that are ready and that no step has reached, so that a device can work ahead.
+    #[doc(hidden)]
+    pub fn upcoming_handovers(&self) -> Vec<Arc<Handover>> {
+        (self.inbox.as_ref()).map_or_else(Vec::new, Inbox::upcoming_handovers)
+    }
+
+    /// The instructions that every hand-over refers to.
+    #[doc(hidden)]
+    pub fn program(&self) -> &[i64] {
+        self.opening.program.words()
+    }
+
     /// Records under `name` the rows that lead up to `cursor`, across every resume.
     pub async fn mark(&self, name: &str, cursor: &Cursor) -> Result<(), LoaderError> {
         self.marker().mark(name, cursor).await
@@ -337,6 +356,7 @@ impl Loader {
         let Assembled {
             batch,
             packed,
+            handover,
             last,
             planned,
             ..
@@ -353,6 +373,7 @@ impl Loader {
             layout: planned.stretch.job.plan.layout().clone(),
             cursor: self.cursor.clone(),
             packed,
+            handover,
         }
     }
 
@@ -401,6 +422,7 @@ impl Loader {
             run: self.opening.run(),
             revision: self.opening.head.revision,
             shape,
+            is_for_device: self.options.on_device,
             uncounted: self.tally.uncounted(),
             trail: self.presence.trail.clone(),
         };

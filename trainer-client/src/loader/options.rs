@@ -49,6 +49,9 @@ pub struct LoaderOptions {
     pub credentials: Option<Credentials>,
     /// Called with what the user should know. By default, a `tracing` warning.
     pub on_notice: Arc<dyn Fn(Notice) + Send + Sync>,
+    /// Steps come as hand-overs, for the Python package's kernels to finish on a GPU.
+    #[doc(hidden)]
+    pub on_device: bool,
 }
 
 impl Default for LoaderOptions {
@@ -64,6 +67,7 @@ impl Default for LoaderOptions {
             threads: None,
             credentials: None,
             on_notice: Arc::new(|notice| tracing::warn!("{notice}")),
+            on_device: false,
         }
     }
 }
@@ -124,6 +128,8 @@ pub struct LoaderStats {
     pub bytes_fetched: u64,
     /// Those of them that came through shared memory.
     pub bytes_through_shared_memory: u64,
+    /// The features that a GPU computes. It is shared, since the stats are copied at each step.
+    pub on_device: Arc<[String]>,
 }
 
 /// How tensors get from a worker to a loader.

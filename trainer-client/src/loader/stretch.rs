@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use headrace_master::bulletin::BlockNotice;
 use headrace_table::{Head, Position, Schema, Timestamp};
-use headrace_transform::{Bound, BoundJob, Cursor, Edge, Leg, order_key};
+use headrace_transform::{Bound, BoundJob, Cursor, DevicePlan, Edge, Leg, order_key};
 
 use super::LoaderError;
 use super::error::LoaderErrorCause;
@@ -14,6 +14,8 @@ use super::error::LoaderErrorCause;
 #[derive(Clone)]
 pub struct Stretch {
     pub job: Arc<BoundJob>,
+    /// If a device computes what it can of the job.
+    pub device: Option<Arc<DevicePlan>>,
     /// What the job is bound to.
     pub schema: Arc<Schema>,
     /// The cursor of one who has read nothing before this stretch.
@@ -49,6 +51,7 @@ impl Stretch {
             last: None,
             history: None,
             job,
+            device: None,
             schema,
         }
     }
@@ -67,6 +70,7 @@ impl Stretch {
             last: Some(last),
             history: Some(history.to_vec()),
             job,
+            device: None,
             schema,
         }
     }

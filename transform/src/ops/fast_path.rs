@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use arrow_buffer::BooleanBuffer;
 
+use super::effect::Effect;
 use crate::series::{Series, Values};
 use crate::types::Type;
 
@@ -70,7 +71,10 @@ type KernelFn = dyn Fn(Series, Vec<Series>, &BooleanBuffer) -> Result<Series, St
 
 /// The code that a step runs on each block.
 #[derive(Clone)]
-pub(crate) struct Kernel(Arc<KernelFn>);
+pub(crate) struct Kernel {
+    run: Arc<KernelFn>,
+    effect: Option<Effect>,
+}
 
 impl Kernel {
     /// `run` gets what [`Self::run`] does.
@@ -81,7 +85,10 @@ impl Kernel {
         + RefUnwindSafe
         + 'static,
     ) -> Self {
-        Self(Arc::new(run))
+        Self {
+            run: Arc::new(run),
+            effect: None,
+        }
     }
 
     /// A kernel that has no operands and cannot fail.
@@ -98,6 +105,16 @@ impl Kernel {
         Self::on_series(move |input| input.map_values(&map))
     }
 
+    /// Lets a GPU compute it instead. `effect` must give the same bits.
+    pub fn with_effect(mut self, effect: Effect) -> Self {
+        self.effect = Some(effect);
+        self
+    }
+
+    pub fn effect(&self) -> Option<&Effect> {
+        self.effect.as_ref()
+    }
+
     pub fn giving(self, output: Type) -> Binding {
         Binding {
             kernel: Some(self),
@@ -112,7 +129,7 @@ impl Kernel {
         operands: Vec<Series>,
         matters: &BooleanBuffer,
     ) -> Result<Series, String> {
-        self.0(input, operands, matters)
+        (self.run)(input, operands, matters)
     }
 }
 

@@ -51,6 +51,10 @@ impl Modulus {
         }
     }
 
+    pub fn divisor(self) -> u64 {
+        self.divisor
+    }
+
     /// Barrett's reduction: the estimated quotient is right or one too small.
     #[inline(always)]
     fn of_unsigned(self, value: u64) -> u64 {

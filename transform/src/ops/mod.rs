@@ -14,6 +14,7 @@
 
 mod bind;
 pub(crate) mod built_in;
+mod effect;
 mod fast_path;
 pub(crate) mod hash;
 pub(crate) mod math;
@@ -24,6 +25,7 @@ mod registry;
 mod signature;
 
 pub(crate) use bind::bind;
+pub(crate) use effect::{Effect, Instruction};
 pub(crate) use fast_path::Kernel;
 pub(crate) use op::Op;
 pub use op::built_in_operator;

@@ -60,44 +60,56 @@ impl Batch {
         layout: &Arc<Layout>,
         parts: &[Part],
     ) -> Result<Self, TransformError> {
+        let is_own = |own: &Arc<Layout>| Arc::ptr_eq(own, layout) || own == layout;
+        if !parts.iter().all(|(tensors, _)| is_own(&tensors.layout)) {
+            return Err(TransformError::Input(
+                "these tensors belong to another job".into(),
+            ));
+        }
+        let batch = Self::assemble_for_host(layout, parts)?;
+        let label_widths = vec![1; layout.label_names.len()];
+        let mut labels = Vec::with_capacity(batch.rows * label_widths.len());
         for (tensors, range) in parts {
-            if !Arc::ptr_eq(&tensors.layout, layout) && tensors.layout != *layout {
-                return Err(TransformError::Input(
-                    "these tensors belong to another job".into(),
-                ));
-            }
+            let columns: Vec<_> = tensors.labels.iter().cloned().map(Column::plain).collect();
+            dense::interleave(&mut labels, &columns, &label_widths, range.clone());
+        }
+        Ok(Self {
+            label_mask: simd::map(&labels, |label| !label.is_nan()),
+            labels,
+            sample_weights: (layout.sampled).then(|| join(parts, |t| &t.sample_weights)),
+            ..batch
+        })
+    }
+
+    /// Only what no device makes: `rows`, `shared`, `positions` and `passthrough`.
+    pub(crate) fn assemble_for_host(
+        layout: &Layout,
+        parts: &[Part],
+    ) -> Result<Self, TransformError> {
+        for (tensors, range) in parts {
             if range.start > range.end || range.end > tensors.len() {
                 let problem = format!("rows {range:?} are not among {} rows", tensors.len());
                 return Err(TransformError::Input(problem));
             }
         }
         let rows: usize = parts.iter().map(|(_, range)| range.len()).sum();
-
-        let label_widths = vec![1; layout.label_names.len()];
-        let mut labels = Vec::with_capacity(rows * label_widths.len());
-        for (tensors, range) in parts {
-            let columns: Vec<_> = tensors.labels.iter().cloned().map(Column::plain).collect();
-            dense::interleave(&mut labels, &columns, &label_widths, range.clone());
-        }
-
         let shared = (!layout.shared.is_empty()).then(|| {
             let parts = (parts.iter()).filter_map(|(t, range)| Some((t.shared.as_ref()?, range)));
             SharedLists::assemble(layout, rows, parts)
         });
-
         let passthrough: Vec<_> = (parts.iter())
             .map(|(t, range)| t.passthrough.slice(range.start, range.len()))
             .collect();
         Ok(Self {
             rows,
             dense: Vec::new(),
-            label_mask: simd::map(&labels, |label| !label.is_nan()),
-            labels,
+            labels: Vec::new(),
+            label_mask: Vec::new(),
             values: Ids::I64(Vec::new()),
             lengths: Vec::new(),
             weights: None,
             shared,
-            sample_weights: (layout.sampled).then(|| join(parts, |t| &t.sample_weights)),
+            sample_weights: None,
             positions: join(parts, |t| &t.positions),
             passthrough: concat_batches(&layout.passthrough, &passthrough)?,
         })

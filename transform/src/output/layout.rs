@@ -1,5 +1,8 @@
 //! The names and shapes of a job's batches.
 
+use std::iter::repeat_n;
+use std::sync::Arc;
+
 use arrow_schema::SchemaRef;
 
 use crate::IdType;
@@ -60,6 +63,37 @@ impl Layout {
     pub fn is_weighted(&self) -> bool {
         self.sparse.iter().any(|feature| feature.is_weighted)
     }
+
+    /// `is_left_out` has a flag for each dense feature and then for each of `sparse`, or is empty.
+    pub(crate) fn without(self: &Arc<Self>, is_left_out: &[bool]) -> Arc<Self> {
+        if !is_left_out.contains(&true) {
+            return self.clone();
+        }
+        let (dense, sparse) = is_left_out.split_at(self.dense_widths.len());
+        let widths = dense.iter().zip(&self.dense_widths);
+        let columns = Vec::from_iter(widths.flat_map(|(&flag, &width)| repeat_n(flag, width)));
+        let mut flags = sparse.iter();
+        let mut stays = |is_shared: &bool| *is_shared || flags.next() != Some(&true);
+        Arc::new(Self {
+            label_names: self.label_names.clone(),
+            dense_names: left_in(&self.dense_names, &columns).cloned().collect(),
+            dense_widths: left_in(&self.dense_widths, dense).copied().collect(),
+            sparse: left_in(&self.sparse, sparse).cloned().collect(),
+            shared: self.shared.clone(),
+            is_shared: (self.is_shared.iter().copied().filter(&mut stays)).collect(),
+            passthrough: self.passthrough.clone(),
+            ..**self
+        })
+    }
+}
+
+/// Those of `all` that have no flag, or one that is false.
+pub(crate) fn left_in<T>(
+    all: impl IntoIterator<Item = T>,
+    is_left_out: &[bool],
+) -> impl Iterator<Item = T> {
+    let all = all.into_iter().enumerate();
+    all.filter_map(|(index, one)| (is_left_out.get(index) != Some(&true)).then_some(one))
 }
 
 impl SparseFeature {

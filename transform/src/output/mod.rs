@@ -3,6 +3,7 @@
 mod batch;
 mod column;
 pub(crate) mod dense;
+mod finished;
 mod layout;
 mod lengths;
 mod packed;
@@ -10,10 +11,13 @@ mod picked;
 mod shared;
 mod sparse;
 mod tensors;
+mod unfinished;
 mod wire;
 
 pub use batch::Batch;
 pub(crate) use column::Column;
+pub(crate) use finished::packed_numbers;
+pub(crate) use layout::left_in;
 pub use layout::{Layout, SparseFeature};
 pub use packed::{PackedArray, Packing};
 pub(crate) use picked::PickedRows;
@@ -22,4 +26,5 @@ pub(crate) use shared::SharedRows;
 pub use sparse::Ids;
 pub(crate) use sparse::SparseColumn;
 pub use tensors::Tensors;
+pub(crate) use unfinished::{ChosenRows, Unfinished};
 pub use wire::WIRE_ALIGNMENT;

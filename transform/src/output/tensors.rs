@@ -6,14 +6,17 @@ use arrow_array::RecordBatch;
 use arrow_buffer::ScalarBuffer;
 
 use super::column::held_bytes;
-use super::{Column, Layout, SharedRows, SparseColumn};
+use super::{Column, Layout, SharedRows, SparseColumn, Unfinished, left_in};
 use crate::IdType;
 
 /// Rows in stream order. A feature whose values repeat is held as narrow keys and a table, and is
 /// expanded only into a [`Batch`](crate::Batch). Cheap to clone.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensors {
+    /// The job's, without any `unfinished` features.
     pub(crate) layout: Arc<Layout>,
+    /// What is left for a device to compute.
+    pub(crate) unfinished: Option<Arc<Unfinished>>,
     pub(crate) positions: ScalarBuffer<i64>,
     /// One array for each label; a missing label is NaN.
     pub(crate) labels: Arc<[ScalarBuffer<f32>]>,
@@ -46,6 +49,17 @@ impl Tensors {
         Self {
             replaced: Vec::new(),
             ..self.clone()
+        }
+    }
+
+    /// Drops the features that [`Layout::without`] does.
+    pub(crate) fn without(self, is_left_out: &[bool]) -> Self {
+        let (dense, sparse) = is_left_out.split_at(self.dense.len());
+        Self {
+            layout: self.layout.without(is_left_out),
+            dense: left_in(self.dense.iter(), dense).cloned().collect(),
+            sparse: left_in(self.sparse.iter(), sparse).cloned().collect(),
+            ..self
         }
     }
 
@@ -92,6 +106,7 @@ impl Tensors {
                 .map(SparseColumn::byte_size)
                 .sum::<usize>()
             + self.shared.as_ref().map_or(0, SharedRows::byte_size)
+            + self.unfinished.as_deref().map_or(0, Unfinished::byte_size)
             + self.passthrough.get_array_memory_size()
     }
 }

@@ -13,7 +13,7 @@ use super::definition::steps;
 use super::shared::SharedInputs;
 use super::{Plan, Selection};
 use crate::graph::{Columns, Feature, column_named};
-use crate::output::{Column, PickedRows, SparseColumn, dense};
+use crate::output::{Column, Layout, PickedRows, SparseColumn, dense, left_in};
 use crate::{IdType, Tensors, TransformError};
 
 /// Rows are picked first if no more than one in this many is selected.
@@ -27,13 +27,23 @@ impl Plan {
         block: &RecordBatch,
         selection: &Selection,
     ) -> Result<Tensors, TransformError> {
-        self.apply_columns(&mut |name| column_named(block, name), selection)
+        self.apply_columns(&[], &mut |name| column_named(block, name), selection)
     }
 
     /// As [`apply`](Self::apply), but asks for each column when it is needed, and lets go of it
     /// when it is done. Decoding on demand is faster, because a column is used while it is in cache.
     pub fn apply_with<E: From<TransformError>>(
         &self,
+        selection: &Selection,
+        column: impl FnMut(&str) -> Result<ArrayRef, E>,
+    ) -> Result<Tensors, E> {
+        self.apply_without(&[], selection, column)
+    }
+
+    /// The same, without the features that [`Layout::without`] would leave out.
+    pub(crate) fn apply_without<E: From<TransformError>>(
+        &self,
+        is_left_out: &[bool],
         selection: &Selection,
         mut column: impl FnMut(&str) -> Result<ArrayRef, E>,
     ) -> Result<Tensors, E> {
@@ -44,15 +54,19 @@ impl Plan {
                 TransformError::Input(format!("column `{name}` could not be read"))
             })
         };
-        let result = self.apply_columns(&mut columns, selection);
+        let result = self.apply_columns(is_left_out, &mut columns, selection);
         result.map_err(|error| failure.unwrap_or_else(|| error.into()))
     }
 
     fn apply_columns(
         &self,
+        is_left_out: &[bool],
         columns: &mut Columns,
         selection: &Selection,
     ) -> Result<Tensors, TransformError> {
+        let layout = self.layout.without(is_left_out);
+        let wanted = left_in(self.dense.iter().chain(self.unshared()), is_left_out);
+        let wanted = Vec::from_iter(self.labels.iter().chain(wanted));
         let block_rows = selection.kept.len();
         let mut whole = |name: &str| match columns(name)? {
             column if column.len() == block_rows => Ok(column),
@@ -73,6 +87,7 @@ impl Plan {
 
         let features = if rows.len() * PICK_FIRST_BELOW <= block_rows {
             self.features(
+                (&wanted, &layout),
                 &mut picked,
                 &BooleanBuffer::new_set(rows.len()),
                 &PickedRows::new(None),
@@ -82,14 +97,15 @@ impl Plan {
                 true => PickedRows::new(Some(&selection.rows)),
                 false => PickedRows::kept(&selection.kept),
             };
-            self.features(&mut whole, &selection.kept, &picked)?
+            self.features((&wanted, &layout), &mut whole, &selection.kept, &picked)?
         };
         let shared_columns = shared.iter().flat_map(|shared| shared.columns.iter());
-        let sparse = Vec::from_iter(self.unshared().chain(self.shared()));
-        self.check_id_type(&sparse, features.sparse.iter().chain(shared_columns))?;
-        let names = self.labels.iter().chain(&self.dense).chain(sparse);
+        let names = Vec::from_iter(wanted.into_iter().chain(self.shared()));
+        let sparse = &names[features.labels.len() + features.dense.len()..];
+        self.check_id_type(sparse, features.sparse.iter().chain(shared_columns))?;
         Ok(Tensors {
-            layout: self.layout.clone(),
+            layout,
+            unfinished: None,
             positions: selection.positions.clone(),
             labels: features.labels.into(),
             dense: features.dense.into(),
@@ -97,24 +113,27 @@ impl Plan {
             sparse: features.sparse.into(),
             shared,
             passthrough,
-            replaced: (names.zip(features.replaced.into_iter().chain(shared_replaced)))
+            replaced: (names.into_iter())
+                .zip(features.replaced.into_iter().chain(shared_replaced))
                 .filter(|(_, count)| *count > 0)
                 .map(|(feature, count)| (feature.name.clone(), count))
                 .collect(),
         })
     }
 
+    /// `wanted` are the labels, and the dense and unshared sparse features of `layout`.
     fn features(
         &self,
+        (wanted, layout): (&[&Feature], &Layout),
         columns: &mut Columns,
         matters: &BooleanBuffer,
         picked: &PickedRows,
     ) -> Result<Features, TransformError> {
-        let steps = steps(self.labels.iter().chain(&self.dense).chain(self.unshared()));
-        let first_sparse = self.labels.len() + self.dense.len();
+        let steps = steps(wanted.iter().copied());
+        let first_sparse = self.labels.len() + layout.dense_widths.len();
         let mut labels = vec![None; self.labels.len()];
-        let mut floats = vec![None; self.dense.len()];
-        let mut sparse = vec![None; self.layout.sparse.len()];
+        let mut floats = vec![None; layout.dense_widths.len()];
+        let mut sparse = vec![None; layout.sparse.len()];
         let mut replaced = vec![0; steps.len()];
         self.graph.run(columns, matters, &steps, |index, series| {
             if index < self.labels.len() {
@@ -124,7 +143,7 @@ impl Plan {
                 (floats[index - self.labels.len()], replaced[index]) = (Some(column), count);
             } else {
                 let (column, count) =
-                    SparseColumn::new(&self.layout.sparse[index - first_sparse], series, picked);
+                    SparseColumn::new(&layout.sparse[index - first_sparse], series, picked);
                 (sparse[index - first_sparse], replaced[index]) = (Some(column), count);
             }
         })?;

@@ -161,7 +161,7 @@ impl Plan {
         self.sparse.iter().filter(|feature| feature.is_shared)
     }
 
-    pub(super) fn unshared(&self) -> impl Iterator<Item = &Feature> {
+    pub(crate) fn unshared(&self) -> impl Iterator<Item = &Feature> {
         self.sparse.iter().filter(|feature| !feature.is_shared)
     }
 

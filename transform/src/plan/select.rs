@@ -12,7 +12,7 @@ use crate::graph::{self, glob::POSITION};
 use crate::job::SplitPart;
 use crate::literal::Salt;
 use crate::ops::hash::mix;
-use crate::output::{PickedRows, dense};
+use crate::output::{ChosenRows, PickedRows, dense};
 use crate::simd::{Mask, Pick};
 use crate::types::{Kind, Shape, Type};
 use crate::{TransformError, simd};
@@ -64,6 +64,10 @@ impl Selection {
     /// The kept rows' positions, in stream order.
     pub fn positions(&self) -> &[i64] {
         &self.positions
+    }
+
+    pub(crate) fn chosen(&self) -> ChosenRows {
+        ChosenRows::new(self.rows.clone(), &self.kept, self.is_shuffled)
     }
 
     pub fn counts(&self) -> RowCounts {

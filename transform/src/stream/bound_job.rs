@@ -59,6 +59,7 @@ impl BoundJob {
             digest: Bytes::copy_from_slice(digest.finalize().as_bytes()),
             columns: columns.iter().map(|column| column.0).collect(),
             operators: operators.collect(),
+            for_device: false,
         };
         Ok(Self { job, plan, spec })
     }

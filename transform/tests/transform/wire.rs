@@ -170,11 +170,11 @@ fn a_newer_format_is_refused_by_name() {
     let mut message = table::tensors(&plan, &table::block(&[], 0))
         .encode(&[])
         .concat();
-    message[3] = 3;
+    message[3] = 4;
     let error = Tensors::decode(plan.layout(), message.into())
         .unwrap_err()
         .to_string();
-    assert!(error.contains("tensor format 3"), "{error}");
+    assert!(error.contains("tensor format 4"), "{error}");
 }
 
 #[test]

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::checks::{require, require_numbers, require_size};
 use crate::literal::Number;
+use crate::ops::effect::{Effect, Instruction};
 use crate::ops::fast_path::{Binding, FastPath, Kernel};
 use crate::series::{Series, Values};
 use crate::simd;

@@ -4,9 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::checks::{require, require_ids, require_integers};
 use crate::literal::{Buckets, Salt};
+use crate::ops::effect::{Effect, Instruction};
 use crate::ops::fast_path::{Binding, FastPath, Kernel};
 use crate::ops::hash::{hash, modulo};
-use crate::types::Type;
+use crate::types::{Kind, Type};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,7 +30,9 @@ impl FastPath for Hash {
     fn bind(&self, input: Type, _: &[Type]) -> Result<Binding, String> {
         require_ids(input)?;
         let (buckets, salt) = (self.buckets.counts()[0], self.salt.0);
+        let effect = Effect::of([Instruction::Mix(salt), Instruction::ModuloSigned(buckets)]);
         Ok(Kernel::on_values(move |values| hash(values, buckets, salt))
+            .with_effect(effect)
             .giving(input.ids(Some(buckets))))
     }
 }
@@ -53,7 +56,12 @@ impl FastPath for Modulo {
     fn bind(&self, input: Type, _: &[Type]) -> Result<Binding, String> {
         require_integers(input)?;
         let buckets = self.buckets.counts()[0];
+        let instruction = match input.kind {
+            Kind::UInt64 => Instruction::ModuloUnsigned(buckets),
+            _ => Instruction::ModuloSigned(buckets),
+        };
         Ok(Kernel::on_values(move |values| modulo(&values, buckets))
+            .with_effect(Effect::of([instruction]))
             .giving(input.ids(Some(buckets))))
     }
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::checks::{require, require_numbers};
 use crate::literal::Number;
+use crate::ops::effect::{Effect, Instruction};
 use crate::ops::fast_path::{Binding, FastPath, Kernel};
 use crate::ops::math;
 use crate::series::{Values, owned};
@@ -39,7 +40,8 @@ impl FastPath for Clamp {
                 max.map_or(f64::INFINITY, Number::get),
             );
             let kernel = Kernel::on_values(move |values| clamp_floats(values, min, max));
-            return Ok(kernel.giving(input.floats()));
+            let effect = Effect::of([Instruction::ClampFloat(min, max)]);
+            return Ok(kernel.with_effect(effect).giving(input.floats()));
         };
         // Integers stay integers between whole bounds, and may then have a bucket count.
         let output = match (input.kind, input.buckets) {
@@ -52,8 +54,15 @@ impl FastPath for Clamp {
             }
             _ => input.ids(None),
         };
+        let signed = Instruction::ClampSigned(low, high);
+        let effect = Effect::of(match (input.kind, max) {
+            (Kind::UInt64, None) => vec![Instruction::ClampUnsigned(low.max(0) as u64, u64::MAX)],
+            (Kind::UInt64, _) => vec![Instruction::ClampUnsigned(0, i64::MAX as u64), signed],
+            _ => vec![signed],
+        });
         let high = max.map(|_| high);
-        Ok(Kernel::on_values(move |values| clamp_integers(values, low, high)).giving(output))
+        let kernel = Kernel::on_values(move |values| clamp_integers(values, low, high));
+        Ok(kernel.with_effect(effect).giving(output))
     }
 }
 

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::checks::{require, require_ids, require_lists, require_size, require_unweighted};
 use crate::literal::Names;
+use crate::ops::effect::Effect;
 use crate::ops::fast_path::{Binding, FastPath, Kernel};
 use crate::ops::hash::{extend_pairs, mix};
 use crate::series::{Series, Values, ranges};
@@ -12,9 +13,9 @@ use crate::simd;
 use crate::types::{Kind, Shape, Type};
 
 /// The longest list that a table holds, and so the most that a row may cross into.
-const MAX_CROSS: usize = 65_536;
+pub(crate) const MAX_CROSS: usize = 65_536;
 /// 1 GiB of ids.
-const MAX_CROSS_PER_BLOCK: usize = 1 << 27;
+pub(crate) const MAX_CROSS_PER_BLOCK: usize = 1 << 27;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -65,7 +66,7 @@ impl FastPath for Cross {
                 .into_iter()
                 .try_fold(series, |a, b| cross(a, b, matters))
         });
-        Ok(kernel.giving(Type::new(Kind::Int64, shape)))
+        Ok((kernel.with_effect(Effect::Cross)).giving(Type::new(Kind::Int64, shape)))
     }
 }
 

@@ -1,8 +1,10 @@
 //! `fill_null`: a given value in place of each null.
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::literal::{Literal, Number};
+use crate::ops::effect::{Effect, Instruction};
 use crate::ops::fast_path::{Binding, FastPath, Kernel};
 use crate::series::{Series, Values};
 use crate::types::{Kind, Type};
@@ -24,7 +26,12 @@ impl FastPath for FillNull {
                 Kernel::on_series(move |series| fill_float(series, value))
             }
         };
-        Ok(kernel.giving(filled_type(input, &self.value)?))
+        let effect = Effect::of([match &self.value {
+            Literal::Text(text) => Instruction::FillId(xxh3_64(text.as_bytes()) as i64),
+            Literal::Number(Number::Int(id)) if !input.kind.is_float() => Instruction::FillId(*id),
+            Literal::Number(number) => Instruction::FillFloat(number.get()),
+        }]);
+        Ok(kernel.with_effect(effect).giving(filled_type(input, &self.value)?))
     }
 }
 

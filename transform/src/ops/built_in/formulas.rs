@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::checks::{require, require_numbers};
 use crate::literal::Number;
+use crate::ops::effect::{Effect, Instruction};
 use crate::ops::fast_path::{Binding, FastPath, Kernel};
 use crate::ops::math;
 use crate::series::Values;
@@ -20,7 +21,7 @@ pub(crate) struct Log1p {}
 
 impl FastPath for Log1p {
     fn bind(&self, input: Type, _: &[Type]) -> Result<Binding, String> {
-        bind_formula(input, math::ln_1p)
+        bind_formula(input, [Instruction::Log1p], math::ln_1p)
     }
 }
 
@@ -33,7 +34,7 @@ pub(crate) struct Log {
 impl FastPath for Log {
     fn bind(&self, input: Type, _: &[Type]) -> Result<Binding, String> {
         let offset = self.offset.map_or(0.0, Number::get);
-        bind_formula(input, move |x| ln(x, offset))
+        bind_formula(input, [Instruction::Log(offset)], move |x| ln(x, offset))
     }
 }
 
@@ -53,7 +54,9 @@ impl FastPath for Logit {
 
     fn bind(&self, input: Type, _: &[Type]) -> Result<Binding, String> {
         let eps = self.eps.map_or(DEFAULT_LOGIT_EPS, Number::get);
-        bind_formula(input, move |x| logit(x, eps))
+        let clamp = Instruction::ClampFloat(eps, 1.0 - eps);
+        let instructions = [clamp, Instruction::Odds, Instruction::Log(0.0)];
+        bind_formula(input, instructions, move |x| logit(x, eps))
     }
 }
 
@@ -67,7 +70,9 @@ pub(crate) struct BoxCox {
 impl FastPath for BoxCox {
     fn bind(&self, input: Type, _: &[Type]) -> Result<Binding, String> {
         let (lambda, offset) = (self.lambda.get(), self.offset.map_or(0.0, Number::get));
-        bind_formula(input, move |x| box_cox(x, lambda, offset))
+        let mut instructions = vec![Instruction::Log(offset)];
+        instructions.extend((lambda != 0.0).then_some(Instruction::Power(lambda)));
+        bind_formula(input, instructions, move |x| box_cox(x, lambda, offset))
     }
 }
 
@@ -100,15 +105,18 @@ impl FastPath for Normalize {
 impl Normalize {
     pub fn kernel(mean: f64, std: f64) -> Kernel {
         in_place(move |x| simd::update(x, move |x| (x - mean) / std))
+            .with_effect(Effect::of([Instruction::Normalize(mean, std)]))
     }
 }
 
 fn bind_formula(
     input: Type,
+    instructions: impl Into<Vec<Instruction>>,
     update: impl Fn(&mut [f64]) + Send + Sync + RefUnwindSafe + 'static,
 ) -> Result<Binding, String> {
     require_numbers(input)?;
-    Ok(in_place(update).giving(input.floats()))
+    let kernel = in_place(update).with_effect(Effect::of(instructions));
+    Ok(kernel.giving(input.floats()))
 }
 
 /// Reuses the input's buffer where it can, so a chain of formulas allocates once.

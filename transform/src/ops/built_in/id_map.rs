@@ -1,12 +1,14 @@
 //! `map_id` and `vocabulary`: ids looked up in a table that is written in the job, or fitted.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::checks::{require, require_ids};
+use crate::ops::effect::{Effect, Instruction};
 use crate::ops::fast_path::{Binding, FastPath, Kernel};
 use crate::ops::hash::{Modulus, mix};
 use crate::series::{Series, Values};
@@ -53,7 +55,7 @@ impl FastPath for Vocabulary {
 /// Gives each 64-bit id another.
 #[derive(Debug)]
 pub(crate) struct IdMap {
-    known: HashMap<i64, i64>,
+    known: Arc<HashMap<i64, i64>>,
     unknown: Unknown,
 }
 
@@ -86,19 +88,16 @@ impl IdMap {
         };
         let known = map.iter().map(entry).collect::<Result<_, _>>()?;
         Ok(Self {
-            known,
+            known: Arc::new(known),
             unknown: default.map_or(Unknown::Null, Unknown::Is),
         })
     }
 
     /// Unknown ids share the first `oov_buckets` ids, and `ranked` takes those that follow.
     pub fn vocabulary(ranked: &[i64], oov_buckets: u32) -> Self {
+        let known = ranked.iter().copied().zip(i64::from(oov_buckets)..);
         Self {
-            known: ranked
-                .iter()
-                .copied()
-                .zip(i64::from(oov_buckets)..)
-                .collect(),
+            known: Arc::new(known.collect()),
             unknown: match oov_buckets {
                 0 => Unknown::Null,
                 buckets => Unknown::Hashed(Modulus::new(buckets.into())),
@@ -107,7 +106,19 @@ impl IdMap {
     }
 
     pub fn into_kernel(self) -> Kernel {
-        Kernel::on_series(move |series| self.apply(series))
+        let (known, unknown) = (self.known.clone(), self.unknown);
+        let kernel = Kernel::on_series(move |series| self.apply(series));
+        let (buckets, default) = match unknown {
+            // A row's length would depend on its ids, and the host must know it beforehand.
+            Unknown::Null => return kernel,
+            Unknown::Is(default) => (0, default),
+            Unknown::Hashed(modulus) => (modulus.divisor(), 0),
+        };
+        kernel.with_effect(Effect::of([Instruction::LookUp {
+            known,
+            buckets,
+            default,
+        }]))
     }
 
     fn apply(&self, series: Series) -> Series {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::checks::{require, require_lists};
+use crate::ops::effect::Effect;
 use crate::ops::fast_path::{Binding, FastPath, Kernel};
 use crate::series::{Series, Values, ranges};
 use crate::simd;
@@ -26,7 +27,8 @@ impl FastPath for First {
         let kernel = Kernel::on_series(move |series| {
             truncate(series, n, |items| items.start..items.start + n)
         });
-        Ok(kernel.giving(truncated_type(input)))
+        let effect = Effect::Keep(i64::try_from(n).unwrap_or(i64::MAX));
+        Ok(kernel.with_effect(effect).giving(truncated_type(input)))
     }
 }
 
@@ -45,7 +47,8 @@ impl FastPath for Last {
         let n = self.n;
         let kernel =
             Kernel::on_series(move |series| truncate(series, n, |items| items.end - n..items.end));
-        Ok(kernel.giving(truncated_type(input)))
+        let effect = Effect::Keep(-i64::try_from(n).unwrap_or(i64::MAX));
+        Ok(kernel.with_effect(effect).giving(truncated_type(input)))
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! magic "HRT", format (1 byte), rows (u32)
+//! in format 3 only, the features that are left for a device, as `unfinished` describes them
 //! positions, each label, each dense feature, sample weights, each sparse feature
 //! the shared features, if the job has any, always as `compact` describes them
 //! replaced counts as JSON, then passthrough as an Arrow IPC stream, each after its length (u64)
@@ -13,6 +14,7 @@
 mod compact;
 mod expanded;
 mod framing;
+mod unfinished;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -42,6 +44,9 @@ enum Format {
     Expanded = 1,
     Compact = 2,
 }
+
+/// The number of the compact format when it has unfinished features. Only a job that asks gets it.
+const UNFINISHED_FORMAT: u8 = 3;
 
 impl Tensors {
     /// Encodes the rows in `ranges`, one range after another, as the parts of one message. Large
@@ -79,13 +84,15 @@ impl Tensors {
         let arrays = 8 + self.labels.len() + 2 * self.dense.len() + 4 * self.sparse.len();
         let likely_size = self.byte_size() * rows / self.len().max(1) + arrays * WIRE_ALIGNMENT;
         let mut out = Writer::new(likely_size, least_lent);
-        out.word(u32::from_le_bytes([
-            MAGIC[0],
-            MAGIC[1],
-            MAGIC[2],
-            format as u8,
-        ]));
+        let (format, number) = match self.unfinished {
+            Some(_) => (Format::Compact, UNFINISHED_FORMAT),
+            None => (format, format as u8),
+        };
+        out.word(u32::from_le_bytes([MAGIC[0], MAGIC[1], MAGIC[2], number]));
         out.word(rows as u32);
+        if let Some(unfinished) = &self.unfinished {
+            out.unfinished(&unfinished.cut(ranges));
+        }
         match format {
             Format::Expanded => out.rows(&self.positions, 1, ranges),
             Format::Compact => out.positions(&self.positions, ranges),
@@ -119,10 +126,14 @@ impl Tensors {
     /// Reads a message in any format. The tensors share the memory of `bytes`, if that is aligned.
     pub fn decode(layout: &Arc<Layout>, bytes: Bytes) -> Result<Self, TransformError> {
         let mut input = Reader::new(bytes);
-        let format = Format::read(&mut input)?;
+        let (format, is_unfinished) = Format::read(&mut input)?;
         let rows = input.word()? as usize;
+        let unfinished = is_unfinished.then(|| input.unfinished(layout, rows));
+        let unfinished = unfinished.transpose()?.map(Arc::new);
+        let layout = &layout.without(unfinished.as_ref().map_or(&[], |left| &left.features));
         let tensors = Self {
             layout: layout.clone(),
+            unfinished,
             positions: match format {
                 Format::Expanded => input.array(rows)?,
                 Format::Compact => input.positions(rows)?,
@@ -166,14 +177,16 @@ impl Tensors {
 }
 
 impl Format {
-    fn read(input: &mut Reader) -> Result<Self, TransformError> {
+    /// Also says whether there are unfinished features.
+    fn read(input: &mut Reader) -> Result<(Self, bool), TransformError> {
         let [magic @ .., number] = input.word()?.to_le_bytes();
         match number {
             _ if magic != MAGIC => Err(damaged("this is not a tensor message")),
-            1 => Ok(Self::Expanded),
-            2 => Ok(Self::Compact),
+            1 => Ok((Self::Expanded, false)),
+            2 => Ok((Self::Compact, false)),
+            UNFINISHED_FORMAT => Ok((Self::Compact, true)),
             _ => Err(damaged(format!(
-                "they are in tensor format {number}, and this program reads formats 1 and 2; \
+                "they are in tensor format {number}, and this program reads formats 1 to 3; \
                  run the same Headrace version on workers and trainers"
             ))),
         }
