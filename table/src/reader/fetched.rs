@@ -108,16 +108,19 @@ impl FetchedSpan {
                 nulls: rows,
                 items: 0,
             };
-            return Ok((column.id != ColumnId::POSITION)
-                .then(|| (PackedColumn::of_nulls(rows), census)));
+            return Ok(
+                (column.id != ColumnId::POSITION).then(|| (PackedColumn::of_nulls(rows), census))
+            );
         };
         let whole = self.open(column, chunk, |pages| {
             packed::read_column(pages, self.row_group_rows, chunk.ty)
         })?;
-        Ok(whole.map(|(whole, census)| match rows == self.row_group_rows {
-            true => (whole, census),
-            false => (whole.take(&Picks::of_runs([self.rows.clone()])), census),
-        }))
+        Ok(
+            whole.map(|(whole, census)| match rows == self.row_group_rows {
+                true => (whole, census),
+                false => (whole.take(&Picks::of_runs([self.rows.clone()])), census),
+            }),
+        )
     }
 
     /// Authenticates every fetched page, decompresses those that need it, and returns their total

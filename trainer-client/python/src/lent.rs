@@ -49,9 +49,9 @@ impl LentArray {
     }
 }
 
-/// The array that `packed` lies in, if it is a lent one.
-pub fn lent_array<'py>(py: Python<'py>, packed: &Packed) -> Option<Bound<'py, PyArray1<u8>>> {
-    let HostBuffer::Lent(buffer) = &packed.buffer else {
+/// The array of `buffer`, if it is a lent one.
+pub fn lent_array<'py>(py: Python<'py>, buffer: &HostBuffer) -> Option<Bound<'py, PyArray1<u8>>> {
+    let HostBuffer::Lent(buffer) = buffer else {
         return None;
     };
     let lent: &LentArray = (&**buffer as &dyn Any).downcast_ref()?;
@@ -65,7 +65,7 @@ pub fn to_python<'py>(
     layout: &Layout,
 ) -> PyResult<Bound<'py, PyAny>> {
     static CLASS: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-    let buffer = match (lent_array(py, &packed), packed.buffer) {
+    let buffer = match (lent_array(py, &packed.buffer), packed.buffer) {
         (_, HostBuffer::Heap(bytes)) => bytes.into_pyarray(py),
         (lent, HostBuffer::Lent(_)) => lent.expect("only arrays are lent to this loader"),
     };

@@ -2,6 +2,7 @@
 
 mod batch;
 mod errors;
+mod handover;
 mod lent;
 mod listing;
 mod loader;
@@ -28,6 +29,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<loader::Loader>()?;
     module.add_class::<step::Step>()?;
     module.add_class::<transform::Transform>()?;
+    handover::register(module)?;
     model_report::register(module)?;
     operator::register(module)?;
     store::register(module)?;

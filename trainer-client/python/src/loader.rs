@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::batch;
 use crate::errors::{invalid, raise};
+use crate::handover::Handover;
 use crate::lent::{LentArray, lent_array};
 use crate::step;
 use crate::waiting::Background;
@@ -63,6 +64,8 @@ struct Arguments {
     threads: Option<NonZero<usize>>,
     token: Option<String>,
     ca_file: Option<PathBuf>,
+    #[pyo3(default)]
+    on_device: bool,
 }
 
 impl Arguments {
@@ -91,7 +94,7 @@ impl Arguments {
         (options.timeout, options.idle_after) = (seconds(self.timeout), seconds(self.idle_after));
         options.allow_feature_changes = self.allow_feature_changes;
         options.memory = memory.transpose().map_err(invalid)?.map(|size| size.0);
-        options.threads = self.threads;
+        (options.threads, options.on_device) = (self.threads, self.on_device);
         if self.address.is_some() {
             let credentials = Credentials::new(self.token.as_deref(), self.ca_file.as_deref());
             options.credentials = Some(credentials.map_err(invalid)?);
@@ -164,6 +167,7 @@ impl Loader {
             }
         };
         let loader = background.wait(py, opening)?.map_err(raise)?;
+        let stats = loader.stats().clone().into();
         Ok(Self {
             layout: loader.layout().clone(),
             keys: PyTuple::new(py, loader.layout().keys())?.unbind(),
@@ -175,7 +179,7 @@ impl Loader {
             lent: loader.lent_buffers(),
             loader: Some(loader).into(),
             closing: CancellationToken::new(),
-            stats: Mutex::default(),
+            stats,
             warnings,
             background,
         })
@@ -267,8 +271,25 @@ impl Loader {
             return Ok(Vec::new());
         };
         Ok(loader.upcoming(count, |packed| {
-            Some((lent_array(py, packed)?, packed.packing.bytes))
+            Some((lent_array(py, &packed.buffer)?, packed.packing.bytes))
         }))
+    }
+
+    /// The instructions that every hand-over refers to.
+    fn program<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray1<i64>>> {
+        let words = self.with_loader(py, |loader| Ok(loader.program().to_vec()))?;
+        Ok(PyArray1::from_vec(py, words))
+    }
+
+    /// The hand-overs that are ready, and that no step has reached.
+    fn upcoming_handovers(&self) -> PyResult<Vec<Handover>> {
+        self.background.check_process()?;
+        let loader = self.loader.try_lock();
+        let Ok(Some(loader)) = loader.as_deref() else {
+            return Ok(Vec::new());
+        };
+        let handovers = loader.upcoming_handovers();
+        Ok(handovers.into_iter().map(Handover).collect())
     }
 
     /// The counts and the stalls, as a JSON array of two objects.

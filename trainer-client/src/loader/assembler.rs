@@ -2,7 +2,6 @@
 //!
 //! One task puts the steps on a [`Conveyor`] in order, and any thread makes any step's batch.
 
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -10,16 +9,17 @@ use futures::FutureExt;
 use headrace_host::allocator::note_reading;
 use headrace_host::{Duty, give_way_to_trainer};
 use headrace_table::{BlockId, Position};
-use headrace_transform::{Batch, Packing, Tensors};
+use headrace_transform::{Batch, Packing};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::LoaderError;
 use super::connection::Connection;
 use super::conveyor::{Conveyor, Entry, Load};
+use super::device::{self, Handover};
 use super::error::LoaderErrorCause;
 use super::feed::{Hold, LeftOut, Prefetch};
-use super::fetch::{Fetched, Ready};
+use super::fetch::{Fetched, Part, Ready};
 use super::lent::{LentBuffers, Packed};
 use super::planned::Planned;
 use super::stalls::{Assembling, LoaderPhase};
@@ -31,6 +31,7 @@ const BATCHES_AHEAD_A_THREAD: usize = 4;
 pub struct Assembled {
     pub batch: Batch,
     pub packed: Option<Packed>,
+    pub handover: Option<(Arc<Handover>, usize)>,
     /// The step's last row, and its span.
     pub last: Position,
     pub planned: Arc<Planned>,
@@ -46,6 +47,8 @@ pub enum Item {
         uncounted: BlockId,
     },
     Step(Box<Assembled>),
+    /// Those of one hand-over.
+    Steps(Vec<Assembled>),
     Idle,
     /// Comes after them.
     Passed {
@@ -57,13 +60,20 @@ pub enum Item {
     End(Result<(), LoaderError>),
 }
 
-/// For one batch.
+/// For one batch, or for a hand-over's.
 pub struct Order {
-    parts: Vec<(Arc<Tensors>, Range<usize>)>,
-    last: (Arc<Planned>, Position),
+    /// Never empty.
+    steps: Vec<OrderedStep>,
+    /// The hand-over's.
+    serial: Option<u64>,
     /// These end with the prefetch's last order, as its tensors do. So it is never the trainer's
     /// thread that wakes the feed, which would then take its core.
     _prefetch: (Arc<Hold>, Arc<Assembling>),
+}
+
+struct OrderedStep {
+    parts: Vec<Part>,
+    last: (Arc<Planned>, Position),
 }
 
 /// Dropping it stops its task and threads, and the feed.
@@ -116,40 +126,59 @@ fn make_batches(conveyor: &Conveyor<Order, Item>, lent: &LentBuffers) {
     give_way_to_trainer(Duty::Batches);
     while let Some((ticket, order)) = conveyor.claim() {
         let made = catch_unwind(AssertUnwindSafe(|| order.assemble(lent)));
-        let item = match made.unwrap_or_else(|_| Err(LoaderErrorCause::AssemblerPanicked.into())) {
-            Ok(step) => Item::Step(Box::new(step)),
-            Err(error) => Item::End(Err(error)),
-        };
-        conveyor.finish(ticket, item);
+        let made = made.unwrap_or_else(|_| Err(LoaderErrorCause::AssemblerPanicked.into()));
+        conveyor.finish(ticket, made.unwrap_or_else(|error| Item::End(Err(error))));
     }
 }
 
 impl Order {
-    fn assemble(self, lent: &LentBuffers) -> Result<Assembled, LoaderError> {
+    fn assemble(self, lent: &LentBuffers) -> Result<Item, LoaderError> {
         note_reading();
-        let (planned, last) = self.last;
-        let parts = (self.parts.iter()).map(|(tensors, rows)| (&**tensors, rows.clone()));
-        let (layout, parts) = (planned.stretch.job.plan.layout(), Vec::from_iter(parts));
-        let (batch, packed) = if lent.is_packing() {
-            let (batch, packing, buffer) = Packing::assemble(layout, &parts, |n| lent.take(n))?;
-            (batch, Some(Packed { packing, buffer }))
-        } else {
-            (Batch::assemble(layout, &parts)?, None)
+        let first = &self.steps[0];
+        let layout = first.last.0.stretch.job.plan.layout();
+        let Some(serial) = self.serial else {
+            let parts = (first.parts.iter()).map(|part| (&*part.tensors, part.rows.clone()));
+            let parts = Vec::from_iter(parts);
+            let step = if lent.is_packing() {
+                let (batch, packing, buffer) = Packing::assemble(layout, &parts, |n| lent.take(n))?;
+                Assembled {
+                    packed: Some(Packed { packing, buffer }),
+                    ..first.with(batch)
+                }
+            } else {
+                first.with(Batch::assemble(layout, &parts)?)
+            };
+            return Ok(Item::Step(Box::new(step)));
         };
-        Ok(Assembled {
-            batch,
-            packed,
-            last,
-            planned,
-        })
+        let parts = self.steps.iter().map(|step| &*step.parts);
+        let (handover, batches) = Handover::assemble(serial, layout, parts, lent)?;
+        let (handover, steps) = (Arc::new(handover), self.steps.iter().zip(batches));
+        let steps = steps.enumerate().map(|(index, (step, batch))| Assembled {
+            handover: Some((handover.clone(), index)),
+            ..step.with(batch)
+        });
+        Ok(Item::Steps(steps.collect()))
     }
 }
 
-/// About what a batch of `parts` will take.
-fn batch_bytes(parts: &[(Arc<Tensors>, Range<usize>)]) -> u64 {
-    let bytes = (parts.iter())
-        .map(|(tensors, rows)| rows.len() * tensors.expanded_size().div_ceil(tensors.len().max(1)));
-    bytes.sum::<usize>() as u64
+impl OrderedStep {
+    fn with(&self, batch: Batch) -> Assembled {
+        Assembled {
+            batch,
+            packed: None,
+            handover: None,
+            last: self.last.1,
+            planned: self.last.0.clone(),
+        }
+    }
+
+    /// About what its batch, or its share of a hand-over, will take.
+    fn bytes(&self) -> u64 {
+        let bytes = |Part { tensors, rows, .. }: &Part| {
+            rows.len() * tensors.expanded_size().div_ceil(tensors.len().max(1))
+        };
+        self.parts.iter().map(bytes).sum::<usize>() as u64
+    }
 }
 
 struct Unpacker {
@@ -208,25 +237,36 @@ impl Unpacker {
         {
             engine.discard_before(last.0.ids().start);
         }
-        let mut entries = vec![Entry::Made(Item::Counts {
+        let mut entries: Vec<Entry<Order, Item>> = vec![Entry::Made(Item::Counts {
             left_out,
             replaced,
             uncounted: self.uncounted,
         })];
         let prefetch = (Arc::new(hold), Arc::new(stalls.assembling()));
         let has_steps = cuts.iter().any(|cut| matches!(cut, Ready::Step { .. }));
-        entries.extend(cuts.into_iter().map(|cut| match cut {
-            Ready::Idle => Entry::Made(Item::Idle),
-            Ready::Step { parts, last } => {
-                let bytes = batch_bytes(&parts);
-                let order = Order {
-                    parts,
-                    last,
-                    _prefetch: prefetch.clone(),
-                };
-                Entry::Ordered(order, bytes)
+        for cut in cuts {
+            let Ready::Step { parts, last } = cut else {
+                entries.push(Entry::Made(Item::Idle));
+                continue;
+            };
+            let is_for_device = last.0.stretch.device.is_some();
+            let step = OrderedStep { parts, last };
+            let bytes = step.bytes();
+            match entries.last_mut() {
+                Some(Entry::Ordered(order, total)) if is_for_device => {
+                    order.steps.push(step);
+                    *total += bytes;
+                }
+                _ => {
+                    let order = Order {
+                        steps: vec![step],
+                        serial: is_for_device.then(device::next_serial),
+                        _prefetch: prefetch.clone(),
+                    };
+                    entries.push(Entry::Ordered(order, bytes));
+                }
             }
-        }));
+        }
         let (hold, assembling) = prefetch;
         drop(assembling);
         let is_alone = hold.bytes > self.connection.prefetch_bytes;

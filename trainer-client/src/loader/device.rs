@@ -10,10 +10,10 @@ use headrace_transform::{Batch, Layout, Piece, Program};
 use parking_lot::Mutex;
 
 use super::LoaderError;
+use super::artifact::artifact_of;
 use super::connection::Connection;
 use super::fetch::Part;
 use super::lent::{HostBuffer, LentBuffers};
-use super::recipes::artifact_of;
 use super::stretch::Stretch;
 
 /// All that a device needs to make a few steps. `headrace_transform` has its format.
@@ -26,13 +26,13 @@ pub struct Handover {
     pub buffer: Mutex<HostBuffer>,
 }
 
-/// Gives each stretch its plan for the device, and returns their program.
+/// Gives each stretch that is for a device its plan, and returns their program.
 pub(super) async fn prepare(
     connection: &Connection,
     stretches: &mut [Stretch],
 ) -> Result<Program, LoaderError> {
     let mut program = Program::default();
-    for stretch in stretches {
+    for stretch in (stretches.iter_mut()).filter(|stretch| stretch.job.spec.for_device) {
         let mut plan = stretch.job.plan.clone();
         if let Some(artifact) = artifact_of(connection, &stretch.job).await? {
             plan = plan.with_artifact(&artifact)?;

@@ -280,7 +280,7 @@ impl Feed {
     async fn send_cuts(&mut self) {
         let (mut cuts, mut bytes) = (Vec::new(), 0);
         while let Some(cut) = self.next_cut() {
-            if bytes >= self.prefetch_limit() {
+            if self.is_full(&cuts, bytes, &cut) {
                 self.send(std::mem::take(&mut cuts), std::mem::take(&mut bytes))
                     .await;
             }
@@ -300,6 +300,19 @@ impl Feed {
         // Heartbeats alone must not fill the budget while the trainer is busy.
         if !cuts.is_empty() || self.left_out != LeftOut::default() {
             self.send(cuts, bytes).await;
+        }
+    }
+
+    /// Whether a prefetch of `cuts`, which take `bytes`, should end before `next`.
+    fn is_full(&self, cuts: &[Cut<Arc<Planned>>], bytes: u64, next: &Cut<Arc<Planned>>) -> bool {
+        match (cuts.last(), next) {
+            // A device gets a span's dictionaries with each prefetch that has many of its rows.
+            (Some(Cut::Step { last: before, .. }), Cut::Step { last, .. })
+                if self.spec.is_for_device && Arc::ptr_eq(&before.0, &last.0) =>
+            {
+                bytes >= self.connection.prefetch_bytes / 2
+            }
+            _ => bytes >= self.prefetch_limit(),
         }
     }
 

@@ -7,6 +7,7 @@
 //!
 //! The cursor moves only when `next` returns a step, so rows that were fetched ahead are never lost.
 
+mod artifact;
 mod assembler;
 mod connection;
 mod conveyor;

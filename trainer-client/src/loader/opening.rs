@@ -1,5 +1,6 @@
 //! Starts a run: agrees its view of the table with the other ranks, and binds its job.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use headrace_master::Mark;
@@ -8,9 +9,10 @@ use headrace_proto::v1::locate_request::Target;
 use headrace_proto::v1::{AttachRequest, GetMarkRequest, RecallJobRequest, RunMember};
 use headrace_table::wire::Wire;
 use headrace_table::{BlockId, Head, Position, Schema};
-use headrace_transform::{Bound, BoundJob, Job, Leg};
+use headrace_transform::{Bound, BoundJob, Job, Leg, Program};
 
 use super::connection::Connection;
+use super::device;
 use super::error::LoaderErrorCause;
 use super::event_times::warn_of_event_times;
 use super::locate::{locate, locate_start};
@@ -27,6 +29,8 @@ pub struct Opening {
     pub stretches: Vec<Stretch>,
     pub first_position: Position,
     pub is_replay: bool,
+    /// What a device runs, if there is one.
+    pub program: Program,
 }
 
 impl Opening {
@@ -41,7 +45,7 @@ impl Opening {
         if is_agreed_by_master(options) && !is_pinned {
             check_independent_of_head(&job, head, options)?;
         }
-        let job = Arc::new(BoundJob::bind(job, &table_id, &schema)?);
+        let job = Arc::new(bind(job, &table_id, &schema, options)?);
         warn_of_event_times(connection, &job.job).await?;
         for warning in job.plan.warnings() {
             (connection.waits.notify)(Notice::Data(format!("{}: {warning}", job.job.origin())));
@@ -58,11 +62,13 @@ impl Opening {
             stretch.check_boundaries(Position(first)..Position(position.0 + 1))?;
         }
         let first_position = first_position(connection, &stretch, head).await?;
+        let mut stretches = vec![stretch];
         Ok(Self {
             head,
             member,
             is_pinned,
-            stretches: vec![stretch],
+            program: device::prepare(connection, &mut stretches).await?,
+            stretches,
             first_position,
             is_replay: false,
         })
@@ -102,7 +108,7 @@ impl Opening {
                 job.freshness_sla,
             ) = (None, None, false, None, None);
             let job = Job::from_json(&job.to_json(), "the replay")?;
-            let job = BoundJob::bind(job, &table_id, &schema)?;
+            let job = bind(job, &table_id, &schema, options)?;
             if !job.spec.operators.is_empty() && hex::encode(&job.spec.digest) != leg.job {
                 return Err(LoaderErrorCause::OtherOperators { name: name.into() }.into());
             }
@@ -121,6 +127,7 @@ impl Opening {
             head,
             member,
             is_pinned,
+            program: device::prepare(connection, &mut stretches).await?,
             stretches,
             first_position,
             is_replay: true,
@@ -138,6 +145,14 @@ impl Opening {
         }
     }
 
+    /// The features that a device computes, in any stretch.
+    pub fn on_device(&self) -> Arc<[String]> {
+        let plans = (self.stretches.iter()).filter_map(|stretch| stretch.device.as_deref());
+        let mut seen = HashSet::new();
+        let names = plans.flat_map(|plan| plan.on_device());
+        (names.filter(|name| seen.insert(*name)).map(str::to_owned)).collect()
+    }
+
     /// A name that the run's ranks share, and no run that began at another commit. A lone rank has none.
     pub fn run(&self) -> String {
         match self.member.world_size {
@@ -145,6 +160,17 @@ impl Opening {
             _ => format!("{}-{}", self.member.run_key, self.head.commit),
         }
     }
+}
+
+fn bind(
+    job: Job,
+    table_id: &str,
+    schema: &Schema,
+    options: &LoaderOptions,
+) -> Result<BoundJob, LoaderError> {
+    let mut bound = BoundJob::bind(job, table_id, schema)?;
+    bound.spec.for_device = options.on_device;
+    Ok(bound)
 }
 
 fn member(run: &str, options: &LoaderOptions) -> Result<RunMember, LoaderError> {

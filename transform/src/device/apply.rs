@@ -40,7 +40,9 @@ impl DevicePlan {
             columns[column] = found.filter(|found| found.rows() == chosen.stored());
         }
         let place = |index: usize| match &self.features[index] {
-            Some(feature) => feature.formula.place(&columns, &chosen, limits(plan, index)),
+            Some(feature) => feature
+                .formula
+                .place(&columns, &chosen, limits(plan, index)),
             None => Place::Cpu,
         };
         let places = Vec::from_iter((0..self.features.len()).map(place));
@@ -69,7 +71,8 @@ impl DevicePlan {
     /// The columns that some of the features read, each once.
     fn columns_of(&self, is_wanted: impl Fn(usize) -> bool) -> Vec<usize> {
         let features = self.features.iter().enumerate();
-        let wanted = features.filter_map(|(index, feature)| feature.as_ref().filter(|_| is_wanted(index)));
+        let wanted =
+            features.filter_map(|(index, feature)| feature.as_ref().filter(|_| is_wanted(index)));
         let inputs = wanted.flat_map(|feature| &feature.formula.inputs);
         let mut columns = Vec::from_iter(inputs.map(|input| input.column));
         columns.sort_unstable();
@@ -97,7 +100,10 @@ impl Formula {
         chosen: &ChosenRows,
         limits: Option<(f64, f64)>,
     ) -> Place {
-        let own = self.inputs.iter().map(|input| columns[input.column].as_ref());
+        let own = self
+            .inputs
+            .iter()
+            .map(|input| columns[input.column].as_ref());
         let own = own.collect::<Option<Vec<_>>>();
         let Some(own) = own.filter(|own| self.crosses_within_limits(own, chosen)) else {
             return Place::Cpu;

@@ -5,6 +5,7 @@
 
 mod cells;
 mod read;
+mod repeats;
 mod shape;
 mod take;
 
@@ -68,10 +69,16 @@ impl PackedColumn {
         if !values.has_usable_width() {
             return Err("a column's values have an unknown width");
         }
-        if lists.as_ref().is_some_and(|all| !all.are_below(shape.rows())) {
+        if lists
+            .as_ref()
+            .is_some_and(|all| !all.are_below(shape.rows()))
+        {
             return Err("a row repeats a list that is not there");
         }
-        if keys.as_ref().is_some_and(|all| !all.are_below(values.len())) {
+        if keys
+            .as_ref()
+            .is_some_and(|all| !all.are_below(values.len()))
+        {
             return Err("an index is past its dictionary");
         }
         Ok(Self {

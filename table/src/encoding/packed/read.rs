@@ -25,6 +25,7 @@ pub(crate) fn read_column(
 ) -> Parsed<Option<(PackedColumn, Census)>> {
     let mut input = Input(pages.data.bytes);
     let runs = pages.data.runs.as_deref().filter(|_| ty.is_list());
+    let mut offsets = None;
     let (shape, census) = if ty.is_list() {
         let distinct = runs.map_or(Ok(rows), |runs| repeats::count_lists(runs, rows))?;
         let lists = Lists::read(&mut input, distinct, pages.data.count)?;
@@ -32,6 +33,7 @@ pub(crate) fn read_column(
             return Ok(None);
         }
         let census = count_lists(&lists, runs, rows);
+        offsets = runs.is_none().then(|| lists.offsets.clone());
         (Shape::of_offsets(lists.offsets), census)
     } else {
         single_values(read_validity(&mut input, rows)?, rows)
@@ -57,7 +59,10 @@ pub(crate) fn read_column(
         Cells::of_numbers(&lists)
     });
     let column = PackedColumn::new(lists, shape, keys, values).map_err(Malformed)?;
-    Ok(Some((column, census)))
+    Ok(Some(match offsets {
+        Some(offsets) => (column.with_lists_in_common(&offsets), census),
+        None => (column, census),
+    }))
 }
 
 fn single_values(nulls: Option<NullBuffer>, rows: usize) -> (Shape, Census) {

@@ -136,7 +136,9 @@ fn take_flags(flags: &BooleanBuffer, rows: &Picks) -> (BooleanBuffer, Picks) {
         Picks::Places(places) => {
             let is_set = |row: u32| words[row as usize / 64].0 >> (row % 64) & 1 == 1;
             let taken = BooleanBuffer::collect_bool(places.len(), |at| is_set(places[at]));
-            let set = taken.set_indices().map(|at| set_before(places[at] as usize));
+            let set = taken
+                .set_indices()
+                .map(|at| set_before(places[at] as usize));
             let set = Picks::Places(set.collect());
             (taken, set)
         }

@@ -44,7 +44,7 @@ impl PackedColumn {
     }
 
     /// Takes rows of the shape.
-    fn take_lists(&self, rows: &Picks) -> Self {
+    pub(super) fn take_lists(&self, rows: &Picks) -> Self {
         let (shape, items) = self.shape.take(rows);
         let (keys, values) = match self.keys.as_ref().map(|keys| keys.take(&items)) {
             None => (None, self.values.take(&items)),

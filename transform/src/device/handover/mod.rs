@@ -42,7 +42,9 @@ impl Handover {
         steps: &[Vec<Piece>],
     ) -> Result<(Self, Vec<Batch>), TransformError> {
         let on_host = |pieces: &Vec<Piece>| {
-            let parts = pieces.iter().map(|piece| (piece.tensors, piece.rows.clone()));
+            let parts = pieces
+                .iter()
+                .map(|piece| (piece.tensors, piece.rows.clone()));
             Batch::assemble_for_host(layout, &Vec::from_iter(parts))
         };
         let mut batches = steps.iter().map(on_host).collect::<Result<Vec<_>, _>>()?;

@@ -94,7 +94,11 @@ impl Tables {
         };
 
         for (column, labels) in tensors.labels.iter().enumerate() {
-            part.add_finished(slot(Target::Label, column, 1), &packed_numbers(labels), None);
+            part.add_finished(
+                slot(Target::Label, column, 1),
+                &packed_numbers(labels),
+                None,
+            );
         }
         let (mut finished, mut column) = (tensors.dense.iter(), 0);
         for (index, &width) in layout.dense_widths.iter().enumerate() {

@@ -115,7 +115,8 @@ impl Bucketize {
 
     pub fn kernel(&self, borders: &[f64]) -> Kernel {
         let thresholds = self.thresholds(borders);
-        Kernel::on_series(move |series| bucketize(series, &thresholds))
+        let effect = Effect::of([Instruction::Bucketize(thresholds.as_slice().into())]);
+        Kernel::on_series(move |series| bucketize(series, &thresholds)).with_effect(effect)
     }
 }
 

@@ -31,7 +31,9 @@ impl FastPath for FillNull {
             Literal::Number(Number::Int(id)) if !input.kind.is_float() => Instruction::FillId(*id),
             Literal::Number(number) => Instruction::FillFloat(number.get()),
         }]);
-        Ok(kernel.with_effect(effect).giving(filled_type(input, &self.value)?))
+        Ok(kernel
+            .with_effect(effect)
+            .giving(filled_type(input, &self.value)?))
     }
 }
 

@@ -71,7 +71,8 @@ impl ChosenRows {
         let ranges = Picks::joined(ranges.iter().cloned());
         let wanted: usize = ranges.iter().map(Range::len).sum();
         let is_enough_of = |stored: usize| wanted as f64 >= LEAST_WANTED * stored as f64;
-        if matches!(&*ranges, [only] if only.len() == self.rows.len()) && is_enough_of(self.stored) {
+        if matches!(&*ranges, [only] if only.len() == self.rows.len()) && is_enough_of(self.stored)
+        {
             return (self.clone(), None);
         }
         let rows = || {
@@ -92,7 +93,13 @@ impl ChosenRows {
             }
             None if is_enough_of(self.stored) => {
                 let rows = rows().into();
-                (Self { rows, ..self.clone() }, None)
+                (
+                    Self {
+                        rows,
+                        ..self.clone()
+                    },
+                    None,
+                )
             }
             _ => {
                 let all = Self::in_order(BooleanBuffer::new_set(wanted));

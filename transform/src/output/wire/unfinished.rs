@@ -147,7 +147,11 @@ fn in_whole_bytes(numbers: &[u32]) -> Cells {
 }
 
 impl Reader {
-    pub fn unfinished(&mut self, layout: &Layout, rows: usize) -> Result<Unfinished, TransformError> {
+    pub fn unfinished(
+        &mut self,
+        layout: &Layout,
+        rows: usize,
+    ) -> Result<Unfinished, TransformError> {
         let features = self.array::<u8>(layout.dense_widths.len() + layout.sparse.len())?;
         let stored = self.rows()?;
         let chosen = match self.word()? {
@@ -194,7 +198,9 @@ impl Reader {
 
     fn flags(&mut self) -> Result<BooleanBuffer, TransformError> {
         match self.cells()? {
-            bits if bits.width() == 1 => Ok(BooleanBuffer::new(bits.bytes().clone(), 0, bits.len())),
+            bits if bits.width() == 1 => {
+                Ok(BooleanBuffer::new(bits.bytes().clone(), 0, bits.len()))
+            }
             _ => Err(damaged("flags are not single bits")),
         }
     }
