@@ -10,8 +10,6 @@ import pytest
 from interruptions import run_through_kills
 from table_contents import read_tuples, send_ids
 
-from testbed.clock import Clock
-
 COLUMNS = {"id": "int32", "item": "string", "n": "int64", "tags": "list<string>"}
 KEY = ("--dedupe-on", "id,item")
 
@@ -69,11 +67,11 @@ def test_the_first_row_of_a_key_wins_and_keys_do_not_run_together(project):
 def test_rows_that_came_another_way_count_and_erased_ones_never_return(project):
     project.run("import", write(project, "plain.parquet", [1, 2]))
     load(project, write(project, "first.parquet", [2, 3]))
-    with project.serve() as node:
-        send_ids(node, [4], item="a")
-        send_ids(node, [5])
-        node.wait_for_rows(5)
-    project.run("erase", "--where", "id IN (1, 3)", "--yes")
+    node = project.serve()
+    send_ids(node, [4], item="a")
+    send_ids(node, [5])
+    node.wait_for_rows(5)
+    project.run("erase", "--where", "id IN (1, 3)")
 
     assert load(project, write(project, "all.parquet", range(1, 7)))["added"] == 2
     assert ids(project) == [2, 4, 5, 5, 6]
@@ -81,7 +79,7 @@ def test_rows_that_came_another_way_count_and_erased_ones_never_return(project):
 
 def test_keys_outlive_a_wider_column_and_a_retired_master_key(project):
     load(project, write(project, "first.parquet", [-1, 2]))
-    project.run("erase", "--where", "id = -1", "--yes")
+    project.run("erase", "--where", "id = -1")
     project.write("headrace.toml", project.config.read_text().replace("int32", "int64"))
     project.run("schema", "--apply")
     old = json.loads(project.run("keys", "list", "--json").stdout)["keys"][0]["id"]
@@ -97,15 +95,20 @@ def test_a_null_key_is_rejected_and_a_replay_drops_duplicates_too(project):
     rows = project.write("rows.csv", "id,item,n\n1,a,1\n,a,2\n3,a,many\n4,,4\n")
     report = load(project, rows, check=False)
     assert (report["added"], report["rejected"]) == (1, 3)
-    rejects = json.loads(project.run("rejects", "--json").stdout)
+    rejects = json.loads(project.run("rejects", "--json").stdout)["rejects"]
     assert sorted(reject["column"] for reject in rejects) == ["id", "item", "n"]
 
     fixed = {"id": '{"id": 1, "item": "a"}', "item": '{"id": 4, "item": "b"}', "n": "1,a,3"}
     assert project.run("rejects", "--replay", check=False).returncode == 1
     fixes = [reject | {"row": fixed[reject["column"]]} for reject in rejects]
-    project.run("rejects", "--replay", "--fixes", project.write("fixes.json", json.dumps(fixes)))
+    project.run(
+        "rejects",
+        "--replay",
+        "--fixes",
+        project.write("fixes.json", json.dumps({"rejects": fixes})),
+    )
     assert read_tuples(project, ["id", "item"]) == [(1, "a"), (4, "b")]
-    assert json.loads(project.run("rejects", "--json").stdout) == []
+    assert json.loads(project.run("rejects", "--json").stdout)["rejects"] == []
 
 
 def test_importers_that_race_or_are_killed_add_each_key_once(project):
@@ -125,16 +128,6 @@ def test_importers_that_race_or_are_killed_add_each_key_once(project):
     write(project, "large.parquet", [id % 300_000 for id in range(450_000)])
     assert run_through_kills(project, "import", "large.parquet", *KEY) > 0
     assert sorted(ids(project)) == list(range(300_000))
-
-
-def test_small_commits_leave_few_objects(project):
-    for id in range(12):
-        load(project, write(project, "one.parquet", [id]))
-    assert len(links(project)) == 12
-    later = Clock(project.folder / "clock", 2 * 3600).environment()
-    load(project, write(project, "all.parquet", range(13)), env=later)
-    assert len(links(project)) <= 4
-    assert load(project, write(project, "again.parquet", range(14)), env=later)["added"] == 1
 
 
 @pytest.mark.parametrize("harm", [lambda link: link.unlink(), lambda link: link.write_bytes(b"x")])

@@ -21,8 +21,6 @@ const PURPOSE: &str = "dedupe";
 /// A new link takes in the newest ones that are smaller than this and not much larger than itself.
 /// So small commits leave few links, and a hash is written again only a few times.
 const SETTLED_HASHES: usize = 65_536;
-/// How long a replaced link is kept, for readers and backups that began before.
-const GRACE: Duration = Duration::from_secs(3600);
 
 pub(super) struct Chain {
     table: Table,
@@ -177,17 +175,17 @@ impl Chain {
         staged.link.into_iter().for_each(|link| self.push(link));
     }
 
-    /// Now and then, deletes the links that were replaced or never committed.
-    pub async fn sweep(&mut self) -> Result<(), TableError> {
+    /// Once every `grace`, deletes the links that were replaced, or lost a race, that long ago.
+    pub async fn sweep(&mut self, grace: Duration) -> Result<(), TableError> {
         let now = self.table.now();
-        if self.swept.is_some_and(|swept| now.since(swept) < GRACE) {
+        if self.swept.is_some_and(|swept| now.since(swept) < grace) {
             return Ok(());
         }
         self.swept = Some(now);
         // What was begun no later than a link of the chain, and is not in it, has been of no use
         // since that link's commit.
         let begun = self.links.iter().filter_map(|link| parse_name(&link.name));
-        let Some((horizon, _)) = begun.filter(|&(_, time)| now.since(time) > GRACE).max() else {
+        let Some((horizon, _)) = begun.filter(|&(_, time)| now.since(time) > grace).max() else {
             return Ok(());
         };
         let in_use = foldhash::HashSet::from_iter(self.links.iter().map(|link| &*link.name));
@@ -260,4 +258,59 @@ fn parse_name(name: &str) -> Option<(u64, Timestamp)> {
         parts.next()?.parse().ok()?,
         Timestamp(parts.next()?.parse().ok()?),
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use headrace_table::{Schema, TableConfig};
+
+    use super::*;
+
+    async fn stage(chain: &Chain, hash: KeyHash) -> Staged {
+        let staged = chain.stage(&[hash], BlockId(0), Progress::default()).await;
+        staged.unwrap()
+    }
+
+    #[tokio::test]
+    async fn small_commits_leave_few_links_and_a_sweep_keeps_what_may_be_needed() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut config = TableConfig::new("test");
+        config.resolve(folder.path());
+        let keys = Arc::new(Keys::generate());
+        let schema = Schema::from_columns([("id".into(), "int64".parse().unwrap())]);
+        let table = Table::create(&config, schema, &keys).await.unwrap();
+        let [mut writer, mut reader] =
+            [(); 2].map(|()| Chain::new(table.clone(), keys.clone(), &["id"]));
+
+        let mut read = Vec::new();
+        for hash in 0..41 {
+            let (staged, rival) = (stage(&writer, hash).await, stage(&writer, 999).await);
+            if hash == 40 {
+                let stored = table.list_side(FOLDER).await.unwrap();
+                writer.sweep(Duration::from_secs(3600)).await.unwrap();
+                assert_eq!(table.list_side(FOLDER).await.unwrap(), stored);
+                writer.sweep(Duration::ZERO).await.unwrap();
+                assert!(writer.links.len() <= 6);
+                assert_eq!(
+                    table.list_side(FOLDER).await.unwrap().len(),
+                    writer.links.len() + 2
+                );
+            }
+            table
+                .commit(Vec::new(), staged.progress.clone())
+                .await
+                .unwrap();
+            assert!(table.commit(Vec::new(), rival.progress).await.is_err());
+            writer.committed(staged);
+            if hash % 10 == 0 {
+                let learn = |hashes: &[KeyHash]| {
+                    read.extend_from_slice(hashes);
+                    Ok(())
+                };
+                reader.catch_up(learn).await.unwrap();
+            }
+        }
+        read.sort();
+        assert_eq!(read, Vec::from_iter(0..41));
+    }
 }

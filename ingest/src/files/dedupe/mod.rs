@@ -10,6 +10,7 @@ mod run;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_select::filter::filter_record_batch;
@@ -30,6 +31,8 @@ use crate::decode::Rejected;
 
 /// At 100 million keys, one new key in a hundred is looked up on disk.
 const FILTER_BYTES: usize = 128 << 20;
+/// How long replaced keys are kept, for readers and backups that began before.
+const GRACE: Duration = Duration::from_secs(3600);
 /// How many blocks are listed at a time, to read their keys.
 const BLOCKS_AT_ONCE: usize = 64;
 
@@ -141,7 +144,7 @@ impl Dedupe {
         let Known { chain, index, .. } = known;
         blocking(|| index.reserve(chain.unread())).map_err(no_room)?;
         (chain.catch_up(|hashes| blocking(|| index.add(hashes)).map_err(no_room))).await?;
-        if let Err(error) = chain.sweep().await {
+        if let Err(error) = chain.sweep(GRACE).await {
             tracing::warn!(%error, "cannot delete replaced keys this time");
         }
 

@@ -36,10 +36,6 @@ pub(super) const FUNCTIONS: &[Function] = &[
         true => lists::concat(call, true),
         false => strings::concat(call, true),
     }),
-    ("IN", |call| match call.ty(0) {
-        SqlType::Text => strings::contains(call),
-        _ => lists::has(call),
-    }),
     ("contains", |call| match call.ty(0) {
         SqlType::List(_) => call.as_call_of("list_contains"),
         _ => strings::contains(call),

@@ -30,9 +30,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("list_prepend array_prepend", |call| {
         with_item_as_list(call, 0)
     }),
-    ("list_contains list_has array_contains array_has", |call| {
-        search(call)?.giving(Bool, |row| Ok(position(row).is_some().into()))
-    }),
+    ("list_contains list_has array_contains array_has", contains),
     ("list_position list_indexof array_position", |call| {
         search(call)?.giving_with_nulls(Int32, |row| Ok(position(row).map(|at| at + 1).into()))
     }),
@@ -137,8 +135,8 @@ pub(super) fn concat(call: Call, skips_nulls: bool) -> Built {
     }
 }
 
-/// `value IN list`, given the list first. Not even a null is in an empty list.
-pub(super) fn has(call: Call) -> Built {
+/// Not even a null is in an empty list.
+fn contains(call: Call) -> Built {
     search(call)?.giving_with_nulls(Bool, |row| {
         let is_unknown = row.is_null(0) || (row.is_null(1) && row.items(0).len() > 0);
         Ok((!is_unknown).then(|| position(row).is_some()).into())

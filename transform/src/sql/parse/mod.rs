@@ -201,7 +201,7 @@ impl Parser<'_, '_> {
         } else if self.tokens.accept_keyword("IN") {
             match self.tokens.peek(0) {
                 Token::LParen => left.among(self.list(&Token::LParen, &Token::RParen)?)?,
-                _ => Expr::call("IN", vec![self.above(Precedence::Membership)?, left])?,
+                _ => Expr::call("contains", vec![self.above(Precedence::Membership)?, left])?,
             }
         } else if self.tokens.accept_keyword("BETWEEN") {
             let low = self.above(Precedence::Membership)?;
