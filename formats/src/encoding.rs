@@ -102,6 +102,12 @@ impl Transcoder {
     }
 }
 
+/// Which UTF-16 the text that starts with `head` has, if any.
+pub(super) fn utf16_of(head: &[u8]) -> Option<&'static Encoding> {
+    let marked = Encoding::for_bom(head).map(|(encoding, _)| encoding);
+    (marked.or_else(|| unmarked_utf16(head))).filter(|&encoding| encoding != UTF_8)
+}
+
 /// Logs open with ASCII, which in UTF-16 has a zero in every other byte.
 fn unmarked_utf16(head: &[u8]) -> Option<&'static Encoding> {
     match head {

@@ -28,7 +28,24 @@ impl DecodeError {
     pub fn is_too_large(&self) -> bool {
         matches!(self, Self::TooLarge(_))
     }
+
+    /// For a file that ends too soon. `cause` says where.
+    pub fn cut_short(cause: impl std::fmt::Display) -> Self {
+        Self::Malformed(format!("{cause}{CUT_SHORT}"))
+    }
+
+    /// Whether the file ends too soon, as one does while it is written. One that is damaged in
+    /// another way will not mend itself.
+    pub fn is_cut_short(&self) -> bool {
+        match self {
+            Self::Unreadable(error) => error.kind() == std::io::ErrorKind::UnexpectedEof,
+            Self::Malformed(text) => text.ends_with(CUT_SHORT),
+            _ => false,
+        }
+    }
 }
+
+const CUT_SHORT: &str = "; it is cut short, so wait for its writer, or copy it again";
 
 impl From<std::io::Error> for DecodeError {
     fn from(error: std::io::Error) -> Self {
@@ -97,6 +114,9 @@ pub(crate) enum Malformed {
 
     #[error("line {line}: invalid JSON: {problem}; mend it, or write one object on each line")]
     JsonBrackets { line: u64, problem: &'static str },
+
+    #[error("the body is {format}, not JSON; load such a file with `headrace send`")]
+    NotJson { format: &'static str },
 
     #[error("--delimiter cannot be empty, or hold a quote or a line end")]
     Delimiter,

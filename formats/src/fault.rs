@@ -73,6 +73,11 @@ pub(crate) enum Cause {
     #[error("column names are spelled in too many ways; use the table's")]
     TooManySpellings,
 
+    #[error("the record is not a tf.train.Example, and was not kept; write it again")]
+    NotAnExample,
+
+    #[error("{cause}; or if its backslashes are escapes, pass --escape {flag}")]
+    Backslashes { cause: Box<Cause>, flag: &'static str },
     #[error("the row goes on past a line end; quote the cell that holds it")]
     PastLineEnd,
     #[error("a quoted cell is not closed where it ends; close it, and double any quote inside it")]

@@ -1,5 +1,6 @@
 //! What a user may say about an input, where its content does not.
 
+use std::ops::Deref;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,79 @@ pub struct Options {
     pub decimal_mark: Option<DecimalMark>,
     /// The text's encoding, as a WHATWG label such as `shift_jis`.
     pub encoding: Option<String>,
+}
+
+/// [`Options`], and those that change what a string column gets. Programs build `Options` field by
+/// field, so new options go here.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct ReadOptions {
+    pub basic: Options,
+    /// What a backslash means in delimited text.
+    pub escape: Option<Escape>,
+    /// Text that stands for null in every column, such as `\N`. If it is empty, no text does.
+    pub null: Option<String>,
+    /// String columns in which a whole float, such as `123.0`, is read as `123`.
+    pub float_ids: Vec<String>,
+}
+
+impl Deref for ReadOptions {
+    type Target = Options;
+
+    fn deref(&self) -> &Options {
+        &self.basic
+    }
+}
+
+impl From<Options> for ReadOptions {
+    fn from(basic: Options) -> Self {
+        Self {
+            basic,
+            ..Self::default()
+        }
+    }
+}
+
+impl From<&Options> for ReadOptions {
+    fn from(basic: &Options) -> Self {
+        basic.clone().into()
+    }
+}
+
+impl From<&ReadOptions> for ReadOptions {
+    fn from(options: &ReadOptions) -> Self {
+        options.clone()
+    }
+}
+
+/// What a backslash means in delimited text.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Escape {
+    /// It is an ordinary character, and a quote inside quotes is doubled, as in RFC 4180.
+    #[default]
+    None,
+    /// Inside quotes it escapes a quote or a backslash.
+    Spark,
+    /// It escapes any character, `\N` is null, and quotes are ordinary characters. MySQL and
+    /// PostgreSQL write text this way too.
+    Hive,
+}
+
+impl FromStr for Escape {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "none" => Ok(Self::None),
+            "spark" | "backslash" | "\\" => Ok(Self::Spark),
+            "hive" | "mysql" | "postgres" => Ok(Self::Hive),
+            _ => Err("it is `spark` (\\\" inside quotes), `hive` (\\t and \\N, as MySQL and \
+                      PostgreSQL write too) or `none`"
+                .into()),
+        }
+    }
 }
 
 /// What stands between a number's whole part and its fraction. The other mark groups thousands.

@@ -32,10 +32,12 @@ pub(super) struct Rows {
 
 impl Rows {
     pub(super) fn new(schema: &SchemaRef, spelling: Spelling) -> Result<Self, DecodeError> {
-        let columns = schema.fields().iter().map(|field| Column::new(field));
+        let columns = schema.fields().iter().map(|field| {
+            Ok(Column::new(field)?.with_float_ids(spelling.has_float_ids(field.name())))
+        });
         Ok(Self {
             schema: schema.clone(),
-            columns: columns.collect::<Result<_, _>>()?,
+            columns: columns.collect::<Result<_, DecodeError>>()?,
             spelling,
             number: 0,
             shortest_run: Layout::Plain.shortest_run(),

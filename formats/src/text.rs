@@ -20,7 +20,7 @@ use crate::rows::Rows;
 use crate::sparse::{Layout, SHORTEST_SAVING_RUN};
 use crate::value::Spelling;
 use crate::window::Window;
-use crate::{DecodeError, Decoded, MAX_DECODED_BYTES, MAX_REQUEST_BYTES, MAX_ROW_BYTES, Options};
+use crate::{DecodeError, Decoded, MAX_DECODED_BYTES, MAX_REQUEST_BYTES, MAX_ROW_BYTES, FileFormat, Options, ReadOptions};
 
 /// Measuring the rows' memory visits every column, so it is done only when their estimated size
 /// ([`Rows::weight`]) has grown by this much.
@@ -105,6 +105,9 @@ fn read_json(
     // Latin-1 unless the options say so.
     let encoding = options.encoding.as_deref().unwrap_or("utf-8");
     let mut window = Window::new(compression.undo(bytes)?, Some(encoding))?;
+    if let Some(format) = FileFormat::signed(window.ahead()?).map(FileFormat::name) {
+        return Err(Malformed::NotJson { format }.into());
+    }
     let mut framing = Framing::of(window.ahead()?);
     let mut parser = json::RowParser::new(schema);
     let mut rows = Rows::new(schema, Spelling::default().overridden_by(options))?;
@@ -140,10 +143,21 @@ pub struct Form {
 impl Form {
     /// The form of JSON whose values are spelled as `options` say.
     pub fn json(options: &Options) -> Self {
-        Self {
-            dialect: None,
-            spelling: Spelling::default().overridden_by(options),
+        Self::default().with(&options.into())
+    }
+
+    /// The same form, but for what `options` say of values and escapes.
+    pub fn with(mut self, options: &ReadOptions) -> Self {
+        if let (Some(dialect), Some(escape)) = (&mut self.dialect, options.escape) {
+            dialect.escape = escape;
         }
+        self.spelling = self.spelling.given(options);
+        self
+    }
+
+    /// Whether a later part with no header of its own can take one from this form.
+    pub fn has_header(&self) -> bool {
+        (self.dialect.as_ref()).is_some_and(|dialect| dialect.has_header)
     }
 
     /// Decodes rejected rows again, each given as its number, line and text. Numbers must ascend.
@@ -223,10 +237,21 @@ impl<'a> TextReader<'a> {
         schema: &SchemaRef,
         options: &Options,
     ) -> Result<Self, DecodeError> {
+        Self::following(source, schema, &options.into(), None)
+    }
+
+    /// As [`new`](Self::new), for one part of a data set. If it has no header, it takes that of
+    /// `previous`, the [form](Self::form) of the part before it.
+    pub fn following(
+        source: impl Read + Send + 'a,
+        schema: &SchemaRef,
+        options: &ReadOptions,
+        previous: Option<&Form>,
+    ) -> Result<Self, DecodeError> {
         let mut window = Window::new(Box::new(source), options.encoding.as_deref())?;
         let head = window.ahead()?;
         if json::is_json(head) {
-            let form = Form::json(options);
+            let form = Form::default().with(options);
             let parser = form.parser(schema, Framing::of(head))?;
             let rows = Rows::new(schema, form.spelling.clone())?;
             return Ok(Self {
@@ -238,7 +263,8 @@ impl<'a> TextReader<'a> {
                 notes: Vec::new(),
             });
         }
-        let detected = delimited::detect(head, schema, options)?;
+        let previous = previous.and_then(|form| form.dialect.as_ref());
+        let detected = delimited::detect(head, schema, options, previous)?;
         let form = Form {
             dialect: Some(detected.dialect),
             spelling: detected.spelling,

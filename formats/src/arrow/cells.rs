@@ -7,10 +7,10 @@ use arrow_array::{
     UInt64Array,
 };
 use arrow_cast::cast;
-use arrow_schema::{ArrowError, DataType, TimeUnit};
+use arrow_schema::{ArrowError, DataType, Field, TimeUnit};
 
 use crate::Rejected;
-use crate::value::{Cell, Misfit};
+use crate::value::{Cell, EXACT_FLOAT16, EXACT_FLOAT32, EXACT_FLOAT64, json_string};
 
 /// The families of Arrow types that a column can take values from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,21 +45,22 @@ impl Family {
     }
 }
 
-pub(super) enum Cells {
+pub(crate) enum Cells {
     Null,
     Bool(BooleanArray),
     Signed(Int64Array),
     Unsigned(UInt64Array),
-    Float(Float64Array),
+    /// With the size from which their own width loses digits.
+    Float(Float64Array, f64),
     Decimal(StringArray),
-    /// Counts of a unit, and the nanoseconds in that unit.
-    Time(Int64Array, i64),
+    /// Counts of a unit, the nanoseconds in that unit, and whether they make times or dates.
+    Time(Int64Array, i64, fn(i64) -> Cell<'static>),
     Text(StringArray),
     Binary(BinaryArray),
 }
 
 impl Cells {
-    pub(super) fn of(array: &ArrayRef) -> Result<Self, ArrowError> {
+    pub(crate) fn of(array: &ArrayRef) -> Result<Self, ArrowError> {
         if let Some(dictionary) = array.as_any_dictionary_opt() {
             // As fixed-size values, even the null rows would take their whole width.
             if let DataType::FixedSizeBinary(_) = dictionary.values().data_type() {
@@ -79,19 +80,23 @@ impl Cells {
                 Family::Signed => Self::Signed(signed()?),
                 Family::Unsigned => Self::Unsigned(array.as_primitive::<UInt64Type>().clone()),
                 Family::Float => {
-                    Self::Float(to(DataType::Float64)?.as_primitive::<Float64Type>().clone())
+                    let wide = to(DataType::Float64)?.as_primitive::<Float64Type>().clone();
+Self::Float(wide, exact_below(array.data_type()))
                 }
                 Family::Decimal => Self::Decimal(to(DataType::Utf8)?.as_string().clone()),
-                Family::Time => Self::Time(signed()?, nanos_per_unit(array.data_type())),
+                Family::Time => match array.data_type() {
+                    time @ DataType::Timestamp(..) => Self::Time(signed()?, nanos_per_unit(time), Cell::Time),
+                    date => Self::Time(signed()?, nanos_per_unit(date), Cell::Date),
+                },
                 Family::Text => Self::Text(to(DataType::Utf8)?.as_string().clone()),
                 Family::Binary => Self::Binary(to(DataType::Binary)?.as_binary().clone()),
             },
         )
     }
 
-    /// The value in `row`. One that no column can hold comes with its reason and its JSON.
+    /// The value in `row`. For a time past what a column holds, it is an error with the time's JSON.
     #[inline]
-    pub(super) fn get(&self, row: usize) -> Result<Cell<'_>, (Misfit, String)> {
+    pub(crate) fn get(&self, row: usize) -> Result<Cell<'_>, String> {
         let cell = match self {
             Self::Null => None,
             Self::Bool(array) => array.is_valid(row).then(|| Cell::Bool(array.value(row))),
@@ -101,48 +106,32 @@ impl Cells {
             Self::Unsigned(array) => array
                 .is_valid(row)
                 .then(|| Cell::Int(array.value(row).into())),
-            Self::Float(array) => array.is_valid(row).then(|| Cell::Float(array.value(row))),
+            Self::Float(array, exact_below) => array
+                .is_valid(row)
+                .then(|| Cell::from_float(array.value(row), *exact_below)),
             Self::Decimal(array) => array
                 .is_valid(row)
                 .then(|| Cell::Number(array.value(row).as_bytes())),
             Self::Text(array) => array
                 .is_valid(row)
                 .then(|| Cell::Text(array.value(row).as_bytes())),
-            Self::Time(array, unit) if array.is_valid(row) => {
+            Self::Binary(array) => array.is_valid(row).then(|| Cell::from_bytes(array.value(row))),
+            Self::Time(array, unit, cell) if array.is_valid(row) => {
                 let nanos = i128::from(array.value(row)) * i128::from(*unit);
                 let micros = nanos.div_euclid(1_000).try_into();
-                Some(Cell::Time(micros.map_err(|_| {
-                    (Misfit::NotATime, format!("{{\"unix_ns\":{nanos}}}"))
-                })?))
+                Some(cell(micros.map_err(|_| format!("{{\"unix_ns\":{nanos}}}"))?))
             }
-            Self::Binary(array) if array.is_valid(row) => {
-                let bytes = array.value(row);
-                if simdutf8::basic::from_utf8(bytes).is_err() {
-                    return Err((
-                        Misfit::NotText,
-                        format!("{{\"hex\":\"{}\"}}", hex::encode(bytes)),
-                    ));
-                }
-                Some(Cell::Text(bytes))
-            }
-            Self::Time(..) | Self::Binary(_) => None,
+            Self::Time(..) => None,
         };
         Ok(cell.unwrap_or(Cell::Null))
     }
+}
 
-    fn json(&self, row: usize) -> String {
-        match self.get(row) {
-            Ok(Cell::Float(f64::INFINITY)) => "Infinity".into(),
-            Ok(Cell::Float(f64::NEG_INFINITY)) => "-Infinity".into(),
-            Ok(Cell::Number(text)) => String::from_utf8_lossy(text).into(),
-            Ok(Cell::Text(text)) => json_string(&String::from_utf8_lossy(text)),
-            Ok(Cell::Time(micros)) => match jiff::Timestamp::from_microsecond(micros) {
-                Ok(time) => format!("\"{time}\""),
-                Err(_) => format!("{{\"unix_us\":{micros}}}"),
-            },
-            Ok(cell) => cell.show(),
-            Err((_, json)) => json,
-        }
+fn exact_below(float: &DataType) -> f64 {
+    match float {
+        DataType::Float16 => EXACT_FLOAT16,
+        DataType::Float32 => EXACT_FLOAT32,
+        _ => EXACT_FLOAT64,
     }
 }
 
@@ -156,29 +145,25 @@ fn nanos_per_unit(data_type: &DataType) -> i64 {
     }
 }
 
-fn json_string(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
-}
-
-/// A row of flat columns as a JSON object that decodes to the same values, or fails the same way.
+/// A row of flat arrays as a JSON object that gives their columns the same values, or fails there too.
 pub(super) fn row_as_json<'a>(
-    columns: impl Iterator<Item = (&'a str, &'a ArrayRef)>,
+    columns: impl Iterator<Item = (&'a Field, &'a ArrayRef)>,
     row: usize,
 ) -> Vec<u8> {
-    let values = |array: ArrayRef| match Cells::of(&array) {
-        Ok(cells) => (0..array.len())
-            .map(|item| cells.json(item))
-            .collect::<Vec<_>>()
-            .join(","),
-        Err(error) => format!("{{\"error\":{}}}", json_string(&error.to_string())),
-    };
-    let members = columns.map(|(name, array)| {
+    let members = columns.map(|(field, array)| {
+        let values = |array: ArrayRef| match Cells::of(&array) {
+            Ok(cells) => {
+                let json = |item| cells.get(item).map_or_else(|json| json, |cell| cell.json(Some(field.data_type())));
+                Vec::from_iter((0..array.len()).map(json)).join(",")
+            }
+            Err(error) => format!("{{\"error\":{}}}", json_string(&error.to_string())),
+        };
         let value = match array.as_list_opt::<i32>() {
             Some(lists) if lists.is_null(row) => "null".into(),
             Some(lists) => format!("[{}]", values(lists.value(row))),
             None => values(array.slice(row, 1)),
         };
-        format!("{}:{value}", json_string(name))
+        format!("{}:{value}", json_string(field.name()))
     });
     format!("{{{}}}", members.collect::<Vec<_>>().join(",")).into_bytes()
 }
@@ -191,17 +176,13 @@ impl Rejected {
         column: Option<String>,
         reason: String,
     ) -> Self {
-        let names = batch
-            .schema_ref()
-            .fields()
-            .iter()
-            .map(|field| field.name().as_str());
+        let fields = batch.schema_ref().fields().iter().map(AsRef::as_ref);
         Self {
             row: row as u64,
             line: row as u64 + 1,
             column,
             reason,
-            raw: row_as_json(names.zip(batch.columns()), row),
+            raw: row_as_json(fields.zip(batch.columns()), row),
         }
     }
 }

@@ -11,18 +11,19 @@ use arrow_schema::{ArrowError, DataType, Fields, Schema, SchemaRef};
 use arrow_select::filter::{filter, filter_record_batch};
 
 use super::cells::row_as_json;
-use super::convert::{check_types, convert, overlong_lists, unreadable};
-use super::flatten::{Leaf, leaves};
+use super::convert::{convert, overlong_lists, unreadable};
+use super::extract::{Extractor, WantedKeys};
+use super::flatten::{Leaf, item_type};
 use super::size::{Cost, conversion_cost, measuring_bytes, row_sizes};
+use super::sources::match_columns;
 use crate::column::Column;
 use crate::error::{Malformed, TooLarge};
 use crate::fault::{Cause, Fault};
 use crate::limits::MAX_REQUEST_REJECTS;
-use crate::names::Names;
 use crate::value::{Misfit, Spelling};
 use crate::{
-    DecodeError, Decoded, Layout, MAX_COLUMNS, MAX_DECODED_BYTES, MAX_ROW_BYTES, Meter, Options,
-    Rejected, push_number, sparse_batch,
+    DecodeError, Decoded, Layout, MAX_DECODED_BYTES, MAX_ROW_BYTES, Meter, Options,
+    ReadOptions, Rejected, push_number, sparse_batch,
 };
 
 /// Even an empty array takes about this much memory.
@@ -43,6 +44,7 @@ pub struct Conformer {
     /// The columns whose sources can hold a value, and their schema.
     filled: Vec<usize>,
     filled_schema: SchemaRef,
+    wanted_keys: WantedKeys,
     unknown: Vec<String>,
     spelling: Spelling,
 }
@@ -59,41 +61,12 @@ type Faults = BTreeMap<usize, Fault>;
 
 impl Conformer {
     pub fn new(input: &Fields, schema: &SchemaRef, options: &Options) -> Result<Self, DecodeError> {
-        let leaves = leaves(input);
-        if leaves.len() > MAX_COLUMNS {
-            return Err(TooLarge::Columns {
-                count: leaves.len(),
-            }
-            .into());
-        }
-        let table_names = Names::of(schema);
-        let names: Vec<_> = leaves.iter().map(|leaf| leaf.name.clone()).collect();
-        let mut sources: Vec<Option<Leaf>> = vec![None; schema.fields().len()];
-        let mut unknown = Vec::new();
-        for (leaf, target) in leaves.into_iter().zip(table_names.assign(&names)?) {
-            match target {
-                Some(column) => {
-                    check_types(&leaf.data_type, schema.field(column))?;
-                    sources[column] = Some(leaf);
-                }
-                None => unknown.push(leaf.name),
-            }
-        }
-        // A struct is read as its dotted fields, so a table column with the struct's own name would
-        // silently stay null. Refuse that instead.
-        for field in input {
-            if let Some(column) = table_names
-                .find(field.name())
-                .filter(|&c| sources[c].is_none())
-            {
-                check_types(field.data_type(), schema.field(column))?;
-            }
-        }
-        if !unknown.is_empty() && sources.iter().all(Option::is_none) {
-            let (columns, table) = (unknown, schema.clone());
-            return Err(Malformed::ForeignColumns { columns, table }.into());
-        }
-        let spelling = Spelling::default().overridden_by(options);
+        Self::for_file(input, schema, &options.into())
+    }
+
+    pub fn for_file(input: &Fields, schema: &SchemaRef, options: &ReadOptions) -> Result<Self, DecodeError> {
+        let (sources, unknown) = match_columns(input, schema)?;
+        let spelling = Spelling::default().given(options);
         let has_values = |leaf: &Leaf| leaf.data_type != DataType::Null;
         let filled = (0..sources.len()).filter(|&at| sources[at].as_ref().is_some_and(has_values));
         let filled = Vec::from_iter(filled);
@@ -102,6 +75,7 @@ impl Conformer {
             schema: schema.clone(),
             filled_schema: Arc::new(Schema::new(Vec::from_iter(fields))),
             filled,
+            wanted_keys: WantedKeys::of(sources.iter().flatten()),
             sources,
             unknown,
             spelling,
@@ -135,6 +109,15 @@ impl Conformer {
         let known = sources.filter_map(|(at, leaf)| Some((leaf.as_ref()?.name.clone(), Some(at))));
         let unknown = self.unknown.iter().map(|name| (name.clone(), None));
         known.chain(unknown).collect()
+    }
+
+    /// Whether any list is cut out of a string.
+    pub fn splits_lists(&self) -> bool {
+        let is_list = |data_type: &DataType| item_type(data_type).is_some();
+        let mut columns = self.filled.iter().map(|&at| (&self.sources[at], self.schema.field(at)));
+        columns.any(|(leaf, field)| {
+            is_list(field.data_type()) && leaf.as_ref().is_some_and(|leaf| !is_list(&leaf.data_type))
+        })
     }
 
     pub fn absent_columns(&self) -> Vec<usize> {
@@ -209,8 +192,9 @@ impl Conformer {
         meter.borrow(rows * size_of::<usize>() + scratch.max().unwrap_or(0))?;
 
         let (mut inputs, mut column_sizes, mut sizes) = (Vec::new(), Vec::new(), vec![0; rows]);
+        let mut extractor = Extractor::new(batch, &self.wanted_keys);
         for (source, field) in self.sources.iter().zip(self.schema.fields()) {
-            let input = (source.as_ref()).map(|leaf| leaf.extract(batch.column(leaf.root)));
+            let input = (source.as_ref()).map(|leaf| extractor.extract(leaf));
             let input = (input.transpose()).map_err(|error| unreadable(field, &error))?;
             let size = (input.as_ref()).map_or(Some(0), |input| row_sizes(input, &mut sizes));
             column_sizes.push(size.ok_or(TooLarge::OnceDecoded)?);
@@ -306,7 +290,7 @@ impl Conformer {
     ) -> Rejected {
         let named = self.schema.fields().iter().zip(inputs);
         let named =
-            named.filter_map(|(field, input)| Some((field.name().as_str(), input.as_ref()?)));
+            named.filter_map(|(field, input)| Some((field.as_ref(), input.as_ref()?)));
         Rejected {
             row: row as u64,
             line: row as u64 + 1,

@@ -19,12 +19,13 @@ pub(super) fn convert(
     spelling: &Spelling,
     mut blame: impl FnMut(usize, Misfit, &str),
 ) -> Result<ArrayRef, DecodeError> {
+    let has_float_ids = spelling.has_float_ids(field.name());
     let (Some(lists), DataType::List(item)) = (input.as_list_opt::<i32>(), field.data_type())
     else {
-        return convert_cells(input, field, spelling, blame);
+        return convert_cells(input, field, spelling, has_float_ids, blame);
     };
     overlong_lists(input).for_each(|row| blame(row, Misfit::TooManyItems, ""));
-    let items = convert_cells(lists.values(), item, spelling, |item, misfit, value| {
+    let items = convert_cells(lists.values(), item, spelling, has_float_ids, |item, misfit, value| {
         let row = lists
             .offsets()
             .partition_point(|&offset| offset as usize <= item)
@@ -46,23 +47,26 @@ fn convert_cells(
     input: &ArrayRef,
     field: &Field,
     spelling: &Spelling,
+    has_float_ids: bool,
     mut blame: impl FnMut(usize, Misfit, &str),
 ) -> Result<ArrayRef, DecodeError> {
-    if input.data_type() == field.data_type() {
+    let keeps_text = !has_float_ids && spelling.null.is_none();
+    if input.data_type() == field.data_type() && (keeps_text || !input.data_type().is_string()) {
         return Ok(input.clone());
     }
     let cells = Cells::of(input).map_err(|error| unreadable(field, &error))?;
-    if let (Cells::Text(strings), DataType::Utf8) = (&cells, field.data_type()) {
+    if let (Cells::Text(strings), DataType::Utf8, true) = (&cells, field.data_type(), keeps_text) {
         return Ok(Arc::new(strings.clone()));
     }
-    let mut column = Column::new(field)?;
+    let mut column = Column::new(field)?.with_float_ids(has_float_ids);
     for row in 0..input.len() {
         let push = |cell: Cell| {
             column
                 .push(cell, spelling)
                 .map_err(|misfit| (misfit, cell.show()))
         };
-        if let Err((misfit, value)) = cells.get(row).and_then(push) {
+        let cell = cells.get(row).map_err(|json| (Misfit::NotATime, json));
+        if let Err((misfit, value)) = cell.and_then(push) {
             blame(row, misfit, &value.chars().take(80).collect::<String>());
             column.truncate(row);
             column.push_null();
@@ -89,8 +93,8 @@ pub(super) fn check_types(input: &DataType, field: &Field) -> Result<(), DecodeE
         family,
         item_type(field.data_type()).unwrap_or(field.data_type()),
     ) {
-        (None, _) | (Some(Family::Float), DataType::Utf8) => false,
-        (Some(Family::Time), target) => matches!(target, DataType::Timestamp(..)),
+        (None, _) => false,
+        (Some(Family::Time), target) => matches!(target, DataType::Timestamp(..) | DataType::Utf8),
         (Some(Family::Bool), DataType::Timestamp(..)) => false,
         _ => true,
     };

@@ -112,16 +112,16 @@ fn check_lengths(mut rest: &[u8]) -> Result<(), DecodeError> {
         }
         let dictionary = dictionary.and_then(|batch| batch.data());
         if let Some(batch) = message.header_as_record_batch().or(dictionary) {
+            if batch.compression().is_some() {
+                return Err(Malformed::CompressedArrowBuffers.into());
+            }
             check_batch(batch, message.bodyLength())?;
         }
     }
     Ok(())
 }
 
-fn check_batch(batch: arrow_ipc::RecordBatch, body: i64) -> Result<(), DecodeError> {
-    if batch.compression().is_some() {
-        return Err(Malformed::CompressedArrowBuffers.into());
-    }
+pub(super) fn check_batch(batch: arrow_ipc::RecordBatch, body: i64) -> Result<(), DecodeError> {
     // Buffers that overlap could be copied many times over.
     let mut unused = body;
     for buffer in batch.buffers().into_iter().flatten() {

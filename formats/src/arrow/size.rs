@@ -8,6 +8,9 @@ use arrow_schema::DataType;
 use super::flatten::item_type;
 use crate::MAX_REQUEST_BYTES;
 
+/// A view of an entry's key, and its place if the table wants it.
+const MAP_ENTRY_BYTES: usize = 24;
+
 /// Adds each row's bytes of text and list items to `sizes`, and returns their sum.
 /// `None` if there are too many items even to measure.
 pub fn row_sizes(array: &ArrayRef, sizes: &mut [usize]) -> Option<usize> {
@@ -72,6 +75,7 @@ pub(super) fn measuring_bytes(array: &ArrayRef) -> usize {
         DataType::List(_) => array.as_list::<i32>().values(),
         DataType::LargeList(_) => array.as_list::<i64>().values(),
         DataType::FixedSizeList(..) => array.as_fixed_size_list().values(),
+        DataType::Map(..) => return array.as_map().keys().len() * MAP_ENTRY_BYTES,
         DataType::Struct(_) => {
             let fields = array.as_struct().columns().iter();
             return fields.map(measuring_bytes).max().unwrap_or(0);

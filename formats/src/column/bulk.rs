@@ -16,8 +16,25 @@ impl Column {
         cells: impl ExactSizeIterator<Item = (usize, usize)> + Clone,
         spelling: &Spelling,
     ) -> usize {
+        if spelling.null.is_none() {
+            return self.extend_unmarked(text, cells, spelling);
+        }
+        let emptied = cells.map(|(start, end)| match spelling.marks_null(&text[start..end]) {
+            true => (start, start),
+            false => (start, end),
+        });
+        self.extend_unmarked(text, emptied, spelling)
+    }
+
+    fn extend_unmarked(
+        &mut self,
+        text: &[u8],
+        cells: impl ExactSizeIterator<Item = (usize, usize)> + Clone,
+        spelling: &Spelling,
+    ) -> usize {
         let (before, count) = (self.len(), cells.len());
-        if !self.is_list() && self.items.extend_plain(text, cells.clone()) {
+        let may_be_plain = !self.is_list() && !self.items.has_float_ids;
+        if may_be_plain && self.items.extend_plain(text, cells.clone()) {
             return count;
         }
         self.truncate(before);

@@ -10,12 +10,14 @@ use arrow_array::{
 use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow_schema::{DataType, TimeUnit};
 
-use super::convert::{as_bool, as_float, as_integer, as_time};
+use super::convert::{as_bool, as_float, as_integer, as_string, as_time, without_point};
 use crate::value::{self, Cell, Misfit, Spelling, number};
 
 pub(super) struct Items {
     pub(super) values: Values,
     pub(super) valid: Vec<bool>,
+    /// Whether they are strings, and `123.0` is to be read as `123`.
+    pub(super) has_float_ids: bool,
 }
 
 pub(super) enum Values {
@@ -50,6 +52,7 @@ impl Items {
         Some(Self {
             values,
             valid: Vec::new(),
+            has_float_ids: false,
         })
     }
 
@@ -88,6 +91,11 @@ impl Items {
     /// Adds a value, or on failure nothing. Strings and plain numbers take a fast path.
     #[inline(always)]
     pub(super) fn push(&mut self, cell: Cell, spelling: &Spelling) -> Result<(), Misfit> {
+        let cell = match cell {
+            Cell::Text(text) | Cell::Number(text) if spelling.marks_null(text) => Cell::Null,
+            _ if self.has_float_ids => without_point(cell)?,
+            _ => cell,
+        };
         let plain = match cell {
             Cell::Null => {
                 self.push_null();
@@ -140,6 +148,7 @@ impl Items {
                 value::is_null(text) && !(holds_nan && text.eq_ignore_ascii_case("nan"))
             }
             Cell::Float(value) => value.is_nan() && !holds_nan,
+            Cell::Binary(_) => return Err(Misfit::NotText),
             _ => false,
         };
         if is_null {
@@ -155,11 +164,7 @@ impl Items {
             Values::Float64(values) => values.push(as_float(cell, spelling, |v| v)?),
             Values::Time(values, _) => values.push(as_time(cell, spelling)?),
             Values::String { offsets, bytes } => {
-                // A float is refused: 123.0 is most likely an id that has already been altered.
-                let (Cell::Bool(_) | Cell::Int(_)) = cell else {
-                    return Err(Misfit::WrongKind);
-                };
-                bytes.extend_from_slice(cell.show().as_bytes());
+                bytes.extend_from_slice(as_string(cell)?.as_bytes());
                 offsets.push(bytes.len() as i32);
             }
         }

@@ -54,6 +54,12 @@ impl Column {
         })
     }
 
+    /// With `is_on`, a column of strings reads `123.0` as `123`.
+    pub(super) fn with_float_ids(mut self, is_on: bool) -> Self {
+        self.items.has_float_ids = is_on && self.items.is_string();
+        self
+    }
+
     #[inline]
     pub(super) fn len(&self) -> usize {
         self.stored_rows() + self.gaps.rows_left_out
@@ -101,6 +107,8 @@ impl Column {
         let of_strings = self.items.is_string();
         let valid = match cell {
             Cell::Null | Cell::Number(b"NaN") => false,
+            Cell::Float(value) if value.is_nan() && of_strings => false,
+            Cell::Text(text) if spelling.marks_null(text) => false,
             Cell::Text(text) if !of_strings && value::is_null(value::trim(text)) => false,
             Cell::Text(text) => {
                 let separator = spelling.list_separator.as_deref();

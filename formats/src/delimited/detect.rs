@@ -1,19 +1,15 @@
-//! Tells a file's delimiter and header from its first records, with the table's columns as a guide.
+//! Tells a file's dialect and header from its first records, with the table's columns as a guide.
 
 use arrow_schema::{Schema, SchemaRef};
 
+use super::choose::{RECORDS_COMPARED, best_sample, matches, null_marker};
 use super::sample::{Sample, SampleRecord};
 use super::{Dialect, survey};
 use crate::column::Column;
-use crate::error::{Malformed, TooLarge};
-use crate::names::Names;
+use crate::error::Malformed;
+use crate::names::{Names, typed_name};
 use crate::value::{self, Cell, Spelling};
-use crate::{DecodeError, MAX_COLUMNS, Options};
-
-/// How many records choose the delimiter, and how far down the header may be.
-const RECORDS_COMPARED: usize = 50;
-/// How many records show how values are spelled.
-const RECORDS_SURVEYED: usize = 5_000;
+use crate::{DecodeError, Options, ReadOptions};
 
 pub(crate) struct Detected {
     pub(crate) dialect: Dialect,
@@ -24,11 +20,13 @@ pub(crate) struct Detected {
     pub(crate) notes: Vec<String>,
 }
 
-/// Detects the form of the file that starts with `head`.
+/// Detects the form of the file that starts with `head`. If it has no header, it takes that of
+/// `previous`, the part before it.
 pub(crate) fn detect(
     head: &[u8],
     schema: &SchemaRef,
-    options: &Options,
+    options: &ReadOptions,
+    previous: Option<&Dialect>,
 ) -> Result<Detected, DecodeError> {
     let names = Names::of(schema);
     let table_order = || {
@@ -38,11 +36,19 @@ pub(crate) fn detect(
             .map(|field| field.name().clone())
             .collect()
     };
-    let positional: Vec<String> = options.columns.clone().unwrap_or_else(table_order);
-    let sample = best_sample(head, &names, positional.len(), options)?;
-    let header = find_header(&sample, schema, &names, &positional)?;
-
+    let previous = previous.filter(|previous| previous.has_header && options.columns.is_none());
+    let inherited = previous.map(|previous| previous.names.clone());
+    let positional: Vec<String> = (options.columns.clone().or(inherited)).unwrap_or_else(table_order);
     let mut notes = Vec::new();
+    let sample = best_sample(head, &names, positional.len(), options, &mut notes)?;
+    let header = find_header(&sample, schema, &names, &positional)?;
+    let inherits = previous.is_some() && header.is_none();
+    if inherits && check_width(&sample, &positional, options).is_err() {
+        return detect(head, schema, options, None);
+    } else if inherits {
+        notes.push("it has no header, so it was read with that of the file before it".into());
+    }
+
     let cell_names = match header.map(|header| &sample.records[header]) {
         Some(record) => {
             let written = header_names(record);
@@ -80,7 +86,7 @@ pub(crate) fn detect(
     let first = sample
         .records
         .first()
-        .filter(|_| header.is_none() && options.columns.is_none());
+        .filter(|_| header.is_none() && options.columns.is_none() && !inherits);
     if let Some(first) =
         first.filter(|record| !record.is_empty() && record.cells.iter().all(|cell| is_word(cell)))
     {
@@ -94,7 +100,7 @@ pub(crate) fn detect(
     let (bytes, lines) = header.map_or((0, 0), |header| sample.records[header].end);
     let data = &sample.records[first_row..];
     let targets = names.assign(&cell_names)?;
-    let spelling = survey::survey(
+    let mut spelling = survey::survey(
         data,
         &targets,
         schema,
@@ -102,12 +108,22 @@ pub(crate) fn detect(
         options,
         &mut notes,
     )?;
+    // RecBole puts spaces between the items of a `token_seq` or a `float_seq`.
+    let is_sequence = |name: &String| typed_name(name).is_some_and(|(_, ty)| ty.ends_with("_seq"));
+    if options.list_separator.is_none() && cell_names.iter().any(is_sequence) {
+        notes.retain(|note| !note.contains("--list-separator"));
+        spelling.list_separator = Some(" ".into());
+    }
+    spelling.null = null_marker(&sample, options);
+    spelling.float_ids.clone_from(&options.float_ids);
     let is_mostly_quoted = 2 * data.iter().filter(|record| record.all_quoted).count() > data.len();
     let dialect = Dialect {
         always_quoted: is_mostly_quoted && cell_names.len() > 1,
         delimiter: sample.delimiter,
         padded: sample.padded,
         names: cell_names,
+        escape: sample.escape,
+        has_header: header.is_some() || inherits,
     };
     Ok(Detected {
         dialect,
@@ -115,96 +131,6 @@ pub(crate) fn detect(
         preamble: (bytes, lines, first_row as u64),
         notes,
     })
-}
-
-/// Splits `head` by the delimiter that reveals most column names, or else the most regular table.
-pub(super) fn best_sample(
-    head: &[u8],
-    names: &Names,
-    expected_width: usize,
-    options: &Options,
-) -> Result<Sample, DecodeError> {
-    let candidates = match &options.delimiter {
-        Some(delimiter) if !delimiter.is_empty() => vec![delimiter.clone()],
-        _ => candidates(head),
-    };
-    let merit = |sample: &Sample| {
-        let (width, records) = sample.usual_width();
-        let is_expected = width > 0 && width == expected_width;
-        let named = sample
-            .records
-            .iter()
-            .map(|record| matches(record, names))
-            .max()
-            .unwrap_or(0);
-        let is_table = width > 1 && 2 * records > sample.records.len();
-        // Any sentence has spaces, so a space counts as the delimiter only if it yields the table's
-        // column names or its number of columns.
-        let is_plausible = sample.delimiter != " " || (is_table && (named > 1 || is_expected));
-        let regular = if width > 1 { records } else { 0 };
-        (
-            is_plausible,
-            named,
-            is_expected,
-            regular,
-            sample.delimiter.len(),
-        )
-    };
-    let samples = candidates
-        .iter()
-        .map(|delimiter| Sample::take(head, delimiter, false, RECORDS_COMPARED));
-    // Among equals the first candidate wins.
-    let best = samples
-        .rev()
-        .max_by_key(merit)
-        .expect("there is always a candidate");
-    let widest = best.records.first().map_or(0, |record| record.cells.len());
-    if widest > MAX_COLUMNS {
-        return Err(TooLarge::Columns { count: widest }.into());
-    }
-    let (width, _) = best.usual_width();
-    let second_cells = best.records.iter().filter_map(|record| record.cells.get(1));
-    let mut second_cells = second_cells.filter(|cell| !cell.is_empty()).peekable();
-    let padded = width > 1
-        && second_cells.peek().is_some()
-        && second_cells.all(|cell| cell.starts_with(' '));
-    Ok(Sample::take(
-        head,
-        &best.delimiter,
-        padded,
-        RECORDS_SURVEYED,
-    ))
-}
-
-/// The usual delimiters, and any run of punctuation near the top that could be a longer one.
-fn candidates(head: &[u8]) -> Vec<String> {
-    let mut candidates = [",", "\t", ";", "|", "\u{1}", " "]
-        .map(String::from)
-        .to_vec();
-    let top = &head[..head.len().min(2048)];
-    if memchr::memmem::find(top, b" | ").is_some() {
-        candidates.push(" | ".into());
-    }
-    for run in top.split(|byte| !b":|~^#;*@$%!<>=".contains(byte)) {
-        let run = String::from_utf8_lossy(run).into_owned();
-        let is_empty_cells = run.bytes().all(|byte| byte == b';');
-        if (2..=5).contains(&run.len()) && !is_empty_cells && !candidates.contains(&run) {
-            candidates.push(run);
-        }
-    }
-    candidates.truncate(16);
-    candidates
-}
-
-fn matches(record: &SampleRecord, names: &Names) -> usize {
-    let mut columns: Vec<_> = record
-        .cells
-        .iter()
-        .filter_map(|cell| names.find_loosely(cell))
-        .collect();
-    columns.sort_unstable();
-    columns.dedup();
-    columns.len()
 }
 
 /// Whether a cell could be a column's name rather than a number, a date or a hex id.

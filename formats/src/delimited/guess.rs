@@ -2,17 +2,20 @@
 
 use arrow_schema::Schema;
 
-use super::detect::{best_sample, header_names, is_word};
+use super::choose::{best_sample, null_marker};
+use super::detect::{header_names, is_word};
 use super::sample::{Sample, SampleRecord};
 use super::split::split;
 use crate::names::Names;
 use crate::value::number::Exact;
 use crate::window::Window;
-use crate::{DecodeError, MAX_ROW_BYTES, Options};
+use crate::{DecodeError, Escape, MAX_ROW_BYTES, ReadOptions};
 
 pub(crate) struct Unlabelled {
     pub(crate) delimiter: String,
     padded: bool,
+    escape: Escape,
+    null: Option<String>,
     /// From `--columns` or the header, if there is either.
     pub(crate) names: Option<Vec<String>>,
     pub(crate) width: usize,
@@ -20,13 +23,15 @@ pub(crate) struct Unlabelled {
 
 impl Unlabelled {
     /// Leaves `window` at the first row of data.
-    pub(crate) fn open(window: &mut Window, options: &Options) -> Result<Self, DecodeError> {
+    pub(crate) fn open(window: &mut Window, options: impl Into<ReadOptions>) -> Result<Self, DecodeError> {
+        let options = &options.into();
         let expected = options.columns.as_ref().map_or(0, Vec::len);
         let sample = best_sample(
             window.ahead()?,
             &Names::of(&Schema::empty()),
             expected,
             options,
+            &mut Vec::new(),
         )?;
         let header = header(&sample);
         if let Some(header) = header {
@@ -45,6 +50,8 @@ impl Unlabelled {
         }
         let width = names.as_ref().map_or(sample.usual_width().0, Vec::len);
         Ok(Self {
+            null: null_marker(&sample, options),
+            escape: sample.escape,
             delimiter: sample.delimiter,
             padded: sample.padded,
             names,
@@ -64,13 +71,14 @@ impl Unlabelled {
             return Ok(None);
         }
         let mut spans = Vec::new();
-        let record = split(text, self.delimiter.as_bytes(), self.padded, &mut spans);
+        let record = split(text, self.delimiter.as_bytes(), self.padded, self.escape, &mut spans);
         let extra = spans
             .get(self.width..)
             .filter(|_| record.length <= MAX_ROW_BYTES);
         if extra.is_some_and(|extra| extra.iter().all(|span| span.raw(text).is_empty())) {
             for (place, span) in spans[..self.width].iter().enumerate() {
-                take(place, &span.text(text));
+                let cell = span.text(text);
+                take(place, if self.null.as_deref() == Some(&cell) { "" } else { &cell });
             }
         }
         window.advance(record.consumed, record.lines);

@@ -9,7 +9,9 @@
 //! and cannot tell `""` (an empty string) from an empty cell (null). In `examples/parsers.rs` ours
 //! has about twice their speed on wide, Criteo-like rows, and two thirds of it on narrow ones.
 
+mod choose;
 mod detect;
+mod escapes;
 mod guess;
 mod plain;
 mod sample;
@@ -30,7 +32,7 @@ use crate::names::Names;
 use crate::rows::Rows;
 use crate::value::Cell;
 use crate::window::Window;
-use crate::{DecodeError, MAX_ROW_BYTES};
+use crate::{DecodeError, Escape, MAX_ROW_BYTES};
 use plain::PlainLines;
 use split::{Extent, Quoting, Span, split};
 
@@ -44,6 +46,11 @@ pub(super) struct Dialect {
     always_quoted: bool,
     /// The name of each cell of a record.
     pub(super) names: Vec<String>,
+    #[serde(default)]
+    pub(super) escape: Escape,
+    /// Whether `names` come from a header, in this file or in a part before it.
+    #[serde(default)]
+    pub(super) has_header: bool,
 }
 
 pub(super) struct RowParser {
@@ -101,7 +108,9 @@ impl RowParser {
         rows: &mut Rows,
         most: usize,
     ) -> Result<bool, DecodeError> {
-        if let (&[delimiter], false) = (self.dialect.delimiter.as_bytes(), self.dialect.padded) {
+        // With Hive's escapes a plain line means something else: an empty cell is not null.
+        let may_be_plain = !self.dialect.padded && self.dialect.escape != Escape::Hive;
+        if let (&[delimiter], true) = (self.dialect.delimiter.as_bytes(), may_be_plain) {
             let lines = self.read_plain_lines(window.ahead()?, delimiter, rows, most);
             if lines > 0 {
                 window.advance(self.plain.length(lines), lines as u64);
@@ -192,6 +201,10 @@ impl RowParser {
             } else {
                 rows.end(outcome, line, raw);
             }
+            if record.lines > 1 && self.dialect.escape != Escape::None {
+                let taken = escapes::numbers_taken(raw, &self.dialect.delimiter, self.dialect.padded);
+                rows.number += taken.saturating_sub(1);
+            }
         }
         window.advance(record.consumed, record.lines);
         Ok(true)
@@ -212,14 +225,17 @@ impl RowParser {
             text,
             self.dialect.delimiter.as_bytes(),
             self.dialect.padded,
+            self.dialect.escape,
             &mut self.cells,
         )
     }
 
     /// Whether a record whose cells are all blank should be skipped. Spreadsheets write empty rows
-    /// as bare delimiters, but in a file of one column `""` is a row with an empty string.
+    /// as bare delimiters, but `\N` was written on purpose, and in a file of one column `""` is a
+    /// row with an empty string.
     fn is_filler(&self, raw: &[u8]) -> bool {
-        self.targets.len() > 1 || !raw.contains(&b'"')
+        let is_of_nulls = self.dialect.escape == Escape::Hive && raw.contains(&b'\\');
+        !is_of_nulls && (self.targets.len() > 1 || !raw.contains(&b'"'))
     }
 
     /// Concatenating files leaves their headers among the rows.
@@ -250,7 +266,7 @@ impl RowParser {
                 Quoting::None if text.is_empty() => Cell::Null,
                 Quoting::Quoted if text.is_empty() && self.dialect.always_quoted => Cell::Null,
                 Quoting::None | Quoting::Quoted => Cell::Text(text),
-                Quoting::Escaped => {
+                Quoting::Escaped | Quoting::Spark | Quoting::Hive => {
                     unescaped = span.text(raw);
                     Cell::Text(unescaped.as_bytes())
                 }
@@ -270,14 +286,17 @@ impl RowParser {
     #[cold]
     fn check_shape(&self, record: Extent, raw: &[u8]) -> Result<(), Box<Fault>> {
         let (found, expected) = (self.cells.len(), self.targets.len());
-        if !record.well_quoted {
-            return Err(Fault::of_row(Cause::UnclosedQuote));
-        }
-        match self.cells.get(expected..) {
-            Some(extra) if extra.iter().all(|cell| cell.raw(raw).is_empty()) => Ok(()),
-            Some(_) => Err(Fault::of_row(Cause::TooManyCells { found, expected })),
-            None => Err(Fault::of_row(Cause::TooFewCells { found, expected })),
-        }
+        let cause = match self.cells.get(expected..) {
+            _ if !record.well_quoted => Cause::UnclosedQuote,
+            Some(extra) if extra.iter().all(|cell| cell.raw(raw).is_empty()) => return Ok(()),
+            Some(_) => Cause::TooManyCells { found, expected },
+            None => Cause::TooFewCells { found, expected },
+        };
+        let flag = escapes::flag_for(raw, &self.dialect.delimiter);
+        Err(Fault::of_row(match flag.filter(|_| self.dialect.escape == Escape::None) {
+            Some(flag) => Cause::Backslashes { cause: cause.into(), flag },
+            None => cause,
+        }))
     }
 
     /// The cells that matched no column since the last call, with their counts of values.

@@ -3,11 +3,13 @@
 use foldhash::HashMap;
 
 use super::split::{Quoting, split};
+use crate::Escape;
 use crate::window::LOOKAHEAD;
 
 pub(super) struct Sample {
     pub(super) delimiter: String,
     pub(super) padded: bool,
+    pub(super) escape: Escape,
     /// The records that are not blank lines, so a record's place here is its row number.
     pub(super) records: Vec<SampleRecord>,
 }
@@ -15,6 +17,8 @@ pub(super) struct Sample {
 pub(super) struct SampleRecord {
     pub(super) cells: Vec<String>,
     pub(super) all_quoted: bool,
+    /// Whether any quoted cell has a backslash, where those are escapes.
+    pub(super) has_escapes: bool,
     pub(super) line: u64,
     /// The bytes and the lines of the file up to this record's end.
     pub(super) end: (usize, u64),
@@ -35,11 +39,11 @@ impl SampleRecord {
 }
 
 impl Sample {
-    pub(super) fn take(head: &[u8], delimiter: &str, padded: bool, limit: usize) -> Self {
+    pub(super) fn take(head: &[u8], delimiter: &str, padded: bool, escape: Escape, limit: usize) -> Self {
         let (mut at, mut lines) = (0, 0);
         let (mut records, mut spans) = (Vec::new(), Vec::new());
         while at < head.len() && records.len() < limit {
-            let record = split(&head[at..], delimiter.as_bytes(), padded, &mut spans);
+            let record = split(&head[at..], delimiter.as_bytes(), padded, escape, &mut spans);
             let raw = &head[at..at + record.length];
             let line = lines + 1;
             (at, lines) = (at + record.consumed, lines + record.lines);
@@ -50,7 +54,8 @@ impl Sample {
                         .iter()
                         .map(|span| span.text(raw).into_owned())
                         .collect(),
-                    all_quoted: spans.iter().all(|span| span.quoting != Quoting::None),
+                    all_quoted: escape != Escape::Hive && spans.iter().all(|span| span.quoting != Quoting::None),
+has_escapes: spans.iter().any(|span| span.quoting == Quoting::Spark),
                     line,
                     end: (at, lines),
                 });
@@ -59,6 +64,7 @@ impl Sample {
         Self {
             delimiter: delimiter.into(),
             padded,
+            escape,
             records,
         }
     }

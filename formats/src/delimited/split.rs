@@ -1,4 +1,4 @@
-//! Splits delimited text into records and cells, with RFC 4180's quoting.
+//! Splits delimited text into records and cells, with RFC 4180's quoting or with backslashes.
 //!
 //! A delimiter may be longer than a byte. A quote that is never closed makes one line bad, rather
 //! than the rest of the file.
@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::MAX_COLUMNS;
+use crate::{Escape, MAX_COLUMNS};
 use crate::window::{count_line_ends, line_end_length, line_length};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -15,6 +15,10 @@ pub(super) enum Quoting {
     Quoted,
     /// Quoted, with doubled quotes inside.
     Escaped,
+    /// Quoted, with backslashes before quotes or backslashes.
+    Spark,
+    /// Not quoted, with backslashes before any characters.
+    Hive,
 }
 
 /// Where a cell's text lies in its record, quotes excluded.
@@ -42,12 +46,40 @@ impl Span {
 
     pub(super) fn text(self, record: &[u8]) -> Cow<'_, str> {
         let text = String::from_utf8_lossy(self.raw(record));
-        if self.quoting == Quoting::Escaped {
-            text.replace("\"\"", "\"").into()
-        } else {
-            text
+        match self.quoting {
+            Quoting::None | Quoting::Quoted => text,
+            Quoting::Escaped => text.replace("\"\"", "\"").into(),
+            Quoting::Spark | Quoting::Hive => unescape(&text, self.quoting).into(),
         }
     }
+}
+
+/// What Hive, MySQL and PostgreSQL write for null.
+pub(super) const HIVE_NULL: &str = "\\N";
+
+/// The text of a cell that has backslashes in it.
+fn unescape(text: &str, quoting: Quoting) -> String {
+    let (mut plain, mut characters) = (String::new(), text.chars());
+    while let Some(character) = characters.next() {
+        let escaped = (character == '\\').then(|| characters.next()).flatten();
+        match (escaped, quoting) {
+            (None, _) => plain.push(character),
+            (Some(escaped @ ('"' | '\\')), _) => plain.push(escaped),
+            (Some(other), Quoting::Spark) => plain.extend(['\\', other]),
+            (Some(escaped), _) => plain.push(match escaped {
+                't' => '\t',
+                'n' => '\n',
+                'r' => '\r',
+                'b' => '\u{8}',
+                'f' => '\u{c}',
+                'v' => '\u{b}',
+                '0' => '\0',
+                'Z' => '\u{1a}',
+                other => other,
+            }),
+        }
+    }
+    plain
 }
 
 /// How much text a record takes. A record is one line, or several if a quoted cell holds line ends.
@@ -64,9 +96,14 @@ pub(super) struct Extent {
 
 /// Splits the record that `text` starts with. With `padded`, a space after a delimiter belongs to it.
 #[inline]
-pub(super) fn split(text: &[u8], delimiter: &[u8], padded: bool, cells: &mut Vec<Span>) -> Extent {
+pub(super) fn split(text: &[u8], delimiter: &[u8], padded: bool, escape: Escape, cells: &mut Vec<Span>) -> Extent {
     cells.clear();
-    let (length, lines, well_quoted) = match split_cells(text, delimiter, padded, cells) {
+    let length = match escape {
+        Escape::None => split_cells(text, delimiter, padded, closing_quote, cells),
+        Escape::Spark => split_cells(text, delimiter, padded, unescaped_quote, cells),
+        Escape::Hive => Some(split_unquoted(text, delimiter, cells)),
+    };
+    let (length, lines, well_quoted) = match length {
         Some(length) => (length, 1 + count_line_ends(&text[..length]), true),
         None => {
             cells.clear();
@@ -86,6 +123,7 @@ fn split_cells(
     text: &[u8],
     delimiter: &[u8],
     padded: bool,
+    closing_quote: impl Fn(&[u8], usize) -> Option<(usize, Quoting)>,
     cells: &mut Vec<Span>,
 ) -> Option<usize> {
     let ends_cell = |at: usize| match text.get(at) {
@@ -125,6 +163,32 @@ fn split_cells(
     }
 }
 
+/// Splits a record in which a backslash takes any meaning from the character after it. Returns the
+/// record's length. `\N` becomes an empty cell, which is null.
+fn split_unquoted(text: &[u8], delimiter: &[u8], cells: &mut Vec<Span>) -> usize {
+    let (mut start, mut at, mut quoting) = (0, 0, Quoting::None);
+    loop {
+        let is_last = matches!(text.get(at), None | Some(b'\n' | b'\r'));
+        if is_last || text[at..].starts_with(delimiter) {
+            cells.push(match &text[start..at] {
+                cell if cell == HIVE_NULL.as_bytes() => Span::new(at, at, Quoting::None),
+                // Where null has a mark of its own, an empty cell is the empty string.
+                [] => Span::new(at, at, Quoting::Quoted),
+                _ => Span::new(start, at, quoting),
+            });
+            if is_last || cells.len() > 2 * MAX_COLUMNS {
+                return at + line_length(&text[at..]);
+            }
+            at += delimiter.len();
+            (start, quoting) = (at, Quoting::None);
+        } else if text[at] == b'\\' {
+            (at, quoting) = (text.len().min(at + 2), Quoting::Hive);
+        } else {
+            at += 1;
+        }
+    }
+}
+
 /// Whether `quoted` is really whole rows between two stray quotes: it holds a delimiter and a line
 /// end, and the lines on both sides of that end have as many cells.
 fn swallows_rows(text: &[u8], quoted: Range<usize>, delimiter: &[u8]) -> bool {
@@ -145,6 +209,18 @@ fn closing_quote(text: &[u8], mut at: usize) -> Option<(usize, Quoting)> {
             return Some((at, quoting));
         }
         quoting = Quoting::Escaped;
+        at += 2;
+    }
+}
+
+fn unescaped_quote(text: &[u8], mut at: usize) -> Option<(usize, Quoting)> {
+    let mut quoting = Quoting::Quoted;
+    loop {
+        at += memchr::memchr2(b'"', b'\\', text.get(at..)?)?;
+        if text[at] == b'"' {
+            return Some((at, quoting));
+        }
+        quoting = Quoting::Spark;
         at += 2;
     }
 }

@@ -37,6 +37,7 @@ pub(super) fn survey(
                 if options.time_format.is_none() {
                     refuse_day_counts(field.name(), &times[first..])?;
                     notes.extend(early_time_note(field.name(), &times[first..]));
+                    notes.extend(hour_stamp_note(field.name(), &times[first..]));
                 }
             }
             DataType::List(item) if item.data_type() == &DataType::Utf8 => {
@@ -49,8 +50,8 @@ pub(super) fn survey(
     let surveyed = Spelling {
         decimals: decimals(&numbers, delimiter),
         date_order: unanimous(times.iter().filter_map(|cell| time::order_shown(cell))),
-        time_format: None,
         list_separator: list_separator(&string_lists).map(String::from),
+        ..Spelling::default()
     };
     if options.decimal_mark.is_none() && surveyed.decimals == Decimals::Marked(DecimalMark::Comma) {
         notes.push("read numbers with a decimal comma; --decimal-mark overrides that".into());
@@ -86,7 +87,7 @@ fn list_separator(cells: &[&str]) -> Option<&'static str> {
             .iter()
             .filter(|cell| list::inside_brackets(cell, "|").is_none())
     };
-    let shown = ["|", ";", ","]
+    let shown = [list::HIVE_SEPARATOR, "|", ";", ","]
         .into_iter()
         .find(|sign| bare().any(|cell| cell.contains(sign)));
     shown.filter(|&separator| separator != "|")
@@ -103,6 +104,21 @@ fn early_time_note(column: &str, cells: &[&str]) -> Option<String> {
     Some(format!(
         "column {column:?}: read {early} as a Unix time before 1980; --time-format overrides that"
     ))
+}
+
+/// 2024013112 is noon on a day of 2024, and as a Unix time a moment of 2034.
+fn hour_stamp_note(column: &str, cells: &[&str]) -> Option<String> {
+    let is_stamp = |cell: &&str| {
+        let minutes = format!("{cell}00");
+        let stamp = jiff::civil::DateTime::strptime("%Y%m%d%H%M", minutes);
+        cell.len() == 10 && stamp.is_ok_and(|stamp| (2000..2100).contains(&stamp.year()))
+    };
+    (!cells.is_empty() && cells.iter().all(is_stamp)).then(|| {
+        format!(
+            "column {column:?}: read Unix times after 2032, which could be dates with an hour; if \
+             they are, pass --time-format %Y%m%d%H"
+        )
+    })
 }
 
 /// A spreadsheet's dates from 1954 to 2119 would pass for Unix times on the first day of 1970.

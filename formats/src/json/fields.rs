@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow_schema::Schema;
+use arrow_schema::{DataType, Schema};
 use foldhash::HashMap;
 
 use super::scan::{Scanned, Scanner};
@@ -32,14 +32,24 @@ pub(super) struct Field {
     pub(super) column: Option<usize>,
     /// The columns whose names start with this field's and a dot.
     pub(super) inner_columns: Arc<[usize]>,
+    /// If the table reads it as a map: the list of its keys, then the lists of its values.
+    pub(super) map_columns: Option<Arc<[usize]>>,
     pub(super) unknown_values: u64,
     children: HashMap<Box<[u8]>, usize>,
     first_child: usize,
     next_sibling: usize,
 }
 
+impl Field {
+    pub(super) fn fills_any(&self, columns: &[usize]) -> bool {
+        let mut own = self.column.iter().chain(self.inner_columns.iter());
+        own.any(|column| columns.contains(column))
+    }
+}
+
 pub(super) struct Fields {
     names: Names,
+    is_list: Vec<bool>,
     /// For each lower-case prefix that a dot follows, the columns whose names start with it.
     by_prefix: HashMap<String, Arc<[usize]>>,
     pub(super) all: Vec<Field>,
@@ -64,6 +74,9 @@ impl Fields {
         };
         Self {
             names: Names::of(schema),
+            is_list: (schema.fields().iter())
+                .map(|field| matches!(field.data_type(), DataType::List(_)))
+                .collect(),
             by_prefix: by_prefix
                 .into_iter()
                 .map(|(prefix, columns)| (prefix, columns.into()))
@@ -114,12 +127,41 @@ impl Fields {
         Ok(field)
     }
 
-    fn add(&mut self, parent: usize, name: &[u8]) -> Scanned<usize> {
-        let text = String::from_utf8_lossy(name);
-        let path = match parent {
-            ROOT => text.into_owned(),
-            _ => format!("{}.{text}", self.all[parent].path),
+    /// The member of `parent` with this name, if any column is or lies within it. A map's other
+    /// keys are not remembered, as there may be no end of them.
+    pub(super) fn known_child(&mut self, parent: usize, name: &[u8]) -> Scanned<Option<usize>> {
+        let field = match self.all[parent].children.get(name) {
+            Some(&field) => field,
+            None if self.columns_under(&self.path(parent, name)).next().is_none() => return Ok(None),
+            None => self.add(parent, name)?,
         };
+        let Field { column, inner_columns, .. } = &self.all[field];
+        Ok((column.is_some() || !inner_columns.is_empty()).then_some(field))
+    }
+
+    fn path(&self, parent: usize, name: &[u8]) -> String {
+        let name = String::from_utf8_lossy(name);
+        match parent {
+            ROOT => name.into_owned(),
+            _ => format!("{}.{name}", self.all[parent].path),
+        }
+    }
+
+    /// The column of this dotted name, and those whose names go on from it.
+    fn columns_under(&self, path: &str) -> impl Iterator<Item = usize> {
+        let inner = self.by_prefix.get(&path.to_lowercase());
+        (self.names.find(path).into_iter()).chain(inner.into_iter().flat_map(|all| all.iter().copied()))
+    }
+
+    fn map_columns(&self, path: &str) -> Option<Arc<[usize]>> {
+        let is_list = |column: &usize| self.is_list[*column];
+        let keys = self.names.find(&format!("{path}.key")).filter(is_list)?;
+        let values = format!("{path}.value");
+        Some([keys].into_iter().chain(self.columns_under(&values).filter(is_list)).collect())
+    }
+
+    fn add(&mut self, parent: usize, name: &[u8]) -> Scanned<usize> {
+        let path = self.path(parent, name);
         let column = self
             .names
             .find(&path)
@@ -141,6 +183,7 @@ impl Fields {
         let field = self.all.len();
         self.all.push(Field {
             token: is_plain.then(|| [b"\"", name, b"\":"].concat().into()),
+            map_columns: self.map_columns(&path),
             path,
             column,
             inner_columns,

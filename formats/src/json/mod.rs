@@ -12,6 +12,7 @@
 //! ones, and 0.9 and 1.2 times that of a reader written with `serde_json`.
 
 mod fields;
+mod maps;
 mod row;
 mod scan;
 

@@ -67,15 +67,15 @@ impl RowParser {
     }
 }
 
-struct Walk<'a> {
-    scanner: Scanner<'a>,
-    fields: &'a mut Fields,
+pub(super) struct Walk<'a> {
+    pub(super) scanner: Scanner<'a>,
+    pub(super) fields: &'a mut Fields,
     scratch: &'a mut Vec<u8>,
-    rows: &'a mut Rows,
+    pub(super) rows: &'a mut Rows,
     /// Within a list of objects, the place of the object being read.
-    element: Option<usize>,
+    pub(super) element: Option<usize>,
     /// How many of the row's fields match a column, and how many do not.
-    known: usize,
+    pub(super) known: usize,
     unknown: usize,
     /// How many items the row's lists of objects have made, and how many of those are nulls for
     /// fields that an object lacked.
@@ -89,14 +89,20 @@ impl Walk<'_> {
         let mut more = self.scanner.open(b'}', depth)?;
         while more {
             let field = self.fields.take_name(&mut self.scanner, parent, previous)?;
-            match (self.fields.all[field].column, self.scanner.peek()) {
-                (Some(column), first) if first != b'{' && first != b'[' => self.scalar(column)?,
-                _ => self.nested_or_unknown(field, depth + 1)?,
-            }
+            self.member(field, depth)?;
             previous = Some(field);
             more = self.scanner.has_more(b'}')?;
         }
         Ok(())
+    }
+
+    /// Reads the value of a member of an object at `depth`.
+    #[inline(always)]
+    pub(super) fn member(&mut self, field: usize, depth: usize) -> Scanned<()> {
+        match (self.fields.all[field].column, self.scanner.peek()) {
+            (Some(column), first) if first != b'{' && first != b'[' => self.scalar(column),
+            _ => self.nested_or_unknown(field, depth + 1),
+        }
     }
 
     #[inline(always)]
@@ -113,7 +119,7 @@ impl Walk<'_> {
 
     /// Checks that the column has no value yet.
     #[inline(always)]
-    fn claim(&mut self, column: usize) -> Scanned<()> {
+    pub(super) fn claim(&mut self, column: usize) -> Scanned<()> {
         self.known += 1;
         let is_taken = match self.element {
             None => !self.rows.reach(column),
@@ -129,6 +135,9 @@ impl Walk<'_> {
     #[inline(never)]
     fn nested_or_unknown(&mut self, field: usize, depth: usize) -> Scanned<()> {
         let has_inner_columns = !self.fields.all[field].inner_columns.is_empty();
+        if has_inner_columns && let Some(entries) = self.take_entries(field, depth) {
+            return self.map(field, &entries, depth);
+        }
         match (self.fields.all[field].column, self.scanner.peek()) {
             (_, b'{') if has_inner_columns => {
                 self.known += 1;
@@ -206,7 +215,7 @@ impl Walk<'_> {
     }
 
     /// Brings each of the open lists to `count` items.
-    fn pad(&mut self, columns: &[usize], count: usize) -> Scanned<()> {
+    pub(super) fn pad(&mut self, columns: &[usize], count: usize) -> Scanned<()> {
         self.gathered += columns.len();
         if self.gathered > MAX_ROW_BYTES {
             return Err(Fault::of_row(Cause::TooLong));

@@ -9,6 +9,7 @@ use crate::value::escapes::unescape;
 
 pub(super) type Scanned<T> = Result<T, Box<Fault>>;
 
+#[derive(Clone)]
 pub(crate) struct Scanner<'a> {
     text: &'a [u8],
     pub(super) at: usize,
@@ -46,6 +47,11 @@ impl<'a> Scanner<'a> {
             self.at += bytes.len();
         }
         found
+    }
+
+    /// The string whose quote is at `at`, with its escapes as they are.
+    pub(super) fn raw_string_at(&self, at: usize) -> &'a [u8] {
+        &self.text[at + 1..string_end(self.text, at + 1).unwrap_or(self.text.len())]
     }
 
     pub(super) fn is_finished(&mut self) -> bool {

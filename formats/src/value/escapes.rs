@@ -1,7 +1,21 @@
-//! JSON's backslash escapes, which quoted items of a list in one cell use too.
+//! JSON's backslash escapes, and Python's, which quoted items of a list in one cell may use too.
 
 /// Replaces `output` with the string that `escaped` stands for, or gives the place of a bad escape.
 pub(crate) fn unescape(escaped: &[u8], output: &mut Vec<u8>) -> Result<(), usize> {
+    unescape_by(escape, escaped, output)
+}
+
+/// As [`unescape`], with the escapes that only Python has as well.
+pub(crate) fn unescape_python(escaped: &[u8], output: &mut Vec<u8>) -> Result<(), usize> {
+    unescape_by(python_escape, escaped, output)
+}
+
+#[inline]
+fn unescape_by(
+    escape: impl Fn(&[u8]) -> Option<(char, usize)>,
+    escaped: &[u8],
+    output: &mut Vec<u8>,
+) -> Result<(), usize> {
     output.clear();
     let mut at = 0;
     while let Some(plain) = memchr::memchr(b'\\', &escaped[at..]) {
@@ -38,4 +52,16 @@ fn escape(text: &[u8]) -> Option<(char, usize)> {
         }
     };
     Some((character, 2))
+}
+
+fn python_escape(text: &[u8]) -> Option<(char, usize)> {
+    let length = match text.get(1)? {
+        b'\'' => return Some(('\'', 2)),
+        b'x' => 4,
+        b'U' => 10,
+        _ => return escape(text),
+    };
+    let mut digits = text.get(2..length)?.iter();
+    let code = digits.try_fold(0, |code, &hex| Some(code << 4 | char::from(hex).to_digit(16)?))?;
+    Some((char::from_u32(code)?, length))
 }

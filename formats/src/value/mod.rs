@@ -2,6 +2,7 @@
 //!
 //! Each reader is pure, tries the plainest spelling first, and fails with a [`Misfit`].
 
+mod cell;
 pub(super) mod escapes;
 pub(super) mod list;
 pub(super) mod number;
@@ -9,25 +10,10 @@ pub(super) mod time;
 
 use serde::{Deserialize, Serialize};
 
-use crate::excerpt::quote;
-use crate::{MAX_LIST_ITEMS, Options, TimeFormat};
+use crate::{MAX_LIST_ITEMS, Options, ReadOptions, TimeFormat};
+pub(crate) use cell::{Cell, EXACT_FLOAT16, EXACT_FLOAT32, EXACT_FLOAT64, json_string};
 use number::Decimals;
 use time::DateOrder;
-
-/// A value on its way into a column.
-#[derive(Debug, Clone, Copy)]
-pub(super) enum Cell<'a> {
-    Null,
-    Bool(bool),
-    Int(i128),
-    Float(f64),
-    /// A number as JSON writes it, kept as text so that no digit is lost.
-    Number(&'a [u8]),
-    /// UTF-8 text, to be read as its column's type.
-    Text(&'a [u8]),
-    /// Microseconds since 1970.
-    Time(i64),
-}
 
 /// How an input writes its values, from the options or from a sample of it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +22,12 @@ pub(super) struct Spelling {
     pub(super) date_order: Option<DateOrder>,
     pub(super) time_format: Option<TimeFormat>,
     pub(super) list_separator: Option<String>,
+    /// Text that is null even in a string column.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) null: Option<String>,
+    /// As [`ReadOptions::float_ids`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) float_ids: Vec<String>,
 }
 
 impl Spelling {
@@ -46,10 +38,26 @@ impl Spelling {
             .filter(|text| !text.is_empty());
         Self {
             decimals: options.decimal_mark.map_or(self.decimals, Decimals::Marked),
-            date_order: self.date_order,
             time_format: options.time_format.clone().or(self.time_format),
             list_separator: list_separator.or(self.list_separator),
+            ..self
         }
+    }
+
+    /// As [`overridden_by`](Self::overridden_by), with all the options.
+    pub(super) fn given(mut self, options: &ReadOptions) -> Self {
+        self.null = (options.null.clone().or(self.null)).filter(|text| !text.is_empty());
+        self.float_ids.extend_from_slice(&options.float_ids);
+        self.overridden_by(options)
+    }
+
+    #[inline(always)]
+    pub(super) fn marks_null(&self, text: &[u8]) -> bool {
+        self.null.as_ref().is_some_and(|null| null.as_bytes() == text)
+    }
+
+    pub(super) fn has_float_ids(&self, column: &str) -> bool {
+        self.float_ids.iter().any(|name| name == column)
     }
 }
 
@@ -67,6 +75,7 @@ pub(super) enum Misfit {
     AmbiguousDate,
     NotText,
     NotAList,
+    Abridged,
     TooManyItems,
     WrongKind,
 }
@@ -113,27 +122,15 @@ impl Misfit {
             Self::NotAList => format!(
                 "{value} is not a list; write [a, b], or items with --list-separator between them"
             ),
+            Self::Abridged => format!(
+                "{value} has lost the items where NumPy printed \"...\"; write lists with tolist()"
+            ),
             Self::TooManyItems => {
                 format!("the list has more than the limit of {MAX_LIST_ITEMS} items; shorten it")
             }
             Self::WrongKind => format!(
                 "{value} cannot be stored as {kind}; correct it, or use a column of its type"
             ),
-        }
-    }
-}
-
-impl Cell<'_> {
-    /// The value as a message shows it.
-    pub(super) fn show(self) -> String {
-        match self {
-            Self::Null => "null".into(),
-            Self::Bool(value) => value.to_string(),
-            Self::Int(value) => value.to_string(),
-            Self::Float(value) => format!("{value:?}"),
-            Self::Number(text) => quote(text).replace('"', ""),
-            Self::Text(text) => quote(text),
-            Self::Time(_) => "a time".into(),
         }
     }
 }

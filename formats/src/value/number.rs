@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use super::Misfit;
+use super::{EXACT_FLOAT64, Misfit};
 use crate::DecimalMark;
 
 /// What is known of an input's decimal mark. It decides what `1.234` and `1,234` mean.
@@ -104,26 +104,43 @@ impl Exact {
     }
 }
 
-/// The largest integer below which a float64 holds every integer.
-const LAST_EXACT_FLOAT: u128 = 1 << 53;
-
 /// An integer, which may be written `260.0` or `2.6e2`.
 pub(crate) fn integer(text: &str) -> Result<i128, Misfit> {
     let exact = Exact::parse(text)?;
     match exact.times(1)? {
         (_, false) => Err(Misfit::NotWhole),
         (value, _) if value.unsigned_abs() > u128::from(u64::MAX) => Err(Misfit::OutOfRange),
-        (value, _) if exact.exponent > 0 && value.unsigned_abs() > LAST_EXACT_FLOAT => {
-            Err(Misfit::LostDigits)
-        }
+        (value, _) if is_rounded(text, exact, value.unsigned_abs()) => Err(Misfit::LostDigits),
         (value, _) => Ok(value),
     }
+}
+
+/// Whether `text`, which stands for the whole number `size`, shows that its last digits are gone.
+fn is_rounded(text: &str, exact: Exact, size: u128) -> bool {
+    let is_past_floats = size >= EXACT_FLOAT64 as u128;
+    let Some((mantissa, exponent)) = text.split_once(['e', 'E']) else {
+        // Python writes a float this way up to 10^16. An odd number never was one.
+        let is_python_float = text.ends_with(".0") && size < 10_u128.pow(16) && size.is_multiple_of(2);
+        return is_past_floats && is_python_float;
+    };
+    // C and spreadsheets write `e+`, and keep six digits or so. Spreadsheets turn to `E+` at 10^11.
+    let digits = mantissa.trim_end_matches('0').bytes().filter(u8::is_ascii_digit).count();
+    let is_from_spreadsheet = text.contains('E') && size >= 10_u128.pow(11);
+    is_past_floats
+        || (exponent.starts_with('+') && exact.exponent > 0 && (digits >= 6 || is_from_spreadsheet))
+}
+
+/// Whether `text` starts as a program writes a float. `007.0` and `623049e6` do not.
+pub(crate) fn looks_like_float(text: &str) -> bool {
+    let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
+    let whole = digits.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    matches!(digits[whole..], [b'.', b'0'..=b'9', ..]) && (whole == 1 || (whole > 1 && digits[0] != b'0'))
 }
 
 pub(crate) fn integer_from_float(value: f64) -> Result<i128, Misfit> {
     if value.abs() > u64::MAX as f64 {
         Err(Misfit::OutOfRange)
-    } else if value.abs() > LAST_EXACT_FLOAT as f64 {
+    } else if value.abs() >= EXACT_FLOAT64 {
         Err(Misfit::LostDigits)
     } else if value.fract() != 0.0 {
         Err(Misfit::NotWhole)

@@ -68,7 +68,9 @@ pub(crate) fn from_number(number: Exact, spelling: &Spelling) -> Result<i64, Mis
         }
         _ => {
             let whole = times(1)?;
-            if let Some(time) = compact(whole).filter(|_| number.exponent == 0) {
+            // pandas writes 20240131.0 once the column has a null.
+            let is_whole = number.exponent <= 0 && number.times(1).is_ok_and(|(_, is_all)| is_all);
+            if let Some(time) = compact(whole).filter(|_| is_whole) {
                 return Ok(time);
             }
             // 10^11 is the year 5138 in seconds and 1973 in milliseconds.
