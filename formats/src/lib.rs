@@ -58,6 +58,7 @@ pub use options::{DecimalMark, Escape, Options, ReadOptions, TimeFormat};
 pub use text::{Form, TextReader, json};
 pub use types::{ColumnType, ValueType};
 
+// For Headrace's other crates, which decode within a memory budget and read files.
 pub use arrow::{ArrowFile, Conformer, UUID_METADATA, arrow_ipc_within, row_sizes};
 pub use compression::Compression;
 pub use decoded::push_number;

@@ -155,11 +155,6 @@ impl Form {
         self
     }
 
-    /// Whether a later part with no header of its own can take one from this form.
-    pub fn has_header(&self) -> bool {
-        (self.dialect.as_ref()).is_some_and(|dialect| dialect.has_header)
-    }
-
     /// Decodes rejected rows again, each given as its number, line and text. Numbers must ascend.
     pub fn reread<'r>(
         &self,
@@ -237,16 +232,14 @@ impl<'a> TextReader<'a> {
         schema: &SchemaRef,
         options: &Options,
     ) -> Result<Self, DecodeError> {
-        Self::following(source, schema, &options.into(), None)
+        Self::for_file(source, schema, &options.into())
     }
 
-    /// As [`new`](Self::new), for one part of a data set. If it has no header, it takes that of
-    /// `previous`, the [form](Self::form) of the part before it.
-    pub fn following(
+    /// As [`new`](Self::new), with all the options.
+    pub fn for_file(
         source: impl Read + Send + 'a,
         schema: &SchemaRef,
         options: &ReadOptions,
-        previous: Option<&Form>,
     ) -> Result<Self, DecodeError> {
         let mut window = Window::new(Box::new(source), options.encoding.as_deref())?;
         let head = window.ahead()?;
@@ -263,8 +256,7 @@ impl<'a> TextReader<'a> {
                 notes: Vec::new(),
             });
         }
-        let previous = previous.and_then(|form| form.dialect.as_ref());
-        let detected = delimited::detect(head, schema, options, previous)?;
+        let detected = delimited::detect(head, schema, options)?;
         let form = Form {
             dialect: Some(detected.dialect),
             spelling: detected.spelling,

@@ -36,6 +36,7 @@ pub struct ArrowFile {
     dictionaries: HashMap<i64, ArrayRef>,
     dictionary_bytes: HashMap<i64, u64>,
     deltas: usize,
+    bytes_decoded: u64,
 }
 
 struct Bytes {
@@ -60,6 +61,7 @@ impl ArrowFile {
             dictionaries: HashMap::new(),
             dictionary_bytes: HashMap::new(),
             deltas: 0,
+            bytes_decoded: 0,
         })
     }
 
@@ -70,6 +72,11 @@ impl ArrowFile {
     /// From 0 to 1.
     pub fn share_read(&self) -> f64 {
         1.0 - self.starts.len() as f64 / self.messages.max(1) as f64
+    }
+
+    /// What the messages so far have taken, once decompressed.
+    pub fn bytes_decoded(&self) -> u64 {
+        self.bytes_decoded
     }
 
     /// The next batch, as the file has it. `room` is asked before its memory is taken.
@@ -101,6 +108,7 @@ impl ArrowFile {
         check_size(message.bodyLength() as u64)?;
         let body = self.bytes.at(body_start, message.bodyLength() as u64)?;
         let (body, buffers) = decompress(batch, body, check_size)?;
+        self.bytes_decoded += (header.len() + body.len()) as u64;
         let header = plain_header(batch, &buffers, dictionary);
         let plain = flatbuffers::root::<ipc::DictionaryBatch>(&header).map_err(damaged)?;
         let version = message.version();

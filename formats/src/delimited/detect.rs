@@ -20,13 +20,11 @@ pub(crate) struct Detected {
     pub(crate) notes: Vec<String>,
 }
 
-/// Detects the form of the file that starts with `head`. If it has no header, it takes that of
-/// `previous`, the part before it.
+/// Detects the form of the file that starts with `head`.
 pub(crate) fn detect(
     head: &[u8],
     schema: &SchemaRef,
     options: &ReadOptions,
-    previous: Option<&Dialect>,
 ) -> Result<Detected, DecodeError> {
     let names = Names::of(schema);
     let table_order = || {
@@ -36,18 +34,10 @@ pub(crate) fn detect(
             .map(|field| field.name().clone())
             .collect()
     };
-    let previous = previous.filter(|previous| previous.has_header && options.columns.is_none());
-    let inherited = previous.map(|previous| previous.names.clone());
-    let positional: Vec<String> = (options.columns.clone().or(inherited)).unwrap_or_else(table_order);
+    let positional: Vec<String> = options.columns.clone().unwrap_or_else(table_order);
     let mut notes = Vec::new();
     let sample = best_sample(head, &names, positional.len(), options, &mut notes)?;
     let header = find_header(&sample, schema, &names, &positional)?;
-    let inherits = previous.is_some() && header.is_none();
-    if inherits && check_width(&sample, &positional, options).is_err() {
-        return detect(head, schema, options, None);
-    } else if inherits {
-        notes.push("it has no header, so it was read with that of the file before it".into());
-    }
 
     let cell_names = match header.map(|header| &sample.records[header]) {
         Some(record) => {
@@ -86,7 +76,7 @@ pub(crate) fn detect(
     let first = sample
         .records
         .first()
-        .filter(|_| header.is_none() && options.columns.is_none() && !inherits);
+        .filter(|_| header.is_none() && options.columns.is_none());
     if let Some(first) =
         first.filter(|record| !record.is_empty() && record.cells.iter().all(|cell| is_word(cell)))
     {
@@ -123,7 +113,6 @@ pub(crate) fn detect(
         padded: sample.padded,
         names: cell_names,
         escape: sample.escape,
-        has_header: header.is_some() || inherits,
     };
     Ok(Detected {
         dialect,

@@ -48,9 +48,6 @@ pub(super) struct Dialect {
     pub(super) names: Vec<String>,
     #[serde(default)]
     pub(super) escape: Escape,
-    /// Whether `names` come from a header, in this file or in a part before it.
-    #[serde(default)]
-    pub(super) has_header: bool,
 }
 
 pub(super) struct RowParser {

@@ -1,6 +1,7 @@
-//! Rewrites an Avro datum as JSON, so that it meets the same decoder and rules as any other row.
+//! A writer's schema. It rewrites a topic's datum as JSON, so that it meets the same decoder and
+//! rules as any other record.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::schema::{Name, ResolvedSchema};
@@ -36,6 +37,18 @@ impl AvroSchema {
         })
     }
 
+    pub fn root(&self) -> &Schema {
+        &self.root
+    }
+
+    /// The type that `schema` names, or else `schema` itself.
+    pub fn resolve<'a>(&'a self, schema: &'a Schema) -> &'a Schema {
+        match schema {
+            Schema::Ref { name } => self.named.get(name).unwrap_or(schema),
+            other => other,
+        }
+    }
+
     pub fn to_json(&self, mut datum: &[u8]) -> Result<Vec<u8>, String> {
         let value = (GenericDatumReader::builder(&self.root).build())
             .and_then(|reader| reader.read_value(&mut datum))
@@ -49,11 +62,7 @@ impl AvroSchema {
     /// Only a decimal needs `schema`, for its scale, but it may lie at any depth.
     fn convert(&self, value: Value, schema: &Schema) -> Json {
         const NANOS_A_DAY: i128 = 86_400_000_000_000;
-        let schema = match schema {
-            Schema::Ref { name } => self.named.get(name).unwrap_or(schema),
-            other => other,
-        };
-        match (value, schema) {
+        match (value, self.resolve(schema)) {
             (Value::Union(index, value), Schema::Union(union)) => {
                 self.convert(*value, &union.variants()[index as usize])
             }
@@ -62,7 +71,8 @@ impl AvroSchema {
                 Json::from_iter(fields.map(|((name, v), f)| (name, self.convert(v, &f.schema))))
             }
             (Value::Map(entries), Schema::Map(map)) => {
-                let entries = entries.into_iter();
+                // The library gives them in a random order, which `m.key` would show.
+                let entries = BTreeMap::from_iter(entries).into_iter();
                 Json::from_iter(entries.map(|(name, v)| (name, self.convert(v, &map.types))))
             }
             (Value::Array(items), Schema::Array(array)) => {

@@ -10,10 +10,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use arrow_schema::Fields;
 
 use super::data_set::{Part, Place, Renames, Writer};
+use super::packing::Packing;
 use super::queue::Ticket;
 use super::stash::Stash;
 use super::{FileError, Source};
-use crate::decode::{Compression, DecodeError, MAX_REQUEST_BYTES};
+use crate::decode::{DecodeError, FileFormat, MAX_REQUEST_BYTES};
 
 /// Real logs shrink 5 to 50 times, and gzip's bombs 1,000 times.
 const MAX_COMPRESSION_RATIO: u64 = 500;
@@ -26,8 +27,8 @@ const MAX_OBJECT_AHEAD: u64 = 256 << 20;
 pub(super) struct Content {
     bytes: Arc<Storage>,
     length: u64,
-    compression: Compression,
-    is_parquet: bool,
+    packing: Packing,
+    format: FileFormat,
     /// How far the latest reader has come.
     reached: Arc<AtomicU64>,
     /// Its place among the files that are being loaded.
@@ -51,10 +52,10 @@ impl Content {
         }?;
         let mut content = Self::recognise(length, bytes, ticket)?;
         content.renames = source.part().and_then(|part| part.renames.clone());
-        if !content.is_parquet || content.compression == Compression::None {
+        if !matches!(content.format, FileFormat::Parquet | FileFormat::Arrow) || !content.is_compressed() {
             return Ok(content);
         }
-        // Parquet is read out of order, which a compressed stream does not allow.
+        // These are read out of order, which a compressed stream does not allow.
         content.wait_for_turn()?;
         content.hash()?;
         let (length, bytes) = stash(content.decompressed()?)?;
@@ -65,40 +66,21 @@ impl Content {
         let mut content = Self {
             bytes: Arc::new(bytes),
             length,
-            compression: Compression::None,
-            is_parquet: false,
+            packing: Packing::NONE,
+            format: FileFormat::Text,
             reached: Arc::default(),
             ticket,
             renames: None,
         };
-        content.compression = Compression::of(&content.head()?);
-        let head = content.head()?;
-        content.is_parquet =
-            head.starts_with(b"PAR1") && !head.get(4).is_some_and(u8::is_ascii_alphanumeric);
-        let foreign = match &head[..] {
-            [b'P', b'K', 3, 4, ..] => {
-                "a zip archive or a spreadsheet; unpack it, or save it as CSV"
+        content.packing = Packing::of(&content.head()?);
+        content.format = FileFormat::of(&content.head()?).or_else(|refusal| {
+            // A file that is mostly zeros is better named as the bomb that it is.
+            match content.is_compressed() && content.head()?.iter().all(|&byte| byte == 0) {
+                true => content.hash().and(Err(refusal)),
+                false => Err(refusal),
             }
-            [0xd0, 0xcf, 0x11, 0xe0, ..] => "a spreadsheet; save it as CSV",
-            [b'B', b'Z', b'h', _, 0x31, 0x41, ..] => "under bzip2; pipe it in through `bzip2 -dc`",
-            [0xfd, b'7', b'z', b'X', b'Z', ..] => "under xz; pipe it in through `xz -dc`",
-            [4, 0x22, 0x4d, 0x18, ..] => "under lz4; pipe it in through `lz4 -dc`",
-            [b'P', b'A', b'R', b'E', byte, ..] if !byte.is_ascii_alphabetic() && *byte != b',' => {
-                "encrypted Parquet; write it again without encryption"
-            }
-            [b'O', b'b', b'j', 1, ..] => "Avro; convert it to Parquet or JSON Lines",
-            [b'A', b'R', b'R', b'O', b'W', b'1', 0, ..] | [0xff, 0xff, 0xff, 0xff, ..] => {
-                "Arrow IPC; convert it to Parquet, or send it with a Producer"
-            }
-            _ if head.get(257..262) == Some(b"ustar") && head.contains(&0) => {
-                "a tar archive; unpack it"
-            }
-            _ if Compression::of(&head) != Compression::None => {
-                "compressed twice; decompress it once"
-            }
-            _ => return Ok(content),
-        };
-        Err(DecodeError::Malformed(format!("it is {foreign}")))
+        })?;
+        Ok(content)
     }
 
     /// Blocks until the files before this one are loaded. Work that takes far more room than
@@ -114,12 +96,12 @@ impl Content {
 
     fn head(&self) -> Result<Vec<u8>, DecodeError> {
         let mut head = Vec::new();
-        self.decompressed()?.take(512).read_to_end(&mut head)?;
+        self.decompressed()?.take(FileFormat::HEAD_BYTES as u64).read_to_end(&mut head)?;
         Ok(head)
     }
 
-    pub(super) fn is_parquet(&self) -> bool {
-        self.is_parquet
+    pub(super) fn format(&self) -> FileFormat {
+        self.format
     }
 
     pub(super) fn len(&self) -> u64 {
@@ -127,7 +109,7 @@ impl Content {
     }
 
     pub(super) fn is_compressed(&self) -> bool {
-        self.compression != Compression::None
+        self.packing != Packing::NONE
     }
 
     /// What the file was when it had only `length` bytes, if it has more and has only grown.
@@ -170,7 +152,7 @@ impl Content {
     }
 
     pub(super) fn decompressed(&self) -> Result<Box<dyn Read + Send>, DecodeError> {
-        Ok(self.compression.undo(self.reader_at(0))?)
+        Ok(self.packing.undo(self.reader_at(0))?)
     }
 
     /// The hash of the decompressed bytes. Taking it also finds a damaged archive or a

@@ -6,17 +6,17 @@ use arrow_schema::{Field, Schema};
 
 use super::batch::BatchSize;
 use super::content::Content;
-use super::parquet::{ParquetReader, read_metadata};
+use super::reader::{FileReader, declared_fields};
 use super::{FileError, Source};
 use crate::decode::{DecodeError, Inferred, Options, infer_arrow, infer_text};
 
 /// Blocks while it reads the sample.
 pub fn infer_columns(sample: &Source, options: &Options) -> Result<Inferred, FileError> {
     let content = Content::open(sample, None)?;
-    if !content.is_parquet() {
+    let Some(fields) = declared_fields(&content)? else {
         return Ok(infer_text(content.decompressed()?, options)?);
-    }
-    let mut inferred = infer_arrow(&content.named(read_metadata(&content)?.schema().fields()))?;
+    };
+    let mut inferred = infer_arrow(&fields)?;
     // Older writers store text as plain bytes, so only the values tell text from binary.
     while let Some((column, reason)) = first_misfit(&content, &inferred, options)? {
         inferred.columns.retain(|(name, _)| *name != column);
@@ -43,7 +43,7 @@ fn first_misfit(
         rows: 8_192,
         bytes: 8 << 20,
     };
-    let first = ParquetReader::new(content, &schema, options, size)?.next_batch()?;
+    let first = FileReader::new(content.clone(), &schema, options, size)?.next_batch()?;
     let mut rejected = first.into_iter().flat_map(|decoded| decoded.rejected);
     Ok(rejected.find_map(|row| Some((row.column?, row.reason))))
 }

@@ -6,6 +6,7 @@
 
 mod batch;
 mod columns;
+mod conforming;
 mod content;
 mod data_set;
 mod dedupe;
@@ -19,6 +20,7 @@ mod infer;
 mod lake;
 mod load;
 mod order;
+mod packing;
 mod parquet;
 mod part_reader;
 mod prepare;
@@ -31,6 +33,7 @@ mod snapshot;
 mod sorter;
 mod source;
 mod stash;
+mod typed;
 
 use headrace_table::Keys;
 

@@ -16,6 +16,7 @@ use super::destination::{Destination, Rows};
 use super::identity::{Candidate, Identity, Owners};
 use super::part_reader::PartReader;
 use super::queue::{Held, Ticket};
+use super::reader::check_whole;
 use super::{FileError, LoadOptions, Origin, Source};
 use crate::decode::{DecodeError, Decoded, Form, Rejected};
 
@@ -179,7 +180,11 @@ async fn open(
     ticket: &Ticket,
 ) -> Result<(Identity, PartReader), FileError> {
     let (queued, to_open) = (Some(ticket.clone()), source.clone());
-    let opening = spawn_blocking(move || Content::open(&to_open, queued));
+    let opening = spawn_blocking(move || {
+        let content = Content::open(&to_open, queued)?;
+        check_whole(&content)?;
+        Ok::<_, FileError>(content)
+    });
     let content = opening.await.expect("opening a file does not panic")?;
     let candidate = Candidate::find(&source, &content, &run.destination, run.options.again).await?;
 

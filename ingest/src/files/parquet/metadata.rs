@@ -1,21 +1,29 @@
 //! Reads a Parquet file's footer, and chooses the Arrow types to read its columns as.
 
+use std::io::Read;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, FieldRef, Schema, TimeUnit};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use parquet::basic::Type as PhysicalType;
+use parquet::basic::{LogicalType, Type as PhysicalType};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{FileMetaData, ParquetMetaData};
+use parquet::schema::types::ColumnDescPtr;
 
 use super::contained;
-use crate::decode::DecodeError;
+use crate::decode::{DecodeError, UUID_METADATA};
 use crate::files::content::Content;
 
 /// The file's metadata, with the Arrow types to read it as.
 pub(in crate::files) fn read_metadata(
     content: &Content,
 ) -> Result<ArrowReaderMetadata, DecodeError> {
+    let mut end = Vec::new();
+    (content.reader_at(content.len().saturating_sub(4).max(4))).read_to_end(&mut end)?;
+    if !end.starts_with(b"PAR") {
+        let cause = "it is damaged or unfinished Parquet, with no footer";
+        return Err(DecodeError::cut_short(cause));
+    }
     contained(|| {
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
         let plain = ArrowReaderMetadata::load(content, options.clone())?;
@@ -37,8 +45,7 @@ pub(in crate::files) fn read_metadata(
         let mut leaves = plain
             .parquet_schema()
             .columns()
-            .iter()
-            .map(|leaf| leaf.physical_type());
+            .iter();
         let fields: Vec<_> = plain
             .schema()
             .fields()
@@ -71,7 +78,8 @@ fn with_true_row_count(metadata: &ParquetMetaData) -> Arc<ParquetMetaData> {
 
 /// Strings are read as views, so that a long dictionary entry is not copied for every row before
 /// its size is known. INT96 times are read as microseconds, since nanoseconds wrap after 2262.
-fn read_as(field: &FieldRef, leaves: &mut dyn Iterator<Item = PhysicalType>) -> FieldRef {
+fn read_as(field: &FieldRef, leaves: &mut std::slice::Iter<ColumnDescPtr>) -> FieldRef {
+    let mut read = field.as_ref().clone();
     let data_type = match field.data_type() {
         DataType::Struct(fields) => {
             DataType::Struct(fields.iter().map(|f| read_as(f, leaves)).collect())
@@ -79,7 +87,11 @@ fn read_as(field: &FieldRef, leaves: &mut dyn Iterator<Item = PhysicalType>) -> 
         DataType::List(item) => DataType::List(read_as(item, leaves)),
         DataType::Map(entries, sorted) => DataType::Map(read_as(entries, leaves), *sorted),
         leaf => match (leaf, leaves.next()) {
-            (DataType::Timestamp(..), Some(PhysicalType::INT96)) => {
+            (_, Some(column)) if column.logical_type_ref() == Some(&LogicalType::Uuid) => {
+                read.metadata_mut().insert(UUID_METADATA.0, UUID_METADATA.1);
+                leaf.clone()
+            }
+            (DataType::Timestamp(..), Some(column)) if column.physical_type() == PhysicalType::INT96 => {
                 DataType::Timestamp(TimeUnit::Microsecond, None)
             }
             (DataType::Utf8, _) => DataType::Utf8View,
@@ -87,5 +99,5 @@ fn read_as(field: &FieldRef, leaves: &mut dyn Iterator<Item = PhysicalType>) -> 
             _ => leaf.clone(),
         },
     };
-    Arc::new(field.as_ref().clone().with_data_type(data_type))
+    Arc::new(read.with_data_type(data_type))
 }

@@ -12,7 +12,6 @@ mod metadata;
 mod pages;
 mod survey;
 
-use std::collections::VecDeque;
 use std::io::{BufReader, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -28,11 +27,12 @@ use parquet::schema::types::ColumnDescriptor;
 
 pub(super) use self::metadata::read_metadata;
 use self::pages::{Batches, Plan, Stop};
-use self::survey::{check_growth, survey};
+use self::survey::survey;
 use super::batch::BatchSize;
+use super::conforming::Conforming;
 use super::content::{Content, ContentReader};
 use crate::decode::{
-    Conformer, DecodeError, Decoded, Layout, MAX_REQUEST_BYTES, Meter, Options, absent_note,
+    Conformer, DecodeError, Decoded, Layout, ReadOptions,
 };
 
 pub(super) struct ParquetReader {
@@ -44,28 +44,22 @@ pub(super) struct ParquetReader {
     batches: Batches,
     /// The number of the next row that `batches` will give.
     reached: u64,
-    /// Rows that are read but were too large to convert at once.
-    waiting: VecDeque<RecordBatch>,
-    conformer: Conformer,
-    next_row: u64,
+    pub(super) conforming: Conforming,
     total_rows: u64,
-    /// What the rows so far have taken.
-    decoded_bytes: u128,
     /// The footer, and the most that the pages which are open together take.
     pub(super) bytes_held: usize,
-    pub(super) notes: Vec<String>,
 }
 
 impl ParquetReader {
     pub(super) fn new(
         content: &Content,
         schema: &SchemaRef,
-        options: &Options,
+        options: &ReadOptions,
         size: BatchSize,
     ) -> Result<Self, DecodeError> {
         let file = read_metadata(content)?;
         let (metadata, fields) = (file.metadata(), file.schema().fields());
-        let mut conformer = Conformer::new(&content.named(fields), schema, options)?;
+        let mut conformer = Conformer::for_file(&content.named(fields), schema, options)?;
         let mask = ProjectionMask::roots(file.parquet_schema(), conformer.roots());
         conformer.project();
         let sizes = survey(content, metadata, &mask, schema.fields().len())?;
@@ -85,74 +79,47 @@ impl ParquetReader {
             columns,
             usual,
             reached: 0,
-            waiting: VecDeque::new(),
-            notes: Vec::from_iter(absent_note(&conformer.absent_columns(), schema)),
-            conformer,
-            next_row: 0,
+            conforming: Conforming::new(conformer, size, content.len()),
             total_rows: metadata.file_metadata().num_rows() as u64,
-            decoded_bytes: 0,
             bytes_held: metadata.memory_size() + sizes.open_page_bytes,
         })
     }
 
-    pub(super) fn header(&self) -> Vec<(String, Option<usize>)> {
-        self.conformer.header()
-    }
-
     pub(super) fn share_read(&self) -> f64 {
-        self.next_row as f64 / self.total_rows.max(1) as f64
+        self.next_row() as f64 / self.total_rows.max(1) as f64
     }
 
     pub(super) fn next_batch(&mut self) -> Result<Option<Decoded>, DecodeError> {
-        let (mut parts, first_row, first_byte) = (Vec::new(), self.next_row, self.decoded_bytes);
+        let (mut parts, first_row, first_byte) = (Vec::new(), self.next_row(), self.conforming.decoded_bytes);
         // Each batch may become a commit, so the small ones of an uneven group are put together.
         while let Some(part) = self.next_part()? {
             parts.push(part);
-            let rows = (self.next_row - first_row) as usize + self.batches.plan().batch_rows;
-            let bytes = (self.decoded_bytes - first_byte) as usize;
+            let rows = (self.next_row() - first_row) as usize + self.batches.plan().batch_rows;
+            let bytes = (self.conforming.decoded_bytes - first_byte) as usize;
             if rows > self.usual.batch_rows || bytes > self.usual.batch_bytes / 2 {
                 break;
             }
         }
-        let complete = (!parts.is_empty()).then(|| self.conformer.complete(parts, Layout::Plain));
+        let complete = (!parts.is_empty()).then(|| self.conforming.conformer.complete(parts, Layout::Plain));
         complete.transpose()
     }
 
     fn next_part(&mut self) -> Result<Option<Decoded>, DecodeError> {
-        loop {
-            if self.waiting.is_empty() {
-                let batch = self.read()?;
-                self.waiting.extend(batch);
-            }
-            let Some(batch) = self.waiting.pop_front() else {
-                let (read, total) = (self.next_row, self.total_rows);
-                return if read == total {
-                    Ok(None)
-                } else {
-                    Err(damaged(&format!("it has {read} rows and declares {total}")))
-                };
-            };
-            let (rows, room) = (batch.num_rows(), &mut |_| true);
-            let mut meter = match rows {
-                1 => Meter::new(MAX_REQUEST_BYTES, room),
-                _ => Meter::new(2 * self.usual.batch_bytes, room),
-            };
-            match self.conformer.conform(&batch, &mut meter) {
-                Err(error) if error.is_too_large() && rows > 1 => {
-                    (self.waiting).push_front(batch.slice(rows / 2, rows - rows / 2));
-                    self.waiting.push_front(batch.slice(0, rows / 2));
-                }
-                decoded => {
-                    let decoded = decoded?.numbered_from(self.next_row);
-                    self.next_row += rows as u64;
-                    self.decoded_bytes += meter.held() as u128;
-                    // Many writers leave the size of a column's text out of the metadata.
-                    let largest = largest_column(&decoded.batch);
-                    check_growth(&self.content, self.decoded_bytes, largest)?;
-                    return Ok(Some(decoded));
-                }
-            }
+        while self.conforming.is_empty()
+            && let Some(batch) = self.read()?
+        {
+            self.conforming.push(batch);
         }
+        match (self.conforming.next_part()?, self.next_row(), self.total_rows) {
+            (None, read, total) if read != total => {
+                Err(damaged(&format!("it has {read} rows and declares {total}")))
+            }
+            (part, ..) => Ok(part),
+        }
+    }
+
+    fn next_row(&self) -> u64 {
+        self.conforming.next_row
     }
 
     /// The rows from `next_row` on, as the file has them.
@@ -160,7 +127,7 @@ impl ParquetReader {
         loop {
             let plan = match self.batches.next() {
                 Ok(Some(batch)) => {
-                    let (rows, seen) = (batch.num_rows(), (self.next_row - self.reached) as usize);
+                    let (rows, seen) = (batch.num_rows(), (self.next_row() - self.reached) as usize);
                     self.reached += rows as u64;
                     if seen < rows {
                         return Ok(Some(batch.slice(seen, rows - seen)));
@@ -172,7 +139,7 @@ impl ParquetReader {
                 }
                 Ok(None) => Plan {
                     groups: self.batches.plan().groups.end..self.usual.groups.end,
-                    first_row: self.next_row,
+                    first_row: self.next_row(),
                     ..self.usual
                 },
                 Err(Stop::BatchTooLarge(bytes)) => self.smaller_batches(bytes)?,
@@ -189,7 +156,7 @@ impl ParquetReader {
         let mut first_row = 0_u64;
         let group = self.metadata.row_groups().iter().position(|group| {
             let end = first_row.saturating_add(group.num_rows().max(0) as u64);
-            let is_passed = end <= self.next_row;
+            let is_passed = end <= self.next_row();
             first_row = if is_passed { end } else { first_row };
             !is_passed
         });
@@ -197,7 +164,7 @@ impl ParquetReader {
             return Err(DecodeError::TooLarge(format!(
                 "from row {} on, rows take up to {} MiB, far past the limit of 1 MiB; shorten \
                  their largest values",
-                self.next_row + 1,
+                self.next_row() + 1,
                 bytes >> 20
             )));
         };
@@ -214,12 +181,6 @@ impl ParquetReader {
 /// The top-level column that a leaf belongs to.
 fn column_name(leaf: &ColumnDescriptor) -> &str {
     leaf.path().parts().first().map_or("", String::as_str)
-}
-
-fn largest_column(batch: &RecordBatch) -> &str {
-    let columns = batch.schema_ref().fields().iter().zip(batch.columns());
-    let largest = columns.max_by_key(|(_, column)| column.get_buffer_memory_size());
-    largest.map_or("", |(field, _)| field.name())
 }
 
 /// `parquet` panics on some kinds of damage.

@@ -8,6 +8,7 @@ use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMeta
 use super::headers::Headers;
 use super::{column_name, damaged};
 use crate::decode::{DecodeError, MAX_DECODED_BYTES, MAX_REQUEST_BYTES, MAX_ROW_BYTES};
+use crate::files::conforming::check_growth;
 use crate::files::content::Content;
 
 /// Some writers make one page of a whole column. Real pages of that size shrink less than this.
@@ -15,10 +16,6 @@ const MAX_PAGE_RATIO: u64 = 100;
 /// Writers end a dictionary and a data page at about 1 MiB each, however well they compress. A
 /// column of zeros shrinks thousands of times.
 const USUAL_PAGE_BYTES_PER_COLUMN: u64 = 2 << 20;
-/// Values up to this size are always read, and beyond it up to this many times the file's size.
-/// A single column of ids or times keeps a real file far below that.
-const VALUE_BYTES_ON_TRUST: u128 = 1 << 30;
-const MAX_VALUE_RATIO: u128 = 10_000;
 
 /// Each is that of the row group where it is largest.
 pub(super) struct Sizes {
@@ -55,30 +52,13 @@ pub(super) fn survey(
         if average <= MAX_ROW_BYTES as u128 {
             total += bytes;
         }
-        check_growth(content, total, column)?;
+        check_growth(content.len(), total, Some(column))?;
         open = open.max(check_pages(content, &chunks, table_columns)?);
     }
     Ok(Sizes {
         row_bytes: row_bytes as usize,
         open_page_bytes: open as usize,
     })
-}
-
-/// `bytes` are what some of the file's values take, most of all those in `column`.
-pub(super) fn check_growth(
-    content: &Content,
-    bytes: u128,
-    column: &str,
-) -> Result<(), DecodeError> {
-    if bytes <= VALUE_BYTES_ON_TRUST.max(MAX_VALUE_RATIO * u128::from(content.len())) {
-        return Ok(());
-    }
-    Err(DecodeError::TooLarge(format!(
-        "column {column:?}: the values grow more than the limit of {MAX_VALUE_RATIO} times when \
-         decoded, as a compression bomb does; if they are real, split the file into parts that \
-         decode to under {} GiB",
-        VALUE_BYTES_ON_TRUST >> 30
-    )))
 }
 
 fn chunks_read<'a>(
