@@ -77,7 +77,10 @@ pub(crate) enum Cause {
     NotAnExample,
 
     #[error("{cause}; or if its backslashes are escapes, pass --escape {flag}")]
-    Backslashes { cause: Box<Cause>, flag: &'static str },
+    Backslashes {
+        cause: Box<Cause>,
+        flag: &'static str,
+    },
     #[error("the row goes on past a line end; quote the cell that holds it")]
     PastLineEnd,
     #[error("a quoted cell is not closed where it ends; close it, and double any quote inside it")]

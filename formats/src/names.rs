@@ -10,8 +10,25 @@ const SPELLINGS: [fn(&str) -> String; 3] = [str::to_owned, without_case, letters
 
 /// The types that a header may give after a name: RecBole's, then those of SQL and Neo4j.
 const HEADER_TYPES: [&str; 20] = [
-    "token", "token_seq", "float", "float_seq", "int", "integer", "int32", "int64", "long", "bigint",
-    "double", "float32", "float64", "str", "string", "bool", "boolean", "date", "datetime",
+    "token",
+    "token_seq",
+    "float",
+    "float_seq",
+    "int",
+    "integer",
+    "int32",
+    "int64",
+    "long",
+    "bigint",
+    "double",
+    "float32",
+    "float64",
+    "str",
+    "string",
+    "bool",
+    "boolean",
+    "date",
+    "datetime",
     "timestamp",
 ];
 
@@ -23,7 +40,9 @@ pub(super) fn typed_name(header: &str) -> Option<(&str, &str)> {
         None => header.rsplit_once(':')?,
     };
     let (name, ty) = (name.trim_end_matches([':', ' ']), ty.trim());
-    let known = HEADER_TYPES.iter().find(|known| ty.eq_ignore_ascii_case(known))?;
+    let known = HEADER_TYPES
+        .iter()
+        .find(|known| ty.eq_ignore_ascii_case(known))?;
     (!name.is_empty()).then_some((name, known))
 }
 
@@ -47,7 +66,9 @@ pub(super) struct Names {
 
 impl Names {
     pub(super) fn of(schema: &Schema) -> Self {
-        Self::new(&Vec::from_iter(schema.fields().iter().map(|field| field.name())))
+        Self::new(&Vec::from_iter(
+            schema.fields().iter().map(|field| field.name()),
+        ))
     }
 
     pub(super) fn new(names: &[impl AsRef<str>]) -> Self {

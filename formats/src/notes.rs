@@ -150,7 +150,9 @@ fn unsplit(lists: &ListArray, items: &StringArray) -> Option<Sign> {
     let lone = pairs.filter(|pair| pair[1] - pair[0] == 1);
     lone.map(|pair| items.value(pair[0] as usize).trim())
         .find_map(|item| {
-            let separator = [';', ',', '^', ' '].into_iter().find(|&c| item.contains(c))?;
+            let separator = [';', ',', '^', ' ']
+                .into_iter()
+                .find(|&c| item.contains(c))?;
             let is_id = |part: &str| part.contains(|c: char| c.is_ascii_digit());
             (is_never_split || item.split(separator).all(is_id))
                 .then_some(Sign::UnsplitLists(separator))

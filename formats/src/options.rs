@@ -78,6 +78,12 @@ pub enum Escape {
     Hive,
 }
 
+impl Escape {
+    pub(crate) fn is_none(&self) -> bool {
+        *self == Self::None
+    }
+}
+
 impl FromStr for Escape {
     type Err = String;
 
@@ -86,9 +92,11 @@ impl FromStr for Escape {
             "none" => Ok(Self::None),
             "spark" | "backslash" | "\\" => Ok(Self::Spark),
             "hive" | "mysql" | "postgres" => Ok(Self::Hive),
-            _ => Err("it is `spark` (\\\" inside quotes), `hive` (\\t and \\N, as MySQL and \
+            _ => Err(
+                "it is `spark` (\\\" inside quotes), `hive` (\\t and \\N, as MySQL and \
                       PostgreSQL write too) or `none`"
-                .into()),
+                    .into(),
+            ),
         }
     }
 }

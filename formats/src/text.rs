@@ -20,7 +20,10 @@ use crate::rows::Rows;
 use crate::sparse::{Layout, SHORTEST_SAVING_RUN};
 use crate::value::Spelling;
 use crate::window::Window;
-use crate::{DecodeError, Decoded, MAX_DECODED_BYTES, MAX_REQUEST_BYTES, MAX_ROW_BYTES, FileFormat, Options, ReadOptions};
+use crate::{
+    DecodeError, Decoded, FileFormat, MAX_DECODED_BYTES, MAX_REQUEST_BYTES, MAX_ROW_BYTES, Options,
+    ReadOptions,
+};
 
 /// Measuring the rows' memory visits every column, so it is done only when their estimated size
 /// ([`Rows::weight`]) has grown by this much.
@@ -153,6 +156,12 @@ impl Form {
         }
         self.spelling = self.spelling.given(options);
         self
+    }
+
+    /// Whether it has none of what [`ReadOptions`] adds to [`Options`].
+    pub fn is_basic(&self) -> bool {
+        let has_escapes = self.dialect.iter().any(|dialect| !dialect.escape.is_none());
+        !has_escapes && self.spelling.null.is_none() && self.spelling.float_ids.is_empty()
     }
 
     /// Decodes rejected rows again, each given as its number, line and text. Numbers must ascend.

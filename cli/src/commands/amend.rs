@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use headrace_derive::amend::{Amendment, Outcome, Stale, Statement, Supplied, stale_sections};
-use headrace_ingest::decode::Options;
+use headrace_ingest::decode::ReadOptions;
 use headrace_ingest::files::{FieldReader, Source};
 use headrace_settings::Size;
 use headrace_table::Table;
@@ -113,7 +113,7 @@ fn read_files(table: &Table, args: &Args) -> Result<Supplied> {
     let mut supplied = Supplied::new(table.schema(), &on, &only, args.memory.0 as usize)?;
     let mut noted = HashSet::new();
     for source in Source::expand(&args.files)? {
-        let notes = read_file(&source, &args.format.options(), &mut supplied);
+        let notes = read_file(&source, &args.format.read_options(), &mut supplied);
         for note in notes.with_context(|| source.to_string())? {
             if noted.insert(note.clone()) {
                 eprintln!("note: {source}: {note}");
@@ -124,7 +124,11 @@ fn read_files(table: &Table, args: &Args) -> Result<Supplied> {
 }
 
 /// Returns what was assumed about the file.
-fn read_file(source: &Source, options: &Options, supplied: &mut Supplied) -> Result<Vec<String>> {
+fn read_file(
+    source: &Source,
+    options: &ReadOptions,
+    supplied: &mut Supplied,
+) -> Result<Vec<String>> {
     let (name, bar) = (source.to_string(), bar(BAR_STEPS, "Reading")?);
     let mut reader = FieldReader::open(source, &supplied.schema(), options)?;
     supplied.begin(&name, reader.header().as_deref())?;

@@ -23,7 +23,8 @@ type Columns = Vec<(String, ColumnType)>;
 
 pub fn draft(sample: &Path, format: &FormatArgs) -> Result<Draft> {
     let source = Source::expand(&[sample.into()])?.remove(0);
-    let inferred = infer_columns(&source, &format.options()).with_context(|| source.to_string())?;
+    let inferred =
+        infer_columns(&source, &format.read_options()).with_context(|| source.to_string())?;
     let Inferred {
         mut columns,
         mut left_out,

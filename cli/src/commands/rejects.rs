@@ -129,9 +129,10 @@ async fn replay(store: &RejectStore, args: Args, config: &Config) -> Result<()> 
     let url = args
         .to
         .unwrap_or_else(|| format!("http://{}", config.server.listen));
+    let format = args.values.read_options();
     let replay = Replay {
         source: args.source,
-        format: args.values.options(),
+        format: format.basic.clone(),
         fixes: args
             .fixes
             .as_deref()
@@ -144,7 +145,7 @@ async fn replay(store: &RejectStore, args: Args, config: &Config) -> Result<()> 
             .then(|| (url, Duration::from_secs(DEFAULT_TIMEOUT))),
     };
     let replayed = store
-        .replay_with_kafka(replay, config.kafka.as_ref())
+        .replay_as(replay, &format, config.kafka.as_ref())
         .await?;
     if args.json {
         println!("{}", serde_json::json!(replayed));

@@ -81,11 +81,13 @@ impl Cells {
                 Family::Unsigned => Self::Unsigned(array.as_primitive::<UInt64Type>().clone()),
                 Family::Float => {
                     let wide = to(DataType::Float64)?.as_primitive::<Float64Type>().clone();
-Self::Float(wide, exact_below(array.data_type()))
+                    Self::Float(wide, exact_below(array.data_type()))
                 }
                 Family::Decimal => Self::Decimal(to(DataType::Utf8)?.as_string().clone()),
                 Family::Time => match array.data_type() {
-                    time @ DataType::Timestamp(..) => Self::Time(signed()?, nanos_per_unit(time), Cell::Time),
+                    time @ DataType::Timestamp(..) => {
+                        Self::Time(signed()?, nanos_per_unit(time), Cell::Time)
+                    }
                     date => Self::Time(signed()?, nanos_per_unit(date), Cell::Date),
                 },
                 Family::Text => Self::Text(to(DataType::Utf8)?.as_string().clone()),
@@ -115,11 +117,15 @@ Self::Float(wide, exact_below(array.data_type()))
             Self::Text(array) => array
                 .is_valid(row)
                 .then(|| Cell::Text(array.value(row).as_bytes())),
-            Self::Binary(array) => array.is_valid(row).then(|| Cell::from_bytes(array.value(row))),
+            Self::Binary(array) => array
+                .is_valid(row)
+                .then(|| Cell::from_bytes(array.value(row))),
             Self::Time(array, unit, cell) if array.is_valid(row) => {
                 let nanos = i128::from(array.value(row)) * i128::from(*unit);
                 let micros = nanos.div_euclid(1_000).try_into();
-                Some(cell(micros.map_err(|_| format!("{{\"unix_ns\":{nanos}}}"))?))
+                Some(cell(
+                    micros.map_err(|_| format!("{{\"unix_ns\":{nanos}}}"))?,
+                ))
             }
             Self::Time(..) => None,
         };
@@ -153,7 +159,11 @@ pub(super) fn row_as_json<'a>(
     let members = columns.map(|(field, array)| {
         let values = |array: ArrayRef| match Cells::of(&array) {
             Ok(cells) => {
-                let json = |item| cells.get(item).map_or_else(|json| json, |cell| cell.json(Some(field.data_type())));
+                let json = |item| {
+                    cells
+                        .get(item)
+                        .map_or_else(|json| json, |cell| cell.json(Some(field.data_type())))
+                };
                 Vec::from_iter((0..array.len()).map(json)).join(",")
             }
             Err(error) => format!("{{\"error\":{}}}", json_string(&error.to_string())),

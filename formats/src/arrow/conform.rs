@@ -22,8 +22,8 @@ use crate::fault::{Cause, Fault};
 use crate::limits::MAX_REQUEST_REJECTS;
 use crate::value::{Misfit, Spelling};
 use crate::{
-    DecodeError, Decoded, Layout, MAX_DECODED_BYTES, MAX_ROW_BYTES, Meter, Options,
-    ReadOptions, Rejected, push_number, sparse_batch,
+    DecodeError, Decoded, Layout, MAX_DECODED_BYTES, MAX_ROW_BYTES, Meter, Options, ReadOptions,
+    Rejected, push_number, sparse_batch,
 };
 
 /// Even an empty array takes about this much memory.
@@ -64,7 +64,11 @@ impl Conformer {
         Self::for_file(input, schema, &options.into())
     }
 
-    pub fn for_file(input: &Fields, schema: &SchemaRef, options: &ReadOptions) -> Result<Self, DecodeError> {
+    pub fn for_file(
+        input: &Fields,
+        schema: &SchemaRef,
+        options: &ReadOptions,
+    ) -> Result<Self, DecodeError> {
         let (sources, unknown) = match_columns(input, schema)?;
         let spelling = Spelling::default().given(options);
         let has_values = |leaf: &Leaf| leaf.data_type != DataType::Null;
@@ -114,9 +118,13 @@ impl Conformer {
     /// Whether any list is cut out of a string.
     pub fn splits_lists(&self) -> bool {
         let is_list = |data_type: &DataType| item_type(data_type).is_some();
-        let mut columns = self.filled.iter().map(|&at| (&self.sources[at], self.schema.field(at)));
+        let mut columns = self
+            .filled
+            .iter()
+            .map(|&at| (&self.sources[at], self.schema.field(at)));
         columns.any(|(leaf, field)| {
-            is_list(field.data_type()) && leaf.as_ref().is_some_and(|leaf| !is_list(&leaf.data_type))
+            is_list(field.data_type())
+                && leaf.as_ref().is_some_and(|leaf| !is_list(&leaf.data_type))
         })
     }
 
@@ -289,8 +297,7 @@ impl Conformer {
         size: usize,
     ) -> Rejected {
         let named = self.schema.fields().iter().zip(inputs);
-        let named =
-            named.filter_map(|(field, input)| Some((field.as_ref(), input.as_ref()?)));
+        let named = named.filter_map(|(field, input)| Some((field.as_ref(), input.as_ref()?)));
         Rejected {
             row: row as u64,
             line: row as u64 + 1,

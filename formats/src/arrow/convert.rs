@@ -25,15 +25,21 @@ pub(super) fn convert(
         return convert_cells(input, field, spelling, has_float_ids, blame);
     };
     overlong_lists(input).for_each(|row| blame(row, Misfit::TooManyItems, ""));
-    let items = convert_cells(lists.values(), item, spelling, has_float_ids, |item, misfit, value| {
-        let row = lists
-            .offsets()
-            .partition_point(|&offset| offset as usize <= item)
-            - 1;
-        if lists.is_valid(row) {
-            blame(row, misfit, value);
-        }
-    })?;
+    let items = convert_cells(
+        lists.values(),
+        item,
+        spelling,
+        has_float_ids,
+        |item, misfit, value| {
+            let row = lists
+                .offsets()
+                .partition_point(|&offset| offset as usize <= item)
+                - 1;
+            if lists.is_valid(row) {
+                blame(row, misfit, value);
+            }
+        },
+    )?;
     let lists = ListArray::try_new(
         item.clone(),
         lists.offsets().clone(),

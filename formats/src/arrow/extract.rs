@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt32Type;
 use arrow_array::{
-    Array, ArrayRef, DictionaryArray, ListArray, RecordBatch, StringArray, StructArray, UInt32Array,
-    new_empty_array,
+    Array, ArrayRef, DictionaryArray, ListArray, RecordBatch, StringArray, StructArray,
+    UInt32Array, new_empty_array,
 };
 use arrow_buffer::{NullBuffer, OffsetBuffer};
 use arrow_cast::cast;
@@ -96,7 +96,11 @@ impl<'a> Extractor<'a> {
         for &(row, place) in &self.found[map][wanted.expect("every key of a leaf is wanted")] {
             places[row as usize] = Some(place);
         }
-        take(maps.values().as_struct().column(1), &UInt32Array::from(places), None)
+        take(
+            maps.values().as_struct().column(1),
+            &UInt32Array::from(places),
+            None,
+        )
     }
 }
 
@@ -119,7 +123,9 @@ fn search(
             let Some(slot) = key.and_then(|key| names.find(key)) else {
                 continue;
             };
-            let is_first = found[slot].last().is_none_or(|&(last, _)| last as usize != row);
+            let is_first = found[slot]
+                .last()
+                .is_none_or(|&(last, _)| last as usize != row);
             if is_first || key == Some(&wanted[slot]) {
                 found[slot].push((row as u32, place as u32));
             }
@@ -135,7 +141,10 @@ fn dict_lists(dicts: &StructArray, values_as: Option<&DataType>) -> Extracted {
     let (mut picks, mut offsets) = (Vec::new(), vec![0]);
     for row in 0..dicts.len() {
         let is_given = |&field: &usize| {
-            dicts.is_valid(row) && nulls[field].as_ref().is_none_or(|nulls| nulls.is_valid(row))
+            dicts.is_valid(row)
+                && nulls[field]
+                    .as_ref()
+                    .is_none_or(|nulls| nulls.is_valid(row))
         };
         picks.extend((0..nulls.len()).filter(is_given).map(|field| (field, row)));
         let end = i32::try_from(picks.len());
@@ -161,7 +170,11 @@ fn dict_lists(dicts: &StructArray, values_as: Option<&DataType>) -> Extracted {
 /// map. A slice of a long array otherwise still holds the items of all the other rows.
 fn as_list(array: &ArrayRef) -> Result<Option<ListArray>, ArrowError> {
     let lists = match (array.as_map_opt(), item_type(array.data_type())) {
-        (Some(maps), _) => list_of(Arc::new(maps.entries().clone()), maps.offsets().clone(), maps.nulls())?,
+        (Some(maps), _) => list_of(
+            Arc::new(maps.entries().clone()),
+            maps.offsets().clone(),
+            maps.nulls(),
+        )?,
         (_, Some(_)) if array.as_list_opt::<i32>().is_some() => array.clone(),
         (_, Some(item)) => cast(array, &DataType::new_list(item.clone(), true))?,
         (None, None) => return Ok(None),
@@ -181,7 +194,12 @@ fn with_items(lists: &ListArray, items: ArrayRef) -> Extracted {
 
 fn list_of(items: ArrayRef, offsets: OffsetBuffer<i32>, nulls: Option<&NullBuffer>) -> Extracted {
     let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
-    Ok(Arc::new(ListArray::try_new(field, offsets, items, nulls.cloned())?))
+    Ok(Arc::new(ListArray::try_new(
+        field,
+        offsets,
+        items,
+        nulls.cloned(),
+    )?))
 }
 
 /// A field of a struct, null wherever the struct is.

@@ -94,7 +94,9 @@ impl ArrowFile {
         let (header, body_start) = self.bytes.header_at(start)?;
         let message = ipc::root_as_message(&header).map_err(|_| damaged("a header"))?;
         let dictionary = message.header_as_dictionary_batch();
-        let batch = message.header_as_record_batch().or_else(|| dictionary?.data());
+        let batch = message
+            .header_as_record_batch()
+            .or_else(|| dictionary?.data());
         let batch = batch.ok_or_else(|| damaged("a message is not a batch"))?;
         check_batch(batch, message.bodyLength())?;
         let held: u64 = self.dictionary_bytes.values().sum();
@@ -162,10 +164,15 @@ impl Bytes {
             return Err(cut_short());
         }
         let length = u64::from(self.number_at(end)?);
-        let start = end.checked_sub(length).filter(|_| length <= MAX_REQUEST_BYTES as u64);
+        let start = end
+            .checked_sub(length)
+            .filter(|_| length <= MAX_REQUEST_BYTES as u64);
         let footer = self.at(start.ok_or_else(|| damaged("its footer"))?, length)?;
         let footer = ipc::root_as_footer(&footer).map_err(|_| damaged("its footer"))?;
-        let blocks = footer.dictionaries().into_iter().chain(footer.recordBatches());
+        let blocks = footer
+            .dictionaries()
+            .into_iter()
+            .chain(footer.recordBatches());
         let starts = blocks.flatten().map(|block| block.offset() as u64);
         Ok((schema_of(footer.schema())?, starts.collect()))
     }
@@ -222,7 +229,10 @@ fn decompress(
             length if compression.codec() == CompressionType::ZSTD => {
                 (length as u64, Box::new(zstd::Decoder::with_buffer(stored)?))
             }
-            length => (length as u64, Box::new(lz4_flex::frame::FrameDecoder::new(stored))),
+            length => (
+                length as u64,
+                Box::new(lz4_flex::frame::FrameDecoder::new(stored)),
+            ),
         };
         check_size(length.saturating_add(plain.len() as u64))?;
         *buffer = ipc::Buffer::new(plain.len() as i64, length as i64);
@@ -268,7 +278,9 @@ fn contained<T>(read: impl FnOnce() -> Result<T, DecodeError>) -> Result<T, Deco
 }
 
 fn damaged(cause: impl std::fmt::Display) -> DecodeError {
-    DecodeError::Malformed(format!("it is damaged Arrow IPC ({cause}); copy or export it again"))
+    DecodeError::Malformed(format!(
+        "it is damaged Arrow IPC ({cause}); copy or export it again"
+    ))
 }
 
 fn cut_short() -> DecodeError {

@@ -96,7 +96,10 @@ impl Flattened {
                 _ if is_dict && is_one_entry([field.name().as_bytes()]) => continue,
                 _ => field.name(),
             };
-            self.descend(leaf.inner(name, field, in_list, Step::Field(index)), has_list);
+            self.descend(
+                leaf.inner(name, field, in_list, Step::Field(index)),
+                has_list,
+            );
         }
     }
 
@@ -106,7 +109,10 @@ impl Flattened {
             let map = self.maps.get(&name[..dot].to_lowercase())?;
             let (values, in_list) = map_values(&map.data_type)?;
             let rest = &name[dot + 1..];
-            let mut ends = rest.match_indices('.').map(|(end, _)| end).chain([rest.len()]);
+            let mut ends = rest
+                .match_indices('.')
+                .map(|(end, _)| end)
+                .chain([rest.len()]);
             ends.find_map(|end| {
                 let (key, mut inner) = (&rest[..end], Self::default());
                 let step = Step::Entry {
@@ -170,7 +176,10 @@ impl Leaf {
 pub(crate) fn is_one_entry<'a>(names: impl IntoIterator<Item = &'a [u8]>) -> bool {
     let (mut has_key, mut has_value, mut has_others) = (false, false, false);
     for name in names {
-        let (is_key, is_value) = (name.eq_ignore_ascii_case(b"key"), name.eq_ignore_ascii_case(b"value"));
+        let (is_key, is_value) = (
+            name.eq_ignore_ascii_case(b"key"),
+            name.eq_ignore_ascii_case(b"value"),
+        );
         has_key |= is_key;
         has_value |= is_value;
         has_others |= !is_key && !is_value;

@@ -59,7 +59,11 @@ pub(super) fn match_columns(
     }
     // A map that is read in one way is not unknown in the other.
     let maps_read = HashSet::from_iter(sources.iter().flatten().filter_map(Leaf::map_read));
-    unknown.retain(|name| !name.match_indices('.').any(|(dot, _)| maps_read.contains(&name[..dot])));
+    unknown.retain(|name| {
+        !name
+            .match_indices('.')
+            .any(|(dot, _)| maps_read.contains(&name[..dot]))
+    });
     Ok((sources, unknown))
 }
 

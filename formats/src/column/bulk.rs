@@ -19,10 +19,12 @@ impl Column {
         if spelling.null.is_none() {
             return self.extend_unmarked(text, cells, spelling);
         }
-        let emptied = cells.map(|(start, end)| match spelling.marks_null(&text[start..end]) {
-            true => (start, start),
-            false => (start, end),
-        });
+        let emptied = cells.map(
+            |(start, end)| match spelling.marks_null(&text[start..end]) {
+                true => (start, start),
+                false => (start, end),
+            },
+        );
         self.extend_unmarked(text, emptied, spelling)
     }
 

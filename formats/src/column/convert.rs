@@ -18,7 +18,9 @@ pub(super) fn as_integer<T: TryFrom<i128>>(cell: Cell, spelling: &Spelling) -> R
         Cell::Bool(value) => value.into(),
         Cell::Int(value) => value,
         Cell::Float(value) => number::integer_from_float(value)?,
-        Cell::Rounded(value) => return number::integer_from_float(value).and(Err(Misfit::LostDigits)),
+        Cell::Rounded(value) => {
+            return number::integer_from_float(value).and(Err(Misfit::LostDigits));
+        }
         Cell::Number(text) => number::integer(value::trim(text))?,
         Cell::Text(text) => {
             number::integer(&number::canonical(value::trim(text), spelling.decimals)?)?

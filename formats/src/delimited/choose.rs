@@ -25,7 +25,9 @@ pub(super) fn best_sample(
         let escaped = sample(Escape::Spark)?;
         match has_sparks(head, &escaped) {
             Verdict::Sure => {
-                notes.push("read \\\" as a quote, as Spark writes it; --escape none overrides that".into());
+                notes.push(
+                    "read \\\" as a quote, as Spark writes it; --escape none overrides that".into(),
+                );
                 return Ok(escaped);
             }
             Verdict::Likely => notes.push(
@@ -137,4 +139,3 @@ pub(super) fn matches(record: &SampleRecord, names: &Names) -> usize {
     columns.dedup();
     columns.len()
 }
-

@@ -28,10 +28,14 @@ pub(super) enum Verdict {
 /// `sample` is `head`, split with Spark's escapes.
 pub(super) fn has_sparks(head: &[u8], sample: &Sample) -> Verdict {
     let (width, delimiter) = (sample.usual_width().0, sample.delimiter.as_bytes());
-    let (mut start, mut spans, mut has_escaped_quotes, mut has_two_readings) = (0, Vec::new(), false, false);
+    let (mut start, mut spans, mut has_escaped_quotes, mut has_two_readings) =
+        (0, Vec::new(), false, false);
     for record in &sample.records {
         let rest = &head[std::mem::replace(&mut start, record.end.0)..];
-        let text = &rest[rest.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count()..];
+        let text = &rest[rest
+            .iter()
+            .take_while(|byte| matches!(byte, b'\r' | b'\n'))
+            .count()..];
         let own_text = &text[..text.len().saturating_sub(head.len() - record.end.0)];
         split(text, delimiter, sample.padded, Escape::None, &mut spans);
         let cells = spans.iter().map(|span| span.text(text));

@@ -23,7 +23,10 @@ pub(crate) struct Unlabelled {
 
 impl Unlabelled {
     /// Leaves `window` at the first row of data.
-    pub(crate) fn open(window: &mut Window, options: impl Into<ReadOptions>) -> Result<Self, DecodeError> {
+    pub(crate) fn open(
+        window: &mut Window,
+        options: impl Into<ReadOptions>,
+    ) -> Result<Self, DecodeError> {
         let options = &options.into();
         let expected = options.columns.as_ref().map_or(0, Vec::len);
         let sample = best_sample(
@@ -71,14 +74,27 @@ impl Unlabelled {
             return Ok(None);
         }
         let mut spans = Vec::new();
-        let record = split(text, self.delimiter.as_bytes(), self.padded, self.escape, &mut spans);
+        let record = split(
+            text,
+            self.delimiter.as_bytes(),
+            self.padded,
+            self.escape,
+            &mut spans,
+        );
         let extra = spans
             .get(self.width..)
             .filter(|_| record.length <= MAX_ROW_BYTES);
         if extra.is_some_and(|extra| extra.iter().all(|span| span.raw(text).is_empty())) {
             for (place, span) in spans[..self.width].iter().enumerate() {
                 let cell = span.text(text);
-                take(place, if self.null.as_deref() == Some(&cell) { "" } else { &cell });
+                take(
+                    place,
+                    if self.null.as_deref() == Some(&cell) {
+                        ""
+                    } else {
+                        &cell
+                    },
+                );
             }
         }
         window.advance(record.consumed, record.lines);

@@ -46,7 +46,7 @@ pub(super) struct Dialect {
     always_quoted: bool,
     /// The name of each cell of a record.
     pub(super) names: Vec<String>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Escape::is_none")]
     pub(super) escape: Escape,
 }
 
@@ -199,7 +199,8 @@ impl RowParser {
                 rows.end(outcome, line, raw);
             }
             if record.lines > 1 && self.dialect.escape != Escape::None {
-                let taken = escapes::numbers_taken(raw, &self.dialect.delimiter, self.dialect.padded);
+                let taken =
+                    escapes::numbers_taken(raw, &self.dialect.delimiter, self.dialect.padded);
                 rows.number += taken.saturating_sub(1);
             }
         }
@@ -290,10 +291,15 @@ impl RowParser {
             None => Cause::TooFewCells { found, expected },
         };
         let flag = escapes::flag_for(raw, &self.dialect.delimiter);
-        Err(Fault::of_row(match flag.filter(|_| self.dialect.escape == Escape::None) {
-            Some(flag) => Cause::Backslashes { cause: cause.into(), flag },
-            None => cause,
-        }))
+        Err(Fault::of_row(
+            match flag.filter(|_| self.dialect.escape == Escape::None) {
+                Some(flag) => Cause::Backslashes {
+                    cause: cause.into(),
+                    flag,
+                },
+                None => cause,
+            },
+        ))
     }
 
     /// The cells that matched no column since the last call, with their counts of values.

@@ -39,11 +39,23 @@ impl SampleRecord {
 }
 
 impl Sample {
-    pub(super) fn take(head: &[u8], delimiter: &str, padded: bool, escape: Escape, limit: usize) -> Self {
+    pub(super) fn take(
+        head: &[u8],
+        delimiter: &str,
+        padded: bool,
+        escape: Escape,
+        limit: usize,
+    ) -> Self {
         let (mut at, mut lines) = (0, 0);
         let (mut records, mut spans) = (Vec::new(), Vec::new());
         while at < head.len() && records.len() < limit {
-            let record = split(&head[at..], delimiter.as_bytes(), padded, escape, &mut spans);
+            let record = split(
+                &head[at..],
+                delimiter.as_bytes(),
+                padded,
+                escape,
+                &mut spans,
+            );
             let raw = &head[at..at + record.length];
             let line = lines + 1;
             (at, lines) = (at + record.consumed, lines + record.lines);
@@ -54,8 +66,9 @@ impl Sample {
                         .iter()
                         .map(|span| span.text(raw).into_owned())
                         .collect(),
-                    all_quoted: escape != Escape::Hive && spans.iter().all(|span| span.quoting != Quoting::None),
-has_escapes: spans.iter().any(|span| span.quoting == Quoting::Spark),
+                    all_quoted: escape != Escape::Hive
+                        && spans.iter().all(|span| span.quoting != Quoting::None),
+                    has_escapes: spans.iter().any(|span| span.quoting == Quoting::Spark),
                     line,
                     end: (at, lines),
                 });

@@ -6,8 +6,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::{Escape, MAX_COLUMNS};
 use crate::window::{count_line_ends, line_end_length, line_length};
+use crate::{Escape, MAX_COLUMNS};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Quoting {
@@ -96,7 +96,13 @@ pub(super) struct Extent {
 
 /// Splits the record that `text` starts with. With `padded`, a space after a delimiter belongs to it.
 #[inline]
-pub(super) fn split(text: &[u8], delimiter: &[u8], padded: bool, escape: Escape, cells: &mut Vec<Span>) -> Extent {
+pub(super) fn split(
+    text: &[u8],
+    delimiter: &[u8],
+    padded: bool,
+    escape: Escape,
+    cells: &mut Vec<Span>,
+) -> Extent {
     cells.clear();
     let length = match escape {
         Escape::None => split_cells(text, delimiter, padded, closing_quote, cells),

@@ -84,7 +84,12 @@ pub(super) fn by_signature(head: &[u8]) -> Option<Foreign> {
             Data("Feather version 1; write it again as version 2")
         }
         [0x80, 2..=5, ..] => Data(PICKLE),
-        _ if [&b"(dp0\n"[..], b"(lp0\n", b"ccopy_reg\n"].into_iter().any(starts) => Data(PICKLE),
+        _ if [&b"(dp0\n"[..], b"(lp0\n", b"ccopy_reg\n"]
+            .into_iter()
+            .any(starts) =>
+        {
+            Data(PICKLE)
+        }
         _ if starts(b"\x93NUMPY") => Data("a NumPy array (.npy); save its columns as Parquet"),
         _ if starts(b"\x89HDF\r\n") => Data("HDF5; save its table as Parquet"),
         _ if starts(b"MATLAB ") && is_binary() => Data("a MATLAB file; save its table as CSV"),
@@ -137,7 +142,11 @@ fn hadoop_block(head: &[u8]) -> Option<&'static str> {
     if !(1..1 << 24).contains(&size) || !(1..size + size / 6 + 32).contains(&compressed) {
         return None;
     }
-    let continued = rest.iter().take(3).take_while(|&&byte| byte >= 0x80).count();
+    let continued = rest
+        .iter()
+        .take(3)
+        .take_while(|&&byte| byte >= 0x80)
+        .count();
     let varint = rest.get(..=continued)?;
     let restated = (varint.iter().rev()).fold(0, |size, byte| size << 7 | u32::from(byte & 0x7f));
     if restated == size {

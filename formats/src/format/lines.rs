@@ -84,13 +84,17 @@ fn is_libsvm(lines: &[&str]) -> bool {
     let is_pair = |word: &str| {
         let mut parts = word.split(':');
         let index = parts.next().unwrap_or_default();
-        word.contains(':') && (index == "qid" || index.parse::<u64>().is_ok()) && parts.all(is_number)
+        word.contains(':')
+            && (index == "qid" || index.parse::<u64>().is_ok())
+            && parts.all(is_number)
     };
     let (mut with_pairs, mut only_times) = (0, true);
     for line in lines {
         let before_comment = line.split('#').next().unwrap_or(line);
         let words = Vec::from_iter(before_comment.split_whitespace());
-        let labels = words.iter().take_while(|word| word.split(',').all(is_number));
+        let labels = words
+            .iter()
+            .take_while(|word| word.split(',').all(is_number));
         let pairs = &words[labels.count()..];
         if pairs.len() == words.len() || !pairs.iter().all(|word| is_pair(word)) {
             return false;
@@ -100,7 +104,9 @@ fn is_libsvm(lines: &[&str]) -> bool {
     }
     // With as many tabs in every line, it is a table that has such pairs in a column.
     let tabs = |line: &&str| line.matches('\t').count();
-    let is_table = lines.iter().all(|line| tabs(line) == tabs(&lines[0]).max(1));
+    let is_table = lines
+        .iter()
+        .all(|line| tabs(line) == tabs(&lines[0]).max(1));
     2 * with_pairs >= lines.len() && !only_times && !is_table
 }
 
@@ -115,7 +121,10 @@ fn is_vowpal_wabbit(line: &str) -> bool {
     let first_group = features.split('|').next().unwrap_or(features);
     let words = Vec::from_iter(first_group.split_whitespace());
     let is_weighted = |word: &&str| {
-        !is_clock_time(word) && word.split_once(':').is_some_and(|(_, value)| is_number(value))
+        !is_clock_time(word)
+            && word
+                .split_once(':')
+                .is_some_and(|(_, value)| is_number(value))
     };
     let is_named = !features.starts_with(' ') && words.len() > 1;
     // A table has its bars either with no spaces or with one on each side.

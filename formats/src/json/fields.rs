@@ -132,10 +132,20 @@ impl Fields {
     pub(super) fn known_child(&mut self, parent: usize, name: &[u8]) -> Scanned<Option<usize>> {
         let field = match self.all[parent].children.get(name) {
             Some(&field) => field,
-            None if self.columns_under(&self.path(parent, name)).next().is_none() => return Ok(None),
+            None if self
+                .columns_under(&self.path(parent, name))
+                .next()
+                .is_none() =>
+            {
+                return Ok(None);
+            }
             None => self.add(parent, name)?,
         };
-        let Field { column, inner_columns, .. } = &self.all[field];
+        let Field {
+            column,
+            inner_columns,
+            ..
+        } = &self.all[field];
         Ok((column.is_some() || !inner_columns.is_empty()).then_some(field))
     }
 
@@ -150,14 +160,20 @@ impl Fields {
     /// The column of this dotted name, and those whose names go on from it.
     fn columns_under(&self, path: &str) -> impl Iterator<Item = usize> {
         let inner = self.by_prefix.get(&path.to_lowercase());
-        (self.names.find(path).into_iter()).chain(inner.into_iter().flat_map(|all| all.iter().copied()))
+        (self.names.find(path).into_iter())
+            .chain(inner.into_iter().flat_map(|all| all.iter().copied()))
     }
 
     fn map_columns(&self, path: &str) -> Option<Arc<[usize]>> {
         let is_list = |column: &usize| self.is_list[*column];
         let keys = self.names.find(&format!("{path}.key")).filter(is_list)?;
         let values = format!("{path}.value");
-        Some([keys].into_iter().chain(self.columns_under(&values).filter(is_list)).collect())
+        Some(
+            [keys]
+                .into_iter()
+                .chain(self.columns_under(&values).filter(is_list))
+                .collect(),
+        )
     }
 
     fn add(&mut self, parent: usize, name: &[u8]) -> Scanned<usize> {

@@ -15,14 +15,19 @@ impl Walk<'_> {
     /// The entries of the value ahead, if `field` must be read as a map. It is then passed over.
     pub(super) fn take_entries(&mut self, field: usize, depth: usize) -> Option<Vec<Entry>> {
         let field = &self.fields.all[field];
-        let has_single_values = || (field.inner_columns.iter()).any(|&c| !self.rows.columns[c].is_list());
+        let has_single_values =
+            || (field.inner_columns.iter()).any(|&c| !self.rows.columns[c].is_list());
         let mut ahead = self.scanner.clone();
         let entries = match ahead.peek() {
             _ if self.element.is_some() || field.column.is_some() => None,
-            b'{' if field.map_columns.is_some() => members(&mut ahead, depth).ok().filter(|members| {
-                let names = members.iter().map(|&(key, _)| self.scanner.raw_string_at(key));
-                !is_one_entry(names)
-            }),
+            b'{' if field.map_columns.is_some() => {
+                members(&mut ahead, depth).ok().filter(|members| {
+                    let names = members
+                        .iter()
+                        .map(|&(key, _)| self.scanner.raw_string_at(key));
+                    !is_one_entry(names)
+                })
+            }
             b'[' => {
                 let mut first = ahead.clone();
                 first.at += 1;
@@ -41,9 +46,15 @@ impl Walk<'_> {
 
     pub(super) fn map(&mut self, field: usize, entries: &[Entry], depth: usize) -> Scanned<()> {
         let (end, mut scratch) = (self.scanner.at, Vec::new());
-        let lists = self.fields.all[field].map_columns.clone().unwrap_or_default();
+        let lists = self.fields.all[field]
+            .map_columns
+            .clone()
+            .unwrap_or_default();
         let has_named_columns = self.fields.all[field].inner_columns.len() > lists.len();
-        let value_field = self.fields.known_child(field, b"value")?.filter(|_| lists.len() > 1);
+        let value_field = self
+            .fields
+            .known_child(field, b"value")?
+            .filter(|_| lists.len() > 1);
         self.known += 1;
         for &column in lists.iter() {
             self.claim(column)?;
@@ -114,10 +125,14 @@ fn listed_entries(scanner: &mut Scanner, depth: usize) -> Scanned<Option<Vec<Ent
             b'{' => {
                 let members = members(scanner, depth + 1)?;
                 let value_of = |name: &[u8]| {
-                    let named = members.iter().find(|&&(key, _)| scanner.raw_string_at(key) == name);
+                    let named = members
+                        .iter()
+                        .find(|&&(key, _)| scanner.raw_string_at(key) == name);
                     named.map(|&(_, value)| value)
                 };
-                value_of(b"key").zip(value_of(b"value")).filter(|_| members.len() == 2)
+                value_of(b"key")
+                    .zip(value_of(b"value"))
+                    .filter(|_| members.len() == 2)
             }
             _ => None,
         };

@@ -85,7 +85,9 @@ impl Example {
         let is_empty = record.is_empty();
         let example = Self::decode(record).ok()?;
         let is_example = is_empty || example.features.is_some() || example.feature_lists.is_some();
-        let has_names = example.entries().all(|(entry, _)| str::from_utf8(&entry.name).is_ok());
+        let has_names = example
+            .entries()
+            .all(|(entry, _)| str::from_utf8(&entry.name).is_ok());
         (is_example && has_names).then_some(example)
     }
 
@@ -109,7 +111,13 @@ impl Named<'_> {
     pub(super) fn steps(&self) -> Option<Vec<Option<Values>>> {
         let encoded = self.encoded.clone();
         Some(match self.is_sequence {
-            true => Vec::from_iter(FeatureList::decode(encoded).ok()?.steps.into_iter().map(|step| step.values)),
+            true => Vec::from_iter(
+                FeatureList::decode(encoded)
+                    .ok()?
+                    .steps
+                    .into_iter()
+                    .map(|step| step.values),
+            ),
             false => vec![Feature::decode(encoded).ok()?.values],
         })
     }

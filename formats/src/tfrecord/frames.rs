@@ -70,7 +70,10 @@ impl<R: Read> Frames<R> {
     }
 
     fn cut_short(&self) -> DecodeError {
-        DecodeError::cut_short(format!("it is a TFRecord file that ends within record {}", self.count))
+        DecodeError::cut_short(format!(
+            "it is a TFRecord file that ends within record {}",
+            self.count
+        ))
     }
 
     fn damaged(&self) -> DecodeError {

@@ -75,7 +75,9 @@ impl<R: Read> TfRecordReader<R> {
         }
         // TensorFlow writes features in another order each time.
         features.sort_keys();
-        let fields = features.iter().map(|(name, shape)| Field::new(name, shape.data_type(), true));
+        let fields = features
+            .iter()
+            .map(|(name, shape)| Field::new(name, shape.data_type(), true));
         Ok(fields.collect())
     }
 
@@ -85,7 +87,8 @@ impl<R: Read> TfRecordReader<R> {
         count: usize,
         bytes: usize,
     ) -> Result<Option<(Decoded, Vec<BooleanBuffer>)>, DecodeError> {
-        let mut given = Vec::from_iter((self.rows.columns.iter()).map(|_| BooleanBufferBuilder::new(0)));
+        let mut given =
+            Vec::from_iter((self.rows.columns.iter()).map(|_| BooleanBufferBuilder::new(0)));
         let mut record = Vec::new();
         while self.rows.kept() < count.max(1)
             && self.rows.weight() < bytes.clamp(1, MAX_DECODED_BYTES)
@@ -192,7 +195,10 @@ impl<R: Read> TfRecordReader<R> {
                 .then(|| format!("{}:{value}", json_string(feature.name)))
         });
         let json = format!("{{{}}}", Vec::from_iter(members).join(","));
-        Some(json).filter(|json| json.len() <= MAX_ROW_BYTES).unwrap_or_default().into_bytes()
+        Some(json)
+            .filter(|json| json.len() <= MAX_ROW_BYTES)
+            .unwrap_or_default()
+            .into_bytes()
     }
 }
 
@@ -215,7 +221,12 @@ fn cells(steps: &[Option<Values>], is_sequence: bool) -> Option<Vec<Cell<'_>>> {
     }
     let cells = steps.iter().map(|step| match step {
         Some(values) if values.len() > 1 => None,
-        _ => Some(step.iter().flat_map(Values::cells).next().unwrap_or(Cell::Null)),
+        _ => Some(
+            step.iter()
+                .flat_map(Values::cells)
+                .next()
+                .unwrap_or(Cell::Null),
+        ),
     });
     cells.collect()
 }

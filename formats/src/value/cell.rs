@@ -84,10 +84,16 @@ impl<'a> Cell<'a> {
         match self {
             Self::Float(value) if value.is_infinite() => {
                 let text = if value > 0.0 { "Infinity" } else { "-Infinity" };
-                if is_string { format!("{{\"float\":\"{text}\"}}") } else { text.into() }
+                if is_string {
+                    format!("{{\"float\":\"{text}\"}}")
+                } else {
+                    text.into()
+                }
             }
             Self::Float(value) if is_string && value.fract() == 0.0 => (value as i64).to_string(),
-            Self::Float(value) if is_string && !value.is_nan() => format!("{{\"float\":{value:?}}}"),
+            Self::Float(value) if is_string && !value.is_nan() => {
+                format!("{{\"float\":{value:?}}}")
+            }
             Self::Rounded(value) if needs_digits => format!("{{\"rounded\":{value:?}}}"),
             Self::Number(text) => String::from_utf8_lossy(text).into(),
             Self::Text(text) => json_string(&String::from_utf8_lossy(text)),

@@ -62,6 +62,8 @@ fn python_escape(text: &[u8]) -> Option<(char, usize)> {
         _ => return escape(text),
     };
     let mut digits = text.get(2..length)?.iter();
-    let code = digits.try_fold(0, |code, &hex| Some(code << 4 | char::from(hex).to_digit(16)?))?;
+    let code = digits.try_fold(0, |code, &hex| {
+        Some(code << 4 | char::from(hex).to_digit(16)?)
+    })?;
     Some((char::from_u32(code)?, length))
 }

@@ -95,7 +95,11 @@ fn split_bracketed(
         false => separator == Some(" ") || is_numpy_row(rest),
     };
     let ends_item = |c: char| c == ',' || (by_spaces && c.is_whitespace());
-    let is_python = is_quoted(rest.strip_prefix("nan").unwrap_or(rest).trim_start_matches([',', ' ']));
+    let is_python = is_quoted(
+        rest.strip_prefix("nan")
+            .unwrap_or(rest)
+            .trim_start_matches([',', ' ']),
+    );
     let mut unescaped = Vec::new();
     while !rest.is_empty() {
         let call = numpy_scalar(rest);
@@ -141,9 +145,8 @@ fn is_number(text: &str) -> bool {
 
 /// `[ 98 117]` and `[None 'a']` have several items, whereas `[New York]` has one.
 fn is_numpy_row(inside: &str) -> bool {
-    let is_bare_value = |word: &&str| {
-        is_number(word) || matches!(*word, "..." | "nan" | "None" | "True" | "False")
-    };
+    let is_bare_value =
+        |word: &&str| is_number(word) || matches!(*word, "..." | "nan" | "None" | "True" | "False");
     let mut words = inside.split_whitespace().skip_while(is_bare_value);
     words.next().is_none_or(is_quoted)
 }
@@ -160,7 +163,10 @@ fn numpy_scalar(text: &str) -> Option<&str> {
 
 /// Python marks some strings with `u` or `b`.
 fn is_quoted(text: &str) -> bool {
-    matches!(text.as_bytes(), [b'"' | b'\'', ..] | [b'u' | b'b', b'\'', ..])
+    matches!(
+        text.as_bytes(),
+        [b'"' | b'\'', ..] | [b'u' | b'b', b'\'', ..]
+    )
 }
 
 /// The inside of the string that `text` starts with, and what follows it.

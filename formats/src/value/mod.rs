@@ -53,7 +53,9 @@ impl Spelling {
 
     #[inline(always)]
     pub(super) fn marks_null(&self, text: &[u8]) -> bool {
-        self.null.as_ref().is_some_and(|null| null.as_bytes() == text)
+        self.null
+            .as_ref()
+            .is_some_and(|null| null.as_bytes() == text)
     }
 
     pub(super) fn has_float_ids(&self, column: &str) -> bool {

@@ -120,11 +120,16 @@ fn is_rounded(text: &str, exact: Exact, size: u128) -> bool {
     let is_past_floats = size >= EXACT_FLOAT64 as u128;
     let Some((mantissa, exponent)) = text.split_once(['e', 'E']) else {
         // Python writes a float this way up to 10^16. An odd number never was one.
-        let is_python_float = text.ends_with(".0") && size < 10_u128.pow(16) && size.is_multiple_of(2);
+        let is_python_float =
+            text.ends_with(".0") && size < 10_u128.pow(16) && size.is_multiple_of(2);
         return is_past_floats && is_python_float;
     };
     // C and spreadsheets write `e+`, and keep six digits or so. Spreadsheets turn to `E+` at 10^11.
-    let digits = mantissa.trim_end_matches('0').bytes().filter(u8::is_ascii_digit).count();
+    let digits = mantissa
+        .trim_end_matches('0')
+        .bytes()
+        .filter(u8::is_ascii_digit)
+        .count();
     let is_from_spreadsheet = text.contains('E') && size >= 10_u128.pow(11);
     is_past_floats
         || (exponent.starts_with('+') && exact.exponent > 0 && (digits >= 6 || is_from_spreadsheet))
@@ -133,8 +138,12 @@ fn is_rounded(text: &str, exact: Exact, size: u128) -> bool {
 /// Whether `text` starts as a program writes a float. `007.0` and `623049e6` do not.
 pub(crate) fn looks_like_float(text: &str) -> bool {
     let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
-    let whole = digits.iter().take_while(|byte| byte.is_ascii_digit()).count();
-    matches!(digits[whole..], [b'.', b'0'..=b'9', ..]) && (whole == 1 || (whole > 1 && digits[0] != b'0'))
+    let whole = digits
+        .iter()
+        .take_while(|byte| byte.is_ascii_digit())
+        .count();
+    matches!(digits[whole..], [b'.', b'0'..=b'9', ..])
+        && (whole == 1 || (whole > 1 && digits[0] != b'0'))
 }
 
 pub(crate) fn integer_from_float(value: f64) -> Result<i128, Misfit> {

@@ -74,7 +74,12 @@ impl Column {
     pub fn single(schema: &Schema) -> Self {
         let long = |data_type| (data_type, Values::Long(Vec::new()));
         let time = |unit| long(DataType::Timestamp(unit, None));
-        let text = |how| (DataType::Utf8, Values::Text(BinaryBuilder::with_capacity(0, 0), fixed_size(schema), how));
+        let text = |how| {
+            (
+                DataType::Utf8,
+                Values::Text(BinaryBuilder::with_capacity(0, 0), fixed_size(schema), how),
+            )
+        };
         let (data_type, values) = match schema {
             Schema::Boolean => (DataType::Boolean, Values::Bool(Vec::new())),
             Schema::Int | Schema::TimeMillis => long(DataType::Int32),
@@ -105,7 +110,10 @@ impl Column {
     }
 
     pub fn record<'n>(names: impl IntoIterator<Item = &'n str>, columns: Vec<Self>) -> Self {
-        let fields = names.into_iter().zip(&columns).map(|(name, column)| column.field(name));
+        let fields = names
+            .into_iter()
+            .zip(&columns)
+            .map(|(name, column)| column.field(name));
         Self::new(DataType::Struct(fields.collect()), Values::Record(columns))
     }
 
@@ -115,7 +123,10 @@ impl Column {
     }
 
     pub fn map(values: Self) -> Self {
-        let entries = Self::record(["key", "value"], vec![Self::single(&Schema::String), values]);
+        let entries = Self::record(
+            ["key", "value"],
+            vec![Self::single(&Schema::String), values],
+        );
         let data_type = DataType::Map(entries.field("entries").into(), false);
         Self::new(data_type, Values::List(Vec::new(), entries.into()))
     }
@@ -131,7 +142,12 @@ impl Column {
         let types = branches.iter().map(|branch| &branch.data_type);
         let types = Vec::from_iter(types.filter(|ty| !ty.is_null()));
         let data_type = match &types[..] {
-            [] => return Self { data_type: DataType::Null, ..Self::skipped(schema) },
+            [] => {
+                return Self {
+                    data_type: DataType::Null,
+                    ..Self::skipped(schema)
+                };
+            }
             [only] => (*only).clone(),
             _ if types.iter().all(|ty| ty.is_integer()) => DataType::Int64,
             _ if types.iter().all(|ty| ty.is_integer() || ty.is_floating()) => DataType::Float64,
@@ -211,9 +227,16 @@ impl Column {
                 let longs = Int64Array::new(take(values).into(), nulls);
                 // A cast makes null of what does not fit, so then the values stay as they are.
                 let narrow = cast(&longs, data_type)?;
-                if narrow.null_count() == longs.null_count() { narrow } else { Arc::new(longs) }
+                if narrow.null_count() == longs.null_count() {
+                    narrow
+                } else {
+                    Arc::new(longs)
+                }
             }
-            (Values::Decimal(values, _), DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale)) => {
+            (
+                Values::Decimal(values, _),
+                DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale),
+            ) => {
                 let digits = Decimal256Array::new(take(values).into(), nulls);
                 Arc::new(digits.with_precision_and_scale(76, *scale)?)
             }
@@ -239,8 +262,14 @@ impl Column {
             (Values::Record(columns), DataType::Struct(declared)) => {
                 let arrays = finish_all(columns)?;
                 let fields = declared.iter().zip(&arrays);
-                let fields = fields.map(|(f, array)| Field::new(f.name(), array.data_type().clone(), true));
-                Arc::new(StructArray::try_new_with_length(fields.collect(), arrays, nulls, rows)?)
+                let fields =
+                    fields.map(|(f, array)| Field::new(f.name(), array.data_type().clone(), true));
+                Arc::new(StructArray::try_new_with_length(
+                    fields.collect(),
+                    arrays,
+                    nulls,
+                    rows,
+                )?)
             }
             (Values::Union(picks, branches), data_type) => {
                 unite(finish_all(branches)?, &take(picks), data_type)?
@@ -261,10 +290,19 @@ fn map_of(
 ) -> Result<ArrayRef, ArrowError> {
     // Arrow wants a map's entries and keys to be declared as never null.
     let (fields, arrays, _) = entries.as_struct().clone().into_parts();
-    let fields = vec![Field::clone(&fields[0]).with_nullable(false), Field::clone(&fields[1])];
+    let fields = vec![
+        Field::clone(&fields[0]).with_nullable(false),
+        Field::clone(&fields[1]),
+    ];
     let entries = StructArray::try_new(fields.into(), arrays, None)?;
     let field = Field::new("entries", entries.data_type().clone(), false);
-    Ok(Arc::new(MapArray::try_new(field.into(), offsets, entries, nulls, false)?))
+    Ok(Arc::new(MapArray::try_new(
+        field.into(),
+        offsets,
+        entries,
+        nulls,
+        false,
+    )?))
 }
 
 /// The picked values of a union's branches, as one array.
@@ -276,7 +314,9 @@ fn unite(
     if let [only] = &branches[..] {
         return Ok(only.clone());
     }
-    let has_bytes = branches.iter().any(|branch| branch.data_type() == &DataType::Binary);
+    let has_bytes = branches
+        .iter()
+        .any(|branch| branch.data_type() == &DataType::Binary);
     let common = |branch: &ArrayRef| match (has_bytes, branch.data_type()) {
         (true, DataType::Binary) => Ok(branch.clone()),
         (true, _) => cast(&cast(branch, data_type)?, &DataType::Binary),

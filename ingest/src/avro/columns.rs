@@ -27,7 +27,10 @@ impl Columns {
             open: vec![schema.root()],
             count: 0,
         };
-        let columns = root.fields.iter().map(|field| planner.column(&field.schema));
+        let columns = root
+            .fields
+            .iter()
+            .map(|field| planner.column(&field.schema));
         Ok(Self {
             columns: columns.collect::<Result<_, _>>()?,
             names: root.fields.iter().map(|field| field.name.clone()).collect(),
@@ -51,7 +54,9 @@ impl Columns {
 
     pub fn read(&mut self, datum: &mut Datum) -> Result<(), Fault> {
         datum.weigh()?;
-        self.columns.iter_mut().try_for_each(|column| column.read(datum))
+        self.columns
+            .iter_mut()
+            .try_for_each(|column| column.read(datum))
     }
 
     /// The `rows` rows that were read since the last call.
@@ -59,10 +64,19 @@ impl Columns {
         let arrays = finish_all(&mut self.columns)?;
         let wanted = self.wanted.iter().map(|&at| (&self.names[at], &arrays[at]));
         let (fields, arrays): (Vec<_>, _) = wanted
-            .map(|(name, array)| (Field::new(name, array.data_type().clone(), true), array.clone()))
+            .map(|(name, array)| {
+                (
+                    Field::new(name, array.data_type().clone(), true),
+                    array.clone(),
+                )
+            })
             .unzip();
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        RecordBatch::try_new_with_options(arrow_schema::Schema::new(fields).into(), arrays, &options)
+        RecordBatch::try_new_with_options(
+            arrow_schema::Schema::new(fields).into(),
+            arrays,
+            &options,
+        )
     }
 }
 
@@ -79,7 +93,9 @@ impl<'a> Planner<'a> {
         let schema = self.schema.resolve(written);
         self.count += 1;
         if self.count > 4 * MAX_COLUMNS {
-            return Err(format!("it has more than the limit of {MAX_COLUMNS} columns"));
+            return Err(format!(
+                "it has more than the limit of {MAX_COLUMNS} columns"
+            ));
         }
         let is_within_itself =
             schema.name().is_some() && self.open.iter().any(|open| open.name() == schema.name());
@@ -97,7 +113,10 @@ impl<'a> Planner<'a> {
             Schema::Record(record) => {
                 let columns = record.fields.iter().map(|field| self.column(&field.schema));
                 let columns = columns.collect::<Result<Vec<_>, _>>()?;
-                Column::record(record.fields.iter().map(|field| field.name.as_str()), columns)
+                Column::record(
+                    record.fields.iter().map(|field| field.name.as_str()),
+                    columns,
+                )
             }
             Schema::Array(array) => Column::list(self.column(&array.items)?),
             Schema::Map(map) => Column::map(self.column(&map.types)?),

@@ -84,7 +84,9 @@ impl<R: Read> AvroFile<R> {
             let mut datum = Datum::new(&self.block[self.at..], &self.schema);
             self.rows_read += 1;
             self.columns.read(&mut datum).map_err(|fault| match fault {
-                Fault::TooLarge => DecodeError::TooLarge(format!("row {}: {fault}", self.rows_read)),
+                Fault::TooLarge => {
+                    DecodeError::TooLarge(format!("row {}: {fault}", self.rows_read))
+                }
                 _ => damaged(format!("row {}: {fault}", self.rows_read)),
             })?;
             self.bytes_decoded += datum.weight() as u64;
@@ -140,7 +142,11 @@ impl<R: Read> Blocks<R> {
         }
         let mut marker = [0; 16];
         copy(&mut source, 16, &mut &mut marker[..])?;
-        let blocks = Self { source, codec, marker };
+        let blocks = Self {
+            source,
+            codec,
+            marker,
+        };
         Ok((blocks, schema.ok_or_else(|| damaged("it has no schema"))?))
     }
 
@@ -160,7 +166,9 @@ impl<R: Read> Blocks<R> {
         let mut marker = [0; 16];
         copy(&mut self.source, length, to)?;
         copy(&mut self.source, 16, &mut &mut marker[..])?;
-        (marker == self.marker).then_some(()).ok_or_else(|| damaged("a block has the wrong marker"))
+        (marker == self.marker)
+            .then_some(())
+            .ok_or_else(|| damaged("a block has the wrong marker"))
     }
 
     fn read_block(&mut self, length: u64, room: Room) -> Result<Vec<u8>, DecodeError> {
@@ -184,11 +192,20 @@ impl<R: Read> Blocks<R> {
                          zstandard, bzip2 or xz"
                     ))
                 })?;
-                return codec.decompress(&mut stored).map(|()| stored).map_err(damaged);
+                return codec
+                    .decompress(&mut stored)
+                    .map(|()| stored)
+                    .map_err(damaged);
             }
         };
         let mut block = Vec::new();
-        while stream.by_ref().take(1 << 20).read_to_end(&mut block).map_err(damaged)? > 0 {
+        while stream
+            .by_ref()
+            .take(1 << 20)
+            .read_to_end(&mut block)
+            .map_err(damaged)?
+            > 0
+        {
             check_size(block.len())?;
         }
         Ok(block)
@@ -200,9 +217,13 @@ fn unsnap(
     stored: &[u8],
     check_size: impl FnOnce(usize) -> Result<(), DecodeError>,
 ) -> Result<Vec<u8>, DecodeError> {
-    let (stored, checksum) = stored.split_last_chunk().ok_or_else(|| damaged("an empty block"))?;
+    let (stored, checksum) = stored
+        .split_last_chunk()
+        .ok_or_else(|| damaged("an empty block"))?;
     check_size(snap::raw::decompress_len(stored).map_err(damaged)?)?;
-    let block = snap::raw::Decoder::new().decompress_vec(stored).map_err(damaged)?;
+    let block = snap::raw::Decoder::new()
+        .decompress_vec(stored)
+        .map_err(damaged)?;
     match crc_fast::crc32_iso_hdlc(&block).to_be_bytes() == *checksum {
         true => Ok(block),
         false => Err(damaged("a block fails its checksum")),
@@ -212,7 +233,9 @@ fn unsnap(
 fn copy(from: &mut impl Read, length: u64, to: &mut impl io::Write) -> Result<(), DecodeError> {
     match io::copy(&mut from.take(length), to)? == length {
         true => Ok(()),
-        false => Err(DecodeError::cut_short("it is Avro that ends within a block or its header")),
+        false => Err(DecodeError::cut_short(
+            "it is Avro that ends within a block or its header",
+        )),
     }
 }
 
@@ -240,5 +263,7 @@ fn too_large() -> DecodeError {
 }
 
 fn damaged(cause: impl std::fmt::Display) -> DecodeError {
-    DecodeError::Malformed(format!("it is damaged Avro ({cause}); copy or export it again"))
+    DecodeError::Malformed(format!(
+        "it is damaged Avro ({cause}); copy or export it again"
+    ))
 }

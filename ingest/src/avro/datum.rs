@@ -81,7 +81,9 @@ impl<'a> Datum<'a> {
     #[inline]
     pub fn weigh(&mut self) -> Result<(), Fault> {
         self.weight += VALUE_BYTES;
-        (self.weight <= MAX_REQUEST_BYTES).then_some(()).ok_or(Fault::TooLarge)
+        (self.weight <= MAX_REQUEST_BYTES)
+            .then_some(())
+            .ok_or(Fault::TooLarge)
     }
 
     #[inline]
@@ -143,7 +145,8 @@ impl<'a> Datum<'a> {
             Schema::Record(record) => record.fields.iter().try_for_each(|f| skip(self, &f.schema)),
             Schema::Array(array) => self.each_item(|datum| skip(datum, &array.items)).map(drop),
             Schema::Map(map) => {
-                let entry = |datum: &mut Self| datum.bytes(None).and_then(|_| skip(datum, &map.types));
+                let entry =
+                    |datum: &mut Self| datum.bytes(None).and_then(|_| skip(datum, &map.types));
                 self.each_item(entry).map(drop)
             }
             Schema::Union(union) => {

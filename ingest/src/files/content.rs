@@ -52,7 +52,9 @@ impl Content {
         }?;
         let mut content = Self::recognise(length, bytes, ticket)?;
         content.renames = source.part().and_then(|part| part.renames.clone());
-        if !matches!(content.format, FileFormat::Parquet | FileFormat::Arrow) || !content.is_compressed() {
+        if !matches!(content.format, FileFormat::Parquet | FileFormat::Arrow)
+            || !content.is_compressed()
+        {
             return Ok(content);
         }
         // These are read out of order, which a compressed stream does not allow.
@@ -96,7 +98,9 @@ impl Content {
 
     fn head(&self) -> Result<Vec<u8>, DecodeError> {
         let mut head = Vec::new();
-        self.decompressed()?.take(FileFormat::HEAD_BYTES as u64).read_to_end(&mut head)?;
+        self.decompressed()?
+            .take(FileFormat::HEAD_BYTES as u64)
+            .read_to_end(&mut head)?;
         Ok(head)
     }
 

@@ -5,9 +5,9 @@ use arrow_schema::SchemaRef;
 
 use super::batch::BatchSize;
 use super::content::Content;
-use super::reader::FileReader;
+use super::reader::{FileReader, check_whole};
 use super::{FileError, Source};
-use crate::decode::{Decoded, Options, absent_note};
+use crate::decode::{Decoded, ReadOptions, absent_note};
 
 const BATCH: BatchSize = BatchSize {
     rows: 65_536,
@@ -21,10 +21,15 @@ pub struct FieldReader {
 }
 
 impl FieldReader {
-    pub fn open(source: &Source, schema: &SchemaRef, options: &Options) -> Result<Self, FileError> {
+    pub fn open(
+        source: &Source,
+        schema: &SchemaRef,
+        options: impl Into<ReadOptions>,
+    ) -> Result<Self, FileError> {
         let content = Content::open(source, None)?;
         // Only for what it finds on the way: a damaged archive, or a compression bomb.
         content.hash()?;
+        check_whole(&content)?;
         Ok(Self {
             reader: FileReader::new(content, schema, options, BATCH)?,
             schema: schema.clone(),

@@ -11,7 +11,7 @@ use super::destination::{Destination, Rows};
 use super::identity::Owners;
 use super::prepare::{Findings, Parcel, Prepared, Run};
 use super::queue::Queue;
-use super::{FileError, LoadOptions, RejectBatch, Source};
+use super::{FileError, FileOptions, LoadOptions, RejectBatch, Source};
 use crate::decode::Rejected;
 
 /// How many bad rows a report describes. All of them are counted and stored.
@@ -107,12 +107,12 @@ impl<'a> Loads<'a> {
     pub fn new(
         sources: &'a [Source],
         destination: &'a Destination,
-        options: &'a LoadOptions,
+        options: impl Into<FileOptions>,
     ) -> Self {
         let reads_ahead = destination.read_ahead_bytes() > 0;
         let run = Run {
             destination: destination.clone(),
-            options: options.clone(),
+            options: options.into(),
             groups_small_files: reads_ahead && sources.len() > MAX_FILES_UNGROUPED,
             owners: Owners::default(),
             last_header: Default::default(),

@@ -51,7 +51,7 @@ pub use rejects::{Reject, RejectStore};
 pub use replay::{Replay, Replayed};
 pub use source::Source;
 
-use crate::decode::Options;
+use crate::decode::{Options, ReadOptions};
 use crate::entry::Kind;
 pub(crate) use rejects::RejectBatch;
 
@@ -64,7 +64,37 @@ pub struct LoadOptions {
     pub max_rejects: u64,
 }
 
-impl LoadOptions {
+/// [`LoadOptions`] with all the options of a format. Programs build that one field by field, so new
+/// options go here.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct FileOptions {
+    pub format: ReadOptions,
+    pub again: bool,
+    pub max_rejects: u64,
+}
+
+impl From<&LoadOptions> for FileOptions {
+    fn from(options: &LoadOptions) -> Self {
+        Self::new((&options.format).into(), options.again, options.max_rejects)
+    }
+}
+
+impl From<&FileOptions> for FileOptions {
+    fn from(options: &FileOptions) -> Self {
+        options.clone()
+    }
+}
+
+impl FileOptions {
+    pub fn new(format: ReadOptions, again: bool, max_rejects: u64) -> Self {
+        Self {
+            format,
+            again,
+            max_rejects,
+        }
+    }
+
     pub const USUAL_MAX_REJECTS: u64 = 100_000;
 }
 

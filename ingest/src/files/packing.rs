@@ -22,7 +22,9 @@ impl Packing {
             _ if FileFormat::signed(head).is_some() => Self::NONE,
             [0x78, 0x9c | 0xda, ..] => Self::Zlib,
             // zlib's other two signatures could open text as well.
-            [0x78, 0x01 | 0x5e, ..] if str::from_utf8(head).is_err() && inflates(head) => Self::Zlib,
+            [0x78, 0x01 | 0x5e, ..] if str::from_utf8(head).is_err() && inflates(head) => {
+                Self::Zlib
+            }
             _ => Self::Usual(Compression::of(head)),
         }
     }
@@ -41,7 +43,10 @@ impl Packing {
 /// Whether `head` is sound zlib as far as it goes.
 fn inflates(head: &[u8]) -> bool {
     let outcome = io::copy(&mut ZlibDecoder::new(head), &mut io::sink());
-    outcome.map_or_else(|error| error.kind() == io::ErrorKind::UnexpectedEof, |_| true)
+    outcome.map_or_else(
+        |error| error.kind() == io::ErrorKind::UnexpectedEof,
+        |_| true,
+    )
 }
 
 /// Goes on after a stream's end, as for gzip. `flate2` would drop the rest without a word.

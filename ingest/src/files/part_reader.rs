@@ -12,7 +12,7 @@ use super::batch::BatchSize;
 use super::content::Content;
 use super::data_set::{Header, Part, PartitionColumns};
 use super::reader::FileReader;
-use crate::decode::{DecodeError, Decoded, Options, absent_note, push_number};
+use crate::decode::{DecodeError, Decoded, ReadOptions, absent_note, push_number};
 
 pub(super) struct PartReader {
     pub file: FileReader,
@@ -31,14 +31,14 @@ impl PartReader {
         content: &Content,
         header_before: Option<Arc<Header>>,
         schema: &SchemaRef,
-        options: &Options,
+        options: &ReadOptions,
         size: BatchSize,
     ) -> Result<Self, DecodeError> {
         let partition = PartitionColumns::new(source.partition(), schema, options)?;
-        let open = |options: &Options| FileReader::new(content.clone(), schema, options, size);
+        let open = |options: &ReadOptions| FileReader::new(content.clone(), schema, options, size);
         let by_place = |names: Vec<String>| {
             let mut options = options.clone();
-            options.columns = Some(names);
+            options.basic.columns = Some(names);
             let file = open(&options).ok()?;
             (!file.text()?.has_header()).then_some(file)
         };

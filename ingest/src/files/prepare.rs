@@ -17,7 +17,7 @@ use super::identity::{Candidate, Identity, Owners};
 use super::part_reader::PartReader;
 use super::queue::{Held, Ticket};
 use super::reader::check_whole;
-use super::{FileError, LoadOptions, Origin, Source};
+use super::{FileError, FileOptions, Origin, Source};
 use crate::decode::{DecodeError, Decoded, Form, Rejected};
 
 /// A file with no more rows than this, and no more bytes once decoded, may share its commit.
@@ -26,7 +26,7 @@ const SMALL_FILE: (u64, usize) = (8_192, 2 << 20);
 /// What the files of one run share. They are opened in their order, and each leaves word here.
 pub(super) struct Run {
     pub destination: Destination,
-    pub options: LoadOptions,
+    pub options: FileOptions,
     pub groups_small_files: bool,
     pub owners: Owners,
     pub last_header: Mutex<Option<Arc<Header>>>,

@@ -75,7 +75,9 @@ impl FileReader {
             FileFormat::TfRecord => {
                 Format::TfRecord(TfRecords::new(content.decompressed()?, schema, options)?.into())
             }
-            _ => Format::Text(TextReader::for_file(content.decompressed()?, schema, options)?.into()),
+            _ => {
+                Format::Text(TextReader::for_file(content.decompressed()?, schema, options)?.into())
+            }
         };
         let (form, splits_lists) = match &format {
             Format::Text(reader) => (reader.form().clone(), reader.header().is_some()),
@@ -85,7 +87,8 @@ impl FileReader {
             ),
         };
         Ok(Self {
-            absent_note: (format.conformer()).and_then(|it| absent_note(&it.absent_columns(), schema)),
+            absent_note: (format.conformer())
+                .and_then(|it| absent_note(&it.absent_columns(), schema)),
             content,
             format,
             size,

@@ -27,7 +27,9 @@ impl TypedFile {
     pub fn arrow(content: &Content) -> Result<Self, DecodeError> {
         let (length, content) = (content.len(), content.clone());
         let reader_at = move |offset| Box::new(content.reader_at(offset)) as Box<dyn Read>;
-        Ok(Self::Arrow(ArrowFile::open(Box::new(reader_at), length)?.into()))
+        Ok(Self::Arrow(
+            ArrowFile::open(Box::new(reader_at), length)?.into(),
+        ))
     }
 
     pub fn fields(&self) -> Fields {

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use headrace_ingest::decode::{DecimalMark, Options, TimeFormat};
-use headrace_ingest::files::{LakeOptions, LoadOptions, Pace};
+use headrace_ingest::decode::{DecimalMark, Escape, Options, ReadOptions, TimeFormat};
+use headrace_ingest::files::{FileOptions, LakeOptions, Pace};
 use headrace_settings::Span;
 
 #[derive(clap::Args)]
 pub struct LoadArgs {
-    /// CSV, TSV, JSON Lines or Parquet files, plain or under gzip or zstd; folders; s3:// prefixes; or - for
+    /// CSV, TSV, JSON, Parquet, Arrow, Avro or TFRecord files, plain or under gzip or zstd; folders; s3:// prefixes; or - for
     /// standard input
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
@@ -16,7 +16,7 @@ pub struct LoadArgs {
     #[arg(long)]
     again: bool,
     /// Give up on a file with more bad rows than this
-    #[arg(long, value_name = "ROWS", default_value_t = LoadOptions::USUAL_MAX_REJECTS)]
+    #[arg(long, value_name = "ROWS", default_value_t = FileOptions::USUAL_MAX_REJECTS)]
     max_rejects: u64,
     /// Print the summary as JSON
     #[arg(long)]
@@ -26,12 +26,8 @@ pub struct LoadArgs {
 }
 
 impl LoadArgs {
-    pub fn options(&self) -> LoadOptions {
-        LoadOptions {
-            format: self.format.options(),
-            again: self.again,
-            max_rejects: self.max_rejects,
-        }
+    pub fn options(&self) -> FileOptions {
+        FileOptions::new(self.format.read_options(), self.again, self.max_rejects)
     }
 }
 
@@ -83,14 +79,13 @@ pub struct FormatArgs {
 }
 
 impl FormatArgs {
-    pub fn options(&self) -> Options {
+    pub fn read_options(&self) -> ReadOptions {
         let trimmed = |names: &Vec<String>| names.iter().map(|name| name.trim().into()).collect();
-        Options {
-            delimiter: self.delimiter.clone(),
-            columns: self.columns.as_ref().map(trimmed),
-            encoding: self.encoding.clone(),
-            ..self.values.options()
-        }
+        let mut options = self.values.read_options();
+        options.basic.delimiter.clone_from(&self.delimiter);
+        options.basic.columns = self.columns.as_ref().map(trimmed);
+        options.basic.encoding.clone_from(&self.encoding);
+        options
     }
 }
 
@@ -108,16 +103,30 @@ pub struct ValueArgs {
     /// point or comma
     #[arg(long, value_name = "MARK")]
     decimal_mark: Option<DecimalMark>,
+    /// What a backslash means: spark (\" inside quotes), hive (\t and \N, as MySQL and PostgreSQL
+    /// write too) or none
+    #[arg(long, value_name = "STYLE")]
+    escape: Option<Escape>,
+    /// Text that is null even in a string column, such as '\N'
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    null: Option<String>,
+    /// String columns of ids, in which 123.0 is read as 123
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    float_ids: Vec<String>,
 }
 
 impl ValueArgs {
-    pub fn options(&self) -> Options {
-        Options {
+    pub fn read_options(&self) -> ReadOptions {
+        let mut options = ReadOptions::from(Options {
             list_separator: self.list_separator.clone(),
             time_format: self.time_format.clone(),
             decimal_mark: self.decimal_mark,
             ..Options::default()
-        }
+        });
+        options.escape = self.escape;
+        options.null.clone_from(&self.null);
+        options.float_ids.clone_from(&self.float_ids);
+        options
     }
 }
 

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::sync::{Mutex, MutexGuard};
 
 use anyhow::Result;
-use headrace_ingest::files::{Destination, Event, LoadOptions, Loads, Passed, Report, Source};
+use headrace_ingest::files::{Destination, Event, FileOptions, Loads, Passed, Report, Source};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
 use super::summary::{FileSummary, Mentions, Summary, rows};
@@ -44,7 +44,7 @@ impl Run {
         &self,
         sources: &[Source],
         destination: &Destination,
-        options: &LoadOptions,
+        options: &FileOptions,
     ) -> Passed {
         let mut loads = Loads::new(sources, destination, options);
         for (index, source) in sources.iter().enumerate() {

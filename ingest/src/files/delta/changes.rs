@@ -14,7 +14,7 @@ use arrow_row::{RowConverter, SortField};
 use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
 use roaring::RoaringTreemap;
 
-use crate::decode::{Decoded, Options};
+use crate::decode::{Decoded, ReadOptions};
 use crate::files::batch::BatchSize;
 use crate::files::content::Content;
 use crate::files::data_set::Part;
@@ -54,7 +54,7 @@ pub(super) struct Gone {
 /// How to read the files.
 pub(super) struct Reading {
     pub schema: SchemaRef,
-    pub format: Options,
+    pub format: ReadOptions,
     /// The columns that [`Gone`] names rows by. With none, no row is reported as gone.
     pub key: Vec<usize>,
     pub memory: usize,

@@ -33,7 +33,7 @@ use self::step::{Context, RESTART};
 pub use self::step::{DeltaOptions, OnChange};
 use super::data_set::DataSet;
 use super::destination::Destination;
-use super::{FileError, LoadOptions, Source};
+use super::{FileError, FileOptions, Source};
 
 /// Reads one location for as long as the command runs.
 pub(super) struct DeltaReader {
@@ -73,7 +73,7 @@ impl DeltaReader {
     pub async fn open(
         set: &DataSet,
         destination: &Destination,
-        load: &LoadOptions,
+        load: &FileOptions,
         options: &DeltaOptions,
     ) -> Result<Option<Self>, FileError> {
         let Some(importer) = destination.importer().filter(|_| set.only().is_none()) else {

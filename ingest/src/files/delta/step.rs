@@ -9,7 +9,7 @@ use super::changes::Reading;
 use super::cursor::{Cursor, Ledger, Move};
 use super::erase::EraseBy;
 use super::log::Log;
-use crate::decode::Options;
+use crate::decode::ReadOptions;
 use crate::files::columns::single_columns;
 use crate::files::{FileError, Source};
 
@@ -57,7 +57,7 @@ impl Context {
         log: Log,
         ledger: Ledger,
         schema: Arc<Schema>,
-        format: &Options,
+        format: &ReadOptions,
         options: &DeltaOptions,
     ) -> Result<Self, FileError> {
         let key = match &options.on_change {

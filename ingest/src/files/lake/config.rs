@@ -6,8 +6,8 @@ use headrace_settings::{Span, one_or_many};
 use serde::{Deserialize, Deserializer};
 
 use super::{LakeOptions, Pace};
-use crate::decode::{DecimalMark, Options, TimeFormat};
-use crate::files::{DataSet, LoadOptions};
+use crate::decode::{DecimalMark, Escape, Options, ReadOptions, TimeFormat};
+use crate::files::{DataSet, FileOptions};
 
 /// A lake that `serve` follows. The keys are the flags of `import --follow`.
 #[derive(Debug, Clone, Deserialize)]
@@ -27,6 +27,10 @@ pub struct LakeConfig {
     #[serde(default, deserialize_with = "time_format")]
     time_format: Option<TimeFormat>,
     decimal_mark: Option<DecimalMark>,
+    escape: Option<Escape>,
+    null: Option<String>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    float_ids: Vec<String>,
 }
 
 impl LakeConfig {
@@ -38,20 +42,23 @@ impl LakeConfig {
     }
 
     pub fn options(&self) -> LakeOptions {
-        let format = Options {
+        let mut format = ReadOptions::from(Options {
             delimiter: self.delimiter.clone(),
             columns: self.columns.clone(),
             encoding: self.encoding.clone(),
             list_separator: self.list_separator.clone(),
             time_format: self.time_format.clone(),
             decimal_mark: self.decimal_mark,
-        };
+        });
+        format.escape = self.escape;
+        format.null.clone_from(&self.null);
+        format.float_ids.clone_from(&self.float_ids);
         LakeOptions {
-            load: LoadOptions {
+            load: FileOptions::new(
                 format,
-                again: false,
-                max_rejects: self.max_rejects.unwrap_or(LoadOptions::USUAL_MAX_REJECTS),
-            },
+                false,
+                self.max_rejects.unwrap_or(FileOptions::USUAL_MAX_REJECTS),
+            ),
             dedupe_on: self.dedupe_on.clone(),
         }
     }

@@ -20,11 +20,11 @@ use headrace_table::{Keys, Table};
 pub use self::config::LakeConfig;
 pub use self::follower::Follower;
 pub use self::pass::{Lake, Passed};
-use super::{Destination, FileError, LoadOptions, Report, Source};
+use super::{Destination, FileError, FileOptions, Report, Source};
 
 #[derive(Debug, Clone)]
 pub struct LakeOptions {
-    pub load: LoadOptions,
+    pub load: FileOptions,
     /// The columns that identify a row, or none.
     pub dedupe_on: Vec<String>,
 }

@@ -42,10 +42,7 @@ pub(in crate::files) fn read_metadata(
                 "a column lies outside the file".into(),
             ));
         }
-        let mut leaves = plain
-            .parquet_schema()
-            .columns()
-            .iter();
+        let mut leaves = plain.parquet_schema().columns().iter();
         let fields: Vec<_> = plain
             .schema()
             .fields()
@@ -91,7 +88,9 @@ fn read_as(field: &FieldRef, leaves: &mut std::slice::Iter<ColumnDescPtr>) -> Fi
                 read.metadata_mut().insert(UUID_METADATA.0, UUID_METADATA.1);
                 leaf.clone()
             }
-            (DataType::Timestamp(..), Some(column)) if column.physical_type() == PhysicalType::INT96 => {
+            (DataType::Timestamp(..), Some(column))
+                if column.physical_type() == PhysicalType::INT96 =>
+            {
                 DataType::Timestamp(TimeUnit::Microsecond, None)
             }
             (DataType::Utf8, _) => DataType::Utf8View,

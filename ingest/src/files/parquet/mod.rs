@@ -31,9 +31,7 @@ use self::survey::survey;
 use super::batch::BatchSize;
 use super::conforming::Conforming;
 use super::content::{Content, ContentReader};
-use crate::decode::{
-    Conformer, DecodeError, Decoded, Layout, ReadOptions,
-};
+use crate::decode::{Conformer, DecodeError, Decoded, Layout, ReadOptions};
 
 pub(super) struct ParquetReader {
     content: Content,
@@ -90,7 +88,8 @@ impl ParquetReader {
     }
 
     pub(super) fn next_batch(&mut self) -> Result<Option<Decoded>, DecodeError> {
-        let (mut parts, first_row, first_byte) = (Vec::new(), self.next_row(), self.conforming.decoded_bytes);
+        let (mut parts, first_row, first_byte) =
+            (Vec::new(), self.next_row(), self.conforming.decoded_bytes);
         // Each batch may become a commit, so the small ones of an uneven group are put together.
         while let Some(part) = self.next_part()? {
             parts.push(part);
@@ -100,7 +99,8 @@ impl ParquetReader {
                 break;
             }
         }
-        let complete = (!parts.is_empty()).then(|| self.conforming.conformer.complete(parts, Layout::Plain));
+        let complete =
+            (!parts.is_empty()).then(|| self.conforming.conformer.complete(parts, Layout::Plain));
         complete.transpose()
     }
 
@@ -110,7 +110,11 @@ impl ParquetReader {
         {
             self.conforming.push(batch);
         }
-        match (self.conforming.next_part()?, self.next_row(), self.total_rows) {
+        match (
+            self.conforming.next_part()?,
+            self.next_row(),
+            self.total_rows,
+        ) {
             (None, read, total) if read != total => {
                 Err(damaged(&format!("it has {read} rows and declares {total}")))
             }
@@ -127,7 +131,8 @@ impl ParquetReader {
         loop {
             let plan = match self.batches.next() {
                 Ok(Some(batch)) => {
-                    let (rows, seen) = (batch.num_rows(), (self.next_row() - self.reached) as usize);
+                    let (rows, seen) =
+                        (batch.num_rows(), (self.next_row() - self.reached) as usize);
                     self.reached += rows as u64;
                     if seen < rows {
                         return Ok(Some(batch.slice(seen, rows - seen)));

@@ -115,7 +115,10 @@ impl RejectBatch {
             partition: (partition.map(|(key, value)| StoredValue { key, value })).collect(),
             dedupe_on: self.dedupe_on,
         };
-        let format = match stored.partition.is_empty() && stored.dedupe_on.is_empty() {
+        let format = match stored.partition.is_empty()
+            && stored.dedupe_on.is_empty()
+            && self.form.is_basic()
+        {
             true => FIRST_FORMAT,
             false => FORMAT,
         };

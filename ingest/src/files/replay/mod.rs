@@ -18,7 +18,7 @@ use super::rejects::{Pending, RejectBatch, RejectStore};
 use super::{Destination, FileError, Stream};
 use crate::KafkaConfig;
 use crate::avro::NOT_FRAMED;
-use crate::decode::Options;
+use crate::decode::{Options, ReadOptions};
 
 #[derive(Debug, Clone, Default)]
 pub struct Replay {
@@ -49,7 +49,18 @@ impl RejectStore {
     /// Also asks the registries of `kafka`'s sources about Avro records that could not be read.
     pub async fn replay_with_kafka(
         &self,
+        replay: Replay,
+        kafka: Option<&KafkaConfig>,
+    ) -> Result<Replayed, FileError> {
+        let format = replay.format.clone().into();
+        self.replay_as(replay, &format, kafka).await
+    }
+
+    /// As [`Self::replay_with_kafka`], with `format` in place of `replay`'s own.
+    pub async fn replay_as(
+        &self,
         mut replay: Replay,
+        format: &ReadOptions,
         kafka: Option<&KafkaConfig>,
     ) -> Result<Replayed, FileError> {
         let records = self.survey(replay.source.as_deref()).await?;
@@ -68,7 +79,7 @@ impl RejectStore {
                     };
                 self.apply_fixes(&mut record, &mut replay.fixes);
                 let unreadable = avro.rewrite_as_json(&mut record).await;
-                try_again(&mut record, destination, &replay.format, &mut replayed).await?;
+                try_again(&mut record, destination, format, &mut replayed).await?;
                 replayed.still_rejected += unreadable.len() as u64;
                 record.rows.extend(unreadable);
                 record.rows.sort_by_key(|row| row.row);
@@ -135,7 +146,7 @@ impl RejectStore {
 async fn try_again(
     record: &mut RejectBatch,
     destination: &Destination,
-    options: &Options,
+    options: &ReadOptions,
     replayed: &mut Replayed,
 ) -> Result<(), FileError> {
     if record.rows.is_empty() {
@@ -146,7 +157,11 @@ async fn try_again(
         .iter()
         .map(|row| (row.row, row.line, &row.raw[..]));
     let schema = destination.schema();
-    let mut decoded = record.form.reread(rows, &schema, options)?;
+    let mut decoded = record
+        .form
+        .clone()
+        .with(options)
+        .reread(rows, &schema, options)?;
     PartitionColumns::new(&record.partition, &schema, options)?.fill(&mut decoded)?;
     let good = Numbered {
         batch: decoded.batch,
