@@ -1,0 +1,174 @@
+"""Turns a loader's hand-overs into batches on a device, ahead of the trainer and within a budget.
+
+The trainer's thread only queues work: a copy for each hand-over and a launch for each run of steps,
+on a stream of their own. Looking ahead takes nothing from the loader, whose cursor and reports
+follow the batches that the trainer was given.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import torch
+from torch import Tensor
+
+from headrace._device.handover import Run, Tables
+from headrace._device.launch import Kernel
+from headrace._device.outputs import Outputs, set_arrays, set_shared_lists
+from headrace._device.records import Step
+from headrace._transfer import Transfer
+from headrace.batch import Batch
+from headrace.errors import HeadraceError
+
+if TYPE_CHECKING:
+    from headrace import _native
+
+DEFAULT_BUDGET = 1 << 30
+# The run that the trainer is in, and the next.
+RUNS_HELD = 2
+
+
+class _Handover:
+    """A hand-over's bytes on the host and, once they are sent, on the device."""
+
+    def __init__(self, native: _native.Handover) -> None:
+        self.serial, self.nbytes = native.serial, native.nbytes
+        self.host: npt.NDArray[np.uint8] = native.array
+        self.tables = Tables(self.host)
+        self.sent: Tensor | None = None
+
+
+class _Decoded(NamedTuple):
+    """A run whose launch is queued."""
+
+    handover: _Handover
+    sent: Tensor
+    run: Run
+    outputs: Outputs
+    views: list[tuple[Any, ...]]
+    ready: Any
+    # The trainer's streams that wait for `ready`.
+    streams: list[Any]
+
+    @property
+    def end(self) -> int:
+        return self.run.first_step + self.run.steps
+
+    def has(self, serial: int, index: int) -> bool:
+        return serial == self.handover.serial and self.run.first_step <= index < self.end
+
+
+class Decoder:
+    def __init__(self, native: _native.Loader, device: torch.device, budget: int) -> None:
+        self._native, self._device, self._budget = native, device, budget
+        self._transfer = Transfer(device)
+        self._current_stream = torch.get_device_module(device).current_stream
+        self._decoded: deque[_Decoded] = deque()
+        self._last_replaced = -1
+        try:
+            with self._transfer.on_stream():
+                self._kernel = Kernel(device, native.program())
+                self._kernel.compile()
+        except torch.OutOfMemoryError as error:
+            raise self._out_of_memory("the job's operators and vocabularies") from error
+        except Exception as error:
+            raise HeadraceError(
+                f'Triton cannot run Headrace\'s kernel on "{device}": {error}'
+            ) from error
+
+    def fill(self, batch: Batch) -> None:
+        """Gives a batch its tensors, safe to use on the current stream. It may be tried again."""
+        native, index = batch._step.handover, batch._step.index
+        decoded = self._run_with(native, index)
+        if (stream := self._current_stream(self._device)) not in decoded.streams:
+            self._transfer.deliver(decoded.ready, decoded.sent, *decoded.outputs)
+            decoded.streams.append(stream)
+
+        tables = decoded.handover.tables
+        set_arrays(batch, decoded.views[index - decoded.run.first_step])
+        batch._length_per_key, batch.shared = tables.key_ids[index], None
+        if (step := tables.steps[index])[Step.shared_inverse_at] >= 0:
+            host, id_bytes = decoded.handover.host, tables.layout.id_bytes
+            set_shared_lists(batch, step, id_bytes, host, decoded.sent)
+        # A batch that is kept must not keep a pinned buffer with it.
+        batch._step.drop_handover()
+
+        if len(self._decoded) < RUNS_HELD:
+            self._decode_ahead()
+        self._transfer.keep_pace()
+
+    def forget(self) -> None:
+        """Frees what was decoded, when the loader resumes elsewhere or closes."""
+        self._decoded.clear()
+
+    def held_bytes(self) -> int:
+        """Another thread may call it."""
+        decoded = tuple(self._decoded)
+        sent = {each.handover.serial: each.handover.nbytes for each in decoded}
+        return self._kernel.nbytes + sum(sent.values()) + sum(each.run.nbytes for each in decoded)
+
+    def _run_with(self, native: _native.Handover, index: int) -> _Decoded:
+        """Drops the runs before this step's, and decodes that one if it was not decoded ahead."""
+        serial, handover = native.serial, None
+        while self._decoded:
+            if self._decoded[0].has(serial, index):
+                return self._decoded[0]
+            if self._decoded[0].handover.serial == serial:
+                handover = self._decoded[0].handover
+            self._decoded.popleft()
+        handover = handover or _Handover(native)
+        run = self._plan(handover, index)
+        if (needed := self._kernel.nbytes + handover.nbytes + run.nbytes) > self._budget:
+            raise HeadraceError(
+                f"this step needs {needed:,} bytes on the device, and device_memory is "
+                f"{self._budget:,}: {run.nbytes:,} for its tensors, {handover.nbytes:,} for its "
+                f"pages and {self._kernel.nbytes:,} for the job's operators and vocabularies. "
+                "Raise device_memory, or lower batch_size"
+            )
+        try:
+            return self._decode(handover, run)
+        except torch.OutOfMemoryError as error:
+            raise self._out_of_memory(f"{needed:,} bytes of batches and pages") from error
+
+    def _decode_ahead(self) -> None:
+        """Starts the run after the newest, if the loader has made it and there is room."""
+        newest = self._decoded[-1]
+        handover, first = newest.handover, newest.end
+        if first == len(handover.tables.steps):
+            later = (it for it in self._native.upcoming_handovers() if it.serial > handover.serial)
+            if (native := next(later, None)) is None:
+                return
+            handover, first = _Handover(native), 0
+        run = self._plan(handover, first)
+        more = run.nbytes + (handover.nbytes if handover.sent is None else 0)
+        if self.held_bytes() + more <= self._budget:
+            # If there is still no room when the trainer gets there, it is told then.
+            with suppress(torch.OutOfMemoryError):
+                self._decode(handover, run)
+
+    def _plan(self, handover: _Handover, first: int) -> Run:
+        """A run takes only its share of the budget, which leaves room to decode the next."""
+        share = (self._budget - self._kernel.nbytes) // RUNS_HELD
+        return handover.tables.run_from(first, share - handover.nbytes)
+
+    def _decode(self, handover: _Handover, run: Run) -> _Decoded:
+        if handover.sent is None:
+            handover.sent = self._transfer.send_lent(handover.host, handover.nbytes)
+        if handover.serial > self._last_replaced:
+            self._last_replaced = handover.serial
+            self._native.lend(self._transfer.buffer_to_lend(handover.nbytes))
+        with self._transfer.on_stream():
+            outputs = self._kernel.decode(handover.sent, run)
+        views, ready = outputs.by_step(run), self._transfer.mark()
+        self._decoded.append(_Decoded(handover, handover.sent, run, outputs, views, ready, []))
+        return self._decoded[-1]
+
+    def _out_of_memory(self, wanted: str) -> HeadraceError:
+        return HeadraceError(
+            f'"{self._device}" has no room for {wanted}. Free some of its memory, or lower '
+            f"device_memory from {self._budget:,} so that fewer steps are decoded at a time"
+        )
