@@ -7,13 +7,19 @@ import os
 import re
 import warnings
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from headrace import _native
+from headrace._device import check_budget, check_device
 from headrace._job import Job, native_job, to_json
 from headrace._ranks import find_place, open_together
 from headrace.batch import Batch, Features
 from headrace.errors import DataWarning, InvalidError
+
+if TYPE_CHECKING:
+    import torch
+
+    from headrace._device.decoder import Decoder
 
 _ADDRESS = re.compile(r"\w+://.*|[\w.\[\]:-]+:\d+")
 
@@ -38,13 +44,17 @@ class Loader(Features):
         token: The token for a service. By default `HEADRACE_TOKEN`.
         ca_file: The authorities to trust at an https address. By default `HEADRACE_CA_FILE`, or
             else the system's.
+        device: A GPU, such as "cuda", to unpack and transform the rows on. Batches then hold
+            PyTorch's tensors there, with the same bits. "cpu" runs the same kernel slowly, for tests.
+        device_memory: The budget for pages and batches on `device`, in bytes or like "1GiB".
     """
 
     idle: bool
     """Whether iteration last ended because of `idle_after`, and not at the end of the run."""
     rank: int
     world_size: int
-    device: Any = None
+    device: torch.device | None
+    """Where the batches' tensors are. None if they are NumPy's arrays."""
 
     def __init__(
         self,
@@ -61,6 +71,8 @@ class Loader(Features):
         threads: int | None = None,
         token: str | None = None,
         ca_file: str | os.PathLike[str] | None = None,
+        device: torch.device | str | int | None = None,
+        device_memory: int | str | None = None,
     ) -> None:
         self._open(
             source,
@@ -75,6 +87,8 @@ class Loader(Features):
             threads=threads,
             token=token,
             ca_file=ca_file,
+            device=device,
+            device_memory=device_memory,
         )
 
     @classmethod
@@ -91,6 +105,8 @@ class Loader(Features):
         threads: int | None = None,
         token: str | None = None,
         ca_file: str | os.PathLike[str] | None = None,
+        device: torch.device | str | int | None = None,
+        device_memory: int | str | None = None,
     ) -> Loader:
         """Reads exactly the rows that trained the marked model, with the jobs it was trained with."""
         loader = cls.__new__(cls)
@@ -105,15 +121,25 @@ class Loader(Features):
             threads=threads,
             token=token,
             ca_file=ca_file,
+            device=device,
+            device_memory=device_memory,
         )
         return loader
 
     def _open(
-        self, source: str | os.PathLike[str], rank: int | None, world_size: int | None, **given: Any
+        self,
+        source: str | os.PathLike[str],
+        rank: int | None,
+        world_size: int | None,
+        device: torch.device | str | int | None,
+        device_memory: int | str | None,
+        **given: Any,
     ) -> None:
         for name in ("timeout", "idle_after", "threads", "batch_size"):
             if given.get(name) is not None and not given[name] > 0:
                 raise InvalidError(f"{name} must be above 0, or None")
+        self.device = None if device is None else check_device(device)
+        budget = check_budget(device_memory, self.device)
         place = find_place(rank, world_size)
         is_address = isinstance(source, str) and _ADDRESS.fullmatch(source)
         arguments = {
@@ -126,6 +152,7 @@ class Loader(Features):
             "config": os.fspath(source),
             "rank": place.rank,
             "world_size": place.world_size,
+            "on_device": self.device is not None,
         }
         self._native = open_together(place, lambda **start: _native.Loader(arguments | start))
         super().__init__(self._native.names())
@@ -136,8 +163,20 @@ class Loader(Features):
         self._held: list[Batch | str] = []
         self._is_replay = arguments["job"] is None
         self._recipe: bytes | None = None
+        self._decoder: Decoder | None = None
+        if self.device is not None:
+            self._start_decoder(self.device, budget)
         for message in self._native.take_warnings():
             warnings.warn(message, DataWarning, stacklevel=3)
+
+    def _start_decoder(self, device: torch.device, budget: int) -> None:
+        try:
+            from headrace._device.decoder import Decoder
+
+            self._decoder = Decoder(self._native, device, budget)
+        except BaseException:
+            self.close()
+            raise
 
     def __iter__(self) -> Loader:
         if self._is_closed:
@@ -155,6 +194,8 @@ class Loader(Features):
             del self._held[0]
             raise StopIteration
         step = batch._step
+        if self._decoder:
+            self._decoder.fill(batch)
         # A sharded model that began with nothing shared would misread a later job's shared lists.
         if self._is_replay and not self.shared_keys:
             batch = batch.expanded()
@@ -183,6 +224,8 @@ class Loader(Features):
         """Goes on from the row after a saved cursor, at any world size and batch size."""
         self._native.resume(to_json(state_dict, "a cursor"), bool(allow_feature_changes))
         self._place, self._held = self._native.cursor(), []
+        if self._decoder:
+            self._decoder.forget()
 
     def mark(self, name: str, cursor: Mapping[str, Any] | None = None) -> None:
         """Records under `name` the rows that lead up to `cursor`, by default the current one."""
@@ -204,12 +247,15 @@ class Loader(Features):
         Another thread may call it during a wait, which is then included.
         """
         counts, stalls = json.loads(self._native.stats())
-        return {**counts, **stalls}
+        on_device = {"device_bytes": self._decoder.held_bytes()} if self._decoder else {}
+        return {**counts, **stalls, **on_device}
 
     def close(self) -> None:
         """Frees the loader. Called from another thread, it ends an iteration that is waiting."""
         self._is_closed = True
         self._native.close()
+        if self._decoder:
+            self._decoder.forget()
 
     def __enter__(self) -> Loader:
         return self

@@ -16,10 +16,13 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from headrace import _native
 from headrace.errors import InvalidError
 
 if TYPE_CHECKING:
     import torch
+
+DEFAULT_BUDGET = 1 << 30
 
 
 def check_device(device: torch.device | str | int) -> torch.device:
@@ -32,6 +35,17 @@ def check_device(device: torch.device | str | int) -> torch.device:
         raise InvalidError(f'transforms run on "cuda", or slowly on "cpu", but not on "{device}"')
     _require("triton", "Triton", device)
     return found
+
+
+def check_budget(device_memory: int | str | None, device: torch.device | None) -> int:
+    """`device_memory` in bytes."""
+    if device_memory is None:
+        return DEFAULT_BUDGET
+    if device is None:
+        raise InvalidError('device_memory is the budget of a device; give device="cuda" too')
+    if (budget := _native.parse_size(str(device_memory))) == 0:
+        raise InvalidError("device_memory must be above 0, or None")
+    return budget
 
 
 def _require(module: str, name: str, device: object) -> None:

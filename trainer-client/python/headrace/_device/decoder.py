@@ -27,7 +27,6 @@ from headrace.errors import HeadraceError
 if TYPE_CHECKING:
     from headrace import _native
 
-DEFAULT_BUDGET = 1 << 30
 # The run that the trainer is in, and the next.
 RUNS_HELD = 2
 
@@ -98,12 +97,13 @@ class Decoder:
         batch._step.drop_handover()
 
         if len(self._decoded) < RUNS_HELD:
-            self._decode_ahead()
+            self._decode_ahead(decoded)
         self._transfer.keep_pace()
 
     def forget(self) -> None:
         """Frees what was decoded, when the loader resumes elsewhere or closes."""
-        self._decoded.clear()
+        # Not cleared in place, since `close` may come from another thread in the midst of `fill`.
+        self._decoded = deque()
 
     def held_bytes(self) -> int:
         """Another thread may call it."""
@@ -113,13 +113,13 @@ class Decoder:
 
     def _run_with(self, native: _native.Handover, index: int) -> _Decoded:
         """Drops the runs before this step's, and decodes that one if it was not decoded ahead."""
-        serial, handover = native.serial, None
-        while self._decoded:
-            if self._decoded[0].has(serial, index):
-                return self._decoded[0]
-            if self._decoded[0].handover.serial == serial:
-                handover = self._decoded[0].handover
-            self._decoded.popleft()
+        held, serial, handover = self._decoded, native.serial, None
+        while held:
+            if held[0].has(serial, index):
+                return held[0]
+            if held[0].handover.serial == serial:
+                handover = held[0].handover
+            held.popleft()
         handover = handover or _Handover(native)
         run = self._plan(handover, index)
         if (needed := self._kernel.nbytes + handover.nbytes + run.nbytes) > self._budget:
@@ -134,9 +134,8 @@ class Decoder:
         except torch.OutOfMemoryError as error:
             raise self._out_of_memory(f"{needed:,} bytes of batches and pages") from error
 
-    def _decode_ahead(self) -> None:
+    def _decode_ahead(self, newest: _Decoded) -> None:
         """Starts the run after the newest, if the loader has made it and there is room."""
-        newest = self._decoded[-1]
         handover, first = newest.handover, newest.end
         if first == len(handover.tables.steps):
             later = (it for it in self._native.upcoming_handovers() if it.serial > handover.serial)
@@ -164,8 +163,9 @@ class Decoder:
         with self._transfer.on_stream():
             outputs = self._kernel.decode(handover.sent, run)
         views, ready = outputs.by_step(run), self._transfer.mark()
-        self._decoded.append(_Decoded(handover, handover.sent, run, outputs, views, ready, []))
-        return self._decoded[-1]
+        decoded = _Decoded(handover, handover.sent, run, outputs, views, ready, [])
+        self._decoded.append(decoded)
+        return decoded
 
     def _out_of_memory(self, wanted: str) -> HeadraceError:
         return HeadraceError(

@@ -169,7 +169,9 @@ def _long(texts, lengths, longest, secret):
         b = tl.broadcast_to(_key(secret, _FIRST_SUMS_AT + 2 * pair + 1), lengths.shape)
         for stripe in range((longest - 1) >> 6):
             has_it = is_long & (stripe < stripes)
-            a, b = _accumulate(a, b, texts, stripe * 64 + at, secret + (stripe & 15) * 8 + at, has_it)
+            a, b = _accumulate(
+                a, b, texts, stripe * 64 + at, secret + (stripe & 15) * 8 + at, has_it
+            )
             if (stripe & 15) == 15:
                 a = tl.where(has_it, (a ^ (a >> 47) ^ _key(secret, 128 + at)) * _PRIME_32, a)
                 b = tl.where(has_it, (b ^ (b >> 47) ^ _key(secret, 136 + at)) * _PRIME_32, b)
