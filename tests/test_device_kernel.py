@@ -116,14 +116,13 @@ def test_a_block_of_39_features_takes_one_copy_and_one_launch(tmp_path, device, 
         "dense": [{"columns": ["I*"], "ops": [{"op": "fill_null", "value": 0}, {"op": "log1p"}]}],
         "sparse": [{"columns": ["C*"], "ops": [HASH]}],
     }
-    with make_table(tmp_path, pa.table(columns)) as project:
-        with headrace.Loader(project.config, job, device=device) as loader:
-            # The interpreter would take minutes over so many rows, and other tests check its results.
-            grids = []
-            monkeypatch.setattr(launch, "launch", lambda grid, *_: grids.append(grid))
-            with Operations() as operations:
-                assert len(list(loader)) == 8
-            assert len(loader.stats()["on_device"]) == 39
+    project, grids = make_table(tmp_path, pa.table(columns)), []
+    with headrace.Loader(project.config, job, device=device) as loader:
+        # The interpreter would take minutes over so many rows, and other tests check its results.
+        monkeypatch.setattr(launch, "launch", lambda grid, *_: grids.append(grid))
+        with Operations() as operations:
+            assert len(list(loader)) == 8
+        assert len(loader.stats()["on_device"]) == 39
     launch_nothing = {"empty", "view", "slice", "unsafe_split_with_sizes", "record_stream"}
     launch_nothing |= {"detach", "lift_fresh"}
     assert [name for name in operations.names if name not in launch_nothing] == ["_to_copy"]

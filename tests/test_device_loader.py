@@ -86,17 +86,19 @@ def test_each_rank_gets_its_own_rows(project, service, device, through_workers):
 def test_a_job_may_switch_paths_at_any_cursor(project, device):
     job = SMALL_JOB | {"batch_size": 400, "shuffle_seed": 9}
     expected, _, _ = read_all(project.config, job)
-    with headrace.Loader(project.config, job) as plain:
-        with headrace.Loader(project.config, job, device=device) as on_device:
-            next(plain)
-            on_device.load_state_dict(plain.state_dict())
-            assert_same(next(on_device), expected[1], device)
-            plain.load_state_dict(on_device.state_dict())
-            assert next(plain).values.tolist() == expected[2].values.tolist()
-            # Going back drops what was decoded ahead.
-            on_device.load_state_dict(expected[0].cursor)
-            for batch, wanted in zip(on_device, expected[1:], strict=True):
-                assert_same(batch, wanted, device)
+    with (
+        headrace.Loader(project.config, job) as plain,
+        headrace.Loader(project.config, job, device=device) as on_device,
+    ):
+        next(plain)
+        on_device.load_state_dict(plain.state_dict())
+        assert_same(next(on_device), expected[1], device)
+        plain.load_state_dict(on_device.state_dict())
+        assert next(plain).values.tolist() == expected[2].values.tolist()
+        # Going back drops what was decoded ahead.
+        on_device.load_state_dict(expected[0].cursor)
+        for batch, wanted in zip(on_device, expected[1:], strict=True):
+            assert_same(batch, wanted, device)
 
 
 def test_what_the_device_cannot_compute_travels_with_the_rest(project, device):

@@ -34,7 +34,8 @@ _LOOK_UP = tl.constexpr(16)
 @triton.jit
 def run(program, first, count, x, is_null):
     """Takes the uint64 bits `x` through `count` instructions, from the word `first`."""
-    for index in range(bounded(count, 0, program[1] // INSTRUCTION_WORDS)):
+    index = 0
+    while index < tl.minimum(count, program[1] // INSTRUCTION_WORDS):
         instruction = record(program, first * 8, index, INSTRUCTION_WORDS)
         code = tl.load(instruction)
         a = tl.load(instruction + 1).to(tl.uint64)
@@ -50,6 +51,7 @@ def run(program, first, count, x, is_null):
             x = _count_below(program, a.to(tl.int64), b.to(tl.int64), as_float(x)).to(tl.uint64)
         else:
             x = _of_integers(code, a, b, x)
+        index += 1
     return x, is_null
 
 

@@ -120,8 +120,8 @@ def decode_tiles(
     # With at most one item a row, a lane takes a row. Otherwise it takes an item, and finds its row.
     has_lists = tl.max(counts, 0) > 1
     total = bounded(tl.sum(counts, 0).to(tl.int64), 0, room)
-    turns = ((total + (_ROWS - 1)) // _ROWS).to(tl.int32)
-    for turn in range(tl.program_id(2), turns, tl.num_programs(2)):
+    turn = tl.program_id(2).to(tl.int64)
+    while turn * _ROWS < total:
         if has_lists:
             place = turn * _ROWS + lane
             found = _find_rows(ends, place.to(tl.int32))
@@ -157,6 +157,7 @@ def decode_tiles(
             else:
                 is_item = is_item & is_within(line, rows * sample_columns)
                 _store_bits(sample_weights, line, rounded, is_item)
+        turn += tl.num_programs(2)
 
 
 @triton.jit
@@ -182,10 +183,13 @@ def _count_inputs(feature):
 def _count_combinations(memory, tile, feature, row, mask):
     """The product of the inputs' numbers of items."""
     product = tl.full(row.shape, 1, tl.int64)
-    for nth in range(_count_inputs(feature)):
-        source = _input_of(memory, feature, nth)
+    inputs = _count_inputs(feature)
+    index = 0
+    while index < inputs:
+        source = _input_of(memory, feature, index)
         _, count = find_items(memory, tile, source, row, mask)
         product *= tl.maximum(count, tl.load(source + records.Input.fills))
+        index += 1
     return product
 
 
@@ -221,7 +225,8 @@ def _compute(memory, program, secret, tile, feature, row, nth, mask):
     x = tl.full(row.shape, 0, tl.uint64)
     is_null = tl.full(row.shape, 0, tl.int1)
     first_item = row
-    for index in range(inputs):
+    index = 0
+    while index < inputs:
         source = _input_of(memory, feature, index)
         item, count = find_items(memory, tile, source, row, mask)
         if index + 1 < inputs:
@@ -242,6 +247,7 @@ def _compute(memory, program, secret, tile, feature, row, nth, mask):
         else:
             x = mix(value, x)
         is_null = is_null | lacks_value
+        index += 1
 
     first_instruction = tl.load(feature + records.Feature.first_instruction)
     instructions = tl.load(feature + records.Feature.instructions)

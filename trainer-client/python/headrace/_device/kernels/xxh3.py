@@ -132,12 +132,14 @@ def _up_to_16(texts, head, lengths, secret):
 def _up_to_128(texts, lengths, longest, secret):
     """Takes 16 bytes at a time, from the front and the back by turns."""
     total = lengths.to(tl.uint64) * _PRIME_1
-    for turn in range(2 * ((tl.minimum(longest, 128) + 31) >> 5)):
+    turn = 0
+    while (turn >> 1) * 32 < tl.minimum(longest, 128):
         inset = (turn >> 1) * 16
         at = tl.where((turn & 1) == 0, inset, lengths - 16 - inset)
         takes_part = (lengths > 16) & (lengths > 2 * inset)
         first, second = _characters(texts, at, takes_part), _characters(texts, at + 8, takes_part)
         total += tl.where(takes_part, _mix_16(first, second, secret, turn * 16), 0)
+        turn += 1
     return _avalanche(total)
 
 
@@ -167,7 +169,8 @@ def _long(texts, lengths, longest, secret):
         at = pair * 16
         a = tl.broadcast_to(_key(secret, _FIRST_SUMS_AT + 2 * pair), lengths.shape)
         b = tl.broadcast_to(_key(secret, _FIRST_SUMS_AT + 2 * pair + 1), lengths.shape)
-        for stripe in range((longest - 1) >> 6):
+        stripe = tl.full((), 0, tl.int64)
+        while stripe < (longest - 1) >> 6:
             has_it = is_long & (stripe < stripes)
             a, b = _accumulate(
                 a, b, texts, stripe * 64 + at, secret + (stripe & 15) * 8 + at, has_it
@@ -175,6 +178,7 @@ def _long(texts, lengths, longest, secret):
             if (stripe & 15) == 15:
                 a = tl.where(has_it, (a ^ (a >> 47) ^ _key(secret, 128 + at)) * _PRIME_32, a)
                 b = tl.where(has_it, (b ^ (b >> 47) ^ _key(secret, 136 + at)) * _PRIME_32, b)
+            stripe += 1
         a, b = _accumulate(a, b, texts, lengths - 64 + at, secret + 121 + at, is_long)
         total += _mix_16(a, b, secret, 11 + at)
     return _avalanche(total)
