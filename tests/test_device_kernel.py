@@ -140,7 +140,8 @@ def run_watched(monkeypatch):
         def watched(*arguments):
             pointers = arguments[0]
             size = pointers.get_element_ty().primitive_bitwidth // 8
-            places = pointers.data[np.broadcast_to(arguments[mask_at].data, pointers.data.shape)]
+            mask = np.broadcast_to(arguments[mask_at].data != 0, pointers.data.shape)
+            places = pointers.data[mask]
             is_inside = np.zeros(places.shape, bool)
             for start, end in allowed:
                 is_inside |= (places >= start) & (places <= end - size) & (places % size == 0)

@@ -75,7 +75,7 @@ def test_workers_send_what_the_device_finishes(service, device):
 @pytest.mark.parametrize("through_workers", [False, True], ids=["in process", "workers"])
 def test_each_rank_gets_its_own_rows(project, service, device, through_workers):
     source = service if through_workers else project.config
-    job = SMALL_JOB | {"shuffle_seed": 2, "sparse": JOB["sparse"]}
+    job = SMALL_JOB | {"shuffle_seed": 2, "end": sum(BLOCKS), "sparse": JOB["sparse"]}
     loaders = [headrace.Loader(source, job, rank, 3, device=device) for rank in range(3)]
     expected = [read_all(project.config, job, rank, 3)[0] for rank in range(3)]
     for step in zip(*loaders, *expected, strict=True):

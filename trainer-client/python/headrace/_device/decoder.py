@@ -81,6 +81,8 @@ class Decoder:
 
     def fill(self, batch: Batch) -> None:
         """Gives a batch its tensors, safe to use on the current stream. It may be tried again."""
+        if hasattr(batch, "_length_per_key"):
+            return
         native, index = batch._step.handover, batch._step.index
         decoded = self._run_with(native, index)
         if (stream := self._current_stream(self._device)) not in decoded.streams:
@@ -89,16 +91,17 @@ class Decoder:
 
         tables = decoded.handover.tables
         set_arrays(batch, decoded.views[index - decoded.run.first_step])
-        batch._length_per_key, batch.shared = tables.key_ids[index], None
+        batch.shared = None
         if (step := tables.steps[index])[Step.shared_inverse_at] >= 0:
             host, id_bytes = decoded.handover.host, tables.layout.id_bytes
             set_shared_lists(batch, step, id_bytes, host, decoded.sent)
-        # A batch that is kept must not keep a pinned buffer with it.
-        batch._step.drop_handover()
 
         if len(self._decoded) < RUNS_HELD:
             self._decode_ahead(decoded)
         self._transfer.keep_pace()
+        batch._length_per_key = tables.key_ids[index]
+        # A batch that is kept must not keep a pinned buffer with it.
+        batch._step.drop_handover()
 
     def forget(self) -> None:
         """Frees what was decoded, when the loader resumes elsewhere or closes."""

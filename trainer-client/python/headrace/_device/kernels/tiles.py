@@ -119,7 +119,7 @@ def decode_tiles(
 
     # With at most one item a row, a lane takes a row. Otherwise it takes an item, and finds its row.
     has_lists = tl.max(counts, 0) > 1
-    total = bounded(tl.sum(counts, 0).to(tl.int64), 0, room)
+    total = bounded(tl.sum(counts.to(tl.int64), 0), 0, room)
     turn = tl.program_id(2).to(tl.int64)
     while turn * _ROWS < total:
         if has_lists:
