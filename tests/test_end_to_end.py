@@ -157,10 +157,8 @@ def run_python(*arguments):
 
 
 def test_the_example_dlrm_learns_movielens_in_one_pass(make_project, shared_data):
-    header, *lines = (shared_data / "movielens" / "ratings.csv").read_text().splitlines()
-    lines.sort(key=lambda line: int(line.split(",")[3]))
     project = make_project((EXAMPLES / "movielens" / "headrace.toml").read_text())
-    project.run("import", project.write("by-time.csv", "\n".join([header, *lines])))
+    project.run("import", shared_data / "movielens" / "ratings.csv", "--order-by", "timestamp")
 
     job = EXAMPLES / "movielens" / "job.toml"
     output = run_python(EXAMPLES / "train_dlrm.py", project.config, job)

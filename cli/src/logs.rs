@@ -23,7 +23,9 @@ pub enum LogFormat {
 impl LogFormat {
     pub fn install(self) {
         FORMAT.get_or_init(|| self);
-        let filter = EnvFilter::try_from_env("HEADRACE_LOG").unwrap_or_else(|_| "info".into());
+        // Delta's kernel logs each read, and errors that are handled or reported anyway.
+        let usual = |_| "info,delta_kernel=off".into();
+        let filter = EnvFilter::try_from_env("HEADRACE_LOG").unwrap_or_else(usual);
         let logs = tracing_subscriber::fmt()
             .with_env_filter(filter)
             .with_span_events(FmtSpan::CLOSE)

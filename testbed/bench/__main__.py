@@ -25,6 +25,7 @@ from testbed.bench import (
     report,
     shared_lists,
     slow_store,
+    sorting,
     threads,
 )
 from testbed.bench.reading import TITLES, Reading
@@ -40,7 +41,7 @@ READING_PARTS = [
     "own-operators",
     "accelerator",
 ]
-WRITING_PARTS = ["import", "dedupe", "ingest", "latency"]
+WRITING_PARTS = ["import", "dedupe", "sorting", "ingest", "latency"]
 SCALE_PARTS = ["history", "master-load", "slow-store", "reordering", "caching", "hot-keys"]
 DERIVE_PARTS = ["derive", "derive-live"]
 DEFAULT_PARTS = [*READING_PARTS, *WRITING_PARTS, *DERIVE_PARTS, "checkpoints", *SCALE_PARTS]
@@ -94,6 +95,7 @@ def main() -> None:
         "accelerator": accelerator.measure,
         "import": lambda: importing.measure(arguments.passes),
         "dedupe": lambda: deduping.measure(arguments.scale),
+        "sorting": lambda: sorting.measure(arguments.scale),
         "ingest": ingesting.measure,
         "latency": latency.measure,
         "derive": lambda: deriving.backfill(arguments.passes, arguments.scale),

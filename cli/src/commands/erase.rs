@@ -106,7 +106,8 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
              LOOKUP` there removes them."
         );
     }
-    let causes = what_is_left(unsettled, &erased);
+    let mut causes = Vec::from_iter(unsettled.map(Unsettled::explain));
+    causes.extend(what_is_left(&erased));
     ensure!(
         causes.is_empty(),
         "the erasure is not complete.\n{}",
@@ -134,16 +135,8 @@ fn print_derived(out: &mut impl Write, erased: &Erased) -> io::Result<()> {
     Ok(())
 }
 
-fn what_is_left(unsettled: Option<Unsettled>, erased: &Erased) -> Vec<String> {
+pub(super) fn what_is_left(erased: &Erased) -> Vec<String> {
     let mut causes = Vec::new();
-    if let Some(Unsettled { remaining, .. }) = unsettled {
-        causes.push(format!(
-            "Some events that were accepted before it had not reached the table, and were not \
-             searched: {}. Run it again when they have, or with a longer --wait. `headrace status` \
-             shows where they are.",
-            remaining.join("; ")
-        ));
-    }
     if !erased.damage.is_empty() {
         causes.push("Nothing was erased from these files. Mend them and run it again:".into());
         causes.extend(erased.damage.iter().map(ToString::to_string));
@@ -183,6 +176,17 @@ struct Unsettled {
     remaining: Vec<String>,
     /// For people to read. It rests on the nodes' clocks, so no decision does.
     since: Timestamp,
+}
+
+impl Unsettled {
+    fn explain(self) -> String {
+        format!(
+            "Some events that were accepted before it had not reached the table, and were not \
+             searched: {}. Run it again when they have, or with a longer --wait. `headrace status` \
+             shows where they are.",
+            self.remaining.join("; ")
+        )
+    }
 }
 
 async fn wait_for_pipeline(

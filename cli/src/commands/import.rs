@@ -2,13 +2,14 @@
 
 mod flags;
 pub mod follow;
+mod resources;
 mod run;
 mod summary;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use headrace_ingest::files::{DataSet, Event, Lake, Passed, Source};
+use headrace_ingest::files::{DataSet, Event, Lake, Passed, Source, is_delta_table};
 
 use self::flags::LakeArgs;
 pub use self::flags::{FormatArgs, LoadArgs, ValueArgs};
@@ -27,7 +28,7 @@ pub struct Args {
 
 /// What is loaded in one go.
 enum Input {
-    /// Files that were named one by one, or any that are to be added again.
+    /// Files that were named one by one, or any that are to be added again or sorted with others.
     Files(Vec<Source>),
     Lake(DataSet),
 }
@@ -37,8 +38,10 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     if args.lake.follow {
         return follow_all(&config, &args).await;
     }
-    let (run, options) = (Run::new(args.load.json), args.lake.options(&args.load));
-    let inputs = inputs(&args.load.files, options.load.again, &run).await?;
+    let run = Run::new(args.load.json);
+    let options = args.lake.options(&args.load, resources::of(&config));
+    let sorts_several = !options.order_by.is_empty() && args.load.files.len() > 1;
+    let inputs = inputs(&args.load.files, options.load.again || sorts_several, &run).await?;
     let table = config.open_matching_table().await?;
     let keys = config.load_keys(&table)?;
 
@@ -47,7 +50,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
         passed = match (passed, input) {
             (Passed::Through, Input::Files(sources)) => {
                 let destination = options.destination(&table, &keys)?;
-                run.load(&sources, &destination, &options.load).await
+                run.load(&sources, &destination, &options.load).await?
             }
             (Passed::Through, Input::Lake(set)) => {
                 let mut lake = Lake::new(set, table.clone(), keys.clone(), options.clone())?;
@@ -62,12 +65,12 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
 }
 
 /// Looks at every location first, so that a slip in the last one is found before any work.
-async fn inputs(locations: &[PathBuf], again: bool, run: &Run) -> Result<Vec<Input>> {
+async fn inputs(locations: &[PathBuf], as_files: bool, run: &Run) -> Result<Vec<Input>> {
     let mut inputs = Vec::new();
     for location in locations {
-        if !again && Source::stream(location).is_none() {
+        if Source::stream(location).is_none() {
             let set = DataSet::open(location).await?;
-            if set.only().is_none() {
+            if set.only().is_none() && (!as_files || is_delta_table(&set).await?) {
                 inputs.push(Input::Lake(set));
                 continue;
             }
@@ -111,7 +114,8 @@ async fn follow_all(config: &Config, args: &Args) -> Result<()> {
              stream with a producer",
             location.display()
         );
-        let (options, pace) = (args.lake.options(&args.load), args.lake.pace());
+        let options = args.lake.options(&args.load, resources::of(config));
+        let pace = args.lake.pace();
         followers.push(Following::open(config, &table, location, options, pace).await?);
     }
     follow::until_signalled(followers).await

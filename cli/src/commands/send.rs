@@ -35,5 +35,5 @@ pub async fn run(args: Args) -> Result<()> {
         Stream::Events
     };
     let service = Destination::service(&args.to, stream, Duration::from_secs(args.timeout)).await?;
-    run.conclude(run.load(&sources, &service, &args.load.options()).await)
+    run.conclude(run.load(&sources, &service, &args.load.options()).await?)
 }

@@ -1,5 +1,6 @@
 //! Where a file's rows go: the table itself, at once or sorted, or an ingest service.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use headrace_table::{Keys, RangeSet, Table};
 
 use super::batch::{BatchSize, Delivered, Numbered};
 use super::import::{Encoded, Importer};
-use super::order::{Sorting, Withheld, owed_rows};
+use super::order::{OnProgress, Sorting, Withheld, owed_rows};
 use super::send::Sender;
 use super::{FileError, Origin, RejectBatch, Stream};
 
@@ -65,10 +66,10 @@ impl Destination {
         }
     }
 
-    /// Holds the rows back until [`finish`](Self::finish), which commits them in the order of
+    /// Holds the rows back until `finish`, which commits them in the order of
     /// `columns`. It takes about `memory` bytes. Only [`Destination::table`] can, after any
     /// [`dedupe_on`](Self::dedupe_on).
-    pub fn order_by(self, columns: &[String], memory: usize) -> Result<Self, FileError> {
+    pub(super) fn order_by(self, columns: &[String], memory: usize) -> Result<Self, FileError> {
         match self.0 {
             Way::Import(importer) => {
                 let sorting = Sorting::new(importer, columns, memory)?;
@@ -81,15 +82,18 @@ impl Destination {
     }
 
     /// Whether delivered rows are in the table only after [`finish`](Self::finish).
-    pub fn holds_rows_back(&self) -> bool {
+    pub(super) fn holds_rows_back(&self) -> bool {
         matches!(self.0, Way::Sort(_))
     }
 
-    /// Commits the rows that are held back, if any are.
-    pub async fn finish(&self) -> Result<Withheld, FileError> {
+    /// Commits the rows that are held back, if any are, as [`Sorting::finish`] does.
+    pub(super) async fn finish(
+        &self,
+        on_progress: OnProgress<'_>,
+    ) -> Result<HashMap<[u8; 32], Withheld>, FileError> {
         match &self.0 {
-            Way::Sort(sorting) => sorting.finish().await,
-            Way::Import(_) | Way::Send(_) => Ok(Withheld::default()),
+            Way::Sort(sorting) => sorting.finish(on_progress).await,
+            Way::Import(_) | Way::Send(_) => Ok(HashMap::new()),
         }
     }
 
@@ -212,7 +216,8 @@ impl Destination {
         Ok(outcomes)
     }
 
-    /// Returns once the rows are durable, or held back. Those that the table already holds are not added again.
+    /// Returns once the rows are durable, or held back. Those that the table already holds are not
+    /// added again.
     pub(super) async fn deliver(
         &self,
         origin: &Origin,

@@ -81,12 +81,13 @@ impl Report {
     }
 
     /// Only its counts and its trace, to be kept beside those of many other files.
-    pub(super) fn without_details(self) -> Self {
+    pub(super) fn without_details(&self) -> Self {
         Self {
             first_rejected: Vec::new(),
             unknown_fields: BTreeMap::new(),
             notes: Vec::new(),
-            ..self
+            trace: self.trace.clone(),
+            ..*self
         }
     }
 }

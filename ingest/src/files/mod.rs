@@ -39,14 +39,15 @@ use headrace_table::Keys;
 
 pub use data_set::{DataSet, Part, Partition};
 pub use dedupe::verify_row_keys;
-pub use delta::{DeltaOptions, Erase, EraseBy, OnChange};
+pub use delta::{DeltaOptions, Erase, OnChange, Resources, is_delta_table};
 pub use destination::Destination;
 pub use error::FileError;
 pub use fields::FieldReader;
 pub use infer::infer_columns;
-pub use lake::{Event, Follower, Lake, LakeConfig, LakeOptions, Observer, Pace, Passed};
+pub use lake::{
+    Event, Follower, Lake, LakeConfig, LakeOptions, Observer, Pace, Passed, load_in_order,
+};
 pub use load::{Loads, Report, load};
-pub use order::Withheld;
 pub use rejects::{Reject, RejectStore};
 pub use replay::{Replay, Replayed};
 pub use source::Source;

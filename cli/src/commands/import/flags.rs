@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use headrace_ingest::decode::{DecimalMark, Escape, Options, ReadOptions, TimeFormat};
-use headrace_ingest::files::{FileOptions, LakeOptions, Pace};
+use headrace_ingest::files::{DeltaOptions, FileOptions, LakeOptions, OnChange, Pace, Resources};
 use headrace_settings::Span;
 
 #[derive(clap::Args)]
@@ -46,13 +46,32 @@ pub struct LakeArgs {
     /// Drop each row whose values in these columns the table has ever had
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     dedupe_on: Vec<String>,
+    /// Add the rows in ascending order of these columns
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    order_by: Vec<String>,
+    /// Erase the rows that a Delta table deletes or replaces; these columns identify one
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    erase_by: Vec<String>,
+    /// Keep the rows that a Delta table deletes or changes, rather than stop
+    #[arg(long, conflicts_with = "erase_by")]
+    ignore_changes: bool,
+    /// Pass over all that a Delta table held before this version
+    #[arg(long, value_name = "N", conflicts_with = "again")]
+    from_version: Option<u64>,
 }
 
 impl LakeArgs {
-    pub fn options(&self, load: &LoadArgs) -> LakeOptions {
+    pub fn options(&self, load: &LoadArgs, resources: Resources) -> LakeOptions {
+        let trimmed = |names: &[String]| names.iter().map(|name| name.trim().into()).collect();
         LakeOptions {
             load: load.options(),
-            dedupe_on: self.dedupe_on.iter().map(|it| it.trim().into()).collect(),
+            dedupe_on: trimmed(&self.dedupe_on),
+            order_by: trimmed(&self.order_by),
+            delta: DeltaOptions {
+                on_change: OnChange::new(trimmed(&self.erase_by), self.ignore_changes),
+                from_version: self.from_version,
+            },
+            resources,
         }
     }
 

@@ -10,6 +10,7 @@ use headrace_table::Table;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::resources;
 use super::summary::{FileSummary, Mentions};
 use crate::config::Config;
 use crate::node::{Node, signalled, signals};
@@ -63,7 +64,8 @@ pub async fn until_signalled(followers: Vec<Following>) -> Result<()> {
 /// node's other roles go on.
 pub async fn start(node: &mut Node, config: &Config, table: &Table) -> Result<()> {
     for lake in &config.lake {
-        let follower = Following::open(config, table, &lake.from, lake.options(), lake.pace());
+        let options = lake.options(resources::of(config)).context("[[lake]]")?;
+        let follower = Following::open(config, table, &lake.from, options, lake.pace());
         let (follower, stop) = (follower.await.context("[[lake]]")?, node.stop.clone());
         node.spawn(async move {
             if let Err(error) = follower.run(stop.clone()).await {
@@ -95,6 +97,6 @@ fn log(event: Event, mentioned: &mut Mentions) {
         }
         Event::Note(note) => tracing::info!("{note}"),
         Event::Warning(warning) => tracing::warn!("{warning}"),
-        Event::Progress(..) | Event::Unchanged { .. } => {}
+        Event::Progress(..) | Event::Sorting { .. } | Event::Unchanged { .. } => {}
     }
 }

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::sync::{Mutex, MutexGuard};
 
 use anyhow::Result;
-use headrace_ingest::files::{Destination, Event, FileOptions, Loads, Passed, Report, Source};
+use headrace_ingest::files::{Destination, Event, FileOptions, Passed, Source, load_in_order};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
 use super::summary::{FileSummary, Mentions, Summary, rows};
@@ -39,36 +39,31 @@ impl Run {
         self.state.lock().expect("printing does not panic")
     }
 
-    /// Stops at the first file that cannot be read, so that running again keeps the files' order.
     pub async fn load(
         &self,
         sources: &[Source],
         destination: &Destination,
         options: &FileOptions,
-    ) -> Passed {
-        let mut loads = Loads::new(sources, destination, options);
-        for (index, source) in sources.iter().enumerate() {
-            let mut report = Report::default();
-            let show = |report: &Report| self.observe(Event::Progress(source, report));
-            let error = loads.load_next(&mut report, show).await.err();
-            self.observe(Event::Loaded(source, &report, error.as_ref()));
-            if error.is_some() {
-                let files_left = sources.len() - index - 1;
-                return Passed::Stopped { files_left };
-            }
-        }
-        Passed::Through
+    ) -> Result<Passed> {
+        Ok(load_in_order(sources, destination, options, &|event| self.observe(event)).await?)
     }
 
     pub fn observe(&self, event: Event) {
         let state = &mut *self.state();
         match event {
             Event::Progress(source, report) => {
-                let bar = state.bar.get_or_insert_with(|| progress_bar(source));
+                let bar = state.bar.get_or_insert_with(progress_bar);
+                bar.set_prefix(source.to_string());
                 bar.set_position((report.share_done * BAR_STEPS as f64) as u64);
                 bar.set_message(rows(
                     report.added + report.already_there + report.duplicates,
                 ));
+            }
+            Event::Sorting { done, rows: all } => {
+                let bar = state.bar.get_or_insert_with(progress_bar);
+                bar.set_prefix("sorting");
+                bar.set_position(done * BAR_STEPS / all.max(1));
+                bar.set_message(rows(done));
             }
             Event::Loaded(source, report, error) => {
                 state.bar.take().inspect(ProgressBar::finish_and_clear);
@@ -126,10 +121,8 @@ fn print(line: &str) {
     writeln!(std::io::stdout(), "{line}").ok();
 }
 
-fn progress_bar(source: &Source) -> ProgressBar {
+fn progress_bar() -> ProgressBar {
     let style =
         ProgressStyle::with_template("{prefix} {wide_bar} {percent:>3}%  {msg}  {eta} left");
-    let bar = ProgressBar::new(BAR_STEPS).with_style(style.expect("the template is valid"));
-    bar.set_prefix(source.to_string());
-    bar
+    ProgressBar::new(BAR_STEPS).with_style(style.expect("the template is valid"))
 }

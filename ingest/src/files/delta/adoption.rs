@@ -5,7 +5,7 @@
 //! loaded stays known that way. A file that Delta has since made from loaded ones holds their rows
 //! again, and nothing says which, so the import stops.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -77,13 +77,12 @@ impl<'a> EarlierImport<'a> {
         }
         let commits = self.log.commits(0..=version).await?;
         let (mut loaded, mut named) = (HashSet::new(), HashSet::new());
-        let of_commits =
-            (commits.iter()).flat_map(|commit| commit.added.iter().chain(&commit.removed));
-        let mut asked = HashSet::new();
-        for file in of_commits
-            .chain(files)
-            .filter(|file| asked.insert(&file.path))
-        {
+        let mut all = HashMap::new();
+        for commit in &commits {
+            all.extend((commit.added.iter().chain(&commit.removed)).map(|file| (&file.path, file)));
+        }
+        all.extend(files.iter().map(|file| (&file.path, file)));
+        for file in all.into_values() {
             named.insert(file_name(&self.log.path_within(&file.path)?).to_owned());
             if self.has_loaded(file).await? {
                 loaded.insert(file.path.as_str());
@@ -94,7 +93,7 @@ impl<'a> EarlierImport<'a> {
         let is_past_doubtful = commits.first().is_none_or(|first| first.version > 0)
             && self.names.iter().any(is_stranger);
 
-        let doubtful = doubtful_files(&commits, files, &loaded, is_past_doubtful);
+        let doubtful = doubtful_file(&commits, files, &loaded, is_past_doubtful);
         let set = &self.log.set;
         if let Some(file) = doubtful {
             let is_loaded = |file: &DataFile| loaded.contains(file.path.as_str());
@@ -121,7 +120,7 @@ impl<'a> EarlierImport<'a> {
 }
 
 /// One of `files` that was not loaded, but may have been made from one that was.
-fn doubtful_files<'a>(
+fn doubtful_file<'a>(
     commits: &[Commit],
     files: &'a [DataFile],
     loaded: &HashSet<&str>,

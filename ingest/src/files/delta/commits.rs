@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use delta_kernel::snapshot::SnapshotRef;
-use headrace_table::{Position, Timestamp};
+use headrace_table::Position;
 use tokio::task::spawn_blocking;
 
 use super::actions::{Commit, DataFile, Version};
@@ -33,10 +33,6 @@ pub(super) struct Commits {
 impl Commits {
     pub fn is_empty(&self) -> bool {
         self.waiting.is_empty()
-    }
-
-    pub fn oldest_time(&self) -> Option<Timestamp> {
-        self.waiting.front().map(|commit| commit.time)
     }
 
     /// Makes them those from `cursor` to `latest`.
@@ -90,6 +86,7 @@ impl Commits {
         let mut step = Step {
             parts: Vec::new(),
             notes: Vec::new(),
+            waiting_since: self.waiting[0].time,
             table_id: Layout::of(latest).table_id,
             then: Move {
                 last_commit: Some(last.digest()),
@@ -128,10 +125,10 @@ impl Commits {
     ) -> Result<(), FileError> {
         let commit = &self.waiting[0];
         let (version, change) = (commit.version, describe(commit));
-        let erase_by = match &context.options.on_change {
-            _ if cursor == Cursor::Erased(version) => None,
-            OnChange::Erase(by) => Some(by),
-            OnChange::Ignore => None,
+        let erases = match &context.options.on_change {
+            _ if cursor == Cursor::Erased(version) => false,
+            OnChange::Erase(_) => true,
+            OnChange::Ignore => false,
             OnChange::Stop => {
                 return Err(context.stop(
                     &format!("{change} deleted or changed rows, so the import stopped before it"),
@@ -156,10 +153,8 @@ impl Commits {
             let comparing = spawn_blocking(move || (comparison.next_gone(), comparison));
             (gone, comparison) = comparing.await.expect("comparing does not panic");
             let Some(gone) = gone? else { break };
-            if let Some(by) = erase_by {
-                let key = (&context.schema, &context.reading.key[..]);
-                let change = format!("{}: {change}", context.log.set);
-                erased += by.run(&context.ledger, key, end, gone, &change).await?;
+            if erases {
+                erased += context.erase(gone, end, &change).await?;
             }
         }
 
@@ -170,7 +165,7 @@ impl Commits {
                 step.parts.push(part.into());
             }
         }
-        if erase_by.is_some() {
+        if erases {
             let rows = if erased == 1 { "row" } else { "rows" };
             step.notes
                 .push(format!("erased {erased} {rows} for {change}"));

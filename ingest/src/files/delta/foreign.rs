@@ -78,28 +78,33 @@ pub(in crate::files) async fn refuse_part_of_table(set: &DataSet) -> Result<(), 
     Ok(())
 }
 
-/// A folder that may not be listed is taken to be no table: leave to read a prefix seldom covers
-/// those above it.
 async fn format_at(set: &DataSet, root: &Key, may_be_iceberg: bool) -> Option<Format> {
-    let any_file = async |folder: &str, is_wanted: fn(&str) -> bool| {
-        let Some(store) = set.store() else {
-            let folder = Path::new("/").join(root.as_ref()).join(folder);
-            let mut entries = folder.read_dir().into_iter().flatten().flatten();
-            return entries.any(|entry| is_wanted(&entry.file_name().to_string_lossy()));
-        };
-        let folder = Key::from_iter(root.parts().chain([folder.into()]));
-        let found = (store.list(Some(&folder)))
-            .try_any(|object| std::future::ready(is_wanted(object.location.as_ref())));
-        found.await.unwrap_or(false)
-    };
-    if any_file(log::FOLDER, |_| true).await {
+    if has_file(set, root, log::FOLDER, |_| true).await {
         Some(Format::Delta)
-    } else if any_file(HUDI_FOLDER, |_| true).await {
+    } else if has_file(set, root, HUDI_FOLDER, |_| true).await {
         Some(Format::Hudi)
+    } else if may_be_iceberg && has_file(set, root, ICEBERG_FOLDER, is_iceberg_metadata).await {
+        Some(Format::Iceberg)
     } else {
-        (may_be_iceberg && any_file(ICEBERG_FOLDER, is_iceberg_metadata).await)
-            .then_some(Format::Iceberg)
+        None
     }
+}
+
+/// A folder that cannot be listed counts as empty: leave to read a prefix seldom covers those above it.
+async fn has_file(set: &DataSet, root: &Key, folder: &str, is_wanted: fn(&str) -> bool) -> bool {
+    let Some(store) = set.store() else {
+        let folder = Path::new("/").join(root.as_ref()).join(folder);
+        let mut entries = folder.read_dir().into_iter().flatten().flatten();
+        return entries.any(|entry| is_wanted(&entry.file_name().to_string_lossy()));
+    };
+    let folder = Key::from_iter(root.parts().chain([folder.into()]));
+    let mut objects = store.list(Some(&folder));
+    while let Ok(Some(object)) = objects.try_next().await {
+        if is_wanted(object.location.as_ref()) {
+            return true;
+        }
+    }
+    false
 }
 
 fn is_iceberg_metadata(path: &str) -> bool {

@@ -18,19 +18,18 @@ mod snapshot;
 mod step;
 
 use delta_kernel::snapshot::SnapshotRef;
-use headrace_table::Timestamp;
 use object_store::ObjectMeta;
 
 use self::actions::Version;
 use self::commits::Commits;
 use self::cursor::{Cursor, Ledger};
-pub use self::erase::{Erase, EraseBy};
+pub use self::erase::Erase;
 pub(super) use self::foreign::{refuse_part_of_table, refuse_tables_within};
 use self::layout::Layout;
 use self::log::Log;
 pub(super) use self::step::Step;
 use self::step::{Context, RESTART};
-pub use self::step::{DeltaOptions, OnChange};
+pub use self::step::{DeltaOptions, OnChange, Resources};
 use super::data_set::DataSet;
 use super::destination::Destination;
 use super::{FileError, FileOptions, Source};
@@ -48,9 +47,13 @@ pub(super) struct DeltaReader {
     caught_up: Option<(Version, ObjectMeta)>,
 }
 
+pub async fn is_delta_table(set: &DataSet) -> Result<bool, FileError> {
+    set.holds(log::FOLDER).await
+}
+
 /// The parts of `set`'s latest snapshot, if it is a Delta table.
 pub(super) async fn snapshot_parts(set: &DataSet) -> Result<Option<Vec<Source>>, FileError> {
-    if !set.holds(log::FOLDER).await? {
+    if !is_delta_table(set).await? {
         return Ok(None);
     }
     let log = Log::new(set);
@@ -75,12 +78,13 @@ impl DeltaReader {
         destination: &Destination,
         load: &FileOptions,
         options: &DeltaOptions,
+        resources: &Resources,
     ) -> Result<Option<Self>, FileError> {
         let Some(importer) = destination.importer().filter(|_| set.only().is_none()) else {
             return Ok(None);
         };
         let ledger = Ledger::new(&importer.table, &importer.keys, set);
-        if !set.holds(log::FOLDER).await? {
+        if !is_delta_table(set).await? {
             match ledger.knows_location() {
                 true if load.again => ledger.forget_location().await?,
                 true => return Err(log_is_gone(set)),
@@ -90,7 +94,14 @@ impl DeltaReader {
         }
         let schema = importer.schema.clone();
         Ok(Some(Self {
-            context: Context::new(Log::new(set), ledger, schema, &load.format, options)?,
+            context: Context::new(
+                Log::new(set),
+                ledger,
+                schema,
+                &load.format,
+                options,
+                resources,
+            )?,
             latest: None,
             commits: Commits::default(),
             again: load.again,
@@ -173,11 +184,6 @@ impl DeltaReader {
         (self.context.ledger.record(&step.table_id, step.then)).await?;
         self.again = false;
         Ok(())
-    }
-
-    /// When the oldest commit that this pass has yet to take was made.
-    pub fn waiting_since(&self) -> Option<Timestamp> {
-        self.commits.oldest_time()
     }
 
     /// The cursor is past the pass's end. Either another importer has seen later commits, or they

@@ -104,6 +104,7 @@ async fn step_of(
     Ok(Step {
         parts,
         notes: Vec::new(),
+        waiting_since: ledger.table.now(),
         table_id: layout.table_id,
         then: Move {
             last_commit: last_commit.as_ref().map(Commit::digest),

@@ -1,13 +1,14 @@
 //! A step of an import, and what every kind of step is made from.
 
+use std::fmt;
 use std::sync::Arc;
 
-use headrace_table::Schema;
+use headrace_table::{Position, Schema, Timestamp};
 
 use super::actions::{DataFile, Version};
-use super::changes::Reading;
+use super::changes::{Gone, Reading};
 use super::cursor::{Cursor, Ledger, Move};
-use super::erase::EraseBy;
+use super::erase::{Erase, by_keys};
 use super::log::Log;
 use crate::decode::ReadOptions;
 use crate::files::columns::single_columns;
@@ -21,8 +22,30 @@ pub struct DeltaOptions {
     pub on_change: OnChange,
     /// Passes over all that is before this commit.
     pub from_version: Option<u64>,
-    /// For comparing the two sides of a change, in bytes.
+}
+
+impl DeltaOptions {
+    pub(in crate::files) fn flag_in_use(&self) -> Option<&'static str> {
+        match self.on_change {
+            OnChange::Erase(_) => Some("--erase-by"),
+            OnChange::Ignore => Some("--ignore-changes"),
+            OnChange::Stop => self.from_version.map(|_| "--from-version"),
+        }
+    }
+}
+
+/// What the program lends to an import.
+#[derive(Clone)]
+pub struct Resources {
+    /// In bytes, for sorting rows and for comparing the two sides of a change.
     pub memory: usize,
+    pub erase: Erase,
+}
+
+impl fmt::Debug for Resources {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("Resources").finish_non_exhaustive()
+    }
 }
 
 /// What to do at a commit that deletes or alters rows.
@@ -31,14 +54,25 @@ pub enum OnChange {
     Stop,
     /// Keep the rows as they are, and add those that the commit inserts.
     Ignore,
-    /// Erase the rows that it deleted or replaced, and add those that it brought.
-    Erase(EraseBy),
+    /// Erase the rows that it deleted or replaced, by these columns, and add those that it brought.
+    Erase(Vec<String>),
+}
+
+impl OnChange {
+    pub fn new(erase_by: Vec<String>, ignore: bool) -> Self {
+        match (erase_by.is_empty(), ignore) {
+            (false, _) => Self::Erase(erase_by),
+            (true, true) => Self::Ignore,
+            (true, false) => Self::Stop,
+        }
+    }
 }
 
 pub(in crate::files) struct Step {
     pub parts: Vec<Source>,
     /// What the user should know.
     pub notes: Vec<String>,
+    pub waiting_since: Timestamp,
     pub(super) table_id: String,
     /// What to record once the parts are loaded.
     pub(super) then: Move,
@@ -47,7 +81,8 @@ pub(in crate::files) struct Step {
 pub(super) struct Context {
     pub log: Log,
     pub ledger: Ledger,
-    pub schema: Arc<Schema>,
+    schema: Arc<Schema>,
+    erase: Erase,
     pub options: DeltaOptions,
     pub reading: Arc<Reading>,
 }
@@ -59,21 +94,23 @@ impl Context {
         schema: Arc<Schema>,
         format: &ReadOptions,
         options: &DeltaOptions,
+        resources: &Resources,
     ) -> Result<Self, FileError> {
         let key = match &options.on_change {
-            OnChange::Erase(by) => single_columns("--erase-by", &by.columns, &schema)?,
+            OnChange::Erase(columns) => single_columns("--erase-by", columns, &schema)?,
             OnChange::Stop | OnChange::Ignore => Vec::new(),
         };
         let reading = Reading {
             schema: schema.to_arrow(),
             format: format.clone(),
             key,
-            memory: options.memory,
+            memory: resources.memory,
         };
         Ok(Self {
             log,
             ledger,
             schema,
+            erase: resources.erase.clone(),
             options: options.clone(),
             reading: reading.into(),
         })
@@ -109,6 +146,26 @@ impl Context {
         let skip = Move::new(cursor, Cursor::Commit(version));
         self.ledger.record(table_id, skip).await?;
         Ok(true)
+    }
+
+    /// Erases the rows before `end` that `change` took out, and counts them.
+    pub async fn erase(&self, gone: Gone, end: Position, change: &str) -> Result<u64, FileError> {
+        let Ledger { table, keys, .. } = &self.ledger;
+        let erasure = by_keys(&self.schema, &self.reading.key, gone.keys, end);
+        // An erasure cannot be undone, and a key that many rows share would take them all.
+        let (found, _) = erasure.count(table, keys).await?;
+        if found > gone.rows {
+            let cause = format!(
+                "{change} took out {} of its rows, but {found} of this table's have the same key, \
+                 so they were not erased",
+                gone.rows
+            );
+            let remedy = "Give --erase-by columns that identify one row, or first erase them all \
+                          with `headrace erase`";
+            return Err(self.stop(&cause, remedy));
+        }
+        // Even with none found, this finishes an erasure that was interrupted.
+        (self.erase)(table, keys, erasure).await
     }
 
     /// For a file that a later version no longer has, and that `VACUUM` may therefore have deleted.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::{LakeOptions, Pace};
 use crate::decode::{DecimalMark, Escape, Options, ReadOptions, TimeFormat};
-use crate::files::{DataSet, FileOptions};
+use crate::files::{DataSet, DeltaOptions, FileError, FileOptions, OnChange, Resources};
 
 /// A lake that `serve` follows. The keys are the flags of `import --follow`.
 #[derive(Debug, Clone, Deserialize)]
@@ -17,6 +17,13 @@ pub struct LakeConfig {
     pub from: PathBuf,
     #[serde(default, deserialize_with = "one_or_many")]
     dedupe_on: Vec<String>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    order_by: Vec<String>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    erase_by: Vec<String>,
+    #[serde(default)]
+    ignore_changes: bool,
+    from_version: Option<u64>,
     interval: Option<Span>,
     settle: Option<Span>,
     max_rejects: Option<u64>,
@@ -41,7 +48,11 @@ impl LakeConfig {
         }
     }
 
-    pub fn options(&self) -> LakeOptions {
+    pub fn options(&self, resources: Resources) -> Result<LakeOptions, FileError> {
+        if self.ignore_changes && !self.erase_by.is_empty() {
+            let conflict = "erase_by and ignore_changes contradict each other; remove one";
+            return Err(FileError::Input(conflict.into()));
+        }
         let mut format = ReadOptions::from(Options {
             delimiter: self.delimiter.clone(),
             columns: self.columns.clone(),
@@ -53,14 +64,20 @@ impl LakeConfig {
         format.escape = self.escape;
         format.null.clone_from(&self.null);
         format.float_ids.clone_from(&self.float_ids);
-        LakeOptions {
+        Ok(LakeOptions {
             load: FileOptions::new(
                 format,
                 false,
                 self.max_rejects.unwrap_or(FileOptions::USUAL_MAX_REJECTS),
             ),
             dedupe_on: self.dedupe_on.clone(),
-        }
+            order_by: self.order_by.clone(),
+            delta: DeltaOptions {
+                on_change: OnChange::new(self.erase_by.clone(), self.ignore_changes),
+                from_version: self.from_version,
+            },
+            resources,
+        })
     }
 
     pub fn pace(&self) -> Pace {

@@ -11,6 +11,8 @@ mod ledger;
 mod pass;
 mod plan;
 mod progress;
+mod run;
+mod steps;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,24 +21,32 @@ use headrace_table::{Keys, Table};
 
 pub use self::config::LakeConfig;
 pub use self::follower::Follower;
-pub use self::pass::{Lake, Passed};
-use super::{Destination, FileError, FileOptions, Report, Source};
+pub use self::pass::Lake;
+pub use self::run::load_in_order;
+use super::{DeltaOptions, Destination, FileError, FileOptions, Report, Resources, Source};
 
 #[derive(Debug, Clone)]
 pub struct LakeOptions {
     pub load: FileOptions,
     /// The columns that identify a row, or none.
     pub dedupe_on: Vec<String>,
+    /// The columns to sort each pass's rows by, or none.
+    pub order_by: Vec<String>,
+    pub delta: DeltaOptions,
+    pub resources: Resources,
 }
 
 impl LakeOptions {
     /// The table, as these options have rows added to it.
     pub fn destination(&self, table: &Table, keys: &Arc<Keys>) -> Result<Destination, FileError> {
-        let destination = Destination::table(table.clone(), keys.clone());
-        match &self.dedupe_on[..] {
-            [] => Ok(destination),
-            columns => destination.dedupe_on(columns),
+        let mut destination = Destination::table(table.clone(), keys.clone());
+        if !self.dedupe_on.is_empty() {
+            destination = destination.dedupe_on(&self.dedupe_on)?;
         }
+        if !self.order_by.is_empty() {
+            destination = destination.order_by(&self.order_by, self.resources.memory)?;
+        }
+        Ok(destination)
     }
 }
 
@@ -58,10 +68,24 @@ impl Default for Pace {
     }
 }
 
+/// How a pass ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Passed {
+    /// Every file was tried.
+    Through,
+    /// A file could not be loaded, and this many after it were left, to keep their order.
+    Stopped { files_left: usize },
+}
+
 /// What a pass tells its caller as it goes.
 pub enum Event<'a> {
     /// Some more of a file has been delivered.
     Progress(&'a Source, &'a Report),
+    /// With `order_by`, all files have been read, and `done` of their `rows` are merged.
+    Sorting {
+        done: u64,
+        rows: u64,
+    },
     /// A file is done with, though perhaps not to its end.
     Loaded(&'a Source, &'a Report, Option<&'a FileError>),
     /// A file was left unread, since the table has all of its rows. A follower does not say so.

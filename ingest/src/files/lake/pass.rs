@@ -10,8 +10,11 @@ use super::compaction::Whereabouts;
 use super::ledger::{Entry, Ledger, inode, stamp};
 use super::plan::{Failure, Planner, Task};
 use super::progress::{Progress, reason_of};
-use super::{Event, LakeOptions, Observer};
+use super::run::Announcer;
+use super::steps::Steps;
+use super::{Event, LakeOptions, Observer, Passed};
 use crate::files::data_set::{History, Listing, Writer, passed_over_note};
+use crate::files::delta::{DeltaReader, refuse_part_of_table, refuse_tables_within};
 use crate::files::identity::partition_tag;
 use crate::files::{DataSet, Destination, FileError, Loads, Report, Source};
 
@@ -35,15 +38,9 @@ pub struct Lake {
     /// What the last listing left out, so that each path is mentioned once.
     passed_over: BTreeSet<String>,
     unlisted: Vec<String>,
-}
-
-/// How a pass ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Passed {
-    /// Every file was tried.
-    Through,
-    /// A file could not be loaded, and this many after it were left, to keep their order.
-    Stopped { files_left: usize },
+    /// Once it has been found to be a Delta table.
+    delta: Option<DeltaReader>,
+    has_been_listed: bool,
 }
 
 /// A file that has been read, and whose entry has yet to say so.
@@ -73,6 +70,8 @@ impl Lake {
             listing_took: Duration::ZERO,
             passed_over: BTreeSet::new(),
             unlisted: Vec::new(),
+            delta: None,
+            has_been_listed: false,
             set,
             table,
             keys,
@@ -82,7 +81,41 @@ impl Lake {
 
     /// Loads what is new. A file's own failure is told to `observe`, and is not an error here.
     pub async fn pass(&mut self, observe: Observer<'_>) -> Result<Passed, FileError> {
+        let (progress, table) = (self.progress.clone(), self.table.clone());
+        let observe: Observer = &|event| {
+            if matches!(
+                event,
+                Event::Progress(..) | Event::Sorting { .. } | Event::Loaded(.., None)
+            ) {
+                progress.lock().details.last_progress = table.now();
+            }
+            observe(event);
+        };
         self.take_up_schema().await?;
+        let LakeOptions {
+            load,
+            delta,
+            resources,
+            ..
+        } = &self.options;
+        let (set, destination) = (&self.set, &self.destination.0);
+        if self.delta.is_none() {
+            self.delta = DeltaReader::open(set, destination, load, delta, resources).await?;
+        }
+        let steps = Steps {
+            set,
+            destination,
+            options: load,
+            progress: &progress,
+            is_followed: self.is_followed(),
+        };
+        match &mut self.delta {
+            Some(delta) => steps.take(delta, observe).await,
+            None => self.pass_over_files(observe).await,
+        }
+    }
+
+    async fn pass_over_files(&mut self, observe: Observer<'_>) -> Result<Passed, FileError> {
         let listing = self.list(observe).await?;
         self.ledger.refresh().await?;
         let (plan, sources) = loop {
@@ -126,6 +159,7 @@ impl Lake {
         let version = self.table.schema().version;
         if version != self.destination.1 {
             self.destination = (self.options.destination(&self.table, &self.keys)?, version);
+            self.delta = None;
             (self.planner.waiting.values_mut()).for_each(|file| file.failure = None);
         }
         Ok(())
@@ -135,6 +169,15 @@ impl Lake {
         let began = Instant::now();
         let mut listing = self.set.list().await?;
         self.listing_took = began.elapsed();
+        refuse_tables_within(&self.set, &listing)?;
+        if !self.has_been_listed && !listing.files.is_empty() {
+            refuse_part_of_table(&self.set).await?;
+            if let Some(flag) = self.options.delta.flag_in_use() {
+                let unused = format!("{}: {flag} does nothing, as it is no Delta table", self.set);
+                observe(Event::Warning(unused));
+            }
+            self.has_been_listed = true;
+        }
         if !self.is_followed() {
             self.set.check(&listing)?;
         }
@@ -207,6 +250,7 @@ impl Lake {
             return Ok(Passed::Through);
         }
         let (destination, options) = (self.destination.0.clone(), self.options.load.clone());
+        let mut announcer = Announcer::new(&destination, observe);
         let mut loads = Loads::new(sources, &destination, &options);
         let owned = self.ledger.entries.iter().filter_map(|(_, entry)| {
             let trace = entry.trace.as_ref().filter(|it| it.id == it.hash)?;
@@ -219,23 +263,26 @@ impl Lake {
         let (mut outcomes, mut passed) = (Vec::new(), Passed::Through);
         for (index, (task, source)) in tasks.iter().zip(sources).enumerate() {
             let (report, error) = self.load_next(&mut loads, source, observe).await?;
-            let failure = error.map(|error| Failure {
+            let failure = error.as_ref().map(|error| Failure {
                 time: self.table.now(),
-                reason: reason_of(&error),
+                reason: reason_of(error),
                 was_too_early: task.writer == Writer::MayBeActive
                     && matches!(error, FileError::Unfinished),
             });
-            let report = report.without_details();
             outcomes.push(Outcome {
                 task,
                 source,
-                report,
+                report: report.without_details(),
                 failure,
             });
+            announcer.loaded(source, report, error.as_ref());
             if failure.is_some() && !self.is_followed() {
                 let files_left = tasks.len() - index - 1;
                 passed = Passed::Stopped { files_left };
                 break;
+            }
+            if destination.holds_rows_back() {
+                continue;
             }
             (outcomes.drain(..)).for_each(|it| self.record(it, began, whereabouts));
             if saved.elapsed() >= SAVE_EVERY {
@@ -244,6 +291,11 @@ impl Lake {
             }
         }
         drop(loads);
+        match passed {
+            Passed::Through => announcer.finish().await?,
+            Passed::Stopped { .. } if destination.holds_rows_back() => outcomes.clear(),
+            Passed::Stopped { .. } => {}
+        }
         (outcomes.into_iter()).for_each(|it| self.record(it, began, whereabouts));
         Ok(passed)
     }
@@ -256,21 +308,14 @@ impl Lake {
         observe: Observer<'_>,
     ) -> Result<(Report, Option<FileError>), FileError> {
         let mut report = Report::default();
-        let advance = || self.progress.lock().details.last_progress = self.table.now();
-        let on_progress = |report: &Report| {
-            advance();
-            observe(Event::Progress(source, report));
-        };
+        let on_progress = |report: &Report| observe(Event::Progress(source, report));
         let error = loads.load_next(&mut report, on_progress).await.err();
         let is_own =
             |error: &FileError| !matches!(error, FileError::Table(_) | FileError::Unreachable(_));
         match error {
-            Some(error) if self.is_followed() && !is_own(&error) => return Err(error),
-            Some(_) => {}
-            None => advance(),
+            Some(error) if self.is_followed() && !is_own(&error) => Err(error),
+            error => Ok((report, error)),
         }
-        observe(Event::Loaded(source, &report, error.as_ref()));
-        Ok((report, error))
     }
 
     fn record(&mut self, outcome: Outcome, pass_began: Timestamp, whereabouts: &mut Whereabouts) {

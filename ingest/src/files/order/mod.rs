@@ -27,6 +27,9 @@ use super::{FileError, Origin};
 /// How often to write a commit's file again, after a sweep has taken it for an orphan.
 const ATTEMPTS: usize = 6;
 
+/// Is told how many rows have been merged, and of how many.
+pub(super) type OnProgress<'a> = &'a (dyn Fn(u64, u64) + Sync);
+
 pub(super) struct Sorting {
     pub importer: Arc<Importer>,
     key: Arc<SortKey>,
@@ -53,6 +56,8 @@ struct Output {
 /// What one commit adds.
 struct Parcel {
     rows: Vec<RecordBatch>,
+    /// The place of each row's file.
+    files: Vec<u32>,
     progress: Progress,
 }
 
@@ -149,28 +154,55 @@ impl Sorting {
         *self.collected.lock() = Collected::new(&self.key, self.memory);
     }
 
-    /// Commits the rows that were collected, and says which of them were not added after all.
-    pub async fn finish(self: &Arc<Self>) -> Result<Withheld, FileError> {
+    /// Commits the rows that were collected, and says for each file's id how many were not added
+    /// after all.
+    pub async fn finish(
+        self: &Arc<Self>,
+        on_progress: OnProgress<'_>,
+    ) -> Result<HashMap<[u8; 32], Withheld>, FileError> {
         let sorting = self.clone();
         let mut output = blocking(move || sorting.sorted()).await?;
-        let mut withheld = Withheld {
-            already_there: (output.files.iter())
-                .map(|(share, _)| share.committed_before)
-                .sum(),
-            duplicates: 0,
-        };
+        if output.files.is_empty() {
+            return Ok(HashMap::new());
+        }
+        let mut duplicates = vec![0; output.files.len()];
+        let rows = output
+            .files
+            .iter()
+            .map(|(share, _)| share.numbers.len())
+            .sum();
         // One parcel is merged while the one before is encoded.
         let mut parcel = None;
         loop {
+            on_progress(
+                output.files.iter().map(|(share, _)| share.merged).sum(),
+                rows,
+            );
             let sorting = self.clone();
             let merging = blocking(move || (sorting.next_parcel(&mut output), output));
-            let (merged, duplicates) = tokio::join!(merging, self.commit(parcel));
-            withheld.duplicates += duplicates?;
+            let (merged, dropped) = tokio::join!(merging, self.commit(parcel));
+            (dropped?.into_iter()).for_each(|place| duplicates[place as usize] += 1);
             (parcel, output) = (merged.0?, merged.1);
             if parcel.is_none() {
-                return Ok(withheld);
+                break;
             }
         }
+        let withheld = |((share, _), duplicates): ((Share, _), u64)| {
+            let already_there = share.committed_before;
+            (
+                share.id,
+                Withheld {
+                    already_there,
+                    duplicates,
+                },
+            )
+        };
+        Ok(output
+            .files
+            .into_iter()
+            .zip(duplicates)
+            .map(withheld)
+            .collect())
     }
 
     fn sorted(&self) -> Result<Output, FileError> {
@@ -193,7 +225,8 @@ impl Sorting {
     }
 
     fn next_parcel(&self, output: &mut Output) -> Result<Option<Parcel>, FileError> {
-        let (mut rows, mut counts) = (Vec::new(), BTreeMap::<u32, u64>::new());
+        let (mut rows, mut files) = (Vec::new(), Vec::new());
+        let mut counts = BTreeMap::<u32, u64>::new();
         while rows.len() < Importer::BATCHES_PER_FILE
             && let Some(batch) = output.merge.next_batch(self.batch_size())?
         {
@@ -213,6 +246,7 @@ impl Sorting {
             let batch = arrow_select::filter::filter_record_batch(&batch, &is_new.into());
             let batch = batch.expect("every row has a verdict");
             let places = places(&batch);
+            files.extend_from_slice(&places);
             let names = places.iter().map(|&at| &output.files[at as usize].1);
             let producers = StringArray::from_iter_values(names);
             rows.extend((batch.num_rows() > 0).then(|| self.stamp(&batch, producers)));
@@ -222,7 +256,11 @@ impl Sorting {
             let (share, _) = &output.files[place as usize];
             share.claim(count, &self.importer.keys, &mut progress);
         }
-        Ok((!rows.is_empty()).then_some(Parcel { rows, progress }))
+        Ok((!rows.is_empty()).then_some(Parcel {
+            rows,
+            files,
+            progress,
+        }))
     }
 
     /// As [`Importer::stamp`], in place of the last column.
@@ -234,15 +272,26 @@ impl Sorting {
         RecordBatch::try_new(schema.to_arrow_stored(), columns).expect("they have this schema")
     }
 
-    /// Returns how many of the rows were duplicates.
-    async fn commit(&self, parcel: Option<Parcel>) -> Result<u64, FileError> {
-        let Some(Parcel { rows, progress }) = parcel else {
-            return Ok(0);
+    /// Returns the place of the file of each row that was a duplicate.
+    async fn commit(&self, parcel: Option<Parcel>) -> Result<Vec<u32>, FileError> {
+        let Some(Parcel {
+            rows,
+            files,
+            progress,
+        }) = parcel
+        else {
+            return Ok(Vec::new());
         };
         for _ in 0..ATTEMPTS {
             match (self.importer.commit_stamped(rows.clone(), progress.clone())).await {
                 Err(FileError::Table(TableError::Conflict(_))) => {}
-                outcome => return Ok(outcome?.iter().filter(|&&is_added| !is_added).count() as u64),
+                outcome => {
+                    let dropped = files
+                        .into_iter()
+                        .zip(outcome?)
+                        .filter(|&(_, is_added)| !is_added);
+                    return Ok(dropped.map(|(place, _)| place).collect());
+                }
             }
             let mut claims = progress.permanent_claims.iter();
             if claims.any(|(&key, numbers)| self.importer.table.claimed(key).overlaps(numbers)) {
@@ -259,7 +308,7 @@ impl Sorting {
 
 /// Rows that were counted as added when a sort collected them, and then were not.
 #[derive(Debug, Default, Clone, Copy)]
-pub struct Withheld {
+pub(super) struct Withheld {
     /// An interrupted import had added them.
     pub already_there: u64,
     /// The table has had their keys.
