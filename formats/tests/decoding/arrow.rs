@@ -117,8 +117,8 @@ fn a_type_that_cannot_be_stored_is_refused_by_column() {
     let cases: [(ArrayRef, _); 3] = [
         (Arc::new(maps.finish()), "maps cannot be stored as string"),
         (
-            Arc::new(Float64Array::from(vec![123.0])),
-            "Float64 values cannot be stored as string",
+            Arc::new(Time32SecondArray::from(vec![123])),
+            "Time32(s) values cannot be stored as string",
         ),
         (mixed().column(3).slice(0, 1), "structs cannot"),
     ];

@@ -4,6 +4,7 @@ mod arrow;
 mod delimited;
 mod json;
 mod limits;
+mod notations;
 mod properties;
 mod values;
 

@@ -1,9 +1,11 @@
 //! An ingest node's counters. They start at zero with the process.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -26,6 +28,8 @@ pub(crate) struct Metrics {
     producers: Producers,
     unknown_values: Counter,
     warned_of_unknown: Arc<AtomicBool>,
+    /// The notes that have been logged. A column has two at most.
+    logged_notes: Arc<Mutex<HashSet<String>>>,
     pub rejects: Tally,
     /// Producers' requests that the server refused before they reached the service.
     pub turned_away: Counter,
@@ -77,6 +81,11 @@ impl Metrics {
         let kind = [("kind", kind.name())];
         self.accepted.get_or_create(&kind).inc_by(receipt.accepted);
         (self.rejected.get_or_create(&kind)).inc_by(receipt.rejected_count);
+        for note in &receipt.notes {
+            if self.logged_notes.lock().insert(note.clone()) {
+                tracing::warn!("in a sender's rows, {note}");
+            }
+        }
         self.unknown_values.inc_by(receipt.unknown_values);
         if let Some(name) = receipt.unknown_fields.first()
             && !self.warned_of_unknown.swap(true, Ordering::Relaxed)

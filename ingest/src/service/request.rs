@@ -9,7 +9,7 @@ use headrace_table::Keys;
 use prost::Message;
 use serde::Serialize;
 
-use crate::decode::{self, Compression, Layout, MAX_REQUEST_BYTES, Rejected, Room};
+use crate::decode::{self, Compression, Layout, MAX_REQUEST_BYTES, Rejected, Room, StringNotes};
 use crate::entry::{Body, FileRows, Identity, Kind, Rows};
 use crate::error::{PipelineError, Result};
 use crate::files;
@@ -54,6 +54,7 @@ pub(crate) struct Prepared {
     pub accepted: u64,
     pub rejected: Vec<Rejected>,
     unknown_fields: BTreeMap<String, u64>,
+    notes: StringNotes,
 }
 
 impl Prepared {
@@ -147,6 +148,13 @@ impl Request {
             reject_keyless(&mut decoded, shape)?;
         }
         let file_numbers = self.file_numbers(&decoded)?;
+        let mut notes = StringNotes::default();
+        // `send` has told its own user.
+        if !matches!(self.numbering, Numbering::File { .. }) {
+            for (field, array) in schema.fields().iter().zip(decoded.batch.columns()) {
+                notes.look_at_ids(field.name(), array);
+            }
+        }
         let rows = Rows {
             kind: self.kind,
             schema_version: shape.schema.version,
@@ -181,6 +189,7 @@ impl Request {
             accepted: rows.len() as u64,
             rejected: decoded.rejected,
             unknown_fields: decoded.unknown_fields,
+            notes,
         }))
     }
 
@@ -261,6 +270,8 @@ pub(super) struct Receipt {
     pub unknown_fields: Vec<String>,
     #[serde(skip)]
     pub unknown_values: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 /// Keeps a reply under gRPC's usual limit, whatever names the sender used.
@@ -297,6 +308,7 @@ impl Receipt {
                 .map(|name| shortened(name))
                 .collect(),
             unknown_values: unknown.values().sum(),
+            notes: prepared.notes.for_senders().take(MAX_LISTED).collect(),
         }
     }
 }
