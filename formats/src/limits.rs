@@ -1,4 +1,4 @@
-//! The limits on any input. `docs/files.md` lists them for users.
+//! The limits on any input. `docs/formats.md` lists them for users.
 
 /// The most bytes in a request, after decompression.
 pub const MAX_REQUEST_BYTES: usize = 64 << 20;
