@@ -147,6 +147,17 @@ def test_a_producer_sends_maps_uuids_and_dates_as_a_file_has_them(make_project):
     assert rows == [(*row, str(ID), "2024-01-31") for row in MAP_ROWS] * 2
 
 
+def test_a_transform_reads_a_map_as_import_does(make_project):
+    project = make_project(table_of(MAP_COLUMNS))
+    load(project, parquet(MAPS))
+    job = {"name": "maps", "batch_size": 4, "passthrough": list(MAP_COLUMNS)}
+    with headrace.Loader(project.config, job) as loader:
+        trained = next(iter(loader)).passthrough
+        transform = headrace.Transform(job, trained.schema)
+    for rows in [MAPS, {"w": DICTS}, [{"w": entries} for entries in DICTS]]:
+        assert transform(rows).passthrough.to_pylist() == trained.to_pylist()
+
+
 def test_typed_values_bound_for_strings_get_their_usual_text(make_project, tmp_path):
     duckdb.sql(
         f"""COPY (SELECT '{ID}'::UUID AS id, ['{ID}'::UUID, NULL] AS ids, DATE '2024-01-31' AS day,

@@ -12,19 +12,18 @@ from table_contents import read_table
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
-# The columns that no table can hold: maps, lists of lists, and bytes that are not text.
+# The columns that no table can hold: lists of lists or of maps.
 REFUSED = {
-    "map_no_value.parquet": {"my_map"},
     "nested_lists.snappy.parquet": {"a"},
-    "nested_maps.snappy.parquet": {"a"},
+    "nested_maps.snappy.parquet": {"a.value"},
     "old_list_structure.parquet": {"a"},
     "nonnullable.impala.parquet": {
-        *("int_array_array", "Int_Map", "int_map_array"),
-        *("nested_Struct.c.D", "nested_Struct.G"),
+        *("int_array_array", "int_map_array"),
+        *("nested_Struct.c.D", "nested_Struct.G.value.h.i"),
     },
     "nullable.impala.parquet": {
-        *("int_array_Array", "int_map", "int_Map_Array"),
-        *("nested_struct.C.d", "nested_struct.g"),
+        *("int_array_Array", "int_Map_Array"),
+        *("nested_struct.C.d", "nested_struct.g.value.H.i"),
     },
 }
 
@@ -118,7 +117,10 @@ def test_lists_of_objects_become_one_list_for_each_field(make_project, shared_da
 
 
 def flattened(name, column):
-    """A column's leaves under dotted names. A list of structs gives a list for each field."""
+    """A column's leaves under dotted names. A list of structs, or a map, gives a list a field."""
+    if pa.types.is_map(column.type):
+        entries = pa.StructArray.from_arrays([column.keys, column.items], ["key", "value"])
+        column = pa.ListArray.from_arrays(column.offsets, entries, mask=column.is_null())
     if pa.types.is_struct(column.type):
         for field, values in zip(column.type, column.flatten(), strict=True):
             yield from flattened(f"{name}.{field.name}", values)

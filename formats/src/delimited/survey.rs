@@ -87,7 +87,7 @@ fn list_separator(cells: &[&str]) -> Option<&'static str> {
             .iter()
             .filter(|cell| list::inside_brackets(cell, "|").is_none())
     };
-    let shown = [list::HIVE_SEPARATOR, "|", ";", ","]
+    let shown = ["|", ";", ","]
         .into_iter()
         .find(|sign| bare().any(|cell| cell.contains(sign)));
     shown.filter(|&separator| separator != "|")

@@ -31,7 +31,10 @@ pub(super) fn foreign(text: &str, is_whole: bool) -> Option<Foreign> {
         Data("an SQL dump; load it into a database, and export a table as CSV")
     } else if starts("%YAML") || (first == "---" && has_line("- ")) {
         Data("YAML; convert it to JSON Lines")
-    } else if ["{'", "[{'", "{u'"].into_iter().any(starts) && first.contains("':") {
+    } else if ["{'", "[{'", "{u'"].into_iter().any(starts)
+        && first.contains("':")
+        && !first.contains('\t')
+    {
         Data("Python's text for dicts, which is not JSON; write each row with json.dumps")
     } else if is_libsvm(&lines) {
         Data("LIBSVM; convert it to Parquet or JSON Lines, with lists of ids and of weights")

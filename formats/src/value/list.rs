@@ -5,7 +5,7 @@ use super::escapes::unescape_python;
 use super::number::Exact;
 use super::{Cell, Misfit, trim};
 
-pub(crate) const HIVE_SEPARATOR: &str = "\u{2}";
+const HIVE_SEPARATOR: &str = "\u{2}";
 
 /// Hands each item of `text` to `take`. With `of_strings`, items between separators stay as written.
 pub(crate) fn split(
@@ -27,7 +27,7 @@ pub(crate) fn split(
         return Ok(());
     }
     let separator = match separator {
-        _ if text.contains('\u{2}') => HIVE_SEPARATOR,
+        _ if text.contains(HIVE_SEPARATOR) => HIVE_SEPARATOR,
         Some(separator) => separator,
         None if of_strings => "|",
         // Numbers hold none of these, so whichever is there must be the separator.
@@ -42,7 +42,7 @@ pub(crate) fn split(
 
 /// Whether `text` has a notation that only a list has, as opposed to a separator such as `|`.
 pub(crate) fn is_written_as_list(text: &str) -> bool {
-    text.contains('\u{2}') || inside_brackets(text.trim(), "|").is_some()
+    text.contains(HIVE_SEPARATOR) || inside_brackets(text.trim(), "|").is_some()
 }
 
 /// The items of a list that has brackets of some kind around it.
@@ -95,11 +95,9 @@ fn split_bracketed(
         false => separator == Some(" ") || is_numpy_row(rest),
     };
     let ends_item = |c: char| c == ',' || (by_spaces && c.is_whitespace());
-    let is_python = is_quoted(
-        rest.strip_prefix("nan")
-            .unwrap_or(rest)
-            .trim_start_matches([',', ' ']),
-    );
+    let mut words = rest.split([',', ' ', '\n']);
+    let is_python =
+        (words.find(|word| !matches!(*word, "" | "nan" | "None"))).is_some_and(is_quoted);
     let mut unescaped = Vec::new();
     while !rest.is_empty() {
         let call = numpy_scalar(rest);

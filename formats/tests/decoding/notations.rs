@@ -47,7 +47,7 @@ fn lists_are_read_as_python_numpy_hive_scala_and_r_print_them() {
         ("()", "[]"),
         ("set()", "[]"),
         ("['a, b' 'c' None]", "[a, b, c, -]"),
-        ("['a', nan]", "[a, -]"),
+        ("[None, u'a', nan]", "[-, a, -]"),
         (r"['\xe9\U0001f600']", "[\u{e9}\u{1f600}]"),
     ];
     for (text, items) in strings {

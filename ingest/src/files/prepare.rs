@@ -180,13 +180,12 @@ async fn open(
     ticket: &Ticket,
 ) -> Result<(Identity, PartReader), FileError> {
     let (queued, to_open) = (Some(ticket.clone()), source.clone());
-    let opening = spawn_blocking(move || {
-        let content = Content::open(&to_open, queued)?;
-        check_whole(&content)?;
-        Ok::<_, FileError>(content)
-    });
+    let opening = spawn_blocking(move || Content::open(&to_open, queued));
     let content = opening.await.expect("opening a file does not panic")?;
     let candidate = Candidate::find(&source, &content, &run.destination, run.options.again).await?;
+    // After the hash, which finds a compression bomb.
+    let to_check = content.clone();
+    (spawn_blocking(move || check_whole(&to_check)).await).expect("checking does not panic")?;
 
     // A reader's size is known only once it is made, so only one at a time waits for memory.
     ticket.next_to_begin().await;

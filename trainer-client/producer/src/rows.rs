@@ -159,6 +159,11 @@ fn used_bytes(array: &dyn Array) -> Result<usize, ArrowError> {
             offsets[0] as usize,
             offsets[array.len()] as usize,
         )
+    } else if let Some(map) = array.as_map_opt() {
+        let offsets = map.offsets();
+        let (first, last) = (offsets[0] as usize, offsets[array.len()] as usize);
+        let entries = map.entries().slice(first, last - first);
+        return Ok(size_of::<i64>() * array.len() + used_bytes(&entries)?);
     } else if let Some(record) = array.as_struct_opt() {
         return record.columns().iter().map(|field| used_bytes(field)).sum();
     } else {
@@ -168,11 +173,26 @@ fn used_bytes(array: &dyn Array) -> Result<usize, ArrowError> {
 }
 
 fn plain_field(field: &FieldRef) -> FieldRef {
+    // Only its metadata tells a UUID from other bytes.
+    if field.data_type() == &DataType::FixedSizeBinary(16) {
+        return Arc::new(Field::clone(field).with_nullable(true));
+    }
     Arc::new(Field::new(
         field.name(),
         plain_type(field.data_type()),
         true,
     ))
+}
+
+/// A map's entries and keys must stay declared as never null.
+fn plain_entries(entries: &FieldRef) -> FieldRef {
+    let DataType::Struct(fields) = entries.data_type() else {
+        return entries.clone();
+    };
+    let plain =
+        |field: &FieldRef| Field::clone(&plain_field(field)).with_nullable(field.is_nullable());
+    let fields = DataType::Struct(fields.iter().map(plain).collect());
+    Arc::new(Field::new(entries.name(), fields, false))
 }
 
 fn plain_type(ty: &DataType) -> DataType {
@@ -184,6 +204,7 @@ fn plain_type(ty: &DataType) -> DataType {
         DataType::LargeList(item) => DataType::LargeList(plain_field(item)),
         DataType::FixedSizeList(item, size) => DataType::FixedSizeList(plain_field(item), *size),
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(plain_field).collect()),
+        DataType::Map(entries, sorted) => DataType::Map(plain_entries(entries), *sorted),
         other => other.clone(),
     }
 }
