@@ -153,8 +153,9 @@ def test_a_checkpoint_is_served_with_its_version_and_migrated_from_it(config, tm
     model = torch.nn.ModuleDict({"id": torch.nn.EmbeddingBag(8, 2)})
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     loader = headrace.Loader(config, job)
-    next(loader)
-    Checkpointer(tmp_path, loader, model, optimizer).save()
+    checkpointer = Checkpointer(tmp_path, loader, model, optimizer)
+    checkpointer.step(next(loader).cursor)
+    checkpointer.save()
     follower = Follower(tmp_path, model)
     follower.refresh()
     for transform in (follower.transform, headrace.Transform.from_checkpoint(tmp_path)):
