@@ -25,6 +25,16 @@ def spelled(items):
     return items.cast(pa.large_list(pa.large_string()))
 
 
+@headrace.operator(returns="string")
+def named(ids):
+    return pa.array([f"né {id}" if id % 7 else None for id in ids.to_pylist()])
+
+
+@headrace.operator(returns="string")
+def shouted(names):
+    return pc.utf8_upper(names)
+
+
 @headrace.operator(returns=pa.float64())
 def root(x):
     return np.sqrt(x.to_numpy().astype(np.float64) - 5)

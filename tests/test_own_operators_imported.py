@@ -7,6 +7,7 @@ from pathlib import Path
 
 import example_operators
 import psutil
+import pyarrow as pa
 import pytest
 from numbered_table import CONFIG, JOB, NumberedTable, read
 
@@ -156,6 +157,18 @@ def test_check_catches_two_answers_for_one_input(project, name, when):
     answers = rf"for \(\d+\) it gave -?\d+, and then -?\d+ {when}"
     assert result.returncode == 1
     assert re.search(rf"error: .*`{name}`.*two answers for one input: {answers}", result.stderr)
+
+
+def test_strings_pass_from_one_operator_to_the_next_on_every_route(project):
+    hashed = {"op": "hash", "buckets": 1 << 40}
+    job = calling("named", then=[{"op": "call", "name": "shouted"}, hashed])
+    job["filter"] = "id > 2"
+    names = pa.table({"id": [f"NÉ {id}" for id in range(3, SIZE) if id % 7]})
+    plain = headrace.Transform({"sparse": [{"columns": ["id"], "ops": [hashed]}]}, names.schema)
+    for source in (project.config, project.start("serve", "--import", MODULE).url):
+        assert values(headrace.Loader(source, job)) == plain(names).values.tolist()
+    checked = project.run("check", project.write("job.toml", job), "--import", MODULE)
+    assert str(plain(names).values[0]) in checked.stdout
 
 
 def test_check_takes_nan_for_one_answer(project):

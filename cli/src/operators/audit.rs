@@ -4,6 +4,7 @@
 //! would make a job's values depend on that, and differ between training and serving.
 
 use anyhow::{Result, bail};
+use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, UInt32Array};
 use arrow_cast::display::array_value_to_string;
 use arrow_select::take::{take, take_arrays};
@@ -73,7 +74,10 @@ fn shown(array: &ArrayRef, row: usize) -> String {
         return "null".into();
     }
     // Arrow formats a time in a named zone only with a zone database.
-    let text = array_value_to_string(array, row).unwrap_or_else(|_| "a timestamp".into());
+    let text = match array.as_binary_opt::<i32>() {
+        Some(strings) => String::from_utf8_lossy(strings.value(row)).into_owned(),
+        None => array_value_to_string(array, row).unwrap_or_else(|_| "a timestamp".into()),
+    };
     let mut shown = String::from_iter(text.escape_debug().take(CHARACTERS_SHOWN));
     shown.extend((text.escape_debug().nth(CHARACTERS_SHOWN)).map(|_| '…'));
     shown

@@ -47,6 +47,12 @@ impl Scheduler {
         {
             stream.job = reading.job.clone().into();
         }
+        // Jobs with one digest may differ in operators that only unused features call.
+        if stream.job.operators != reading.job.operators
+            && self.fleet.capacity_for(&stream.job.operators).workers == 0
+        {
+            stream.job = reading.job.clone().into();
+        }
         let run = stream.runs.entry(reading.into()).or_default();
         run.stand(reading.id, from, &mut stream.splits, now);
         self.frontier(reading, from)

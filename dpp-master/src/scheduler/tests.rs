@@ -616,3 +616,13 @@ fn a_split_has_failed_once_every_worker_that_could_run_it_has_failed() {
     let obstacle = hear(&mut scheduler, "a", &job, 0, now).obstacle;
     assert!(matches!(obstacle, Some(Obstacle::Final(cause)) if cause.contains("no luck")));
 }
+
+#[test]
+fn a_job_does_not_wait_for_an_operator_that_another_with_its_digest_calls() {
+    let now = Instant::now();
+    let mut scheduler = two_workers(&[], now);
+    want(&mut scheduler, "a", &calling(1, geohash("1")), 0..1, now);
+    want(&mut scheduler, "b", &spec(1), 0..1, now);
+    let lease = scheduler.lease("0.0", now).unwrap();
+    assert!(lease.job.operators.is_empty());
+}

@@ -1,7 +1,7 @@
 //! Runs `@headrace.operator` functions in this process, on whichever thread computes a block.
 //!
-//! Only `apply` takes the GIL, and it holds no lock meanwhile. Nothing of Python's outlives the call,
-//! so no other code of Headrace's ever waits for the GIL on an operator's account.
+//! Only `apply` takes the GIL, and it holds no lock meanwhile. Nothing of Python's outlives the
+//! block's computation, so no cache or loader ever waits for the GIL to free a result.
 
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering};
@@ -73,15 +73,18 @@ impl PythonOperator {
         let result = self.call.bind(py).call1(arrays)?;
         Ok(match result.extract::<String>() {
             Ok(traceback) => Err(traceback.into()),
-            Err(_) => copied(&ArrayData::from_pyarrow_bound(&result)?),
+            Err(_) => owned(ArrayData::from_pyarrow_bound(&result)?),
         })
     }
 }
 
-/// A result may lie in NumPy's memory, which takes the GIL to free, and which the function may
-/// write to again while a cache still holds it.
-fn copied(result: &ArrayData) -> Result<ArrayRef, OperatorError> {
-    let mut copy = MutableArrayData::try_new(vec![result], false, result.len())?;
+/// Numbers may lie in NumPy's memory, which takes the GIL to free, and which the function may write
+/// to again while a cache still holds it. So they are copied. Strings never reach a cache.
+fn owned(result: ArrayData) -> Result<ArrayRef, OperatorError> {
+    if *result.data_type() == DataType::Binary {
+        return Ok(make_array(result));
+    }
+    let mut copy = MutableArrayData::try_new(vec![&result], false, result.len())?;
     copy.try_extend(0, 0, result.len())?;
     Ok(make_array(copy.freeze()))
 }

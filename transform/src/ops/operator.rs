@@ -87,7 +87,8 @@ pub trait Operator: Send + Sync + 'static {
     /// `inputs` are plain arrays, never dictionaries, of one length and of the types that
     /// [`returns`](Self::returns) accepted. They hold no row that the job has already left out.
     /// A lone input whose values repeat may hold each of them only once.
-    /// An error, a panic, or a result of another length or type fails the job.
+    /// An error, a panic, or a result of another length or type fails the job. A `Utf8` result may
+    /// come as `Binary`, and is then checked to be UTF-8.
     fn apply(&self, inputs: &[ArrayRef]) -> Result<ArrayRef, OperatorError>;
 
     /// A way to the same results that skips plain Arrow arrays. Only built-in operators can have one.

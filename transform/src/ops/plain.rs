@@ -3,7 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, UInt32Array, new_null_array};
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, BinaryArray, UInt32Array, new_null_array};
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 use arrow_select::take::take;
 
@@ -11,7 +12,7 @@ use super::fast_path::{Binding, Kernel};
 use super::operator::{Operator, OperatorError};
 use crate::series::Series;
 use crate::simd::Keys;
-use crate::types::{Shape, Type};
+use crate::types::{Kind, Shape, Type};
 
 /// An error reaches a trainer in a gRPC header, which holds 16 KiB and may triple the text's size.
 const MAX_CAUSE_BYTES: usize = 3500;
@@ -125,6 +126,13 @@ impl CheckedCall {
                 result.len()
             ));
         }
+        let is_text = (self.output.kind, self.output.shape) == (Kind::Text, Shape::Single);
+        if let Some(strings) = result.as_binary_opt().filter(|_| is_text) {
+            return match is_utf8(strings) {
+                true => Ok(result),
+                false => Err("returned a string that is not UTF-8".into()),
+            };
+        }
         if Type::of(result.data_type()) != Some(self.output) {
             return Err(format!(
                 "returned {}, but declared {}",
@@ -134,6 +142,15 @@ impl CheckedCall {
         }
         Ok(result)
     }
+}
+
+/// Several times as fast as Arrow's check, which can cost as much as the operator itself.
+fn is_utf8(strings: &BinaryArray) -> bool {
+    let (offsets, bytes) = (strings.value_offsets(), strings.value_data());
+    let (first, last) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+    simdutf8::basic::from_utf8(&bytes[first..last]).is_ok_and(|text| {
+        (offsets.iter()).all(|&offset| text.is_char_boundary(offset as usize - first))
+    })
 }
 
 fn spread(results: &ArrayRef, places: &UInt32Array) -> Result<ArrayRef, String> {

@@ -41,6 +41,8 @@ pub(crate) enum Values {
 pub(crate) struct Texts {
     offsets: ScalarBuffer<i32>,
     bytes: Buffer,
+    /// The array that these are, if they still are one. Making another would check every byte.
+    source: Option<ArrayRef>,
 }
 
 impl Texts {
@@ -49,6 +51,7 @@ impl Texts {
         Self {
             offsets: offsets.into(),
             bytes: bytes.into(),
+            source: None,
         }
     }
 
@@ -59,6 +62,18 @@ impl Texts {
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
         let bytes = self.bytes.as_slice();
         (self.offsets.windows(2)).map(move |ends| &bytes[ends[0] as usize..ends[1] as usize])
+    }
+
+    fn into_arrow(self, nulls: Option<NullBuffer>) -> Result<ArrayRef, ArrowError> {
+        let own_nulls = self.source.as_ref().and_then(|source| source.nulls());
+        let has_those_nulls = own_nulls.filter(|own| own.null_count() > 0) == nulls.as_ref();
+        match self.source {
+            Some(source) if has_those_nulls => Ok(source),
+            _ => {
+                let offsets = OffsetBuffer::new(self.offsets);
+                Ok(Arc::new(StringArray::try_new(offsets, self.bytes, nulls)?))
+            }
+        }
     }
 
     fn ids(&self) -> Vec<i64> {
@@ -100,6 +115,7 @@ impl From<&StringArray> for Texts {
         Self {
             offsets: array.offsets().inner().clone(),
             bytes: array.values().clone(),
+            source: Some(Arc::new(array.clone())),
         }
     }
 }
@@ -144,6 +160,12 @@ impl Values {
                     .clone(),
             ),
             DataType::Utf8 => Self::Text(array.as_string().into()),
+            // An operator's strings, which `ops::plain` has found to be UTF-8.
+            DataType::Binary => Self::Text(Texts {
+                offsets: array.as_binary().offsets().inner().clone(),
+                bytes: array.as_binary::<i32>().values().clone(),
+                source: None,
+            }),
             other => unreachable!("a column of {other} was bound"),
         }
     }
@@ -161,11 +183,7 @@ impl Values {
             ))
         };
         Ok(match (kind, self) {
-            (Kind::Text, Self::Text(Texts { offsets, bytes })) => Arc::new(StringArray::try_new(
-                OffsetBuffer::new(offsets),
-                bytes,
-                nulls,
-            )?),
+            (Kind::Text, Self::Text(texts)) => texts.into_arrow(nulls)?,
             (Kind::Text, _) => unreachable!("numbers were bound as strings"),
             (Kind::Bool, values) => Arc::new(BooleanArray::new(
                 simd::test(&values.ids(), |id| id != 0),
@@ -295,9 +313,10 @@ impl Values {
             Self::Narrow(values) => Self::Narrow(longer(&values, 0)),
             Self::Float32(values) => Self::Float32(longer(&values, 0.0)),
             Self::Float(values) => Self::Float(longer(&values, 0.0)),
-            Self::Text(Texts { offsets, bytes }) => Self::Text(Texts {
+            Self::Text(Texts { offsets, bytes, .. }) => Self::Text(Texts {
                 offsets: longer(&offsets, offsets[offsets.len() - 1]),
                 bytes,
+                source: None,
             }),
         }
     }

@@ -4,7 +4,10 @@ use std::sync::{Arc, LazyLock};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
-use arrow_array::{ArrayRef, Float64Array, Int32Array, Int64Array, RecordBatch};
+use arrow_array::{
+    ArrayRef, BinaryArray, DictionaryArray, Float64Array, Int32Array, Int64Array, RecordBatch,
+    StringArray,
+};
 use arrow_schema::{DataType, Field, Schema};
 use headrace_transform::{Operator, OperatorError, Plan, built_in_operator, register_operator};
 use proptest::prelude::*;
@@ -275,6 +278,46 @@ fn a_row_that_the_filter_drops_never_reaches_the_operator() {
             &block.schema(),
         );
         assert_eq!(table::run(&plan, &block).dense, expected);
+    }
+}
+
+#[test]
+fn a_value_that_repeats_is_computed_once_unless_the_filter_drops_it() {
+    register_operator(own("once", |inputs| {
+        assert_eq!(inputs[0].as_primitive::<Int64Type>().values(), &[7, 9]);
+        Ok(Arc::new(Int64Array::from(vec![70, 90])))
+    }))
+    .unwrap();
+    let keys = Int32Array::from(vec![2, 1, 0, 1, 1, 2]);
+    let values = Arc::new(Int64Array::from(vec![0, 7, 9]));
+    let block = block_of(DictionaryArray::new(keys, values));
+    let job = format!("filter = 'x > 0'\n{}", calling("once"));
+    let batch = table::run(&table::plan(&job, &block.schema()), &block);
+    assert_eq!(batch.dense, [90.0, 70.0, 70.0, 70.0, 90.0]);
+}
+
+#[test]
+fn strings_given_as_bytes_must_each_be_utf8() {
+    let block = block_of(StringArray::from(vec!["é", "e"]));
+    let plan = |ops: &str| {
+        let hash = "{ op = 'hash', buckets = 1000 }";
+        let job = format!("sparse = [{{ columns = ['x'], ops = [{ops}{hash}] }}]");
+        table::plan(&job, &block.schema())
+    };
+    let giving = |name: &str, strings: [&'static [u8]; 2]| {
+        let apply = move |_: &[ArrayRef]| Ok(Arc::new(BinaryArray::from(strings.to_vec())) as _);
+        register_operator(Own {
+            apply: Box::new(apply),
+            ..identity(name)
+        })
+        .unwrap();
+        plan(&format!("{{ op = 'call', name = '{name}' }}, "))
+    };
+    let whole = giving("whole", ["é".as_bytes(), b"e"]);
+    assert!(table::run(&whole, &block).values == table::run(&plan(""), &block).values);
+    for (name, strings) in [("latin", [b"\xe9", b"e"]), ("cut", [b"\xc3", b"\xa9"])] {
+        let plan = giving(name, strings.map(|bytes| &bytes[..]));
+        assert_has(&failure(&plan, &block), &[name, "not UTF-8"]);
     }
 }
 

@@ -37,16 +37,21 @@ class Operator:
     function: Callable[..., Any]
 
     def apply(self, inputs: Sequence[pa.Array]) -> pa.Array:
-        """One value of the declared type for each row, or else an exception for `describe`."""
-        result = self.function(*inputs)
+        """One value of the declared type for each row, or else an exception for `describe`.
+
+        Strings are given as their bytes, which the native half checks faster than Arrow does.
+        """
+        result = self._conform(self.function(*inputs), len(inputs[0]))
+        return result.view(pa.binary()) if self.returns == "string" else result
+
+    def _conform(self, result: Any, rows: int) -> pa.Array:
         if isinstance(result, pa.ChunkedArray):
             result = result.combine_chunks()
         elif isinstance(result, np.ndarray) and result.ndim == 1:
             result = pa.array(result)
         elif not isinstance(result, pa.Array):
             raise self._wrong(f"a {type(result).__name__}, not an array; make one with pa.array()")
-        if len(result) != len(inputs[0]):
-            rows = len(inputs[0])
+        if len(result) != rows:
             raise self._wrong(f"{len(result)} values for {rows} rows; it must return one for each")
         declared = _TYPES[self.returns]
         if result.type == declared:
