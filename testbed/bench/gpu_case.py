@@ -7,7 +7,7 @@ import json
 import os
 import sys
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, cycle, islice
@@ -21,7 +21,7 @@ from testbed import criteo
 from testbed.bench.peers import with_torch
 from testbed.bench.workloads import WORKLOADS, Workload
 from testbed.gpu.dlrm import training_step
-from testbed.gpu.sizes import sizes_for
+from testbed.gpu.sizes import Sizes, sizes_for
 
 Batches = Iterator[TorchRecBatch]
 WARM_UP_BATCHES = 256
@@ -90,18 +90,23 @@ def check(name: str, batch: TorchRecBatch, expected: TorchRecBatch) -> None:
 
 
 def timed(
-    feed: Callable[[], Batches], use: Callable[[TorchRecBatch], None], device: torch.device
+    feed: Callable[[], Batches], train: Callable[[TorchRecBatch], None] | None, device: torch.device
 ) -> dict[str, float]:
-    """Sums over passes, each from its first batch until the device has finished with its last."""
-    total: dict[str, float] = Counter()  # type: ignore[assignment]
+    """Sums over passes, each until the device has finished with its last batch.
+
+    Delivery is timed from before the loader opens, so that no work is left out. Training is timed
+    from the first batch on.
+    """
+    total = dict.fromkeys(["steps", "rows", "seconds", "cpu_seconds"], 0.0)
     synchronize = torch.get_device_module(device).synchronize
-    while not total or total["seconds"] < sizes_for(device).seconds:
+    while total["seconds"] <= sizes_for(device).seconds:
         batches = feed()
-        first = next(batches)
+        first = [next(batches)] if train else []
         synchronize()
         began, cpu_began = time.perf_counter(), time.process_time()
-        for batch in chain([first], batches):
-            use(batch)
+        for batch in chain(first, batches):
+            if train:
+                train(batch)
             total["steps"] += 1
             total["rows"] += len(batch)
         synchronize()
@@ -110,36 +115,43 @@ def timed(
     return total
 
 
+def trainer(
+    example: TorchRecBatch, workload: Workload, sizes: Sizes
+) -> Callable[[TorchRecBatch], None]:
+    longest = {key: criteo.IDS[key].list_length for key in workload.lists}
+    static = StaticBatch(example, sizes.batch_size, longest)
+    step = training_step(static, sizes.embedding_dim)
+
+    def train(batch: TorchRecBatch) -> None:
+        static.load(batch)
+        step()
+
+    return train
+
+
 def main(what: str, name: str, config: str, device_name: str, torch_threads: str) -> None:
     workload, device = WORKLOADS[name], find_device(device_name)
     torch.set_num_threads(int(torch_threads))
     torch.get_device_module(device).set_device(device)
     sizes, ways = sizes_for(device), Feeds(workload, config, device)
-    feeds = {
+    feeds: dict[str, Callable[[], Batches]] = {
         "device": ways.on_device,
         "cpu": ways.on_cpu,
         "pytorch": ways.pytorch,
         "pytorch-decoded": ways.pytorch_decoded,
     }
     resident = list(islice(ways.on_cpu(), RESIDENT_BATCHES))
-
-    def use(batch: TorchRecBatch) -> None:
-        if what == "training":
-            static.load(batch)
-            step()
-
-    if what == "training":
-        longest = {key: criteo.IDS[key].list_length for key in workload.lists}
-        static = StaticBatch(resident[0], sizes.batch_size, longest)
-        step = training_step(static, sizes.embedding_dim)
+    train = trainer(resident[0], workload, sizes) if what == "training" else None
+    if train:
         feeds["resident"] = lambda: islice(cycle(resident), len(resident) * sizes.copies)
     results = {}
     for feed_name, feed in feeds.items():
         for number, batch in enumerate(islice(feed(), WARM_UP_BATCHES)):
             if number == 0:
                 check(feed_name, batch, resident[0])
-            use(batch)
-        results[feed_name] = timed(feed, use, device)
+            if train:
+                train(batch)
+        results[feed_name] = timed(feed, train, device)
     print(json.dumps(results))
 
 

@@ -32,7 +32,16 @@ def parse_arguments() -> argparse.Namespace:
 
 def run_tests(device: str, names: str) -> bool:
     files = sorted(ROOT.glob("tests/test_device_*.py"))
-    command = [sys.executable, "-m", "pytest", "-q", "-k", names, *map(str, files)]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--disable-warnings",
+        "-k",
+        names,
+        *map(str, files),
+    ]
     environment = os.environ | {"HEADRACE_TEST_DEVICE": device}
     return subprocess.run(command, cwd=ROOT, env=environment).returncode == 0
 
