@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, cycle, islice
+from typing import Any
 
 import torch
 
@@ -46,7 +47,7 @@ class Feeds:
         self._decoded = [with_torch.read(file, workload, self._transfer) for file in self._files]
 
     def on_device(self) -> Batches:
-        options = {"threads": self._cores, "device": self._device}
+        options: dict[str, Any] = {"threads": self._cores, "device": self._device}
         with headrace.Loader(self._config, self._job, **options) as loader:
             yield from Dataset(loader)
 

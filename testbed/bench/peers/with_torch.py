@@ -102,10 +102,10 @@ def batches(
             ids = _hash(_xxh3_of_eight_bytes(ids) if workload.ids else ids)
             numbers, lengths = numbers[:, kept].float(), lengths[:, kept]
             dense, labels = numbers[1:].clamp(min=0).log1p().T.contiguous(), numbers[0]
-            by_batch = lengths.split(batch_size, dim=1)
+            by_batch = torch.split(lengths, batch_size, dim=1)
             counts = torch.stack([part.sum(1) for part in by_batch], dim=1).cpu()
         transfer.deliver(transfer.mark(), ids, lengths, dense, labels)
-        pieces = ids.split(counts.flatten().tolist())
+        pieces = ids.split_with_sizes(counts.flatten().tolist())
         for number, part in enumerate(by_batch):
             transfer.keep_pace()
             rows = slice(number * batch_size, (number + 1) * batch_size)

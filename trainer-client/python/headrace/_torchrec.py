@@ -40,10 +40,10 @@ class TorchRecBatch(BaseBatch):  # type: ignore[misc, unused-ignore]
         return len(self.positions)
 
     def __getstate__(self) -> dict[str, Any]:
-        if self._ready is None:
-            return vars(self)
         # An event cannot be pickled, and a view would bring all of its storage.
-        return vars(self._with(lambda value: _each_tensor(value, torch.clone)))
+        if self._ready is not None:
+            return dict(vars(self._with(lambda value: _each_tensor(value, torch.clone))))
+        return dict(vars(self))
 
     @classmethod
     def of(cls, batch: Batch) -> TorchRecBatch:

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 class _FromStep:
     """Makes the attributes that a loader leaves unset, when they are first read."""
 
-    __slots__ = ("_length_per_key", "_offsets", "_packed", "_shared_length_per_key", "_step")
     _step: Step
     _packed: Packed
     # How many ids each key has. For tensors on a device, counting them would make the host wait.
@@ -43,8 +42,9 @@ class _FromStep:
         setattr(self, name, value)
         return value
 
-    # A type checker would otherwise accept any attribute.
+    # A type checker would otherwise accept any attribute, and refuse to set these on a subclass.
     if not TYPE_CHECKING:
+        __slots__ = ("_length_per_key", "_offsets", "_packed", "_shared_length_per_key", "_step")
         __getattr__ = _make
 
 

@@ -138,7 +138,8 @@ class _Padded:
 
     def load(self, pieces: Tensor, sizes: list[int]) -> None:
         gaps = [room - size for room, size in zip(self._sizes, sizes, strict=True)]
-        pairs = zip(pieces.split(sizes), self._zeros[: sum(gaps)].split(gaps), strict=True)
+        zeros = self._zeros[: sum(gaps)].split_with_sizes(gaps)
+        pairs = zip(pieces.split_with_sizes(sizes), zeros, strict=True)
         torch.cat([piece for pair in pairs for piece in pair], out=self.tensor)
 
 
