@@ -77,7 +77,8 @@ def shop_rows(seed, rows):
 def read_all(source, job, *place, **options):
     """The job's batches, the loader's last stats, and its warnings."""
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", headrace.DataWarning)
         with headrace.Loader(source, job, *place, **options) as loader:
             return list(loader), loader.stats(), sorted(str(each.message) for each in caught)
 
@@ -90,8 +91,8 @@ def compare(source, job, device, *place, **options):
     for batch, wanted in zip(batches, expected, strict=True):
         assert_same(batch, wanted, device)
     for name in ("steps", "rows", "replaced"):
-        assert stats[name] == plain_stats[name]
-    assert said == plain_warnings
+        assert stats[name] == plain_stats[name], (name, stats[name], plain_stats[name])
+    assert said == plain_warnings, (said, plain_warnings)
     return batches, stats
 
 

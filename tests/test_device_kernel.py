@@ -63,7 +63,9 @@ def test_the_compiled_kernel_rounds_as_a_cpu_does(project, capability):
     """The interpreter computes with NumPy, so only the PTX can show these."""
     _, arguments = launches_of(project.config, JOB)[-1]
     types = [mangle_type(each) if torch.is_tensor(each) else "i64" for each in arguments]
-    source = ASTSource(decode_tiles, dict(zip(decode_tiles.arg_names, types, strict=True)))
+    aligned = {(at,): [["tt.divisibility", 16]] for at, kind in enumerate(types) if "*" in kind}
+    signature = dict(zip(decode_tiles.arg_names, types, strict=True))
+    source = ASTSource(decode_tiles, signature, attrs=aligned)
     compiled = triton.compile(source, GPUTarget("cuda", capability, 32), launch.OPTIONS)
     ptx = compiled.asm["ptx"]
     assert compiled.asm["cubin"].startswith(b"\x7fELF")

@@ -174,6 +174,31 @@ def test_the_next_steps_are_decoded_before_they_are_asked_for(project, device, l
         assert loader.stats()["rows"] == len(batch)
 
 
+def test_each_buffer_that_is_sent_is_replaced_by_one_that_the_device_can_read(project, device):
+    job = SMALL_JOB | {"batch_size": 1000, "start": sum(BLOCKS[:2])}
+    (expected,), _, _ = read_all(project.config, job)
+    with headrace.Loader(project.config, job, device=device) as loader:
+        start, buffers = loader.state_dict(), []
+        for _ in range(3):
+            loader.load_state_dict(start)
+            assert_same(next(loader), expected, device)
+            buffers.append(loader._decoder._decoded[0].handover.host.base)
+    assert [torch.is_tensor(buffer) for buffer in buffers] == [False, True, True]
+    assert device == "cpu" or buffers[-1].is_pinned()
+
+
+def test_a_dropped_batch_is_not_overwritten_while_the_trainer_lags(project, device):
+    """On a GPU the trainer's stream reads each batch long after the host has let go of it."""
+    job = SMALL_JOB | {"batch_size": 150}
+    expected, _, _ = read_all(project.config, job)
+    copies = []
+    for batch in headrace.Loader(project.config, job, device=device, device_memory=12_000):
+        if batch.values.is_cuda:
+            torch.cuda._sleep(20_000_000)
+        copies.append(batch.values.clone())
+    assert [ids.tolist() for ids in copies] == [batch.values.tolist() for batch in expected]
+
+
 def test_a_small_budget_makes_fewer_steps_at_a_time(project, device, launches):
     expected, _, _ = read_all(project.config, SMALL_JOB)
     with pytest.raises(headrace.HeadraceError, match=r"needs [\d,]+ bytes.*Raise device_memory"):

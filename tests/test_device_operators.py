@@ -8,6 +8,8 @@ import pytest
 from device_tables import compare, lists_of, make_table, read_all, with_nulls
 
 import headrace
+from headrace._device import launch
+from headrace._device.records import Feature, Header, Input
 
 ROWS = 1000
 # Each side of every length at which XXH3 changes its way, and of its blocks of 1,024 bytes.
@@ -85,14 +87,33 @@ def project(tmp_path_factory):
 
 
 @pytest.fixture
-def check(project, device):
-    """`check(dense=[(column, *ops)])` compares the paths, and gives the features left to the CPU."""
+def check(project, device, monkeypatch):
+    """`check(dense=[(column, *ops)])` compares the paths, and names the features that the CPU made.
 
-    def check(**features):
-        job = job_of(**features)
-        _, stats = compare(project.config, job, device)
-        groups = (group for kind in ("dense", "sparse") for group in job.get(kind, []))
-        return [group for group in groups if group["name"] not in stats["on_device"]]
+    The host may take over any feature for a span, so that is read from what the kernel is given.
+    """
+    launched, real = [], launch.launch
+    monkeypatch.setattr(launch, "launch", lambda *given: (launched.append(given[1]), real(*given)))
+
+    def check(*, fit=False, **features):
+        job = source = job_of(**features)
+        if fit:
+            project.run("fit", source := project.write("fitted.toml", job))
+        _, stats = compare(project.config, source, device)
+        words = launched[-1].cpu().numpy()
+
+        def field(table_at, record, row, place):
+            return words[words[table_at] // 8 + row * len(record) + place]
+
+        def is_finished(feature):
+            first = field(Header.features_at, Feature, feature, Feature.first_input)
+            return field(Header.inputs_at, Input, first, Input.arranged) == 1
+
+        names = [group["name"] for kind in ("dense", "sparse") for group in job.get(kind, [])]
+        numbered = enumerate(names, start=len(job.get("labels", [])))
+        on_cpu = [name for feature, name in numbered if is_finished(feature)]
+        assert set(names) - set(on_cpu) <= set(stats["on_device"])
+        return on_cpu
 
     return check
 
@@ -202,8 +223,9 @@ def test_lists_are_cut_and_crossed(check):
     check(sparse=[("ragged", op("last", n=2)), ("ragged", op("fill_null", value=4))])
 
 
-def test_fitted_operators_run_on_the_device(project, device):
-    job = job_of(
+def test_fitted_operators_run_on_the_device(check):
+    on_cpu = check(
+        fit=True,
         dense=[("unit", op("log1p"), op("normalize"))],
         sparse=[
             ("word", op("vocabulary", max_size=9)),
@@ -214,10 +236,8 @@ def test_fitted_operators_run_on_the_device(project, device):
             ("few", op("vocabulary", max_size=4, oov_buckets=0)),
         ],
     )
-    path = project.write("fitted.toml", job)
-    project.run("fit", path)
-    _, stats = compare(project.config, path, device)
-    assert set(stats["on_device"]) >= {"dense_0", *(f"sparse_{n}" for n in range(5))}
+    # With no bucket for them, unknown values give no id, and the host must know the lengths.
+    assert on_cpu == ["sparse_5"]
 
 
 def test_ids_fit_int32_or_fail_as_on_the_cpu(project, check, device):
@@ -260,7 +280,7 @@ def random_id_chain(random):
     return column, *ops, *pick([[], [op("fill_null", value=0)], [op("modulo", buckets=11)]])
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_chains_give_the_same_bits(check, seed):
     random = np.random.default_rng(seed)
     columns = random.choice([*FLOATS, *INTEGERS], 10).tolist()
@@ -269,4 +289,5 @@ def test_random_chains_give_the_same_bits(check, seed):
     choice = [{}, {"shuffle_seed": seed}, {"filter": "unit < 0.8"}, {"filter": "unit < 0.1"}][
         seed % 4
     ]
-    assert len(check(dense=dense, sparse=sparse, **choice)) <= 8
+    # The CPU keeps lists with null items, and ids from numbers that may be NaN.
+    assert len(check(dense=dense, sparse=sparse, **choice)) <= 5

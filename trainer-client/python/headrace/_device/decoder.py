@@ -67,10 +67,12 @@ class Decoder:
         self._transfer = Transfer(device)
         self._current_stream = torch.get_device_module(device).current_stream
         self._decoded: deque[_Decoded] = deque()
+        # The newest hand-over for whose buffer the loader was lent another.
         self._last_replaced = -1
+        program = native.program()
         try:
             with self._transfer.on_stream():
-                self._kernel = Kernel(device, native.program())
+                self._kernel = Kernel(device, program)
                 self._kernel.compile()
         except torch.OutOfMemoryError as error:
             raise self._out_of_memory("the job's operators and vocabularies") from error

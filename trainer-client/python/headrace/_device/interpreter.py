@@ -10,7 +10,6 @@ from __future__ import annotations
 import threading
 from functools import cache
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import triton.language as tl
@@ -22,13 +21,14 @@ _ONE_AT_A_TIME = threading.Lock()
 
 def interpret(kernel: Any, grid: tuple[int, ...], *arguments: Any) -> None:
     # Arithmetic that overflows or gives NaN is meant to, and NumPy would warn of it.
-    with _ONE_AT_A_TIME, patch.object(JITFunction, "__call__", _call), np.errstate(all="ignore"):
+    with _ONE_AT_A_TIME, np.errstate(all="ignore"):
         # Triton's library functions, such as `sum`, reach the language under another name.
-        library = _patch_lang(tl.sum.fn)
+        changes = _patch_lang(tl.sum.fn)
         try:
+            changes.set_attr(JITFunction, "__call__", _call)
             _interpreted(kernel.fn)[grid](*arguments)
         finally:
-            library.restore()
+            changes.restore()
 
 
 def _call(function: Any, *arguments: Any, **named: Any) -> Any:
