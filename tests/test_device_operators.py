@@ -213,6 +213,7 @@ def test_lists_are_cut_and_crossed(check):
         ("ids", op("first", n=2)),
         ("ids", op("last", n=2), small),
         ("triples", op("last", n=1)),
+        ("triples", op("last", n=2), small),
         ("i64", op("cross", with_=["word"])),
         ("few", op("cross", with_=["flag"]), op("fill_null", value=-1), small),
         ("ids", op("cross", with_=["word", "tags"]), small),

@@ -118,14 +118,20 @@ def decode_tiles(
             tl.store(offsets + at, 0, mask=fits & (column == 0) & (step_row + lane == 0))
 
     # With at most one item a row, a lane takes a row. Otherwise it takes an item, and finds its row.
-    has_lists = tl.max(counts, 0) > 1
+    longest = tl.max(counts, 0)
     total = bounded(tl.sum(counts.to(tl.int64), 0), 0, room)
+    are_even = total == longest * tl.load(tile + records.Tile.rows)
     turn = tl.program_id(2).to(tl.int64)
     while turn * _ROWS < total:
-        if has_lists:
+        if longest > 1:
             place = turn * _ROWS + lane
-            found = _find_rows(ends, place.to(tl.int32))
-            row, nth = found.to(tl.int64), place - tl.gather(ends - counts, found, 0)
+            if are_even:
+                found = place.to(tl.int32) // longest
+                row_start = found * longest
+            else:
+                found = _find_rows(ends, place.to(tl.int32))
+                row_start = tl.gather(ends - counts, found, 0)
+            row, nth = found.to(tl.int64), place - row_start
             is_item = place < total
         else:
             place = (ends - counts).to(tl.int64)
