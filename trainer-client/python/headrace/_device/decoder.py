@@ -83,7 +83,7 @@ class Decoder:
 
     def fill(self, batch: Batch) -> None:
         """Gives a batch its tensors, safe to use on the current stream. It may be tried again."""
-        if getattr(batch, "_length_per_key", None) is not None:
+        if hasattr(batch, "_length_per_key"):
             return
         native, index = batch._step.handover, batch._step.index
         decoded = self._run_with(native, index)
