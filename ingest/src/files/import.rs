@@ -2,25 +2,19 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow_array::{ArrayRef, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow_schema::SchemaRef;
-use headrace_retry::Policy;
 use headrace_table::{
     EncodedRows, Keys, MAX_BLOCK_ROWS, Progress, RangeSet, Schema, Table, TableError,
 };
 
 use super::batch::{BatchSize, Delivered, Numbered};
 use super::dedupe::Dedupe;
+use super::retries::{ATTEMPTS, with_retries};
 use super::{FileError, Origin, RejectBatch, RejectStore, Stream, claim_key};
 use crate::decode::{Form, Rejected};
 use crate::metrics::Tally;
-
-/// How often to repeat a write after a failure of the store, or a conflict that changed nothing.
-const ATTEMPTS: usize = 6;
-const STORE_RETRIES: Policy =
-    Policy::doubling(Duration::from_millis(200), Duration::from_millis(3_200)).attempts(ATTEMPTS);
 
 pub(super) struct Importer {
     pub(super) table: Table,
@@ -264,14 +258,4 @@ impl Importer {
         )
         .expect("the rows were decoded to this schema")
     }
-}
-
-pub(super) async fn with_retries<T, F>(attempt: impl FnMut() -> F) -> Result<T, TableError>
-where
-    F: Future<Output = Result<T, TableError>>,
-{
-    STORE_RETRIES
-        .retry(attempt)
-        .when(TableError::is_retryable)
-        .await
 }

@@ -28,6 +28,7 @@ mod queue;
 mod reader;
 mod rejects;
 mod replay;
+mod retries;
 mod send;
 mod snapshot;
 mod sorter;

@@ -3,7 +3,7 @@
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 
 use super::types::{Arithmetic, Fault, SqlType};
-use super::vector::{Data, Vector};
+use super::vector::{Data, Vector, rounded};
 use crate::simd;
 
 pub(super) fn binary(
@@ -130,12 +130,4 @@ fn floats(a: &[f64], op: Arithmetic, b: &[f64]) -> Vec<f64> {
         Arithmetic::Remainder => simd::extend_zip(&mut out, a, b, |a, b| a % b),
     }
     out
-}
-
-/// One operation on float32s, done in float64 and rounded, equals that operation done in float32.
-pub(super) fn rounded(mut values: Vec<f64>, ty: SqlType) -> Data {
-    if ty == SqlType::Float32 {
-        simd::update(&mut values, |value| f64::from(value as f32));
-    }
-    Data::Float(values)
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 
-use super::arithmetic::{exact, non_zero, rounded};
+use super::arithmetic::{exact, non_zero};
 use super::types::{Fault, SqlType};
-use super::vector::{Data, Vector};
+use super::vector::{Data, Vector, rounded};
 use crate::simd;
 
 pub(super) fn cast(

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 
 use super::types::{Fault, SqlType};
-use super::value::{Value, VectorBuilder};
-use super::vector::{Data, Vector};
+use super::vector::{Data, Value, Vector, VectorBuilder};
 use crate::series::Values;
 
 pub(super) type Computed<'a> = Result<Value<'a>, Fault>;

@@ -20,7 +20,6 @@ mod prune;
 mod tokens;
 mod types;
 mod typing;
-mod value;
 mod vector;
 
 pub(crate) use expr::Expr;

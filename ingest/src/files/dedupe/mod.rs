@@ -25,7 +25,7 @@ use self::index::Index;
 use self::key::{KeyColumns, KeyHash};
 use super::FileError;
 use super::batch::Numbered;
-use super::import::with_retries;
+use super::retries::with_retries;
 use crate::blocking::blocking;
 use crate::decode::Rejected;
 

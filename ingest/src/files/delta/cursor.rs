@@ -10,7 +10,7 @@ use headrace_table::{Keys, Progress, RangeSet, Table, TableError};
 
 use super::actions::{Commit, Version};
 use crate::files::data_set::DataSet;
-use crate::files::import::with_retries;
+use crate::files::retries::with_retries;
 use crate::files::{FileError, claim_key, order};
 
 /// What is to be done next.

@@ -12,7 +12,7 @@ use crate::sql::kernel::Kernel;
 use crate::sql::literal::{self, MICROS_PER_DAY};
 use crate::sql::types::{Fault, SqlType};
 use crate::sql::typing::Built;
-use crate::sql::value::{Value, VectorBuilder};
+use crate::sql::vector::{Value, VectorBuilder};
 
 impl Expr {
     /// `CAST(x AS to)`

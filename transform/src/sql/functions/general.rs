@@ -6,7 +6,7 @@ use crate::sql::kernel::Row;
 use crate::sql::operand::{common_type, comparable_type};
 use crate::sql::types::SqlType;
 use crate::sql::typing::Built;
-use crate::sql::value::Value;
+use crate::sql::vector::Value;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     ("coalesce", coalesce),

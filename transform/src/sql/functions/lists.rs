@@ -10,8 +10,7 @@ use crate::sql::kernel::{Kernel, Row};
 use crate::sql::operand::{common_type, comparable_type};
 use crate::sql::types::SqlType::{self, Bool, Float64, Int32, Int64, Int128, List, Text, UInt64};
 use crate::sql::typing::Built;
-use crate::sql::value::Value;
-use crate::sql::vector::{Data, Vector};
+use crate::sql::vector::{Data, Value, Vector};
 use crate::types::Kind;
 
 pub(super) const FUNCTIONS: &[Function] = &[

@@ -5,7 +5,7 @@ use crate::sql::expr::Operation;
 use crate::sql::types::SqlType::{self, Bool, Decimal, Float64, Int32, Int64, Int128, UInt64};
 use crate::sql::types::{Arithmetic, Fault};
 use crate::sql::typing::Built;
-use crate::sql::value::Value;
+use crate::sql::vector::Value;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     ("abs", |call| {

@@ -5,7 +5,7 @@ use regex::{Captures, Regex, RegexBuilder};
 use super::{Call, Function};
 use crate::sql::types::SqlType::{Bool, Int64, List, Text};
 use crate::sql::typing::Built;
-use crate::sql::value::{Value, check_text_size};
+use crate::sql::vector::{Value, check_text_size};
 use crate::types::Kind;
 
 pub(super) const FUNCTIONS: &[Function] = &[

@@ -11,7 +11,7 @@ use crate::sql::kernel::{Computed, Row};
 use crate::sql::like::lower;
 use crate::sql::types::SqlType::{Bool, Int32, Int64, List, Text};
 use crate::sql::typing::Built;
-use crate::sql::value::{Value, check_text_size};
+use crate::sql::vector::{Value, check_text_size};
 use crate::types::Kind;
 
 pub(super) const FUNCTIONS: &[Function] = &[

@@ -12,7 +12,7 @@ use crate::sql::literal::{MICROS_PER_DAY, unit};
 use crate::sql::types::SqlType::{self, Float64, Int64, Interval, Text, Time};
 use crate::sql::types::{Arithmetic, Fault};
 use crate::sql::typing::Built;
-use crate::sql::value::Value;
+use crate::sql::vector::Value;
 
 const DAY: i128 = MICROS_PER_DAY as i128;
 /// Monday, 3 January 2000, from which DuckDB counts weeks and buckets.

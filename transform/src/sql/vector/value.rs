@@ -7,18 +7,17 @@ use std::sync::Arc;
 
 use arrow_buffer::{BooleanBuffer, NullBufferBuilder};
 
-use super::arithmetic::rounded;
-use super::types::{Fault, SqlType};
-use super::vector::{Data, Vector, float_order};
+use super::{Data, Vector, float_order, rounded};
 use crate::series::Texts;
+use crate::sql::types::{Fault, SqlType};
 
-pub(super) const MAX_TEXT_BYTES: usize = 1 << 20;
+const MAX_TEXT_BYTES: usize = 1 << 20;
 /// These two are for one function's results in a whole block.
 const MAX_BLOCK_TEXT_BYTES: usize = 256 << 20;
-pub(super) const MAX_BLOCK_ITEMS: usize = 1 << 25;
+const MAX_BLOCK_ITEMS: usize = 1 << 25;
 
 #[derive(Clone, Debug)]
-pub(super) enum Value<'a> {
+pub(in crate::sql) enum Value<'a> {
     /// A bool, an integer, a decimal's digits or microseconds.
     Exact(i128),
     Float(f64),
@@ -129,7 +128,7 @@ impl Vector {
 }
 
 /// Refuses a string before it is made.
-pub(super) fn check_text_size(bytes: usize) -> Result<(), Fault> {
+pub(in crate::sql) fn check_text_size(bytes: usize) -> Result<(), Fault> {
     match bytes {
         ..=MAX_TEXT_BYTES => Ok(()),
         _ => Err(Fault::TooLarge("a string would be over 1 MiB")),
@@ -145,7 +144,7 @@ pub(super) fn check_item_count(items: usize) -> Result<(), Fault> {
     }
 }
 
-pub(super) struct VectorBuilder {
+pub(in crate::sql) struct VectorBuilder {
     ty: SqlType,
     nulls: NullBufferBuilder,
     exact: Vec<i128>,

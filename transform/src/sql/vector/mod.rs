@@ -1,11 +1,15 @@
 //! An expression's values for every row.
 
+mod value;
+
 use std::sync::Arc;
 
 use arrow_buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 
+use self::value::check_item_count;
+pub(super) use self::value::{Value, VectorBuilder, check_text_size};
 use super::types::{Fault, SqlType};
-use super::value::{VectorBuilder, check_item_count};
+
 use crate::series::{Series, Texts, Values, ranges};
 use crate::simd::{self, Keys};
 
@@ -310,4 +314,12 @@ impl Vector {
             nulls: Some(pick_bits(&self.valid(), &other.valid()).into()),
         }
     }
+}
+
+/// One operation on float32s, done in float64 and rounded, equals that operation done in float32.
+pub(super) fn rounded(mut values: Vec<f64>, ty: SqlType) -> Data {
+    if ty == SqlType::Float32 {
+        simd::update(&mut values, |value| f64::from(value as f32));
+    }
+    Data::Float(values)
 }
