@@ -16,6 +16,7 @@ from testbed.bench import (
     importing,
     ingesting,
     joining,
+    lakes,
     latency,
     live_table,
     master_load,
@@ -41,7 +42,7 @@ READING_PARTS = [
     "own-operators",
     "accelerator",
 ]
-WRITING_PARTS = ["import", "dedupe", "sorting", "ingest", "latency"]
+WRITING_PARTS = ["import", "lakes", "dedupe", "sorting", "ingest", "latency"]
 SCALE_PARTS = ["history", "master-load", "slow-store", "reordering", "caching", "hot-keys"]
 DERIVE_PARTS = ["derive", "derive-live"]
 DEFAULT_PARTS = [*READING_PARTS, *WRITING_PARTS, *DERIVE_PARTS, "checkpoints", *SCALE_PARTS]
@@ -96,6 +97,7 @@ def main() -> None:
         "import": lambda: importing.measure(arguments.passes),
         "dedupe": lambda: deduping.measure(arguments.scale),
         "sorting": lambda: sorting.measure(arguments.scale),
+        "lakes": lambda: lakes.measure(arguments.passes, arguments.scale),
         "ingest": ingesting.measure,
         "latency": latency.measure,
         "derive": lambda: deriving.backfill(arguments.passes, arguments.scale),
