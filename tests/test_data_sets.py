@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 import tomllib
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -16,9 +15,9 @@ import pytest
 from table_contents import read_table, read_tuples
 from test_files import as_parquet, summary
 
-from testbed.checkout import BINARY
 from testbed.minio import BUCKET, SECRET_KEY
 from testbed.opens import Opens
+from testbed.oversized import run_measured
 
 COLUMNS = {"user": "int64", "item": "int64", "country": "string", "day": "int32"}
 CONFIG = {"table": {"name": "t", "commit_interval": "20ms"}, "columns": COLUMNS}
@@ -148,10 +147,10 @@ def test_a_replayed_reject_has_its_partition(make_project):
     project = make_project(CONFIG)
     project.write("lake/country=de/day=3/a.csv", 'user,item\n1,1\n2,"1,000"\n3,x\n')
     project.run("import", "lake", check=False)
-    rejects = json.loads(project.run("rejects", "--json").stdout)
+    rejects = json.loads(project.run("rejects", "--json").stdout)["rejects"]
     assert {reject["source"] for reject in rejects} == {"country=de/day=3/a.csv"}
     project.run("import", "lake", "--decimal-mark", "point", check=False)
-    project.write("fixes.json", json.dumps([{**rejects[-1], "row": "3,3"}]))
+    project.write("fixes.json", json.dumps({"rejects": [{**rejects[-1], "row": "3,3"}]}))
     project.run("rejects", "--replay", "--fixes", "fixes.json")
     assert summary(project, "import", "lake")["added"] == 0
     assert read_tuples(project) == [(1, 1, "de", 3), (2, 1000, "de", 3), (3, 3, "de", 3)]
@@ -227,7 +226,7 @@ def test_a_draft_has_the_partitions_and_skips_an_empty_first_part(make_project, 
     assert read_tuples(project) == [(4, 6.5, 0, "fr"), (5, 7.5, 1, "fr")]
 
 
-def test_a_large_object_is_not_held_in_memory(make_project, minio, tmp_path):
+def test_a_large_object_is_not_held_in_memory(make_project, minio):
     project = make_project(CONFIG)
     prefix = new_prefix(project, minio)
     rows, width = 4_000, 64 << 10
@@ -238,12 +237,12 @@ def test_a_large_object_is_not_held_in_memory(make_project, minio, tmp_path):
     options = {"compression": "none", "use_dictionary": False, "write_statistics": False}
     table = pa.table({"user": range(rows), "unread": wide})
     pq.write_table(table, f"{prefix}/big.parquet", filesystem=minio.files(), **options)
-    # Under `time`, since a child's peak starts from that of the process that forked it.
-    command = ["/usr/bin/time", "-f%M", BINARY, "import", f"s3://{prefix}/big.parquet"]
-    env = {**os.environ, **minio.env, "TMPDIR": str(tmp_path)}
-    done = subprocess.run(command, cwd=project.folder, env=env, capture_output=True, check=True)
-    assert int(done.stderr.split()[-1]) << 10 < len(padding) * 0.6
-    assert read_table(project, ["user"])["user"].to_pylist() == list(range(rows))
+    put(minio, f"{prefix}/small.parquet", as_parquet(pa.table({"user": [-1]})))
+    small, big = (
+        run_measured(project, "import", f"s3://{prefix}/{name}.parquet") for name in ("small", "big")
+    )
+    assert (big.peak_mib - small.peak_mib) << 20 < len(padding) / 2, (small, big)
+    assert read_table(project, ["user"])["user"].to_pylist() == list(range(-1, rows))
 
 
 def test_a_wrong_address_or_key_is_named(make_project, minio):

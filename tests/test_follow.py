@@ -78,7 +78,7 @@ def problem(master, kind):
 
 
 def test_unchanged_files_are_never_read_again(project):
-    append(project, "a.csv", csv([0, "bad"]))
+    append(project, "a.csv", csv(["bad", 0]))
     follower = follow(project)
     wait_for_ids(project, [0])
     append(project, "b.csv", csv([1]))
@@ -110,6 +110,15 @@ def test_half_written_files_wait_and_the_others_go_on(project):
         append(project, name, content[-3:])
     staged.rename(project.folder / "lake/d.csv")
     wait_for(lambda: sorted(ids(project)) == [1, 10, 11, 12, 13, 1000], "every row once")
+
+
+def test_a_record_that_is_cut_at_one_of_its_line_ends_is_not_lost(project):
+    append(project, "a.csv", 'id,country\n1,de\n2,"first\nsecond\n')
+    wait_for_log(follow(project, "--settle", "1h"), "waits")
+    append(project, "a.csv", 'third"\n3,fr\n')
+    wait_for_ids(project, [1, 2, 3])
+    assert read_tuples(project)[1] == (2, "first\nsecond\nthird")
+    assert summary(project, "rejects")["rejects"] == []
 
 
 def test_a_last_line_with_no_end_is_taken_once_the_file_has_settled(project):

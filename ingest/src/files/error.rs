@@ -20,7 +20,7 @@ pub enum FileError {
     #[error("{0}")]
     Unreachable(String),
     /// Try again: the file is not whole yet.
-    #[error("it ends within a line, or is still being written")]
+    #[error("it ends within a row, or is still being written")]
     Unfinished,
     #[error(transparent)]
     Table(#[from] TableError),

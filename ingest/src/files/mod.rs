@@ -9,6 +9,7 @@ mod columns;
 mod conforming;
 mod content;
 mod data_set;
+mod decoder;
 mod dedupe;
 mod delta;
 mod destination;

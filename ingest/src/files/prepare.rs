@@ -1,7 +1,6 @@
 //! Does all that can be done to a file before its turn: hashes it, decodes it, and has its rows
 //! encoded. Nothing here writes to the store, so a file that is never reached leaves no trace.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -11,14 +10,15 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::batch::Numbered;
 use super::content::Content;
-use super::data_set::{Header, Partition, Trace, Writer};
+use super::data_set::{Header, Partition, Writer};
+use super::decoder::{Decoder, Findings};
 use super::destination::{Destination, Rows};
 use super::identity::{Candidate, Identity, Owners};
 use super::part_reader::PartReader;
 use super::queue::{Held, Ticket};
 use super::reader::check_whole;
 use super::{FileError, FileOptions, Origin, Source};
-use crate::decode::{DecodeError, Decoded, Form, Rejected};
+use crate::decode::{Form, Rejected};
 
 /// A file with no more rows than this, and no more bytes once decoded, may share its commit.
 const SMALL_FILE: (u64, usize) = (8_192, 2 << 20);
@@ -52,19 +52,6 @@ pub(super) struct Parcel {
     pub memory: Held,
     /// It is all of a small file with no bad row, and is left for the caller to group with others.
     is_for_group: bool,
-}
-
-/// What reading a parcel found, besides its good rows.
-#[derive(Default)]
-pub(super) struct Findings {
-    pub already_there: u64,
-    /// Those of each batch.
-    pub rejected: Vec<Vec<Rejected>>,
-    pub unknown_fields: BTreeMap<String, u64>,
-    pub share_read: f64,
-    pub notes: Vec<String>,
-    /// As it will be once the parcel is delivered.
-    pub trace: Trace,
 }
 
 impl Prepared {
@@ -103,6 +90,7 @@ async fn prepare(
         return Ok(());
     }
     let (name, partition) = (source.producer_name(), source.partition().clone());
+    let writer = source.part().map(|part| part.history.writer);
     let (identity, reader) = open(source, &run, &ticket).await?;
     let origin = Origin {
         id: identity.trace.id,
@@ -113,6 +101,8 @@ async fn prepare(
     let (reader_memory, mut memory) = ticket.begin(reader.file.bytes_held(), parcel_bytes).await;
     let form = reader.file.form().clone();
     let mut decoder = Decoder {
+        may_go_on: writer == Some(Writer::MayBeActive) && reader.file.text().is_some(),
+        good_until: 0,
         identity,
         reader,
         batches_at_once,
@@ -160,7 +150,7 @@ async fn prepare(
         if let Some(end) = decoder.end.take() {
             drop((decoder, reader_memory));
             encode.await?;
-            return Ok(end?);
+            return end;
         }
         encoding = Some(AbortOnDropHandle::new(tokio::spawn(encode)));
         memory = ticket.parcel(parcel_bytes).await;
@@ -215,62 +205,9 @@ fn open_reader(
     let trace = &mut identity.trace;
     trace.header.clone_from(&reader.header);
     trace.ends_mid_line = reader.file.text().is_some() && content.ends_mid_line()?;
-    if trace.ends_mid_line && history.is_some_and(|it| it.writer == Writer::MayBeActive) {
+    if trace.ends_mid_line && history.is_some_and(|it| it.writer.may_append()) {
         return Err(FileError::Unfinished);
     }
     Ok((identity, reader))
 }
 
-struct Decoder {
-    reader: PartReader,
-    identity: Identity,
-    batches_at_once: usize,
-    rejects_left: u64,
-    /// Set once there is no more to read.
-    end: Option<Result<(), DecodeError>>,
-}
-
-impl Decoder {
-    fn next_parcel(&mut self) -> (Vec<Numbered>, Findings) {
-        let (mut rows, mut findings) = (Vec::new(), Findings::default());
-        while rows.len() < self.batches_at_once && self.end.is_none() {
-            match self.reader.next_batch() {
-                Ok(Some(decoded)) => rows.push(self.sort(decoded, &mut findings)),
-                outcome => self.end = Some(outcome.map(drop)),
-            }
-        }
-        findings.share_read = self.reader.file.share_read();
-        findings.notes = [self.reader.notes(), self.identity.notes.clone()].concat();
-        findings.trace = self.identity.trace.clone();
-        (rows, findings)
-    }
-
-    /// Returns the good rows that the table lacks, and adds the rest to `findings`.
-    fn sort(&mut self, decoded: Decoded, findings: &mut Findings) -> Numbered {
-        let Decoded {
-            batch,
-            numbers,
-            mut rejected,
-            unknown_fields,
-        } = decoded;
-        let seen = (batch.num_rows() + rejected.len()) as u64;
-        let Identity { trace, arrived, .. } = &mut self.identity;
-        let ends = [
-            numbers.last().map(|it| it.end),
-            rejected.last().map(|it| it.row + 1),
-        ];
-        trace.next_row = ends.into_iter().flatten().fold(trace.next_row, u64::max);
-        let good = Numbered { batch, numbers }.without(arrived);
-        rejected.retain(|row| !arrived.contains(row.row));
-        findings.already_there += seen - good.len() - rejected.len() as u64;
-        for (name, count) in unknown_fields {
-            *findings.unknown_fields.entry(name).or_default() += count;
-        }
-        match self.rejects_left.checked_sub(rejected.len() as u64) {
-            Some(left) => self.rejects_left = left,
-            None => self.end = Some(Ok(())),
-        }
-        findings.rejected.push(rejected);
-        good
-    }
-}

@@ -29,7 +29,7 @@ pub struct LakeReport {
 pub struct StuckFile {
     /// Within the lake.
     pub path: String,
-    /// A fixed phrase, such as "ends within a line".
+    /// A fixed phrase, such as "ends within a row".
     pub reason: String,
 }
 

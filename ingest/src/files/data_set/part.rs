@@ -55,7 +55,15 @@ pub(in crate::files) enum Writer {
     /// It is read if it is still as long as it was listed.
     ProbablyFinished,
     /// It is read as far as it was listed, and text only if that is to the end of a line.
+    Paused,
+    /// Likewise, and bad rows at the end of text wait too.
     MayBeActive,
+}
+
+impl Writer {
+    pub fn may_append(self) -> bool {
+        matches!(self, Self::Paused | Self::MayBeActive)
+    }
 }
 
 /// What loading a file's first `length` bytes came to.

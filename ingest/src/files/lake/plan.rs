@@ -7,7 +7,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use headrace_table::Timestamp;
 
-use super::ledger::{Entries, PathHash, inode, path_hash, stamp};
+use super::ledger::{Entries, Entry, PathHash, inode, path_hash, stamp};
 use crate::files::data_set::{Header, Listed, Version, Writer};
 
 /// A follower leaves a file alone that was written to this lately, unless that never stops.
@@ -28,6 +28,8 @@ pub struct Waiting {
     found: Timestamp,
     pub unchanged_since: Timestamp,
     pub failure: Option<Failure>,
+    /// Whether a pass has tried to finish a load that began when the file was shorter.
+    has_caught_up: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -43,6 +45,8 @@ pub struct Failure {
 pub struct Task<'a> {
     pub file: &'a Listed,
     pub path: PathHash,
+    /// How much of the file to load.
+    pub size: u64,
     pub writer: Writer,
     pub header_before: Option<Arc<Header>>,
     /// The entry of a file that had this one's inode, and no longer has.
@@ -87,15 +91,17 @@ impl Planner {
             if let Some(done) = entry.filter(|entry| is_done(entry.stamp, entry.has_rejects)) {
                 plan.unchanged.push((file, done.rows));
             } else {
-                let waiting = Waiting::new(file, stamp, waited.remove(&path), now);
+                let mut waiting = Waiting::new(file, stamp, waited.remove(&path), now);
                 let ends_its_lines = trace.is_some_and(|it| it.next_row > 0 && !it.ends_mid_line);
                 let writer = self.writer_if_due(file, &waiting, ends_its_lines, now);
+                let start = writer.and_then(|writer| waiting.start_to_finish(file, entry?, writer));
                 self.waiting.insert(path, waiting);
                 if let Some(writer) = writer {
                     plan.tasks.push(Task {
                         file,
                         path,
-                        writer,
+                        size: start.unwrap_or(file.size),
+                        writer: start.map_or(writer, |_| Writer::MayBeActive),
                         header_before: header_before.take(),
                         renamed_from: None,
                     });
@@ -127,7 +133,8 @@ impl Planner {
             // An object appears whole or not at all.
             Version::Object { .. } => Writer::Finished,
             _ if still < QUIET && now.since(waiting.found) < settle => return None,
-            _ if still < settle || ends_its_lines => Writer::MayBeActive,
+            _ if still < settle => Writer::MayBeActive,
+            _ if ends_its_lines => Writer::Paused,
             _ => Writer::ProbablyFinished,
         };
         let is_due = |failure: Failure| {
@@ -144,10 +151,10 @@ impl Waiting {
             Version::File { changed, .. } => changed,
             Version::Object { .. } => file.modified,
         };
-        let (since, found) = match before {
+        let (since, found, has_caught_up) = match before {
             Some(same) if same.stamp == stamp => return same,
-            Some(changed) => (changed.since, changed.found),
-            None => (arrived.min(now), now),
+            Some(changed) => (changed.since, changed.found, changed.has_caught_up),
+            None => (arrived.min(now), now, false),
         };
         Self {
             path: file.path.clone(),
@@ -157,7 +164,18 @@ impl Waiting {
             // The writer's clock may be ahead.
             unchanged_since: file.modified.min(now),
             failure: None,
+            has_caught_up,
         }
+    }
+
+    /// The length at which a first load of the file began, if it was shorter then. Another process
+    /// may still be at that load, and the two add each row once only if they load the same bytes.
+    fn start_to_finish(&mut self, file: &Listed, entry: &Entry, writer: Writer) -> Option<u64> {
+        let has_rows = entry.trace.as_ref().is_some_and(|trace| trace.next_row > 0);
+        let start = entry.begun_at.first().filter(|&&length| length < file.size);
+        let start = start.filter(|_| writer != Writer::Finished && !has_rows && !self.has_caught_up);
+        self.has_caught_up |= start.is_some();
+        start.copied()
     }
 }
 
@@ -204,7 +222,6 @@ fn note_vanished(listed: &HashMap<PathHash, u64>, entries: &mut Entries, now: Ti
 mod tests {
     use super::*;
     use crate::files::data_set::Trace;
-    use crate::files::lake::ledger::Entry;
 
     fn at(seconds: i64) -> Timestamp {
         Timestamp(seconds * 1_000_000)
@@ -279,7 +296,19 @@ mod tests {
             ..Entry::default()
         };
         rig.1.set(path_hash("a.csv".as_ref()), Some(entry));
-        assert_eq!(rig.due(&file(9, 100), 9_000), Some(Writer::MayBeActive));
+        assert_eq!(rig.due(&file(9, 100), 9_000), Some(Writer::Paused));
+    }
+
+    #[test]
+    fn a_load_that_began_on_less_of_the_file_is_finished_first() {
+        let (mut rig, grown) = (Rig::following(), file(9, 100));
+        let entry = Entry {
+            begun_at: vec![5],
+            ..Entry::default()
+        };
+        rig.1.set(path_hash("a.csv".as_ref()), Some(entry));
+        let sizes = [0; 2].map(|_| rig.0.plan(&grown, true, &mut rig.1, at(200)).tasks[0].size);
+        assert_eq!(sizes, [5, 9]);
     }
 
     #[test]

@@ -126,7 +126,7 @@ impl Progress {
 /// Why a file failed, in words that quote nothing from it.
 pub fn reason_of(error: &FileError) -> &'static str {
     match error {
-        FileError::Unfinished => "ends within a line",
+        FileError::Unfinished => "ends within a row",
         FileError::Decode(DecodeError::Column { .. }) => "has a column that does not fit the table",
         FileError::Decode(DecodeError::TooLarge(_)) => "is past a limit",
         FileError::Decode(_) => "is cut short, damaged, or no data for this table",
