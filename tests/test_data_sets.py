@@ -239,7 +239,8 @@ def test_a_large_object_is_not_held_in_memory(make_project, minio):
     pq.write_table(table, f"{prefix}/big.parquet", filesystem=minio.files(), **options)
     put(minio, f"{prefix}/small.parquet", as_parquet(pa.table({"user": [-1]})))
     small, big = (
-        run_measured(project, "import", f"s3://{prefix}/{name}.parquet") for name in ("small", "big")
+        run_measured(project, "import", f"s3://{prefix}/{name}.parquet")
+        for name in ("small", "big")
     )
     assert (big.peak_mib - small.peak_mib) << 20 < len(padding) / 2, (small, big)
     assert read_table(project, ["user"])["user"].to_pylist() == list(range(-1, rows))

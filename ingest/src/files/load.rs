@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use super::batch::Delivered;
 use super::data_set::Trace;
+use super::decoder::Findings;
 use super::destination::{Destination, Rows};
 use super::identity::Owners;
-use super::decoder::Findings;
 use super::prepare::{Parcel, Prepared, Run};
 use super::queue::Queue;
 use super::{FileError, FileOptions, LoadOptions, RejectBatch, Source};

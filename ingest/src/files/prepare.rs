@@ -210,4 +210,3 @@ fn open_reader(
     }
     Ok((identity, reader))
 }
-

@@ -4,6 +4,7 @@
 //! and a [`Follower`] makes one after another. The table's claims alone keep a row from arriving
 //! twice, as for any file. The [ledger](ledger) spares a pass from reading what has not changed.
 
+mod books;
 mod compaction;
 mod config;
 mod follower;

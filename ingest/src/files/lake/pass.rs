@@ -4,24 +4,22 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use headrace_table::{Keys, Table, Timestamp};
+use headrace_table::{Keys, Table};
 
+use super::books::{Books, Outcome};
 use super::compaction::Whereabouts;
-use super::ledger::{Entry, Ledger, inode, stamp};
+use super::ledger::Ledger;
 use super::plan::{Failure, Planner, Task};
 use super::progress::{Progress, reason_of};
 use super::run::Announcer;
 use super::steps::Steps;
 use super::{Event, LakeOptions, Observer, Passed};
-use crate::files::data_set::{History, Listing, Writer, passed_over_note};
+use crate::files::data_set::{Listing, Writer, passed_over_note};
 use crate::files::delta::{DeltaReader, refuse_part_of_table, refuse_tables_within};
-use crate::files::identity::partition_tag;
 use crate::files::{DataSet, Destination, FileError, Loads, Report, Source};
 
 /// How often a long pass saves the ledger and brings its report up to date.
 const SAVE_EVERY: Duration = Duration::from_secs(2);
-/// Of the loads of one file that were cut short, this many are remembered.
-const MAX_BEGINNINGS: usize = 16;
 
 /// A data set, and the table that is kept up with it.
 pub struct Lake {
@@ -41,14 +39,6 @@ pub struct Lake {
     /// Once it has been found to be a Delta table.
     delta: Option<DeltaReader>,
     has_been_listed: bool,
-}
-
-/// A file that has been read, and whose entry has yet to say so.
-struct Outcome<'a> {
-    task: &'a Task<'a>,
-    source: &'a Source,
-    report: Report,
-    failure: Option<Failure>,
 }
 
 impl Lake {
@@ -116,16 +106,25 @@ impl Lake {
     }
 
     async fn pass_over_files(&mut self, observe: Observer<'_>) -> Result<Passed, FileError> {
-        let listing = self.list(observe).await?;
-        self.ledger.refresh().await?;
-        let (plan, sources) = loop {
-            let (entries, is_whole) = (&mut self.ledger.entries, listing.unreadable.is_empty());
-            let plan = (self.planner).plan(&listing.files, is_whole, entries, self.table.now());
-            let sources = self.begin(&plan.tasks)?;
-            if self.ledger.save_if_current().await? {
-                break (plan, sources);
+        loop {
+            if let Some(passed) = self.try_pass(observe).await? {
+                return Ok(passed);
             }
-        };
+        }
+    }
+
+    /// `None` if another process wrote to the ledger before this one could begin.
+    async fn try_pass(&mut self, observe: Observer<'_>) -> Result<Option<Passed>, FileError> {
+        // Another process may have loaded more of a file than an older listing would show.
+        self.ledger.refresh().await?;
+        let listing = self.list(observe).await?;
+        let (entries, is_whole) = (&mut self.ledger.entries, listing.unreadable.is_empty());
+        let plan = (self.planner).plan(&listing.files, is_whole, entries, self.table.now());
+        let set = self.set.clone();
+        let sources = self.books().begin(&set, &plan.tasks)?;
+        if !self.ledger.save_if_current().await? {
+            return Ok(None);
+        }
         if !self.is_followed() {
             for (file, rows) in plan.unchanged {
                 let file = self.set.show(&file.path);
@@ -146,7 +145,7 @@ impl Lake {
             )));
         }
         self.save().await?;
-        Ok(passed)
+        Ok(Some(passed))
     }
 
     fn is_followed(&self) -> bool {
@@ -200,45 +199,6 @@ impl Lake {
         Ok(listing)
     }
 
-    /// Notes that loading begins, and returns each task's file with what is known of it.
-    fn begin(&mut self, tasks: &[Task]) -> Result<Vec<Source>, FileError> {
-        let (mut sources, mut begun) = (Vec::new(), Vec::new());
-        for task in tasks {
-            let mut part = self.set.listed_part(task.file)?;
-            let partition_tag = partition_tag(&part.partition);
-            let known = [task.renamed_from, Some(task.path)].into_iter().flatten();
-            let mut known = known.filter_map(|path| self.ledger.entries.get(path));
-            let known = known.find(|entry| entry.partition_tag == partition_tag);
-            let mut entry = Entry {
-                stamp: 0,
-                inode: inode(task.file),
-                partition_tag,
-                vanished: None,
-                ..known.cloned().unwrap_or_else(|| Entry {
-                    salt: self.table.unique_id() as u64,
-                    ..Entry::default()
-                })
-            };
-            part.history = History {
-                loaded: entry.trace.clone().filter(|trace| trace.next_row > 0),
-                begun_at: entry.begun_at.clone(),
-                salt: entry.salt,
-                header_before: task.header_before.clone(),
-                writer: task.writer,
-            };
-            if !entry.begun_at.contains(&part.size) {
-                entry.begun_at.truncate(MAX_BEGINNINGS - 1);
-                entry.begun_at.push(part.size);
-            }
-            sources.push(part.into());
-            begun.push((task.path, entry));
-        }
-        for (path, entry) in begun {
-            self.ledger.entries.set(path, Some(entry));
-        }
-        Ok(sources)
-    }
-
     async fn load(
         &mut self,
         tasks: &[Task<'_>],
@@ -269,12 +229,15 @@ impl Lake {
                 was_too_early: task.writer == Writer::MayBeActive
                     && matches!(error, FileError::Unfinished),
             });
-            outcomes.push(Outcome {
-                task,
-                source,
-                report: report.without_details(),
-                failure,
-            });
+            // After a failure of the store, rows may have landed that the report does not know of.
+            if error.as_ref().is_none_or(is_own) {
+                outcomes.push(Outcome {
+                    task,
+                    source,
+                    report: report.without_details(),
+                    failure,
+                });
+            }
             announcer.loaded(source, report, error.as_ref());
             if failure.is_some() && !self.is_followed() {
                 let files_left = tasks.len() - index - 1;
@@ -284,7 +247,7 @@ impl Lake {
             if destination.holds_rows_back() {
                 continue;
             }
-            (outcomes.drain(..)).for_each(|it| self.record(it, began, whereabouts));
+            (outcomes.drain(..)).for_each(|it| self.books().record(it, began, whereabouts));
             if saved.elapsed() >= SAVE_EVERY {
                 self.save().await?;
                 saved = Instant::now();
@@ -296,7 +259,7 @@ impl Lake {
             Passed::Stopped { .. } if destination.holds_rows_back() => outcomes.clear(),
             Passed::Stopped { .. } => {}
         }
-        (outcomes.into_iter()).for_each(|it| self.record(it, began, whereabouts));
+        (outcomes.into_iter()).for_each(|it| self.books().record(it, began, whereabouts));
         Ok(passed)
     }
 
@@ -310,57 +273,18 @@ impl Lake {
         let mut report = Report::default();
         let on_progress = |report: &Report| observe(Event::Progress(source, report));
         let error = loads.load_next(&mut report, on_progress).await.err();
-        let is_own =
-            |error: &FileError| !matches!(error, FileError::Table(_) | FileError::Unreachable(_));
         match error {
             Some(error) if self.is_followed() && !is_own(&error) => Err(error),
             error => Ok((report, error)),
         }
     }
 
-    fn record(&mut self, outcome: Outcome, pass_began: Timestamp, whereabouts: &mut Whereabouts) {
-        let Outcome {
-            task,
-            source,
-            report,
-            failure,
-        } = outcome;
-        match self.planner.waiting.get_mut(&task.path) {
-            Some(waiting) if failure.is_some() => waiting.failure = failure,
-            _ => _ = self.planner.waiting.remove(&task.path),
+    fn books(&mut self) -> Books<'_> {
+        Books {
+            table: &self.table,
+            ledger: &mut self.ledger,
+            planner: &mut self.planner,
         }
-        let entry = self.ledger.entries.get(task.path);
-        let (Some(mut entry), Some(trace)) = (entry.cloned(), report.trace.clone()) else {
-            // No row was delivered, so this beginning can be forgotten.
-            let before = source.part().map(|part| part.history.begun_at.clone());
-            (self.ledger.entries).change(task.path, |it| it.begun_at = before.unwrap_or_default());
-            return;
-        };
-        whereabouts.found(&trace);
-        let mut is_new = true;
-        match entry.trace.as_ref().filter(|earlier| earlier.next_row > 0) {
-            Some(earlier) if earlier.hash == trace.hash || trace.first_row > 0 => {
-                whereabouts.found(earlier);
-                is_new = false;
-            }
-            Some(earlier) => {
-                if task.renamed_from.is_none() && report.added > 0 {
-                    whereabouts.overwritten(earlier);
-                }
-                entry.salt = self.table.unique_id() as u64;
-            }
-            None => {}
-        }
-        if is_new && report.added > 0 {
-            entry.appeared = pass_began;
-        }
-        entry.stamp = failure.map_or_else(|| stamp(task.file), |_| 0);
-        entry.begun_at = Vec::new();
-        entry.rows = report.rows() - report.rejected;
-        entry.has_rejects = report.rejected > 0;
-        entry.claimed = self.ledger.claimed(&trace.id);
-        entry.trace = Some(trace);
-        self.ledger.entries.set(task.path, Some(entry));
     }
 
     fn review(&self) {
@@ -371,4 +295,9 @@ impl Lake {
         self.review();
         Ok(self.ledger.save().await?)
     }
+}
+
+/// Whether `error` lies in the file that was being loaded.
+fn is_own(error: &FileError) -> bool {
+    !matches!(error, FileError::Table(_) | FileError::Unreachable(_))
 }

@@ -173,7 +173,8 @@ impl Waiting {
     fn start_to_finish(&mut self, file: &Listed, entry: &Entry, writer: Writer) -> Option<u64> {
         let has_rows = entry.trace.as_ref().is_some_and(|trace| trace.next_row > 0);
         let start = entry.begun_at.first().filter(|&&length| length < file.size);
-        let start = start.filter(|_| writer != Writer::Finished && !has_rows && !self.has_caught_up);
+        let start =
+            start.filter(|_| writer != Writer::Finished && !has_rows && !self.has_caught_up);
         self.has_caught_up |= start.is_some();
         start.copied()
     }

@@ -99,7 +99,12 @@ impl Progress {
     pub fn stopped(&self, error: &FileError, now: Timestamp) {
         let location = self.lock().details.location.clone();
         let message = format!("The follower of {location} has stopped on an error");
-        let cause = without_values(&error.to_string());
+        // Only the folders of a path are masked: what follows the last slash is the message.
+        let text = error.to_string();
+        let cause = match text.rsplit_once('/') {
+            Some((folders, rest)) => format!("{}/{rest}", without_values(folders)),
+            None => text,
+        };
         let remedy = format!("Start it again once this is mended: {cause}");
         self.clear(LakeReport::UNREACHABLE);
         self.raise(LakeReport::STOPPED, message, &remedy, now);

@@ -205,3 +205,55 @@ impl StoredTrace {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FORMAT_1: &str = "\
+        010801128f010a10010000000000000000000000000000001102000000000000001803210400000000000000\
+        290500000000000000320206073a4e080d122001010101010101010101010101010101010101010101010101\
+        010101010101011a200202020202020202020202020202020202020202020202020202020202020202200e28\
+        0f3001380040084801500a580b600c68011a101000000000000000000000000000000022090a013b12016112\
+        0162";
+
+    #[test]
+    fn the_first_format_keeps_its_meaning() {
+        let header = Header {
+            delimiter: ";".into(),
+            names: vec!["a".into(), "b".into()],
+        };
+        let entry = Entry {
+            stamp: 2,
+            inode: 3,
+            partition_tag: 4,
+            salt: 5,
+            begun_at: vec![6, 7],
+            trace: Some(Trace {
+                length: 13,
+                hash: [1; 32],
+                id: [2; 32],
+                first_row: 14,
+                next_row: 15,
+                ends_mid_line: true,
+                header: Some(header.into()),
+            }),
+            rows: 8,
+            has_rejects: true,
+            claimed: 10,
+            appeared: Timestamp(11),
+            vanished: Some(Timestamp(12)),
+            was_reported: true,
+        };
+        let written = Page::encode(true, [(1, Some(&entry)), (16, None)].into_iter());
+        for bytes in [hex::decode(FORMAT_1).unwrap(), written] {
+            let page = Page::decode(&bytes, "it").unwrap();
+            assert!(page.is_whole);
+            assert_eq!(page.changes, [(1, Some(entry.clone())), (16, None)]);
+        }
+        assert!(matches!(
+            Page::decode(&[2], "it"),
+            Err(TableError::NewerFormat { .. })
+        ));
+    }
+}
