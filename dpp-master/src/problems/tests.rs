@@ -292,3 +292,22 @@ fn checkpoints_that_do_not_come_are_a_notice_with_or_without_an_sla() {
         assert_eq!(outcome(status), (notices, None), "{sla:?}, {unsaved}");
     }
 }
+
+#[test]
+fn a_lake_that_is_far_behind_fails_the_check_only_if_nothing_is_loaded() {
+    let behind = |lag: u32, stalled: u32| {
+        let lake = json!({
+            "id": "a", "location": "lake", "state": "up", "failed": false, "last_seen": 1000,
+            "files": 9, "waiting_files": 5, "lag_seconds": lag, "stalled_seconds": stalled,
+            "stuck_files": 0, "stuck": [],
+        });
+        let mut status = status(&[]);
+        status.lakes.push(serde_json::from_value(lake).unwrap());
+        Onsets::default().conclude(&mut status, &Evidence::default());
+        let delayed = status.problems.iter().find(|it| it.kind == "lake_delayed");
+        delayed.map(|problem| problem.fails_check)
+    };
+    assert_eq!(behind(200, 200), None);
+    assert_eq!(behind(9_000, 3), Some(false));
+    assert_eq!(behind(9_000, 400), Some(true));
+}

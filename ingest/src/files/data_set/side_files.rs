@@ -52,18 +52,19 @@ const DOCUMENTS: [&str; 13] = [
     "sha256sums",
 ];
 /// Of documents, code and checksums, and then of files that will be renamed once they are written.
-const OTHER_EXTENSIONS: &str = "md rst pdf html png jpg jpeg svg py ipynb sh sql toml yaml yml \
-    avsc md5 sha1 sha256 manifest lock \
-    tmp temp part partial filepart crdownload inprogress _copying_";
+#[rustfmt::skip]
+const OTHER_EXTENSIONS: [&str; 29] = [
+    "md", "rst", "pdf", "html", "png", "jpg", "jpeg", "svg", "py", "ipynb", "sh", "sql",
+    "toml", "yaml", "yml", "avsc", "md5", "sha1", "sha256", "manifest", "lock",
+    "tmp", "temp", "part", "partial", "filepart", "crdownload", "inprogress", "_copying_",
+];
 
 pub(super) fn kind_of(name: &str, is_folder: bool) -> Kind {
     if is_folder && key_and_value(name).is_some() && !name.starts_with('.') {
         return Kind::Data;
     }
     let name = name.to_ascii_lowercase();
-    let is_other = |(_, extension): (&str, &str)| {
-        (OTHER_EXTENSIONS.split(' ')).any(|other| other == extension)
-    };
+    let is_other = |(_, extension): (&str, &str)| OTHER_EXTENSIONS.contains(&extension);
     if MARKERS.contains(&&*name)
         || MARKER_STARTS.iter().any(|start| name.starts_with(start))
         || MARKER_ENDS.iter().any(|end| name.ends_with(end))
