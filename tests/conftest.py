@@ -38,7 +38,12 @@ def make_project(tmp_path):
 @pytest.fixture(scope="session")
 def device():
     """Where the `test_device_*` tests run. `python -m testbed.gpu` names a GPU."""
-    return os.environ.get("HEADRACE_TEST_DEVICE", "cpu")
+    name = os.environ.get("HEADRACE_TEST_DEVICE", "cpu")
+    if ":" in name:
+        import torch
+
+        torch.cuda.set_device(name)
+    return name
 
 
 @pytest.fixture(scope="session")

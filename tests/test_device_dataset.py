@@ -10,7 +10,7 @@ import torch
 from device_batches import JOBS, CopyingDataset, assert_same_tensors, requests_table
 from request_rows import BUCKETS
 from torch.nn.functional import embedding_bag
-from torchrec.distributed import TrainPipelineBase
+from torchrec.distributed import TrainPipelineBase, TrainPipelineSparseDist
 
 import headrace
 from headrace._transfer import find_device
@@ -225,3 +225,21 @@ def test_a_batch_that_does_not_fit_is_refused_and_changes_nothing(config):
     ]:
         with pytest.raises(headrace.InvalidError, match=message):
             StaticBatch(large, rows, room)
+
+
+class PassesLabelsOn(torch.nn.Module):
+    def forward(self, batch):
+        return None, batch.labels
+
+
+def test_a_batch_taken_on_a_pipelines_stream_outlasts_a_slow_trainer(config, device):
+    job = JOBS["plain"] | FEW_STEPS | {"batch_size": 10}
+    dataset = Dataset(headrace.Loader(config, job, device=device, device_memory="64KiB"))
+    pipeline = TrainPipelineSparseDist(PassesLabelsOn().eval(), None, find_device(device))
+    seen = []
+    for batch, _ in dataset.through(pipeline):
+        if batch.labels.is_cuda:
+            torch.cuda._sleep(20_000_000)
+        seen.append(batch.sparse_features.values().clone())
+    expected = [batch.sparse_features.values().tolist() for batch in on_the_cpu(config, job)]
+    assert [ids.tolist() for ids in seen] == expected

@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from headrace._copier import Copier
-from headrace._transfer import find_device
+from headrace._transfer import Transfer, find_device
 from headrace.batch import Batch
 from headrace.errors import InvalidError
 from headrace.loader import Loader
@@ -74,12 +74,18 @@ class Dataset(IterableDataset["TorchRecBatch"]):
             self._refuse_to_pass_over_prefetched()
             self._pipeline = pipeline
         batches = self._batches(self._for_pipeline)
+        transfer = Transfer(self._device) if self._copier or self.loader.device else None
         while True:
             try:
                 output = pipeline.progress(batches)
             except StopIteration:
                 break
-            yield self._in_pipeline.popleft(), output
+            trained = self._in_pipeline.popleft()
+            if transfer:
+                # A pipeline may have taken the batch on a stream other than the trainer's.
+                trained._join_current_stream()
+                transfer.keep_pace()
+            yield trained, output
         if not self._in_pipeline:
             pipeline.reset()  # or TrainPipelineBase would not go on after a quiet spell
 
