@@ -213,6 +213,38 @@ def test_a_small_budget_makes_fewer_steps_at_a_time(project, device, launches):
     assert len(launches) >= len(expected) - 1
 
 
+def test_steps_that_the_device_has_yet_to_pass_count_against_the_budget(project, monkeypatch):
+    class Lagging(torch.cpu.Event):
+        """Fires only when the host waits for it."""
+
+        def query(self):
+            return False
+
+        def synchronize(self):
+            waits.append(self)
+
+    job, budget, waits = SMALL_JOB | {"batch_size": 400}, 16_000, []
+    expected, _, _ = read_all(project.config, job)
+    monkeypatch.setattr(torch.cpu, "Event", Lagging)
+    with headrace.Loader(project.config, job, device="cpu", device_memory=budget) as loader:
+        for batch, wanted in zip(loader, expected, strict=True):
+            assert_same(batch, wanted, "cpu")
+            assert loader.stats()["device_bytes"] <= budget
+    # These are too few steps for the host to wait for any other reason.
+    assert len(waits) >= len(expected) - 3 > 0
+
+
+def test_steps_decoded_during_an_evaluation_can_be_trained_on(project, device):
+    job = {"batch_size": 250, "start": sum(BLOCKS[:2]), "dense": JOB["dense"]}
+    with headrace.Loader(project.config, job, device=device) as loader:
+        with torch.inference_mode():
+            next(loader)
+        dense = next(loader).dense
+    weight = torch.ones(1, device=device, requires_grad=True)
+    (dense * weight).sum().backward()
+    assert weight.grad.item() == pytest.approx(dense.sum().item())
+
+
 def test_a_full_device_is_a_clear_error_that_loses_no_step(project, device, monkeypatch):
     def refuse(*_):
         raise torch.OutOfMemoryError("CUDA out of memory")

@@ -103,6 +103,12 @@ class Transfer:
         event.record(self._stream)
         return event
 
+    def mark_to_sleep_on(self, stream: Any) -> Any:
+        """The same for another stream. A host that waits for this event sleeps, and does not spin."""
+        event = self._module.Event(blocking=True) if self._is_gpu else self._module.Event()
+        event.record(stream)
+        return event
+
     def deliver(self, ready: Any, *tensors: Tensor) -> None:
         deliver(self.device, ready, *tensors)
 
@@ -111,8 +117,6 @@ class Transfer:
 
         CUDA would let the host queue hundreds of steps, and then spin on a core that the loader needs.
         """
-        step = self._module.Event(blocking=True) if self._is_gpu else self._module.Event()
-        step.record(self._module.current_stream(self.device))
-        self._steps.append(step)
+        self._steps.append(self.mark_to_sleep_on(self._module.current_stream(self.device)))
         if len(self._steps) > MOST_STEPS_QUEUED:
             self._steps.popleft().synchronize()

@@ -224,8 +224,6 @@ class Loader(Features):
         """Goes on from the row after a saved cursor, at any world size and batch size."""
         self._native.resume(to_json(state_dict, "a cursor"), bool(allow_feature_changes))
         self._place, self._held = self._native.cursor(), []
-        if self._decoder:
-            self._decoder.forget()
 
     def mark(self, name: str, cursor: Mapping[str, Any] | None = None) -> None:
         """Records under `name` the rows that lead up to `cursor`, by default the current one."""
@@ -255,7 +253,7 @@ class Loader(Features):
         self._is_closed = True
         self._native.close()
         if self._decoder:
-            self._decoder.forget()
+            self._decoder.close()
 
     def __enter__(self) -> Loader:
         return self

@@ -61,12 +61,22 @@ class _Decoded(NamedTuple):
         return serial == self.handover.serial and self.run.first_step <= index < self.end
 
 
+class _Dropped(NamedTuple):
+    """A run that the host is done with. Its memory is in use until the device gets as far."""
+
+    serial: int
+    page_bytes: int
+    tensor_bytes: int
+    passed: list[Any]
+
+
 class Decoder:
     def __init__(self, native: _native.Loader, device: torch.device, budget: int) -> None:
         self._native, self._device, self._budget = native, device, budget
         self._transfer = Transfer(device)
         self._current_stream = torch.get_device_module(device).current_stream
         self._decoded: deque[_Decoded] = deque()
+        self._dropped: deque[_Dropped] = deque()
         # The newest hand-over for whose buffer the loader was lent another.
         self._last_replaced = -1
         program = native.program()
@@ -105,16 +115,18 @@ class Decoder:
         # A batch that is kept must not keep a pinned buffer with it.
         batch._step.drop_handover()
 
-    def forget(self) -> None:
-        """Frees what was decoded, when the loader resumes elsewhere or closes."""
-        # Not cleared in place, since `close` may come from another thread in the midst of `fill`.
-        self._decoded = deque()
+    def close(self) -> None:
+        # Not cleared in place, since another thread may be in the midst of `fill`.
+        self._decoded, self._dropped = deque(), deque()
 
-    def held_bytes(self) -> int:
-        """Another thread may call it."""
-        decoded = tuple(self._decoded)
-        sent = {each.handover.serial: each.handover.nbytes for each in decoded}
-        return self._kernel.nbytes + sum(sent.values()) + sum(each.run.nbytes for each in decoded)
+    def held_bytes(self, *more: tuple[_Handover, Run]) -> int:
+        """What is on the device, or would be with `more` runs. Another thread may call it."""
+        runs = [*((each.handover, each.run) for each in tuple(self._decoded)), *more]
+        dropped = tuple(self._dropped)
+        pages = {each.serial: each.page_bytes for each in dropped}
+        pages |= {handover.serial: handover.nbytes for handover, _ in runs}
+        tensors = sum(run.nbytes for _, run in runs) + sum(each.tensor_bytes for each in dropped)
+        return self._kernel.nbytes + sum(pages.values()) + tensors
 
     def _run_with(self, native: _native.Handover, index: int) -> _Decoded:
         """Drops the runs before this step's, and decodes that one if it was not decoded ahead."""
@@ -124,7 +136,7 @@ class Decoder:
                 return held[0]
             if held[0].handover.serial == serial:
                 handover = held[0].handover
-            held.popleft()
+            self._drop(held.popleft())
         handover = handover or _Handover(native)
         run = self._plan(handover, index)
         if (needed := self._kernel.nbytes + handover.nbytes + run.nbytes) > self._budget:
@@ -134,10 +146,29 @@ class Decoder:
                 f"pages and {self._kernel.nbytes:,} for the job's operators and vocabularies. "
                 "Raise device_memory, or lower batch_size"
             )
+        self._make_room(handover, run, wait=True)
         try:
             return self._decode(handover, run)
         except torch.OutOfMemoryError as error:
             raise self._out_of_memory(f"{needed:,} bytes of batches and pages") from error
+
+    def _drop(self, decoded: _Decoded) -> None:
+        handover = decoded.handover
+        passed = [self._transfer.mark_to_sleep_on(stream) for stream in decoded.streams]
+        self._dropped.append(_Dropped(handover.serial, handover.nbytes, decoded.run.nbytes, passed))
+
+    def _make_room(self, handover: _Handover, run: Run, *, wait: bool) -> bool:
+        """Whether `run` fits, after the dropped runs that the device has passed or is waited for."""
+        dropped = self._dropped
+        while dropped and all(event.query() for event in dropped[0].passed):
+            dropped.popleft()
+        while self.held_bytes((handover, run)) > self._budget:
+            if not (wait and dropped):
+                return False
+            for event in dropped[0].passed:
+                event.synchronize()
+            dropped.popleft()
+        return True
 
     def _decode_ahead(self, newest: _Decoded) -> None:
         """Starts the run after the newest, if the loader has made it and there is room."""
@@ -148,8 +179,7 @@ class Decoder:
                 return
             handover, first = _Handover(native), 0
         run = self._plan(handover, first)
-        more = run.nbytes + (handover.nbytes if handover.sent is None else 0)
-        if self.held_bytes() + more <= self._budget:
+        if self._make_room(handover, run, wait=False):
             # If there is still no room when the trainer gets there, it is told then.
             with suppress(torch.OutOfMemoryError):
                 self._decode(handover, run)
@@ -159,6 +189,8 @@ class Decoder:
         share = (self._budget - self._kernel.nbytes) // RUNS_HELD
         return handover.tables.run_from(first, share - handover.nbytes)
 
+    # Steps that are made during an evaluation may be trained on, which inference tensors cannot.
+    @torch.inference_mode(False)
     def _decode(self, handover: _Handover, run: Run) -> _Decoded:
         if handover.sent is None:
             handover.sent = self._transfer.send_lent(handover.host, handover.nbytes)
