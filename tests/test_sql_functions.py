@@ -76,6 +76,7 @@ regexp_extract_all(p, '[][&&~]') ; regexp_extract_all(p, '[^\W\d]+') ; regexp_ex
 regexp_replace(p, '[a-c]', '_') ; regexp_replace(p, '(\d)(\w)', '\2$\1\\\0', 'g')
 regexp_replace(p, 'b*', '-', 'g') ; regexp_replace(p, 'A', '', 'gi')
 regexp_split_to_array(p, '[|/]+') ; regexp_split_to_array(p, '\d*') ; string_split_regex(p, '\s+')
+regexp_split_to_array(p, '^a') ; regexp_extract_all(p, 'b|$') ; regexp_extract(n, '[+--]')
 """
 MATHS = """
 floor(d) ; floor(f) ; floor(i) ; floor(i * 0.25) ; ceil(d) ; ceiling(i * 0.25) ; floor(i / 2)::int
@@ -97,7 +98,7 @@ TRY_CAST(n AS boolean) ; TRY_CAST(day_text AS timestamptz) ; TRY_CAST(day_text A
 TRY_CAST(edge64 AS int) ; TRY_CAST(d AS bigint) ; TRY_CAST('x' AS int) ; u::bigint::ubigint
 CASE WHEN regexp_full_match(n, '[0-9]') THEN n::int END
 ids::varchar[] ; ids::double[] ; string_split('1,2', ',')::bigint[]
-TRY_CAST(string_split(n, ',') AS int[])
+TRY_CAST([edge64] AS int[]) ; TRY_CAST(string_split(n, ',') AS int[])
 """
 TIME_FUNCTIONS = """
 year(t1) ; quarter(t1) ; month(t1) ; week(t1) ; isoyear(t1) ; day(t1) ; dayofyear(t1) ; dayofweek(t1)
@@ -114,6 +115,9 @@ hour(t1 AT TIME ZONE 'Europe/Berlin') ; timezone('Asia/Kolkata', t1)
 epoch_ms(t1) ; epoch_us(t1) ; epoch_us(t1 - t2) ; epoch_ms(l) ; to_timestamp(l * 1.5)
 t1::date ; t1::date = '2024-01-31' ; t1::date < t2 ; t1::date - t2::date ; t1::date - DATE '2024-01-01'
 t1::date + i ; (DATE '2024-02-28' + i)::varchar ; t1::date + INTERVAL 1 HOUR ; t1 + INTERVAL 1 DAY * i
+coalesce(t1::date, DATE '2024-01-01')::varchar ; year('9999-12-31'::date + least(i, 0))
+try_strptime('2023 ' || (360 + i), '%Y %j') ; strptime('2024 07 09', '%Y %H %S')
+strptime('2024-01-31 3 PM ' || ['+01', '-0130', '+01:30'][abs(i) % 3 + 1], '%Y-%m-%d %I %p %z')
 """
 LISTS = """
 ids ; tags ; ids[i] ; ids[-1] ; tags[1] ; scores[i] ; ids[i:l] ; tags[2:] ; ids[:-2] ; ids[2:][1]
@@ -128,7 +132,7 @@ list_sort(list_intersect(ids, history)) ; list_sort(list_distinct(tags)) ; list_
 list_sort(ids) ; list_sort(scores) ; list_sort(tags, 'DESC') ; list_reverse_sort(ids) ; list_reverse(tags)
 list_count(ids) ; list_min(ids) ; list_max(tags) ; list_max(scores) ; list_first(ids) ; list_last(tags)
 list_sum(ids) ; list_sum(scores[:3]) ; list_avg(ids) ; list_avg(scores[:3])
-array_to_string(tags, ', ') ; array_to_string(ids, '')
+f IN [0.1, 2.5] ; list_contains([huge], i) ; array_to_string(tags, ', ') ; array_to_string(ids, '')
 """
 
 
@@ -244,6 +248,7 @@ def test_a_huge_string_is_refused_before_it_is_made(both, expr):
         ("strftime(t1, '%Q')", "%Q"),
         ("date_part('hor', t1)", "did you mean `hour`"),
         ("t1 AT TIME ZONE 'Mars'", "not a time zone"),
+        ("t1::date AT TIME ZONE 'UTC'", "only a column"),
         ("ids = history", "cannot be compared"),
         ("i[1]", "must be a list"),
         ("[ids]", "nested"),

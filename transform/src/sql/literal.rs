@@ -1,12 +1,14 @@
 //! The values and types of literals.
 
 use arrow_buffer::BooleanBuffer;
-use jiff::{Timestamp, civil, tz::Offset};
+use jiff::Timestamp;
+use jiff::civil::{DateTime, date};
 
 use super::expr::{Atom, Expr};
 use super::types::{MAX_DECIMAL_DIGITS, SqlType};
 use super::vector::{Data, Vector};
 
+pub(super) const EPOCH: DateTime = date(1970, 1, 1).at(0, 0, 0, 0);
 const MICROS_PER_SECOND: i64 = 1_000_000;
 pub(super) const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
 
@@ -117,13 +119,15 @@ fn day_of(time: &str) -> &str {
 /// A time with no offset is in UTC.
 fn time(text: &str) -> Option<i64> {
     let text = text.strip_suffix(" UTC").unwrap_or(text);
-    let in_utc = || {
-        Offset::UTC
-            .to_timestamp(text.parse::<civil::DateTime>().ok()?)
-            .ok()
-    };
-    let time = text.parse::<Timestamp>().ok().or_else(in_utc)?;
-    Some(time.as_nanosecond().div_euclid(1000) as i64)
+    match text.parse::<Timestamp>() {
+        Ok(time) => Some(time.as_nanosecond().div_euclid(1000) as i64),
+        Err(_) => text.parse().ok().map(micros_in_utc),
+    }
+}
+
+/// Unlike a `Timestamp`, this reaches 9999-12-31, which often stands for "never".
+pub(super) fn micros_in_utc(time: DateTime) -> i64 {
+    time.duration_since(EPOCH).as_nanos().div_euclid(1000) as i64
 }
 
 /// Pairs such as `1 hour 30 minutes`.

@@ -30,6 +30,8 @@ enum Operand {
     IntegerLiteral(SqlType, i128),
     /// Is read as any other type.
     TextLiteral,
+    /// Is a date beside a date, and otherwise a time.
+    DateLiteral,
     /// `[]` takes the type of any other list.
     EmptyList(SqlType),
 }
@@ -39,6 +41,7 @@ impl Operand {
         match expr.constant().filter(|_| expr.is_literal) {
             Some(value) if expr.ty.is_integer() => Self::IntegerLiteral(expr.ty, value.integer(0)),
             Some(_) if expr.ty == SqlType::Text => Self::TextLiteral,
+            _ if expr.is_date_literal() => Self::DateLiteral,
             _ if expr.is_empty_list() => Self::EmptyList(expr.ty),
             _ => Self::Typed(expr.ty),
         }
@@ -48,6 +51,7 @@ impl Operand {
         match self {
             Self::Typed(ty) | Self::IntegerLiteral(ty, _) | Self::EmptyList(ty) => ty,
             Self::TextLiteral => SqlType::Text,
+            Self::DateLiteral => SqlType::Time,
         }
     }
 
@@ -61,6 +65,8 @@ impl Operand {
             {
                 ty
             }
+            (Self::DateLiteral, Self::Typed(SqlType::Date))
+            | (Self::Typed(SqlType::Date), Self::DateLiteral) => SqlType::Date,
             (Self::EmptyList(_), Self::Typed(list @ SqlType::List(_)))
             | (Self::Typed(list @ SqlType::List(_)), Self::EmptyList(_)) => list,
             _ => wider(self.ty(), other.ty())?,

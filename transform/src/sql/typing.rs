@@ -100,8 +100,8 @@ impl Expr {
             _ => is_numeric(from) && is_numeric(to),
         };
         match self.constant_text() {
-            _ if from == to => {
-                self.is_literal = false;
+            _ if from == to || (to == SqlType::Date && self.is_date_literal()) => {
+                (self.ty, self.is_literal) = (to, false);
                 Ok(self)
             }
             Some(text) => Self::from_text(&text, to),

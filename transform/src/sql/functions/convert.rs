@@ -33,13 +33,10 @@ impl Expr {
 
     /// `TRY_CAST(x AS to)`
     pub(in crate::sql) fn try_cast(self, to: SqlType) -> Built {
-        let from = self.ty;
-        let kernel = match conversion(from, to, true) {
-            Some(kernel) => kernel,
-            None if from.is_number() && to.is_number() => or_null(from, to),
-            None => return self.cast(to),
-        };
-        Call::of("TRY_CAST", self).apply(kernel, to)
+        match conversion(self.ty, to, true) {
+            Some(kernel) => Call::of("TRY_CAST", self).apply(kernel, to),
+            None => self.cast(to),
+        }
     }
 }
 
@@ -58,6 +55,7 @@ fn conversion(from: SqlType, to: SqlType, tries: bool) -> Option<Kernel> {
         (SqlType::Null | SqlType::Interval | SqlType::List(_), _) | (_, SqlType::List(_)) => {
             return None;
         }
+        _ if tries && from.is_number() && to.is_number() => or_null(from, to),
         (SqlType::Time, SqlType::Date) => Kernel::on_rows(to, |row| {
             Ok((row.exact(0) - row.exact(0).rem_euclid(MICROS_PER_DAY.into())).into())
         }),
@@ -138,6 +136,12 @@ fn read(text: &str, ty: SqlType) -> Option<Value<'static>> {
         .constant()?
         .value(0)
     {
+        // With an exponent it was read as a float, which may have lost digits.
+        Value::Exact(value)
+            if ty.is_integer() && value.abs() > 1 << 53 && text.contains(['e', 'E']) =>
+        {
+            None
+        }
         Value::Exact(value) => Some(Value::Exact(value)),
         Value::Float(value) => Some(Value::Float(value)),
         _ => None,

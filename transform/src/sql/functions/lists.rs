@@ -210,7 +210,15 @@ fn with_item_as_list(call: Call, place: usize) -> Built {
 fn search(call: Call) -> Result<Call, String> {
     let call = call.counted(2, 2)?;
     let item = Expr::null().cast(item_type(&call)?)?;
-    let kind = comparable_type([&item, &call.arguments[1]])?.kind()?;
+    let kind = match comparable_type([&item, &call.arguments[1]])? {
+        // No list holds these, and integers of any two types compare as they are.
+        Int128 => return Ok(call),
+        // The items of `[0.1]` were decimals, which adapt to a float32.
+        Float64 if call.arguments[0].constant().is_some() && call.ty(1) == SqlType::Float32 => {
+            Kind::Float32
+        }
+        ty => ty.kind()?,
+    };
     call.casting(|i, argument| argument.cast([List(kind), kind.into()][i]))
 }
 

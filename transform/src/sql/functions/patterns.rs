@@ -118,6 +118,7 @@ fn from_re2(pattern: &str) -> String {
             r"\<" => "<",
             r"\>" => ">",
             "[" if is_in_class => r"\[",
+            "-" if out.ends_with('-') => r"\-",
             "&" => r"\&",
             "~" => r"\~",
             other => other,
@@ -158,10 +159,10 @@ fn extract_all(call: Call) -> Built {
         let (text, mut from, mut found) = (row.text(0), 0, Vec::new());
         while let Some(groups) = regex.captures_at(text, from) {
             found.push(groups.get(group).map(|part| part.as_str()).into());
-            from = match groups.get_match().end() {
-                end if end > from => end,
-                _ if from == text.len() => break,
-                _ => text.ceil_char_boundary(from + 1),
+            from = match groups.get_match() {
+                whole if !whole.is_empty() => whole.end(),
+                whole if whole.end() == text.len() => break,
+                whole => text.ceil_char_boundary(whole.end() + 1),
             };
         }
         Ok(Value::List(found))
@@ -217,17 +218,17 @@ fn split(call: Call) -> Built {
     let call = call.taking(2, &[Text; 3])?;
     let regex = call.pattern(2, false)?.regex;
     call.keeping(0).giving(List(Kind::Text), move |row| {
-        let (mut rest, mut parts) = (row.text(0), Vec::new());
-        while let Some(found) = regex.find(rest).filter(|_| !rest.is_empty()) {
-            // An empty match at the start splits off one character.
-            let (end, next) = match (found.end(), rest.ceil_char_boundary(1)) {
-                (0, one) if one == rest.len() => break,
-                (0, one) => (one, one),
-                (next, _) => (found.start(), next),
+        let (text, mut from, mut parts) = (row.text(0), 0, Vec::new());
+        while let Some(found) = regex.find_at(text, from).filter(|_| from < text.len()) {
+            // An empty match where a part starts splits off one character.
+            let (end, next) = match text.ceil_char_boundary(from + 1) {
+                _ if found.end() > from => (found.start(), found.end()),
+                one if one == text.len() => break,
+                one => (one, one),
             };
-            parts.push(&rest[..end]);
-            rest = &rest[next..];
+            parts.push(&text[from..end]);
+            from = next;
         }
-        Ok(parts.into_iter().chain([rest]).collect())
+        Ok(parts.into_iter().chain([&text[from..]]).collect())
     })
 }

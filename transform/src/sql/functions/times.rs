@@ -1,14 +1,14 @@
 //! Times, in UTC. One outside the years -9999 to 9999 has no calendar, and gives null.
 
-use jiff::Timestamp;
 use jiff::civil::{Date, DateTime};
 use jiff::fmt::strtime::{self, BrokenDownTime};
 use jiff::tz::{Offset, TimeZoneDatabase};
+use jiff::{SignedDuration, Timestamp};
 
 use super::{Call, Function};
 use crate::sql::cast::rescale;
-use crate::sql::expr::Expr;
-use crate::sql::literal::{MICROS_PER_DAY, unit};
+use crate::sql::expr::{Atom, Expr, Operation};
+use crate::sql::literal::{EPOCH, MICROS_PER_DAY, micros_in_utc, unit};
 use crate::sql::types::SqlType::{self, Float64, Int64, Interval, Text, Time};
 use crate::sql::types::{Arithmetic, Fault};
 use crate::sql::typing::Built;
@@ -94,15 +94,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
 ];
 
 pub(super) fn civil(micros: i128) -> Option<DateTime> {
-    Some(Offset::UTC.to_datetime(instant(micros)?))
-}
-
-fn instant(micros: i128) -> Option<Timestamp> {
-    Timestamp::from_microsecond(micros.try_into().ok()?).ok()
-}
-
-fn micros_at(time: DateTime, offset: Offset) -> Option<i64> {
-    Some(offset.to_timestamp(time).ok()?.as_microsecond())
+    EPOCH
+        .checked_add(SignedDuration::from_micros(micros.try_into().ok()?))
+        .ok()
 }
 
 fn micros_of_minute(time: DateTime) -> i64 {
@@ -180,7 +174,7 @@ fn date_trunc(call: Call) -> Built {
             first.rem_euclid(12) as i8 + 1,
             1,
         );
-        micros_at(date.ok()?.into(), Offset::UTC)
+        Some(micros_in_utc(date.ok()?.into()))
     };
     call.keeping(1).giving(Time, move |row| {
         Ok(match period {
@@ -211,11 +205,23 @@ fn date_diff(call: Call) -> Built {
 /// What the zone's clocks show, as if that were UTC. The zones are those compiled in.
 fn in_zone(call: Call) -> Built {
     let call = call.taking(2, &[Text, Time])?;
+    // DuckDB shifts a time that has no zone the other way, and which times have one is not known here.
+    let Expr {
+        atom, operations, ..
+    } = &call.arguments[1];
+    let is_moved = |operation: &Operation| matches!(operation, Operation::Arithmetic(..));
+    if !matches!(atom, Atom::Input(_, Time)) || !operations.iter().all(is_moved) {
+        return Err(
+            "only a column or a named feature, with or without an interval, can be moved to a zone"
+                .into(),
+        );
+    }
     let name = call.quoted(0, "a zone such as 'Europe/Berlin'")?;
     let zone = (TimeZoneDatabase::bundled().get(&name))
         .map_err(|_| format!("'{name}' is not a time zone; write one as 'Europe/Berlin'"))?;
     call.keeping(1).giving(Time, move |row| {
-        let offset = instant(row.exact(0)).map(|time| zone.to_offset(time).seconds());
+        let instant = Timestamp::from_microsecond(row.exact(0) as i64).ok();
+        let offset = instant.map(|time| zone.to_offset(time).seconds());
         Ok(offset
             .map(|seconds| row.exact(0) + i128::from(seconds) * 1_000_000)
             .into())
@@ -235,7 +241,8 @@ fn pattern(call: &Call, parses: bool) -> Result<String, String> {
                 Some('z') if parses => pattern.push('z'),
                 Some('f') => pattern.push_str("6f"),
                 Some('g') => pattern.push_str("3f"),
-                Some(letter) if "%aAbBdGHIjmMpSTuUVwWyY".contains(letter) => pattern.push(letter),
+                Some(letter) if "%aAbBdHIjmMpSTyY".contains(letter) => pattern.push(letter),
+                Some(of_weeks) if !parses && "GuUVwW".contains(of_weeks) => pattern.push(of_weeks),
                 other => {
                     let letter = String::from_iter(other);
                     return Err(format!("`{}` does not know `%{letter}`", call.name));
@@ -257,12 +264,28 @@ fn format(call: Call, pattern: String) -> Built {
 fn parse(call: Call, tries: bool) -> Built {
     let call = call.taking(2, &[Text, Text])?;
     let pattern = pattern(&call, true)?;
+    // An offset may be +0100, or else +01 or +01:00.
+    let patterns = [pattern.replace("%z", "%:::z"), pattern];
     let parse = move |text: &str| {
-        let parts = BrokenDownTime::parse(&pattern, text.trim()).ok()?;
-        let (year, month) = (parts.year().unwrap_or(1900), parts.month().unwrap_or(1));
-        let date = (parts.to_date()).or_else(|_| Date::new(year, month, parts.day().unwrap_or(1)));
-        let time = date.ok()?.to_datetime(parts.to_time().unwrap_or_default());
-        micros_at(time, parts.offset().unwrap_or(Offset::UTC))
+        let read = |pattern| BrokenDownTime::parse(pattern, text.trim()).ok();
+        let mut parts = patterns.iter().find_map(read)?;
+        parts.set_year(parts.year().or(Some(1900))).ok()?;
+        if parts.day_of_year().is_none() {
+            parts.set_month(parts.month().or(Some(1))).ok()?;
+            parts.set_day(parts.day().or(Some(1))).ok()?;
+        }
+        // DuckDB reads a weekday's name, but does not hold the date to it.
+        parts.set_weekday(None);
+        let [hour, minute, second] =
+            [parts.hour(), parts.minute(), parts.second()].map(|part| part.unwrap_or(0));
+        let time = (parts.to_date().ok()?).at(
+            hour,
+            minute,
+            second,
+            parts.subsec_nanosecond().unwrap_or(0),
+        );
+        let offset = parts.offset().unwrap_or(Offset::UTC).seconds();
+        Some(micros_in_utc(time) - i64::from(offset) * 1_000_000)
     };
     call.keeping(0)
         .giving(Time, move |row| match parse(row.text(0)) {
