@@ -254,6 +254,14 @@ def test_files_imported_without_the_log_and_then_compacted_stop_the_import(
     assert rows(project) == delta.rows()
 
 
+def test_a_second_delta_table_is_not_mistaken_for_plain_files_of_the_first(project, delta):
+    delta.write(events([1]))
+    other = Delta(project.folder / "other")
+    other.write(events([2]))
+    other.clean_log()
+    assert added(project, "other") == 2
+
+
 def test_a_table_is_read_only_by_its_own_path(project):
     delta = Delta(project.folder / "lake/events")
     delta.write(events([1, 2]), partition_by=["user"])

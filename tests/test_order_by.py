@@ -95,6 +95,18 @@ def test_a_half_sorted_file_is_finished_only_in_the_same_order(make_project):
     assert rows == [*expected[:had], (-1, 0, "2.csv"), *expected[had:]]
 
 
+def test_a_half_sorted_file_may_grow(make_project):
+    project = make_project(SMALL)
+    log = project.write("lake/log.csv", "id,ts\n" + "".join(f"{n},{-n}\n" for n in range(60_000)))
+    had = interrupt(project, "lake", "--order-by", "ts")
+    assert 0 < had < 60_000
+    with log.open("a") as file:
+        file.write("-1,1\n")
+    assert summary(project, "lake", "--order-by", "ts")["added"] == 60_001 - had
+    assert read_table(project, ["id"])["id"].to_pylist() == list(range(59_999, -2, -1))
+    assert summary(project, "lake")["added"] == 0
+
+
 def test_what_is_spilled_is_encrypted_and_has_no_name(make_project, tmp_path):
     project = make_project(SMALL)
     write_parts(project, files=1, rows_each=40_000, user="confidential")

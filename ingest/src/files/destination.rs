@@ -104,6 +104,11 @@ impl Destination {
         }
     }
 
+    /// Whether an interrupted sort has claimed rows of the file `id` that it may not have added.
+    pub(super) fn owes_rows(&self, id: &[u8; 32]) -> bool {
+        (self.importer()).is_some_and(|it| !owed_rows(&it.table, &it.keys, id).is_empty())
+    }
+
     /// `None` for a service.
     pub(super) fn importer(&self) -> Option<&Importer> {
         match &self.0 {
@@ -159,9 +164,9 @@ impl Destination {
         match &self.0 {
             Way::Import(importer) => {
                 let arrived = importer.arrived(origin).await?;
-                match owed_rows(&importer.table, &importer.keys, &origin.id).is_empty() {
-                    true => Ok(arrived),
-                    false => Err(FileError::Input(
+                match self.owes_rows(&origin.id) {
+                    false => Ok(arrived),
+                    true => Err(FileError::Input(
                         "an import with --order-by has added only some of its rows; repeat that \
                          command to add the others"
                             .into(),

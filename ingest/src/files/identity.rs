@@ -165,6 +165,10 @@ async fn go_on(
             continue;
         };
         let id = in_partition(hash, partition);
+        if destination.owes_rows(&id) {
+            trace.id = id;
+            return Ok(());
+        }
         // Rows are committed in their order, so all up to the last one were dealt with.
         if let Some(last) = claimed(destination, id).await?.iter().last() {
             trace.next_row = last.end() + 1;

@@ -9,6 +9,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
 use arrow_schema::DataType;
 use headrace_table::{ColumnId, Erasure, TableError};
 use parking_lot::Mutex;
@@ -24,8 +25,9 @@ pub(super) struct EarlierImport<'a> {
     log: &'a Log,
     ledger: &'a Ledger,
     layout: &'a Layout,
-    /// The names, without folders, of the Parquet files that the table has rows of.
-    names: HashSet<String>,
+    /// The names, without folders, of the Parquet files that the table has rows of, each with
+    /// whether they are from before it read any Delta log.
+    names: HashMap<String, bool>,
     /// A file whose rows have all expired or been erased has left no name, only its content's hash.
     must_hash: bool,
 }
@@ -49,7 +51,7 @@ impl<'a> EarlierImport<'a> {
 
     pub async fn has_loaded(&self, file: &DataFile) -> Result<bool, FileError> {
         let path = self.log.path_within(&file.path)?;
-        let is_named = self.names.contains(file_name(&path));
+        let is_named = self.names.contains_key(file_name(&path));
         if !is_named && !self.must_hash || self.ledger.has_begun(&self.layout.id(file, None)) {
             return Ok(false);
         }
@@ -89,7 +91,9 @@ impl<'a> EarlierImport<'a> {
             }
         }
         // A loaded file that the log does not name may have been rewritten in its lost part.
-        let is_stranger = |name: &String| name.starts_with("part-") && !named.contains(name);
+        let is_stranger = |(name, &is_plain): (&String, &bool)| {
+            is_plain && name.starts_with("part-") && !named.contains(name)
+        };
         let is_past_doubtful = commits.first().is_none_or(|first| first.version > 0)
             && self.names.iter().any(is_stranger);
 
@@ -149,20 +153,23 @@ fn file_name(path: &str) -> &str {
     path.rsplit_once('/').map_or(path, |(_, name)| name)
 }
 
-async fn parquet_producers(ledger: &Ledger) -> Result<HashSet<String>, TableError> {
-    let names = Arc::new(Mutex::new(HashSet::new()));
-    let found = names.clone();
+async fn parquet_producers(ledger: &Ledger) -> Result<HashMap<String, bool>, TableError> {
+    let names = Arc::new(Mutex::new(HashMap::new()));
+    let (found, first_import) = (names.clone(), ledger.first_import());
+    let columns = [ColumnId::PRODUCER, ColumnId::POSITION];
     // An erasure that chooses no row is a search that merges cannot disturb.
-    let search = Erasure::new(ledger.table.schema(), &[ColumnId::PRODUCER], move |rows| {
-        let column = rows.column(0);
-        let distinct = column
-            .as_any_dictionary_opt()
-            .map_or(column, |coded| coded.values());
-        let distinct = arrow_cast::cast(distinct, &DataType::Utf8);
-        let distinct = distinct.map_err(|error| TableError::Invalid(error.to_string()))?;
-        let paths = distinct.as_string::<i32>().iter().flatten();
-        let paths = HashSet::<&str>::from_iter(paths.filter(|path| path.ends_with(".parquet")));
-        (found.lock()).extend(paths.into_iter().map(|path| file_name(path).to_owned()));
+    let search = Erasure::new(ledger.table.schema(), &columns, move |rows| {
+        let paths = arrow_cast::cast(rows.column(0), &DataType::Utf8);
+        let paths = paths.map_err(|error| TableError::Invalid(error.to_string()))?;
+        let positions = rows.column(1).as_primitive::<Int64Type>().values();
+        let mut seen = foldhash::HashSet::default();
+        for (path, &position) in paths.as_string::<i32>().iter().zip(positions) {
+            if let Some(path) = path.filter(|&path| path.ends_with(".parquet") && seen.insert(path))
+            {
+                let is_plain = (position as u64) < first_import.0;
+                *found.lock().entry(file_name(path).into()).or_default() |= is_plain;
+            }
+        }
         Ok(Vec::new())
     });
     search.count(&ledger.table, &ledger.keys).await?;

@@ -78,7 +78,9 @@ impl Commits {
         cursor: Cursor,
         end: Position,
     ) -> Result<Step, FileError> {
-        let ignores = matches!(context.options.on_change, OnChange::Ignore);
+        // A change whose old rows are erased must get its new ones, whatever the flags now say.
+        let is_half_done = matches!(cursor, Cursor::Erased(_));
+        let ignores = matches!(context.options.on_change, OnChange::Ignore) && !is_half_done;
         let is_plain =
             |commit: &&Commit| !commit.is_change() || ignores && commit.inserts_nothing();
         let run = Vec::from_iter(self.waiting.iter().take_while(is_plain));

@@ -6,12 +6,15 @@
 
 use std::sync::Arc;
 
-use headrace_table::{Keys, Progress, RangeSet, Table, TableError};
+use headrace_table::{Keys, Position, Progress, RangeSet, Table, TableError};
 
 use super::actions::{Commit, Version};
 use crate::files::data_set::DataSet;
 use crate::files::retries::with_retries;
 use crate::files::{FileError, claim_key, order};
+
+/// The source whose offset is the table's next position when it first read any Delta table.
+const FIRST_IMPORT: &str = "delta";
 
 /// What is to be done next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -110,6 +113,12 @@ impl Ledger {
         offset.map(Cursor::from_offset)
     }
 
+    /// No row before this came through a Delta log.
+    pub fn first_import(&self) -> Position {
+        let position = self.table.offset(FIRST_IMPORT).map(Position);
+        position.unwrap_or(self.table.head().next_position)
+    }
+
     /// Whether any Delta table has been read at this location.
     pub fn knows_location(&self) -> bool {
         self.note(&self.location).is_some()
@@ -142,6 +151,9 @@ impl Ledger {
         (progress.offsets).insert(source.clone(), from..step.to.to_offset());
         (progress.notes).insert(self.location.clone(), source.clone());
         (progress.notes).insert(source, last_commit.unwrap_or_default());
+        if self.table.offset(FIRST_IMPORT).is_none() {
+            (progress.offsets).insert(FIRST_IMPORT.into(), u64::MAX..self.first_import().0);
+        }
         for id in &step.closed {
             let key = claim_key(&self.keys, id).into();
             (progress.permanent_claims).insert(key, RangeSet::from(0..u64::MAX));

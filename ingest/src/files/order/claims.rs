@@ -12,9 +12,13 @@
 //!
 //! Rows that are promised and not kept are *owed*. Only a sort that ranks them alike can add them.
 
-use headrace_table::{ClaimKey, Keys, Progress, RangeSet, Table};
+use std::ops::Range;
 
-use crate::files::claim_key;
+use arrow_row::Row;
+use headrace_table::{Keys, Progress, RangeSet, Table};
+use xxhash_rust::xxh3::xxh3_128_with_seed;
+
+use crate::files::{FileError, Origin, claim_key};
 
 const PROMISED: &str = "rows promised by a sort";
 const KEPT: &str = "promises kept by a sort";
@@ -36,22 +40,25 @@ pub(super) fn without(numbers: &RangeSet, others: &RangeSet) -> RangeSet {
     ranges.flat_map(|range| others.missing(range)).collect()
 }
 
-/// One file's rows in a sort.
+/// Rows of one file that a sort ranks together.
 pub(super) struct Share {
-    pub id: [u8; 32],
+    pub origin: Origin,
+    /// Whether they are all that an interrupted sort owes of the file.
+    is_owed: bool,
     pub numbers: RangeSet,
     /// A sum of hashes of each row's number and sort key.
-    pub digest: u128,
+    digest: u128,
     /// How many of the rows the merge has given.
     pub merged: u64,
-    /// How many of the first ones an interrupted sort has committed.
+    /// How many of the first ones the interrupted sort has committed.
     pub committed_before: u64,
 }
 
 impl Share {
-    pub fn new(id: [u8; 32]) -> Self {
+    pub fn new(origin: Origin, is_owed: bool) -> Self {
         Self {
-            id,
+            origin,
+            is_owed,
             numbers: RangeSet::default(),
             digest: 0,
             merged: 0,
@@ -59,37 +66,60 @@ impl Share {
         }
     }
 
-    /// Finds where an interrupted sort stopped. `false` if it had other rows, or another order.
-    pub fn resume(&mut self, table: &Table, keys: &Keys) -> bool {
+    pub fn add<'a>(&mut self, numbers: Range<u64>, keys: impl Iterator<Item = Row<'a>>) {
+        let hashes =
+            (keys.zip(numbers.clone())).map(|(key, number)| xxh3_128_with_seed(key.data(), number));
+        self.digest = hashes.fold(self.digest, u128::wrapping_add);
+        self.numbers.insert(numbers);
+    }
+
+    /// Finds where an interrupted sort stopped.
+    pub fn resume(&mut self, table: &Table, keys: &Keys) -> Result<(), FileError> {
+        if !self.is_owed || self.numbers.is_empty() {
+            return Ok(());
+        }
         self.committed_before = table.claimed(self.ranks_key(keys)).len();
-        self.committed_before > 0 || owed_rows(table, keys, &self.id).is_empty()
+        match self.committed_before {
+            0 => Err(FileError::Input(format!(
+                "{}: an import with --order-by was interrupted after it had added some of this \
+                 file's rows, and now they sort differently; finish that import first, with the \
+                 same columns and flags",
+                self.origin.name
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Counts one more row from the merge, and says whether the table lacks it.
+    pub fn count_merged(&mut self) -> bool {
+        self.merged += 1;
+        self.merged > self.committed_before
     }
 
     /// Adds the claims of a commit that has the last `rows` that were merged.
     pub fn claim(&self, rows: u64, keys: &Keys, progress: &mut Progress) {
-        let mut claim = |key: ClaimKey, numbers| progress.permanent_claims.insert(key, numbers);
+        let mut claim = |key: [u8; 32], numbers: &RangeSet| {
+            (progress.permanent_claims.entry(key.into()).or_default()).union_with(numbers);
+        };
         let (is_first, is_last) = (self.merged == rows, self.merged == self.numbers.len());
         if is_first {
-            claim(claim_key(keys, &self.id).into(), self.numbers.clone());
+            claim(claim_key(keys, &self.origin.id), &self.numbers);
         }
         if is_first && is_last {
             return;
         }
         claim(
             self.ranks_key(keys),
-            (self.merged - rows..self.merged).into(),
+            &(self.merged - rows..self.merged).into(),
         );
         if is_first || is_last {
             let purpose = if is_first { PROMISED } else { KEPT };
-            claim(
-                keys.keyed_hash(purpose, &self.id).into(),
-                self.numbers.clone(),
-            );
+            claim(keys.keyed_hash(purpose, &self.origin.id), &self.numbers);
         }
     }
 
-    fn ranks_key(&self, keys: &Keys) -> ClaimKey {
-        let name = [&self.id[..], &self.digest.to_le_bytes()].concat();
-        keys.keyed_hash(RANKS, &name).into()
+    fn ranks_key(&self, keys: &Keys) -> [u8; 32] {
+        let name = [&self.origin.id[..], &self.digest.to_le_bytes()].concat();
+        keys.keyed_hash(RANKS, &name)
     }
 }
