@@ -46,9 +46,9 @@ impl Cursor {
 
     fn to_offset(self) -> u64 {
         let kind = match self {
-            Self::Snapshot(_) => 0,
-            Self::Commit(_) => 1,
-            Self::Erased(_) => 2,
+            Self::Snapshot(_) => 1,
+            Self::Commit(_) => 2,
+            Self::Erased(_) => 3,
         };
         self.version()
             .saturating_mul(Self::KINDS)
@@ -58,8 +58,8 @@ impl Cursor {
     fn from_offset(offset: u64) -> Self {
         let version = offset / Self::KINDS;
         match offset % Self::KINDS {
-            0 => Self::Snapshot(version),
-            1 => Self::Commit(version),
+            1 => Self::Snapshot(version),
+            2 => Self::Commit(version),
             _ => Self::Erased(version),
         }
     }
@@ -146,13 +146,13 @@ impl Ledger {
         let source = self.source(table_id);
         let last_commit = (step.last_commit).map(|digest| name(&self.keys, &digest));
         let mut progress = Progress::default();
-        // No cursor is ever at the largest offset, so that stands for none.
-        let from = step.from.map_or(u64::MAX, Cursor::to_offset);
+        // No cursor has the offset 0, so that stands for none.
+        let from = step.from.map_or(0, Cursor::to_offset);
         (progress.offsets).insert(source.clone(), from..step.to.to_offset());
         (progress.notes).insert(self.location.clone(), source.clone());
         (progress.notes).insert(source, last_commit.unwrap_or_default());
         if self.table.offset(FIRST_IMPORT).is_none() {
-            (progress.offsets).insert(FIRST_IMPORT.into(), u64::MAX..self.first_import().0);
+            (progress.offsets).insert(FIRST_IMPORT.into(), 0..self.first_import().0);
         }
         for id in &step.closed {
             let key = claim_key(&self.keys, id).into();
@@ -195,7 +195,7 @@ mod tests {
     #[test]
     fn stored_offsets_keep_their_meaning() {
         use Cursor::{Commit, Erased, Snapshot};
-        for (cursor, offset) in [(Snapshot(0), 0), (Commit(7), 29), (Erased(7), 30)] {
+        for (cursor, offset) in [(Snapshot(0), 1), (Commit(7), 30), (Erased(7), 31)] {
             assert_eq!(cursor.to_offset(), offset);
             assert_eq!(Cursor::from_offset(offset), cursor);
         }
