@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -13,6 +14,7 @@ from delta_tables import CONFIG, SPARK_CONFIG, Delta, events, spark_table
 from interruptions import run_through_kills
 from table_contents import read_rows, read_table, read_tuples
 
+from testbed.checkout import BINARY
 from testbed.process import wait_for
 
 
@@ -310,6 +312,23 @@ def test_the_snapshot_and_each_pass_are_sorted(project, delta):
         delta.write(events(ids))
     assert added(project, "--order-by", "id") == 3
     assert read_tuples(project, ["id"]) == [(1,), (3,), (5,), (0,), (2,), (4,)]
+
+
+def test_a_sort_of_a_snapshot_survives_kills_and_a_compaction(make_project):
+    project = make_project({**CONFIG, "ingest": {"memory": "1MiB"}})
+    delta = Delta(project.folder / "events")
+    for first in range(2):
+        delta.write(events(range(first, 30_000, 2)))
+    command = [BINARY, "import", "events", "--order-by", "id"]
+    with subprocess.Popen(command, cwd=project.folder) as process:
+        # The table's creation, the snapshot's version, and the first rows.
+        wait_for(lambda: len(list(project.folder.glob("table/log/*.json"))) > 2 or None, "rows")
+        process.kill()
+    assert 0 < read_table(project).num_rows < 30_000
+    delta.compact()
+    assert "an import with --order-by" in refusal(project)
+    added(project, "--order-by", "id")
+    assert read_table(project)["id"].to_pylist() == list(range(30_000))
 
 
 def test_serve_follows_a_table_on_s3_and_reports_a_delete(make_project, minio):

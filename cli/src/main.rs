@@ -49,10 +49,12 @@ fn main() -> ExitCode {
     if let commands::Command::Serve(_) | commands::Command::Derive(_) = cli.command {
         allocator::share_one_arena();
     }
-    match cli.command {
+    match &cli.command {
         // mimalloc waits a second, in which a backfill frees many blocks' arrays. That added a quarter
         // to the peak. Faulting the pages in again costs CPU, so `serve`, which has workers too, waits.
         commands::Command::Derive(_) => return_memory_promptly(),
+        // Likewise for the rows that a sort has just spilled.
+        commands::Command::Import(import) if import.sorts() => return_memory_promptly(),
         // Not `serve`, where a longer wait would raise the peaks of its other roles.
         commands::Command::Worker(_) => recycle_while_reading(&ALLOCATOR),
         _ => {}

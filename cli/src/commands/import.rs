@@ -26,6 +26,12 @@ pub struct Args {
     load: LoadArgs,
 }
 
+impl Args {
+    pub fn sorts(&self) -> bool {
+        !self.lake.order_by.is_empty()
+    }
+}
+
 /// What is loaded in one go.
 enum Input {
     /// Files that were named one by one, or any that are to be added again or sorted with others.
@@ -40,7 +46,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     }
     let run = Run::new(args.load.json);
     let options = args.lake.options(&args.load, resources::of(&config));
-    let sorts_several = !options.order_by.is_empty() && args.load.files.len() > 1;
+    let sorts_several = args.sorts() && args.load.files.len() > 1;
     let inputs = inputs(&args.load.files, options.load.again || sorts_several, &run).await?;
     let table = config.open_matching_table().await?;
     let keys = config.load_keys(&table)?;

@@ -48,7 +48,7 @@ pub struct LakeArgs {
     dedupe_on: Vec<String>,
     /// Add the rows in ascending order of these columns
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    order_by: Vec<String>,
+    pub order_by: Vec<String>,
     /// Erase the rows that a Delta table deletes or replaces; these columns identify one
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     erase_by: Vec<String>,
