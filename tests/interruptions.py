@@ -34,3 +34,13 @@ def run_through_kills(project, *arguments, watching=()):
         if output:
             return kills
     raise AssertionError("no run got to the end")
+
+
+def kill_after_commits(project, count, *arguments):
+    """Runs a command until it has made `count` commits."""
+    log = project.folder / "table" / "log"
+    enough = len(list(log.glob("*.json"))) + count
+    with subprocess.Popen([BINARY, *arguments], cwd=project.folder) as process:
+        while process.poll() is None and len(list(log.glob("*.json"))) < enough:
+            time.sleep(0.001)
+        process.kill()

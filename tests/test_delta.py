@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -11,10 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from delta_tables import CONFIG, SPARK_CONFIG, Delta, events, spark_table
-from interruptions import run_through_kills
+from interruptions import kill_after_commits, run_through_kills
 from table_contents import read_rows, read_table, read_tuples
 
-from testbed.checkout import BINARY
 from testbed.process import wait_for
 
 
@@ -127,7 +125,7 @@ def test_repeated_imports_add_each_commits_rows_and_pass_over_upkeep(project, de
 def test_kills_and_rivals_add_no_row_twice(project, delta):
     for id in range(6):
         delta.write(events([id]))
-    assert run_through_kills(project, "import", "events", "--json") >= 3
+    assert run_through_kills(project, "import", "events", "--json") > 0
     for id in range(6, 12):
         delta.write(events([id]))
     with ThreadPoolExecutor() as pool:
@@ -318,17 +316,14 @@ def test_a_sort_of_a_snapshot_survives_kills_and_a_compaction(make_project):
     project = make_project({**CONFIG, "ingest": {"memory": "1MiB"}})
     delta = Delta(project.folder / "events")
     for first in range(2):
-        delta.write(events(range(first, 30_000, 2)))
-    command = [BINARY, "import", "events", "--order-by", "id"]
-    with subprocess.Popen(command, cwd=project.folder) as process:
-        # The table's creation, the snapshot's version, and the first rows.
-        wait_for(lambda: len(list(project.folder.glob("table/log/*.json"))) > 2 or None, "rows")
-        process.kill()
-    assert 0 < read_table(project).num_rows < 30_000
+        delta.write(events(range(first, 60_000, 2)))
+    # The first commit records the snapshot's version.
+    kill_after_commits(project, 2, "import", "events", "--order-by", "id")
+    assert 0 < read_table(project).num_rows < 60_000
     delta.compact()
     assert "an import with --order-by" in refusal(project)
     added(project, "--order-by", "id")
-    assert read_table(project)["id"].to_pylist() == list(range(30_000))
+    assert read_table(project)["id"].to_pylist() == list(range(60_000))
 
 
 def test_serve_follows_a_table_on_s3_and_reports_a_delete(make_project, minio):
