@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from delta_tables import CONFIG, SPARK_CONFIG, Delta, events, spark_table
+from deltalake import Schema, convert_to_deltalake
 from interruptions import kill_after_commits, run_through_kills
 from table_contents import read_rows, read_table, read_tuples
 
@@ -254,6 +255,16 @@ def test_files_imported_without_the_log_and_then_compacted_stop_the_import(
     assert rows(project) == delta.rows()
 
 
+def test_a_lake_that_is_converted_to_delta_is_not_added_again(make_project):
+    project = make_project({**CONFIG, "columns": {"id": "int64", "month": "int32"}})
+    (project.folder / "events/month=01").mkdir(parents=True)
+    pq.write_table(events([1]), project.folder / "events/month=01/0.parquet")
+    assert added(project) == 1
+    month = Schema.from_arrow(pa.schema({"month": pa.int32()}))
+    convert_to_deltalake(project.folder / "events", partition_by=month, partition_strategy="hive")
+    assert added(project) == 0
+
+
 def test_a_second_delta_table_is_not_mistaken_for_plain_files_of_the_first(project, delta):
     delta.write(events([1]))
     other = Delta(project.folder / "other")
@@ -310,6 +321,14 @@ def test_the_snapshot_and_each_pass_are_sorted(project, delta):
         delta.write(events(ids))
     assert added(project, "--order-by", "id") == 3
     assert read_tuples(project, ["id"]) == [(1,), (3,), (5,), (0,), (2,), (4,)]
+
+
+def test_files_on_both_sides_of_a_delta_table_are_sorted_together(project, delta):
+    delta.write(events([5]))
+    first, last = project.write("a.csv", "id\n9\n"), project.write("b.csv", "id\n1\n")
+    project.run("import", first, "events", last, "--order-by", "id")
+    assert read_tuples(project, ["id"]) == [(1,), (9,), (5,)]
+    assert "--erase-by does nothing" in project.run("import", first, "--erase-by", "id").stderr
 
 
 def test_a_sort_of_a_snapshot_survives_kills_and_a_compaction(make_project):

@@ -96,6 +96,39 @@ def test_a_key_that_other_rows_share_erases_nothing(project, delta):
     assert rows(project) == [row for row in FIRST if row[1] != 1]
 
 
+def test_rows_that_were_never_imported_do_not_excuse_erasing_others(project):
+    delta = Delta(project.folder / "events")
+    delta.write(events([1, 2], user=7))
+    delta.write(events([3, 4], user=7))
+    project.run("import", "events", "--from-version", "1")
+    delta.open().delete("id < 3")
+    stopped = project.run("import", "events", "--erase-by", "user", check=False)
+    assert stopped.returncode == 1 and "whose keys it still has" in stopped.stderr
+    assert rows(project) == [(3, 7), (4, 7)]
+
+
+def test_an_amended_row_is_erased_by_its_key(project, delta):
+    project.run("amend", "--set", "user = 9", "--where", "id = 1")
+    delta.open().delete("id = 1")
+    project.run("import", "events", "--erase-by", "id")
+    assert rows(project) == delta.rows()
+
+
+@pytest.mark.parametrize("appends", [[[(1, 1), (1, 2)]], [[(1, 1)], [(1, 2)]]])
+def test_deleting_a_duplicate_leaves_the_row(project, appends):
+    delta = Delta(project.folder / "events")
+    for append in appends:
+        delta.write(pa.Table.from_pylist([{"id": id, "user": user} for id, user in append]))
+    command = ["import", "events", "--dedupe-on", "id", "--erase-by", "id"]
+    project.run(*command)
+    delta.open().delete("user = 2")
+    assert "only a duplicate" in project.run(*command).stderr
+    assert rows(project) == [(1, 1)]
+
+    delta.open().update({"user": "3"})
+    assert "the table now lacks them" in project.run(*command).stderr
+
+
 def test_a_removed_file_is_read_in_its_partition_though_the_commit_omits_that(project):
     delta = Delta(project.folder / "events")
     delta.write(events(range(6)), partition_by=["user"])

@@ -47,7 +47,16 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     let run = Run::new(args.load.json);
     let options = args.lake.options(&args.load, resources::of(&config));
     let sorts_several = args.sorts() && args.load.files.len() > 1;
-    let inputs = inputs(&args.load.files, options.load.again || sorts_several, &run).await?;
+    let mut inputs = inputs(&args.load.files, options.load.again || sorts_several, &run).await?;
+    if sorts_several {
+        inputs = gather_files(inputs);
+    }
+    let has_no_folder = inputs.iter().all(|input| matches!(input, Input::Files(_)));
+    if let Some(flag) = options.delta.flag_in_use().filter(|_| has_no_folder) {
+        run.observe(Event::Warning(format!(
+            "{flag} does nothing, as no input is a Delta table"
+        )));
+    }
     let table = config.open_matching_table().await?;
     let keys = config.load_keys(&table)?;
 
@@ -88,6 +97,19 @@ async fn inputs(locations: &[PathBuf], as_files: bool, run: &Run) -> Result<Vec<
         }
     }
     Ok(inputs)
+}
+
+/// Puts all files in one input, ahead of the Delta tables that stood between them.
+fn gather_files(inputs: Vec<Input>) -> Vec<Input> {
+    let (mut files, mut others) = (Vec::new(), Vec::new());
+    for input in inputs {
+        match input {
+            Input::Files(sources) => files.extend(sources),
+            lake @ Input::Lake(_) => others.push(lake),
+        }
+    }
+    others.insert(0, Input::Files(files));
+    others
 }
 
 /// The files at `locations`. `run` is told of those that are passed over.

@@ -75,6 +75,10 @@ impl Importer {
         self.dedupe.is_some()
     }
 
+    pub(super) fn dedupe_columns(&self) -> Vec<String> {
+        self.dedupe.as_ref().map_or(Vec::new(), Dedupe::columns)
+    }
+
     pub(super) fn read_ahead_bytes(&self) -> usize {
         Self::READ_AHEAD_BYTES - usize::from(self.dedupes()) * Dedupe::MEMORY_BYTES
     }
@@ -90,7 +94,7 @@ impl Importer {
     }
 
     pub(super) async fn keep_rejects(&self, mut record: RejectBatch) -> Result<(), FileError> {
-        record.dedupe_on = self.dedupe.as_ref().map_or(Vec::new(), Dedupe::columns);
+        record.dedupe_on = self.dedupe_columns();
         RejectStore::new(self.table.clone(), self.keys.clone())
             .counted_in(&self.rejected)
             .keep(record)

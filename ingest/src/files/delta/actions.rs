@@ -147,6 +147,16 @@ impl Commit {
             || !self.added.iter().any(|file| file.data_change)
     }
 
+    /// For messages.
+    pub fn describe(&self) -> String {
+        let operation = self.operation.replace(char::is_control, " ");
+        match operation.as_str() {
+            "" => format!("version {}", self.version),
+            "WRITE" => format!("version {} (an overwrite)", self.version),
+            _ => format!("version {} ({operation})", self.version),
+        }
+    }
+
     /// Differs between two commits that have the same number in copies of one table.
     pub fn digest(&self) -> [u8; 32] {
         let mut hasher = blake3::Hasher::new();

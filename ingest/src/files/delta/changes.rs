@@ -48,7 +48,10 @@ fn print(bytes: &[u8]) -> Print {
 #[derive(Default)]
 pub(super) struct Gone {
     pub keys: HashSet<Print>,
+    pub values: HashSet<Print>,
     pub rows: u64,
+    /// Those of the keys that a carried row has too.
+    pub carried_keys: HashSet<Print>,
 }
 
 /// How to read the files.
@@ -68,6 +71,7 @@ pub(super) struct Comparison {
     keys_at_once: usize,
     /// The prints of the last mark, and how many removed rows with them no added row has matched.
     unmatched: ([Print; 2], u64),
+    last_carried_key: Print,
     /// For each added file.
     pub carried: Vec<RoaringTreemap>,
 }
@@ -82,32 +86,19 @@ impl Comparison {
         let carried = vec![RoaringTreemap::new(); added.len()];
         let removed = removed.into_iter().map(|part| (REMOVED, part));
         for (file, part) in removed.chain((0..).zip(added)) {
-            let source = Source::from(part);
-            let mut mark_rows = || {
-                let content = Content::open(&source, None)?;
-                let Reading { format, .. } = reading;
-                let mut reader =
-                    PartReader::open(&source, &content, None, &reading.schema, format, BATCH)?;
-                while let Some(decoded) = reader.next_batch()? {
-                    let marks = marks(&decoded, file, &reading.key)
-                        .and_then(|columns| RecordBatch::try_new(schema.clone(), columns))
-                        .map_err(|error| FileError::Input(error.to_string()))?;
-                    let keys = order.of(&marks)?;
-                    sorter.push(marks, keys)?;
-                }
-                Ok(())
-            };
-            mark_rows().map_err(|error| match error {
-                FileError::Input(_) | FileError::Decode(_) => {
-                    FileError::Input(format!("{source}: {error}"))
-                }
-                other => other,
+            read(part, reading, |decoded| {
+                let marks = marks(&decoded, file, &reading.key)
+                    .and_then(|columns| RecordBatch::try_new(schema.clone(), columns))
+                    .map_err(invalid)?;
+                let keys = order.of(&marks)?;
+                sorter.push(marks, keys)
             })?;
         }
         Ok(Self {
             marks: sorter.finish()?,
-            keys_at_once: reading.memory / 16 / size_of::<Print>(),
+            keys_at_once: reading.memory / 64 / size_of::<Print>(),
             unmatched: Default::default(),
+            last_carried_key: Print::default(),
             carried,
         })
     }
@@ -124,34 +115,79 @@ impl Comparison {
             for row in 0..marks.num_rows() {
                 let [a, b, c, d, file, number] = columns.map(|column| column[row]);
                 if self.unmatched.0 != [[a, b], [c, d]] {
-                    gone.add(std::mem::replace(
-                        &mut self.unmatched,
-                        ([[a, b], [c, d]], 0),
-                    ));
+                    self.count_gone(&mut gone, [[a, b], [c, d]]);
                 }
                 if file == REMOVED {
                     self.unmatched.1 += 1;
                 } else if self.unmatched.1 > 0 {
                     self.unmatched.1 -= 1;
                     self.carried[file as usize].insert(number);
+                    self.last_carried_key = [a, b];
+                    gone.carried_keys.extend(gone.keys.get(&[a, b]));
                 }
             }
             if gone.keys.len() >= self.keys_at_once && !gone.keys.contains(&self.unmatched.0[0]) {
                 return Ok(Some(gone));
             }
         }
-        gone.add(std::mem::take(&mut self.unmatched));
+        self.count_gone(&mut gone, Default::default());
         Ok((gone.rows > 0).then_some(gone))
+    }
+
+    /// Adds the unmatched rows to `gone`, as the marks move on to the prints `next`.
+    fn count_gone(&mut self, gone: &mut Gone, next: [Print; 2]) {
+        let ([key, values], rows) = std::mem::replace(&mut self.unmatched, (next, 0));
+        if rows > 0 && key != Print::default() {
+            gone.keys.insert(key);
+            gone.values.insert(values);
+            gone.rows += rows;
+            (gone.carried_keys).extend((key == self.last_carried_key).then_some(key));
+        }
     }
 }
 
-impl Gone {
-    fn add(&mut self, ([key, _], rows): ([Print; 2], u64)) {
-        if rows > 0 && key != Print::default() {
-            self.keys.insert(key);
-            self.rows += rows;
-        }
+/// Those of `keys` that a row of `parts` has. Blocks.
+pub(super) fn keys_among(
+    parts: Vec<Part>,
+    keys: &HashSet<Print>,
+    reading: &Reading,
+) -> Result<HashSet<Print>, FileError> {
+    let mut found = HashSet::new();
+    for part in parts {
+        read(part, reading, |decoded| {
+            let key = decoded.batch.project(&reading.key).map_err(invalid)?;
+            let all = prints(key.columns()).map_err(invalid)?;
+            found.extend(all.into_iter().filter(|key| keys.contains(key)));
+            Ok(())
+        })?;
     }
+    Ok(found)
+}
+
+fn read(
+    part: Part,
+    reading: &Reading,
+    mut take: impl FnMut(Decoded) -> Result<(), FileError>,
+) -> Result<(), FileError> {
+    let (source, Reading { schema, format, .. }) = (Source::from(part), reading);
+    let mut read_all = || {
+        let content = Content::open(&source, None)?;
+        let mut reader = PartReader::open(&source, &content, None, schema, format, BATCH)?;
+        while let Some(decoded) = reader.next_batch()? {
+            take(decoded)?;
+        }
+        Ok(())
+    };
+    read_all().map_err(|error| match error {
+        FileError::Input(_) | FileError::Decode(_) => {
+            FileError::Input(format!("{source}: {error}"))
+        }
+        other => other,
+    })
+}
+
+fn invalid(error: ArrowError) -> FileError {
+    FileError::Input(error.to_string())
 }
 
 /// A rejected row is compared by its text, and has no key, since the table never had it.

@@ -10,6 +10,7 @@ use tokio::task::spawn_blocking;
 use super::actions::{Commit, DataFile, Version};
 use super::changes::Comparison;
 use super::cursor::{Cursor, Move};
+use super::erase::Erasing;
 use super::layout::Layout;
 use super::step::{Context, OnChange, RESTART, Step};
 use crate::files::FileError;
@@ -101,7 +102,7 @@ impl Commits {
         }
         for commit in run {
             if commit.is_change() {
-                step.notes.push(format!("ignored {}", describe(commit)));
+                step.notes.push(format!("ignored {}", commit.describe()));
                 continue;
             }
             let layout = self.layout_at(context, latest, commit.version).await?;
@@ -126,7 +127,7 @@ impl Commits {
         step: &mut Step,
     ) -> Result<(), FileError> {
         let commit = &self.waiting[0];
-        let (version, change) = (commit.version, describe(commit));
+        let (version, change) = (commit.version, commit.describe());
         let erases = match &context.options.on_change {
             _ if cursor == Cursor::Erased(version) => false,
             OnChange::Erase(_) => true,
@@ -149,14 +150,20 @@ impl Commits {
         let (compared, reading) = (added.clone(), context.reading.clone());
         let comparing = spawn_blocking(move || Comparison::new(removed, compared, &reading));
         let mut comparison = comparing.await.expect("comparing does not panic")?;
-        let mut erased = 0;
+        let mut erasing = Erasing {
+            context,
+            commit,
+            end,
+            erased: 0,
+            spared: 0,
+        };
         loop {
             let gone;
             let comparing = spawn_blocking(move || (comparison.next_gone(), comparison));
             (gone, comparison) = comparing.await.expect("comparing does not panic");
             let Some(gone) = gone? else { break };
             if erases {
-                erased += context.erase(gone, end, &change).await?;
+                erasing.erase(gone).await?;
             }
         }
 
@@ -168,9 +175,18 @@ impl Commits {
             }
         }
         if erases {
+            let Erasing { erased, spared, .. } = erasing;
             let rows = if erased == 1 { "row" } else { "rows" };
             step.notes
                 .push(format!("erased {erased} {rows} for {change}"));
+            if spared > 0 {
+                step.notes.push(format!(
+                    "rows that stay, since {change} took out only a duplicate of each: {spared}"
+                ));
+            }
+            if erased > 0 && !step.parts.is_empty() && !context.dedupe_key.is_empty() {
+                step.notes.push(format!("if {change} updated rows, the table now lacks them: --dedupe-on drops their new values, since erased keys never return"));
+            }
             let done = Move {
                 last_commit: self.last_taken,
                 ..Move::new(Some(cursor), Cursor::Erased(version))
@@ -251,13 +267,4 @@ fn cleaned_up(context: &Context, version: Version) -> FileError {
          or were deleted"
     );
     context.stop(&cause, RESTART)
-}
-
-fn describe(commit: &Commit) -> String {
-    let operation = commit.operation.replace(char::is_control, " ");
-    match operation.as_str() {
-        "" => format!("version {}", commit.version),
-        "WRITE" => format!("version {} (an overwrite)", commit.version),
-        _ => format!("version {} ({operation})", commit.version),
-    }
 }

@@ -23,13 +23,12 @@ use object_store::ObjectMeta;
 use self::actions::Version;
 use self::commits::Commits;
 use self::cursor::{Cursor, Ledger};
-pub use self::erase::Erase;
 pub(super) use self::foreign::{refuse_part_of_table, refuse_tables_within};
 use self::layout::Layout;
 use self::log::Log;
 pub(super) use self::step::Step;
 use self::step::{Context, RESTART};
-pub use self::step::{DeltaOptions, OnChange, Resources};
+pub use self::step::{DeltaOptions, Erase, OnChange, Resources};
 use super::data_set::DataSet;
 use super::destination::Destination;
 use super::{FileError, FileOptions, Source};
@@ -92,12 +91,11 @@ impl DeltaReader {
             }
             return Ok(None);
         }
-        let schema = importer.schema.clone();
         Ok(Some(Self {
             context: Context::new(
                 Log::new(set),
                 ledger,
-                schema,
+                importer,
                 &load.format,
                 options,
                 resources,

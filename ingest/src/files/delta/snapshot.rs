@@ -98,7 +98,15 @@ async fn step_of(
             Some(earlier) if earlier.has_loaded(file).await? => None,
             _ => Some(id),
         };
-        parts.push(layout.part(log, file, id).await?.into());
+        let mut part = layout.part(log, file, id).await?;
+        if id.is_none() {
+            // It is known by its partition as its folders spell it: `01` where the log has `1`.
+            let by_path = log.set.part(part.path.as_ref(), part.size)?.partition;
+            if by_path.0.len() >= part.partition.0.len() {
+                part.partition = by_path;
+            }
+        }
+        parts.push(part.into());
     }
     let last_commit = log.commit(snapshot.version()).await?;
     Ok(Step {

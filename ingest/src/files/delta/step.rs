@@ -3,15 +3,16 @@
 use std::fmt;
 use std::sync::Arc;
 
-use headrace_table::{Position, Schema, Timestamp};
+use futures::future::BoxFuture;
+use headrace_table::{Erasure, Keys, Schema, Table, Timestamp};
 
 use super::actions::{DataFile, Version};
-use super::changes::{Gone, Reading};
+use super::changes::Reading;
 use super::cursor::{Cursor, Ledger, Move};
-use super::erase::{Erase, by_keys};
 use super::log::Log;
 use crate::decode::ReadOptions;
 use crate::files::columns::single_columns;
+use crate::files::import::Importer;
 use crate::files::{FileError, Source};
 
 pub(super) const RESTART: &str = "To go on from what it holds now, import it once with --again, \
@@ -25,7 +26,8 @@ pub struct DeltaOptions {
 }
 
 impl DeltaOptions {
-    pub(in crate::files) fn flag_in_use(&self) -> Option<&'static str> {
+    /// One of the flags that differ from their defaults.
+    pub fn flag_in_use(&self) -> Option<&'static str> {
         match self.on_change {
             OnChange::Erase(_) => Some("--erase-by"),
             OnChange::Ignore => Some("--ignore-changes"),
@@ -33,6 +35,11 @@ impl DeltaOptions {
         }
     }
 }
+
+/// Carries out an erasure, with all that it means for derived columns, and counts the rows.
+pub type Erase = Arc<
+    dyn Fn(&Table, &Arc<Keys>, Erasure) -> BoxFuture<'static, Result<u64, FileError>> + Send + Sync,
+>;
 
 /// What the program lends to an import.
 #[derive(Clone)]
@@ -81,8 +88,10 @@ pub(in crate::files) struct Step {
 pub(super) struct Context {
     pub log: Log,
     pub ledger: Ledger,
-    schema: Arc<Schema>,
-    erase: Erase,
+    pub schema: Arc<Schema>,
+    pub erase: Erase,
+    /// The places of the columns of `--dedupe-on`, ascending, as those of the reading's key are.
+    pub dedupe_key: Vec<usize>,
     pub options: DeltaOptions,
     pub reading: Arc<Reading>,
 }
@@ -91,15 +100,22 @@ impl Context {
     pub fn new(
         log: Log,
         ledger: Ledger,
-        schema: Arc<Schema>,
+        importer: &Importer,
         format: &ReadOptions,
         options: &DeltaOptions,
         resources: &Resources,
     ) -> Result<Self, FileError> {
-        let key = match &options.on_change {
+        let (schema, dedupe_on) = (importer.schema.clone(), importer.dedupe_columns());
+        let places = 0..schema.columns.len();
+        let dedupe_key = places
+            .filter(|&at| dedupe_on.contains(&schema.columns[at].name))
+            .collect();
+        let mut key = match &options.on_change {
             OnChange::Erase(columns) => single_columns("--erase-by", columns, &schema)?,
             OnChange::Stop | OnChange::Ignore => Vec::new(),
         };
+        key.sort_unstable();
+        key.dedup();
         let reading = Reading {
             schema: schema.to_arrow(),
             format: format.clone(),
@@ -110,6 +126,7 @@ impl Context {
             log,
             ledger,
             schema,
+            dedupe_key,
             erase: resources.erase.clone(),
             options: options.clone(),
             reading: reading.into(),
@@ -146,26 +163,6 @@ impl Context {
         let skip = Move::new(cursor, Cursor::Commit(version));
         self.ledger.record(table_id, skip).await?;
         Ok(true)
-    }
-
-    /// Erases the rows before `end` that `change` took out, and counts them.
-    pub async fn erase(&self, gone: Gone, end: Position, change: &str) -> Result<u64, FileError> {
-        let Ledger { table, keys, .. } = &self.ledger;
-        let erasure = by_keys(&self.schema, &self.reading.key, gone.keys, end);
-        // An erasure cannot be undone, and a key that many rows share would take them all.
-        let (found, _) = erasure.count(table, keys).await?;
-        if found > gone.rows {
-            let cause = format!(
-                "{change} took out {} of its rows, but {found} of this table's have the same key, \
-                 so they were not erased",
-                gone.rows
-            );
-            let remedy = "Give --erase-by columns that identify one row, or first erase them all \
-                          with `headrace erase`";
-            return Err(self.stop(&cause, remedy));
-        }
-        // Even with none found, this finishes an erasure that was interrupted.
-        (self.erase)(table, keys, erasure).await
     }
 
     /// For a file that a later version no longer has, and that `VACUUM` may therefore have deleted.
