@@ -11,6 +11,7 @@ from testbed.bench import (
     deduping,
     deriving,
     deriving_live,
+    handover,
     history,
     hot_keys,
     importing,
@@ -36,6 +37,7 @@ from testbed.process import unwind_on_sigterm
 READING_PARTS = [
     "in-process",
     "remote",
+    "handover",
     "live",
     "shared-lists",
     "threads",
@@ -89,6 +91,7 @@ def main() -> None:
         "machine": report.machine,
         "in-process": lambda: reading.in_process(workloads),
         "remote": reading.remote,
+        "handover": lambda: handover.measure(reading),
         "live": lambda: live_table.measure(reading, arguments.rows_a_commit),
         "shared-lists": lambda: shared_lists.measure(reading),
         "threads": lambda: threads.measure(arguments.passes),

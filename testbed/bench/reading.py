@@ -78,13 +78,13 @@ class Reading:
         groups = {"the fastest peer": PEERS, "the fastest on light zstd": LIGHT_PEERS}
         chosen = {title: peers.keys() & contenders for title, peers in groups.items()}
         self._peer_groups = {title: peers for title, peers in chosen.items() if peers}
-        self._passes = passes
+        self.passes = passes
         self._first: dict[str, tuple[str, Result]] = {}
         self.rates: dict[str, dict[str, float]] = {}
         self._in_process = functools.cache(self._measure_in_process)
 
     def contend(self, contender: str, workload: Workload, *options: object) -> Result:
-        passes = 1 if contender == "ray" else self._passes  # its passes take many times longer
+        passes = 1 if contender == "ray" else self.passes  # its passes take many times longer
         arguments = [contender.removesuffix("-light"), workload.name, "--passes", passes, *options]
         result = Result(**run_module("contender", *arguments))
         check_same_rows(
@@ -108,10 +108,21 @@ class Reading:
             return self._in_process(contender, workload.name).cpu
         command = [FLOOR, workload.project().config, *workload.columns_read]
         with on_cores(1):
-            return min(cpu_seconds_of(command) for _ in range(self._passes + 1))
+            return min(cpu_seconds_of(command) for _ in range(self.passes + 1))
 
     def _times_faster(self, cpu: float, peers: set[str], workload: Workload) -> str:
         return f"{min(self._cpu(peer, workload) for peer in peers) / cpu:.1f}×"
+
+    def over_peers(self, cpu: float, workload: Workload) -> dict[str, str]:
+        """How many times faster than each group's best peer a pass of `cpu` seconds is."""
+        groups = self._peer_groups.items()
+        return {title: self._times_faster(cpu, peers, workload) for title, peers in groups}
+
+    def first_result(self, workload: Workload) -> Result:
+        """What every contender must yield."""
+        if workload.name not in self._first:
+            self._in_process("pyarrow", workload.name)
+        return self._first[workload.name][1]
 
     def in_process(self, workloads: Sequence[Workload]) -> str:
         for workload in workloads:
@@ -150,8 +161,7 @@ class Reading:
                 "The trainer alone": result.own_cpu,
             }
             rows += [
-                [route, who, f"{CRITEO.rows / cpu:,.0f}"]
-                + [self._times_faster(cpu, peers, CRITEO) for peers in self._peer_groups.values()]
+                [route, who, f"{CRITEO.rows / cpu:,.0f}", *self.over_peers(cpu, CRITEO).values()]
                 for who, cpu in counted.items()
             ]
         comparisons = (f"Over {title}" for title in self._peer_groups)

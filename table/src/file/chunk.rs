@@ -250,4 +250,6 @@ impl PageOpener<'_> {
 }
 
 #[cfg(test)]
+mod packed_tests;
+#[cfg(test)]
 mod tests;

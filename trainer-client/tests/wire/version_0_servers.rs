@@ -114,6 +114,7 @@ impl Worker for ChangingWorker {
                 "the split cannot be read; give every role the same version of Headrace",
             ));
         }
+        split.job.as_mut().unwrap().for_device = false;
         let reply = self.inner.clone().fetch(request).await?.into_inner();
         Ok(Response::new(FetchReply {
             wire_version: 0,
@@ -187,6 +188,28 @@ async fn a_block_that_was_planned_by_name_is_described_to_a_worker_that_was_roll
         worker.is_older.store(is_older, Ordering::Relaxed);
         read_a_new_block(&rig, &mut loader).await;
         assert_eq!(std::mem::take(&mut *worker.forms.lock()), expected);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_an_older_worker_has_finished_is_handed_to_a_device_as_it_is() {
+    let rig = Rig::new().await;
+    let (address, worker) = serve_with(&rig, rig.master.clone());
+    let mut options = LoaderOptions::default();
+    options.on_device = true;
+    let mut loader = open_loader(&address, options).await;
+    for is_older in [false, true, false] {
+        worker.is_older.store(is_older, Ordering::Relaxed);
+        rig.add_block().await;
+        let next = tokio::time::timeout(PATIENCE, loader.next()).await;
+        let Next::Step(step) = next.unwrap().unwrap() else {
+            panic!("a job that follows the table gives only steps");
+        };
+        let (handover, _) = step.handover.unwrap();
+        let finished = 7f32.to_le_bytes().repeat(ROWS);
+        let mut buffer = handover.buffer.lock();
+        let mut arrays = buffer.as_mut().chunks(finished.len());
+        assert_eq!(arrays.any(|array| array == finished), is_older);
     }
 }
 

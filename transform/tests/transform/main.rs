@@ -1,6 +1,7 @@
 //! The crate's behaviour, through its public interface.
 
 mod compact;
+mod device;
 mod errors;
 mod fitting;
 mod operators;

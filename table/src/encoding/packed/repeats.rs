@@ -23,9 +23,12 @@ impl PackedColumn {
             (Some(cells), _) | (None, Values::Cells(_, cells)) => cells,
             (None, Values::Texts(_)) => return self,
         };
-        let is_long = cells.byte_size() >= LEAST_LIST_BYTES * self.rows();
-        let found = (is_long && cells.width() % 8 == 0).then(|| find(cells, offsets));
-        match found.flatten() {
+        let found = match cells.width() {
+            _ if cells.byte_size() < LEAST_LIST_BYTES * self.rows() => None,
+            width if width.is_multiple_of(8) => find(cells, offsets),
+            _ => find(&Cells::of_array(cells.unpack().into()), offsets),
+        };
+        match found {
             Some((firsts, lists)) => Self {
                 lists: Some(Cells::of_numbers(&lists)),
                 ..self.take_lists(&Picks::Places(firsts))

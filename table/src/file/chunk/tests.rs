@@ -18,7 +18,7 @@ use crate::encoding::{Form, decode_column, encode_column};
 type Case = (ColumnType, ArrayRef, DataType);
 
 /// `rows` of each kind of column, a tenth of them null.
-fn cases(rows: usize) -> Vec<Case> {
+pub(super) fn cases(rows: usize) -> Vec<Case> {
     let rng = &mut StdRng::seed_from_u64(8);
     let mut ids = |distinct: u32| {
         let mut id = || rng.random_range(0..distinct).wrapping_mul(0x9e37_79b9);
@@ -84,7 +84,7 @@ fn cases(rows: usize) -> Vec<Case> {
 }
 
 /// Twelve lists of each kind, each in fifty rows.
-fn repeated_lists() -> impl Iterator<Item = (ColumnType, ArrayRef)> {
+pub(super) fn repeated_lists() -> impl Iterator<Item = (ColumnType, ArrayRef)> {
     let rows = arrow_array::UInt32Array::from_iter_values((0..600).map(|row| row / 50));
     let lists = cases(12).into_iter().filter(|(ty, ..)| ty.is_list());
     lists.map(move |(ty, array, _)| (ty, arrow_select::take::take(&array, &rows, None).unwrap()))
@@ -101,7 +101,7 @@ fn only_the_third_format_stores_repeated_lists_once() {
     }
 }
 
-fn compressed(array: &ArrayRef, ty: ColumnType, format: Format) -> CompressedChunk {
+pub(super) fn compressed(array: &ArrayRef, ty: ColumnType, format: Format) -> CompressedChunk {
     CompressedChunk::new(&encode_column(array, ty, format).unwrap(), format).unwrap()
 }
 
@@ -149,6 +149,27 @@ fn a_page_of_the_first_format_is_one_frame_from_the_library() {
     }
 }
 
+/// Flips one bit of a page or of its count.
+pub(super) fn damage(chunk: &mut CompressedChunk, round: usize, rng: &mut StdRng) {
+    let Pages { dictionary, data } = &mut chunk.0;
+    let page = dictionary
+        .as_mut()
+        .filter(|_| rng.random_bool(0.3))
+        .unwrap_or(data);
+    // Most of what gives a page its shape is at its start.
+    let at = rng.random_range(
+        0..page.frames.len().min(if round.is_multiple_of(2) {
+            120
+        } else {
+            usize::MAX
+        }),
+    );
+    match round % 10 {
+        0 => page.header.count ^= 1 << rng.random_range(0..10),
+        _ => page.frames[at] ^= 1 << rng.random_range(0..8),
+    }
+}
+
 #[test]
 fn a_changed_page_is_refused_or_gives_a_valid_array() {
     let (mut rng, mut refused) = (StdRng::seed_from_u64(9), 0);
@@ -156,22 +177,7 @@ fn a_changed_page_is_refused_or_gives_a_valid_array() {
     for (ty, array) in plain.chain(repeated_lists()) {
         for round in 0..300 {
             let mut chunk = compressed(&array, ty, Format::SPANNING);
-            let Pages { dictionary, data } = &mut chunk.0;
-            let page = dictionary
-                .as_mut()
-                .filter(|_| rng.random_bool(0.3))
-                .unwrap_or(data);
-            // Most of what gives a page its shape is at its start.
-            let at = rng.random_range(
-                0..page
-                    .frames
-                    .len()
-                    .min(if round % 2 == 0 { 120 } else { usize::MAX }),
-            );
-            match round % 10 {
-                0 => page.header.count ^= 1 << rng.random_range(0..10),
-                _ => page.frames[at] ^= 1 << rng.random_range(0..8),
-            }
+            damage(&mut chunk, round, &mut rng);
             let form = [Form::Arrow, Form::Compact][usize::from(rng.random::<bool>())];
             match chunk.open(|pages| decode_column(pages, array.len(), ty, ty, form)) {
                 Ok(decoded) => decoded.to_data().validate_full().unwrap(),
