@@ -8,7 +8,7 @@ use headrace_table::packed::{PackedColumn, Shape};
 use super::features::Chain;
 use crate::simd::{self, Pick};
 
-/// In stream order.
+/// Of some rows, in the order in which they were picked.
 pub(super) enum RowLengths {
     Even(u32),
     /// That length for each row whose flag is set, and 0 for the others.
@@ -77,7 +77,10 @@ impl RowLengths {
             (Self::Each(lengths), Self::Flagged(flags, by))
             | (Self::Flagged(flags, by), Self::Each(lengths)) => {
                 let lengths = simd::fill_invalid(&lengths, &flags, 0);
-                Self::Each(lengths.into()).times(Self::Even(by))
+                match Self::Each(lengths.into()) {
+                    masked if by == 1 => masked,
+                    masked => masked.times(Self::Even(by)),
+                }
             }
             (Self::Each(a), Self::Each(b)) => {
                 let mut products = Vec::new();

@@ -4,11 +4,9 @@ use std::ops::Range;
 
 use arrow_buffer::{ArrowNativeType, BooleanBuffer, BooleanBufferBuilder, Buffer, ScalarBuffer};
 
-use crate::encoding::bits::{pack, value_at, width_of};
-use crate::encoding::simd::{PADDING, Simd, Word};
-
-/// Indices are checked this many at a time, in the first-level cache. It is a multiple of 8.
-const CHECKED_AT_ONCE: usize = 4096;
+use super::limit;
+use crate::encoding::bits::{pack, value_at};
+use crate::encoding::simd::{PADDING, Simd};
 
 /// Cell `i` is the `width` bits from `i * width`, least significant first.
 #[derive(Clone, Debug)]
@@ -78,16 +76,24 @@ impl Cells {
         Self::of_packed(bits.sliced(), 1, bits.len())
     }
 
-    /// In as few bits as the largest needs.
-    pub(super) fn of_numbers(numbers: &[u32]) -> Self {
-        let width = width_of(numbers.iter().fold(0, |all, number| all | number).into());
-        Self::of_numbers_in(numbers, width)
-    }
-
-    fn of_numbers_in(numbers: &[u32], width: u32) -> Self {
-        let mut bytes = Vec::new();
-        pack(&mut bytes, numbers, width);
-        Self::of_packed(bytes.into(), width, numbers.len())
+    /// In as few whole bytes each as the largest needs, which is far quicker than packing bits.
+    pub fn of_numbers(numbers: &[u32]) -> Self {
+        let all = numbers.iter().copied();
+        match all.clone().fold(0, |all, number| all | number) {
+            ..=0xff => Self::of_array(Vec::from_iter(all.map(|number| number as u8)).into()),
+            0x100..=0xffff => {
+                Self::of_array(Vec::from_iter(all.map(|number| number as u16)).into())
+            }
+            0x1_0000..=0xff_ffff => {
+                let low = all.map(u32::to_le_bytes).map(|[a, b, c, _]| [a, b, c]);
+                Self::of_packed(
+                    Vec::from_iter(low).into_flattened().into(),
+                    24,
+                    numbers.len(),
+                )
+            }
+            _ => Self::of_array(numbers.to_vec().into()),
+        }
     }
 
     pub(super) fn zeros(len: usize) -> Self {
@@ -138,22 +144,8 @@ impl Cells {
             33.. => false,
             _ if self.len == 0 || limit >> self.width > 0 => true,
             0 => false,
-            1..=8 => self.largest::<u8>() < limit,
-            9..=16 => self.largest::<u16>() < limit,
-            _ => self.largest::<u32>() < limit,
+            width => limit::are_below(&self.bytes, width, self.len, limit as u64),
         }
-    }
-
-    fn largest<W: Word>(&self) -> usize {
-        let mut chunk = Vec::<W>::with_capacity(CHECKED_AT_ONCE + PADDING);
-        let largest_from = |first: usize| {
-            let (bytes, count) = (first / 8 * self.width as usize, self.len - first);
-            chunk.clear();
-            let count = count.min(CHECKED_AT_ONCE);
-            Simd::best().unpack(&mut chunk, &self.bytes[bytes..], self.width, count)
-        };
-        let largest = (0..self.len).step_by(CHECKED_AT_ONCE).map(largest_from);
-        largest.max().map_or(0, W::as_usize)
     }
 
     /// One run that starts on a byte shares this memory.
@@ -176,13 +168,16 @@ impl Cells {
             Picks::Places(places) => match width {
                 8 => self.gather::<1>(places),
                 16 => self.gather::<2>(places),
+                24 => self.gather::<3>(places),
                 32 => self.gather::<4>(places),
                 64 => self.gather::<8>(places),
                 ..32 => {
                     let bytes = self.bytes.as_slice();
                     let cell = |&at: &u32| value_at(bytes, self.width, at as usize) as u32;
                     let cells = Vec::from_iter(places.iter().map(cell));
-                    return Self::of_numbers_in(&cells, self.width);
+                    let mut packed = Vec::new();
+                    pack(&mut packed, &cells, self.width);
+                    packed.into()
                 }
                 _ => self.join_bytes(places.iter().map(|&at| at as usize..at as usize + 1), len),
             },

@@ -4,6 +4,7 @@
 //! Every part can be read at any place, and every index is within what it points at.
 
 mod cells;
+mod limit;
 mod read;
 mod repeats;
 mod shape;

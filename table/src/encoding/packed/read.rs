@@ -128,11 +128,11 @@ fn read_values(page: &OpenPage, input: Input, count: usize, ty: ValueType) -> Pa
         (_, _, Some(_)) => return Err(UNEXPECTED),
         (Int32, Encoding::DELTA_BINARY_PACKED, _) => {
             let sums = delta::decode::<u32>(input, count)?;
-            return Ok(above_least(&sums, |sum| sum.cast_signed().into()));
+            return Ok(narrowed(&sums, |sum| sum.cast_signed().into()));
         }
         (Int64 | UInt64 | Timestamp, Encoding::DELTA_BINARY_PACKED, _) => {
             let sums = delta::decode::<u64>(input, count)?;
-            return Ok(above_least(&sums, u64::cast_signed));
+            return Ok(narrowed(&sums, u64::cast_signed));
         }
         (Bool, ..) => (CellKind::Above(0), 1),
         (Int32, Encoding::PLAIN, _) => (CellKind::Int32, 32),
@@ -144,8 +144,14 @@ fn read_values(page: &OpenPage, input: Input, count: usize, ty: ValueType) -> Pa
     Ok(Values::Cells(kind, copy_cells(input, width, count)?))
 }
 
-fn above_least<T: Copy>(values: &[T], widen: impl Fn(T) -> i64 + Copy) -> Values {
+/// As distances from a base, if those fit 32 bits.
+fn narrowed<T: Copy>(values: &[T], widen: impl Fn(T) -> i64 + Copy) -> Values {
     let all = || values.iter().copied().map(widen);
+    // Most are small and not negative, which is much quicker to find out than the least is.
+    if u32::try_from(all().fold(0, |bits, value| bits | value)).is_ok() {
+        let numbers = Vec::from_iter(all().map(|value| value as u32));
+        return Values::Cells(CellKind::Above(0), Cells::of_numbers(&numbers));
+    }
     let (least, greatest) = all().fold((i64::MAX, i64::MIN), |(least, greatest), value| {
         (least.min(value), greatest.max(value))
     });

@@ -6,8 +6,10 @@ use arrow_select::take::take;
 
 use super::{Cells, PackedColumn, Picks, Values};
 
-/// Up to this share of the rows, in quarters, only the lists that those rows have are taken.
-const MOST_QUARTERS_TO_RENUMBER: usize = 3;
+/// Most of a column's rows need most of its dictionary and its lists, so those then go whole.
+fn is_most(part: usize, all: usize) -> bool {
+    3 * part > 2 * all
+}
 
 impl PackedColumn {
     /// Each of `rows` must be one of the column's, and come once.
@@ -20,7 +22,7 @@ impl PackedColumn {
             return self.take_lists(rows);
         };
         let lists = lists.take(rows);
-        if 4 * lists.len() > MOST_QUARTERS_TO_RENUMBER * self.rows() {
+        if is_most(lists.len(), self.rows()) {
             return Self {
                 lists: Some(lists),
                 ..self.clone()
@@ -48,7 +50,10 @@ impl PackedColumn {
         let (shape, items) = self.shape.take(rows);
         let (keys, values) = match self.keys.as_ref().map(|keys| keys.take(&items)) {
             None => (None, self.values.take(&items)),
-            Some(keys) if self.values.are_smaller_looked_up(&keys) => {
+            Some(keys)
+                if !is_most(keys.len(), self.items())
+                    && self.values.are_smaller_looked_up(&keys) =>
+            {
                 (None, self.values.take(&Picks::Places(keys.unpack())))
             }
             keys => (keys, self.values.clone()),

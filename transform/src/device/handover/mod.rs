@@ -184,7 +184,7 @@ impl Tiling {
             let before = step.ids;
             for (number, tile) in self.tiles.iter().enumerate().skip(first_tile) {
                 let rows = tile.part_row as usize..(tile.part_row + tile.rows) as usize;
-                let ids = parts[tile.part as usize].lengths[key].total(rows);
+                let ids = parts[tile.part as usize].ids(key, rows);
                 let at = 2 * (number * keys + key);
                 self.tile_ids[at..at + 2].copy_from_slice(&[step.ids as i32, ids as i32]);
                 step.ids += ids as i64;

@@ -8,7 +8,7 @@ use super::arrays::Arrays;
 use super::format::{ABSENT, Feature, Input, Target};
 use crate::device::features::{self, Chain, DevicePlan, Register};
 use crate::device::lengths::RowLengths;
-use crate::output::{Unfinished, packed_numbers};
+use crate::output::{ChosenRows, Unfinished, packed_numbers};
 use crate::simd::Pick;
 use crate::{Layout, Tensors, TransformError, types};
 
@@ -24,7 +24,27 @@ pub(super) struct Part {
     /// Its `rows_bit` and `rows_width`.
     pub rows: (i64, i64),
     /// For each sparse feature.
-    pub lengths: Vec<RowLengths>,
+    counters: Vec<Counter>,
+    chosen: Option<ChosenRows>,
+}
+
+/// Counts a sparse feature's ids.
+enum Counter {
+    InStreamOrder(RowLengths),
+    /// With 0 for each row that is not chosen. Without a shuffle, that spares picking the others.
+    AsStored(RowLengths),
+}
+
+impl Part {
+    /// How many ids `rows` have for the sparse feature `key`. There is at least one row.
+    pub fn ids(&self, key: usize, rows: Range<usize>) -> usize {
+        match (&self.counters[key], &self.chosen) {
+            (Counter::AsStored(lengths), Some(chosen)) => lengths.total(chosen.around(&rows)),
+            (Counter::AsStored(lengths) | Counter::InStreamOrder(lengths), _) => {
+                lengths.total(rows)
+            }
+        }
+    }
 }
 
 /// Where a feature's results go.
@@ -42,7 +62,9 @@ struct Describer<'a> {
     columns: &'a [Option<PackedColumn>],
     /// Each of those that has been placed.
     placed: Vec<Option<Input>>,
-    chosen: Pick<'a>,
+    chosen: Option<&'a ChosenRows>,
+    /// The chosen rows if they are shuffled, and else all that are stored.
+    counted: Pick<'a>,
 }
 
 fn other_job() -> TransformError {
@@ -62,25 +84,25 @@ impl Tables {
                 features,
                 columns,
                 chosen,
-            }) => (&features[..], &columns[..], chosen.pick()),
-            None => (&[][..], &[][..], Pick::All),
+            }) => (&features[..], &columns[..], Some(chosen)),
+            None => (&[][..], &[][..], None),
         };
         let fits = plan.features.len() == layout.dense_widths.len() + layout.sparse.len();
         if !fits || tensors.labels.len() != layout.label_names.len() {
             return Err(other_job());
         }
-        let rows = match (&unfinished, &chosen) {
-            (Some(unfinished), Pick::Kept(_) | Pick::Places(_)) => {
-                self.arrays.place_numbers(unfinished.chosen.rows())
-            }
-            _ => (ABSENT, 0),
+        let rows = match chosen.filter(|chosen| !chosen.are_all_in_order()) {
+            Some(chosen) => self.arrays.place_numbers(chosen.rows()),
+            None => (ABSENT, 0),
         };
+        let shuffled = chosen.filter(|chosen| chosen.kept().is_none());
         let mut part = Describer {
             tables: self,
             rows: Picks::of_runs(ranges.iter().cloned()),
             columns,
             placed: vec![None; columns.len()],
             chosen,
+            counted: shuffled.map_or(Pick::All, ChosenRows::pick),
         };
         let formula = |index: usize| match (is_unfinished.get(index), &plan.features[index]) {
             (Some(true), Some(feature)) => Ok(Some(&feature.formula)),
@@ -115,21 +137,26 @@ impl Tables {
             let weights = packed_numbers(&tensors.sample_weights);
             part.add_finished(slot(Target::SampleWeight, 0, 1), &weights, None);
         }
-        let (mut finished, mut lengths) = (tensors.sparse.iter(), Vec::new());
+        let (mut finished, mut counters) = (tensors.sparse.iter(), Vec::new());
         for column in 0..layout.sparse.len() {
             let slot = slot(Target::Sparse, column, 1);
-            lengths.push(match formula(layout.dense_widths.len() + column)? {
+            counters.push(match formula(layout.dense_widths.len() + column)? {
                 Some(formula) => {
                     part.add_unfinished(slot, formula)?;
-                    part.lengths_of(formula)?
+                    part.counter_of(formula)?
                 }
                 None => {
                     let (ids, weights) = finished.next().ok_or_else(other_job)?.to_packed();
-                    RowLengths::of(&part.add_finished(slot, &ids, weights), &Pick::All)
+                    let own = part.add_finished(slot, &ids, weights);
+                    Counter::InStreamOrder(RowLengths::of(&own, &Pick::All))
                 }
             });
         }
-        Ok(Part { rows, lengths })
+        Ok(Part {
+            rows,
+            counters,
+            chosen: chosen.cloned(),
+        })
     }
 }
 
@@ -209,15 +236,19 @@ impl<'a> Describer<'a> {
         column.filter(fits).ok_or_else(other_job)
     }
 
-    fn lengths_of(&self, formula: &features::Formula) -> Result<RowLengths, TransformError> {
+    fn counter_of(&self, formula: &features::Formula) -> Result<Counter, TransformError> {
         let mut crossed: Option<RowLengths> = None;
         for input in &formula.inputs {
-            let own = RowLengths::of(self.column_of(input)?, &self.chosen).through(&input.chain);
+            let own = RowLengths::of(self.column_of(input)?, &self.counted).through(&input.chain);
             crossed = Some(match crossed {
                 Some(before) => before.times(own),
                 None => own,
             });
         }
-        Ok(crossed.ok_or_else(other_job)?.through(&formula.chain))
+        let lengths = crossed.ok_or_else(other_job)?.through(&formula.chain);
+        Ok(match (self.chosen.and_then(ChosenRows::kept), lengths) {
+            (None, lengths) | (_, lengths @ RowLengths::Even(_)) => Counter::InStreamOrder(lengths),
+            (Some(kept), all) => Counter::AsStored(all.times(RowLengths::Flagged(kept.clone(), 1))),
+        })
     }
 }

@@ -59,6 +59,15 @@ impl ChosenRows {
         self.stored
     }
 
+    pub fn are_all_in_order(&self) -> bool {
+        self.kept.is_some() && self.rows.len() == self.stored
+    }
+
+    /// The stored rows from the first of `rows` to the last, if there is no shuffle.
+    pub fn around(&self, rows: &Range<usize>) -> Range<usize> {
+        self.rows[rows.start] as usize..self.rows[rows.end - 1] as usize + 1
+    }
+
     pub fn pick(&self) -> Pick<'_> {
         match &self.kept {
             Some(kept) => Pick::kept(Mask::new(kept)),
@@ -79,9 +88,7 @@ impl ChosenRows {
             let slices = Vec::from_iter(ranges.iter().map(|rows| &self.rows[rows.clone()]));
             slices.concat()
         };
-        let around = |rows: &Range<usize>| {
-            self.rows[rows.start] as usize..self.rows[rows.end - 1] as usize + 1
-        };
+        let around = |rows: &Range<usize>| self.around(rows);
         match &self.kept {
             Some(kept) if is_enough_of(ranges.iter().map(|rows| around(rows).len()).sum()) => {
                 let mut joined = BooleanBufferBuilder::new(wanted);

@@ -52,7 +52,7 @@ impl Writer {
         self.word(chosen.kept().map_or(SHUFFLED, |_| IN_ORDER));
         self.cells(&match chosen.kept() {
             Some(kept) => Cells::of_bits(kept),
-            None => in_whole_bytes(chosen.rows()),
+            None => Cells::of_numbers(chosen.rows()),
         });
         self.word(columns.len() as u32);
         for column in columns {
@@ -107,7 +107,7 @@ impl Writer {
         simd::extend_zip(&mut lengths, offsets, &offsets[1..], |start, end| {
             (end - start) as u32
         });
-        self.cells(&in_whole_bytes(&lengths));
+        self.cells(&Cells::of_numbers(&lengths));
     }
 
     fn values(&mut self, values: &Values) {
@@ -135,14 +135,6 @@ impl Writer {
             _ => {}
         }
         self.cells(cells);
-    }
-}
-
-fn in_whole_bytes(numbers: &[u32]) -> Cells {
-    match simd::greatest(numbers).unwrap_or(0) {
-        ..=0xff => Cells::of_array(simd::map(numbers, |number| number as u8).into()),
-        0x100..=0xffff => Cells::of_array(simd::map(numbers, |number| number as u16).into()),
-        _ => Cells::of_array(numbers.to_vec().into()),
     }
 }
 
@@ -207,7 +199,7 @@ impl Reader {
 
     fn numbers(&mut self) -> Result<Vec<u32>, TransformError> {
         match self.cells()? {
-            cells if matches!(cells.width(), 8 | 16 | 32) => Ok(cells.unpack()),
+            cells if matches!(cells.width(), 8 | 16 | 24 | 32) => Ok(cells.unpack()),
             _ => Err(damaged("numbers have an unknown width")),
         }
     }
