@@ -82,7 +82,7 @@ def test_a_run_may_start_inside_a_merged_row_group_and_before_a_column_was_added
             "sparse": [{"columns": ["later", "item", "history", "_position"], "ops": [HASH]}],
         }
         _, stats = compare(project.config, job, device)
-    assert stats["on_device"] == ["later", "price", "later", "item", "history"]
+    assert stats["on_device"] == ["later", "price", "item", "history"]
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,9 @@ from testbed.bench.report import markdown_table
 from testbed.bench.workloads import CRITEO, MULTI_HOT, Workload
 
 WORKLOADS = [CRITEO, MULTI_HOT]
+# These fill the worker's cache of results. Until then it takes fresh memory for each, which a worker
+# that has run for a second no longer does.
+WARM_UPS = 4
 CUTS = {
     "One rank": [],
     "One rank, shuffled": ["--shuffle"],
@@ -37,7 +40,16 @@ def _through_grpc(reading: Reading, workload: Workload, route: str) -> float:
         project.env |= ROUTES[route]
         master = project.start_readers(workers=1)
         services = [role.pid for role in project.roles]
-        cpu = _cpu(reading, workload, "--source", master.url, "--services", *services)
+        cpu = _cpu(
+            reading,
+            workload,
+            "--source",
+            master.url,
+            "--warm-ups",
+            WARM_UPS,
+            "--services",
+            *services,
+        )
         check_route(route, worker=project.roles[1])
     return cpu
 

@@ -20,7 +20,7 @@ from testbed.bench.workloads import WORKLOADS
 
 Buffer = npt.NDArray[np.uint8]
 # They stand for PyTorch's pinned buffers, which it also keeps from one loader to the next.
-BUFFERS, BUFFER_BYTES = 4, 64 << 20
+BUFFERS, BUFFER_BYTES = 10, 32 << 20
 
 
 def open_loader(
@@ -76,6 +76,7 @@ def main() -> None:
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--source", required=True, help="a config or an address")
     parser.add_argument("--passes", type=int, default=3)
+    parser.add_argument("--warm-ups", type=int, default=0, help="further untimed passes")
     parser.add_argument("--shuffle", action="store_true")
     parser.add_argument("--ranks", type=int, default=1, help="only the first is read")
     parser.add_argument("--services", type=int, nargs="*", default=[], help="process ids")
@@ -89,6 +90,8 @@ def main() -> None:
         return handovers(open_loader(arguments.source, job, arguments.ranks), buffers)
 
     summary = total_sizes(run())
+    for _ in range(arguments.warm_ups):
+        total_sizes(run())
     passes = [timed_pass(run, arguments.services) for _ in range(arguments.passes)]
     print(json.dumps(summary | {"cpu": min((timing["cpu"] for timing in passes), default=0)}))
 

@@ -12,7 +12,7 @@ use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
 use parquet::basic::Encoding;
 
 use super::bits::Input;
-use super::levels::{Lists, read_validity};
+use super::levels::{Lists, read_list_levels, read_validity};
 use super::simd::Word;
 use super::{
     Form, Malformed, OpenPage, Pages, Parsed, Stripped, delta, dictionary, numbers, repeats,
@@ -37,7 +37,7 @@ pub(crate) fn decode_column(
     if stored.is_list() {
         let runs = pages.data.runs.as_deref();
         let rows = runs.map_or(Ok(rows), |runs| repeats::count_lists(runs, rows))?;
-        let mut lists = Lists::read(&mut input, rows, pages.data.count)?;
+        let mut lists = Lists::of(read_list_levels(&mut input, rows, pages.data.count)?, rows)?;
         let nulls = lists.item_nulls.take();
         let items = read_slots(pages, input, lists.items(), nulls, types)?;
         let lists = Arc::new(lists.filled_with(items));

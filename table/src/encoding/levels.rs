@@ -104,24 +104,34 @@ pub(super) struct Lists {
     pub item_nulls: Option<NullBuffer>,
 }
 
+const OTHER_ROWS: Malformed = Malformed("a list column has the wrong number of rows");
+
+/// The `count` levels of `rows` lists.
+pub(super) fn read_list_levels<'a>(
+    input: &mut Input<'a>,
+    rows: usize,
+    count: usize,
+) -> Parsed<ListLevels<'a>> {
+    let repetitions = match read_run(input, 1, count)? {
+        HybridRun::Packed(bits) if i32::try_from(count).is_ok() => bits,
+        HybridRun::Uniform(0) if count == rows => &[],
+        _ => return Err(OTHER_ROWS),
+    };
+    let definitions = match read_run(input, 2, count)? {
+        HybridRun::Uniform(ITEM) => None,
+        HybridRun::Uniform(_) => return Err(Malformed("a list's levels are not packed")),
+        HybridRun::Packed(bits) => Some(bits),
+    };
+    Ok(ListLevels {
+        count,
+        repetitions,
+        definitions,
+    })
+}
+
 impl Lists {
-    pub fn read(input: &mut Input, rows: usize, count: usize) -> Parsed<Self> {
-        const OTHER_ROWS: Malformed = Malformed("a list column has the wrong number of rows");
-        let repetitions = match read_run(input, 1, count)? {
-            HybridRun::Packed(bits) if i32::try_from(count).is_ok() => bits,
-            HybridRun::Uniform(0) if count == rows => &[],
-            _ => return Err(OTHER_ROWS),
-        };
-        let definitions = match read_run(input, 2, count)? {
-            HybridRun::Uniform(ITEM) => None,
-            HybridRun::Uniform(_) => return Err(Malformed("a list's levels are not packed")),
-            HybridRun::Packed(bits) => Some(bits),
-        };
-        let levels = ListLevels {
-            count,
-            repetitions,
-            definitions,
-        };
+    pub fn of(levels: ListLevels, rows: usize) -> Parsed<Self> {
+        let (count, definitions) = (levels.count, levels.definitions);
         let ListShape { offsets, validity } = Simd::best().list_shape(levels, rows);
         if offsets.len() != rows + 1 || offsets[0] != 0 {
             return Err(OTHER_ROWS);

@@ -6,6 +6,7 @@
 mod cells;
 mod limit;
 mod read;
+mod regular;
 mod repeats;
 mod shape;
 mod take;

@@ -7,9 +7,10 @@ use arrow_array::Array;
 use arrow_buffer::{Buffer, NullBuffer};
 use parquet::basic::Encoding;
 
+use super::regular::regular_shape;
 use super::{CellKind, Cells, Census, PackedColumn, Shape, Values};
 use crate::encoding::bits::{HybridRun, Input};
-use crate::encoding::levels::{Lists, read_validity};
+use crate::encoding::levels::{Lists, read_list_levels, read_validity};
 use crate::encoding::{
     Malformed, OpenPage, Pages, Parsed, Part, Run, Stripped, delta, repeats, strings,
 };
@@ -25,31 +26,30 @@ pub(crate) fn read_column(
 ) -> Parsed<Option<(PackedColumn, Census)>> {
     let mut input = Input(pages.data.bytes);
     let runs = pages.data.runs.as_deref().filter(|_| ty.is_list());
-    let mut offsets = None;
-    let (shape, census) = if ty.is_list() {
-        let distinct = runs.map_or(Ok(rows), |runs| repeats::count_lists(runs, rows))?;
-        let lists = Lists::read(&mut input, distinct, pages.data.count)?;
-        if lists.item_nulls.is_some() {
-            return Ok(None);
-        }
-        let census = count_lists(&lists, runs, rows);
-        offsets = runs.is_none().then(|| lists.offsets.clone());
-        (Shape::of_offsets(lists.offsets), census)
-    } else {
-        single_values(read_validity(&mut input, rows)?, rows)
+    let shaped = match ty.is_list() {
+        true => read_lists(&mut input, pages.data.count, runs, rows)?,
+        false => Some(single_values(read_validity(&mut input, rows)?, rows)),
     };
-
-    let count = shape.items().ok_or(UNEXPECTED)?;
-    let (keys, values) = match &pages.dictionary {
+    let Some((shape, census)) = shaped else {
+        return Ok(None);
+    };
+    let (count, value_type) = (shape.items().ok_or(UNEXPECTED)?, ty.value_type());
+    let mut may_repeat = ty.is_list() && runs.is_none();
+    let (keys, values) = match (&pages.dictionary, &pages.data.stripped) {
         _ if count == 0 => (None, Values::none()),
-        Some(page) => {
-            let entries = read_values(page, Input(page.bytes), page.count, ty.value_type())?;
+        (Some(page), _) => {
+            let entries = read_values(page, Input(page.bytes), page.count, value_type)?;
             (Some(read_keys(input, count)?), entries)
         }
-        None => (
-            None,
-            read_values(&pages.data, input, count, ty.value_type())?,
-        ),
+        (None, Some(stripped)) if may_repeat && is_narrow(&pages.data, value_type) => {
+            let parts = narrow_parts(stripped, count)?;
+            if let Some(column) = PackedColumn::of_distinct_lists(&shape, &parts, stripped.len) {
+                return Ok(Some((column, census)));
+            }
+            may_repeat = false;
+            (None, read_narrow(stripped, count)?)
+        }
+        (None, _) => (None, read_values(&pages.data, input, count, value_type)?),
     };
     let lists = runs.map(|runs| {
         let mut lists = Vec::with_capacity(rows);
@@ -59,10 +59,30 @@ pub(crate) fn read_column(
         Cells::of_numbers(&lists)
     });
     let column = PackedColumn::new(lists, shape, keys, values).map_err(Malformed)?;
-    Ok(Some(match offsets {
-        Some(offsets) => (column.with_lists_in_common(&offsets), census),
-        None => (column, census),
+    Ok(Some(match may_repeat {
+        true => (column.with_lists_in_common(), census),
+        false => (column, census),
     }))
+}
+
+/// The shape of the lists that `count` levels describe, unless an item is null.
+fn read_lists(
+    input: &mut Input,
+    count: usize,
+    runs: Option<&[Run]>,
+    rows: usize,
+) -> Parsed<Option<(Shape, Census)>> {
+    let distinct = runs.map_or(Ok(rows), |runs| repeats::count_lists(runs, rows))?;
+    let levels = read_list_levels(input, distinct, count)?;
+    if runs.is_none()
+        && let Some((shape, nulls)) = regular_shape(levels, rows)
+    {
+        let items = shape.items().ok_or(UNEXPECTED)?;
+        return Ok(Some((shape, Census { rows, nulls, items })));
+    }
+    let lists = Lists::of(levels, distinct)?;
+    let census = count_lists(&lists, runs, rows);
+    Ok((lists.item_nulls.is_none()).then(|| (Shape::of_offsets(lists.offsets), census)))
 }
 
 fn single_values(nulls: Option<NullBuffer>, rows: usize) -> (Shape, Census) {
@@ -122,9 +142,7 @@ fn read_values(page: &OpenPage, input: Input, count: usize, ty: ValueType) -> Pa
         (_, _, Some(stripped)) if stripped.count != count => return Err(UNEXPECTED),
         (String, _, Some(stripped)) => return read_digits(stripped),
         (String, _, None) => return Ok(of_strings(strings::read(input, count)?)),
-        (Int64 | UInt64 | Timestamp, Encoding::PLAIN, Some(stripped)) => {
-            return read_narrow(stripped);
-        }
+        (_, _, Some(stripped)) if is_narrow(page, ty) => return read_narrow(stripped, count),
         (_, _, Some(_)) => return Err(UNEXPECTED),
         (Int32, Encoding::DELTA_BINARY_PACKED, _) => {
             let sums = delta::decode::<u32>(input, count)?;
@@ -162,15 +180,31 @@ fn narrowed<T: Copy>(values: &[T], widen: impl Fn(T) -> i64 + Copy) -> Values {
     Values::Cells(CellKind::Above(least), Cells::of_numbers(&distances))
 }
 
-fn read_narrow(stripped: &Stripped) -> Parsed<Values> {
-    let mut bytes = Vec::with_capacity(stripped.len * stripped.count);
-    for part in &stripped.parts {
-        let (Part::Bytes(part), 1..=4) = (part, stripped.len) else {
-            return Err(UNEXPECTED);
-        };
-        bytes.extend_from_slice(part);
-    }
-    let cells = Cells::new(bytes.into(), 8 * stripped.len as u32, stripped.count);
+/// Whether its values, if they are stripped, are the low bytes of integers.
+fn is_narrow(page: &OpenPage, ty: ValueType) -> bool {
+    let is_wide = matches!(
+        ty,
+        ValueType::Int64 | ValueType::UInt64 | ValueType::Timestamp
+    );
+    is_wide && page.encoding == Encoding::PLAIN
+}
+
+/// They have exactly `count` values.
+fn narrow_parts<'a>(stripped: &Stripped<'a>, count: usize) -> Parsed<Vec<&'a [u8]>> {
+    let parts = stripped.parts.iter().map(|part| match part {
+        Part::Bytes(bytes) if (1..=4).contains(&stripped.len) => Ok(*bytes),
+        _ => Err(UNEXPECTED),
+    });
+    let parts = parts.collect::<Parsed<Vec<_>>>()?;
+    let bytes: usize = parts.iter().map(|part| part.len()).sum();
+    (bytes == count * stripped.len)
+        .then_some(parts)
+        .ok_or(UNEXPECTED)
+}
+
+fn read_narrow(stripped: &Stripped, count: usize) -> Parsed<Values> {
+    let bytes = narrow_parts(stripped, count)?.concat();
+    let cells = Cells::new(bytes.into(), 8 * stripped.len as u32, count);
     Ok(Values::Cells(CellKind::Above(0), cells.ok_or(UNEXPECTED)?))
 }
 

@@ -42,6 +42,14 @@ impl Shape {
         }
     }
 
+    pub(super) fn length_of(&self, row: usize) -> usize {
+        match self {
+            Self::Even { length, .. } => *length,
+            Self::Flagged { flags, length } => usize::from(flags.value(row)) * length,
+            Self::Jagged(offsets) => (offsets[row + 1] - offsets[row]) as usize,
+        }
+    }
+
     /// `None` if an `i32` cannot count them, or the offsets do not start at 0.
     pub(super) fn items(&self) -> Option<usize> {
         let (rows, length) = match self {

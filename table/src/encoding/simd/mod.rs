@@ -64,7 +64,7 @@ pub(super) struct ListLevels<'a> {
 impl ListLevels<'_> {
     /// Which of the 64 levels from `base` start a list.
     #[inline]
-    fn starts(&self, base: usize) -> u64 {
+    pub fn starts(&self, base: usize) -> u64 {
         !word_at(self.repetitions, base / 8) & u64::MAX >> (base + 64).saturating_sub(self.count)
     }
 }

@@ -83,12 +83,33 @@ fn rows_of(array: &ArrayRef) -> Rows {
     }
 }
 
-/// Lists of 20 ids or none, of which each comes about twice.
-fn seldom_repeated_lists(rows: usize) -> ArrayRef {
+/// Lists of 40 ids or none, in which the ids repeat too.
+fn scattered_repeats(rows: usize) -> ArrayRef {
     let list = |row: usize| {
         let first = (row * row % (rows / 2)) as u32;
-        let id = move |item: u32| Some(i64::from((first * 20 + item).wrapping_mul(0x9e37_79b9)));
-        (row % 7 > 0).then(|| (0..20).map(id))
+        let id = move |item: u32| Some(i64::from((first * 40 + item).wrapping_mul(0x9e37_79b9)));
+        (row % 7 > 0).then(|| (0..40).map(id))
+    };
+    let lists = (0..rows).map(list);
+    Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(lists))
+}
+
+/// Lists whose ids are too varied for a dictionary. After row 100, a third of them repeat.
+fn wide_lists(rows: usize, length: fn(usize) -> Option<u32>) -> ArrayRef {
+    let list = |row: usize| {
+        let first = if row > 100 && row.is_multiple_of(3) {
+            row - 10
+        } else {
+            row
+        } as u32;
+        let id = move |item: u32| {
+            Some(i64::from(
+                (first * 20 + item)
+                    .wrapping_pow(2)
+                    .wrapping_mul(0x9e37_79b9),
+            ))
+        };
+        Some((0..length(row)?).map(id))
     };
     let lists = (0..rows).map(list);
     Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(lists))
@@ -102,7 +123,7 @@ fn columns(rows: usize) -> Vec<(ColumnType, ArrayRef)> {
     let rising = |step: i64| (0..rows as i64).map(move |row| row * step + row % 3 - 500);
     let text = |write: fn(i64) -> String| StringArray::from_iter(each().map(|n| n.map(write)));
     let jagged = (0..rows as i64).map(|row| (row % 11 > 0).then(|| (0..row % 5).map(Some)));
-    let others: [(&str, ArrayRef); 13] = [
+    let others: [(&str, ArrayRef); 17] = [
         (
             "bool",
             Arc::new(BooleanArray::from_iter(each().map(|n| Some(n? > 0)))),
@@ -136,7 +157,16 @@ fn columns(rows: usize) -> Vec<(ColumnType, ArrayRef)> {
             "list<int64>",
             Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(jagged)),
         ),
-        ("list<int64>", seldom_repeated_lists(rows)),
+        ("list<int64>", scattered_repeats(rows)),
+        ("list<int64>", wide_lists(rows, |_| Some(12))),
+        ("list<int64>", wide_lists(rows, |row| Some([2, 4][row % 2]))),
+        (
+            "list<int64>",
+            wide_lists(rows, |row| {
+                [None, Some(0), Some(1), Some(1), Some(1)][row % 5]
+            }),
+        ),
+        ("list<int64>", wide_lists(rows, |_| Some(1))),
     ];
     let has_no_null_item = |(_, array): &(ColumnType, ArrayRef)| {
         (array.as_list_opt::<i32>()).is_none_or(|lists| lists.values().null_count() == 0)
@@ -194,9 +224,11 @@ fn a_few_rows_do_not_bring_the_whole_dictionary() {
 
 #[test]
 fn a_long_list_is_kept_once_even_if_its_page_repeats_it() {
-    let (ty, array) = ("list<int64>".parse().unwrap(), seldom_repeated_lists(600));
+    let (ty, array) = ("list<int64>".parse().unwrap(), scattered_repeats(600));
     let column = packed(&array, ty, Format::FIRST);
     assert!(column.items() < rows_of(&array).concat().len() / 2);
+    let column = packed(&wide_lists(600, |_| Some(12)), ty, Format::SPANNING);
+    assert!(column.keys().is_none() && column.items() < 12 * 500);
 }
 
 #[test]
