@@ -11,7 +11,7 @@ WORKLOADS = [CRITEO, MULTI_HOT]
 # These fill the worker's cache of results. Until then it takes fresh memory for each, which a worker
 # that has run for a second no longer does.
 WARM_UPS = 4
-CUTS = {
+CUTS: dict[str, list[str]] = {
     "One rank": [],
     "One rank, shuffled": ["--shuffle"],
     "Each of 2 ranks": ["--ranks", "2"],

@@ -323,7 +323,10 @@ fn a_damaged_message_is_refused_or_gives_a_hand_over_that_is_read_in_bounds() {
             }
             let mut changed = message.clone();
             changed[at] ^= 1 << bit;
-            let all = |tensors: Tensors| case.hand_over(&tensors, &[0..tensors.len()]);
+            let all = |tensors: Tensors| {
+                let rows = 0..tensors.len();
+                case.hand_over(&tensors, &[rows])
+            };
             match case.sent(changed).and_then(all) {
                 Ok(reader) => read += usize::from(!reader.step(0).1.is_empty()),
                 Err(_) => refused += 1,

@@ -157,7 +157,9 @@ impl Cells {
                 let bits = self.bits().slice(runs[0].start * width, len * width);
                 bits.sliced()
             }
-            Picks::Runs(runs) if width % 8 == 0 => self.join_bytes(runs.iter().cloned(), len),
+            Picks::Runs(runs) if width.is_multiple_of(8) => {
+                self.join_bytes(runs.iter().cloned(), len)
+            }
             Picks::Runs(runs) => {
                 let mut joined = BooleanBufferBuilder::new(len * width);
                 for run in runs {

@@ -164,8 +164,8 @@ impl Values {
             (CellKind::Above(_), ..=32 | 64)
             | (CellKind::Int32 | CellKind::Float32, 32)
             | (CellKind::Float64, 64) => true,
-            (CellKind::Text, width) => width % 8 == 0,
-            (CellKind::Digits(_), width @ 32..=256) => width % 32 == 0,
+            (CellKind::Text, width) => width.is_multiple_of(8),
+            (CellKind::Digits(_), width @ 32..=256) => width.is_multiple_of(32),
             _ => false,
         }
     }

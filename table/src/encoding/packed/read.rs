@@ -1,7 +1,7 @@
 //! Copies a column's pages into a [`PackedColumn`].
 //!
 //! Indices, validity bits and plain values are copied as they are. A list's levels become its shape,
-//! which is smaller, and deltas are summed, since they cannot be read from any place.
+//! which is smaller, and deltas are summed, since they can only be read from the start.
 
 use arrow_array::Array;
 use arrow_buffer::{Buffer, NullBuffer};

@@ -88,7 +88,7 @@ fn scattered_repeats(rows: usize) -> ArrayRef {
     let list = |row: usize| {
         let first = (row * row % (rows / 2)) as u32;
         let id = move |item: u32| Some(i64::from((first * 40 + item).wrapping_mul(0x9e37_79b9)));
-        (row % 7 > 0).then(|| (0..40).map(id))
+        (!row.is_multiple_of(7)).then(|| (0..40).map(id))
     };
     let lists = (0..rows).map(list);
     Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(lists))
@@ -118,7 +118,7 @@ fn wide_lists(rows: usize, length: fn(usize) -> Option<u32>) -> ArrayRef {
 /// A column for each way in which values and lists are stored. No list has a null item.
 fn columns(rows: usize) -> Vec<(ColumnType, ArrayRef)> {
     let rng = &mut StdRng::seed_from_u64(11);
-    let draws = Vec::from_iter((0..rows).map(|row| (row % 9 > 0).then(|| rng.random::<i64>())));
+    let draws = Vec::from_iter((0..rows).map(|row| (row % 9 != 4).then(|| rng.random::<i64>())));
     let each = || draws.iter().copied();
     let rising = |step: i64| (0..rows as i64).map(move |row| row * step + row % 3 - 500);
     let text = |write: fn(i64) -> String| StringArray::from_iter(each().map(|n| n.map(write)));
@@ -199,7 +199,7 @@ fn any_of_a_packed_columns_rows_have_their_values() {
             assert_eq!(unpacked(&column), expected, "{ty} {format}");
             let mut places = Vec::from_iter(0..600);
             places.shuffle(rng);
-            let runs = [vec![0..0], vec![3..590], vec![1..66, 130..131, 300..600]];
+            let runs = [vec![], vec![3..9, 9..590], vec![1..66, 130..131, 300..600]];
             let shuffled = [20, 550].map(|count| Picks::Places(places[..count].to_vec()));
             for picks in runs.map(Picks::of_runs).into_iter().chain(shuffled) {
                 let rows = match &picks {
@@ -217,7 +217,7 @@ fn any_of_a_packed_columns_rows_have_their_values() {
 fn a_few_rows_do_not_bring_the_whole_dictionary() {
     for (ty, array) in columns(4000) {
         let column = packed(&array, ty, Format::SPANNING);
-        let few = column.take(&Picks::of_runs([1000..1040]));
+        let few = column.take(&Picks::of_runs([1000..1020, 2000..2020]));
         assert!(few.byte_size() <= 200 + 16 * few.items(), "{ty}");
     }
 }

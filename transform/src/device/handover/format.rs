@@ -30,8 +30,8 @@
 //! null is null. A null is 0 in a dense feature, and no id in a sparse one. Lists have no null items.
 //! No length depends on a value.
 //!
-//! The host has checked every size and every index. A kernel must still
-//! bound each index by the count beside its array, and each store by its tile's `ids`.
+//! The host has checked every size and every index. A kernel must still bound each index by the
+//! count beside its array, and each store by its tile's ids.
 
 /// Changes whenever a kernel would have to.
 pub(super) const FORMAT: i64 = 1;
