@@ -29,7 +29,7 @@ import pyarrow.feather
 import pyarrow.orc
 import pyarrow.parquet as pq
 import pytest
-from table_contents import read_tuples, wait_for_rows
+from table_contents import read_table, read_tuples, wait_for_rows
 
 import headrace
 
@@ -150,12 +150,21 @@ def test_a_producer_sends_maps_uuids_and_dates_as_a_file_has_them(make_project):
 def test_a_transform_reads_a_map_as_import_does(make_project):
     project = make_project(table_of(MAP_COLUMNS))
     load(project, parquet(MAPS))
-    job = {"name": "maps", "batch_size": 4, "passthrough": list(MAP_COLUMNS)}
+    job = {
+        "name": "maps",
+        "batch_size": 4,
+        "dense": [{"columns": ["w.a"]}],
+        "sparse": [{"columns": ["w.key"], "ops": [{"op": "hash", "buckets": 1009}]}],
+    }
     with headrace.Loader(project.config, job) as loader:
-        trained = next(iter(loader)).passthrough
-        transform = headrace.Transform(job, trained.schema)
+        trained = next(iter(loader))
+        dense, ids = trained.dense.copy(), trained.values.tolist()
+    assert dense[0, 0] == 1 and len(set(ids)) == 3
+    transform = headrace.Transform(job, read_table(project).schema)
     for rows in [MAPS, {"w": DICTS}, [{"w": entries} for entries in DICTS]]:
-        assert transform(rows).passthrough.to_pylist() == trained.to_pylist()
+        served = transform(rows)
+        np.testing.assert_array_equal(served.dense, dense)
+        assert served.values.tolist() == ids
 
 
 def test_typed_values_bound_for_strings_get_their_usual_text(make_project, tmp_path):

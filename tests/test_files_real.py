@@ -116,16 +116,16 @@ def test_lists_of_objects_become_one_list_for_each_field(make_project, shared_da
     ]
 
 
-def flattened(name, column):
+def flattened(name, column, in_list=False):
     """A column's leaves under dotted names. A list of structs, or a map, gives a list a field."""
-    if pa.types.is_map(column.type):
+    if pa.types.is_map(column.type) and not in_list:
         entries = pa.StructArray.from_arrays([column.keys, column.items], ["key", "value"])
         column = pa.ListArray.from_arrays(column.offsets, entries, mask=column.is_null())
     if pa.types.is_struct(column.type):
         for field, values in zip(column.type, column.flatten(), strict=True):
-            yield from flattened(f"{name}.{field.name}", values)
+            yield from flattened(f"{name}.{field.name}", values, in_list)
     elif pa.types.is_list(column.type) and pa.types.is_struct(column.type.value_type):
-        for leaf, items in flattened(name, column.values):
+        for leaf, items in flattened(name, column.values, in_list=True):
             yield leaf, pa.ListArray.from_arrays(column.offsets, items, mask=column.is_null())
     else:
         yield name, column

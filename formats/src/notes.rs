@@ -124,7 +124,7 @@ fn float_ids(strings: &StringArray) -> Option<Sign> {
     }
     let (mut whole, mut rounded, mut fractions) = (0, 0, 0);
     for text in strings.iter().flatten() {
-        if !text.ends_with(|c: char| c.is_ascii_digit()) || !number::looks_like_float(text) {
+        if !number::looks_like_float(text) {
             continue;
         }
         match number::integer(text) {

@@ -135,14 +135,15 @@ fn is_rounded(text: &str, exact: Exact, size: u128) -> bool {
         || (exponent.starts_with('+') && exact.exponent > 0 && (digits >= 6 || is_from_spreadsheet))
 }
 
-/// Whether `text` starts as a program writes a float. `007.0` and `623049e6` do not.
+/// Whether `text` starts as a program writes a float: `123.0`, or NumPy's `123.`. `007.0` and
+/// `623049e6` do not.
 pub(crate) fn looks_like_float(text: &str) -> bool {
     let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
     let whole = digits
         .iter()
         .take_while(|byte| byte.is_ascii_digit())
         .count();
-    matches!(digits[whole..], [b'.', b'0'..=b'9', ..])
+    matches!(digits[whole..], [b'.'] | [b'.', b'0'..=b'9' | b'e', ..])
         && (whole == 1 || (whole > 1 && digits[0] != b'0'))
 }
 

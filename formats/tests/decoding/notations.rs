@@ -111,6 +111,10 @@ fn float_ids_lose_only_their_point() {
         "623049e6 | -",
     ];
     assert_eq!(outcome.rows, kept);
+    let (outcome, _) = read_as("ids\n[123. 456.]\n", "ids:list<string>", |options| {
+        options.float_ids = vec!["ids".into()];
+    });
+    assert_eq!(outcome.clean(), ["[123, 456]"]);
 }
 
 #[test]
