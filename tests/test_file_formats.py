@@ -169,14 +169,14 @@ def test_a_transform_reads_a_map_as_import_does(make_project):
 
 def test_typed_values_bound_for_strings_get_their_usual_text(make_project, tmp_path):
     duckdb.sql(
-        f"""COPY (SELECT '{ID}'::UUID AS id, ['{ID}'::UUID, NULL] AS ids, DATE '2024-01-31' AS day,
+        f"""COPY (SELECT '{ID}'::UUID AS id, ['{ID}'::UUID, NULL] AS ids, DATE '9999-12-31' AS day,
         TIMESTAMP '2024-01-31 12:00:00' AS ts, NULL::DOUBLE AS nothing, 123::DOUBLE AS item)
         TO '{tmp_path}/duck.parquet'"""
     )
     names = ["id", "ids", "day", "ts", "nothing", "item"]
     project = make_project(table_of(dict.fromkeys(names, "string") | {"ids": "list<string>"}))
     project.run("import", tmp_path / "duck.parquet")
-    expected = (str(ID), [str(ID), None], "2024-01-31", "2024-01-31T12:00:00Z", None, "123")
+    expected = (str(ID), [str(ID), None], "9999-12-31", "2024-01-31T12:00:00Z", None, "123")
     assert read_tuples(project) == [expected]
 
 
@@ -187,7 +187,7 @@ def test_a_float_that_has_lost_digits_is_no_id_in_any_format_nor_on_replay(make_
         parquet(pa.table({"id": pa.array(ids, pa.float32())})),
         feather(pa.table({"id": np.array([2047, 2049], np.float16)})),
         parquet(pa.table({"id": [2.0**24 + 1, 2.0**53 + 1]})),
-        avro({"id": "float"}, [{"id": id} for id in ids]),
+        avro({"id": ["int", "float"]}, [{"id": id} for id in ids]),
         tfrecord(*(example(id=[id]) for id in ids)),
     ]
     project = make_project(table_of({"id": kind}))
@@ -333,6 +333,15 @@ def test_avro_gives_every_type_under_every_codec(make_project, tmp_path):
         (None, "cart", noon, 2.25, str(ID), "01ff", "x", [1, -2], 3),
     ]
     assert read_tuples(project) == expected * (1 + len(codecs))
+
+
+def test_the_hex_of_avros_bytes_is_noted_and_is_no_number(make_project):
+    project = make_project(table_of({"n": "int64", "id": "string"}))
+    [file] = load(project, avro({"id": "bytes"}, [{"id": b"123"}]))["files"]
+    assert "as hex" in file["notes"][0]
+    [file] = load(project, avro({"n": "bytes"}, [{"n": b"123"}]), check=False)["files"]
+    assert 'column "n"' in file["error"]
+    assert read_tuples(project) == [(None, "313233")]
 
 
 def test_what_polars_and_pyarrow_write_is_read_across_many_batches(make_project):

@@ -115,6 +115,16 @@ impl Conformer {
         known.chain(unknown).collect()
     }
 
+    /// The columns whose source has values, or a list's items, of this type.
+    pub fn columns_from(&self, value_type: &DataType) -> Vec<usize> {
+        let has_it =
+            |leaf: &Leaf| item_type(&leaf.data_type).unwrap_or(&leaf.data_type) == value_type;
+        let columns = 0..self.sources.len();
+        columns
+            .filter(|&at| self.sources[at].as_ref().is_some_and(has_it))
+            .collect()
+    }
+
     /// Whether any list is cut out of a string.
     pub fn splits_lists(&self) -> bool {
         let is_list = |data_type: &DataType| item_type(data_type).is_some();

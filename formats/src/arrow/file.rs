@@ -205,7 +205,12 @@ fn schema_of(schema: Option<ipc::Schema>) -> Result<SchemaRef, DecodeError> {
     if !schema.endianness().equals_to_target_endianness() {
         return Err(damaged("its byte order is another machine's"));
     }
-    (ipc::convert::try_fb_to_schema(schema).map(Arc::new)).map_err(damaged)
+    let schema = ipc::convert::try_fb_to_schema(schema).map_err(|error| {
+        DecodeError::Malformed(format!(
+            "it is Arrow IPC with a type that cannot be read ({error}); cast or drop that column"
+        ))
+    });
+    schema.map(Arc::new)
 }
 
 /// A batch's body with no compression, and where its buffers lie in that.

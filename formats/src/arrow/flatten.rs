@@ -214,6 +214,14 @@ fn common_type(fields: &Fields) -> DataType {
         None => DataType::Null,
         Some(&first) if types.iter().all(|&other| other == first) => first.clone(),
         _ if types.iter().all(|ty| ty.is_signed_integer()) => DataType::Int64,
+        // As float64, a float32 would no longer show that it has lost digits.
+        _ if types
+            .iter()
+            .all(|ty| ty.is_integer() || **ty == DataType::Float32)
+            && types.contains(&&DataType::Float32) =>
+        {
+            DataType::Float32
+        }
         _ if types.iter().all(|ty| ty.is_integer() || ty.is_floating()) => DataType::Float64,
         _ => DataType::Struct(fields.clone()),
     }

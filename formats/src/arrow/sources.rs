@@ -37,7 +37,7 @@ pub(super) fn match_columns(
             let entry = flattened.in_maps(field.name());
             let is_plain_list = |leaf: &Leaf| item_type(input[leaf.root].data_type()).is_some();
             let entry = entry.filter(|entry| match source {
-                Some(list) => !is_plain_list(list) && check(entry).is_ok(),
+                Some(list) => !is_plain_list(list) && item_type(field.data_type()).is_none(),
                 None => !is_plain_list(entry) || check(entry).is_ok(),
             });
             *source = entry.or(source.take());

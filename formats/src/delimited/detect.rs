@@ -1,6 +1,6 @@
 //! Tells a file's dialect and header from its first records, with the table's columns as a guide.
 
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::{DataType, Schema, SchemaRef};
 
 use super::choose::{RECORDS_COMPARED, best_sample, matches, null_marker};
 use super::sample::{Sample, SampleRecord};
@@ -98,13 +98,15 @@ pub(crate) fn detect(
         options,
         &mut notes,
     )?;
-    // RecBole puts spaces between the items of a `token_seq` or a `float_seq`.
-    let is_sequence = |name: &String| typed_name(name).is_some_and(|(_, ty)| ty.ends_with("_seq"));
-    if options.list_separator.is_none() && cell_names.iter().any(is_sequence) {
+    if options.list_separator.is_none() && has_only_sequences(&cell_names, &targets, schema, data) {
         notes.retain(|note| !note.contains("--list-separator"));
         spelling.list_separator = Some(" ".into());
     }
     spelling.null = null_marker(&sample, options);
+    let is_marked = |cell: &String| Some(cell) == spelling.null.as_ref();
+    if options.null.is_none() && data.iter().flat_map(|record| &record.cells).any(is_marked) {
+        notes.push("read \\N as null, as Hive writes it; --null '' overrides that".into());
+    }
     spelling.float_ids.clone_from(&options.float_ids);
     let is_mostly_quoted = 2 * data.iter().filter(|record| record.all_quoted).count() > data.len();
     let dialect = Dialect {
@@ -120,6 +122,28 @@ pub(crate) fn detect(
         preamble: (bytes, lines, first_row as u64),
         notes,
     })
+}
+
+/// Whether every list of strings is one of RecBole's sequences, which have spaces between their
+/// items, and none has the usual bar instead.
+fn has_only_sequences(
+    names: &[String],
+    targets: &[Option<usize>],
+    schema: &Schema,
+    data: &[SampleRecord],
+) -> bool {
+    let strings = DataType::new_list(DataType::Utf8, true);
+    let is_list = |&place: &usize| {
+        targets[place]
+            .is_some_and(|column| schema.field(column).data_type().equals_datatype(&strings))
+    };
+    let mut lists = (0..names.len()).filter(is_list).peekable();
+    lists.peek().is_some()
+        && lists.all(|place| {
+            let mut cells = data.iter().filter_map(|record| record.cells.get(place));
+            typed_name(&names[place]).is_some_and(|(_, ty)| ty.ends_with("_seq"))
+                && !cells.any(|cell| cell.contains('|'))
+        })
 }
 
 /// Whether a cell could be a column's name rather than a number, a date or a hex id.

@@ -19,7 +19,9 @@ pub(super) fn foreign(text: &str, is_whole: bool) -> Option<Foreign> {
         SideFile("an HTML page")
     } else if starts("#!/") {
         SideFile("a script")
-    } else if starts("<?xml") || is_markup(first, text) {
+    } else if starts("<?xml")
+        || (is_markup(first, text) && lines.get(1).is_none_or(|line| line.contains('<')))
+    {
         Data("XML or HTML; convert it to CSV or JSON Lines")
     } else if starts("version https://git-lfs") {
         Data("a Git LFS pointer; fetch the file itself with `git lfs pull`")
@@ -103,7 +105,12 @@ fn is_libsvm(lines: &[&str]) -> bool {
             return false;
         }
         with_pairs += usize::from(!pairs.is_empty());
-        only_times &= pairs.iter().all(|word| is_clock_time(word));
+        // So has a lone ratio, such as `16:9`.
+        let is_ratio =
+            |word: &str| pairs.len() == 1 && !word.contains('.') && !word.ends_with(":1");
+        only_times &= pairs
+            .iter()
+            .all(|word| is_clock_time(word) || is_ratio(word));
     }
     // With as many tabs in every line, it is a table that has such pairs in a column.
     let tabs = |line: &&str| line.matches('\t').count();

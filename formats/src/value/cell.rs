@@ -64,10 +64,16 @@ impl<'a> Cell<'a> {
 
     /// A time in RFC 3339, or a day as `2024-01-31`. `None` outside the years -9999 to 9999.
     pub(crate) fn time_as_text(self) -> Option<String> {
-        let time = |micros| jiff::Timestamp::from_microsecond(micros).ok();
+        // `jiff::Timestamp` ends a day before 9999-12-31, which warehouses use for "never".
+        let start = jiff::civil::DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
+        let time = |micros| {
+            start
+                .checked_add(jiff::SignedDuration::from_micros(micros))
+                .ok()
+        };
         match self {
-            Self::Time(micros) => Some(time(micros)?.to_string()),
-            Self::Date(micros) => Some(time(micros)?.strftime("%Y-%m-%d").to_string()),
+            Self::Time(micros) => Some(format!("{}Z", time(micros)?)),
+            Self::Date(micros) => Some(time(micros)?.date().to_string()),
             _ => None,
         }
     }

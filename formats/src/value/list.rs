@@ -53,7 +53,7 @@ pub(crate) fn inside_brackets<'a>(text: &'a str, separator: &str) -> Option<&'a 
     match text.as_bytes().last()? {
         b']' => between('[', ']').filter(is_one),
         b'}' => between('{', '}'),
-        b')' => inside_call(&text[..text.len() - 1]),
+        b')' if !text.contains(&format!("){separator}(")) => inside_call(&text[..text.len() - 1]),
         _ => None,
     }
 }
@@ -97,7 +97,7 @@ fn split_bracketed(
     let ends_item = |c: char| c == ',' || (by_spaces && c.is_whitespace());
     let mut words = rest.split([',', ' ', '\n']);
     let is_python =
-        (words.find(|word| !matches!(*word, "" | "nan" | "None"))).is_some_and(is_quoted);
+        (words.find(|word| !matches!(*word, "" | "nan" | "None" | "<NA>"))).is_some_and(is_quoted);
     let mut unescaped = Vec::new();
     while !rest.is_empty() {
         let call = numpy_scalar(rest);
@@ -118,7 +118,7 @@ fn split_bracketed(
             let (item, after) = rest.split_at(end.unwrap_or(rest.len()));
             take(match item.trim_end() {
                 "null" | "NULL" | "None" => Cell::Null,
-                "nan" if of_strings && is_python => Cell::Null,
+                "nan" | "<NA>" if of_strings && is_python => Cell::Null,
                 "..." if is_python || by_spaces || !of_strings => return Err(Misfit::Abridged),
                 item => Cell::Text(item.as_bytes()),
             })?;
@@ -143,14 +143,26 @@ fn is_number(text: &str) -> bool {
 
 /// `[ 98 117]` and `[None 'a']` have several items, whereas `[New York]` has one.
 fn is_numpy_row(inside: &str) -> bool {
-    let is_bare_value =
-        |word: &&str| is_number(word) || matches!(*word, "..." | "nan" | "None" | "True" | "False");
+    let is_bare_value = |word: &&str| {
+        is_number(word) || matches!(*word, "..." | "nan" | "None" | "<NA>" | "True" | "False")
+    };
     let mut words = inside.split_whitespace().skip_while(is_bare_value);
     words.next().is_none_or(is_quoted)
 }
 
-fn has_spaces_between_strings(inside: &str) -> bool {
-    quoted(inside).is_some_and(|(_, after)| !after.trim_start().starts_with(','))
+/// Whether it is all strings and nulls, with spaces and no commas between them.
+fn has_spaces_between_strings(mut rest: &str) -> bool {
+    while !rest.is_empty() {
+        let mut bare = ["None", "nan", "<NA>", "..."].into_iter();
+        let after = quoted(rest).map(|(_, after)| after);
+        match after.or_else(|| bare.find_map(|word| rest.strip_prefix(word))) {
+            Some(after) if after.is_empty() || after.starts_with(char::is_whitespace) => {
+                rest = after.trim_start();
+            }
+            _ => return false,
+        }
+    }
+    true
 }
 
 /// What follows `np.int64(`, which NumPy 2 prints for each of its values in a Python list.

@@ -45,6 +45,8 @@ fn lists_are_read_as_python_numpy_hive_scala_and_r_print_them() {
     let strings = [
         ("('a',)", "[a]"),
         ("()", "[]"),
+        ("[None 'a, b' <NA>]", "[-, a, b, -]"),
+        ("('a')|('b', 'c')", "[('a'), ('b', 'c')]"),
         ("set()", "[]"),
         ("['a, b' 'c' None]", "[a, b, c, -]"),
         ("[None, u'a', nan]", "[-, a, -]"),
@@ -67,6 +69,9 @@ fn lists_are_read_as_python_numpy_hive_scala_and_r_print_them() {
         cell("[rock, b'day, ...]", "list<string>"),
         "[rock, b'day, ...]"
     );
+    for junk in ["{'a': 1, 'b': 2}", "['Weird Al' Yankovic, Queen]"] {
+        assert_says(&cell(junk, "list<string>"), "not a list");
+    }
     for ty in ["list<int64>", "list<string>"] {
         assert_says(&cell("[1 2 ... 8 9]", ty), "has lost the items");
     }
@@ -122,6 +127,8 @@ fn a_header_may_give_types() {
     let text = "user_id:token\tgenres:token_seq\tRating (float)\n196\tWar Sci-Fi\t3\n";
     let outcome = read(text, "rating:float32 user_id:string genres:list<string>");
     assert_eq!(outcome.clean(), ["3.0 | 196 | [War, Sci-Fi]"]);
+    let barred = read("n,g:token_seq\n1,Sci Fi|War\n", "n:int32 g:list<string>");
+    assert_eq!(barred.clean(), ["1 | [Sci Fi, War]"]);
 }
 
 const TITLES: &str = "n:int32 title:string";
@@ -194,8 +201,10 @@ fn a_json_object_is_a_map_unless_it_is_one_entry() {
 
 #[test]
 fn tables_that_resemble_other_formats_are_still_text() {
-    let tables: [&[u8]; 16] = [
+    let tables: [&[u8]; 18] = [
         b"",
+        b"1 16:9\n2 4:3\n",
+        b"<b>Report</b>\nn,id\n1,2\n",
         b"1 12:30\n2 13:45\n",
         b"1\t3:0.5 7:1\n0\t2:1\n",
         b"1|a b\n2|c d\n",

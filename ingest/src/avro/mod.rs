@@ -11,5 +11,6 @@ mod registry;
 mod schema;
 mod tls;
 
+pub(crate) use self::column::HEX;
 pub(crate) use self::container::AvroFile;
 pub(crate) use self::registry::{NOT_FRAMED, SchemaRegistry, schema_id};

@@ -166,6 +166,9 @@ impl FileReader {
 
     pub(super) fn notes(&self) -> Vec<String> {
         let mut notes = self.text().map(TextReader::notes).unwrap_or_default();
+        if let Format::Typed(reader) = &self.format {
+            notes.clone_from(&reader.notes);
+        }
         notes.extend(self.absent_note.clone());
         notes.extend(self.string_notes.with_flags());
         notes

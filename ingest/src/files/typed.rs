@@ -3,12 +3,12 @@
 use std::io::Read;
 
 use arrow_array::RecordBatch;
-use arrow_schema::{Fields, SchemaRef};
+use arrow_schema::{DataType, Field, Fields, SchemaRef};
 
 use super::batch::BatchSize;
 use super::conforming::{Conforming, check_growth};
 use super::content::Content;
-use crate::avro::AvroFile;
+use crate::avro::{AvroFile, HEX};
 use crate::decode::{ArrowFile, Conformer, DecodeError, Decoded, Layout, ReadOptions};
 
 /// A block or a batch up to this size may be read before its file's turn.
@@ -45,6 +45,7 @@ pub(super) struct TypedReader {
     file: TypedFile,
     size: BatchSize,
     pub conforming: Conforming,
+    pub notes: Vec<String>,
 }
 
 impl TypedReader {
@@ -56,7 +57,11 @@ impl TypedReader {
         size: BatchSize,
     ) -> Result<Self, DecodeError> {
         let mut conformer = Conformer::for_file(&file.fields(), schema, options)?;
+        let mut notes = Vec::new();
         if let TypedFile::Avro(file) = &mut file {
+            for column in conformer.columns_from(&HEX) {
+                notes.push(hex_note(schema.field(column))?);
+            }
             file.project(&conformer.roots());
             conformer.project();
         }
@@ -67,6 +72,7 @@ impl TypedReader {
             content: content.clone(),
             file,
             size,
+            notes,
         })
     }
 
@@ -107,4 +113,18 @@ impl TypedReader {
             TypedFile::Arrow(file) => file.share_read(),
         }
     }
+}
+
+/// Avro's bytes become hex, so only a column of strings takes them.
+fn hex_note(field: &Field) -> Result<String, DecodeError> {
+    let column = field.name().clone();
+    match field.data_type() {
+        DataType::Utf8 => {}
+        DataType::List(item) if item.data_type() == &DataType::Utf8 => {}
+        _ => {
+            let reason = "Avro's bytes are read as hex; give them a string column".into();
+            return Err(DecodeError::Column { column, reason });
+        }
+    }
+    Ok(format!("column {column:?}: read Avro's bytes as hex"))
 }

@@ -15,6 +15,9 @@ use arrow_schema::{DataType, Field, TimeUnit, UnionFields, UnionMode};
 pub(super) use self::finish::finish_all;
 use super::datum::{Datum, Fault, fixed_size};
 
+/// The type that bytes declare, so that their hex is not taken for a number or a time.
+pub(crate) const HEX: DataType = DataType::LargeUtf8;
+
 pub(super) struct Column {
     /// What it declares. Its arrays may have a wider type, such as bytes for text that is not UTF-8.
     data_type: DataType,
@@ -89,7 +92,7 @@ impl Column {
             Schema::Double => (DataType::Float64, Values::Double(Vec::new())),
             Schema::String | Schema::Uuid(UuidSchema::String) => text(Spelling::AsTheyAre),
             Schema::Uuid(_) => text(Spelling::Uuid),
-            Schema::Bytes | Schema::Fixed(_) => text(Spelling::Hex),
+            Schema::Bytes | Schema::Fixed(_) => (HEX, text(Spelling::Hex).1),
             Schema::Enum(choice) => {
                 let symbols = Arc::new(StringArray::from_iter_values(&choice.symbols));
                 (DataType::Utf8, Values::Enum(Vec::new(), symbols))
@@ -147,9 +150,17 @@ impl Column {
             }
             [only] => (*only).clone(),
             _ if types.iter().all(|ty| ty.is_integer()) => DataType::Int64,
+            // As float64, a float32 would no longer show that it has lost digits.
+            _ if types
+                .iter()
+                .all(|ty| ty.is_integer() || **ty == DataType::Float32) =>
+            {
+                DataType::Float32
+            }
             _ if types.iter().all(|ty| ty.is_integer() || ty.is_floating()) => DataType::Float64,
-            _ if types.iter().all(|ty| !ty.is_nested()) => DataType::Utf8,
-            _ => return Self::skipped(schema),
+            _ if types.iter().any(|ty| ty.is_nested()) => return Self::skipped(schema),
+            _ if types.contains(&&HEX) => HEX,
+            _ => DataType::Utf8,
         };
         Self::new(data_type, Values::Union(Vec::new(), branches))
     }
