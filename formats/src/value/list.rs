@@ -104,6 +104,10 @@ fn split_bracketed(
         rest = call.unwrap_or(rest);
         if is_quoted(rest) && (is_python || !rest.starts_with(['u', 'b'])) {
             let (inside, after) = quoted(rest).ok_or(Misfit::NotAList)?;
+            // It is a dict.
+            if after.starts_with(':') {
+                return Err(Misfit::NotAList);
+            }
             // In bytes, `\xc3` is part of a character and not the character of that number.
             if rest.starts_with('b') && inside.contains("\\x") {
                 return Err(Misfit::NotText);

@@ -69,7 +69,11 @@ fn lists_are_read_as_python_numpy_hive_scala_and_r_print_them() {
         cell("[rock, b'day, ...]", "list<string>"),
         "[rock, b'day, ...]"
     );
-    for junk in ["{'a': 1, 'b': 2}", "['Weird Al' Yankovic, Queen]"] {
+    for junk in [
+        "{'a': 1}",
+        "{'a': 1, 'b': 2}",
+        "['Weird Al' Yankovic, Queen]",
+    ] {
         assert_says(&cell(junk, "list<string>"), "not a list");
     }
     for ty in ["list<int64>", "list<string>"] {
