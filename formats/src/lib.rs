@@ -52,7 +52,7 @@ mod window;
 pub use arrow::{arrow_ipc, conform};
 pub use decoded::{Decoded, Rejected};
 pub use error::DecodeError;
-pub use infer::Inferred;
+pub use infer::{Draft, DraftedColumn, Inferred, Meaning};
 pub use limits::{MAX_COLUMNS, MAX_DEPTH, MAX_LIST_ITEMS, MAX_REQUEST_BYTES, MAX_ROW_BYTES};
 pub use options::{DecimalMark, Escape, Options, ReadOptions, TimeFormat};
 pub use text::{Form, TextReader, json};
@@ -63,7 +63,7 @@ pub use arrow::{ArrowFile, Conformer, UUID_METADATA, arrow_ipc_within, row_sizes
 pub use compression::Compression;
 pub use decoded::push_number;
 pub use format::FileFormat;
-pub use infer::{infer_arrow, infer_text};
+pub use infer::{SAMPLE_BYTES, Sample, infer_arrow, infer_text};
 pub use limits::MAX_DECODED_BYTES;
 pub use meter::{Meter, Room, rows_at_once};
 pub use notes::StringNotes;

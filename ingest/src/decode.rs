@@ -11,5 +11,5 @@ pub use headrace_formats::{
 pub(crate) use headrace_formats::{
     ArrowFile, Compression, Conformer, FileFormat, Layout, MAX_DECODED_BYTES, Meter, Room,
     StringNotes, TfRecordReader, UUID_METADATA, absent_note, arrow_ipc_within, bytes_saved,
-    infer_arrow, infer_text, json_within, push_number, row_sizes, rows_at_once, sparse_batch,
+    json_within, push_number, row_sizes, rows_at_once, sparse_batch,
 };

@@ -1,7 +1,10 @@
 //! `headrace check JOB`: validates a job and prints its first batch. It needs no running service.
 
+mod warnings;
+
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 use headrace_client::{Batch, Ids, Layout, Loader, LoaderOptions, Next, Source, read_job};
@@ -51,33 +54,25 @@ struct Feature {
 }
 
 pub async fn run(config: &Path, args: Args) -> Result<()> {
-    Config::load(config)?;
+    let settings = Config::load(config)?;
     args.operators.register_audited()?;
     let mut job = read_job(&args.job)?;
     job.follow = false;
-    let (name, is_shuffled) = (job.name.clone(), job.shuffle_seed.is_some());
-    let mut loader = Loader::open(
-        Source::Config(config.to_owned()),
-        job,
-        LoaderOptions::default(),
-    )
-    .await?;
+    let mut options = LoaderOptions::default();
+    options.on_notice = Arc::new(|notice| eprintln!("warning: {notice}"));
+    let mut loader = Loader::open(Source::Config(config.to_owned()), job.clone(), options).await?;
     let first = loader.next().await;
     let (layout, stats) = (loader.layout().clone(), loader.stats().clone());
     // Exiting would cut short the release of its hold on the table's rows.
     loader.close().await;
-    if is_shuffled && !layout.shared.is_empty() {
-        eprintln!(
-            "warning: {}: a shuffle scatters the rows of a request over many batches, so `shared` \
-             saves little; remove `shuffle_seed`, or `shared`",
-            args.job.display()
-        );
+    for warning in warnings::of(&job, &settings).await? {
+        eprintln!("warning: {}: {warning}", args.job.display());
     }
     let batch = match first? {
         Next::Step(step) => step.batch,
         Next::Idle | Next::End => Batch::assemble(&layout, &[])?,
     };
-    let report = Report::of(name, &layout, &batch, args.rows.min(batch.rows))?;
+    let report = Report::of(job.name, &layout, &batch, args.rows.min(batch.rows))?;
     let mut out = io::stdout().lock();
     if args.json {
         return Ok(writeln!(out, "{:#}", json!(report))?);

@@ -1,69 +1,115 @@
-//! Drafts a config and a job from a sample file, for `headrace init --from`.
+//! Drafts a config and a job from a sample, for `headrace init --from`.
 //!
-//! Both work as they stand. The columns' types come from the sample's values; what each column is
-//! for is a guess from its name and type, which the job says at its top.
+//! Both work as they stand. They hold no value of the sample: the evidence goes to the terminal.
 
+mod criteo;
+mod files;
+mod role;
+
+use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use headrace_ingest::decode::Inferred;
-use headrace_ingest::files::{Source, infer_columns};
-use headrace_table::{ColumnType, Schema, ValueType};
+use headrace_formats::{DraftedColumn, ReadOptions};
+use headrace_ingest::files::{Source, draft_columns};
+use headrace_table::Schema;
 
-use super::import::FormatArgs;
+use self::role::Role;
+use super::text_table;
+
+/// Past this many columns, the summary gives neighbours that are alike one line.
+const COLUMNS_LISTED: usize = 100;
+const NOTES_SHOWN: usize = 50;
 
 pub struct Draft {
-    pub config: String,
-    pub job: String,
+    name: String,
+    columns: Vec<(DraftedColumn, Role)>,
+    rows: u64,
     /// What the user should know of the draft.
     pub notes: Vec<String>,
 }
 
-type Columns = Vec<(String, ColumnType)>;
-
-pub fn draft(sample: &Path, format: &FormatArgs) -> Result<Draft> {
-    let source = Source::expand(&[sample.into()])?.remove(0);
-    let inferred =
-        infer_columns(&source, &format.read_options()).with_context(|| source.to_string())?;
-    let Inferred {
-        mut columns,
-        mut left_out,
-        names_made_up,
-    } = inferred;
-    columns.retain(|(name, ty)| {
-        let refusal = Schema::from_columns([(name.clone(), *ty)])
-            .validate(None)
-            .err();
-        left_out.extend(
-            refusal
-                .as_ref()
-                .map(|error| (name.clone(), error.to_string())),
-        );
+pub async fn draft(sample: &Path, options: ReadOptions) -> Result<Draft> {
+    let (sources, mut notes) = Source::list(&[sample.into()]).await?;
+    let origin = match &sources[..] {
+        [only] => only.to_string(),
+        _ => sample.display().to_string(),
+    };
+    let drafting = tokio::task::spawn_blocking(move || draft_columns(&sources, &options));
+    let mut found = drafting.await?.context(origin.clone())?;
+    found.columns.retain(|column| {
+        let schema = Schema::from_columns([(column.name.clone(), column.ty)]);
+        let refusal = schema.validate(None).err();
+        let reason = refusal.as_ref().map(ToString::to_string);
+        (found.left_out).extend(reason.map(|reason| (column.name.clone(), reason)));
         refusal.is_none()
     });
-    let mut notes: Vec<_> = left_out
-        .iter()
-        .map(|(name, why)| format!("left out column {name:?}: {why}"))
-        .collect();
+    let left_out = found.left_out.iter();
+    notes.extend(left_out.map(|(name, why)| format!("left out column {name:?}: {why}")));
     ensure!(
-        !columns.is_empty(),
-        "{source} has no column that a table can hold; give a sample with some rows\n{}",
+        !found.columns.is_empty(),
+        "{origin} has no column that a table can hold; give a sample with some rows\n{}",
         notes.join("\n")
     );
-    Schema::from_columns(columns.clone())
-        .validate(None)
-        .with_context(|| source.to_string())?;
-    if names_made_up && !name_as_criteo(&mut columns) {
+    if found.names_made_up && !criteo::rename(&mut found.columns) {
         notes.push(
-            "the sample has no header, so its columns are numbered; --columns names them".into(),
+            "the sample has no header, so its columns are numbered, and nothing tells ids from \
+             counts; --columns names them"
+                .into(),
         );
     }
-    let name = table_name(sample);
+    notes.append(&mut found.notes);
+    notes.extend(
+        found
+            .columns
+            .iter()
+            .filter_map(|column| column.note.clone()),
+    );
+    if notes.len() > NOTES_SHOWN {
+        let more = notes.split_off(NOTES_SHOWN).len();
+        notes.push(format!("there are {more} more notes like these"));
+    }
+    let roles = role::assign(&found.columns);
     Ok(Draft {
-        config: config(&name, &columns),
-        job: job(&name, &columns),
+        name: table_name(sample),
+        columns: found.columns.into_iter().zip(roles).collect(),
+        rows: found.rows,
         notes,
     })
+}
+
+impl Draft {
+    /// Each column's type and role, and what they rest on.
+    pub fn summarise(&self, out: &mut impl Write) -> io::Result<()> {
+        let is_wide = self.columns.len() > COLUMNS_LISTED;
+        let runs = self.columns.chunk_by(|(a, role), (b, next_role)| {
+            is_wide && (a.ty, role) == (b.ty, next_role) && a.note.is_none() && b.note.is_none()
+        });
+        let lines = runs.map(|run| {
+            let (first, role) = &run[0];
+            let name = match run.len() {
+                1 => first.name.clone(),
+                count => format!("{} and the next {}", first.name, count - 1),
+            };
+            vec![
+                name,
+                first.ty.to_string(),
+                role.to_string(),
+                first.evidence.clone(),
+            ]
+        });
+        let (rows, plural) = (self.rows, if self.rows == 1 { "" } else { "s" });
+        writeln!(
+            out,
+            "\nGuessed from {rows} row{plural}. Check these before you import:\n"
+        )?;
+        let lines = Vec::from_iter(lines);
+        text_table::write(
+            out,
+            &["column", "type", "role", "evidence"],
+            lines.into_iter(),
+        )
+    }
 }
 
 fn table_name(sample: &Path) -> String {
@@ -77,158 +123,5 @@ fn table_name(sample: &Path) -> String {
         "events".into()
     } else {
         words.join("_")
-    }
-}
-
-/// Criteo's click logs, the field's usual first test, have no header.
-fn name_as_criteo(columns: &mut Columns) -> bool {
-    let is = |wanted| move |(_, ty): &&(String, ColumnType)| *ty == ColumnType::Single(wanted);
-    let fits = columns.len() == 40
-        && columns[..14].iter().filter(is(ValueType::Int64)).count() >= 10
-        && columns[14..].iter().filter(is(ValueType::String)).count() >= 20;
-    if fits {
-        let numbers = ["label".into()]
-            .into_iter()
-            .chain((1..=13).map(|n| format!("I{n}")));
-        let ids = (1..=26).map(|n| (format!("C{n}"), ColumnType::Single(ValueType::String)));
-        *columns = numbers
-            .map(|name| (name, ColumnType::Single(ValueType::Int64)))
-            .chain(ids)
-            .collect();
-    }
-    fits
-}
-
-fn config(name: &str, columns: &Columns) -> String {
-    let mut text = format!("[table]\nname = {}\n", toml_string(name));
-    if let Some((time, _)) = columns
-        .iter()
-        .find(|(_, ty)| *ty == ColumnType::Single(ValueType::Timestamp))
-    {
-        text += &format!("event_time = {}\n", toml_string(time));
-    }
-    text += "\n[columns]\n";
-    for (name, ty) in columns {
-        let is_bare = name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
-        let key = if is_bare {
-            name.clone()
-        } else {
-            toml_string(name)
-        };
-        text += &format!("{key} = \"{ty}\"\n");
-    }
-    text
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Role {
-    Label,
-    Measure,
-    Count,
-    Id,
-    IdList,
-    Passthrough,
-}
-
-fn role(name: &str, ty: ColumnType) -> Role {
-    const LABELS: [&str; 12] = [
-        "label",
-        "target",
-        "y",
-        "click",
-        "clicked",
-        "is_click",
-        "conversion",
-        "converted",
-        "purchase",
-        "purchased",
-        "like",
-        "rating",
-    ];
-    let lower = name.to_lowercase();
-    let is_id = ["id", "ids", "session", "user", "item"]
-        .iter()
-        .any(|end| lower.ends_with(end));
-    match ty {
-        // The unnamed first column that pandas writes is a row number.
-        _ if name == "column_1" => Role::Passthrough,
-        ColumnType::Single(ValueType::Timestamp) => Role::Passthrough,
-        ColumnType::Single(ValueType::String) => Role::Id,
-        ColumnType::Single(_) if LABELS.contains(&lower.as_str()) => Role::Label,
-        ColumnType::Single(ValueType::Bool | ValueType::Float32 | ValueType::Float64) => {
-            Role::Measure
-        }
-        ColumnType::Single(value) if is_id || value == ValueType::UInt64 => Role::Id,
-        ColumnType::Single(_) => Role::Count,
-        ColumnType::List(
-            ValueType::Int32 | ValueType::Int64 | ValueType::UInt64 | ValueType::String,
-        ) => Role::IdList,
-        ColumnType::List(_) => Role::Passthrough,
-    }
-}
-
-fn job(name: &str, columns: &Columns) -> String {
-    const HASH: &str = r#"{ op = "hash", buckets = 100003 }"#;
-    let with_role = |wanted| {
-        let chosen = columns
-            .iter()
-            .filter(|(name, ty)| role(name, *ty) == wanted);
-        toml_list(
-            &chosen
-                .map(|(name, _)| toml_string(name))
-                .collect::<Vec<_>>(),
-        )
-    };
-    let mut text = format!(
-        "# A first guess from the columns' names and types. Before training, check the labels, and\n\
-         # remove any feature that is known only after the event.\n\
-         name = {}\nbatch_size = 1024\n",
-        toml_string(name)
-    );
-    if let Some(names) = with_role(Role::Passthrough) {
-        text += &format!("passthrough = {names}\n");
-    }
-    if with_role(Role::Label).is_none() {
-        text += "\n# [[labels]]\n# columns = [\"click\"]\n";
-    }
-    let groups = [
-        ("labels", Role::Label, String::new()),
-        ("dense", Role::Measure, String::new()),
-        (
-            "dense",
-            Role::Count,
-            "ops = [{ op = \"clamp\", min = 0 }, { op = \"log1p\" }]\n".into(),
-        ),
-        ("sparse", Role::Id, format!("ops = [{HASH}]\n")),
-        (
-            "sparse",
-            Role::IdList,
-            format!("ops = [{{ op = \"first\", n = 50 }}, {HASH}]\n"),
-        ),
-    ];
-    for (group, role, ops) in groups {
-        if let Some(names) = with_role(role) {
-            text += &format!("\n[[{group}]]\ncolumns = {names}\n{ops}");
-        }
-    }
-    text
-}
-
-/// JSON's escapes are TOML's too, which also wants DEL escaped.
-fn toml_string(text: &str) -> String {
-    serde_json::Value::from(text)
-        .to_string()
-        .replace('\u{7f}', "\\u007f")
-}
-
-/// On one line if it is short. `None` if it is empty.
-fn toml_list(items: &[String]) -> Option<String> {
-    let line = items.join(", ");
-    match line.len() {
-        0 => None,
-        1..=80 => Some(format!("[{line}]")),
-        _ => Some(format!("[\n    {},\n]", items.join(",\n    "))),
     }
 }

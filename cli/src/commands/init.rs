@@ -7,13 +7,14 @@ use anyhow::{Context, Result, ensure};
 use headrace_table::keys::KeyFile;
 use headrace_table::{Keys, Table, TableError};
 
-use super::draft::draft;
+use super::draft::{Draft, draft};
 use super::import::FormatArgs;
 use crate::config::Config;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Draft the config, and a job beside it, from a sample of the data
+    /// Draft the config, and a job beside it, from a sample of the data: a file, a folder, an
+    /// s3:// prefix, or - for standard input
     #[arg(long, value_name = "SAMPLE")]
     from: Option<PathBuf>,
     /// Have this key of Vault's transit engine wrap the new keys
@@ -24,16 +25,22 @@ pub struct Args {
 }
 
 pub async fn run(config: &Path, args: Args) -> Result<()> {
-    if let Some(sample) = &args.from {
-        write_draft(config, sample, &args.format)?;
-    }
+    let Some(sample) = &args.from else {
+        return make_table(config, &args).await;
+    };
+    let draft = write_draft(config, sample, &args.format).await?;
+    make_table(config, &args).await?;
+    Ok(draft.summarise(&mut std::io::stdout().lock())?)
+}
+
+async fn make_table(config: &Path, args: &Args) -> Result<()> {
     let config = Config::load(config)?;
     let store = config.table.store.display();
     // Before any keys are made: new ones could not open a table that is already there.
     match Table::open(&config.table).await {
         Ok(table) => {
             let keys = config.load_keys(&table)?;
-            check_wrapping(&keys, &args)?;
+            check_wrapping(&keys, args)?;
             let key_file = keys.origin();
             println!("The table in {store} and its keys in {key_file} exist. Neither was changed.");
             return Ok(());
@@ -49,7 +56,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
         KeyFile::create(&config.table.keys, args.vault_key.as_deref())?;
     }
     let keys = Keys::load(&config.table.keys)?;
-    check_wrapping(&keys, &args)?;
+    check_wrapping(&keys, args)?;
     let key_file = keys.origin();
     match is_new {
         true => println!("Wrote new keys to {key_file}, readable by you alone."),
@@ -84,18 +91,18 @@ fn check_wrapping(keys: &Keys, args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn write_draft(config: &Path, sample: &Path, format: &FormatArgs) -> Result<()> {
+async fn write_draft(config: &Path, sample: &Path, format: &FormatArgs) -> Result<Draft> {
     ensure!(
         !config.exists(),
         "{} exists; run `headrace init` without --from to use it, or draft another with --config FILE",
         config.display()
     );
-    let draft = draft(sample, format)?;
+    let draft = draft(sample, format.read_options()).await?;
     for note in &draft.notes {
         eprintln!("note: {note}");
     }
     let job = config.with_file_name("job.toml");
-    for (path, text) in [(config, &draft.config), (&job, &draft.job)] {
+    for (path, text) in [(config, draft.config()), (&job, draft.job())] {
         if path.exists() {
             println!("Keeping {}.", path.display());
             continue;
@@ -105,5 +112,5 @@ fn write_draft(config: &Path, sample: &Path, format: &FormatArgs) -> Result<()> 
             .with_context(|| format!("cannot write {}", path.display()))?;
         println!("Drafted {} from {}.", path.display(), sample.display());
     }
-    Ok(())
+    Ok(draft)
 }

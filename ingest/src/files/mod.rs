@@ -45,7 +45,7 @@ pub use delta::{DeltaOptions, Erase, OnChange, Resources, is_delta_table};
 pub use destination::Destination;
 pub use error::FileError;
 pub use fields::FieldReader;
-pub use infer::infer_columns;
+pub use infer::{draft_columns, infer_columns};
 pub use lake::{
     Event, Follower, Lake, LakeConfig, LakeOptions, Observer, Pace, Passed, load_in_order,
 };

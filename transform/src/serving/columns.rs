@@ -10,10 +10,10 @@ use headrace_formats::{
     Conformer, DecodeError, Layout, MAX_DECODED_BYTES, Meter, Options, Rejected,
 };
 
-use crate::TransformError;
 use crate::fit::generation;
 use crate::plan::cast_strictly;
 use crate::types::Type;
+use crate::{Plan, TransformError};
 
 #[derive(Clone, Debug)]
 pub(super) struct Columns {
@@ -32,6 +32,8 @@ pub(super) struct ReadColumn {
     pub origin: Origin,
     /// Whether the caller has heard that it may be a derived column.
     pub is_warned_of: Arc<AtomicBool>,
+    /// Whether its strings become ids, and the caller has not heard of any written as floats.
+    pub watches_ids: Arc<AtomicBool>,
     /// The same type with no time zone, so that a cast to it never shifts an instant.
     cast_to: DataType,
 }
@@ -52,7 +54,7 @@ fn is_system(name: &str) -> bool {
 }
 
 impl Columns {
-    pub fn new(schema: &Schema, read: &[String], of_dotted_names: Origin) -> Self {
+    pub fn new(schema: &Schema, plan: &Plan, of_dotted_names: Origin) -> Self {
         let (mut fields, mut places) = (Vec::new(), HashMap::default());
         for field in schema.fields() {
             if let Some(ty) = Type::of(field.data_type())
@@ -62,7 +64,8 @@ impl Columns {
                 fields.push(Arc::new(Field::clone(field).with_data_type(ty.to_arrow())));
             }
         }
-        let read = read.iter().map(|name| {
+        let string_ids = plan.string_id_columns();
+        let read = plan.value_columns().iter().map(|name| {
             let (place, field) = (places[name], &fields[places[name]]);
             let origin = match name {
                 _ if generation(field).is_some() => Origin::Derived,
@@ -75,6 +78,7 @@ impl Columns {
                 field: field.clone(),
                 origin,
                 is_warned_of: Arc::default(),
+                watches_ids: Arc::new(string_ids.binary_search(&name.as_str()).is_ok().into()),
                 cast_to: stored_type(field.data_type()),
             }
         });

@@ -73,7 +73,7 @@ impl Transform {
             false => Origin::Unknown,
         };
         Ok(Self {
-            columns: Columns::new(&schema, plan.value_columns(), of_dotted_names),
+            columns: Columns::new(&schema, &plan, of_dotted_names),
             plan,
             table_id: None,
             warnings,
@@ -91,7 +91,7 @@ impl Transform {
             plan = plan.with_artifact(artifact)?;
         }
         Ok(Self {
-            columns: Columns::new(&schema, plan.value_columns(), Origin::Producer),
+            columns: Columns::new(&schema, &plan, Origin::Producer),
             plan,
             table_id: Some(recipe.table_id().to_owned()),
             warnings: Vec::new(),

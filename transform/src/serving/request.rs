@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow_schema::{Field, Schema};
-use headrace_formats::json_noting;
+use headrace_formats::{StringNotes, json_noting};
 use headrace_settings::closest;
 
 use super::columns::{Columns, Origin, ReadColumn, misfit, undecodable};
@@ -117,6 +117,9 @@ impl<'a> Request<'a> {
     /// [`supply`](Self::supply).
     pub fn take_warnings(&mut self) -> Vec<String> {
         for (column, values) in self.columns.read.iter().zip(&self.values) {
+            if let Values::Whole(array) | Values::Partial(array, _) = values {
+                self.warnings.extend(altered_ids(column, array));
+            }
             if matches!(values, Values::Partial(_, mask) if mask.true_count() == 0)
                 && column.origin == Origin::Unknown
                 && !self.is_supplied
@@ -218,6 +221,17 @@ impl<'a> Request<'a> {
         }
         batch(Arc::new(Schema::new(fields)), arrays, self.rows)
     }
+}
+
+/// Warns once of strings such as `123.0`, which miss the embedding of `123`.
+fn altered_ids(column: &ReadColumn, array: &ArrayRef) -> Option<String> {
+    if !column.watches_ids.load(Ordering::Relaxed) {
+        return None;
+    }
+    let mut notes = StringNotes::default();
+    notes.look_at_ids(column.name(), array);
+    let note = notes.for_senders().next()?;
+    (column.watches_ids.swap(false, Ordering::Relaxed)).then_some(note)
 }
 
 fn missing(subject: &str, column: &ReadColumn) -> TransformError {
