@@ -238,12 +238,27 @@ def test_whatever_else_makes_numbers_a_string_or_a_reject_is_named(draft):
     assert 'line 101 has "C536379"' in drafted.said
 
 
+def test_what_only_looks_like_a_list_a_time_or_a_label_is_kept_from_the_model(draft):
+    columns = {"props": ['{"a": 1}'], "stamp": [20240131120000123], "label": ["bought"]}
+    drafted = draft(as_csv({"user_id": [1]} | columns))
+    assert list(drafted.types.values()) == ["int64", "string", "int64", "string"]
+    for name in columns:
+        assert drafted.roles[name] == "passthrough" and f'column "{name}"' in drafted.notes
+
+
+def test_a_repeated_header_or_a_row_of_types_leaves_ids_integers(draft):
+    joined = draft("user_id,price\n1,2.5\n" * 2)
+    assert joined.notes == "" and joined.train() == {"user_id": [1, 1], "price": [2.5, 2.5]}
+    typed = draft("user_id,price\nUInt64,Nullable(Float64)\n1,2.5\n")
+    assert typed.train(rejected=1) == {"user_id": [1], "price": [2.5]}
+
+
 @pytest.mark.parametrize(
     "sample",
     [
         "item_id\n5\n1.23457E+18\n",
         as_parquet({"item_id": [5.0, 2.0**60]}),
-        as_parquet({"item_id": pa.array([5, 2**24 + 2], pa.float32())}),
+        as_parquet({"item_id": pa.array([5.0, 2.0**24 + 2], pa.float32())}),
     ],
     ids=["spreadsheet", "float64", "float32"],
 )

@@ -34,6 +34,11 @@ impl Sample {
         while read < bytes {
             reading.number = window.line();
             let record = table.next_record(&mut window, |at, text| {
+                // Concatenating files leaves their headers among the rows, and `import` skips those.
+                let name = table.names.as_ref().map(|names| names[at].as_str());
+                if name == Some(text.trim_start_matches('\u{feff}').trim()) {
+                    return;
+                }
                 self.rows += u64::from(at == 0);
                 let evidence = &mut self.columns[places[at]].evidence;
                 evidence.see(Cell::Text(text.as_bytes()), are_strings[at], &reading);

@@ -11,6 +11,8 @@ use crate::value::{self, Cell, Misfit, list};
 
 /// What `import` splits a list of numbers at, unasked.
 const BARE_SEPARATORS: [char; 3] = [';', ',', ' '];
+/// What JSON, Python, DuckDB, Java and Spark put between a key and its value.
+const MEMBER_SIGNS: [&str; 5] = ["\":", "':", ": ", "=", " -> "];
 /// After this many words, a column is not split any more in search of lists of numbers.
 const WORDS_TRIED: u64 = 1_000;
 
@@ -114,7 +116,10 @@ impl Evidence {
             Ok(())
         });
         self.marked.add(text, reading);
+        let is_object =
+            text.starts_with('{') && MEMBER_SIGNS.iter().any(|sign| text.contains(sign));
         let is_sure = match split {
+            _ if is_object => return self.broken.add(text, reading),
             Ok(()) => length != 1 || text.contains(['\'', '"']),
             Err(Misfit::Abridged) => true,
             Err(_) => return self.broken.add(text, reading),
@@ -159,6 +164,7 @@ impl Evidence {
             time_format,
             quotes_tell,
             is_hinted_by_name: hint == named,
+            has_typed_header: self.header_type.is_some(),
             is_strict: self.is_partition,
             are_items,
         };

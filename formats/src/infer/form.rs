@@ -61,9 +61,9 @@ pub(super) enum Form {
     Time,
     /// What people and programs write for a missing value, and `import` does not take for null.
     Placeholder,
-    /// The heading of a row of sums.
+    /// The heading of a row of sums, or a cell of the row of types that ClickHouse writes.
     Total,
-    /// A number with a sign of its unit: `$9.99` or `12%`.
+    /// A number with a sign of its unit: `$9.99`, `12%` or `3 kg`.
     Amount,
     Word,
     /// Other text that has a digit.
@@ -214,6 +214,7 @@ fn form_of_text(text: &str, reading: &Reading) -> Form {
         word if value::truth(word).is_ok() => Form::YesOrNo,
         word if is_in(PLACEHOLDERS, word) => Form::Placeholder,
         word if is_in(TOTALS, word.trim_end_matches(':')) => Form::Total,
+        _ if is_type_name(text) => Form::Total,
         _ if text.chars().all(|c| "-‐–—−?.…#*_".contains(c)) => Form::Placeholder,
         _ if !has_digit => Form::Word,
         _ => match time::parse(text, &reading.spelling) {
@@ -224,8 +225,25 @@ fn form_of_text(text: &str, reading: &Reading) -> Form {
     }
 }
 
+fn is_type_name(text: &str) -> bool {
+    let name = text.strip_prefix("Nullable(").unwrap_or(text);
+    let name = name.split('(').next().unwrap_or(name);
+    let family = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    matches!(
+        family,
+        "Int" | "UInt" | "Float" | "Decimal" | "Bool" | "Date" | "DateTime" | "Array"
+    )
+}
+
 fn is_amount(text: &str, reading: &Reading) -> bool {
-    let bare = text.trim_matches(|c: char| "$€£¥₹₩₽%-".contains(c) || c.is_whitespace());
-    text.contains(|c| "$€£¥₹₩₽%".contains(c))
-        && as_number(bare, reading.spelling.decimals).is_some()
+    const SIGNS: &str = "$€£¥₹₩₽%";
+    let is_unit = |word: &str| word.len() <= 3 && word.chars().all(char::is_alphabetic);
+    let number = match text.split_once(' ') {
+        Some((number, unit)) | Some((unit, number)) if is_unit(unit) => number,
+        _ if text.contains(|c| SIGNS.contains(c)) => {
+            text.trim_matches(|c: char| SIGNS.contains(c) || c == '-' || c.is_whitespace())
+        }
+        _ => return false,
+    };
+    as_number(number, reading.spelling.decimals).is_some()
 }

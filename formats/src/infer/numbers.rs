@@ -10,6 +10,8 @@ use crate::types::ValueType;
 
 /// Quantities are seldom all this large. Ids often are.
 const LEAST_LONG_ID: i128 = 1_000_000;
+/// Over a day in milliseconds. A column whose numbers are all greater holds moments.
+const LONGEST_DURATION: f64 = 1e8;
 /// The greatest integer below which a float64 holds them all.
 const LAST_EXACT_FLOAT: u128 = 1 << 53;
 
@@ -108,13 +110,18 @@ impl Case<'_> {
             return Some(unread("Unix times, ids or quantities".into(), note));
         }
         let (least, most) = tally.numbers?;
-        (hint == Hint::Date && 20_000.0 <= least && most < 80_000.0).then(|| {
-            let note = format!(
-                "stays a number, though {first}, which could be a spreadsheet's date; to have \
-                 times, pass --time-format spreadsheet, here and to `import`"
-            );
-            unread("a spreadsheet's day numbers, perhaps".into(), note)
-        })
+        let is_dated_name = hint == Hint::Date || (hint == Hint::Time && least > LONGEST_DURATION);
+        let remedy = match hint {
+            Hint::Date if 20_000.0 <= least && most < 80_000.0 => {
+                "if that is a spreadsheet's date, pass --time-format spreadsheet"
+            }
+            _ if is_dated_name && tally.has_bare => {
+                "if that is a time, describe it with --time-format"
+            }
+            _ => return None,
+        };
+        let note = format!("stays a number, though {first}; {remedy}, here and to `import`");
+        Some(unread(format!("named like a time, but {first}"), note))
     }
 
     fn as_ids(&self) -> Option<Verdict> {
@@ -171,7 +178,9 @@ impl Case<'_> {
         let (meaning, reason) = match (self.hint, self.tally.wholes) {
             (Hint::Label, _) => (Meaning::Label, self.named()),
             (Hint::RowNumber, _) => (Meaning::Unclear, "; an index of rows"),
-            (_, Some((0.., 2..))) if !is_float => (Meaning::Count, ""),
+            (_, Some((least, most))) if !is_float && least >= 0 && (least, most) != (0, 1) => {
+                (Meaning::Count, "")
+            }
             _ => (Meaning::Measure, ""),
         };
         Verdict::new(ty, meaning, format!("{}{reason}", self.range()))
@@ -203,7 +212,8 @@ impl Case<'_> {
     fn range(&self) -> String {
         let tally = self.tally;
         let are_whole = tally.count(&[Form::Fraction, Form::Rounded, Form::Ambiguous]) == 0;
-        let quoted = if tally.has_bare { "" } else { ", in quotes" };
+        let is_quoted = !tally.has_bare && !self.has_typed_header;
+        let quoted = if is_quoted { ", in quotes" } else { "" };
         let short = |number: f64| format!("{:?}", number as f32);
         match (tally.wholes.filter(|_| are_whole), tally.numbers) {
             (Some((least, most)), _) if most < i128::MAX => match tally.has(Form::WholeFloat) {

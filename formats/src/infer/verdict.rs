@@ -40,6 +40,7 @@ pub(super) struct Case<'a> {
     pub(super) hint: Hint,
     /// False if the hint comes from elsewhere, such as a typed header.
     pub(super) is_hinted_by_name: bool,
+    pub(super) has_typed_header: bool,
     /// The type that a typed file or header gives them.
     pub(super) declared: Option<ValueType>,
     pub(super) time_format: Option<&'a TimeFormat>,
@@ -109,7 +110,7 @@ impl Case<'_> {
                 .is_some_and(|first| first.text == stray.text)
         };
         let remedy = match stray.text.as_str() {
-            _ if is(Form::Total) => "that is right if it is a row of sums".to_owned(),
+            _ if is(Form::Total) => "that is right if it is a row of sums or types".to_owned(),
             text if is(Form::Placeholder) => format!("pass --null '{text}' to read it as null"),
             _ => "correct it, name it with --null, or declare the column a string".to_owned(),
         };
@@ -165,6 +166,7 @@ impl Case<'_> {
             return string(Meaning::Id, "text".into());
         };
         if let Some(amount) = tally.example(Form::Amount)
+            && !(self.hint.is_id() || self.hint == Hint::Text)
             && 10 * (numbers + tally.count(&[Form::Amount])) >= 9 * real
         {
             return string(Meaning::Unclear, format!("numbers with a unit: {amount}")).noting(
@@ -175,7 +177,7 @@ impl Case<'_> {
         }
         let untimely = tally.first(|form| form != Form::Time && !FILLERS.contains(&form));
         let looks_dated = |text: &str| {
-            text.contains(|c: char| c.is_ascii_digit()) && text.contains(['/', '-', '.', ':'])
+            text.contains(|c: char| c.is_ascii_digit()) && text.contains(['/', '-', '.', ':', '_'])
         };
         if let Some(cell) = untimely
             && (2 * times > real
@@ -184,6 +186,13 @@ impl Case<'_> {
             return string(Meaning::Unclear, format!("not read as times: {cell}")).noting(format!(
                 "is a string because {cell}; if those are times, describe them with --time-format, \
                  here and to `import`"
+            ));
+        }
+        if self.hint == Hint::Label && numbers == 0 && !self.are_items {
+            // As a feature it would give the answer away.
+            let verdict = string(Meaning::Unclear, format!("text{}", self.named()));
+            return verdict.noting(format!(
+                "is named like a label, but {odd}; make a number of it with an `expr` in the job"
             ));
         }
         if 2 * numbers < real || numbers == 0 {
