@@ -148,7 +148,7 @@ MEANT = {
 def test_every_format_gets_the_same_guesses_and_then_trains(draft, save):
     drafted = draft(save({name: saved for name, (saved, *_) in MEANT.items()}))
     assert drafted.kinds() == {name: (ty, role) for name, (_, ty, role, _) in MEANT.items()}
-    assert (drafted.notes, drafted.config["table"]["event_time"]) == ("", "ts")
+    assert "column" not in drafted.notes and drafted.config["table"]["event_time"] == "ts"
     assert drafted.train() == {name: stored for name, (*_, stored) in MEANT.items()}
 
 

@@ -127,10 +127,10 @@ fn header(sample: &Sample) -> Option<&SampleRecord> {
             .filter(|(_, cell)| !cell.is_empty())
     };
     let tops_numbers = named().any(|(place, name)| {
-        let numbers = column(place)
-            .filter(|cell| Exact::parse(cell.trim()).is_ok())
-            .count();
-        is_word(name) && 10 * numbers > 9 * column(place).count()
+        // Concatenating files leaves their headers among the rows.
+        let cells = || column(place).filter(|cell| cell.trim_start_matches('\u{feff}') != name);
+        let numbers = cells().filter(|cell| Exact::parse(cell.trim()).is_ok());
+        is_word(name) && 10 * numbers.count() > 9 * cells().count()
     });
     let is_unique_words =
         named().all(|(place, name)| is_word(name) && column(place).all(|cell| cell != name));

@@ -181,12 +181,13 @@ impl Evidence {
                 (ColumnType::Single(singles.ty), singles)
             }
         };
+        let is_integer = verdict.ty == ValueType::Int64;
         DraftedColumn {
             name: name.into(),
             ty,
             meaning: match verdict.meaning {
                 // Nobody partitions by a quantity.
-                Meaning::Count if self.is_partition => Meaning::Id,
+                Meaning::Count | Meaning::Measure if self.is_partition && is_integer => Meaning::Id,
                 meaning => meaning,
             },
             evidence: match &self.header_type {
