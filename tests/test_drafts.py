@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from table_contents import read_table
+from test_file_formats import example, tfrecord
 
 import headrace
 
@@ -150,6 +151,14 @@ def test_every_format_gets_the_same_guesses_and_then_trains(draft, save):
     assert drafted.kinds() == {name: (ty, role) for name, (_, ty, role, _) in MEANT.items()}
     assert "column" not in drafted.notes and drafted.config["table"]["event_time"] == "ts"
     assert drafted.train() == {name: stored for name, (*_, stored) in MEANT.items()}
+
+
+def test_a_tfrecord_gets_those_guesses_too(draft):
+    record = example(item_id=[123.0], price=[b"9.99"], ds=[20240102], history=[5, 6], tag=[b"a|b"])
+    drafted = draft(tfrecord(record))
+    assert drafted.roles["item_id"] == "sparse" and drafted.types["item_id"] == "int64"
+    stored = {"item_id": 123, "price": 9.99, "ds": day(2), "history": [5, 6], "tag": "a|b"}
+    assert rows_of(drafted.train()) == [stored]
 
 
 def test_the_draft_ends_with_each_columns_type_role_and_evidence(draft):

@@ -56,9 +56,16 @@ impl Sample {
         Ok(Arc::new(Schema::new(readable)))
     }
 
-    /// Messages call the file `part`, which is empty if the sample is one file.
-    pub fn see_rows(&mut self, rows: &Decoded, part: &str) -> Result<(), DecodeError> {
+    /// Messages call the file `part`, which is empty if the sample is one file. `splits_strings`
+    /// says whether the file's reader takes `a|b` for two items in a list column.
+    pub fn see_rows(
+        &mut self,
+        rows: &Decoded,
+        part: &str,
+        splits_strings: bool,
+    ) -> Result<(), DecodeError> {
         let mut reading = Reading::new(&self.options, ",", "row", part);
+        reading.splits_strings = splits_strings;
         let numbers = Vec::from_iter(rows.numbers.iter().cloned().flatten());
         self.rows += numbers.len() as u64;
         for (field, array) in rows

@@ -81,7 +81,7 @@ impl Evidence {
         };
         self.singles.add(&value, is_quoted, reading);
         let text = match cell {
-            Cell::Text(text) => value::trim(text),
+            Cell::Text(text) if reading.splits_strings => value::trim(text),
             _ => "",
         };
         let separator = reading.spelling.list_separator.as_deref();

@@ -9,6 +9,8 @@ pub(super) struct Reading {
     pub(super) spelling: Spelling,
     /// Whether `12,5` is a number. Between commas it may as well be a list.
     commas_in_numbers: bool,
+    /// Whether `import` would read a string as a list, if its column were one.
+    pub(super) splits_strings: bool,
     /// "line" or "row".
     unit: &'static str,
     /// Such as " of part-2.csv". Empty if the sample is one file.
@@ -26,6 +28,7 @@ impl Reading {
         Self {
             spelling: Spelling::default().given(options),
             commas_in_numbers: delimiter != ",",
+            splits_strings: true,
             unit,
             part: match part {
                 "" => String::new(),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow_schema::{Field, Fields, Schema};
-use headrace_formats::{Draft, DraftedColumn, ReadOptions, SAMPLE_BYTES, Sample};
+use headrace_formats::{Draft, DraftedColumn, FileFormat, ReadOptions, SAMPLE_BYTES, Sample};
 
 use super::batch::BatchSize;
 use super::content::Content;
@@ -130,9 +130,11 @@ fn see_typed(
             None => break (reader, first),
         }
     };
+    // Every feature of a TFRecord is a list already.
+    let splits_strings = !matches!(content.format(), FileFormat::TfRecord);
     let mut read = 0;
     while let Some(decoded) = next {
-        sample.see_rows(&decoded, name)?;
+        sample.see_rows(&decoded, name, splits_strings)?;
         read += decoded.batch.get_array_memory_size();
         next = if read < bytes {
             reader.next_batch()?
