@@ -110,9 +110,11 @@ impl Evidence {
     }
 
     fn see_marked(&mut self, text: &str, reading: &Reading) {
-        let (separator, mut length) = (reading.spelling.list_separator.as_deref(), 0);
-        let split = list::split(text.as_bytes(), separator, true, |_| {
+        let separator = reading.spelling.list_separator.as_deref();
+        let (mut length, mut filled) = (0, 0);
+        let split = list::split(text.as_bytes(), separator, true, |item| {
             length += 1;
+            filled += usize::from(!matches!(item, Cell::Text([])));
             Ok(())
         });
         self.marked.add(text, reading);
@@ -120,7 +122,7 @@ impl Evidence {
             text.starts_with('{') && MEMBER_SIGNS.iter().any(|sign| text.contains(sign));
         let is_sure = match split {
             _ if is_object => return self.broken.add(text, reading),
-            Ok(()) => length != 1 || text.contains(['\'', '"']),
+            Ok(()) => length == 0 || filled > 1 || text.contains(['\'', '"']),
             Err(Misfit::Abridged) => true,
             Err(_) => return self.broken.add(text, reading),
         };

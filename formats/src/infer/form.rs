@@ -230,7 +230,7 @@ fn form_of_text(text: &str, reading: &Reading) -> Form {
 
 fn is_type_name(text: &str) -> bool {
     let name = text.strip_prefix("Nullable(").unwrap_or(text);
-    let name = name.split('(').next().unwrap_or(name);
+    let name = name.split(['(', ')']).next().unwrap_or(name);
     let family = name.trim_end_matches(|c: char| c.is_ascii_digit());
     matches!(
         family,

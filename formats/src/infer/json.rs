@@ -13,16 +13,6 @@ const MAX_NAME_BYTES: usize = 1024;
 /// An object with more names than this, of which each row has few, is a map.
 const MOST_SPARSE_MEMBERS: u64 = 256;
 
-/// What the objects of one field have been like.
-#[derive(Default)]
-pub(super) struct Objects {
-    count: u64,
-    members: u64,
-    names: u64,
-    /// Whether their names are data. They are then the lists `NAME.key` and `NAME.value`.
-    are_maps: bool,
-}
-
 struct Walk<'a> {
     sample: &'a mut Sample,
     reading: Reading,

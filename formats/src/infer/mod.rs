@@ -28,10 +28,29 @@ use std::io::Read;
 
 use arrow_schema::Fields;
 
+use crate::json::is_json;
 use crate::types::ColumnType;
+use crate::window::Window;
 use crate::{DecodeError, Options};
 pub use column::{DraftedColumn, Meaning};
 pub use sample::{Draft, SAMPLE_BYTES, Sample};
+
+impl Sample {
+    /// Reads about `bytes` of decompressed JSON or delimited text. Messages call it `part`, which
+    /// is empty if the sample is one file.
+    pub fn see_text(
+        &mut self,
+        source: Box<dyn Read + Send>,
+        part: &str,
+        bytes: usize,
+    ) -> Result<(), DecodeError> {
+        let mut window = Window::new(source, self.options.encoding.as_deref())?;
+        match is_json(window.ahead()?) {
+            true => self.see_json(window, part, bytes),
+            false => self.see_delimited(window, part, bytes),
+        }
+    }
+}
 
 /// A [`Draft`] without its reasons.
 #[derive(Debug, Default)]

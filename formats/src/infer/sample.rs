@@ -1,17 +1,13 @@
 //! Gathers the evidence on each column from the parts of a sample.
 
-use std::io::Read;
-
 use indexmap::IndexMap;
 
 use super::column::DraftedColumn;
 use super::evidence::Evidence;
 use super::form::Reading;
 use crate::error::TooLarge;
-use crate::json;
 use crate::names::Names;
 use crate::value::Cell;
-use crate::window::Window;
 use crate::{DecodeError, MAX_COLUMNS, ReadOptions};
 
 /// How much of a long sample is worth reading.
@@ -50,7 +46,17 @@ pub(super) struct Column {
     /// Whether the typed part being read has decimals in it, which are read as their digits.
     pub(super) is_decimal: bool,
     /// What it has held in JSON, if that has been an object.
-    pub(super) objects: Option<super::json::Objects>,
+    pub(super) objects: Option<Objects>,
+}
+
+/// What the JSON objects of one field have been like.
+#[derive(Default)]
+pub(super) struct Objects {
+    pub(super) count: u64,
+    pub(super) members: u64,
+    pub(super) names: u64,
+    /// Whether their names are data. They are then the lists `NAME.key` and `NAME.value`.
+    pub(super) are_maps: bool,
 }
 
 impl Sample {
@@ -66,21 +72,6 @@ impl Sample {
 
     pub fn rows(&self) -> u64 {
         self.rows
-    }
-
-    /// Reads about `bytes` of decompressed JSON or delimited text. Messages call it `part`, which
-    /// is empty if the sample is one file.
-    pub fn see_text(
-        &mut self,
-        source: Box<dyn Read + Send>,
-        part: &str,
-        bytes: usize,
-    ) -> Result<(), DecodeError> {
-        let mut window = Window::new(source, self.options.encoding.as_deref())?;
-        match json::is_json(window.ahead()?) {
-            true => self.see_json(window, part, bytes),
-            false => self.see_delimited(window, part, bytes),
-        }
     }
 
     /// Sees the values that folders' names give to the rows of a data set, after all its files. A
