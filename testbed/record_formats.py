@@ -1,8 +1,8 @@
 """Records what this version stores, as a fixture that every later version must open.
 
 Run `python -m testbed.record_formats NAME` when a stored format changes, and keep the old folders
-of tests/formats as they are. With `--long` it records a narrow table with a long history instead.
-The rows are made up, and the keys protect nothing.
+of tests/formats as they are. With `--long` it records a narrow table with a long history instead,
+and with `--lake` one that lakes have fed. The rows are made up, and the keys protect nothing.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from confluent_kafka import Consumer, TopicPartition
 
 import headrace
 from headrace.torch import Checkpointer
-from testbed import recorded_chain, recorded_encodings, recorded_sections
+from testbed import recorded_chain, recorded_encodings, recorded_lake, recorded_sections
 from testbed.kafka import running_broker
 from testbed.process import wait_for
 from testbed.project import Project, Role
@@ -285,12 +285,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m testbed.record_formats", description=__doc__)
     parser.add_argument("name", help="a new folder of tests/formats")
     parser.add_argument("--long", action="store_true", help="record a long history")
+    parser.add_argument("--lake", action="store_true", help="record a table that lakes have fed")
     arguments = parser.parse_args()
     config = CONFIG + recorded_sections.SECTIONS
     steps = [write_table, add_token, train, recorded_chain.train, leave_events_on_their_way]
     steps += [recorded_sections.leave_an_erasure_unfinished, recorded_encodings.write_table]
     if arguments.long:
         config, steps = LONG_CONFIG, [write_long_table, crash_in_mid_run]
+    elif arguments.lake:
+        config, steps = recorded_lake.CONFIG, [recorded_lake.write_table]
     with tempfile.TemporaryDirectory() as folder, Project(Path(folder), config) as project:
         for step in steps:
             step(project)

@@ -6,7 +6,6 @@ import shutil
 import tomllib
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -155,18 +154,6 @@ def test_a_replayed_reject_has_its_partition(make_project):
     project.run("rejects", "--replay", "--fixes", "fixes.json")
     assert summary(project, "import", "lake")["added"] == 0
     assert read_tuples(project) == [(1, 1, "de", 3), (2, 1000, "de", 3), (3, 3, "de", 3)]
-
-
-def test_a_recorded_table_keeps_its_files_ids_and_its_rejects_partition(make_project):
-    """`recorded_lake/` has rejects of format 2. Never edit or replace it."""
-    project = make_project(init=False)
-    shutil.copytree(Path(__file__).with_name("recorded_lake"), project.folder, dirs_exist_ok=True)
-    (project.folder / "public-test-keys.toml").chmod(0o600)
-    project.run("verify")
-    project.write("fixes.json", project.run("rejects", "--json").stdout.replace('"x"', '"3"'))
-    project.run("rejects", "--replay", "--fixes", "fixes.json")
-    assert summary(project, "import", "lake")["added"] == 0
-    assert read_tuples(project) == [(1, 1, "São"), (2, 2, None), (3, 1, "São")]
 
 
 def test_many_small_files_share_commits_and_keep_their_order(make_project):

@@ -15,7 +15,9 @@ from table_contents import wait_for_rows
 import headrace
 from testbed import record_formats as recorded
 
-VERSIONS = sorted(f.name for f in recorded.FORMATS.iterdir() if not f.name.endswith("-long"))
+VERSIONS = sorted(
+    f.name for f in recorded.FORMATS.iterdir() if not f.name.endswith(("-long", "-lake"))
+)
 
 
 def copy_of(version, make_project):
