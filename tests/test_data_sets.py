@@ -1,5 +1,6 @@
 """A folder or an S3 prefix as one data set, for `import`, `send` and `init --from`."""
 
+import gzip
 import json
 import os
 import shutil
@@ -93,7 +94,8 @@ def test_equal_files_in_two_partitions_both_load_and_only_once(make_project):
     write_all(project, {f"day={day}/part.csv": "user\n1\n" for day in (1, 2)})
     assert summary(project, "import", "lake")["added"] == 2
     shutil.copytree(project.folder / "lake", project.folder / "copy")
-    for same in ("lake", "lake/day=2", "lake/day=1/part.csv", "copy"):
+    (project.folder / "lake/latest").symlink_to("day=2")
+    for same in ("lake", "lake/day=2", "lake/day=1/../day=2", "lake/day=1/part.csv", "copy"):
         assert summary(project, "import", same)["added"] == 0
     assert read_tuples(project, ["user", "day"]) == [(1, 1), (1, 2)]
 
@@ -103,7 +105,8 @@ def test_a_file_that_the_table_has_by_its_content_alone_is_not_loaded_again(make
     project = make_project(CONFIG)
     project.run("import", project.write("old.csv", "user\n1\n"))
     write_all(project, {f"day={day}/part.csv": "user\n1\n" for day in (1, 2)})
-    assert "without its partition" in project.run("import", "lake").stderr
+    assert "without its partition" in project.run("import", "lake/day=1").stderr
+    assert summary(project, "import", "lake/day=2")["added"] == 1
     project.write("lake/day=0/part.csv", "user\n1\n")
     (project.folder / "lake/day=1/part.csv").touch()
     project.run("import", "lake")
@@ -141,6 +144,29 @@ def test_a_header_is_remembered_for_parts_that_come_later(make_project):
             project.run("import", "lake")
         assert opens.files == [name]
     assert read_tuples(project) == [(1, 10), (2, 20), (3, 30)]
+
+
+def test_a_header_outlives_the_parts_that_had_it(make_project):
+    project = make_project({**CONFIG, "columns": {"user": "int64", "item": "int64"}})
+    first = project.write("lake/xaa", "item,user\n10,1\n")
+    project.run("import", "lake")
+    first.unlink()
+    project.write("lake/xab", "20,2\n")
+    project.run("import", "lake")
+    assert read_tuples(project) == [(1, 10), (2, 20)]
+
+
+def test_a_file_that_has_grown_is_known_when_it_is_copied_or_compressed(make_project):
+    project, text = make_project(CONFIG), "user\n"
+    for more in ("1\n", "2\n3", "4\n5\n"):
+        text += more
+        file = project.write("lake/a.csv", text)
+        notes = project.run("import", "lake").stderr
+    assert "cut short" in notes
+    write_all(project, {"a.csv.gz": gzip.compress(text.encode()), "b.csv": text})
+    file.unlink()
+    project.run("import", "lake")
+    assert read_tuples(project, ["user"]) == [(1,), (2,), (3,), (34,), (5,)]
 
 
 def test_a_replayed_reject_has_its_partition(make_project):

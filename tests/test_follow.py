@@ -128,6 +128,8 @@ def test_a_last_line_with_no_end_is_taken_once_the_file_has_settled(project):
     append(project, "a.csv", "\n3\n")
     wait_for_ids(project, [1, 2, 3])
     assert "cut short" not in follower.output()
+    project.write("lake/a.csv", "id\n4")
+    wait_for_ids(project, [1, 2, 3, 4])
 
 
 @pytest.mark.parametrize("pack", [str.encode, lambda text: gzip.compress(text.encode())])

@@ -189,7 +189,7 @@ fn open_part(part: &Part, ticket: Option<&Ticket>) -> Result<(u64, Storage), Fil
         Place::File(path) if part.history.writer == Writer::Finished => open_file(path),
         Place::File(path) => match open_file(path)? {
             (length, bytes) if length == part.size => Ok((length, bytes)),
-            (length, bytes) if length > part.size && part.history.writer.may_append() => {
+            (length, bytes) if length > part.size && part.history.writer == Writer::MayBeActive => {
                 Ok((part.size, bytes))
             }
             _ => Err(FileError::Unfinished),

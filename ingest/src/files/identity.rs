@@ -22,9 +22,14 @@ use super::{FileError, Origin, Source, Stream, fresh_id};
 
 type Id = [u8; 32];
 
-/// For each hash that is a file's id, the [tag](partition_tag) of the partition that has it.
+/// What is known of other files that may have the same content.
 #[derive(Default)]
-pub(super) struct Owners(pub Mutex<HashMap<Id, u64>>);
+pub(super) struct Peers {
+    /// For each hash that is a file's id, the [tag](partition_tag) of the partition that has it.
+    pub owners: Mutex<HashMap<Id, u64>>,
+    /// Files that have grown, by their hash and tag. The table does not know them by that hash.
+    pub grown: Mutex<HashMap<(Id, u64), Trace>>,
+}
 
 pub(super) fn partition_tag(partition: &Partition) -> u64 {
     let digest = partition.digest();
@@ -53,6 +58,7 @@ impl Candidate {
         source: &Source,
         content: &Content,
         destination: &Destination,
+        peers: &Peers,
         again: bool,
     ) -> Result<Self, FileError> {
         let (part, partition) = (source.part(), source.partition());
@@ -83,6 +89,12 @@ impl Candidate {
             let (history, trace, notes) = (&part.history, &mut trace, &mut notes);
             go_on(history, content, partition, destination, trace, notes).await?;
         }
+        let original = (peers.grown.lock().get(&(hash, partition_tag(partition)))).cloned();
+        if let Some((original, part)) = original.zip(part).filter(|_| trace.id == id) {
+            // It is a copy, and all of its rows are in.
+            trace.id = grown(original.id, &part.history);
+            (trace.first_row, trace.next_row) = (original.next_row, original.next_row);
+        }
         let mut arrived = claimed(destination, trace.id).await?;
         let mut by_content = None;
         if trace.id == alone {
@@ -103,20 +115,47 @@ impl Candidate {
         })
     }
 
-    pub fn decide(self, owners: &Owners) -> Identity {
-        let mut identity = self.identity;
-        if let Some((id, rows)) = self.by_content
-            && *owners.0.lock().entry(id).or_insert(self.partition) == self.partition
-            && id != identity.trace.id
-        {
+    pub async fn decide(
+        self,
+        peers: &Peers,
+        destination: &Destination,
+    ) -> Result<Identity, FileError> {
+        let (mut identity, partition) = (self.identity, self.partition);
+        let Some((id, rows)) = self.by_content else {
+            return Ok(identity);
+        };
+        let owner = *peers.owners.lock().entry(id).or_insert(partition);
+        if owner != partition || id == identity.trace.id {
+            return Ok(identity);
+        }
+        let owner = stored_owner(id, partition, destination).await?;
+        peers.owners.lock().insert(id, owner);
+        if owner == partition {
             (identity.trace.id, identity.arrived) = (id, rows);
             identity.notes.push(
                 "the table had this file without its partition, and those rows stay as they are"
                     .into(),
             );
         }
-        identity
+        Ok(identity)
     }
+}
+
+/// The partition that was first, in any run, to ask for the hash `id`. `send` cannot store one.
+async fn stored_owner(id: Id, partition: u64, destination: &Destination) -> Result<u64, FileError> {
+    let Some(importer) = destination.importer() else {
+        return Ok(partition);
+    };
+    let (table, keys) = (&importer.table, &importer.keys);
+    let name = hex::encode(&keys.keyed_hash("owner of a file", &id)[..16]);
+    let path = format!("lakes/owners/{name}");
+    let sealed = keys.seal("lake", path.as_bytes(), &partition.to_le_bytes());
+    if table.create_side(&path, sealed.into()).await? {
+        return Ok(partition);
+    }
+    let stored = table.get_side(&path).await?.unwrap_or_default();
+    let tag = keys.open("lake", path.as_bytes(), &stored)?;
+    Ok(tag.try_into().map_or(partition, u64::from_le_bytes))
 }
 
 fn in_partition(id: Id, partition: &Partition) -> Id {
@@ -129,6 +168,11 @@ fn in_partition(id: Id, partition: &Partition) -> Id {
     }
 }
 
+fn grown(id: Id, history: &History) -> Id {
+    let salted = [&id[..], &history.salt.to_le_bytes()].concat();
+    blake3::derive_key("headrace rows that a file gained", &salted)
+}
+
 /// Makes `trace` continue an earlier load, if the file still starts with what that one read.
 async fn go_on(
     history: &History,
@@ -138,10 +182,6 @@ async fn go_on(
     trace: &mut Trace,
     notes: &mut Vec<String>,
 ) -> Result<(), FileError> {
-    let grown = |id: Id| {
-        let salted = [&id[..], &history.salt.to_le_bytes()].concat();
-        blake3::derive_key("headrace rows that a file gained", &salted)
-    };
     if let Some(earlier) = &history.loaded {
         if earlier.hash == trace.hash {
             (trace.id, trace.first_row) = (earlier.id, earlier.first_row);
@@ -152,9 +192,9 @@ async fn go_on(
             let was_cut = earlier.ends_mid_line && !content.has_line_end_at(earlier.length)?;
             trace.next_row = earlier.next_row;
             (trace.id, trace.first_row) = (earlier.id, earlier.first_row);
-            if earlier.first_row == 0 {
+            if earlier.first_row == 0 || was_cut {
                 trace.next_row = earlier.next_row.saturating_sub(was_cut.into());
-                (trace.id, trace.first_row) = (grown(earlier.id), trace.next_row);
+                (trace.id, trace.first_row) = (grown(earlier.id, history), trace.next_row);
             }
             notes.extend(was_cut.then(|| CUT_ROW.into()));
             return Ok(());
@@ -172,7 +212,7 @@ async fn go_on(
         // Rows are committed in their order, so all up to the last one were dealt with.
         if let Some(last) = claimed(destination, id).await?.iter().last() {
             trace.next_row = last.end() + 1;
-            (trace.id, trace.first_row) = (grown(id), trace.next_row);
+            (trace.id, trace.first_row) = (grown(id, history), trace.next_row);
             return Ok(());
         }
     }

@@ -9,7 +9,7 @@ use super::batch::Delivered;
 use super::data_set::Trace;
 use super::decoder::Findings;
 use super::destination::{Destination, Rows};
-use super::identity::Owners;
+use super::identity::Peers;
 use super::prepare::{Parcel, Prepared, Run};
 use super::queue::Queue;
 use super::{FileError, FileOptions, LoadOptions, RejectBatch, Source};
@@ -116,7 +116,7 @@ impl<'a> Loads<'a> {
             destination: destination.clone(),
             options: options.into(),
             groups_small_files: reads_ahead && sources.len() > MAX_FILES_UNGROUPED,
-            owners: Owners::default(),
+            peers: Peers::default(),
             last_header: Default::default(),
         };
         Self {
@@ -129,8 +129,8 @@ impl<'a> Loads<'a> {
         }
     }
 
-    pub(super) fn owners(&self) -> &Owners {
-        &self.run.owners
+    pub(super) fn peers(&self) -> &Peers {
+        &self.run.peers
     }
 
     /// Loads the next file's rows, if a file is left, in their order. `report` is kept up to date,

@@ -13,7 +13,7 @@ use super::content::Content;
 use super::data_set::{Header, Partition, Writer};
 use super::decoder::{Decoder, Findings};
 use super::destination::{Destination, Rows};
-use super::identity::{Candidate, Identity, Owners};
+use super::identity::{Candidate, Identity, Peers};
 use super::part_reader::PartReader;
 use super::queue::{Held, Ticket};
 use super::reader::check_whole;
@@ -28,7 +28,7 @@ pub(super) struct Run {
     pub destination: Destination,
     pub options: FileOptions,
     pub groups_small_files: bool,
-    pub owners: Owners,
+    pub peers: Peers,
     pub last_header: Mutex<Option<Arc<Header>>>,
 }
 
@@ -172,14 +172,24 @@ async fn open(
     let (queued, to_open) = (Some(ticket.clone()), source.clone());
     let opening = spawn_blocking(move || Content::open(&to_open, queued));
     let content = opening.await.expect("opening a file does not panic")?;
-    let candidate = Candidate::find(&source, &content, &run.destination, run.options.again).await?;
+    let candidate = Candidate::find(
+        &source,
+        &content,
+        &run.destination,
+        &run.peers,
+        run.options.again,
+    )
+    .await?;
     // After the hash, which finds a compression bomb.
     let to_check = content.clone();
     (spawn_blocking(move || check_whole(&to_check)).await).expect("checking does not panic")?;
 
     // A reader's size is known only once it is made, so only one at a time waits for memory.
     ticket.next_to_begin().await;
-    let (identity, run) = (candidate.decide(&run.owners), run.clone());
+    let (identity, run) = (
+        candidate.decide(&run.peers, &run.destination).await?,
+        run.clone(),
+    );
     let opening = spawn_blocking(move || open_reader(&source, &content, identity, &run));
     opening.await.expect("opening a file does not panic")
 }
@@ -205,7 +215,12 @@ fn open_reader(
     let trace = &mut identity.trace;
     trace.header.clone_from(&reader.header);
     trace.ends_mid_line = reader.file.text().is_some() && content.ends_mid_line()?;
-    if trace.ends_mid_line && history.is_some_and(|it| it.writer.may_append()) {
+    let needs_line_end = match history.map(|history| history.writer) {
+        Some(Writer::MayBeActive) => true,
+        Some(Writer::Paused) => trace.first_row > 0,
+        _ => false,
+    };
+    if trace.ends_mid_line && needs_line_end {
         return Err(FileError::Unfinished);
     }
     Ok((identity, reader))

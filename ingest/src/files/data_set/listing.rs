@@ -1,6 +1,7 @@
 //! What a folder or a prefix holds, found without opening a file.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::Metadata;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
@@ -83,11 +84,11 @@ impl Listing {
     /// Blocks.
     pub(super) fn of_folder(root: &Path) -> io::Result<Self> {
         let mut listing = Self::default();
-        listing.add_folder(root, Path::new(""))?;
+        listing.add_folder(root, Path::new(""), &root.canonicalize()?)?;
         Ok(listing.sorted())
     }
 
-    fn add_folder(&mut self, folder: &Path, within: &Path) -> io::Result<()> {
+    fn add_folder(&mut self, folder: &Path, within: &Path, root: &Path) -> io::Result<()> {
         for entry in folder.read_dir()? {
             let entry = entry?;
             let name = entry.file_name();
@@ -105,7 +106,11 @@ impl Listing {
                 continue;
             }
             let added = match metadata {
-                Ok(_) if is_folder => self.add_folder(&entry.path(), &path),
+                Ok(_) if is_folder && is_second_way_in(&entry.path(), root) => {
+                    self.passed_over.insert(path.to_string_lossy().into());
+                    continue;
+                }
+                Ok(_) if is_folder => self.add_folder(&entry.path(), &path, root),
                 Ok(metadata) if metadata.is_file() => {
                     self.files.push(Listed::of_file(path, &metadata));
                     continue;
@@ -165,6 +170,18 @@ impl Listing {
     }
 }
 
+/// Whether `folder` is a link, such as `latest`, to a folder that is listed under its own name.
+fn is_second_way_in(folder: &Path, root: &Path) -> bool {
+    let is_data = |name: &OsStr| kind_of(&name.to_string_lossy(), true) == Kind::Data;
+    let target = folder.is_symlink().then(|| folder.canonicalize().ok());
+    let is_listed = |target: PathBuf| {
+        target
+            .strip_prefix(root)
+            .is_ok_and(|it| it.iter().all(is_data))
+    };
+    target.flatten().is_some_and(is_listed)
+}
+
 /// Tells the user which of `paths` were not taken for data, if any.
 pub(in crate::files) fn passed_over_note<'a>(
     paths: impl IntoIterator<Item = &'a String>,
@@ -176,7 +193,7 @@ pub(in crate::files) fn passed_over_note<'a>(
     }
     (!shown.is_empty()).then(|| {
         format!(
-            "passed over what is hidden, temporary or not named like data: {}; to load such a \
+            "passed over what is hidden, temporary, a link or not named like data: {}; to load such a \
              file, give its own path",
             shown.join(", ")
         )

@@ -10,7 +10,7 @@ mod renames;
 mod side_files;
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use futures::TryStreamExt;
@@ -96,7 +96,10 @@ impl DataSet {
             ),
         };
         // Links are not followed: a partition's folder may be a link to one of another name.
-        let absolute = std::path::absolute(Path::new(".").join(given)).map_err(unreadable)?;
+        let mut absolute = std::path::absolute(Path::new(".").join(given)).map_err(unreadable)?;
+        if absolute.components().any(|it| it == Component::ParentDir) {
+            absolute = absolute.canonicalize().map_err(unreadable)?;
+        }
         let given = given.into();
         Ok(Self {
             above: last_partition_folders(&absolute),
@@ -185,7 +188,12 @@ impl DataSet {
     }
 
     fn cannot_list(&self, error: &object_store::Error) -> FileError {
-        unreachable(&format!("list {self}"), error)
+        match error {
+            object_store::Error::InvalidPath { source } => FileError::Unreachable(format!(
+                "cannot list {self}: {source}; rename that object, or move it out of the prefix"
+            )),
+            _ => unreachable(&format!("list {self}"), error),
+        }
     }
 
     /// Refuses a listing that has no file, or that is not whole.

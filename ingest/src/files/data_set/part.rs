@@ -54,16 +54,11 @@ pub(in crate::files) enum Writer {
     Finished,
     /// It is read if it is still as long as it was listed.
     ProbablyFinished,
-    /// It is read as far as it was listed, and text only if that is to the end of a line.
+    /// Likewise, but text that has grown must end with a whole line.
     Paused,
-    /// Likewise, and bad rows at the end of text wait too.
+    /// It is read as far as it was listed. Text must end with a whole line, and bad rows at its end
+    /// wait.
     MayBeActive,
-}
-
-impl Writer {
-    pub fn may_append(self) -> bool {
-        matches!(self, Self::Paused | Self::MayBeActive)
-    }
 }
 
 /// What loading a file's first `length` bytes came to.

@@ -6,7 +6,7 @@ use super::compaction::Whereabouts;
 use super::ledger::{Entry, Ledger, inode, stamp};
 use super::plan::{Failure, Planner, Task};
 use crate::files::data_set::History;
-use crate::files::identity::partition_tag;
+use crate::files::identity::{Peers, partition_tag};
 use crate::files::{DataSet, FileError, Report, Source};
 
 /// Of the loads of one file that were cut short, this many are remembered.
@@ -27,6 +27,22 @@ pub struct Books<'a> {
 }
 
 impl Books<'_> {
+    /// Tells a run of the loaded files that its own may be equal to.
+    pub fn introduce(&self, peers: &Peers) {
+        let (mut owners, mut grown) = (peers.owners.lock(), peers.grown.lock());
+        for (_, entry) in self.ledger.entries.iter() {
+            match &entry.trace {
+                Some(trace) if trace.id == trace.hash => {
+                    owners.insert(trace.id, entry.partition_tag);
+                }
+                Some(trace) if trace.first_row > 0 && entry.is_read_through => {
+                    grown.insert((trace.hash, entry.partition_tag), trace.clone());
+                }
+                _ => {}
+            }
+        }
+    }
+
     /// Notes that loading begins, and returns each task's file with what is known of it.
     pub fn begin(&mut self, set: &DataSet, tasks: &[Task]) -> Result<Vec<Source>, FileError> {
         let (mut sources, mut begun) = (Vec::new(), Vec::new());
@@ -115,6 +131,7 @@ impl Books<'_> {
         } else {
             0
         };
+        entry.is_read_through = failure.is_none();
         entry.begun_at = Vec::new();
         entry.rows = report.rows() - report.rejected;
         entry.has_rejects = report.rejected > 0;

@@ -212,11 +212,7 @@ impl Lake {
         let (destination, options) = (self.destination.0.clone(), self.options.load.clone());
         let mut announcer = Announcer::new(&destination, observe);
         let mut loads = Loads::new(sources, &destination, &options);
-        let owned = self.ledger.entries.iter().filter_map(|(_, entry)| {
-            let trace = entry.trace.as_ref().filter(|it| it.id == it.hash)?;
-            Some((trace.id, entry.partition_tag))
-        });
-        loads.owners().0.lock().extend(owned);
+        self.books().introduce(loads.peers());
         self.review();
 
         let (began, mut saved) = (self.table.now(), Instant::now());

@@ -92,8 +92,7 @@ impl Planner {
                 plan.unchanged.push((file, done.rows));
             } else {
                 let mut waiting = Waiting::new(file, stamp, waited.remove(&path), now);
-                let ends_its_lines = trace.is_some_and(|it| it.next_row > 0 && !it.ends_mid_line);
-                let writer = self.writer_if_due(file, &waiting, ends_its_lines, now);
+                let writer = self.writer_if_due(file, &waiting, entry, now);
                 let start = writer.and_then(|writer| waiting.start_to_finish(file, entry?, writer));
                 self.waiting.insert(path, waiting);
                 if let Some(writer) = writer {
@@ -110,6 +109,13 @@ impl Planner {
             }
             header_before = (trace.and_then(|trace| trace.header.clone())).or(header_before);
         }
+        if let Some(first) = plan
+            .tasks
+            .first_mut()
+            .filter(|it| it.header_before.is_none())
+        {
+            first.header_before = last_vanished_header(&inodes, entries);
+        }
         find_renames(&mut plan.tasks, &inodes, entries);
         if is_whole {
             note_vanished(&inodes, entries, now);
@@ -122,17 +128,22 @@ impl Planner {
         &self,
         file: &Listed,
         waiting: &Waiting,
-        ends_its_lines: bool,
+        entry: Option<&Entry>,
         now: Timestamp,
     ) -> Option<Writer> {
         let Some(settle) = self.settle else {
             return Some(Writer::Finished);
         };
+        let trace = entry.and_then(|entry| entry.trace.as_ref());
+        let ends_its_lines = trace.is_some_and(|it| it.next_row > 0 && !it.ends_mid_line);
+        let has_shrunk = entry.is_some_and(|entry| entry.inode == inode(file))
+            && trace.is_some_and(|trace| file.size < trace.length);
         let still = now.since(waiting.unchanged_since);
         let writer = match file.version {
             // An object appears whole or not at all.
             Version::Object { .. } => Writer::Finished,
-            _ if still < QUIET && now.since(waiting.found) < settle => return None,
+            // One that has shrunk may be getting the same content again.
+            _ if (still < QUIET || has_shrunk) && now.since(waiting.found) < settle => return None,
             _ if still < settle => Writer::MayBeActive,
             _ if ends_its_lines => Writer::Paused,
             _ => Writer::ProbablyFinished,
@@ -178,6 +189,17 @@ impl Waiting {
         self.has_caught_up |= start.is_some();
         start.copied()
     }
+}
+
+/// Retention may have deleted the part that has the header.
+fn last_vanished_header(listed: &HashMap<PathHash, u64>, entries: &Entries) -> Option<Arc<Header>> {
+    let vanished = entries
+        .iter()
+        .filter(|(path, _)| !listed.contains_key(path));
+    let headers =
+        vanished.filter_map(|(_, it)| Some((it.appeared, it.trace.as_ref()?.header.as_ref()?)));
+    let last = headers.max_by_key(|&(appeared, _)| appeared);
+    last.map(|(_, header)| header.clone())
 }
 
 /// An inode may also have been used again, so this is only a guess that the content must confirm.

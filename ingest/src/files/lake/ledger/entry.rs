@@ -19,6 +19,8 @@ pub struct Entry {
     pub salt: u64,
     pub begun_at: Vec<u64>,
     pub trace: Option<Trace>,
+    /// Whether the load that the trace is of came to its end.
+    pub is_read_through: bool,
     /// Its good rows.
     pub rows: u64,
     pub has_rejects: bool,

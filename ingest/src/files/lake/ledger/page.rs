@@ -59,6 +59,8 @@ struct StoredEntry {
     vanished: Option<i64>,
     #[prost(bool, tag = 13)]
     was_reported: bool,
+    #[prost(bool, tag = 14)]
+    is_read_through: bool,
 }
 
 #[derive(Message)]
@@ -117,6 +119,7 @@ impl Page {
                 salt: entry.salt,
                 begun_at: entry.begun_at.clone(),
                 trace,
+                is_read_through: entry.is_read_through,
                 rows: entry.rows,
                 has_rejects: entry.has_rejects,
                 claimed: entry.claimed,
@@ -172,6 +175,7 @@ impl Page {
                     Some(trace) => Some(trace.restore(&headers)?),
                     None => None,
                 },
+                is_read_through: stored.is_read_through,
                 rows: stored.rows,
                 has_rejects: stored.has_rejects,
                 claimed: stored.claimed,
@@ -238,6 +242,7 @@ mod tests {
                 ends_mid_line: true,
                 header: Some(header.into()),
             }),
+            is_read_through: false,
             rows: 8,
             has_rejects: true,
             claimed: 10,
