@@ -178,3 +178,14 @@ def test_a_follower_exits_at_a_change(project, delta):
     finally:
         follower.kill()
     assert "--erase-by" in follower.output()
+
+
+def test_an_amendment_takes_only_the_rows_that_a_delta_table_has_now(project, delta, make_project):
+    delta.write(events([1], user=9), "overwrite")
+    project.run("amend", "events", "--on", "id", "--only", "user")
+    assert rows(project) == [(id, 9 if id == 1 else user) for id, user in FIRST]
+
+    other = make_project(SPARK_CONFIG)
+    vectors = spark_table("vectors", other.folder, version=4)
+    refused = other.run("amend", vectors, "--on", "id", check=False)
+    assert refused.returncode == 1 and "has deleted" in refused.stderr

@@ -1,7 +1,6 @@
 """`import --order-by` on ten times its memory budget, beside a plain import of the same rows."""
 
 import math
-import resource
 import tempfile
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import headrace
-from testbed.bench.launch import on_cores
+from testbed.bench.launch import children_cpu_seconds, on_cores
 from testbed.bench.report import markdown_table
 from testbed.bench.workloads import CRITEO
 from testbed.oversized import run_measured
@@ -20,11 +19,6 @@ BUDGET_MIB = 512
 TIMES_THE_BUDGET = 10
 # Hashed, so that every run spans all values and the merge takes from all of them at once.
 COLUMN = CRITEO.ids[0]
-
-
-def children_cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
 
 
 def count_rows(project: Project, *, must_be_sorted: bool) -> int:

@@ -75,7 +75,9 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     } else {
         let filter = args.filter.as_deref();
         Amendment::check_filter(&table, &keys, filter)?;
-        let supplied = tokio::task::block_in_place(|| read_files(&table, &args));
+        let (sources, notes) = Source::list(&args.files).await.context(UNCHANGED)?;
+        notes.iter().for_each(|note| eprintln!("note: {note}"));
+        let supplied = tokio::task::block_in_place(|| read_files(&table, sources, &args));
         let supplied = supplied.context(UNCHANGED)?;
         let show = progress_through(&table, "Matching")?;
         let matched = Amendment::of_rows(&table, &keys, supplied, filter, &show).await;
@@ -107,12 +109,12 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
     Ok(reported?)
 }
 
-fn read_files(table: &Table, args: &Args) -> Result<Supplied> {
+fn read_files(table: &Table, sources: Vec<Source>, args: &Args) -> Result<Supplied> {
     let trimmed = |names: &[String]| Vec::from_iter(names.iter().map(|it| it.trim().to_owned()));
     let (on, only) = (trimmed(&args.on), trimmed(&args.only));
     let mut supplied = Supplied::new(table.schema(), &on, &only, args.memory.0 as usize)?;
     let mut noted = HashSet::new();
-    for source in Source::expand(&args.files)? {
+    for source in sources {
         let notes = read_file(&source, &args.format.read_options(), &mut supplied);
         for note in notes.with_context(|| source.to_string())? {
             if noted.insert(note.clone()) {

@@ -26,6 +26,11 @@ impl FieldReader {
         schema: &SchemaRef,
         options: impl Into<ReadOptions>,
     ) -> Result<Self, FileError> {
+        if (source.part()).is_some_and(|part| !part.deleted_rows.is_empty()) {
+            return Err(FileError::Input(
+                "it has rows that its Delta table has deleted; write the table's rows to plain files, and give those".into(),
+            ));
+        }
         let content = Content::open(source, None)?;
         // Only for what it finds on the way: a damaged archive, or a compression bomb.
         content.hash()?;
