@@ -31,21 +31,11 @@ impl DecodeError {
 
     /// For a file that ends too soon. `cause` says where.
     pub fn cut_short(cause: impl std::fmt::Display) -> Self {
-        Self::Malformed(format!("{cause}{CUT_SHORT}"))
-    }
-
-    /// Whether the file ends too soon, as one does while it is written. One that is damaged in
-    /// another way will not mend itself.
-    pub fn is_cut_short(&self) -> bool {
-        match self {
-            Self::Unreadable(error) => error.kind() == std::io::ErrorKind::UnexpectedEof,
-            Self::Malformed(text) => text.ends_with(CUT_SHORT),
-            _ => false,
-        }
+        Self::Malformed(format!(
+            "{cause}; it is cut short, so wait for its writer, or copy it again"
+        ))
     }
 }
-
-const CUT_SHORT: &str = "; it is cut short, so wait for its writer, or copy it again";
 
 impl From<std::io::Error> for DecodeError {
     fn from(error: std::io::Error) -> Self {

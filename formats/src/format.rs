@@ -29,7 +29,7 @@ pub(crate) enum Foreign {
     /// It may well hold rows. The text names it, and says how to get them out.
     #[error("it is {0}")]
     Data(&'static str),
-    #[error("it is {0}{HOLDS_NO_ROWS}")]
+    #[error("it is {0}, which holds no rows; leave it out")]
     SideFile(&'static str),
     #[error(
         "it is binary data ({0}); convert it to delimited text, JSON, Parquet, Arrow, Avro or \
@@ -37,8 +37,6 @@ pub(crate) enum Foreign {
     )]
     Binary(&'static str),
 }
-
-const HOLDS_NO_ROWS: &str = ", which holds no rows; leave it out";
 
 impl FileFormat {
     /// How much of a file [`Self::of`] needs.
@@ -96,13 +94,5 @@ impl FileFormat {
             Self::Avro => "Avro",
             Self::TfRecord => "TFRecord",
         }
-    }
-}
-
-impl DecodeError {
-    /// Whether the file was refused as an image, a web page or the like, which no tool would take
-    /// for rows. Folders of data often hold some.
-    pub fn is_side_file(&self) -> bool {
-        matches!(self, Self::Malformed(text) if text.ends_with(HOLDS_NO_ROWS))
     }
 }

@@ -253,6 +253,10 @@ fn what_is_no_table_is_named_and_only_some_of_it_is_a_side_file() {
     for (head, name, is_side_file) in others {
         let refusal = FileFormat::of(head).expect_err(name);
         assert_says(&refusal.to_string(), name);
-        assert_eq!(refusal.is_side_file(), is_side_file, "{name}");
+        assert_eq!(
+            refusal.to_string().contains("holds no rows"),
+            is_side_file,
+            "{name}"
+        );
     }
 }

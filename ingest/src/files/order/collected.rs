@@ -63,7 +63,7 @@ impl Collected {
             for fresh in owed
                 .missing(range.clone())
                 .into_iter()
-                .chain([range.end..range.end])
+                .chain(std::iter::once(range.end..range.end))
             {
                 for (share, numbers) in [next..fresh.start, fresh.clone()].into_iter().enumerate() {
                     let end = row + (numbers.end - numbers.start) as usize;

@@ -37,7 +37,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         false => strings::concat(call, true),
     }),
     ("contains", |call| match call.ty(0) {
-        SqlType::List(_) => call.as_call_of("list_contains"),
+        SqlType::List(_) => call.passed_to("list_contains"),
         _ => strings::contains(call),
     }),
     (

@@ -166,7 +166,7 @@ impl<'a> Call<'a> {
     }
 
     /// Binds the same arguments to another function.
-    fn as_call_of(self, name: &str) -> Built {
+    fn passed_to(self, name: &str) -> Built {
         Expr::call(name, self.arguments)
     }
 }

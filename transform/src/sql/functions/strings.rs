@@ -106,7 +106,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         })
     }),
     ("concat_ws", |call| {
-        (call.counted(2, usize::MAX)?.as_texts()?).giving_with_nulls(Text, |row| {
+        (call.counted(2, usize::MAX)?.cast_to_texts()?).giving_with_nulls(Text, |row| {
             match row.is_null(0) {
                 true => Ok(Value::Null),
                 false => join((1..row.count()).map(|i| row.value(i)), row.text(0)),
@@ -134,7 +134,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
 ];
 
 impl Call<'_> {
-    fn as_texts(self) -> Result<Self, String> {
+    fn cast_to_texts(self) -> Result<Self, String> {
         self.casting(|_, argument| argument.cast_as_asked(Text))
     }
 }
@@ -144,8 +144,8 @@ pub(super) fn concat(call: Call, skips_nulls: bool) -> Built {
         join((0..row.count()).map(|argument| row.value(argument)), "")
     }
     match skips_nulls {
-        true => call.as_texts()?.giving_with_nulls(Text, all),
-        false => call.as_texts()?.giving(Text, all),
+        true => call.cast_to_texts()?.giving_with_nulls(Text, all),
+        false => call.cast_to_texts()?.giving(Text, all),
     }
 }
 

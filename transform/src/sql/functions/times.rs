@@ -136,9 +136,9 @@ fn date_part(call: Call) -> Built {
         .to_ascii_lowercase();
     let parts = Vec::from_iter(PARTS.split(' '));
     match part.strip_suffix('s').unwrap_or(&part) {
-        "dow" => call.keeping(1).as_call_of("dayofweek"),
-        "doy" => call.keeping(1).as_call_of("dayofyear"),
-        known if parts.contains(&known) => call.keeping(1).as_call_of(known),
+        "dow" => call.keeping(1).passed_to("dayofweek"),
+        "doy" => call.keeping(1).passed_to("dayofyear"),
+        known if parts.contains(&known) => call.keeping(1).passed_to(known),
         _ => Err(crate::error::unknown_name("part", &part, &parts)),
     }
 }
