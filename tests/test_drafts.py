@@ -149,7 +149,8 @@ MEANT = {
 def test_every_format_gets_the_same_guesses_and_then_trains(draft, save):
     drafted = draft(save({name: saved for name, (saved, *_) in MEANT.items()}))
     assert drafted.kinds() == {name: (ty, role) for name, (_, ty, role, _) in MEANT.items()}
-    assert "column" not in drafted.notes and drafted.config["table"]["event_time"] == "ts"
+    assert re.findall(r'column "(\w+)"', drafted.notes) == ["ref"]
+    assert drafted.config["table"]["event_time"] == "ts"
     assert drafted.train() == {name: stored for name, (*_, stored) in MEANT.items()}
 
 
@@ -199,6 +200,9 @@ def test_a_total_row_keeps_ids_integers_and_is_named_among_strings(draft):
     drafted = draft("user_id,price,click\n101,19.95,1\n102,7.25,0\nTotal,27.2,1\n")
     assert drafted.train(rejected=1)["user_id"] == [101, 102]
     assert 'line 4 has "Grand Total". If' in draft("u,n\na,1\nb,2\nGrand Total,3\n").notes
+    assert '"Total (2 stores)". If' in draft("u,n\na,1\nb,2\nTotal (2 stores),3\n").notes
+    assert 'line 4 has "3", the sum' in draft("u,n\na,1\nb,2\n,3\n").notes
+    assert draft("u,n\na,1\nb,2\nc,3\n").notes == ""
 
 
 @pytest.mark.parametrize(
@@ -253,6 +257,29 @@ def test_what_only_looks_like_a_list_a_time_or_a_label_is_kept_from_the_model(dr
     assert list(drafted.types.values()) == ["int64", "string", "int64", "string"]
     for name in columns:
         assert drafted.roles[name] == "passthrough" and f'column "{name}"' in drafted.notes
+
+
+def test_vectors_and_codes_keep_their_meaning_however_plain_the_sample(draft):
+    columns = {
+        "emb": [[0.0, 1.0], [1.0, 0.0]],
+        "genre_multi_hot": [[0, 1, 0], [1, 0, 0]],
+        "category": ["1.1", "1.10"],
+        "event_date": ["01022024", "31012024"],
+        "f9": [2.0**60, 2.0**61],
+    }
+    drafted = draft(as_parquet(columns))
+    assert list(drafted.kinds().values()) == [
+        *(("list<float64>", "dense"), ("list<int64>", "dense"), ("string", "sparse")),
+        *(("string", "passthrough"), ("float64", "dense")),
+    ]
+    assert re.findall(r'column "(\w+)"', drafted.notes) == ["category", "event_date", "f9"]
+    assert drafted.train() == columns
+
+
+def test_parts_that_write_a_time_or_a_label_in_two_ways_get_the_type_that_reads_both(draft):
+    old, new = {"ts": [1704067200], "click": [0]}, {"ts": [day(2)], "click": [True]}
+    drafted = draft({"0": as_parquet(old), "1": as_parquet(new)})
+    assert drafted.train() == {"ts": [day(1), day(2)], "click": [False, True]}
 
 
 def test_a_repeated_header_or_a_row_of_types_leaves_ids_integers(draft):

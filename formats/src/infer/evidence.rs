@@ -2,7 +2,7 @@
 
 use super::column::{DraftedColumn, Meaning};
 use super::form::{Form, Reading, Value};
-use super::hints::{Hint, names_a_list};
+use super::hints::{Hint, names_a_list, names_a_list_of_ids, names_a_vector};
 use super::tally::{Example, Tally};
 use super::verdict::{Case, Verdict};
 use crate::TimeFormat;
@@ -18,7 +18,7 @@ const WORDS_TRIED: u64 = 1_000;
 
 #[derive(Default)]
 pub(super) struct Evidence {
-    singles: Tally,
+    pub(super) singles: Tally,
     items: Tally,
     /// `Some(None)` if the parts of the sample do not agree, or one is untyped.
     declared: Option<Option<ValueType>>,
@@ -171,7 +171,9 @@ impl Evidence {
             are_items,
         };
         let item_hint = match hint {
-            Hint::None if names_a_list(name) && self.vector_length().is_none() => Hint::Category,
+            Hint::None if names_a_list_of_ids(name) && !self.items.has(Form::Fraction) => {
+                Hint::Category
+            }
             Hint::RowNumber => Hint::None,
             hint => hint,
         };
@@ -228,18 +230,22 @@ impl Evidence {
         }
     }
 
-    /// The length that all the lists have, if their items are floats.
-    fn vector_length(&self) -> Option<usize> {
+    /// The length that all the lists have, if their items are floats or their name says vector.
+    fn vector_length(&self, name: &str) -> Option<usize> {
         let (fewest, most) = self.lengths?;
-        (fewest == most && most > 1 && self.items.has(Form::Fraction)).then_some(most)
+        let are_floats =
+            self.items.has(Form::Fraction) || self.header_type.as_deref() == Some("float_seq");
+        (fewest == most && most > 1 && (are_floats || names_a_vector(name))).then_some(most)
     }
 
     fn of_lists(&self, name: &str, items: Verdict) -> Verdict {
         // A map's values line up with its keys, which may differ from row to row.
-        let vector_length = self.vector_length().filter(|_| !name.ends_with(".value"));
+        let vector_length = self
+            .vector_length(name)
+            .filter(|_| !name.ends_with(".value"));
         let meaning = match (items.meaning, vector_length) {
             (Meaning::Id, _) => Meaning::Id,
-            (Meaning::Measure, Some(length)) => Meaning::Vector(length),
+            (Meaning::Measure | Meaning::Count, Some(length)) => Meaning::Vector(length),
             _ => Meaning::Unclear,
         };
         let lists = match self.lengths {

@@ -216,7 +216,7 @@ fn form_of_text(text: &str, reading: &Reading) -> Form {
         "true" | "false" => Form::Truth,
         word if value::truth(word).is_ok() => Form::YesOrNo,
         word if is_in(PLACEHOLDERS, word) => Form::Placeholder,
-        word if is_in(TOTALS, word.trim_end_matches(':')) => Form::Total,
+        _ if is_in(TOTALS, &heading(text)) => Form::Total,
         _ if is_type_name(text) => Form::Total,
         _ if text.chars().all(|c| "-‐–—−?.…#*_".contains(c)) => Form::Placeholder,
         _ if !has_digit => Form::Word,
@@ -226,6 +226,15 @@ fn form_of_text(text: &str, reading: &Reading) -> Form {
             Err(_) => Form::Code,
         },
     }
+}
+
+/// `total`, of `Total:` or `Total (3 stores)`. Empty if it is too long to be such a word.
+fn heading(text: &str) -> String {
+    let word = text
+        .split([':', '('])
+        .next()
+        .filter(|word| word.len() <= 20);
+    word.unwrap_or_default().trim_end().to_lowercase()
 }
 
 fn is_type_name(text: &str) -> bool {

@@ -29,8 +29,9 @@ const NOT_IDS: &str = "acid android avoid bid bids fluid grid humid hybrid inval
 const CATEGORIES: &str = "user item session product customer visitor member account order invoice \
     movie video song track artist album author book article news post ad advertiser campaign \
     creative publisher site app shop store seller merchant vendor brand category cat genre tag \
-    topic channel device os browser country city region gender type occupation segment cluster";
-const CALENDAR: &str = "hour weekday dow week month quarter year";
+    topic channel device os browser country city region gender type occupation segment cluster \
+    bucket slot";
+const CALENDAR: &str = "hour weekday dayofweek dow week month quarter year";
 const LABELS: &str = "label target y click clicked clk conversion converted purchase purchased \
     like liked rating";
 const DATES: &str = "date dt ds ymd yyyymmdd birthday birthdate dob";
@@ -40,9 +41,13 @@ const MEASURES: &str = "price cost amount amt revenue sales spend fee tax discou
     rate ratio ctr cvr pct percent prob probability weight height width length size distance \
     duration age views clicks likes followers population bytes lat latitude lon lng longitude \
     temperature per";
+const UNITS: &str =
+    "ms millis micros nanos sec secs seconds minutes hours days cents usd eur dwell";
 const TEXTS: &str = "title name description text comment review query url path address version";
-const LISTS: &str = "ids hist history seq sequence list items products tags genres categories \
-    keywords impressions candidates negatives emb embedding vector";
+const ID_LISTS: &str = "ids hist history items products tags genres categories keywords \
+    impressions candidates negatives";
+const LISTS: &str = "seq sequence list";
+const VECTORS: &str = "emb embedding embeddings vec vector hot";
 const ROW_NUMBERS: [&str; 3] = ["Unnamed: 0", "index", "__index_level_0__"];
 
 fn is_in(list: &str, word: &str) -> bool {
@@ -70,9 +75,11 @@ impl Hint {
             _ if is_in(IDS, last) || ends_as_id || first == "id" => Self::Id,
             _ if last == "number" && (has(CATEGORIES) || has(IDS)) => Self::Id,
             _ if first == "label" => Self::Label,
+            _ if is_in(VECTORS, last) => Self::Measure,
             _ if has(DATES) || (last.ends_with("date") && last != "candidate") => Self::Date,
+            _ if has("of") && has(CALENDAR) && !has(MEASURES) => Self::Calendar,
             _ if has(TIMES) || has_part("time") => Self::Time,
-            _ if has(MEASURES) => Self::Measure,
+            _ if has(MEASURES) || has(UNITS) => Self::Measure,
             _ if has("id ids") && !is_in(TEXTS, last) => Self::Id,
             _ if is_in(CATEGORIES, last) => Self::Category,
             _ if is_in(CALENDAR, last) => Self::Calendar,
@@ -96,7 +103,18 @@ impl Hint {
 }
 
 pub(super) fn names_a_list(name: &str) -> bool {
-    Hint::of(name) != Hint::Measure && words(name).iter().any(|word| is_in(LISTS, word))
+    let is_list = |word: &String| is_in(LISTS, word) || is_in(ID_LISTS, word);
+    names_a_vector(name) || (Hint::of(name) != Hint::Measure && words(name).iter().any(is_list))
+}
+
+/// `history` and `item_seq` do, and `wait_seq` does not.
+pub(super) fn names_a_list_of_ids(name: &str) -> bool {
+    let is_of_ids = |word: &String| is_in(ID_LISTS, word) || is_in(CATEGORIES, word);
+    names_a_list(name) && words(name).iter().any(is_of_ids)
+}
+
+pub(super) fn names_a_vector(name: &str) -> bool {
+    words(name).last().is_some_and(|last| is_in(VECTORS, last))
 }
 
 /// The words of `user_id`, `userId`, `UserID` or `user id 2`, in lower case and without numbers.
@@ -123,7 +141,9 @@ mod tests {
                 Hint::Id,
                 "userId CustomerID userid candidate_id id_user StockCode order_number",
             ),
-            (Hint::Category, "item user.country cat_1"),
+            (Hint::Category, "item user.country cat_1 ad_slot"),
+            (Hint::Calendar, "month day_of_week hour_of_day"),
+            (Hint::Measure, "watch_ms"),
             (
                 Hint::Measure,
                 "user_id_count num_ids clicks_per_user UnitPrice lifetime_value",

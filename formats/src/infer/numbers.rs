@@ -38,6 +38,23 @@ impl Case<'_> {
                  --decimal-mark or --list-separator, here and to `import`"
             )));
         }
+        if let Some(cell) = tally.example(Form::Padded).filter(|_| self.hint.is_time()) {
+            let verdict = string(Meaning::Unclear, format!("not read as times: {cell}"));
+            return Some(verdict.noting(format!(
+                "is a string because {cell}; if that is a time, describe it with --time-format, \
+                 here and to `import`"
+            )));
+        }
+        let is_float = matches!(self.declared, Some(ValueType::Float32 | ValueType::Float64));
+        let is_code =
+            (self.hint.is_id() || self.hint == Hint::Text) && !is_float && !self.are_items;
+        if let Some(cell) = tally.example(Form::Fraction).filter(|_| is_code) {
+            let verdict = string(Meaning::Id, format!("codes with a point{}", self.named()));
+            return Some(verdict.noting(format!(
+                "is a string, though {cell}, since a number would make one code of 1.1 and 1.10; \
+                 declare it float64 if those are quantities"
+            )));
+        }
         let has_fractions = tally.has(Form::Fraction);
         let coded =
             tally.first(|form| form == Form::Padded || (form == Form::Hex && !has_fractions));
@@ -162,7 +179,13 @@ impl Case<'_> {
         // An id that its writer made a string stays one: a later one may well have a letter.
         let ty = if is_quoted { ValueType::String } else { ty };
         let verdict = Verdict::new(ty, Meaning::Id, format!("{}{reason}", self.range()));
-        Some(match tally.example(Form::Integer) {
+        Some(match tally.first(|form| NUMBERS.contains(&form)) {
+            Some(cell) if hint == Hint::None && are_long && !self.are_items => {
+                verdict.noting(format!(
+                    "is taken for ids only because its numbers are large: {cell}; if they are \
+                 quantities, declare it float64 and make it a dense feature"
+                ))
+            }
             Some(cell) if hint == Hint::None && is_quoted && !self.are_items && !are_long => {
                 verdict.noting(format!(
                     "is a string because {cell} in quotes; declare it int64 if those are quantities"
@@ -183,7 +206,15 @@ impl Case<'_> {
             }
             _ => (Meaning::Measure, ""),
         };
-        Verdict::new(ty, meaning, format!("{}{reason}", self.range()))
+        let verdict = Verdict::new(ty, meaning, format!("{}{reason}", self.range()));
+        let may_be_ids = self.hint == Hint::None && !self.tally.has(Form::Fraction);
+        match self.tally.example(Form::Rounded).filter(|_| may_be_ids) {
+            Some(cell) => verdict.noting(format!(
+                "is taken for quantities, but {cell}; if those are ids, a float has rounded them, \
+                 so export the column as integers or text"
+            )),
+            None => verdict,
+        }
     }
 
     /// A float wherever one is written, since a later value may have a fraction.

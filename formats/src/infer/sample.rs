@@ -5,6 +5,7 @@ use indexmap::IndexMap;
 use super::column::DraftedColumn;
 use super::evidence::Evidence;
 use super::form::Reading;
+use super::tally::Tally;
 use crate::error::TooLarge;
 use crate::names::Names;
 use crate::value::Cell;
@@ -105,6 +106,7 @@ impl Sample {
         let mut draft = Draft {
             names_made_up: self.names_made_up,
             rows: self.rows,
+            notes: Vec::from_iter(self.unheaded_sums()),
             ..Draft::default()
         };
         for (name, column) in &self.columns {
@@ -123,6 +125,27 @@ impl Sample {
             }
         }
         draft
+    }
+
+    /// A note on a last row as AutoSum leaves it: with a sum, an empty cell and no heading.
+    fn unheaded_sums(&self) -> Option<String> {
+        let columns = self.columns.values().map(|column| &column.evidence);
+        let tallies = columns
+            .filter(|evidence| !evidence.is_partition)
+            .map(|evidence| &evidence.singles);
+        let tallies = Vec::from_iter(tallies.filter(|tally| tally.values > 0));
+        let last = tallies.iter().map(|tally| tally.last_place).max()?;
+        let (filled, empty): (Vec<&Tally>, Vec<_>) = tallies
+            .into_iter()
+            .partition(|tally| tally.last_place == last);
+        let is_headed = filled.iter().any(|tally| tally.closing_total.is_some());
+        let sum = filled.iter().find_map(|tally| tally.closing_sum.as_ref())?;
+        (!is_headed && !empty.is_empty()).then(|| {
+            format!(
+                "{sum}, the sum of the numbers above it. If that is a row of sums, delete it, or \
+                 it will be imported as data"
+            )
+        })
     }
 
     pub(super) fn names(&self) -> Names {

@@ -64,6 +64,12 @@ pub(super) struct Tally {
     pub(super) has_bare: bool,
     /// The latest value, if it is the heading of a row of sums.
     pub(super) closing_total: Option<Example>,
+    /// The latest value, if it is the sum of two or more before it.
+    pub(super) closing_sum: Option<Example>,
+    sum: f64,
+    addends: u64,
+    /// The line or row of the latest value.
+    pub(super) last_place: u64,
 }
 
 impl Tally {
@@ -82,6 +88,12 @@ impl Tally {
             self.counts[form as usize] += 1;
         }
         self.closing_total = (value.form == Form::Total).then(example);
+        self.last_place = reading.number;
+        let number = value.number.unwrap_or(0.0);
+        let is_sum = self.addends > 1 && (number - self.sum).abs() < 1e-9 * self.sum.abs();
+        self.closing_sum = is_sum.then(example);
+        self.sum += number;
+        self.addends += u64::from(number != 0.0);
         if !NUMBERS.contains(&value.form) {
             return;
         }

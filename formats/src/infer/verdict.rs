@@ -55,12 +55,22 @@ impl Case<'_> {
     pub(super) fn verdict(&self) -> Verdict {
         const TRUTHS: [Form; 2] = [Form::Truth, Form::YesOrNo];
         let is_label = self.hint == Hint::Label;
-        let truths = if is_label { &TRUTHS[..] } else { &TRUTHS[..1] };
+        // Parts of a data set may write one column in two ways, and `import` reads both.
+        let is_mixed = |form| self.tally.has(form) && self.tally.has(Form::Integer);
+        let truths: &[Form] = match self.tally.wholes {
+            Some((0.., ..=1)) if is_mixed(Form::Truth) => &[Form::Truth, Form::Integer],
+            _ if is_label => &TRUTHS,
+            _ => &[Form::Truth],
+        };
+        let times: &[Form] = match is_mixed(Form::Time) && self.tally.is_in_years(1980, 2100) {
+            true => &[Form::Time, Form::Integer],
+            false => &[Form::Time],
+        };
         if self.tally.values == 0 {
             self.without_values()
-        } else if self.are(&[Form::Time]) {
+        } else if self.are(times) {
             let verdict = Verdict::new(ValueType::Timestamp, Meaning::Time, "dates or times");
-            self.with_strays(verdict, &[Form::Time])
+            self.with_strays(verdict, times)
         } else if self.are(truths) {
             let meaning = if is_label {
                 Meaning::Label

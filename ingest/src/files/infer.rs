@@ -66,7 +66,9 @@ pub fn draft_columns(sources: &[Source], options: &ReadOptions) -> Result<Draft,
 
     let mut draft = sample.draft();
     let failures = failures.iter().take(PARTS_READ);
-    draft.notes = Vec::from_iter(failures.map(|cause| format!("did not sample {cause}")));
+    draft
+        .notes
+        .extend(failures.map(|cause| format!("did not sample {cause}")));
     if let Some((source, content)) = first {
         let notes = rehearse(content, &draft.columns, options);
         let notes = notes.unwrap_or_else(|error| vec![format!("`import` will refuse it: {error}")]);

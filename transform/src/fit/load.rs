@@ -44,7 +44,11 @@ impl Plan {
                 check_ids(job, &contents, &self.graph, &request)?;
             }
         }
-        install(job, &mut self.graph, &contents)?;
+        // Under `precision = "column"` a wider type makes another step, which was never fitted.
+        install(job, &mut self.graph, &contents).map_err(|error| match warnings.first() {
+            Some(cause) => job.error("artifact", format!("{cause}. As it is: {error}")),
+            None => error,
+        })?;
         Ok(warnings)
     }
 

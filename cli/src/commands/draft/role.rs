@@ -50,7 +50,7 @@ fn remoteness(column: &DraftedColumn) -> u8 {
     let name = column.name.to_lowercase();
     match name.as_str() {
         _ if OF_USERS_AND_ITEMS.iter().any(|part| name.contains(part)) => 4,
-        _ if column.is_partition => 3,
+        _ if column.is_partition || name.contains("partition") => 3,
         "ts" | "time" | "timestamp" | "datetime" => 0,
         _ if name.contains("time") && name.contains("event") => 0,
         "date" | "day" | "dt" | "ds" => 2,
