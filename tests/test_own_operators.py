@@ -170,9 +170,11 @@ def test_a_checkpoint_is_served_with_its_version_and_migrated_from_it(config, tm
 
 
 PROGRAM = """
-import os, sys, threading
+import os, signal, sys, threading
 import pyarrow as pa, pyarrow.compute, headrace
 
+# A shell ignores it in a job that it starts in the background.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 entered = threading.Event()
 
 @headrace.operator(returns="int64")
@@ -227,6 +229,29 @@ def test_a_program_ends_cleanly_while_a_thread_is_in_an_operator(config, ending)
     program = start(config, ending)
     _, errors = finish(program)
     assert (program.returncode, "Traceback" in errors) == (0, False), errors
+
+
+def test_a_fork_waits_for_a_call_that_is_under_way(config):
+    ending = """
+        forking, returned = threading.Event(), []
+        os.register_at_fork(before=forking.set)
+
+        @headrace.operator(returns="int64")
+        def waits(ids):
+            entered.set()
+            returned.append(forking.wait())
+            return ids
+
+        transform = headrace.Transform(job("waits"), pa.schema({"id": pa.int64()}))
+        threading.Thread(target=transform, args=[[{"id": 1}]]).start()
+        entered.wait()
+        if os.fork() == 0:
+            os._exit(not returned)
+        sys.exit(os.wait()[1] != 0)
+    """
+    program = start(config, ending)
+    _, errors = finish(program)
+    assert program.returncode == 0, errors
 
 
 @pytest.mark.parametrize(

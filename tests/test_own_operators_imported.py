@@ -177,6 +177,24 @@ def test_check_takes_nan_for_one_answer(project):
     assert "is valid" in project.run("check", job, "--import", MODULE).stdout
 
 
+def test_check_says_when_it_could_not_try_an_operator(project):
+    job = project.write("job.toml", {**calling("draws"), "filter": "id < 0"})
+    assert "none was tested" in project.run("check", job, "--import", MODULE).stderr
+
+
+def test_an_edit_of_the_module_fails_only_the_operator_that_it_changed(project):
+    module = project.write("edited.py", MODULE.read_text())
+    service = project.start("serve", "--import", module)
+    module.write_text(MODULE.read_text().replace('"SCALE", "3"', '"SCALE", "40"'))
+    hosts = psutil.Process(service.pid).children()
+    for host in hosts:
+        host.kill()
+    wait_for(lambda: have_ended(hosts), "its Python processes to end")
+    assert len(values(headrace.Loader(service.url, calling("ranks")))) == SIZE
+    with pytest.raises(headrace.HeadraceError, match="its module has changed it"):
+        next(headrace.Loader(service.url, calling("scaled", ["label"])))
+
+
 def test_an_operator_that_hangs_is_stopped(project):
     job = project.write("job.toml", calling("hangs", then=[{"op": "vocabulary"}]))
     result = project.run("fit", job, "--import", MODULE, "--operator-timeout=2s", check=False)
@@ -187,9 +205,11 @@ def test_a_module_that_will_not_do_is_refused_at_the_start(project):
     job = project.write("job.toml", JOB)
     project.write("broken.py", "import headrace\n1 / 0\n")
     project.write("empty.py", "")
+    project.write("json.py", "")
     for module, cause in [
         ("absent", "No module named 'absent'"),
         ("absent.py", "No such file"),
+        ("json.py", "another module is named 'json'"),
         ("broken", 'broken.py", line 2'),
     ]:
         result = project.run("check", job, "--import", module, check=False)

@@ -72,6 +72,7 @@ pub async fn run(config: &Path, args: Args) -> Result<()> {
         Next::Step(step) => step.batch,
         Next::Idle | Next::End => Batch::assemble(&layout, &[])?,
     };
+    args.operators.conclude_audit()?;
     let report = Report::of(job.name, &layout, &batch, args.rows.min(batch.rows))?;
     let mut out = io::stdout().lock();
     if args.json {

@@ -16,7 +16,9 @@ const CHARACTERS_SHOWN: usize = 80;
 const UNREPEATABLE: &str = "when it was called again. It must not read a clock, draw random \
                             numbers or remember earlier calls";
 const READS_NEIGHBOURS: &str = "among other rows. A row's result must depend on that row alone, \
-                                and not on a mean, rank, count or order of the array";
+                                and not on a mean, rank, count or order of the array. If only the \
+                                last digits differ, the cause is a matrix product, whose rounding \
+                                depends on the number of rows: multiply and sum row by row";
 const TIED_TO_PROCESS: &str = "in another process. It must not use Python's hash(), a set's \
                                order, a random seed or what it remembers of earlier calls";
 

@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind, Seek, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
@@ -19,6 +20,7 @@ use headrace_settings::Span;
 use headrace_table::ColumnType;
 use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -72,10 +74,10 @@ impl Hosts {
             modules: modules.to_vec(),
             timeout,
         };
-        let (host, declarations) = Host::start(&launch)?;
+        let host = Host::start(&launch)?;
         Ok(Self {
             launch,
-            declarations,
+            declarations: host.declarations.clone(),
             idle: Mutex::new(vec![host]),
         })
     }
@@ -84,9 +86,12 @@ impl Hosts {
         &self.declarations
     }
 
-    pub fn call(&self, operator: &str, inputs: &[ArrayRef]) -> Result<ArrayRef> {
+    pub fn call(&self, operator: &Declaration, inputs: &[ArrayRef]) -> Result<ArrayRef> {
         let mut host = self.take()?;
-        let outcome = host.call(operator, inputs)?;
+        let outcome = match host.declarations.contains(operator) {
+            true => host.call(&operator.name, inputs)?,
+            false => Err("its module has changed it since this process started; restart it".into()),
+        };
         self.idle.lock().push(host);
         outcome.map_err(|traceback| anyhow!(traceback))
     }
@@ -98,25 +103,21 @@ impl Hosts {
                 return Ok(host);
             }
         }
-        let (host, declarations) = Host::start(&self.launch)?;
-        ensure!(
-            declarations == self.declarations,
-            "the operators in {} have changed since this process started; restart it",
-            self.launch.modules.join(", ")
-        );
-        Ok(host)
+        Host::start(&self.launch)
     }
 }
 
 struct Host {
     process: Child,
+    /// As the modules were when it started.
+    declarations: Vec<Declaration>,
     socket: BufReader<UnixStream>,
     mailbox: File,
     timeout: Span,
 }
 
 impl Host {
-    fn start(launch: &Launch) -> Result<(Self, Vec<Declaration>)> {
+    fn start(launch: &Launch) -> Result<Self> {
         let (socket, other_end) = UnixStream::pair()?;
         socket.set_read_timeout(Some(launch.timeout.0))?;
         let mailbox = File::from(memfd_create("headrace-operator", MemfdFlags::CLOEXEC)?);
@@ -125,17 +126,23 @@ impl Host {
             .args(&launch.modules)
             .stdin(OwnedFd::from(other_end))
             .stdout(mailbox.try_clone()?)
+            // Ctrl-C must not reach it while the worker drains, and its children must end with it.
+            .process_group(0)
             .spawn()
             .with_context(|| format!("cannot run {}", launch.python.display()))?;
         let mut host = Self {
             process,
+            declarations: Vec::new(),
             socket: BufReader::new(socket),
             mailbox,
             timeout: launch.timeout,
         };
         let problem = || format!("cannot import {}", launch.modules.join(", "));
         match host.reply().with_context(problem)? {
-            Reply::Ready(declarations) => Ok((host, declarations)),
+            Reply::Ready(declarations) => {
+                host.declarations = declarations;
+                Ok(host)
+            }
             Reply::Failed(traceback) => bail!("{}: {traceback}", problem()),
             Reply::Done => bail!("Python answered out of turn"),
         }
@@ -183,7 +190,8 @@ impl Host {
     }
 
     fn end(&mut self) -> std::io::Result<std::process::ExitStatus> {
-        self.process.kill()?;
+        // It fails if they have all ended already.
+        let _ = kill_process_group(Pid::from_child(&self.process), Signal::KILL);
         self.process.wait()
     }
 }

@@ -14,9 +14,13 @@ use arrow_array::ArrayRef;
 use arrow_schema::DataType;
 use headrace_settings::Span;
 use headrace_transform::{Operator, OperatorError, register_operator};
+use parking_lot::Mutex;
 
 use self::host::{Declaration, Hosts};
 use crate::python::find_python;
+
+/// For each audited call, the fault that it found. Like the registry, it is the process's.
+static AUDITS: Mutex<Vec<Option<String>>> = Mutex::new(Vec::new());
 
 #[derive(clap::Args)]
 pub struct ImportArgs {
@@ -36,6 +40,18 @@ impl ImportArgs {
     /// Also makes an operator fail if it gives two answers for one input, at several times the cost.
     pub fn register_audited(&self) -> Result<()> {
         self.register_with(true)
+    }
+
+    /// Fails if any audited call has, even one on a block that was only read ahead.
+    pub fn conclude_audit(&self) -> Result<()> {
+        let audits = AUDITS.lock();
+        if audits.is_empty() && !self.modules.is_empty() {
+            eprintln!("warning: no row reached an imported operator, so none was tested");
+        }
+        match audits.iter().flatten().next() {
+            Some(fault) => Err(anyhow!("{fault}")),
+            None => Ok(()),
+        }
     }
 
     fn register_with(&self, is_audited: bool) -> Result<()> {
@@ -85,11 +101,17 @@ impl Operator for PythonOperator {
     }
 
     fn apply(&self, inputs: &[ArrayRef]) -> Result<ArrayRef, OperatorError> {
-        let here = |inputs: &[ArrayRef]| self.hosts.call(self.name(), inputs);
+        let here = |inputs: &[ArrayRef]| self.hosts.call(&self.declaration, inputs);
         let outcome = match &self.witnesses {
             None => here(inputs),
             Some(witnesses) => {
-                audit::apply(inputs, &here, &|inputs| witnesses.call(self.name(), inputs))
+                let elsewhere = |inputs: &[ArrayRef]| witnesses.call(&self.declaration, inputs);
+                let outcome = audit::apply(inputs, &here, &elsewhere);
+                let fault = outcome.as_ref().err();
+                let name = self.name();
+                (AUDITS.lock())
+                    .push(fault.map(|fault| format!("the operator `{name}` failed: {fault:#}")));
+                outcome
             }
         };
         outcome.map_err(|error| format!("{error:#}").into())

@@ -24,9 +24,10 @@ from headrace._operators import Operator, describe, registered
 
 
 def main(modules: Sequence[str]) -> None:
-    # A signal to the whole group asks the worker to drain, and it needs its hosts for that.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+    # systemd signals every process of a worker, which needs its hosts while it drains. An
+    # operator's own children must still be able to stop.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     control, mailbox = _take_standard_streams()
     faulthandler.enable()
     threading.Thread(target=_end_with_parent, args=[control], daemon=True).start()
@@ -65,7 +66,7 @@ def _end_with_parent(control: socket.socket) -> None:
     hangup = select.poll()
     hangup.register(control, select.POLLHUP)
     hangup.poll()
-    os._exit(0)
+    os.killpg(os.getpid(), signal.SIGKILL)
 
 
 def _import(modules: Sequence[str]) -> dict[str, Operator]:
@@ -74,7 +75,9 @@ def _import(modules: Sequence[str]) -> dict[str, Operator]:
         if module.endswith(".py"):
             file = Path(module).resolve(strict=True)
             sys.path.insert(0, str(file.parent))
-            importlib.import_module(file.stem)
+            found = getattr(importlib.import_module(file.stem), "__file__", None)
+            if not found or Path(found).resolve() != file:
+                raise ImportError(f"another module is named {file.stem!r}; rename {module}")
         else:
             importlib.import_module(module)
     return registered()
