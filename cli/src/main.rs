@@ -53,8 +53,10 @@ fn main() -> ExitCode {
         // mimalloc waits a second, in which a backfill frees many blocks' arrays. That added a quarter
         // to the peak. Faulting the pages in again costs CPU, so `serve`, which has workers too, waits.
         commands::Command::Derive(_) => return_memory_promptly(),
-        // Likewise for the rows that a sort has just spilled.
-        commands::Command::Import(import) if import.sorts() => return_memory_promptly(),
+        // Likewise for the rows that a sort has just spilled, and to leave room for a filter of keys.
+        commands::Command::Import(import) if import.sorts() || import.dedupes() => {
+            return_memory_promptly()
+        }
         // Not `serve`, where a longer wait would raise the peaks of its other roles.
         commands::Command::Worker(_) => recycle_while_reading(&ALLOCATOR),
         _ => {}

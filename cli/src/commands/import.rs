@@ -27,6 +27,10 @@ pub struct Args {
 }
 
 impl Args {
+    pub fn dedupes(&self) -> bool {
+        !self.lake.dedupe_on.is_empty()
+    }
+
     pub fn sorts(&self) -> bool {
         !self.lake.order_by.is_empty()
     }

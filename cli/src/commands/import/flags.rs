@@ -45,7 +45,7 @@ pub struct LakeArgs {
     settle: Option<Span>,
     /// Drop each row whose values in these columns the table has ever had
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    dedupe_on: Vec<String>,
+    pub dedupe_on: Vec<String>,
     /// Add the rows in ascending order of these columns
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub order_by: Vec<String>,

@@ -3,7 +3,9 @@
 //! A Bloom filter answers for nearly every new hash. The rest are looked up in [`Run`]s on the
 //! local disk. A filter that has reached its limit lets more through: slower, but never wrong.
 
+use std::hint::black_box;
 use std::io;
+use std::mem::replace;
 
 use foldhash::HashMap;
 
@@ -18,7 +20,7 @@ const FILTER_BYTES_A_HASH: u64 = 2;
 pub(super) struct Index {
     filter: Filter,
     max_filter_bytes: usize,
-    /// The one with the latest match is first: a compacted file's rows were mostly added together.
+    /// The one that last had most of the matches is first: a compacted file's rows were mostly added together.
     runs: Vec<Run>,
 }
 
@@ -35,26 +37,40 @@ impl Index {
     /// Whether each hash is neither in the set nor earlier in `hashes`.
     pub fn which_are_new(&mut self, hashes: &[KeyHash]) -> io::Result<Vec<bool>> {
         self.reserve(hashes.len() as u64)?;
-        let mut is_new = Vec::from_iter(hashes.iter().map(|&hash| self.filter.insert(hash)));
+        let mut is_new = Vec::with_capacity(hashes.len());
+        self.filter.insert(hashes, |is_sure| is_new.push(is_sure));
         let doubted = hashes.iter().zip(&is_new).filter(|(_, is_new)| !**is_new);
         let mut is_met = HashMap::from_iter(doubted.map(|(&hash, _)| (hash, false)));
-        let mut buffer = Vec::new();
-        for (hash, is_new) in hashes.iter().zip(&mut is_new) {
-            if let Some(is_met) = is_met.get_mut(hash) {
-                let is_first = !std::mem::replace(is_met, true);
-                *is_new = is_first && (*is_new || !self.is_in_runs(*hash, &mut buffer)?);
+        let mut unknown = Vec::new();
+        for (place, hash) in hashes.iter().enumerate() {
+            let is_first = (is_met.get_mut(hash)).is_some_and(|is_met| !replace(is_met, true));
+            if is_first && !is_new[place] {
+                unknown.push((*hash, place));
             }
         }
+        unknown.sort_unstable_by_key(|&(hash, _)| hash);
+        let asked = unknown.len();
+        for place in 0..self.runs.len() {
+            let before = unknown.len();
+            self.runs[place].remove_present(&mut unknown)?;
+            if before - unknown.len() > asked / 2 {
+                self.runs[..=place].rotate_right(1);
+            }
+        }
+        unknown.iter().for_each(|&(_, place)| is_new[place] = true);
         Ok(is_new)
     }
 
     pub fn add(&mut self, hashes: &[KeyHash]) -> io::Result<()> {
+        self.reserve(hashes.len() as u64)?;
+        self.filter.insert(hashes, drop);
+        self.add_asked(hashes)
+    }
+
+    /// For hashes from the latest [`which_are_new`](Self::which_are_new), which the filter has.
+    pub fn add_asked(&mut self, hashes: &[KeyHash]) -> io::Result<()> {
         if hashes.is_empty() {
             return Ok(());
-        }
-        self.reserve(hashes.len() as u64)?;
-        for &hash in hashes {
-            self.filter.insert(hash);
         }
         let level_of = |run: &Run| run.len().ilog(RUNS_A_LEVEL as u64);
         let mut newest = Run::new(hashes)?;
@@ -82,52 +98,52 @@ impl Index {
         self.filter = Filter::full();
         let mut filter = Filter::new((2 * wanted.next_power_of_two()).min(self.max_filter_bytes));
         for run in &self.runs {
-            run.for_each(|hash| _ = filter.insert(hash))?;
+            run.for_each_slice(|hashes| filter.insert(hashes, drop))?;
         }
         self.filter = filter;
         Ok(())
     }
-
-    fn is_in_runs(&mut self, hash: KeyHash, buffer: &mut Vec<KeyHash>) -> io::Result<bool> {
-        for place in 0..self.runs.len() {
-            if self.runs[place].contains(hash, buffer)? {
-                self.runs[..=place].rotate_right(1);
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
 }
 
-/// A hash sets one bit in each word of one block, so it costs one cache miss.
+/// A hash sets two bits in each word of one block, so it costs one cache miss.
 struct Filter(Vec<Block>);
 
-type Block = [u32; 8];
+#[derive(Clone, Copy)]
+#[repr(align(32))]
+struct Block([u64; 4]);
 
 impl Filter {
     fn new(bytes: usize) -> Self {
-        Self(vec![[0; 8]; (bytes / size_of::<Block>()).max(1)])
+        Self(vec![Block([0; 4]); (bytes / size_of::<Block>()).max(1)])
     }
 
     /// One that doubts every hash.
     fn full() -> Self {
-        Self(vec![[u32::MAX; 8]])
+        Self(vec![Block([u64::MAX; 4])])
     }
 
     fn bytes(&self) -> usize {
         size_of_val(self.0.as_slice())
     }
 
-    /// True if the hash is surely new.
-    fn insert(&mut self, hash: KeyHash) -> bool {
-        let block = part_of(hash, self.0.len().ilog2());
-        let mut unset = 0;
-        for (place, word) in self.0[block].iter_mut().enumerate() {
-            let bit = 1 << ((hash as u64 >> (5 * place)) & 31);
-            unset |= bit & !*word;
-            *word |= bit;
+    /// Tells `is_sure` whether each hash is surely new.
+    fn insert(&mut self, hashes: &[KeyHash], mut is_sure: impl FnMut(bool)) {
+        let bits = self.0.len().ilog2();
+        for chunk in hashes.chunks(256) {
+            // In so short a loop, the CPU waits for many cache misses at once.
+            let first_words = chunk.iter().map(|&hash| self.0[part_of(hash, bits)].0[0]);
+            black_box(first_words.fold(0, u64::wrapping_add));
+            for &hash in chunk {
+                let (mut places, mut unset) = (hash as u64, 0);
+                for word in &mut self.0[part_of(hash, bits)].0 {
+                    let mask = 1 << (places & 63) | 1 << (places >> 6 & 63);
+                    unset |= mask & !*word;
+                    *word |= mask;
+                    places >>= 12;
+                }
+                is_sure(unset != 0);
+            }
         }
-        unset != 0
     }
 }
 
@@ -160,7 +176,9 @@ mod tests {
                     Vec::from_iter(hashes.iter().map(|&h| plain.insert(h)))
                 );
                 let new = hashes.iter().zip(is_new).filter(|(_, is_new)| *is_new);
-                index.add(&Vec::from_iter(new.map(|(&h, _)| h))).unwrap();
+                index
+                    .add_asked(&Vec::from_iter(new.map(|(&h, _)| h)))
+                    .unwrap();
             }
             assert!(index.filter.bytes() <= max_filter_bytes);
             assert!(index.runs.iter().any(|run| run.len() > 16_384));

@@ -187,7 +187,7 @@ impl Dedupe {
     ) -> Result<(), FileError> {
         let staged = with_retries(|| known.chain.stage(new, next_block, progress.clone())).await?;
         with_retries(|| self.table.commit(files.clone(), staged.progress.clone())).await?;
-        blocking(|| known.index.add(new)).map_err(no_room)?;
+        blocking(|| known.index.add_asked(new)).map_err(no_room)?;
         known.chain.committed(staged);
         Ok(())
     }

@@ -8,9 +8,11 @@ use std::os::unix::fs::FileExt;
 use super::key::KeyHash;
 
 /// A bucket has from this many hashes to twice as many, until there are `2^MAX_BITS` buckets.
-const BUCKET_HASHES: u64 = 64;
+const BUCKET_HASHES: u64 = 32;
 const MAX_BITS: u32 = 20;
-/// About how many hashes are merged at a time, to stay in the second-level cache.
+/// Reading past this many costs less than another system call.
+const NEAR_HASHES: u64 = 384;
+/// About how many hashes are read at a time, to stay in the second-level cache.
 const SLICE_HASHES: u64 = 16_384;
 
 pub(super) struct Run {
@@ -57,19 +59,34 @@ impl Run {
         self.starts[self.starts.len() - 1]
     }
 
-    pub fn contains(&self, hash: KeyHash, buffer: &mut Vec<KeyHash>) -> io::Result<bool> {
-        let bucket = part_of(hash, self.bits);
-        buffer.clear();
-        self.read(bucket..bucket + 1, buffer)?;
-        Ok(buffer.contains(&hash))
+    /// Removes from `wanted`, which is sorted, the hashes that the run has.
+    pub fn remove_present<T: Copy>(&self, wanted: &mut Vec<(KeyHash, T)>) -> io::Result<()> {
+        let bucket = |&(hash, _): &(KeyHash, T)| part_of(hash, self.bits);
+        let start = |bucket: usize| self.starts[bucket];
+        let is_near = |a: &(KeyHash, T), b: &(KeyHash, T)| {
+            let (from, to) = (start(bucket(a)), start(bucket(b)));
+            to - from <= NEAR_HASHES && from / SLICE_HASHES == to / SLICE_HASHES
+        };
+        let (mut absent, mut hashes) = (Vec::new(), Vec::new());
+        for group in wanted.chunk_by(is_near) {
+            let first = bucket(&group[0]);
+            hashes.clear();
+            self.read(first..bucket(&group[group.len() - 1]) + 1, &mut hashes)?;
+            let place = |bucket| (start(bucket) - start(first)) as usize;
+            absent.extend(group.iter().copied().filter(|one| {
+                !hashes[place(bucket(one))..place(bucket(one) + 1)].contains(&one.0)
+            }));
+        }
+        *wanted = absent;
+        Ok(())
     }
 
-    pub fn for_each(&self, mut visit: impl FnMut(KeyHash)) -> io::Result<()> {
+    pub fn for_each_slice(&self, mut visit: impl FnMut(&[KeyHash])) -> io::Result<()> {
         let (slice_bits, mut hashes) = (bits_for(self.len(), SLICE_HASHES), Vec::new());
         for slice in 0..1 << slice_bits {
             hashes.clear();
             self.read(self.buckets_of(slice, slice_bits), &mut hashes)?;
-            hashes.iter().copied().for_each(&mut visit);
+            visit(&hashes);
         }
         Ok(())
     }
