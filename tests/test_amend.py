@@ -233,7 +233,7 @@ BAD_FLAGS = {
     ("--set", "click = 1, item = 2"): "a --set of its own",
     ("--set", "click = 1", "--set", "CLICK = 2"): "set twice",
     ("--set", "click = 'yes'"): "not a valid int32",
-    ("--set", "tags = 'a'"): "give its values in a file",
+    ("--set", "tags = 'a'"): "not a valid list<string>",
     # Only the last file overflows.
     ("--set", "item = request_id * 15000000"): "out of range for int32",
     ("new", "--on", "tags"): "is a list",

@@ -256,7 +256,9 @@ def test_served_values_are_stored_through_a_join_and_those_that_differ_are_count
         assert f'served_differently_total{{section="{section}"}} {count}\n' in metrics
 
     def reported():
-        (report,) = (project.folder / "table/side/stages/deriver").iterdir()
+        # A name with `#` is the next report, half written.
+        files = (project.folder / "table/side/stages/deriver").iterdir()
+        (report,) = (file for file in files if "#" not in file.name)
         details = json.loads(report.read_text())["details"]
         return details["recent_served"], details["recent_served_differently"]
 

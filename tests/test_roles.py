@@ -163,6 +163,6 @@ def test_the_manual_lists_every_key_that_a_config_takes(make_project):
         error = project.run("log", check=False).stderr
         return set(re.search(r"unknown key `zzzzzzzz`; use one of (.*)", error)[1].split(", "))
 
-    assert {f"[{section}]" for section in keys_under("") - {"columns"}} <= tables.keys()
+    assert keys_under("") - {"columns"} <= {heading.strip("[]") for heading in tables}
     for heading, documented in tables.items():
         assert documented == keys_under(heading), heading

@@ -23,7 +23,8 @@ COLUMN = CRITEO.ids[0]
 
 def count_rows(project: Project, *, must_be_sorted: bool) -> int:
     job = {"name": "check", "batch_size": 65_536, "passthrough": [COLUMN]}
-    rows, last = 0, []
+    rows = 0
+    last: list[pa.Array] = []
     with headrace.Loader(str(project.config), job) as loader:
         for batch in loader:
             assert batch.passthrough is not None

@@ -48,7 +48,7 @@ class Tables:
     def __init__(self, buffer: npt.NDArray[np.uint8]) -> None:
         def table(at: int, rows: int, width: int) -> list[list[int]]:
             found = np.frombuffer(buffer.data, np.int64, rows * width, at)
-            return found.reshape(rows, width).tolist()  # type: ignore[no-any-return]
+            return found.reshape(rows, width).tolist()
 
         (header,) = table(0, 1, len(Header))
         if header[Header.format] != FORMAT:
