@@ -14,7 +14,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use headrace_host::allocator::{Shelves, recycle_while_reading, return_memory_promptly};
+use headrace_host::allocator::{
+    Shelves, recycle_while_reading, return_memory_after, return_memory_promptly,
+};
 
 use crate::logs::LogFormat;
 
@@ -53,9 +55,11 @@ fn main() -> ExitCode {
         // mimalloc waits a second, in which a backfill frees many blocks' arrays. That added a quarter
         // to the peak. Faulting the pages in again costs CPU, so `serve`, which has workers too, waits.
         commands::Command::Derive(_) => return_memory_promptly(),
-        // Likewise for the rows that a sort has just spilled, and to leave room for a filter of keys.
-        commands::Command::Import(import) if import.sorts() || import.dedupes() => {
-            return_memory_promptly()
+        // Likewise for the rows that a sort has just spilled.
+        commands::Command::Import(import) if import.sorts() => return_memory_promptly(),
+        // Leaves room for the filter of keys. With no wait at all, it took a third more CPU.
+        commands::Command::Import(import) if import.dedupes() => {
+            return_memory_after(std::time::Duration::from_millis(50));
         }
         // Not `serve`, where a longer wait would raise the peaks of its other roles.
         commands::Command::Worker(_) => recycle_while_reading(&ALLOCATOR),

@@ -37,8 +37,13 @@ pub fn recycle_while_reading(allocator: &'static Shelves) {
 
 /// Returns freed memory to the system at once, unless the user has chosen a delay.
 pub fn return_memory_promptly() {
+    return_memory_after(Duration::ZERO);
+}
+
+/// The same after `delay`, within which it can be used again at no cost.
+pub fn return_memory_after(delay: Duration) {
     if std::env::var_os("MIMALLOC_PURGE_DELAY").is_none() {
-        mi_option_set(PURGE_DELAY, 0);
+        mi_option_set(PURGE_DELAY, delay.as_millis() as c_long);
     }
 }
 

@@ -144,7 +144,7 @@ impl Destination {
     /// The size of a batch, and how many batches to deliver at once.
     pub(super) fn appetite(&self) -> (BatchSize, usize) {
         match &self.0 {
-            Way::Import(_) => (Importer::BATCH, Importer::BATCHES_PER_FILE),
+            Way::Import(importer) => (Importer::BATCH, importer.batches_per_file()),
             Way::Sort(sorting) => (sorting.batch_size(), 1),
             Way::Send(_) => (Sender::BATCH, 1),
         }

@@ -79,6 +79,15 @@ impl Importer {
         self.dedupe.as_ref().map_or(Vec::new(), Dedupe::columns)
     }
 
+    /// Dropping duplicates makes a second copy of the rows.
+    pub(super) fn batches_per_file(&self) -> usize {
+        if self.dedupes() {
+            1
+        } else {
+            Self::BATCHES_PER_FILE
+        }
+    }
+
     pub(super) fn read_ahead_bytes(&self) -> usize {
         Self::READ_AHEAD_BYTES - usize::from(self.dedupes()) * Dedupe::MEMORY_BYTES
     }

@@ -53,8 +53,8 @@ struct Known {
 }
 
 impl Dedupe {
-    /// The filter, and the runs' directories at 100 million keys.
-    pub const MEMORY_BYTES: usize = FILTER_BYTES + (32 << 20);
+    /// The filter, the runs' directories at 100 million keys, and the hashes of one commit's rows.
+    pub const MEMORY_BYTES: usize = FILTER_BYTES + (64 << 20);
 
     pub fn new(
         columns: &[String],
