@@ -263,8 +263,8 @@ async fn a_corrected_row_is_read_in_its_files_dialect() {
 async fn a_report_in_a_newer_format_is_refused_by_name() {
     let rig = Rig::new("n:int32").await;
     assert_says(
-        &rig.store.keep_encoded(&[2]).await.unwrap_err().to_string(),
-        "has format 2",
+        &rig.store.keep_encoded(&[3]).await.unwrap_err().to_string(),
+        "has format 3",
     );
     assert_says(
         &rig.store
